@@ -1,0 +1,47 @@
+/* Choosing scales for schemes with a grid. A unit that lies whole in a strip is fitted right there.
+ * Any other is first observed, in a pass of its own or over a calibration's batches. */
+#ifndef QD_CALIBRATE_CALIBRATE_H
+#define QD_CALIBRATE_CALIBRATE_H
+
+#include "calibrate/observer.h"
+#include "schemes/strip.h"
+
+enum { QD_TRIALS = 16 };
+
+/* Scales to compare for one unit, a lane each. */
+typedef struct qd_trials {
+    float scales[QD_TRIALS];
+    int32_t zero_points[QD_TRIALS];
+} qd_trials;
+
+typedef struct qd_trial_errors {
+    double of[QD_TRIALS];
+} qd_trial_errors;
+
+typedef struct qd_calibrator {
+    /* Fills in the strip's scales. Returns faults. */
+    unsigned (*fit_strip)(const qd_layout *, const qd_strip *, const float *values);
+
+    /* Both take finite values. `observe` keeps the sums only `with_sums`. */
+    void (*observe)(const qd_layout *, const qd_strip *, const float *values, bool with_sums,
+                    qd_observer *);
+    /* Adds each unit's real squared error under each of its trials. */
+    void (*try_strip)(const qd_layout *, const qd_strip *, const float *values,
+                      const qd_trials *trials, qd_trial_errors *errors);
+
+    /* Puts an observed unit's scale in lane 0. For mse, which a histogram can only estimate, the
+     * last lane gets the scale of minmax, and the lanes between get the runners-up. `scratch` is
+     * of qd_distribution_bytes(). */
+    void (*fit_observed)(const qd_recipe *, const qd_observer *, size_t unit, void *scratch,
+                         qd_trials *);
+} qd_calibrator;
+
+extern const qd_calibrator *const qd_calibrators[QD_ISA_COUNT];
+
+/* The lane with the least error. The last one stays unless another is clearly better. */
+size_t qd_best_trial(const qd_trial_errors *errors);
+
+bool qd_needs_histogram(const qd_recipe *recipe);
+bool qd_needs_sums(const qd_recipe *recipe);
+
+#endif

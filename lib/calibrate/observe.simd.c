@@ -1,0 +1,125 @@
+/* Feeding values to an observer. The f64 sums are plain loops over sixteen lanes, which the
+ * compiler vectorises without changing their order. */
+#include "calibrate/kernels.h"
+
+QD_INLINE vi lesser(vi a, vi b) { return vf_bits(vf_min(vi_as_float(a), vi_as_float(b))); }
+QD_INLINE vi greater(vi a, vi b) { return vf_bits(vf_max(vi_as_float(a), vi_as_float(b))); }
+
+static void add_extremes(const float *values, size_t count, qd_observer *observer, size_t unit) {
+    float min = values[0], max = values[0];
+    if (count >= LANES) {
+        vi low = vi_load(values + count - LANES), high = low; /* the tail, overlapping */
+        for (size_t i = 0; i + LANES < count; i += LANES) {
+            low = lesser(low, vi_load(values + i));
+            high = greater(high, vi_load(values + i));
+        }
+        min = vi_reduce(low, lesser);
+        max = vi_reduce(high, greater);
+    }
+    for (size_t i = 1; count < LANES && i < count; i++) {
+        min = QD_MIN(min, values[i]);
+        max = QD_MAX(max, values[i]);
+    }
+    qd_observer_reach(observer, unit, min, max);
+}
+
+static void add_each(const float *restrict values, size_t count, double *restrict sums,
+                     double *restrict magnitudes, double *restrict squares) {
+    for (size_t i = 0; i < count; i++) {
+        double x = values[i];
+        sums[i] += x;
+        magnitudes[i] += fabs(x);
+        squares[i] += x * x;
+    }
+}
+
+static void add_sums(const float *values, size_t count, qd_observer *observer, size_t unit) {
+    double sums[LANES] = {0}, magnitudes[LANES] = {0}, squares[LANES] = {0};
+    size_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        add_each(values + i, LANES, sums, magnitudes, squares);
+    add_each(values + i, count - i, sums, magnitudes, squares);
+    for (size_t lane = 0; lane < QD_MIN(LANES, count); lane++) {
+        observer->sums[unit] += sums[lane];
+        observer->magnitudes[unit] += magnitudes[lane];
+        observer->squares[unit] += squares[lane];
+    }
+}
+
+/* The place of each value among its unit's bins. */
+QD_INLINE vi bins_of(vf x, int precision, vi base) {
+    vi bin = vi_max(vi_sub(vi_shr(vf_magnitude(x), 23 - precision), base), vi_set(0));
+    return vi_select(vf_less(x, vf_zero()), vi_add(bin, vi_set((int32_t)qd_side_bins(precision))),
+                     bin);
+}
+
+static void add_bins(const float *values, size_t count, qd_observer *observer, size_t unit) {
+    enum { CHUNK = 256 };
+    uint64_t *bins = observer->bins + 2 * unit * qd_side_bins(observer->precision);
+    vi base = vi_set(qd_histogram_base(observer, unit));
+    for (size_t at = 0; at < count; at += CHUNK) {
+        uint32_t places[CHUNK];
+        size_t length = QD_MIN(CHUNK, count - at);
+        for (size_t i = 0; i < length; i += LANES)
+            vi_store(places + i, bins_of(vf_load(values + at + i), observer->precision, base));
+        for (size_t i = 0; i < length; i++)
+            bins[places[i]]++;
+    }
+}
+
+void ISA(qd_observe_run)(const float *values, size_t count, bool with_sums, qd_observer *observer,
+                         size_t unit) {
+    observer->counts[unit] += count;
+    add_extremes(values, count, observer, unit);
+    if (with_sums)
+        add_sums(values, count, observer, unit);
+    if (observer->precision)
+        add_bins(values, count, observer, unit);
+}
+
+static void widen_each(const float *restrict values, size_t count, float *restrict min,
+                       float *restrict max) {
+    for (size_t i = 0; i < count; i++) {
+        min[i] = QD_MIN(values[i], min[i]);
+        max[i] = QD_MAX(values[i], max[i]);
+    }
+}
+
+/* One value for each of `count` units. */
+static void observe_across(const float *values, size_t count, bool with_sums, qd_observer *o,
+                           size_t unit) {
+    for (size_t i = 0; i < count; i++)
+        o->counts[unit + i]++;
+    if (with_sums)
+        add_each(values, count, o->sums + unit, o->magnitudes + unit, o->squares + unit);
+    if (!o->precision) {
+        widen_each(values, count, o->min + unit, o->max + unit);
+        return;
+    }
+    size_t unit_bins = 2 * qd_side_bins(o->precision);
+    for (size_t at = 0; at < count; at += LANES) {
+        int32_t bases[LANES] = {0};
+        uint32_t places[LANES];
+        size_t length = QD_MIN(LANES, count - at);
+        for (size_t i = at; i < at + length; i++) {
+            qd_observer_reach(o, unit + i, values[i], values[i]);
+            bases[i - at] = qd_histogram_base(o, unit + i);
+        }
+        vi_store(places, bins_of(vf_load(values + at), o->precision, vi_load(bases)));
+        for (size_t i = 0; i < length; i++)
+            o->bins[(unit + at + i) * unit_bins + places[i]]++;
+    }
+}
+
+void ISA(qd_observe)(const qd_layout *layout, const qd_strip *strip, const float *values,
+                     bool with_sums, qd_observer *observer) {
+    for (size_t at = 0; at < strip->count;) {
+        qd_runs runs = qd_runs_at(layout, strip->first + at, strip->count - at);
+        if (runs.length == 1)
+            observe_across(values + at, runs.count, with_sums, observer, runs.unit);
+        for (size_t i = 0, unit = runs.unit; runs.length > 1 && i < runs.count; i += runs.length)
+            ISA(qd_observe_run)
+            (values + at + i, QD_MIN(runs.length, runs.count - i), with_sums, observer, unit++);
+        at += runs.count;
+    }
+}

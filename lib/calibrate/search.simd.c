@@ -1,0 +1,209 @@
+/* method=mse: the search for the clipping with least squared error.
+ *
+ * A round tries sixteen ranges at once, one in each lane, against every value in turn; so it needs
+ * no horizontal step and no tail, whatever a unit's length. The first round spans all plausible
+ * clippings, and each later one closes in on the best so far. */
+#include "calibrate/kernels.h"
+
+enum { MOST_ROUNDS = 12, PARTIAL_VALUES = 128 };
+
+/* What each round multiplies the best range by. */
+typedef struct schedule {
+    size_t rounds;
+    float low[MOST_ROUNDS][LANES], high[MOST_ROUNDS][LANES];
+} schedule;
+
+static float power(float base, size_t exponent) {
+    float result = 1;
+    while (exponent--)
+        result *= base;
+    return result;
+}
+
+/* A symmetric round is a line of 16 points, an asymmetric one a square of 4 x 4. */
+static void plan_rounds(const qd_recipe *recipe, size_t rounds, schedule *s) {
+    size_t points = recipe->symmetric ? LANES : 4;
+    int bits = recipe->scheme->bits;
+    float step = recipe->symmetric ? (bits <= 3   ? 0.22f
+                                      : bits <= 5 ? 0.11f
+                                                  : 0.05f)
+                                   : (bits <= 3   ? 0.33f
+                                      : bits <= 5 ? 0.22f
+                                                  : 0.12f);
+    s->rounds = rounds;
+    for (size_t round = 0; round < rounds; round++) {
+        float start = round ? 1 / power(sqrtf(1 - step), points - 1) : 1;
+        for (size_t lane = 0; lane < LANES; lane++) {
+            s->high[round][lane] = start * power(1 - step, lane % points);
+            s->low[round][lane] =
+                recipe->symmetric ? s->high[round][lane] : start * power(1 - step, lane / points);
+        }
+        step *= recipe->symmetric ? 0.125f : 0.55f;
+    }
+}
+
+/* `weights` is NULL or has one for each value. */
+static void add_errors(const qd_scheme *scheme, const float *values, const float *weights,
+                       size_t count, const qd_trials *trials, qd_trial_errors *errors) {
+    vf scale = vf_load(trials->scales), zero_point = vi_to_float(vi_load(trials->zero_points));
+    vf inverse = vf_div(vf_set(1), vf_max(scale, vf_set(FLT_MIN)));
+    vf low = vf_sub(vf_set((float)scheme->code_min), zero_point);
+    vf high = vf_sub(vf_set((float)scheme->code_max), zero_point);
+    for (size_t at = 0; at < count; at += PARTIAL_VALUES) {
+        vf sum = vf_zero(); /* in steps squared, which neither overflow nor vanish */
+        for (size_t i = at; i < QD_MIN(at + PARTIAL_VALUES, count); i++) {
+            vf x = vf_set(values[i]), code = vf_round(vf_clamp(vf_mul(x, inverse), low, high));
+            vf miss = vf_mul(vf_sub(x, vf_mul(code, scale)), inverse);
+            sum = vf_fma(weights ? vf_mul(miss, vf_set(weights[i])) : miss, miss, sum);
+        }
+        float sums[LANES];
+        vf_store(sums, sum);
+        for (size_t lane = 0; lane < LANES; lane++) {
+            double step = QD_MAX(trials->scales[lane], FLT_MIN);
+            errors->of[lane] += sums[lane] * step * step;
+        }
+    }
+}
+
+/* The same for values from index `first` of the tensor, which may span rows. */
+static void add_errors_at(const qd_layout *layout, const qd_strip *strip, const float *values,
+                          uint64_t first, size_t count, const qd_trials *trials,
+                          qd_trial_errors *errors) {
+    for (size_t done = 0, length = count; done < count; done += length) {
+        const float *weights = NULL;
+        if (strip->importance) {
+            uint64_t col = (first + done) % layout->cols;
+            weights = strip->importance + col;
+            length = QD_MIN(count - done, layout->cols - col);
+        }
+        add_errors(layout->recipe.scheme, values + done, weights, length, trials, errors);
+    }
+}
+
+void ISA(qd_try_strip)(const qd_layout *layout, const qd_strip *strip, const float *values,
+                       const qd_trials *trials, qd_trial_errors *errors) {
+    for (size_t at = 0; at < strip->count;) {
+        qd_runs runs = qd_runs_at(layout, strip->first + at, strip->count - at);
+        for (size_t i = 0, unit = runs.unit; i < runs.count; i += runs.length, unit++)
+            add_errors_at(layout, strip, values + at + i, strip->first + at + i,
+                          QD_MIN(runs.length, runs.count - i), &trials[unit], &errors[unit]);
+        at += runs.count;
+    }
+}
+
+typedef struct round_of_trials {
+    float low[LANES], high[LANES];
+    qd_trials trials;
+} round_of_trials;
+
+static void start_round(const qd_recipe *recipe, const schedule *s, size_t round, qd_range best,
+                        round_of_trials *r) {
+    vf_store(r->low, vf_max(vf_mul(vf_set(best.low), vf_load(s->low[round])), vf_set(-FLT_MAX)));
+    vf_store(r->high, vf_min(vf_mul(vf_set(best.high), vf_load(s->high[round])), vf_set(FLT_MAX)));
+    ISA(qd_fit_ranges)(recipe, r->low, r->high, r->trials.scales, r->trials.zero_points);
+}
+
+static void copy_trial(qd_trials *to, size_t to_lane, const qd_trials *from, size_t from_lane) {
+    to->scales[to_lane] = from->scales[from_lane];
+    to->zero_points[to_lane] = from->zero_points[from_lane];
+}
+
+static size_t least_lane(const qd_trial_errors *errors, size_t lanes) {
+    size_t best = 0;
+    for (size_t lane = 1; lane < lanes; lane++)
+        best = errors->of[lane] < errors->of[best] ? lane : best;
+    return best;
+}
+
+void ISA(qd_search_runs)(const qd_layout *layout, const qd_strip *strip, const float *values,
+                         size_t at, qd_runs runs, const float *low, const float *high) {
+    const qd_recipe *recipe = &layout->recipe;
+    schedule s;
+    plan_rounds(recipe, recipe->symmetric ? 3 : 5, &s);
+    float *scale = strip->scales + (runs.unit - strip->first_unit);
+    int32_t *zero_point = strip->zero_points + (runs.unit - strip->first_unit);
+    for (size_t end = at + runs.count; at < end; at += runs.length, scale++, zero_point++) {
+        qd_range range = {*low++, *high++};
+        for (size_t round = 0; round < s.rounds && range.low < range.high; round++) {
+            round_of_trials r;
+            qd_trial_errors errors = {0};
+            start_round(recipe, &s, round, range, &r);
+            r.trials.scales[LANES - 1] = *scale; /* the best so far defends its place */
+            r.trials.zero_points[LANES - 1] = *zero_point;
+            add_errors_at(layout, strip, values + at, strip->first + at,
+                          QD_MIN(runs.length, end - at), &r.trials, &errors);
+            size_t best = qd_best_trial(&errors);
+            *scale = r.trials.scales[best];
+            *zero_point = r.trials.zero_points[best];
+            if (round == 0) /* the scale to beat need not stand for any range */
+                best = least_lane(&errors, LANES - 1);
+            if (best < LANES - 1)
+                range = (qd_range){r.low[best], r.high[best]};
+        }
+    }
+}
+
+/* ---- On a histogram, where a trial costs little, and the best few are kept ---- */
+
+typedef struct leaders {
+    const qd_recipe *recipe;
+    const qd_distribution *distribution;
+    qd_trials *trials; /* best first, in all lanes but the last */
+    double errors[LANES - 1];
+} leaders;
+
+/* Returns whether the trial took the lead. */
+static bool enter(leaders *l, float scale, int32_t zero_point) {
+    double error = qd_expected_error(l->distribution, l->recipe->scheme, scale, zero_point);
+    size_t place = 0;
+    while (place < LANES - 1 && !(error <= l->errors[place]))
+        place++;
+    if (place == LANES - 1 || error == l->errors[place])
+        return false;
+    for (size_t lane = LANES - 2; lane > place; lane--) {
+        copy_trial(l->trials, lane, l->trials, lane - 1);
+        l->errors[lane] = l->errors[lane - 1];
+    }
+    l->errors[place] = error;
+    l->trials->scales[place] = scale;
+    l->trials->zero_points[place] = zero_point;
+    return place == 0;
+}
+
+/* Near its minimum the error is rough: rounding is luckier at some scales than at their neighbours.
+ * A fine histogram shows that, so comb through them. */
+static void comb(leaders *l) {
+    enum { TEETH = 400 };
+    const qd_scheme *scheme = l->recipe->scheme;
+    float scale = l->trials->scales[0];
+    int32_t zero_point = l->trials->zero_points[0], shift = l->recipe->symmetric ? 0 : 1;
+    for (int tooth = -TEETH; tooth <= TEETH; tooth++)
+        for (int32_t z = QD_MAX(zero_point - shift, scheme->code_min);
+             z <= QD_MIN(zero_point + shift, scheme->code_max); z++)
+            enter(l, fminf(fmaxf(scale * (1 + 1e-4f * (float)tooth), FLT_MIN), FLT_MAX), z);
+}
+
+void ISA(qd_search_distribution)(const qd_recipe *recipe, const qd_distribution *distribution,
+                                 qd_trials *trials) {
+    enum { WALKS = 4 }; /* first rounds repeated, to get away from a far outlier */
+    leaders l = {recipe, distribution, trials, {0}};
+    for (size_t lane = 1; lane < LANES; lane++) {
+        copy_trial(trials, lane, trials, 0);
+        l.errors[lane - 1] = INFINITY;
+    }
+    qd_range range = {-distribution->extreme[1], distribution->extreme[0]};
+    if (range.low == range.high)
+        return;
+    enter(&l, trials->scales[0], trials->zero_points[0]);
+    schedule s;
+    plan_rounds(recipe, recipe->symmetric ? 3 : 9, &s);
+    for (size_t step = 0; step < WALKS + s.rounds; step++) {
+        round_of_trials r;
+        start_round(recipe, &s, step < WALKS ? 0 : step - WALKS, range, &r);
+        for (size_t lane = 0; lane < LANES; lane++)
+            if (enter(&l, r.trials.scales[lane], r.trials.zero_points[lane]))
+                range = (qd_range){r.low[lane], r.high[lane]};
+    }
+    if (distribution->precision == qd_histogram_precision(1))
+        comb(&l);
+}

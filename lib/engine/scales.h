@@ -1,0 +1,17 @@
+/* Scales and zero points on their way to and from storage. */
+#ifndef QD_ENGINE_SCALES_H
+#define QD_ENGINE_SCALES_H
+
+#include "formats/tensor.h"
+
+/* Of units `first` to `first + count` of a layout with a grid. */
+bool qd_read_scales(const qd_tensor *tensor, uint64_t first, size_t count, float *scales,
+                    int32_t *zero_points, qd_error *error);
+bool qd_write_scales(const qd_placed *tensor, const qd_sink *sink, uint64_t first, size_t count,
+                     const float *scales, const int32_t *zero_points, qd_error *error);
+
+/* The same of any quantized tensor, as the API gives them. */
+bool qd_list_scales(const qd_tensor *tensor, uint64_t first, size_t count, qd_scale *scales,
+                    qd_error *error);
+
+#endif

@@ -1,0 +1,41 @@
+/* The tensors and metadata that readers have found. Nothing here holds a tensor's data. */
+#ifndef QD_FORMATS_CHECKPOINT_H
+#define QD_FORMATS_CHECKPOINT_H
+
+#include <jansson.h>
+
+#include "formats/tensor.h"
+
+struct qd_checkpoint {
+    qd_list tensors;  /* qd_tensor */
+    json_t *index;    /* name -> place in `tensors` */
+    json_t *metadata; /* safetensors' __metadata__, less our own key */
+    bool is_result;   /* of a quantizer, so there is something to dequantize */
+    qd_list warnings; /* qd_warning */
+    qd_list owned;    /* what qd_checkpoint_own() was given */
+};
+
+qd_checkpoint *qd_checkpoint_new(qd_error *error);
+
+static inline qd_tensor *qd_tensor_at(const qd_checkpoint *checkpoint, size_t index) {
+    return (qd_tensor *)checkpoint->tensors.items + index;
+}
+
+/* Has `release` called on `object` with the checkpoint, or at once if that cannot be arranged.
+ * Returns `object`, or NULL and an error, also when `object` is NULL. */
+void *qd_checkpoint_own(qd_checkpoint *checkpoint, void *object, void (*release)(void *),
+                        qd_error *error);
+/* A copy that lasts as long as the checkpoint. */
+void *qd_checkpoint_copy(qd_checkpoint *checkpoint, const void *data, size_t bytes,
+                         qd_error *error);
+
+/* Adds a copy of `tensor` under `name`, after checking that its parts lie within their sources. */
+bool qd_checkpoint_add(qd_checkpoint *checkpoint, const char *name, const qd_tensor *tensor,
+                       qd_error *error);
+
+qd_tensor qd_plain_tensor(const qd_shape *shape, qd_dtype dtype, const qd_source *source,
+                          uint64_t offset);
+
+void qd_describe(const char *name, const qd_layout *layout, qd_tensor_info *info);
+
+#endif

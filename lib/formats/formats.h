@@ -1,0 +1,67 @@
+/* The container tables: one of readers, told apart by content, and one of writers, by name. */
+#ifndef QD_FORMATS_FORMATS_H
+#define QD_FORMATS_FORMATS_H
+
+#include "formats/checkpoint.h"
+
+/* What the request says of its input. */
+typedef struct qd_hints {
+    bool has_dtype, has_shape;
+    qd_dtype dtype;
+    qd_shape shape;
+    const char *name; /* for a tensor that has none */
+} qd_hints;
+
+enum { QD_HEAD_BYTES = 64 };
+
+typedef struct qd_reader {
+    /* `head` is the start of the file, padded with zeros. */
+    bool (*recognises)(const uint8_t head[QD_HEAD_BYTES]);
+    /* The source lasts as long as the checkpoint. */
+    bool (*read)(qd_checkpoint *, const qd_source *, const qd_hints *, qd_error *);
+} qd_reader;
+
+qd_checkpoint *qd_read_files(const qd_file *files, size_t count, qd_hints hints, qd_error *error);
+
+/* Bytes of a result that are known once it is planned: headers, padding, small files. */
+typedef struct qd_literal {
+    uint64_t offset;
+    size_t bytes;
+    void *data;
+} qd_literal;
+
+typedef struct qd_image {
+    uint64_t bytes;
+    qd_list literals;
+    uint64_t payload_offset, payload_bytes;
+} qd_image;
+
+/* These put bytes at the image's end. NULL `data` means zeros. */
+bool qd_image_append(qd_image *image, const void *data, size_t bytes, qd_error *error);
+uint64_t qd_image_reserve(qd_image *image, uint64_t bytes);
+void qd_image_free(qd_image *image);
+
+typedef struct qd_contents {
+    const qd_checkpoint *checkpoint;
+    qd_operation operation;
+    qd_placed *tensors;
+    size_t count;
+} qd_contents;
+
+typedef struct qd_writer {
+    const char *name, *extension;
+    unsigned operations;
+    /* Gives each tensor its offsets, and the image all other bytes. */
+    bool (*place)(const qd_contents *, qd_image *, qd_error *);
+} qd_writer;
+
+/* Ends with NULL. */
+extern const qd_writer *const qd_writers[];
+
+/* Reads a JSON document, skipping a byte order mark. */
+json_t *qd_read_json(const qd_source *source, uint64_t offset, uint64_t bytes, size_t flags,
+                     qd_error *error);
+json_t *qd_shape_json(const qd_shape *shape);
+bool qd_shape_from_json(const json_t *list, qd_shape *shape, qd_error *error);
+
+#endif

@@ -1,0 +1,23 @@
+/* A tensor as a reader finds it, and as a writer places it. */
+#ifndef QD_FORMATS_TENSOR_H
+#define QD_FORMATS_TENSOR_H
+
+#include "core/view.h"
+#include "schemes/layout.h"
+
+typedef struct qd_tensor {
+    char *name;
+    qd_layout layout;
+    qd_extent parts[QD_PART_COUNT];
+    /* Only of values that are not quantized. */
+    bool big_endian;
+    qd_strides *strides;
+} qd_tensor;
+
+typedef struct qd_placed {
+    const qd_tensor *input;
+    qd_layout layout;
+    uint64_t offsets[QD_PART_COUNT];
+} qd_placed;
+
+#endif

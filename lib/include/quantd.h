@@ -1,0 +1,270 @@
+/* libquantd: quantize tensors and checkpoints, and decode them again.
+ *
+ *     options + files -> qd_checkpoint_open -> qd_plan_quantize -> qd_plan_run -> a sink
+ *
+ * The library never prints, exits or keeps global state. A function that can fail returns false
+ * or NULL and fills the caller's qd_error. Pointers may not be NULL unless a comment says so;
+ * every *_free accepts NULL. Any number of threads may read an object at once; a function that
+ * takes it without const needs it for itself. */
+#ifndef QUANTD_H
+#define QUANTD_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+#define QD_VERSION "0.1.0"
+#define QD_MAX_RANK 16
+#define QD_MAX_TENSORS 1000000
+/* A tree of parsed JSON takes some twenty times the size of its text. */
+#define QD_MAX_INLINE_BYTES (16u << 20)
+
+/* ---- Errors ---- */
+
+#define QD_INVALID_OPTION "invalid_option"
+#define QD_INVALID_JSON "invalid_json"
+#define QD_MALFORMED_FILE "malformed_file"
+#define QD_TOO_LARGE "too_large"
+#define QD_UNKNOWN_FORMAT "unknown_format"
+#define QD_EMPTY_INPUT "empty_input"
+#define QD_DIMENSION_MISMATCH "dimension_mismatch"
+#define QD_GROUP_SIZE_MISMATCH "group_size_mismatch"
+#define QD_INVALID_SCALE "invalid_scale"
+#define QD_NONFINITE_VALUE "nonfinite_value"
+#define QD_OUT_OF_RANGE "out_of_range"
+#define QD_UNSUPPORTED_DTYPE "unsupported_dtype"
+#define QD_UNSUPPORTED_MODEL "unsupported_model"
+#define QD_SOURCE_FAILED "source_failed"
+#define QD_DISK_FULL "disk_full"
+#define QD_IO_ERROR "io_error"
+#define QD_OUT_OF_MEMORY "out_of_memory"
+#define QD_CANCELLED "cancelled"
+/* Warnings, which the option `strict` turns into errors. */
+#define QD_HIGH_ERROR "high_error"
+#define QD_SCALE_UNDERFLOW "scale_underflow"
+#define QD_SCHEME_FALLBACK "scheme_fallback"
+#define QD_UNMATCHED_PATTERN "unmatched_pattern"
+#define QD_ALREADY_QUANTIZED "already_quantized"
+#define QD_MISSING_CALIBRATION "missing_calibration"
+#define QD_SKIPPED_OBJECT "skipped_object"
+
+typedef struct qd_error {
+    const char *code; /* a static string: one of the above, or a caller's own */
+    char detail[512]; /* what is wrong and where; it may quote bytes that are not UTF-8 */
+} qd_error;
+
+/* Fills `error` and returns false. `code` must outlive it. */
+bool qd_fail(qd_error *error, const char *code, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+/* The same for a system call that has just failed: the code and the cause come from errno. */
+bool qd_fail_errno(qd_error *error, const char *action);
+bool qd_fail_memory(qd_error *error);
+bool qd_error_is(const qd_error *error, const char *code);
+
+/* ---- Bytes in and out ---- */
+
+/* Either `memory`, or a `read` that fills the whole buffer and that threads may call at once. */
+typedef struct qd_source qd_source;
+struct qd_source {
+    uint64_t size;
+    const void *memory;
+    bool (*read)(const qd_source *self, uint64_t offset, void *buffer, size_t bytes, qd_error *);
+    void *context; /* for `read` */
+    int fd;        /* for `read` */
+};
+
+/* Either `memory` of qd_plan_bytes(), or a `write` that threads call at once, in any order. */
+typedef struct qd_sink qd_sink;
+struct qd_sink {
+    void *memory;
+    bool (*write)(const qd_sink *self, uint64_t offset, const void *data, size_t bytes, qd_error *);
+    void *context; /* for `write` */
+    int fd;        /* for `write` */
+};
+
+/* None of these takes ownership. */
+qd_source qd_source_memory(const void *memory, uint64_t size);
+qd_source qd_source_fd(int fd, uint64_t size);
+qd_sink qd_sink_memory(void *memory);
+qd_sink qd_sink_fd(int fd);
+bool qd_source_read(const qd_source *, uint64_t offset, void *buffer, size_t bytes, qd_error *);
+bool qd_sink_write(const qd_sink *, uint64_t offset, const void *data, size_t bytes, qd_error *);
+
+/* ---- Where the work runs ---- */
+
+/* The name of instruction set `index` of those that this CPU runs, best first; NULL past them. */
+const char *qd_isa_name(size_t index);
+
+/* All zero, like a NULL runner, means the best instruction set on one thread. Neither the set nor
+ * the threads change a byte of a result. */
+typedef struct qd_runner {
+    const char *isa;
+    int threads;
+    /* Optional, as a pair, to share threads between runs. Before each short burst of work,
+     * `acquire` grants 1 to `wanted` threads, and may block to do so. */
+    int (*acquire)(void *context, int wanted);
+    void (*release)(void *context, int granted);
+    /* Optional. Called by any thread with the input bytes just finished; false cancels. */
+    bool (*advance)(void *context, uint64_t bytes);
+    void *context;
+} qd_runner;
+
+/* ---- Options ---- */
+
+typedef enum qd_operation {
+    QD_QUANTIZE = 1,
+    QD_DEQUANTIZE = 2,
+    QD_OBSERVE = 4, /* adding a batch to a calibration */
+    QD_FIT = 8,     /* reading scales from a calibration */
+} qd_operation;
+
+/* An option of the caller's own, which is then parsed, checked and suggested like the rest. */
+typedef struct qd_extra_option {
+    const char *name;
+    unsigned operations;
+    const char *choices; /* "a|b|c", QD_FLAG, or NULL for any text */
+} qd_extra_option;
+#define QD_FLAG "false|true"
+
+typedef struct qd_options qd_options;
+
+/* `extras` is NULL or ends with a NULL name, and must outlive the options. */
+qd_options *qd_options_new(qd_operation, const qd_extra_option *extras, qd_error *);
+void qd_options_free(qd_options *);
+/* `value` is written as in a URL's query; lists may also be JSON, and `rules` must be. */
+bool qd_options_set(qd_options *, const char *name, const char *value, qd_error *);
+/* Sets every member of a JSON object, such as the one that qd_options_json() gives. */
+bool qd_options_set_json(qd_options *, const char *json, qd_error *);
+/* The value of a text, choice or flag in its one spelling, or `fallback` (which may be NULL). */
+const char *qd_options_get(const qd_options *, const char *name, const char *fallback);
+/* Whether the options fit together. Planning checks this too; call it to find out sooner. */
+bool qd_options_check(const qd_options *, qd_error *);
+/* The same, but passes whatever further options could still put right. */
+bool qd_options_check_so_far(const qd_options *, qd_error *);
+/* The options as a JSON object, with the scheme's defaults filled in. The caller frees it. */
+char *qd_options_json(const qd_options *, qd_error *);
+/* Every scheme with its size and options, as a JSON array. The caller frees it. */
+char *qd_schemes_json(qd_error *);
+
+/* ---- Checkpoints ---- */
+
+typedef struct qd_file {
+    const char *name; /* for messages, and to tell a model folder's files apart */
+    qd_source source;
+} qd_file;
+
+typedef struct qd_checkpoint qd_checkpoint;
+
+/* Lists the tensors in `files`, whose formats are told by content. `options` may be NULL; with
+ * `dtype` and `shape` the one file holds raw values. The sources' memory and descriptors must
+ * outlive the checkpoint. */
+qd_checkpoint *qd_checkpoint_open(const qd_file *files, size_t count, const qd_options *options,
+                                  qd_error *);
+void qd_checkpoint_free(qd_checkpoint *);
+
+typedef struct qd_stats {
+    double rmse, max_error, mean_error, sqnr_db, sparsity;
+} qd_stats;
+
+/* The strings belong to the checkpoint or plan that filled this in. */
+typedef struct qd_tensor_info {
+    const char *name, *original_dtype, *scheme;
+    const char *granularity; /* "tensor", "channel", "group", "block", or NULL without scales */
+    const char *method;      /* NULL where nothing was calibrated */
+    const char *storage;     /* "dense" or "sparse" for ternary, else NULL */
+    int rank, bits, axis, scales_rank;
+    bool symmetric, has_offsets, has_stats;
+    uint64_t shape[QD_MAX_RANK], scales_shape[2];
+    uint64_t numel, group_size, scale_count, original_bytes, size_bytes;
+    qd_stats stats;
+} qd_tensor_info;
+
+size_t qd_checkpoint_count(const qd_checkpoint *);
+void qd_checkpoint_tensor(const qd_checkpoint *, size_t index, qd_tensor_info *);
+/* False if no tensor has this name. */
+bool qd_checkpoint_find(const qd_checkpoint *, const char *name, size_t *index);
+
+/* value = (code - zero_point) * scale + offset */
+typedef struct qd_scale {
+    float scale, offset;
+    int32_t zero_point;
+} qd_scale;
+
+/* Reads scales `first` to `first + count` of a quantized tensor, row-major. */
+bool qd_checkpoint_scales(const qd_checkpoint *, size_t index, uint64_t first, size_t count,
+                          qd_scale *scales, qd_error *);
+
+/* ---- Calibrations: what batches of named tensors have shown, in constant memory ---- */
+
+typedef struct qd_calibration qd_calibration;
+
+/* `options` (QD_OBSERVE) fix the granularity and axis. */
+qd_calibration *qd_calibration_new(const qd_options *options, qd_error *);
+/* A calibration with the settings of `model` that has seen one batch. */
+qd_calibration *qd_calibration_observe(const qd_calibration *model, const qd_checkpoint *batch,
+                                       const qd_runner *, qd_error *);
+/* Adds what `later` has seen. If channel counts disagree, it fails and changes nothing. */
+bool qd_calibration_merge(qd_calibration *calibration, const qd_calibration *later, qd_error *);
+void qd_calibration_free(qd_calibration *);
+/* As JSON, per tensor: the count, the extremes, and the scales and zero points that `options`
+ * (QD_FIT; NULL for no scales) ask for. The caller frees it. */
+char *qd_calibration_json(const qd_calibration *, const qd_options *options, const qd_runner *,
+                          qd_error *);
+/* The stored form is a record for each tensor, so that a batch rewrites only those that it holds.
+ * The name and the bytes belong to the calibration. False past the last record. */
+bool qd_calibration_record(const qd_calibration *, size_t index, const char **name,
+                           const void **data, size_t *bytes);
+bool qd_calibration_restore(qd_calibration *, const char *name, const void *data, size_t bytes,
+                            qd_error *);
+
+/* ---- Plans: the scheme and the exact place of every tensor in the result ---- */
+
+typedef struct qd_plan qd_plan;
+
+/* What a plan draws on beside the checkpoint. Each may be NULL, and must outlive the plan. */
+typedef struct qd_guides {
+    const qd_calibration *calibration; /* ranges to quantize with */
+    const qd_checkpoint *samples;      /* or data to take those ranges from */
+} qd_guides;
+
+/* The checkpoint and the options must outlive the plan. `guides` and the runner may be NULL. */
+qd_plan *qd_plan_quantize(const qd_checkpoint *, const qd_options *, const qd_guides *guides,
+                          const qd_runner *, qd_error *);
+qd_plan *qd_plan_dequantize(const qd_checkpoint *, const qd_options *, qd_error *);
+void qd_plan_free(qd_plan *);
+
+/* Writes every one of qd_plan_bytes() to the sink. Call it once. */
+bool qd_plan_run(qd_plan *, const qd_sink *, const qd_runner *, qd_error *);
+
+uint64_t qd_plan_bytes(const qd_plan *);
+/* The sum of what the runner's `advance` will be told. */
+uint64_t qd_plan_work_bytes(const qd_plan *);
+
+typedef struct qd_result_info {
+    const char *format, *extension;
+    /* The part of the sink that the format asks for. It is all of it, but for `raw`: there the
+     * sink holds a native result, so that the scales are not lost, and this is its codes. */
+    uint64_t offset, bytes;
+} qd_result_info;
+void qd_plan_result(const qd_plan *, qd_result_info *);
+
+size_t qd_plan_count(const qd_plan *);
+/* Stats are there once the plan has run. */
+void qd_plan_tensor(const qd_plan *, size_t index, qd_tensor_info *);
+
+typedef struct qd_warning {
+    const char *code, *tensor, *detail; /* `tensor` may be NULL */
+} qd_warning;
+/* NULL past the last one. Running may add more. */
+const qd_warning *qd_plan_warning(const qd_plan *, size_t index);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+#endif

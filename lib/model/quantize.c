@@ -1,0 +1,156 @@
+/* Planning to quantize: the layout of each tensor, and where its scales will come from. */
+#include "core/warnings.h"
+#include "model/calibration.h"
+#include "model/plan.h"
+#include "model/policy.h"
+
+typedef struct planner {
+    qd_plan *plan;
+    qd_list policy;
+    qd_engine engine;
+    const qd_calibration *calibration;
+} planner;
+
+static bool take_given(const qd_rule *rule, qd_task *task, qd_error *error) {
+    const qd_layout *layout = &task->target->layout;
+    size_t scales = json_array_size(rule->scales), zero_points = json_array_size(rule->zero_points);
+    if (scales != layout->units || (rule->zero_points && zero_points != scales))
+        return qd_fail(error, QD_DIMENSION_MISMATCH,
+                       "granularity=%s needs %" PRIu64 " `%s`, not %zu",
+                       qd_granularity_names[layout->recipe.granularity], layout->units,
+                       scales != layout->units ? "scales" : "zero_points",
+                       scales != layout->units ? scales : zero_points);
+    if (!qd_grid_init(&task->given, scales, error))
+        return false;
+    for (size_t i = 0; i < scales; i++) {
+        task->given.scales[i] = (float)json_real_value(json_array_get(rule->scales, i));
+        task->given.zero_points[i] =
+            layout->recipe.symmetric
+                ? qd_symmetric_zero_point(layout->recipe.scheme)
+                : (int32_t)json_integer_value(json_array_get(rule->zero_points, i));
+    }
+    return true;
+}
+
+/* Finds the tensor's observer, and has the recipe follow the calibration's granularity. */
+static bool take_calibration(planner *p, qd_task *task, qd_recipe *recipe, qd_error *error) {
+    const qd_tensor *tensor = task->target->input;
+    const qd_recipe *settings = qd_calibration_settings(p->calibration);
+    task->observed =
+        qd_calibration_find(p->calibration, tensor->name, p->plan->contents.count == 1);
+    if (!task->observed) {
+        recipe->method = recipe->method == QD_MOVING_AVERAGE ? QD_MINMAX : recipe->method;
+        return qd_warn(
+            &p->plan->warnings, QD_MISSING_CALIBRATION, tensor->name, error,
+            "the calibration has no tensor of this name, so its own values set its scales");
+    }
+    int rank = QD_MAX(tensor->layout.shape.rank, 1);
+    if (recipe->granularity_chosen &&
+        (recipe->granularity != settings->granularity || (recipe->axis - settings->axis) % rank))
+        return qd_fail(error, QD_INVALID_OPTION,
+                       "the calibration fixes granularity=%s and its axis; leave them out",
+                       qd_granularity_names[settings->granularity]);
+    recipe->granularity = settings->granularity;
+    recipe->granularity_chosen = true;
+    recipe->axis = settings->axis;
+    return true;
+}
+
+static bool choose_storage(planner *p, qd_task *task, qd_layout *layout, qd_error *error) {
+    qd_storage wanted = layout->recipe.storage;
+    layout->recipe.storage = QD_DENSE;
+    uint64_t dense_bytes = qd_layout_bytes(layout);
+    if (!qd_count_nonzeros(&p->engine, task, &layout->nonzeros, error))
+        return false;
+    layout->recipe.storage = QD_SPARSE;
+    if (wanted == QD_SMALLEST && qd_layout_bytes(layout) >= dense_bytes)
+        layout->recipe.storage = QD_DENSE;
+    return true;
+}
+
+static bool plan_encoding(planner *p, const qd_rule *rule, qd_task *task, qd_layout *layout,
+                          qd_error *error) {
+    const qd_tensor *tensor = task->target->input;
+    const json_t *values = p->plan->options->values;
+    qd_dtype dtype = tensor->layout.code_dtype;
+    qd_recipe recipe = rule->recipe;
+    if (qd_dtypes[dtype].kind == QD_OPAQUE)
+        return qd_fail(error, QD_UNSUPPORTED_DTYPE, "%s values cannot be quantized",
+                       qd_dtypes[dtype].name);
+    if (tensor->layout.numel == 0)
+        return qd_fail(error, QD_EMPTY_INPUT, "it has no values to quantize");
+    task->copies = false;
+    task->measures = !json_is_false(json_object_get(values, "stats"));
+    task->replaces_nonfinite = qd_option_choice(values, "nonfinite", 0);
+    if (p->calibration && recipe.scheme->uses & QD_USES_GRID && !rule->scales &&
+        !take_calibration(p, task, &recipe, error))
+        return false;
+    if (!qd_layout_init(layout, &recipe, &tensor->layout.shape, dtype, error))
+        return false;
+    if (task->observed && task->observed->units != layout->units)
+        return qd_fail(error, QD_DIMENSION_MISMATCH,
+                       "it has %" PRIu64 " channels, and its calibration %zu", layout->units,
+                       task->observed->units);
+    if (rule->scales && !take_given(rule, task, error))
+        return false;
+    return layout->recipe.granularity != QD_PER_GROUP || layout->cols % layout->run == 0 ||
+           qd_warn(&p->plan->warnings, QD_GROUP_SIZE_MISMATCH, tensor->name, error,
+                   "rows of %" PRIu64 " values are no multiple of group_size %" PRIu64
+                   ", so each ends in a group of %" PRIu64,
+                   layout->cols, layout->run, layout->cols % layout->run);
+}
+
+static bool plan_tensor(planner *p, size_t index, qd_error *error) {
+    qd_placed *target = &p->plan->contents.tensors[index];
+    const qd_tensor *tensor = target->input;
+    const qd_layout *stored = &tensor->layout;
+    const qd_rule *rule = qd_policy_match(&p->policy, tensor->name);
+    bool eligible =
+        p->plan->contents.count == 1 || (qd_dtypes[stored->dtype].kind == QD_FLOAT &&
+                                         stored->shape.rank >= rule->min_dims && stored->numel > 0);
+    if (rule->recipe.scheme == qd_keep || !eligible)
+        return true;
+    if (qd_is_quantized(stored))
+        return qd_warn(&p->plan->warnings, QD_ALREADY_QUANTIZED, tensor->name, error,
+                       "it is already %s, and is kept as it is", stored->recipe.scheme->name);
+    if (!plan_encoding(p, rule, &p->plan->tasks[index], &target->layout, error))
+        return qd_blame(error, "tensor", tensor->name);
+    return target->layout.recipe.storage == QD_DENSE ||
+           choose_storage(p, &p->plan->tasks[index], &target->layout, error);
+}
+
+static bool warn_unmatched(planner *p, qd_error *error) {
+    for (const qd_rule *rule = p->policy.items; rule->match; rule++)
+        if (!rule->matched && !qd_warn(&p->plan->warnings, QD_UNMATCHED_PATTERN, NULL, error,
+                                       "'%.200s' in `%s` matches no tensor", rule->match,
+                                       rule->excludes ? "exclude" : "rules"))
+            return false;
+    return true;
+}
+
+static bool take_guides(planner *p, const qd_guides *guides, qd_error *error) {
+    if (guides->samples) {
+        p->plan->from_samples = qd_calibration_of(
+            &p->engine, &qd_policy_default(&p->policy)->recipe, guides->samples, error);
+        p->calibration = p->plan->from_samples;
+        return p->calibration || qd_fail(error, error->code, "`calibration`: %s", error->detail);
+    }
+    p->calibration = guides->calibration;
+    return true;
+}
+
+qd_plan *qd_plan_quantize(const qd_checkpoint *checkpoint, const qd_options *options,
+                          const qd_guides *guides, const qd_runner *runner, qd_error *error) {
+    planner p = {.plan = qd_plan_start(checkpoint, options, error)};
+    if (!p.plan)
+        return NULL;
+    bool ok = qd_engine_start(&p.engine, runner, error) &&
+              qd_policy_init(&p.policy, options, error) &&
+              (!guides || take_guides(&p, guides, error));
+    for (size_t i = 0; ok && i < p.plan->contents.count; i++)
+        ok = plan_tensor(&p, i, error);
+    ok = ok && warn_unmatched(&p, error);
+    qd_engine_stop(&p.engine);
+    free(p.policy.items);
+    return qd_plan_finish(p.plan, ok, error);
+}

@@ -1,0 +1,37 @@
+/* What the kernels of one instruction set call in each other. Only *.simd.c files include this. */
+#ifndef QD_SCHEMES_KERNELS_H
+#define QD_SCHEMES_KERNELS_H
+
+#include "schemes/strip.h"
+#include "simd/simd.h"
+
+/* A copy of a strip's fetch-ahead that the compiler can keep in registers. */
+typedef struct qd_ahead {
+    uintptr_t start;
+    size_t step;
+} qd_ahead;
+
+QD_INLINE qd_ahead qd_ahead_from(const qd_strip *strip, size_t index) {
+    return (qd_ahead){strip->ahead + index * strip->ahead_step, strip->ahead_step};
+}
+
+QD_INLINE void qd_fetch(qd_ahead ahead, size_t index) {
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie past the input's end */
+    __builtin_prefetch((const void *)(ahead.start + index * ahead.step), 0, 2);
+}
+
+void ISA(qd_widen)(qd_dtype dtype, const uint8_t *stored, size_t count, float *values);
+void ISA(qd_narrow)(qd_dtype dtype, const float *values, size_t count, uint8_t *stored);
+
+/* The largest magnitude; not finite if any value is not. */
+float ISA(qd_absmax)(const float *values, size_t count);
+
+/* Between `flat_codes`, a byte each (two above 8 bits) and counted from the lowest code, and the
+ * strip's stored rows. */
+void ISA(qd_pack)(const qd_layout *layout, const qd_strip *strip);
+void ISA(qd_unpack)(const qd_layout *layout, const qd_strip *strip);
+
+/* Fills `spread` with each value's scale. */
+void ISA(qd_spread_scales)(const qd_layout *layout, const qd_strip *strip);
+
+#endif

@@ -1,0 +1,87 @@
+/* The primitives in plain C, one lane to a part. This file defines what each of them means: every
+ * other set must give the same bits. */
+#ifndef QD_SIMD_SCALAR_H
+#define QD_SIMD_SCALAR_H
+
+#define ISA(name) name##_scalar
+#define PARTS 16
+
+typedef float pf;
+typedef uint32_t pi;
+typedef uint32_t pm;
+
+QD_INLINE pf pf_set(float x) { return x; }
+QD_INLINE pi pi_set(int32_t x) { return (pi)x; }
+QD_INLINE pi pi_load(const void *p) { return (pi)qd_load_uint(p, 4); }
+QD_INLINE void pi_store(void *p, pi a) { memcpy(p, &a, 4); }
+QD_INLINE pi pf_bits(pf a) { return qd_float_bits(a); }
+QD_INLINE pf pi_as_float(pi a) { return qd_bits_float(a); }
+
+QD_INLINE pf pf_add(pf a, pf b) { return a + b; }
+QD_INLINE pf pf_sub(pf a, pf b) { return a - b; }
+QD_INLINE pf pf_mul(pf a, pf b) { return a * b; }
+QD_INLINE pf pf_div(pf a, pf b) { return a / b; }
+QD_INLINE pf pf_fma(pf a, pf b, pf c) { return fmaf(a, b, c); }
+QD_INLINE pf pf_fnma(pf a, pf b, pf c) { return fmaf(-a, b, c); }
+/* For a NaN, or two zeros, these give their second argument. */
+QD_INLINE pf pf_min(pf a, pf b) { return a < b ? a : b; }
+QD_INLINE pf pf_max(pf a, pf b) { return a > b ? a : b; }
+QD_INLINE pf pf_sqrt(pf a) { return sqrtf(a); }
+QD_INLINE pf pf_round(pf a) { return rintf(a); }
+/* Sets differ on values that no int32 holds, so kernels clamp first or drop the lane. */
+QD_INLINE pi pf_truncate(pf a) { return fabsf(a) < 0x1p31f ? (pi)(int32_t)a : 0; }
+QD_INLINE pi pf_to_int(pf a) { return pf_truncate(rintf(a)); }
+QD_INLINE pf pi_to_float(pi a) { return (float)(int32_t)a; }
+
+QD_INLINE pi pi_add(pi a, pi b) { return a + b; }
+QD_INLINE pi pi_sub(pi a, pi b) { return a - b; }
+QD_INLINE pi pi_and(pi a, pi b) { return a & b; }
+QD_INLINE pi pi_or(pi a, pi b) { return a | b; }
+QD_INLINE pi pi_xor(pi a, pi b) { return a ^ b; }
+QD_INLINE pi pi_min(pi a, pi b) { return (int32_t)a < (int32_t)b ? a : b; }
+QD_INLINE pi pi_max(pi a, pi b) { return (int32_t)a > (int32_t)b ? a : b; }
+QD_INLINE pi pi_max_unsigned(pi a, pi b) { return a > b ? a : b; }
+QD_INLINE pi pi_shl(pi a, int n) { return a << n; }
+QD_INLINE pi pi_shr(pi a, int n) { return a >> n; }
+
+QD_INLINE pm pf_less(pf a, pf b) { return a < b; }
+QD_INLINE pm pf_equal(pf a, pf b) { return a == b; }
+QD_INLINE pm pi_less(pi a, pi b) { return (int32_t)a < (int32_t)b; }
+QD_INLINE pf pf_select(pm m, pf yes, pf no) { return m ? yes : no; }
+QD_INLINE unsigned pm_bits(pm m) { return m; }
+
+/* The even, or the odd, lanes of `a` followed by those of `b`. */
+QD_INLINE pi pi_even(pi a, pi b) { return (void)b, a; }
+QD_INLINE pi pi_odd(pi a, pi b) { return (void)a, b; }
+/* Indices are 0 to 15. */
+QD_INLINE pf pf_lookup(const float *table, pi index) { return table[index & 15]; }
+
+/* Lanes to be stored must fit the narrow type. */
+QD_INLINE pi pi_load_u8(const uint8_t *p) { return *p; }
+QD_INLINE pi pi_load_u16(const uint8_t *p) { return (pi)qd_load_uint(p, 2); }
+QD_INLINE void pi_store_u8(uint8_t *p, pi a) { *p = (uint8_t)a; }
+QD_INLINE void pi_store_u16(uint8_t *p, pi a) { memcpy(p, &a, 2); }
+QD_INLINE void pi_store4_u8(uint8_t *p, pi a, pi b, pi c, pi d) {
+    pi_store(p, (a & 255) | (b & 255) << 8 | (c & 255) << 16 | d << 24);
+}
+
+static inline pf pf_load_f16(const uint8_t *p) {
+    uint32_t half = pi_load_u16(p), rest = half & 0x7fff, sign = (half & 0x8000) << 16;
+    if (rest < 0x400)
+        return qd_bits_float(sign | qd_float_bits((float)rest * 0x1p-24f));
+    uint32_t rebias = rest < 0x7c00 ? 112 : 224, quiet = rest > 0x7c00 ? 0x400000 : 0;
+    return qd_bits_float(sign | quiet | ((rest << 13) + (rebias << 23)));
+}
+
+static inline void pf_store_f16(uint8_t *p, pf a) {
+    uint32_t rest = qd_float_bits(a) & 0x7fffffff, half = 0x7c00;
+    if (isnan(a))
+        half = 0x7e00 | (rest >> 13 & 0x3ff);
+    else if (fabsf(a) < 0x1p-14f)
+        half = (uint32_t)rintf(fabsf(a) * 0x1p24f);
+    else if (fabsf(a) < 65520.0f)
+        half = (rest - (112u << 23) + 0xfff + (rest >> 13 & 1)) >> 13;
+    pi_store_u16(p, half | (qd_float_bits(a) >> 16 & 0x8000));
+}
+
+#endif

@@ -1,0 +1,61 @@
+# How sources become objects, libraries and programs. A variant (sanitized, cross-compiled) is the
+# same rules with another BUILD folder.
+
+CFLAGS ?= -O2 -g
+WARNINGS = -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes $(WERROR)
+# Contraction would fuse a multiply and an add on some machines only, and so change results.
+LANGUAGE = -std=c11 -D_GNU_SOURCE -fopenmp -ffp-contract=off -fno-math-errno
+LIB_PACKAGES = jansson
+SERVER_PACKAGES = $(LIB_PACKAGES) libmicrohttpd sqlite3 inih gnutls
+package_flags = $(patsubst -I%,-isystem %,$(shell pkg-config --silence-errors --cflags $(1)))
+COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) $(VARIANT) -MMD -MP -Ilib/include
+LINK = $(CC) -fopenmp $(CFLAGS) $(VARIANT) $(LDFLAGS)
+
+MACHINE := $(shell $(CC) -dumpmachine 2>/dev/null)
+ISAS = scalar $(if $(filter x86_64-%,$(MACHINE)),avx2 avx512) $(if $(filter aarch64-%,$(MACHINE)),neon)
+FLAGS_avx2 = -O3 -mavx2 -mfma -mf16c
+FLAGS_avx512 = $(FLAGS_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl
+FLAGS_neon = -O3
+
+# A *.simd.c file gives one object for each instruction set.
+objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out %.simd.c,$(1))) \
+  $(foreach isa,$(ISAS),$(patsubst %.simd.c,$(BUILD)/obj/%.$(isa).o,$(filter %.simd.c,$(1))))
+
+# These layers need no other library, so they can be cross-compiled anywhere.
+KERNEL_SOURCES = $(wildcard $(patsubst %,lib/%/*.c,core simd schemes calibrate engine))
+LIB_SOURCES = $(wildcard lib/*/*.c)
+SERVER_SOURCES = $(wildcard server/*.c server/*/*.c)
+
+LIB_FLAGS := -Ilib -fPIC -fvisibility=hidden $(call package_flags,$(LIB_PACKAGES))
+SERVER_FLAGS := -Iserver $(call package_flags,$(SERVER_PACKAGES))
+LIB_LIBS = $(shell pkg-config --libs $(LIB_PACKAGES)) -lm
+
+define isa_rule
+$(BUILD)/obj/%.$(1).o: %.simd.c mk/build.mk | $(BUILD)/.packages
+	@mkdir -p $$(@D) && echo "CC $$< ($(1))"
+	@$$(COMPILE) $$(LIB_FLAGS) -DQD_ISA_$(1) $$(FLAGS_$(1)) -c $$< -o $$@
+endef
+$(foreach isa,$(ISAS),$(eval $(call isa_rule,$(isa))))
+
+$(BUILD)/obj/%.o: %.c mk/build.mk | $(BUILD)/.packages
+	@mkdir -p $(@D) && echo "CC $<"
+	@$(COMPILE) $(if $(filter server/%,$<),$(SERVER_FLAGS),$(LIB_FLAGS)) -c $< -o $@
+
+$(BUILD)/obj/server/http/info.o: openapi.yaml
+
+$(BUILD)/.packages:
+	@pkg-config --print-errors --short-errors --exists $(SERVER_PACKAGES) || \
+	  { echo 'A library is missing: `make run` installs what the build needs.'; exit 1; }
+	@mkdir -p $(@D) && touch $@
+
+$(BUILD)/libquantd.a: $(call objects,$(LIB_SOURCES))
+	@rm -f $@ && $(AR) rcs $@ $^
+
+$(BUILD)/libquantd.so: $(call objects,$(LIB_SOURCES))
+	@$(LINK) -shared $^ $(LIB_LIBS) -o $@
+
+$(BUILD)/quantd: $(call objects,$(SERVER_SOURCES)) $(BUILD)/libquantd.a
+	@echo "LINK $@"
+	@$(LINK) $^ $(shell pkg-config --libs $(SERVER_PACKAGES)) -lm -o $@
+
+-include $(wildcard $(BUILD)/obj/*/*.d $(BUILD)/obj/*/*/*.d)
