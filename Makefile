@@ -16,7 +16,7 @@ include mk/check.mk
 run: ## install what is missing, build, and serve (flags: ARGS="--listen ...")
 	@scripts/install-packages build
 	@$(MAKE) all
-	exec $(BUILD)/quantd $(ARGS)
+	exec $(BUILD)/quantd --config config/quantd.ini $(ARGS)
 
 clean: ## remove all that was built or installed under build/
 	rm -rf build compile_commands.json

@@ -1,0 +1,104 @@
+# Tests, linters and benchmarks. Each public target installs what it needs first.
+
+.PHONY: test test-unit test-isas test-api test-interop sanitize lint format bench peers \
+  compile_commands.json
+
+VENV = build/venv
+PEERS = build/peers
+C_FILES = $(shell find lib server tests bench -name '*.[ch]')
+
+$(VENV)/.installed: tests/requirements.txt
+	@echo "Installing the Python packages of $< into $(VENV)"
+	@PATH=/usr/bin:$$PATH python3 -m venv $(VENV)
+	@$(VENV)/bin/pip install --quiet --requirement $< && touch $@
+
+$(VENV)/.linters: tests/lint-requirements.txt $(VENV)/.installed
+	@$(VENV)/bin/pip install --quiet --requirement $< && touch $@
+
+$(PEERS)/.installed: tests/interop/conda.txt tests/interop/requirements.txt tests/requirements.txt
+	@scripts/install-peers $(abspath $(PEERS)) && touch $@
+
+# ---- Tests ----
+
+test: ## install what is missing, and run the unit, instruction set and API tests
+	@scripts/install-packages build test
+	@$(MAKE) all $(BUILD)/unit-tests isa-programs $(VENV)/.installed
+	@$(MAKE) -j1 test-unit test-isas test-api
+
+$(BUILD)/unit-tests: $(call objects,$(wildcard tests/unit/*.c)) $(BUILD)/libquantd.a
+	@$(LINK) $^ $(LIB_LIBS) $(shell pkg-config --silence-errors --libs check) -o $@
+
+test-unit: $(BUILD)/unit-tests
+	$<
+
+$(BUILD)/compare-isas: $(call objects,tests/kernels/compare.c $(KERNEL_SOURCES))
+	@$(LINK) $^ -lm -o $@
+
+.PHONY: isa-programs
+isa-programs: $(BUILD)/compare-isas
+ifneq ($(filter x86_64-%,$(MACHINE)),)
+	@$(MAKE) BUILD=build/simde VARIANT=-DQD_EMULATE_AVX512 CFLAGS=-O1 \
+	  FLAGS_avx512='-mavx2 -mfma -mf16c -Wno-psabi' build/simde/compare-isas
+	@$(MAKE) BUILD=build/aarch64 CC=aarch64-linux-gnu-gcc build/aarch64/compare-isas
+endif
+
+test-isas: isa-programs
+	tests/kernels/run $(BUILD)
+
+test-api: $(BUILD)/quantd $(VENV)/.installed
+	QUANTD=$(BUILD)/quantd $(VENV)/bin/pytest tests/api $(PYTEST)
+
+peers:
+	@scripts/install-packages build
+	@$(MAKE) all $(BUILD)/libquantd.so $(BUILD)/libread.so $(PEERS)/.installed
+
+WITH_PEERS = QUANTD=$(BUILD)/quantd PATH=$(abspath $(PEERS))/bin:$$PATH
+
+test-interop: peers ## test against PyTorch, llama.cpp and real models (installs them; some GB)
+	$(WITH_PEERS) python -m pytest tests/interop $(PYTEST)
+
+SANITIZED = $(MAKE) BUILD=build/sanitize CFLAGS='-O1 -g' \
+  VARIANT='-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all'
+
+sanitize: ## run the tests under AddressSanitizer and UndefinedBehaviorSanitizer
+	@scripts/install-packages build test
+	@+$(SANITIZED) all build/sanitize/unit-tests build/sanitize/compare-isas $(VENV)/.installed
+	build/sanitize/compare-isas
+	@+QUANTD_SANITIZED=1 $(SANITIZED) -j1 test-unit test-api
+
+# ---- Linters ----
+
+TIDY_FLAGS = $(LANGUAGE) -Ilib/include -Ilib $(SERVER_FLAGS)
+TIDY_ISA = $(lastword $(ISAS))
+TIDY_STAMPS = $(patsubst %,build/tidy/%.ok,$(filter %.c,$(C_FILES)))
+
+build/tidy/%.ok: % .clang-tidy $(filter %.h,$(C_FILES))
+	@mkdir -p $(@D)
+	@clang-tidy --quiet $< -- $(TIDY_FLAGS) \
+	  $(if $(filter %.simd.c,$<),-DQD_ISA_$(TIDY_ISA) $(FLAGS_$(TIDY_ISA))) >$@ 2>&1 || { cat $@; exit 1; }
+
+lint: ## clang-format, clang-tidy, ruff and mypy
+	@scripts/install-packages build test lint
+	@$(MAKE) $(VENV)/.linters
+	@echo clang-format && clang-format --dry-run --Werror $(C_FILES)
+	$(VENV)/bin/ruff format --check --quiet . && $(VENV)/bin/ruff check --quiet .
+	$(VENV)/bin/mypy
+	@echo clang-tidy && $(MAKE) --silent --keep-going $(TIDY_STAMPS)
+
+format: $(VENV)/.linters ## rewrite the sources as `make lint` wants them
+	@clang-format -i $(C_FILES)
+	@$(VENV)/bin/ruff check --quiet --select I --fix . && $(VENV)/bin/ruff format --quiet .
+
+compile_commands.json: ## for clangd and other editors' tools
+	@printf '%s\n' $(filter %.c,$(C_FILES)) | awk -v flags='$(TIDY_FLAGS)' -v folder='$(CURDIR)' \
+	  '{printf "%s{\"directory\": \"%s\", \"file\": \"%s\", \"command\": \"cc %s -c %s\"}\n", \
+	    NR == 1 ? "[" : ",", folder, $$0, flags, $$0} END {print "]"}' >$@
+
+# ---- Benchmarks ----
+
+# The yardstick may use all that this very CPU has.
+$(BUILD)/libread.so: bench/read.c
+	@mkdir -p $(@D) && $(CC) -O3 -march=native -shared -fPIC $< -o $@
+
+bench: peers ## time quantd against its peers, as ratios from one run (BENCH=name picks tables)
+	$(WITH_PEERS) python -m bench $(BENCH)

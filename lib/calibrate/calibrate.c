@@ -24,5 +24,5 @@ bool qd_needs_histogram(const qd_recipe *recipe) {
 }
 
 bool qd_needs_sums(const qd_recipe *recipe) {
-    return recipe->method == QD_SIGMA || recipe->scheme->reach == 0;
+    return recipe->method == QD_SIGMA || recipe->scheme->by_mean;
 }

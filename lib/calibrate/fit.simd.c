@@ -10,7 +10,7 @@ void ISA(qd_fit_ranges)(const qd_recipe *recipe, const float *low, const float *
     vf lo = vf_min(vf_load(low), vf_zero()), hi = vf_max(vf_load(high), vf_zero());
     vm empty = vf_equal(lo, hi);
     if (recipe->symmetric) {
-        vf scale = vf_div(vf_max(vf_negate(lo), hi), vf_set(QD_MAX(scheme->reach, 1)));
+        vf scale = vf_div(vf_max(vf_negate(lo), hi), vf_set(scheme->reach));
         vf_store(scales, vf_select(empty, vf_set(1), vf_max(scale, vf_set(FLT_MIN))));
         vi_store(zero_points, vi_set(qd_symmetric_zero_point(scheme)));
         return;
@@ -53,7 +53,7 @@ static void fit_observed(const qd_recipe *recipe, const qd_observer *observer, s
     qd_range range = observed_range(recipe, observer, unit, scratch);
     float low[LANES] = {range.low}, high[LANES] = {range.high};
     ISA(qd_fit_ranges)(recipe, low, high, trials->scales, trials->zero_points);
-    if (recipe->scheme->reach == 0)
+    if (recipe->scheme->by_mean)
         trials->scales[0] = (float)(observer->magnitudes[unit] / (double)observer->counts[unit]);
     if (recipe->method == QD_MSE) {
         qd_distribution distribution = qd_distribution_of(observer, unit, scratch);
@@ -90,7 +90,7 @@ static bool clip_ranges(const qd_recipe *recipe, const float *values, qd_runs ru
 static unsigned fit_runs(const qd_layout *layout, const qd_strip *strip, const float *values,
                          size_t at, qd_runs runs) {
     const qd_recipe *recipe = &layout->recipe;
-    bool by_mean = recipe->scheme->reach == 0, searched = recipe->method == QD_MSE;
+    bool by_mean = recipe->scheme->by_mean, searched = recipe->method == QD_MSE;
     float low[QD_MAX_RUNS], high[QD_MAX_RUNS];
     float *scales = strip->scales + (runs.unit - strip->first_unit);
     int32_t *zero_points = strip->zero_points + (runs.unit - strip->first_unit);

@@ -119,7 +119,7 @@ void ISA(qd_observe)(const qd_layout *layout, const qd_strip *strip, const float
             observe_across(values + at, runs.count, with_sums, observer, runs.unit);
         for (size_t i = 0, unit = runs.unit; runs.length > 1 && i < runs.count; i += runs.length)
             ISA(qd_observe_run)
-            (values + at + i, QD_MIN(runs.length, runs.count - i), with_sums, observer, unit++);
+        (values + at + i, QD_MIN(runs.length, runs.count - i), with_sums, observer, unit++);
         at += runs.count;
     }
 }

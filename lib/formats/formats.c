@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-extern const qd_reader qd_npy_reader, qd_safetensors_reader, qd_inline_reader;
+extern const qd_reader qd_npy_reader, qd_safetensors_reader;
 extern const qd_writer qd_safetensors_writer, qd_raw_writer, qd_npy_writer;
 
 static const qd_reader *const readers[] = {&qd_npy_reader, &qd_safetensors_reader,
@@ -10,6 +10,18 @@ static const qd_reader *const readers[] = {&qd_npy_reader, &qd_safetensors_reade
 
 const qd_writer *const qd_writers[] = {&qd_safetensors_writer, &qd_raw_writer, &qd_npy_writer,
                                        NULL};
+
+bool qd_read_head(const qd_source *source, uint8_t head[QD_HEAD_BYTES], qd_error *error) {
+    memset(head, 0, QD_HEAD_BYTES);
+    return qd_source_read(source, 0, head, QD_MIN(source->size, QD_HEAD_BYTES), error);
+}
+
+const qd_reader *qd_reader_for(const uint8_t head[QD_HEAD_BYTES]) {
+    for (size_t i = 0; i < QD_COUNT(readers); i++)
+        if (readers[i]->recognises(head))
+            return readers[i];
+    return NULL;
+}
 
 static bool read_raw(qd_checkpoint *checkpoint, const qd_source *source, const qd_hints *hints,
                      qd_error *error) {
@@ -58,18 +70,16 @@ static bool fail_unknown(const uint8_t *head, qd_error *error) {
 
 static bool read_file(qd_checkpoint *checkpoint, const qd_file *file, const qd_hints *hints,
                       qd_error *error) {
-    uint8_t head[QD_HEAD_BYTES] = {0};
+    uint8_t head[QD_HEAD_BYTES];
     const qd_source *source = qd_checkpoint_copy(checkpoint, &file->source, sizeof *source, error);
-    if (!source || !qd_source_read(source, 0, head, QD_MIN(source->size, sizeof head), error))
+    if (!source || !qd_read_head(source, head, error))
         return false;
     if (source->size == 0)
         return qd_fail(error, QD_EMPTY_INPUT, "it is empty");
     if (hints->has_dtype || hints->has_shape)
         return read_described(checkpoint, source, head, hints, error);
-    for (size_t i = 0; i < QD_COUNT(readers); i++)
-        if (readers[i]->recognises(head))
-            return readers[i]->read(checkpoint, source, hints, error);
-    return fail_unknown(head, error);
+    const qd_reader *reader = qd_reader_for(head);
+    return reader ? reader->read(checkpoint, source, hints, error) : fail_unknown(head, error);
 }
 
 qd_checkpoint *qd_read_files(const qd_file *files, size_t count, qd_hints hints, qd_error *error) {

@@ -21,6 +21,14 @@ typedef struct qd_reader {
     bool (*read)(qd_checkpoint *, const qd_source *, const qd_hints *, qd_error *);
 } qd_reader;
 
+bool qd_read_head(const qd_source *source, uint8_t head[QD_HEAD_BYTES], qd_error *error);
+/* NULL if none recognises it. */
+const qd_reader *qd_reader_for(const uint8_t head[QD_HEAD_BYTES]);
+
+extern const qd_reader qd_inline_reader;
+/* The document of that reader. */
+json_t *qd_read_inline(const qd_source *source, qd_error *error);
+
 qd_checkpoint *qd_read_files(const qd_file *files, size_t count, qd_hints hints, qd_error *error);
 
 /* Bytes of a result that are known once it is planned: headers, padding, small files. */

@@ -109,14 +109,19 @@ static bool add_all(qd_checkpoint *checkpoint, json_t *document, const qd_hints 
     return true;
 }
 
+json_t *qd_read_inline(const qd_source *source, qd_error *error) {
+    if (source->size <= QD_MAX_INLINE_BYTES)
+        return qd_read_json(source, 0, source->size,
+                            JSON_DECODE_INT_AS_REAL | JSON_REJECT_DUPLICATES, error);
+    qd_fail(error, QD_TOO_LARGE,
+            "JSON may take %u MiB; send a larger tensor as .npy or safetensors",
+            QD_MAX_INLINE_BYTES >> 20);
+    return NULL;
+}
+
 static bool read_inline(qd_checkpoint *checkpoint, const qd_source *source, const qd_hints *hints,
                         qd_error *error) {
-    if (source->size > QD_MAX_INLINE_BYTES)
-        return qd_fail(error, QD_TOO_LARGE,
-                       "JSON may take %u MiB; send a larger tensor as .npy or safetensors",
-                       QD_MAX_INLINE_BYTES >> 20);
-    json_t *document = qd_read_json(source, 0, source->size,
-                                    JSON_DECODE_INT_AS_REAL | JSON_REJECT_DUPLICATES, error);
+    json_t *document = qd_read_inline(source, error);
     bool ok = document && add_all(checkpoint, document, hints, error);
     json_decref(document);
     return ok;

@@ -140,6 +140,16 @@ void qd_options_free(qd_options *);
 bool qd_options_set(qd_options *, const char *name, const char *value, qd_error *);
 /* Sets every member of a JSON object, such as the one that qd_options_json() gives. */
 bool qd_options_set_json(qd_options *, const char *json, qd_error *);
+
+typedef enum qd_body_kind {
+    QD_BODY_INVALID, /* with an error */
+    QD_BODY_OTHER,   /* not JSON: a file, or raw values */
+    QD_BODY_OPTIONS, /* JSON with options alone */
+    QD_BODY_DATA,    /* JSON with tensors, and so a file for qd_checkpoint_open() too */
+} qd_body_kind;
+/* Takes the options from a document that may be JSON with options beside `data` or `tensors`. */
+qd_body_kind qd_options_read_body(qd_options *, const qd_source *body, qd_error *);
+
 /* The value of a text, choice or flag in its one spelling, or `fallback` (which may be NULL). */
 const char *qd_options_get(const qd_options *, const char *name, const char *fallback);
 /* Whether the options fit together. Planning checks this too; call it to find out sooner. */

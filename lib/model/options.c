@@ -318,6 +318,26 @@ bool qd_options_set_json(qd_options *options, const char *json, qd_error *error)
     return ok;
 }
 
+qd_body_kind qd_options_read_body(qd_options *options, const qd_source *body, qd_error *error) {
+    uint8_t head[QD_HEAD_BYTES];
+    if (!qd_read_head(body, head, error))
+        return QD_BODY_INVALID;
+    if (qd_reader_for(head) != &qd_inline_reader)
+        return QD_BODY_OTHER;
+    json_t *document = qd_read_inline(body, error);
+    if (!document) /* raw values can begin like JSON */
+        return json_object_get(options->values, "dtype") &&
+                       json_object_get(options->values, "shape")
+                   ? QD_BODY_OTHER
+                   : QD_BODY_INVALID;
+    bool has_data = json_is_array(document);
+    has_data |= !json_object_del(document, "data");
+    has_data |= !json_object_del(document, "tensors");
+    bool ok = json_is_array(document) || set_members(options, document, error);
+    json_decref(document);
+    return !ok ? QD_BODY_INVALID : has_data ? QD_BODY_DATA : QD_BODY_OPTIONS;
+}
+
 qd_options *qd_options_new(qd_operation operation, const qd_extra_option *extras, qd_error *error) {
     qd_options *options = qd_allocate(1, sizeof *options, error);
     if (!options)

@@ -70,7 +70,8 @@ typedef struct qd_scheme {
     unsigned group_size;
 
     int32_t code_min, code_max;
-    float reach; /* a symmetric scale is absmax / reach; with 0 it is the mean magnitude */
+    float reach;  /* a symmetric scale is absmax / reach, */
+    bool by_mean; /* or else the mean magnitude */
 
     bool in_ggml;
     uint32_t ggml_type;

@@ -1,0 +1,68 @@
+#include "base/common.h"
+
+#include <gnutls/crypto.h>
+#include <stdarg.h>
+#include <time.h>
+
+moment now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_REALTIME, &time);
+    return time.tv_sec * SECOND + time.tv_nsec / 1000;
+}
+
+void pause_for(moment duration) {
+    nanosleep(&(struct timespec){duration / SECOND, duration % SECOND * 1000}, NULL);
+}
+
+json_t *moment_json(moment time) {
+    if (!time)
+        return json_null();
+    struct tm parts;
+    char text[32];
+    strftime(text, sizeof text, "%FT%T", gmtime_r(&(time_t){time / SECOND}, &parts));
+    return json_sprintf("%s.%03dZ", text, (int)(time % SECOND / MILLISECOND));
+}
+
+bool make_id(char id[ID_LENGTH + 1], qd_error *error) {
+    unsigned char bits[ID_LENGTH / 2];
+    size_t size = ID_LENGTH + 1;
+    return (!gnutls_rnd(GNUTLS_RND_RANDOM, bits, sizeof bits) &&
+            !gnutls_hex_encode(&(gnutls_datum_t){bits, sizeof bits}, id, &size)) ||
+           qd_fail(error, QD_IO_ERROR, "the system gave no random bits");
+}
+
+json_t *text_json(const char *text) {
+    json_t *json = json_string(text);
+    char *plain = json ? NULL : strdup(text);
+    for (char *at = plain; at && *at; at++)
+        if (*at & 0x80)
+            *at = '?';
+    json = json ? json : json_string(plain);
+    free(plain);
+    return json;
+}
+
+char *json_to_text(json_t *json) {
+    char *text = json_dumps(json, JSON_COMPACT | JSON_REAL_PRECISION(9));
+    json_decref(json);
+    return text;
+}
+
+char *format_text(const char *format, ...) {
+    char *text;
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    return length < 0 ? NULL : text;
+}
+
+void log_event(const char *event, json_t *fields) {
+    json_t *json = json_pack("{so ss}", "time", moment_json(now()), "event", event);
+    if (fields)
+        json_object_update_new(json, fields);
+    char *line = json_to_text(json);
+    if (line)
+        fprintf(stderr, "%s\n", line);
+    free(line);
+}

@@ -1,0 +1,62 @@
+/* What every part of the server needs: its error codes, the clock, ids, and text for JSON. */
+#ifndef BASE_COMMON_H
+#define BASE_COMMON_H
+
+#include <inttypes.h>
+#include <jansson.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "quantd.h"
+
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+
+/* Beside those of quantd.h. */
+#define FORBIDDEN_SOURCE "forbidden_source"
+#define NOT_FOUND "not_found"
+#define METHOD_NOT_ALLOWED "method_not_allowed"
+#define NOT_READY "not_ready"
+#define RANGE_NOT_SATISFIABLE "range_not_satisfiable"
+#define QUEUE_FULL "queue_full"
+#define SHUTTING_DOWN "shutting_down"
+
+/* Microseconds since 1970. */
+typedef int64_t moment;
+#define MILLISECOND ((moment)1000)
+#define SECOND ((moment)1000000)
+
+moment now(void);
+void pause_for(moment duration);
+/* RFC 3339, or null for 0. */
+json_t *moment_json(moment time);
+
+/* 128 random bits, in hexadecimal. */
+enum { ID_LENGTH = 32 };
+bool make_id(char id[ID_LENGTH + 1], qd_error *error);
+
+/* Text that may hold anything. If it is not UTF-8, bytes past ASCII become question marks. */
+json_t *text_json(const char *text);
+/* Takes `json`, which may be NULL. Reals get the nine digits that identify an f32. */
+char *json_to_text(json_t *json);
+
+/* NULL when out of memory. */
+char *format_text(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+static inline bool is(const char *text, const char *expected) {
+    return text && !strcmp(text, expected);
+}
+
+/* Returns `object`, with an error if it is NULL. */
+static inline void *allocated(void *object, qd_error *error) {
+    if (!object)
+        qd_fail_memory(error);
+    return object;
+}
+
+/* One line of JSON on standard error. Takes `fields`, an object or NULL. */
+void log_event(const char *event, json_t *fields);
+
+#endif

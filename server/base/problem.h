@@ -1,0 +1,10 @@
+/* Errors as RFC 9457 problems. */
+#ifndef BASE_PROBLEM_H
+#define BASE_PROBLEM_H
+
+#include "base/common.h"
+
+unsigned problem_status(const qd_error *error);
+json_t *problem_json(const qd_error *error);
+
+#endif

@@ -1,0 +1,71 @@
+/* /jobs/{id}/events: the job's JSON, without its tensors, as a server-sent event whenever it has
+ * changed. The stream ends with the job. */
+#include "http/routes.h"
+#include "http/stream.h"
+#include "http/waiting.h"
+#include "jobs/queue.h"
+#include "store/results.h"
+
+#define INTERVAL (200 * MILLISECOND)
+/* A comment this often keeps proxies from closing the stream, and finds a client that has left. */
+#define KEEP_ALIVE (5 * SECOND)
+
+typedef struct feed {
+    request *request;
+    char *latest;
+    moment printed;
+    bool rests;
+} feed;
+
+static flow print_event(void *context, FILE *out) {
+    feed *f = context;
+    const job *watched = f->request->job;
+    if (!watched) {
+        fprintf(out, "data: %s\n\n", f->latest);
+        return FLOW_END;
+    }
+    bool finished = job_finished(watched);
+    char *summary = f->rests && !finished ? NULL : job_summary(watched);
+    bool changed = summary && !is(f->latest, summary);
+    if (changed)
+        fprintf(out, "data: %s\n\n", summary);
+    if (summary) {
+        free(f->latest);
+        f->latest = summary;
+    }
+    if (finished)
+        return FLOW_END;
+    f->rests = changed;
+    if (changed || now() > f->printed + KEEP_ALIVE) {
+        fputs(changed ? "" : ":\n\n", out);
+        f->printed = now();
+        return FLOW_MORE;
+    }
+    if (waiting_add(f->request, now() + INTERVAL))
+        return FLOW_PAUSED;
+    return job_finished(watched) ? print_event(context, out) : FLOW_END;
+}
+
+static void free_feed(void *context) {
+    free(((feed *)context)->latest);
+    free(context);
+}
+
+step get_events(request *self) {
+    stored_job stored = {0};
+    qd_error error;
+    self->job = queue_find(self->parameters[0]);
+    feed *f = self->job || stored_job_load(&stored, self->parameters[0], &error)
+                  ? allocated(malloc(sizeof *f), &error)
+                  : NULL;
+    if (f) {
+        *f = (feed){.request = self, .latest = stored.summary};
+        stored.summary = NULL;
+        reply_stream(self, "text/event-stream", print_event, free_feed, f);
+        reply_header(self, MHD_HTTP_HEADER_CACHE_CONTROL, "no-store");
+    } else {
+        reply_error(self, &error);
+    }
+    stored_job_free(&stored);
+    return REPLIED;
+}

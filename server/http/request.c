@@ -1,0 +1,194 @@
+#include "http/request.h"
+
+#include <stdarg.h>
+
+#include "base/config.h"
+#include "base/problem.h"
+#include "http/upload.h"
+
+/* Enough that a few long syncs leave the rest answering. */
+enum { CHORE_THREADS = 8 };
+
+static pool *pools[2];
+static _Atomic size_t open_count, suspended_count;
+static _Atomic bool closed;
+
+const char *request_header(const request *self, const char *name) {
+    return MHD_lookup_connection_value(self->connection, MHD_HEADER_KIND, name);
+}
+
+typedef struct arguments {
+    const char *const *names, **values;
+    size_t count;
+    qd_error *error;
+    bool ok;
+} arguments;
+
+static enum MHD_Result take_argument(void *context, enum MHD_ValueKind kind, const char *name,
+                                     const char *value) {
+    (void)kind;
+    arguments *a = context;
+    for (size_t i = 0; i < a->count; i++) {
+        if (is(name, a->names[i])) {
+            a->values[i] = value && *value ? value : NULL;
+            return MHD_YES;
+        }
+    }
+    if (!*name)
+        return MHD_YES;
+    a->ok =
+        qd_fail(a->error, QD_INVALID_OPTION, "there is no option `%.100s` here; there is", name);
+    for (size_t i = 0; i < a->count; i++)
+        qd_fail(a->error, QD_INVALID_OPTION, "%s `%s`", a->error->detail, a->names[i]);
+    return MHD_NO;
+}
+
+bool request_arguments(const request *self, const char *const *names, const char **values,
+                       size_t count, qd_error *error) {
+    arguments a = {names, values, count, error, true};
+    memset(values, 0, count * sizeof *values);
+    MHD_get_connection_values(self->connection, MHD_GET_ARGUMENT_KIND, take_argument, &a);
+    return a.ok;
+}
+
+bool parse_argument(const char *name, const char *text, double least, double most, double *value,
+                    qd_error *error) {
+    if (!text)
+        return true;
+    char *end;
+    *value = strtod(text, &end);
+    return (end != text && !*end && *value >= least && *value <= most) ||
+           qd_fail(error, QD_INVALID_OPTION, "`%s` takes numbers from %.16g to %.16g, not '%.100s'",
+                   name, least, most, text);
+}
+
+step reply(request *self, unsigned status, struct MHD_Response *response, const char *type) {
+    self->status = status;
+    self->response = response;
+    if (type)
+        reply_header(self, MHD_HTTP_HEADER_CONTENT_TYPE, "%s", type);
+    return REPLIED;
+}
+
+static struct MHD_Response *text_response(char *text) {
+    struct MHD_Response *response =
+        text ? MHD_create_response_from_buffer(strlen(text), text, MHD_RESPMEM_MUST_FREE) : NULL;
+    if (!response)
+        free(text);
+    return response;
+}
+
+static char *json_line(json_t *json) {
+    char *text = json_to_text(json), *line = text ? format_text("%s\n", text) : NULL;
+    free(text);
+    return line;
+}
+
+step reply_text(request *self, unsigned status, char *text) {
+    return reply(self, status, text_response(text), "application/json");
+}
+
+step reply_json(request *self, unsigned status, json_t *json) {
+    return reply_text(self, status, json_line(json));
+}
+
+step reply_error(request *self, const qd_error *error) {
+    reply(self, problem_status(error), text_response(json_line(problem_json(error))),
+          "application/problem+json");
+    if (self->status == MHD_HTTP_TOO_MANY_REQUESTS || self->status == MHD_HTTP_SERVICE_UNAVAILABLE)
+        reply_header(self, MHD_HTTP_HEADER_RETRY_AFTER, "1");
+    if (self->status == MHD_HTTP_INTERNAL_SERVER_ERROR)
+        log_event("error", json_pack("{so}", "detail", text_json(error->detail)));
+    return REPLIED;
+}
+
+void reply_header(request *self, const char *name, const char *format, ...) {
+    char value[512];
+    va_list rest;
+    va_start(rest, format);
+    vsnprintf(value, sizeof value, format, rest);
+    va_end(rest);
+    if (self->response)
+        MHD_add_response_header(self->response, name, value);
+}
+
+bool request_suspend(request *self) {
+    if (self->suspended)
+        return true;
+    suspended_count++; /* before the test, so that requests_drain() cannot miss it */
+    if (closed) {
+        suspended_count--;
+        return false;
+    }
+    self->suspended = true;
+    MHD_suspend_connection(self->connection);
+    return true;
+}
+
+void request_resume(request *self) {
+    self->suspended = false;
+    MHD_resume_connection(self->connection);
+    suspended_count--;
+}
+
+static void run_deferred(void *context) {
+    request *self = context;
+    if (self->next(self) == REPLIED)
+        request_resume(self);
+}
+
+step request_defer(request *self, lane where, handler work) {
+    if (!request_suspend(self))
+        return reply_error(self,
+                           &(qd_error){SHUTTING_DOWN, "the server is stopping; try again shortly"});
+    self->next = work;
+    self->errand = (errand){run_deferred, self, NULL};
+    pool_submit(pools[where], &self->errand);
+    return PENDING;
+}
+
+request *request_new(struct MHD_Connection *connection) {
+    request *self = calloc(1, sizeof *self);
+    if (self) {
+        self->connection = connection;
+        open_count++;
+    }
+    return self;
+}
+
+static void dispose(void *context) {
+    request *self = context;
+    order_free(&self->order);
+    job_release(self->job);
+    free(self);
+    open_count--;
+}
+
+void request_free(request *self) {
+    if (self->response)
+        MHD_destroy_response(self->response);
+    upload_free(self->upload);
+    self->errand = (errand){dispose, self, NULL};
+    /* Removing a file of gigabytes takes a while. */
+    if (order_upload_bytes(&self->order) || (self->job && !self->job->small))
+        pool_submit(pools[CHORES], &self->errand);
+    else
+        dispose(self);
+}
+
+bool requests_start(qd_error *error) {
+    return (pools[CHORES] = pool_start(CHORE_THREADS, error)) &&
+           (pools[COMPUTING] = pool_start(config.workers, error));
+}
+
+void requests_close(void) { closed = true; }
+
+void requests_drain(moment deadline) {
+    while (suspended_count || (open_count && now() < deadline))
+        pause_for(5 * MILLISECOND);
+}
+
+void requests_stop(void) {
+    pool_stop(pools[COMPUTING]);
+    pool_stop(pools[CHORES]);
+}

@@ -1,0 +1,74 @@
+/* One HTTP request, and the ways to answer it.
+ *
+ * HTTP threads never compute or wait. A handler that must block runs through request_defer(), and
+ * one that awaits a job through waiting.h; meanwhile the connection is suspended. */
+#ifndef HTTP_REQUEST_H
+#define HTTP_REQUEST_H
+
+#include <microhttpd.h>
+
+#include "base/pool.h"
+#include "jobs/job.h"
+
+typedef struct request request;
+
+/* After PENDING, the request belongs to another thread and must not be touched. */
+typedef enum step { REPLIED, PENDING } step;
+typedef step (*handler)(request *);
+
+enum { MOST_PARAMETER = 256 };
+
+struct request {
+    struct MHD_Connection *connection;
+    const struct route *route;
+    char parameters[2][MOST_PARAMETER]; /* what the route's wildcards matched */
+    struct upload *upload;
+    order order;
+    job *job;
+
+    handler next; /* to call once the body is in, or the wait is over */
+    bool suspended;
+    errand errand;
+    moment deadline;
+    TAILQ_ENTRY(request) link; /* among the waiting */
+
+    struct MHD_Response *response; /* NULL with a status, if there was no memory for it */
+    unsigned status;
+};
+
+/* NULL if absent. */
+const char *request_header(const request *self, const char *name);
+/* Fills `values` with the query's arguments of these names, and refuses any other. */
+bool request_arguments(const request *self, const char *const *names, const char **values,
+                       size_t count, qd_error *error);
+/* Leaves `*value` alone for a NULL text. */
+bool parse_argument(const char *name, const char *text, double least, double most, double *value,
+                    qd_error *error);
+
+/* Each takes its response, text or JSON, which may be NULL for lack of memory. */
+step reply(request *self, unsigned status, struct MHD_Response *response, const char *type);
+step reply_text(request *self, unsigned status, char *text);
+step reply_json(request *self, unsigned status, json_t *json);
+step reply_error(request *self, const qd_error *error);
+/* Adds to the reply that has been made. */
+void reply_header(request *self, const char *name, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+/* Chores wait for the disk or the database; computing is apart, so that it cannot hold them up. */
+typedef enum lane { CHORES, COMPUTING } lane;
+step request_defer(request *self, lane where, handler work);
+
+/* False once the server is closing. */
+bool request_suspend(request *self);
+void request_resume(request *self);
+
+bool requests_start(qd_error *error);
+request *request_new(struct MHD_Connection *connection);
+void request_free(request *self);
+/* Lets no more connections be suspended. */
+void requests_close(void);
+/* Waits until none is suspended, and, up to a deadline, until all have had their replies. */
+void requests_drain(moment deadline);
+void requests_stop(void);
+
+#endif

@@ -1,0 +1,39 @@
+/* The routes, and the handlers that the resources' files give them. */
+#ifndef HTTP_ROUTES_H
+#define HTTP_ROUTES_H
+
+#include "http/request.h"
+
+typedef struct route {
+    const char *method, *path; /* a * stands for one step of the path */
+    handler handle;
+    enum { AT_ONCE, AS_CHORE, AS_COMPUTING } runs;
+    /* With a body: called before it is read. */
+    bool (*begin)(request *, qd_error *);
+} route;
+
+/* Sets the request's route and parameters, or replies with an error. */
+void route_request(request *self, const char *method, const char *path);
+
+bool begin_quantize(request *self, qd_error *error);
+step submit_job(request *self);
+
+step list_jobs(request *self);
+step get_job(request *self);
+step delete_job(request *self);
+step get_result(request *self);
+step get_result_file(request *self);
+step get_tensor(request *self);
+step get_events(request *self);
+
+step get_health(request *self);
+step get_readiness(request *self);
+step get_schemes(request *self);
+step get_openapi(request *self);
+
+/* The JSON of the job that the request holds. */
+step reply_job(request *self, unsigned status);
+/* The bytes of a blob, which must outlast the reply if it is in memory. */
+step reply_blob(request *self, unsigned status, const spool *blob, uint64_t offset, uint64_t bytes);
+
+#endif

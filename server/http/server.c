@@ -1,0 +1,136 @@
+/* The daemon, and the life of a request in it: libmicrohttpd calls one function for the headers,
+ * for each piece of the body, for its end, and after each suspension. */
+#include "http/server.h"
+
+#include <netdb.h>
+#include <netinet/in.h>
+#include <strings.h>
+
+#include "base/config.h"
+#include "http/routes.h"
+#include "http/upload.h"
+#include "http/waiting.h"
+
+enum {
+    LEAST_THREADS = 4,            /* one that is writing an upload to a busy disk accepts nothing */
+    CONNECTION_BYTES = 256 << 10, /* for the headers, and for each read of the body */
+    MOST_CONNECTIONS = 4096,
+    IDLE_SECONDS = 120,
+    /* A refused body of up to this size is read and dropped, which keeps the connection open. */
+    DRAINED_BYTES = 1 << 20,
+};
+
+static struct MHD_Daemon *server;
+static int listener = -1;
+static char address[NI_MAXHOST + NI_MAXSERV + 16];
+
+static enum MHD_Result send_reply(request *self) {
+    return self->response ? MHD_queue_response(self->connection, self->status, self->response)
+                          : MHD_NO;
+}
+
+static step run_route(request *self) {
+    const route *r = self->route;
+    return r->runs == AT_ONCE
+               ? r->handle(self)
+               : request_defer(self, r->runs == AS_CHORE ? CHORES : COMPUTING, r->handle);
+}
+
+static enum MHD_Result take_headers(request *self, const char *method, const char *path) {
+    qd_error error;
+    self->next = run_route;
+    route_request(self, method, path);
+    if (self->route && self->route->begin && !self->route->begin(self, &error))
+        reply_error(self, &error);
+    bool refuses_body =
+        request_header(self, MHD_HTTP_HEADER_EXPECT) || upload_length(self) > DRAINED_BYTES;
+    return self->status && refuses_body ? send_reply(self) : MHD_YES;
+}
+
+/* No reply can be sent in mid-body, so after an error the rest is dropped. */
+static void take_body(request *self, const char *data, size_t bytes) {
+    qd_error error;
+    if (self->status || !self->upload || upload_feed(self, data, bytes, &error))
+        return;
+    reply_error(self, &error);
+    upload_free(self->upload);
+    self->upload = NULL;
+    order_free(&self->order);
+}
+
+static enum MHD_Result serve(void *unused, struct MHD_Connection *connection, const char *path,
+                             const char *method, const char *version, const char *data,
+                             size_t *bytes, void **state) {
+    (void)unused, (void)version;
+    request *self = *state;
+    if (!self) {
+        *state = self = request_new(connection);
+        return self ? take_headers(self, method, path) : MHD_NO;
+    }
+    if (*bytes) {
+        take_body(self, data, *bytes);
+        *bytes = 0;
+        return MHD_YES;
+    }
+    return self->status || self->next(self) == REPLIED ? send_reply(self) : MHD_YES;
+}
+
+static void complete(void *unused, struct MHD_Connection *connection, void **state,
+                     enum MHD_RequestTerminationCode why) {
+    (void)unused, (void)connection, (void)why;
+    if (*state)
+        request_free(*state);
+    *state = NULL;
+}
+
+static void note_address(const struct sockaddr_storage *bound) {
+    char host[NI_MAXHOST] = "", port[NI_MAXSERV] = "";
+    getnameinfo((const struct sockaddr *)bound, sizeof *bound, host, sizeof host, port, sizeof port,
+                NI_NUMERICHOST | NI_NUMERICSERV);
+    snprintf(address, sizeof address, bound->ss_family == AF_INET6 ? "[%s]:%s" : "%s:%s", host,
+             port);
+}
+
+bool http_bind(qd_error *error) {
+    struct sockaddr_storage bound = config.listen;
+    socklen_t size =
+        bound.ss_family == AF_INET6 ? sizeof(struct sockaddr_in6) : sizeof(struct sockaddr_in);
+    listener = socket(bound.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    bool ok =
+        (listener >= 0 && !setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) &&
+         !bind(listener, (struct sockaddr *)&bound, size) && !listen(listener, SOMAXCONN) &&
+         !getsockname(listener, (struct sockaddr *)&bound, &size)) ||
+        qd_fail_errno(error, "listen there");
+    note_address(&bound);
+    return ok || qd_fail(error, error->code, "--listen %s: %s", address, error->detail);
+}
+
+bool http_start(qd_error *error) {
+    if (!requests_start(error) || !waiting_start(error))
+        return false;
+    /* Not epoll: with it, libmicrohttpd 0.9.75 misses a hang-up that arrives together with data,
+     * and the abandoned upload stays until it times out. */
+    server = MHD_start_daemon(
+        MHD_USE_POLL_INTERNAL_THREAD | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL, serve, NULL,
+        MHD_OPTION_LISTEN_SOCKET, listener, MHD_OPTION_THREAD_POOL_SIZE,
+        (unsigned)MAX(LEAST_THREADS, config.threads / 2), MHD_OPTION_CONNECTION_MEMORY_LIMIT,
+        (size_t)CONNECTION_BYTES, MHD_OPTION_CONNECTION_LIMIT, (unsigned)MOST_CONNECTIONS,
+        MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_SECONDS, MHD_OPTION_NOTIFY_COMPLETED,
+        complete, NULL, MHD_OPTION_END);
+    if (!server)
+        return qd_fail(error, QD_IO_ERROR, "cannot start the HTTP server");
+    log_event("listening",
+              json_pack("{ss+ ss sI sI so}", "url", "http://", address, "isa", config.isa,
+                        "workers", (json_int_t)config.workers, "threads",
+                        (json_int_t)config.threads, "data_dir", text_json(config.data_dir)));
+    return true;
+}
+
+void http_stop(void) {
+    requests_close();
+    waiting_stop();
+    requests_drain(now() + MAX(config.drain_time, SECOND));
+    if (server)
+        MHD_stop_daemon(server);
+    requests_stop();
+}

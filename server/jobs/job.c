@@ -1,0 +1,167 @@
+#include "jobs/job.h"
+
+#include "base/config.h"
+#include "base/problem.h"
+#include "store/database.h"
+#include "store/results.h"
+
+const char *const status_names[] = {"queued", "running", "succeeded", "failed", "cancelled"};
+
+/* An upload of up to this size takes milliseconds in any scheme. */
+enum { SMALL_BYTES = 4 << 20 };
+
+static moment unique_moment(void) {
+    static _Atomic moment latest;
+    moment time = now(), last = latest, next;
+    do
+        next = MAX(time, last + 1);
+    while (!atomic_compare_exchange_weak(&latest, &last, next));
+    return next;
+}
+
+static bool describe_order(job *self, qd_error *error) {
+    const qd_options *options = self->order.options;
+    char *text = qd_options_json(options, error);
+    self->shown_options = text ? allocated(json_loads(text, 0, NULL), error) : NULL;
+    free(text);
+    self->total_bytes = files_bytes(&self->order.uploads[INPUT]);
+    self->small =
+        self->order.uploads[INPUT].count && order_upload_bytes(&self->order) <= SMALL_BYTES;
+    self->keeps_result = !is(qd_options_get(options, "response", NULL), "blob");
+    return self->shown_options != NULL;
+}
+
+job *job_new(order *from, qd_error *error) {
+    job *self = allocated(calloc(1, sizeof *self), error);
+    if (!self) {
+        order_free(from);
+        return NULL;
+    }
+    self->order = *from;
+    *from = (order){0};
+    self->references = 1;
+    self->created = unique_moment();
+    if (make_id(self->id, error) && describe_order(self, error))
+        return self;
+    job_release(self);
+    return NULL;
+}
+
+job *job_hold(job *self) {
+    self->references++;
+    return self;
+}
+
+void outcome_free(outcome *self) {
+    json_decref(self->totals);
+    json_decref(self->result);
+    free(self->tensors);
+    spool_free(self->blob);
+    *self = (outcome){0};
+}
+
+void job_release(job *self) {
+    if (!self || --self->references > 0)
+        return;
+    order_free(&self->order);
+    outcome_free(&self->outcome);
+    json_decref(self->shown_options);
+    free(self->kept);
+    free(self->summary);
+    free(self);
+}
+
+static json_t *result_json(const job *self) {
+    const outcome *o = &self->outcome;
+    return json_pack("{so? ss sO so}", "url",
+                     self->keeps_result ? json_sprintf("/jobs/%s/result", self->id) : NULL,
+                     "format", o->format, "bytes", json_object_get(o->result, "bytes"),
+                     "expires_at",
+                     moment_json(self->keeps_result ? self->finished + config.result_ttl : 0));
+}
+
+static char *summary_as(const job *self, job_status status) {
+    json_t *json =
+        json_pack("{ss ss ss so so so sO s{sI sI}}", "id", self->id, "operation",
+                  self->order.operation == QD_QUANTIZE ? "quantize" : "dequantize", "status",
+                  status_names[status], "created_at", moment_json(self->created), "started_at",
+                  moment_json(self->started), "finished_at",
+                  moment_json(status > RUNNING ? self->finished : 0), "options",
+                  self->shown_options, "progress", "done_bytes", (json_int_t)self->done_bytes,
+                  "total_bytes", (json_int_t)self->total_bytes);
+    if (status == SUCCEEDED)
+        json_object_update(json, self->outcome.totals);
+    if (status == SUCCEEDED && self->outcome.result)
+        json_object_set_new(json, "result", result_json(self));
+    if (status == FAILED)
+        json_object_set_new(json, "error", problem_json(&self->error));
+    return json_to_text(json);
+}
+
+char *job_summary(const job *self) {
+    job_status status = self->status;
+    return status <= RUNNING ? summary_as(self, status)
+           : self->summary   ? strdup(self->summary)
+                             : NULL;
+}
+
+char *job_text(const char *summary, const char *tensors) {
+    if (!summary)
+        return NULL;
+    return tensors
+               ? format_text("%.*s,\"tensors\":%s}\n", (int)strlen(summary) - 1, summary, tensors)
+               : format_text("%s\n", summary);
+}
+
+bool job_save(const job *self, qd_error *error) {
+    job_status status = self->status;
+    char *summary = allocated(summary_as(self, status), error);
+    job_row row = {self->created,        0,       self->id,
+                   status_names[status], summary, .request = self->kept};
+    bool ok = summary &&
+              database_put_job(&row, self->kept && status == QUEUED ? DURABLE : UNSYNCED, error);
+    free(summary);
+    return ok;
+}
+
+static bool save_end(job *self, job_status status, qd_error *error) {
+    bool has_blob = self->outcome.result && self->keeps_result;
+    char *result = has_blob ? json_dumps(self->outcome.result, JSON_COMPACT) : NULL;
+    free(self->summary);
+    self->summary = summary_as(self, status);
+    job_row row = {self->created, self->finished + config.result_ttl,
+                   self->id,      status_names[status],
+                   self->summary, self->outcome.tensors,
+                   NULL,          result};
+    bool ok = allocated(self->summary, error) && (!has_blob || allocated(result, error)) &&
+              database_put_job(&row, self->kept || has_blob ? DURABLE : UNSYNCED, error);
+    free(result);
+    return ok;
+}
+
+void job_conclude(job *self, const qd_error *error) {
+    job_status status = SUCCEEDED;
+    self->finished = now();
+    bool saved = !error && save_end(self, status, &self->error);
+    if (!saved) {
+        self->error = error ? *error : self->error;
+        status = qd_error_is(&self->error, QD_CANCELLED) ? CANCELLED : FAILED;
+        outcome_free(&self->outcome);
+        blob_remove(result_blob_name(self->id).text);
+        qd_error unsaved;
+        saved = save_end(self, status, &unsaved);
+        if (!saved)
+            log_event("error",
+                      json_pack("{ss so}", "job", self->id, "detail", text_json(unsaved.detail)));
+    }
+    for (role r = 0; r < ROLE_COUNT; r++)
+        files_free(&self->order.uploads[r]);
+    if (self->kept && saved) /* else its row still says unfinished, and the next start runs it */
+        order_remove_kept(self->kept, self->id);
+    if (!self->small || status == FAILED)
+        log_event("job",
+                  json_pack("{ss ss ss* sf}", "job", self->id, "status", status_names[status],
+                            "code", status == FAILED ? self->error.code : NULL, "seconds",
+                            (double)(self->finished - self->created) / SECOND));
+    self->status = status;
+}

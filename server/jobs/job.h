@@ -1,0 +1,69 @@
+/* A job while this process holds it. Once it is finished and released, only its row is left. */
+#ifndef JOBS_JOB_H
+#define JOBS_JOB_H
+
+#include <stdatomic.h>
+#include <sys/queue.h>
+
+#include "jobs/order.h"
+
+typedef enum job_status { QUEUED, RUNNING, SUCCEEDED, FAILED, CANCELLED, STATUS_COUNT } job_status;
+extern const char *const status_names[STATUS_COUNT];
+
+/* Why a job should stop. */
+typedef enum job_stop { GO_ON, STOP_CANCELLED, STOP_SHUTDOWN } job_stop;
+
+/* What a successful run leaves. */
+typedef struct outcome {
+    json_t *totals; /* members for the job's JSON */
+    char *tensors;  /* as in job_row */
+    double compression_ratio;
+    spool *blob;    /* NULL after a dry run */
+    json_t *result; /* as in stored_job */
+    const char *format;
+} outcome;
+
+typedef struct job {
+    char id[ID_LENGTH + 1];
+    order order;
+    json_t *shown_options;
+    char *kept; /* an async job's order_keep() text */
+    bool small, keeps_result;
+    moment created;
+
+    _Atomic job_status status;
+    _Atomic job_stop stop;
+    _Atomic moment started;
+    _Atomic uint64_t done_bytes, total_bytes;
+
+    /* The worker's alone until `status` says that the job has finished; constant from then on. */
+    moment finished;
+    qd_error error;
+    outcome outcome;
+    char *summary;
+
+    _Atomic int references;
+    TAILQ_ENTRY(job) link; /* the queue's */
+    bool in_lane;
+} job;
+
+/* Takes the order, even when it fails. */
+job *job_new(order *from, qd_error *error);
+job *job_hold(job *self);
+/* Takes NULL. */
+void job_release(job *self);
+void outcome_free(outcome *self);
+
+static inline bool job_finished(const job *self) { return self->status > RUNNING; }
+
+/* The job's JSON without its tensors, as of now. The caller frees it. */
+char *job_summary(const job *self);
+/* Joins the two parts of a job's JSON. `tensors` may be NULL. */
+char *job_text(const char *summary, const char *tensors);
+
+/* Writes the row of an unfinished job. */
+bool job_save(const job *self, qd_error *error);
+/* Records the end, in the database and then in `status`. A NULL error means success. */
+void job_conclude(job *self, const qd_error *error);
+
+#endif

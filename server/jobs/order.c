@@ -1,0 +1,140 @@
+#include "jobs/order.h"
+
+#include "store/references.h"
+#include "store/results.h"
+
+const char *const role_names[] = {"file", "calibration"};
+
+enum { JOBS = QD_QUANTIZE | QD_DEQUANTIZE };
+
+/* The server's rows of the options table. */
+static const qd_extra_option extras[] = {
+    {"source", JOBS | QD_OBSERVE, NULL},
+    {"response", JOBS, "json|blob|multipart"},
+    {"async", JOBS, QD_FLAG},
+    {"dry_run", JOBS, QD_FLAG},
+    {0},
+};
+
+bool order_init(order *self, qd_operation operation, qd_error *error) {
+    *self = (order){.operation = operation, .options = qd_options_new(operation, extras, error)};
+    return self->options != NULL;
+}
+
+void order_free(order *self) {
+    qd_options_free(self->options);
+    for (role r = 0; r < ROLE_COUNT; r++)
+        files_free(&self->uploads[r]);
+    *self = (order){0};
+}
+
+bool order_flag(const order *self, const char *name) {
+    return is(qd_options_get(self->options, name, NULL), "true");
+}
+
+uint64_t order_upload_bytes(const order *self) {
+    uint64_t bytes = 0;
+    for (role r = 0; r < ROLE_COUNT; r++)
+        bytes += files_bytes(&self->uploads[r]);
+    return bytes;
+}
+
+bool order_read_body(order *self, bool declared, qd_error *error) {
+    qd_source body = spool_source(self->uploads[INPUT].items->bytes);
+    qd_body_kind kind = qd_options_read_body(self->options, &body, error);
+    if (kind == QD_BODY_OTHER && declared)
+        return qd_fail(error, QD_INVALID_JSON,
+                       "the body is labelled JSON, but is no JSON object or list");
+    if (kind == QD_BODY_OPTIONS)
+        files_free(&self->uploads[INPUT]);
+    return kind != QD_BODY_INVALID;
+}
+
+bool order_check_options(const order *self, qd_error *error) {
+    const char *response = qd_options_get(self->options, "response", "json");
+    if (!is(response, "json") && order_flag(self, "async"))
+        return qd_fail(error, QD_INVALID_OPTION,
+                       "`response`=%s cannot go with `async`; fetch the job's result.url",
+                       response);
+    if (!is(response, "json") && order_flag(self, "dry_run"))
+        return qd_fail(error, QD_INVALID_OPTION,
+                       "`response`=%s cannot go with `dry_run`, which makes no blob", response);
+    return qd_options_check(self->options, error);
+}
+
+bool order_check(const order *self, qd_error *error) {
+    const char *source = qd_options_get(self->options, "source", NULL);
+    if (!order_check_options(self, error))
+        return false;
+    if (source && self->uploads[INPUT].count)
+        return qd_fail(error, QD_INVALID_OPTION,
+                       "there is both a `source` and data; give one of them");
+    if (source)
+        return reference_check(source, error);
+    return self->uploads[INPUT].count ||
+           qd_fail(error, QD_EMPTY_INPUT,
+                   "there is no input: send a file, inline `data`, or a `source`");
+}
+
+/* The text is {"operation", "options": "<JSON>", "uploads": [[role, name], ...]}. */
+char *order_keep(order *self, const char *id, qd_error *error) {
+    char *options = qd_options_json(self->options, error);
+    json_t *uploads = json_array();
+    bool ok = options != NULL;
+    for (role r = 0; r < ROLE_COUNT; r++) {
+        for (size_t i = 0; ok && i < self->uploads[r].count; i++) {
+            const held_file *file = &self->uploads[r].items[i];
+            ok = (!json_array_append_new(uploads,
+                                         json_pack("[so]", role_names[r], text_json(file->name))) ||
+                  qd_fail_memory(error)) &&
+                 spool_keep(file->bytes, input_blob_name(id, json_array_size(uploads) - 1).text,
+                            error);
+        }
+        files_free(
+            &self->uploads[r]); /* ten thousand queued jobs cannot each hold their files open */
+    }
+    char *text = ok ? allocated(json_to_text(json_pack("{si ss sO}", "operation", self->operation,
+                                                       "options", options, "uploads", uploads)),
+                                error)
+                    : NULL;
+    for (size_t i = 0; !text && i < json_array_size(uploads); i++)
+        blob_remove(input_blob_name(id, i).text);
+    json_decref(uploads);
+    free(options);
+    return text;
+}
+
+bool order_restore(order *self, const char *text, qd_error *error) {
+    json_t *json = json_loads(text, 0, NULL);
+    int operation;
+    const char *options;
+    bool ok = json_unpack(json, "{si ss}", "operation", &operation, "options", &options)
+                  ? qd_fail(error, QD_IO_ERROR, "the stored request is damaged")
+                  : order_init(self, (qd_operation)operation, error) &&
+                        qd_options_set_json(self->options, options, error);
+    json_decref(json);
+    return ok;
+}
+
+bool order_open_kept(order *self, const char *text, const char *id, qd_error *error) {
+    json_t *json = allocated(json_loads(text, 0, NULL), error), *upload;
+    bool ok = json != NULL;
+    size_t index;
+    json_array_foreach (json_object_get(json, "uploads"), index, upload) {
+        const char *role_name = NULL, *name = "";
+        json_unpack(upload, "[ss]", &role_name, &name);
+        for (role r = 0; ok && r < ROLE_COUNT; r++)
+            if (is(role_name, role_names[r]))
+                ok = files_add_spool(&self->uploads[r], name,
+                                     blob_open(input_blob_name(id, index).text, error), error);
+    }
+    json_decref(json);
+    return ok;
+}
+
+void order_remove_kept(const char *text, const char *id) {
+    json_t *json = json_loads(text, 0, NULL);
+    for (size_t i = 0; i < json_array_size(json_object_get(json, "uploads")); i++)
+        blob_remove(input_blob_name(id, i).text);
+    json_decref(json);
+}

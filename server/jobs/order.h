@@ -1,0 +1,40 @@
+/* What a request asks for: its options and its uploads. */
+#ifndef JOBS_ORDER_H
+#define JOBS_ORDER_H
+
+#include "store/files.h"
+
+/* What an upload is for. Each is also the name of its multipart field. */
+typedef enum role { INPUT, SAMPLES, ROLE_COUNT } role;
+extern const char *const role_names[ROLE_COUNT];
+/* The value of the option of that name when the file came with the request. */
+#define UPLOADED "uploaded"
+
+typedef struct order {
+    qd_operation operation;
+    qd_options *options;
+    file_set uploads[ROLE_COUNT];
+} order;
+
+bool order_init(order *self, qd_operation operation, qd_error *error);
+void order_free(order *self);
+
+bool order_flag(const order *self, const char *name);
+uint64_t order_upload_bytes(const order *self);
+
+/* If the one upload is JSON, takes the options from it; and drops it if it holds no data.
+ * `declared` says that it must be JSON. */
+bool order_read_body(order *self, bool declared, qd_error *error);
+/* Whether the options fit together. */
+bool order_check_options(const order *self, qd_error *error);
+/* That too, and whether there is exactly one input, and one that may be read. */
+bool order_check(const order *self, qd_error *error);
+
+/* Keeps the uploads as the blobs of job `id`, and returns a text to restore the order from. */
+char *order_keep(order *self, const char *id, qd_error *error);
+/* Restores the options. The uploads stay closed until order_open_kept(). */
+bool order_restore(order *self, const char *text, qd_error *error);
+bool order_open_kept(order *self, const char *text, const char *id, qd_error *error);
+void order_remove_kept(const char *text, const char *id);
+
+#endif

@@ -1,0 +1,219 @@
+/* Jobs wait in two lanes, small and large. The --workers workers take the oldest of either; one
+ * more takes only small ones, so that those never sit behind a model that takes minutes. */
+#include "jobs/queue.h"
+
+#include <pthread.h>
+#include <search.h>
+
+#include "base/config.h"
+#include "base/pool.h"
+#include "jobs/work.h"
+
+TAILQ_HEAD(job_list, job);
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t any_queued = PTHREAD_COND_INITIALIZER,
+                      small_queued = PTHREAD_COND_INITIALIZER;
+static struct job_list lanes[2] = {TAILQ_HEAD_INITIALIZER(lanes[0]),
+                                   TAILQ_HEAD_INITIALIZER(lanes[1])};
+static struct job_list running = TAILQ_HEAD_INITIALIZER(running);
+static void *unfinished; /* a tree by id, which is a job's first member */
+static size_t waiting;   /* in the lanes, or about to be */
+static size_t idle_workers;
+static bool stopping;
+static void (*notify)(job *);
+static pool *workers;
+static errand *shifts;
+
+static int by_id(const void *a, const void *b) { return strcmp(a, b); }
+
+static const qd_error shutting_down = {SHUTTING_DOWN, "the server is stopping; try again shortly"};
+
+static bool check_room(qd_error *error) {
+    if (stopping)
+        *error = shutting_down;
+    else if (waiting >= config.max_queue)
+        qd_fail(error, QUEUE_FULL,
+                "%zu jobs are waiting, which is the server's --max-queue; try again shortly",
+                waiting);
+    return !stopping && waiting < config.max_queue;
+}
+
+bool queue_has_room(qd_error *error) {
+    pthread_mutex_lock(&lock);
+    bool ok = check_room(error);
+    pthread_mutex_unlock(&lock);
+    return ok;
+}
+
+/* An async job that a shutdown stops keeps its row and its uploads. */
+static void retire(job *self, const qd_error *error) {
+    bool interrupted = error && self->stop == STOP_SHUTDOWN && qd_error_is(error, QD_CANCELLED);
+    if (!interrupted || !self->kept)
+        job_conclude(self, interrupted ? &shutting_down : error);
+    pthread_mutex_lock(&lock);
+    tdelete(self, &unfinished, by_id);
+    if (self->started)
+        TAILQ_REMOVE(&running, self, link);
+    pthread_mutex_unlock(&lock);
+    if (job_finished(self))
+        notify(self);
+    job_release(self);
+}
+
+static const qd_error cancelled = {QD_CANCELLED, "the job was cancelled"};
+
+static void leave_lane(job *self) {
+    TAILQ_REMOVE(&lanes[self->small], self, link);
+    self->in_lane = false;
+    waiting--;
+}
+
+static job *next_job(bool only_small) {
+    job *small = TAILQ_FIRST(&lanes[true]), *large = only_small ? NULL : TAILQ_FIRST(&lanes[false]);
+    return !small || (large && large->created < small->created) ? large : small;
+}
+
+static job *take(bool only_small) {
+    job *next = NULL;
+    pthread_mutex_lock(&lock);
+    idle_workers += !only_small;
+    while (!stopping && !(next = next_job(only_small)))
+        pthread_cond_wait(only_small ? &small_queued : &any_queued, &lock);
+    idle_workers -= !only_small;
+    if (next) {
+        leave_lane(next);
+        TAILQ_INSERT_TAIL(&running, next, link);
+        next->started = now();
+        next->status = RUNNING;
+    }
+    if (!idle_workers && !TAILQ_EMPTY(&lanes[true]))
+        pthread_cond_signal(&small_queued);
+    pthread_mutex_unlock(&lock);
+    return next;
+}
+
+/* A small waiting job is over before anyone could ask for it, so it gets its row only at its end.
+ */
+static bool has_early_row(const job *self) { return self->kept || !self->small; }
+
+static void work_shift(void *shift) {
+    for (job *next; (next = take(shift == shifts));) {
+        qd_error error;
+        bool ok = (!has_early_row(next) || job_save(next, &error)) && work_on(next, &error);
+        retire(next, next->stop == STOP_CANCELLED ? &cancelled : ok ? NULL : &error);
+    }
+}
+
+bool queue_start(void (*on_finish)(job *), qd_error *error) {
+    notify = on_finish;
+    shifts = allocated(calloc(config.workers + 1, sizeof *shifts), error);
+    workers = shifts ? pool_start(config.workers + 1, error) : NULL;
+    for (size_t i = 0; workers && i <= config.workers; i++) {
+        shifts[i] = (errand){work_shift, &shifts[i], NULL};
+        pool_submit(workers, &shifts[i]);
+    }
+    return workers != NULL;
+}
+
+/* The job has been counted as waiting. */
+static bool enter_lane(job *self, qd_error *error) {
+    pthread_mutex_lock(&lock);
+    bool too_late = stopping, ok = too_late || allocated(tsearch(self, &unfinished, by_id), error);
+    if (ok && !too_late) {
+        TAILQ_INSERT_TAIL(&lanes[self->small], self, link);
+        job_hold(self)->in_lane = true;
+        pthread_cond_signal(self->small && !idle_workers ? &small_queued : &any_queued);
+    } else {
+        waiting--;
+    }
+    pthread_mutex_unlock(&lock);
+    if (too_late) {
+        self->stop = STOP_SHUTDOWN;
+        retire(job_hold(self), &cancelled);
+    }
+    return ok;
+}
+
+static void count_waiting(int change) {
+    pthread_mutex_lock(&lock);
+    waiting += (size_t)change;
+    pthread_mutex_unlock(&lock);
+}
+
+bool queue_submit(job *self, qd_error *error) {
+    pthread_mutex_lock(&lock);
+    bool ok = check_room(error);
+    waiting += ok;
+    pthread_mutex_unlock(&lock);
+    if (!ok)
+        return false;
+    ok = (!order_flag(&self->order, "async") ||
+          (self->kept = order_keep(&self->order, self->id, error))) &&
+         (!has_early_row(self) || job_save(self, error));
+    if (ok)
+        return enter_lane(self, error);
+    count_waiting(-1);
+    if (self->kept)
+        order_remove_kept(self->kept, self->id);
+    return false;
+}
+
+bool queue_resume(job *self, qd_error *error) {
+    count_waiting(1);
+    return enter_lane(self, error);
+}
+
+job *queue_find(const char *id) {
+    pthread_mutex_lock(&lock);
+    job **found = tfind(id, &unfinished, by_id), *held = found ? job_hold(*found) : NULL;
+    pthread_mutex_unlock(&lock);
+    return held;
+}
+
+static void stop_job(job *self, job_stop reason) {
+    pthread_mutex_lock(&lock);
+    bool was_queued = self->in_lane;
+    self->stop = reason;
+    if (was_queued)
+        leave_lane(self);
+    pthread_mutex_unlock(&lock);
+    if (was_queued)
+        retire(self, &cancelled);
+}
+
+void queue_cancel(job *self) { stop_job(self, STOP_CANCELLED); }
+
+/* The first job of a list that has not been told to stop; to be released. */
+static job *first_going(struct job_list *list) {
+    job *found;
+    pthread_mutex_lock(&lock);
+    TAILQ_FOREACH(found, list, link)
+    if (found->stop == GO_ON)
+        break;
+    found = found ? job_hold(found) : NULL;
+    pthread_mutex_unlock(&lock);
+    return found;
+}
+
+static void stop_all(struct job_list *list, moment not_before) {
+    for (job *next; (next = first_going(list)); job_release(next)) {
+        if (now() < not_before)
+            pause_for(10 * MILLISECOND);
+        else
+            stop_job(next, STOP_SHUTDOWN);
+    }
+}
+
+void queue_stop(void) {
+    pthread_mutex_lock(&lock);
+    stopping = true;
+    pthread_cond_broadcast(&any_queued);
+    pthread_cond_broadcast(&small_queued);
+    pthread_mutex_unlock(&lock);
+    stop_all(&lanes[false], 0);
+    stop_all(&lanes[true], 0);
+    stop_all(&running, now() + config.drain_time);
+    pool_stop(workers);
+    free(shifts);
+}

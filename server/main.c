@@ -1,0 +1,66 @@
+#include <malloc.h>
+#include <signal.h>
+#include <sys/resource.h>
+
+#include "base/config.h"
+#include "http/server.h"
+#include "http/waiting.h"
+#include "jobs/queue.h"
+#include "jobs/upkeep.h"
+#include "store/database.h"
+
+enum { EXIT_USAGE = 2 };
+
+/* Returns the signals that stop the server. They are blocked, in every thread yet to start. */
+static sigset_t prepare_process(void) {
+    struct rlimit files;
+    if (!getrlimit(RLIMIT_NOFILE, &files)) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+    /* Keeps each job's few megabytes of scratch from going back to the kernel between jobs. */
+    mallopt(M_MMAP_THRESHOLD, 8 << 20);
+    mallopt(M_TRIM_THRESHOLD, 16 << 20);
+    json_object_seed(0); /* or the first threads to use jansson would race to */
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    sigset_t stops;
+    sigemptyset(&stops);
+    sigaddset(&stops, SIGTERM);
+    sigaddset(&stops, SIGINT);
+    sigprocmask(SIG_BLOCK, &stops, NULL);
+    return stops;
+}
+
+static bool serve(qd_error *error) {
+    sigset_t stops = prepare_process();
+    bool ok = blobs_start(error) && http_bind(error) && database_start(error) &&
+              upkeep_recover(error) && queue_start(waiting_notify, error) && http_start(error);
+    while (ok && sigtimedwait(&stops, NULL, &(struct timespec){.tv_sec = 1}) < 0)
+        upkeep_expire();
+    if (ok)
+        log_event("stopping", NULL);
+    queue_stop();
+    http_stop();
+    database_stop();
+    return ok;
+}
+
+int main(int argc, char **argv) {
+    for (int i = 1; i < argc; i++) {
+        if (is(argv[i], "--help") || is(argv[i], "-h")) {
+            config_print_help(stdout);
+            return EXIT_SUCCESS;
+        }
+        if (is(argv[i], "--version")) {
+            puts("quantd " QD_VERSION);
+            return EXIT_SUCCESS;
+        }
+    }
+    qd_error error;
+    bool configured = config_load(argc, argv, &error);
+    if (configured && serve(&error))
+        return EXIT_SUCCESS;
+    fprintf(stderr, "quantd: %s\n", error.detail);
+    return configured ? EXIT_FAILURE : EXIT_USAGE;
+}

@@ -1,0 +1,78 @@
+#include "store/files.h"
+
+#include <unistd.h>
+
+static void close_file(held_file *file) {
+    free(file->name);
+    spool_free(file->bytes);
+    if (file->fd >= 0)
+        close(file->fd);
+}
+
+static bool add(file_set *files, held_file file, qd_error *error) {
+    held_file *items = NULL;
+    if (files->count == MOST_FILES)
+        qd_fail(error, QD_TOO_LARGE, "a job may read at most %d files", MOST_FILES);
+    else if (allocated(file.name, error))
+        items = allocated(reallocarray(files->items, files->count + 1, sizeof file), error);
+    if (!items) {
+        close_file(&file);
+        return false;
+    }
+    items[files->count++] = file;
+    files->items = items;
+    return true;
+}
+
+bool files_add_spool(file_set *files, const char *name, spool *bytes, qd_error *error) {
+    return bytes && add(files, (held_file){.name = strdup(name), .bytes = bytes, .fd = -1}, error);
+}
+
+bool files_add_fd(file_set *files, const char *name, int fd, qd_error *error) {
+    held_file file = {.name = strdup(name), .fd = fd};
+    if (!fstat(fd, &file.opened) && S_ISREG(file.opened.st_mode))
+        return add(files, file, error);
+    close_file(&file);
+    return qd_fail(error, QD_SOURCE_FAILED, "'%.200s' is not a regular file", name);
+}
+
+void files_free(file_set *files) {
+    for (size_t i = 0; i < files->count; i++)
+        close_file(&files->items[i]);
+    free(files->items);
+    *files = (file_set){0};
+}
+
+static qd_source source_of(const held_file *file) {
+    return file->bytes ? spool_source(file->bytes)
+                       : qd_source_fd(file->fd, (uint64_t)file->opened.st_size);
+}
+
+uint64_t files_bytes(const file_set *files) {
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < files->count; i++)
+        bytes += source_of(&files->items[i]).size;
+    return bytes;
+}
+
+qd_checkpoint *files_open_checkpoint(const file_set *files, const qd_options *options,
+                                     qd_error *error) {
+    qd_file list[MOST_FILES];
+    for (size_t i = 0; i < files->count; i++)
+        list[i] = (qd_file){files->items[i].name, source_of(&files->items[i])};
+    return qd_checkpoint_open(list, files->count, options, error);
+}
+
+bool files_unchanged(const file_set *files, qd_error *error) {
+    for (const held_file *file = files->items; file && file < files->items + files->count; file++) {
+        struct stat later;
+        if (!file->bytes && (fstat(file->fd, &later) || later.st_size != file->opened.st_size ||
+                             later.st_mtim.tv_sec != file->opened.st_mtim.tv_sec ||
+                             later.st_mtim.tv_nsec != file->opened.st_mtim.tv_nsec))
+            return qd_fail(error, QD_SOURCE_FAILED,
+                           "file '%.200s' changed while it was being read; "
+                           "write checkpoints under another name and rename them",
+                           file->name);
+    }
+    return true;
+}

@@ -1,0 +1,37 @@
+/* The files that a job reads: uploads, or what a reference led to. */
+#ifndef STORE_FILES_H
+#define STORE_FILES_H
+
+#include <sys/stat.h>
+
+#include "store/blobs.h"
+
+/* Twice the shards of the largest published model. Each is an open file. */
+enum { MOST_FILES = 1000 };
+
+typedef struct held_file {
+    char *name;
+    spool *bytes;       /* ours; or, if NULL, */
+    int fd;             /* someone else's file, */
+    struct stat opened; /* and how it was when we opened it */
+} held_file;
+
+/* All zero is empty. */
+typedef struct file_set {
+    held_file *items;
+    size_t count;
+} file_set;
+
+/* Both take the spool or the descriptor, even when they fail. */
+bool files_add_spool(file_set *files, const char *name, spool *bytes, qd_error *error);
+bool files_add_fd(file_set *files, const char *name, int fd, qd_error *error);
+void files_free(file_set *files);
+
+uint64_t files_bytes(const file_set *files);
+/* `options` may be NULL. */
+qd_checkpoint *files_open_checkpoint(const file_set *files, const qd_options *options,
+                                     qd_error *error);
+/* Fails if someone has written to one of them since it was opened. */
+bool files_unchanged(const file_set *files, qd_error *error);
+
+#endif

@@ -1,0 +1,48 @@
+#include "store/results.h"
+
+#include "store/database.h"
+
+blob_name result_blob_name(const char *id) {
+    blob_name name;
+    snprintf(name.text, sizeof name.text, "%.*s.result", ID_LENGTH, id);
+    return name;
+}
+
+blob_name input_blob_name(const char *id, size_t index) {
+    blob_name name;
+    snprintf(name.text, sizeof name.text, "%.*s.input-%zu", ID_LENGTH, id, index);
+    return name;
+}
+
+static void copy_row(const job_row *row, void *context) {
+    *(stored_job *)context = (stored_job){strdup(row->status), strdup(row->summary),
+                                          row->tensors ? strdup(row->tensors) : NULL,
+                                          row->result ? json_loads(row->result, 0, NULL) : NULL};
+}
+
+bool stored_job_load(stored_job *job, const char *id, qd_error *error) {
+    *job = (stored_job){0};
+    return database_get_job(id, copy_row, job, error) && allocated(job->status, error) &&
+           allocated(job->summary, error);
+}
+
+void stored_job_free(stored_job *job) {
+    free(job->status);
+    free(job->summary);
+    free(job->tensors);
+    json_decref(job->result);
+}
+
+spool *stored_job_open_result(const stored_job *job, const char *id, qd_error *error) {
+    if (job->result)
+        return blob_open(result_blob_name(id).text, error);
+    if (is(job->status, "queued") || is(job->status, "running"))
+        qd_fail(error, NOT_READY, "job %s is still %s; GET /jobs/%s?wait=60 waits for it", id,
+                job->status, id);
+    else if (is(job->status, "succeeded"))
+        qd_fail(error, NOT_FOUND,
+                "job %s kept no result: it was a dry run, or its blob was the reply", id);
+    else
+        qd_fail(error, NOT_FOUND, "job %s has no result: its status is %s", id, job->status);
+    return NULL;
+}

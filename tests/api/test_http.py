@@ -1,0 +1,201 @@
+import email
+import http.client
+import json
+import subprocess
+
+import pytest
+
+from support import files
+from support.files import npy, weights
+from support.server import ok, refused, until
+
+X = weights(4, 256)
+
+
+def read_reply(connection):
+    reply = http.client.HTTPResponse(connection)
+    reply.begin()
+    return reply.status, reply.read()
+
+
+def head(path, length, *more):
+    lines = [f"POST {path} HTTP/1.1", "Host: localhost", f"Content-Length: {length}", *more]
+    return ("\r\n".join(lines) + "\r\n\r\n").encode()
+
+
+def test_the_job_of_a_small_inline_tensor(server):
+    job = ok(server.post("/quantize", json={"scheme": "uint8", "data": [[0, 1], [2, 3]]})).json()
+    assert job["options"] == {"scheme": "uint8", "symmetric": False, "method": "minmax"}
+    assert job["progress"] == {"done_bytes": 16, "total_bytes": 16}
+    assert (job["status"], job["size_bytes"], job["bits_per_weight"]) == ("succeeded", 14, 28)
+    [tensor] = job["tensors"]
+    assert tensor["scales"] == pytest.approx([1 / 255, 3 / 255])
+    assert tensor["stats"] == {
+        "rmse": 0,
+        "max_error": 0,
+        "mean_error": 0,
+        "sqnr_db": None,
+        "sparsity": 0.25,
+    }
+    assert server.get(f"/jobs/{job['id']}").json() == job
+
+
+def test_curl_gets_the_same_blob_by_each_way_in(server, tmp_path):
+    (tmp_path / "w.npy").write_bytes(npy(X))
+    (tmp_path / "w.json").write_text(json.dumps({"scheme": "int4", "data": X.tolist()}))
+    (tmp_path / "scheme").write_text("int4\r\n")
+    ways = [
+        ("scheme=int4", ["--data-binary", "@w.npy"]),
+        ("scheme=int4", ["-X", "POST", "-T", "w.npy", "-H", "Transfer-Encoding: chunked"]),
+        ("", ["-F", "file=@w.npy", "-F", "scheme=int4"]),
+        ("scheme=INT4", ["-F", "scheme=<scheme", "-F", "file=@w.npy"]),
+        ("", ["-H", "Content-Type: application/json", "-d", "@w.json"]),
+        ("", ["-d", "@w.json"]),
+    ]
+    for query, way in ways:
+        command = [
+            "curl",
+            "-sS",
+            "--noproxy",
+            "*",
+            *way,
+            f"{server.url}/quantize?response=blob&{query}",
+        ]
+        blob = subprocess.run(command, cwd=tmp_path, check=True, capture_output=True).stdout
+        assert blob == server.blob(X, scheme="int4"), way
+
+
+@pytest.mark.parametrize(
+    "ask", [{"params": {"response": "blob"}}, {"headers": {"Accept": "application/octet-stream"}}]
+)
+def test_a_blob_reply_has_its_headers_and_is_not_kept(server, ask):
+    before = server.stored_files()
+    reply = ok(server.post("/quantize", content=npy(X), **ask))
+    assert set(files.unpack(reply.content)) == {"tensor.qdata", "tensor.scales"}
+    assert float(reply.headers["Quantd-Compression-Ratio"]) == pytest.approx(4096 / 1040)
+    job = reply.headers["Quantd-Job"]
+    assert reply.headers["Content-Disposition"] == f'attachment; filename="{job}.safetensors"'
+    assert server.get(f"/jobs/{job}").json()["status"] == "succeeded"
+    refused(server.get(f"/jobs/{job}/result"), 404, "not_found", "reply")
+    assert server.stored_files() == before
+
+
+@pytest.mark.parametrize(
+    "ask", [{"params": {"response": "multipart"}}, {"headers": {"Accept": "multipart/mixed"}}]
+)
+def test_a_multipart_reply_has_the_job_and_the_blob(server, ask):
+    x = weights(600, 1000)
+    reply = ok(server.post("/quantize", content=npy(x), **ask))
+    start = f"Content-Type: {reply.headers['content-type']}\r\n\r\n".encode()
+    job, blob = (
+        part.get_payload(decode=True)
+        for part in email.message_from_bytes(start + reply.content).get_payload()
+    )
+    assert blob == server.blob(x) == server.result(json.loads(job))
+
+
+@pytest.mark.parametrize("form", [False, True])
+def test_an_upload_may_arrive_a_byte_at_a_time(server, form):
+    x, more = weights(2, 16), []
+    body = npy(x)
+    if form:
+        built = server.http.build_request(
+            "POST", "/", files={"file": ("w", body)}, data={"stats": "false"}
+        )
+        body, more = built.read(), [f"Content-Type: {built.headers['content-type']}"]
+    with server.connect() as connection:
+        for byte in head("/quantize?response=blob", len(body), *more) + body:
+            connection.send(bytes([byte]))
+            server.get("/healthz")  # a pause, so that the bytes are not joined on the way
+        assert read_reply(connection) == (200, server.blob(x))
+
+
+def test_a_chunked_upload_may_outgrow_memory(server):
+    body = npy(weights(1000, 1000))
+    chunks = (body[at : at + 70_001] for at in range(0, len(body), 70_001))
+    assert server.blob(chunks) == server.blob(body)
+
+
+@pytest.mark.parametrize(
+    "query, words",
+    [
+        ("shceme=int8", ["shceme", "`scheme`"]),
+        ("groupsize=3", ["`group_size`"]),
+        ("scheme=int88", ["int88", "int8"]),
+        ("scheme=int1", ["uint1", "binary"]),
+        ("scheme=uint1&symmetric=true", ["binary"]),
+        ("scheme=int8&threshold=1", ["int8", "threshold"]),
+        ("scheme=int8&scheme=int4", ["twice"]),
+        ("symmetric=maybe", ["symmetric", "maybe"]),
+        ("group_size=0", ["group_size"]),
+        ("group_size=1.5", ["whole"]),
+        ("group_size=64&granularity=tensor", ["group_size"]),
+        ("percentile=99", ["method=percentile"]),
+        ("zero_points=1", ["scales"]),
+        ("async=true&response=blob", ["async"]),
+        ("format=npy", ["safetensors"]),
+        ("rules=[{}]", ["match"]),
+        ('rules=[{"match":"*","async":true}]', ["rule 1", "async"]),
+        ("scheme=int8%00x", ["NUL"]),
+        ("%ff%fe=1", ["??"]),
+    ],
+)
+def test_a_bad_option_is_refused_before_the_body_is_sent(server, query, words):
+    with server.connect() as connection:
+        connection.sendall(head(f"/quantize?{query}", 1 << 30, "Expect: 100-continue"))
+        status, body = read_reply(connection)
+    problem = json.loads(body)
+    assert (status, problem["code"]) == (400, "invalid_option")
+    assert all(word in problem["detail"] for word in words), problem
+
+
+def test_options_in_a_body_are_checked_with_those_in_the_query(server):
+    def post(**keywords):
+        return server.post("/quantize?scheme=int8", **keywords)
+
+    refused(post(json={"scheme": "int4", "data": [1]}), 400, "invalid_option", "twice")
+    refused(post(json={"data": [1], "source": "job://x"}), 400, "invalid_option", "source")
+    refused(post(json={"data": [1], "axes": 1}), 400, "invalid_option", "`axis`")
+    refused(post(files={"file": npy(X)}, data={"scheme": "int4"}), 400, "invalid_option", "twice")
+    refused(post(files={"model": npy(X)}), 400, "invalid_option", "`file`")
+    refused(post(files={"file": ("empty.npy", b"")}), 422, "empty_input", "empty.npy")
+    refused(post(content=npy(X), headers={"Content-Type": "application/json"}), 400, "invalid_json")
+
+
+def test_a_broken_form_is_refused(server):
+    built = server.http.build_request("POST", "/", files={"file": ("w", npy(X))})
+    for body, kind in [
+        (built.read()[:-50], built.headers["content-type"]),
+        (b"x", "multipart/form-data"),
+    ]:
+        refused(
+            server.post("/quantize", content=body, headers={"Content-Type": kind}),
+            400,
+            "malformed_file",
+            "multipart",
+        )
+
+
+def test_unknown_routes_and_methods_are_problems(server):
+    refused(server.get("/quantise"), 404, "not_found", "/quantise")
+    refused(server.get("/jobs/%ff'%22"), 404, "not_found")
+    refused(wrong := server.get("/quantize"), 405, "method_not_allowed")
+    assert wrong.headers["Allow"] == "POST"
+
+
+def test_a_client_that_leaves_in_mid_upload_leaves_no_file(start):
+    server = start()
+    with server.connect() as connection:
+        connection.sendall(head("/quantize", 1 << 30) + bytes(1 << 20))
+        until(server.stored_files)
+    until(lambda: not server.stored_files())
+    assert server.job(X)["status"] == "succeeded"
+
+
+def test_an_upload_past_the_limit_is_refused(start):
+    server = start("--max-upload", "2MiB")
+    body = npy(weights(1024, 1024))
+    refused(server.send(body), 413, "too_large", "max-upload")
+    refused(server.send(iter([body])), 413, "too_large", "max-upload")
+    until(lambda: not server.stored_files())
+    assert server.job(weights(500, 1024))["status"] == "succeeded"

@@ -1,0 +1,71 @@
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support.server import BINARY
+
+
+def fails_to_start(tmp_path, *flags, env=None):
+    command = [BINARY, "--listen", "127.0.0.1:0", "--data-dir", tmp_path / "data", *flags]
+    done = subprocess.run(
+        command, env=os.environ | (env or {}), capture_output=True, text=True, timeout=60
+    )
+    assert done.returncode != 0
+    return done.stderr
+
+
+def test_a_flag_beats_a_variable_and_a_variable_beats_the_file(start, tmp_path):
+    path = tmp_path / "quantd.ini"
+    path.write_bytes(
+        b'\xef\xbb\xbf[quantd]\r\nworkers = 7\r\nthreads=7 ; why\r\nISA = "scalar"\r\n'
+    )
+    variables = {"QUANTD_CONFIG": str(path), "QUANTD_WORKERS": "5", "QUANTD_THREADS": "5"}
+    server = start("--workers=3", env=variables)
+    assert (server.started["workers"], server.started["threads"]) == (3, 5)
+    assert server.get("/healthz").json() == {"status": "ok", "version": "0.1.0", "isa": "scalar"}
+
+
+def test_threads_default_to_the_cpus_that_the_process_may_use(start):
+    one = {min(os.sched_getaffinity(0))}
+    assert start(preexec_fn=lambda: os.sched_setaffinity(0, one)).started["threads"] == 1
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--wrokers", "1"],
+        ["--workers", "0"],
+        ["--workers"],
+        ["--max-upload", "lots"],
+        ["--result-ttl", "1 fortnight"],
+        ["--listen", "8080"],
+        ["--isa", "mmx"],
+        ["--file-root", "/no/such/folder"],
+        ["--config", "/no/such/file"],
+    ],
+)
+def test_a_bad_flag_stops_the_start_and_names_itself(tmp_path, flags):
+    assert flags[0] in fails_to_start(tmp_path, *flags)
+
+
+def test_a_bad_variable_or_key_stops_the_start_and_names_itself(tmp_path):
+    assert "QUANTD_MAX_QUEUE" in fails_to_start(tmp_path, env={"QUANTD_MAX_QUEUE": "-1"})
+    (tmp_path / "bad.ini").write_text("workers = 2\nwrokers = 2\n")
+    assert re.search("line 2.*wrokers", fails_to_start(tmp_path, "--config", tmp_path / "bad.ini"))
+
+
+def test_a_data_folder_and_a_port_serve_one_server(start, tmp_path):
+    address = start().url.removeprefix("http://")
+    assert "another quantd" in fails_to_start(tmp_path)
+    assert "in use" in fails_to_start(tmp_path / "other", "--listen", address)
+
+
+def test_the_sample_file_explains_every_setting(start):
+    sample = Path("config/quantd.ini")
+    usage = subprocess.run([BINARY, "--help"], capture_output=True, text=True, check=True).stdout
+    settings = set(re.findall(r"^  --([a-z0-9-]+) [A-Z]", usage, re.MULTILINE)) - {"config"}
+    assert settings == set(re.findall(r"^;([a-z0-9-]+) =", sample.read_text(), re.MULTILINE))
+    assert start("--config", sample).get("/readyz").status_code == 200

@@ -1,0 +1,108 @@
+"""The real binary on a free loopback port, and the requests that tests make of it."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import httpx
+
+from support import files
+
+BINARY = str(Path(os.environ.get("QUANTD", "build/quantd")).resolve())
+SANITIZED = "QUANTD_SANITIZED" in os.environ
+
+
+def until(condition, seconds=60):
+    """Polls until the condition gives something true, and returns that."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.01)
+    return value
+
+
+def as_query(options):
+    return {
+        name.rstrip("_"): value if isinstance(value, str) else json.dumps(value)
+        for name, value in options.items()
+    }
+
+
+class Server:
+    def __init__(self, folder, *flags, env=None, preexec_fn=None):
+        self.data = folder / "data"
+        self.log = folder / f"log-{time.monotonic_ns()}"
+        command = [BINARY, "--listen", "127.0.0.1:0", "--data-dir", self.data, *flags]
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(
+                map(str, command), stderr=log, env=os.environ | (env or {}), preexec_fn=preexec_fn
+            )
+        self.started = until(self._listening)
+        self.url = self.started["url"]
+        self.http = httpx.Client(base_url=self.url, timeout=300, trust_env=False)
+        self.get, self.post, self.delete = self.http.get, self.http.post, self.http.delete
+
+    def _listening(self):
+        assert self.process.poll() is None, self.log.read_text()
+        lines = self.log.read_text().split("\n")[:-1]
+        return next((json.loads(line) for line in lines if '"listening"' in line), None)
+
+    def stop(self, how=signal.SIGTERM):
+        if self.process.returncode is None:
+            self.process.send_signal(how)
+            status = self.process.wait(60)
+            self.http.close()
+            assert status == (0 if how == signal.SIGTERM else -how), self.log.read_text()
+
+    def send(self, body, path="/quantize", **options):
+        """The body is bytes, an array (sent as .npy if it can be) or a dict of arrays."""
+        return self.post(path, content=files.body_of(body), params=as_query(options))
+
+    def job(self, body, path="/quantize", **options):
+        return ok(self.send(body, path, **options)).json()
+
+    def blob(self, body, path="/quantize", **options):
+        return ok(self.send(body, path, response="blob", **options)).content
+
+    def result(self, job):
+        return ok(self.get(job["result"]["url"])).content
+
+    def finished(self, job):
+        return ok(self.get(f"/jobs/{job['id']}", params={"wait": 120})).json()
+
+    def stored_files(self):
+        return sorted(path.name for path in (self.data / "blobs").iterdir())
+
+    def connect(self):
+        host, port = self.url.removeprefix("http://").rsplit(":", 1)
+        connection = socket.create_connection((host, int(port)), timeout=60)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return connection
+
+    def peak_memory(self):
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) << 10
+
+
+def ok(response):
+    assert response.is_success, response.text
+    return response
+
+
+def refused(response, status, code, *words):
+    """The response is this problem, and its detail has all of these words."""
+    assert response.status_code == status, response.content[:500]
+    assert response.headers["content-type"] == "application/problem+json"
+    problem = response.json()
+    assert (problem["status"], problem["code"]) == (status, code), problem
+    for word in words:
+        assert word in problem["detail"], problem
+    return problem
+
+
+def warnings_of(job):
+    return [warning["code"] for warning in job["warnings"]]
