@@ -11,7 +11,7 @@ import torch
 
 from bench.library import ISA
 
-TABLES = ["affine"]
+TABLES = ["affine", "blocks", "calibration", "schemes"]
 
 
 def main() -> None:

@@ -2,19 +2,16 @@
  * compiler vectorises without changing their order. */
 #include "calibrate/kernels.h"
 
-QD_INLINE vi lesser(vi a, vi b) { return vf_bits(vf_min(vi_as_float(a), vi_as_float(b))); }
-QD_INLINE vi greater(vi a, vi b) { return vf_bits(vf_max(vi_as_float(a), vi_as_float(b))); }
-
 static void add_extremes(const float *values, size_t count, qd_observer *observer, size_t unit) {
     float min = values[0], max = values[0];
     if (count >= LANES) {
         vi low = vi_load(values + count - LANES), high = low; /* the tail, overlapping */
         for (size_t i = 0; i + LANES < count; i += LANES) {
-            low = lesser(low, vi_load(values + i));
-            high = greater(high, vi_load(values + i));
+            low = vi_min_floats(low, vi_load(values + i));
+            high = vi_max_floats(high, vi_load(values + i));
         }
-        min = vi_reduce(low, lesser);
-        max = vi_reduce(high, greater);
+        min = vi_reduce(low, vi_min_floats);
+        max = vi_reduce(high, vi_max_floats);
     }
     for (size_t i = 1; count < LANES && i < count; i++) {
         min = QD_MIN(min, values[i]);

@@ -42,8 +42,7 @@ static void plan_rounds(const qd_recipe *recipe, size_t rounds, schedule *s) {
     }
 }
 
-/* `weights` is NULL or has one for each value. */
-static void add_errors(const qd_scheme *scheme, const float *values, const float *weights,
+static void add_errors(const qd_scheme *scheme, const float *values,
                        size_t count, const qd_trials *trials, qd_trial_errors *errors) {
     vf scale = vf_load(trials->scales), zero_point = vi_to_float(vi_load(trials->zero_points));
     vf inverse = vf_div(vf_set(1), vf_max(scale, vf_set(FLT_MIN)));
@@ -54,7 +53,7 @@ static void add_errors(const qd_scheme *scheme, const float *values, const float
         for (size_t i = at; i < QD_MIN(at + PARTIAL_VALUES, count); i++) {
             vf x = vf_set(values[i]), code = vf_round(vf_clamp(vf_mul(x, inverse), low, high));
             vf miss = vf_mul(vf_sub(x, vf_mul(code, scale)), inverse);
-            sum = vf_fma(weights ? vf_mul(miss, vf_set(weights[i])) : miss, miss, sum);
+            sum = vf_fma(miss, miss, sum);
         }
         float sums[LANES];
         vf_store(sums, sum);
@@ -65,27 +64,12 @@ static void add_errors(const qd_scheme *scheme, const float *values, const float
     }
 }
 
-/* The same for values from index `first` of the tensor, which may span rows. */
-static void add_errors_at(const qd_layout *layout, const qd_strip *strip, const float *values,
-                          uint64_t first, size_t count, const qd_trials *trials,
-                          qd_trial_errors *errors) {
-    for (size_t done = 0, length = count; done < count; done += length) {
-        const float *weights = NULL;
-        if (strip->importance) {
-            uint64_t col = (first + done) % layout->cols;
-            weights = strip->importance + col;
-            length = QD_MIN(count - done, layout->cols - col);
-        }
-        add_errors(layout->recipe.scheme, values + done, weights, length, trials, errors);
-    }
-}
-
 void ISA(qd_try_strip)(const qd_layout *layout, const qd_strip *strip, const float *values,
                        const qd_trials *trials, qd_trial_errors *errors) {
     for (size_t at = 0; at < strip->count;) {
         qd_runs runs = qd_runs_at(layout, strip->first + at, strip->count - at);
         for (size_t i = 0, unit = runs.unit; i < runs.count; i += runs.length, unit++)
-            add_errors_at(layout, strip, values + at + i, strip->first + at + i,
+            add_errors(layout->recipe.scheme, values + at + i,
                           QD_MIN(runs.length, runs.count - i), &trials[unit], &errors[unit]);
         at += runs.count;
     }
@@ -130,7 +114,7 @@ void ISA(qd_search_runs)(const qd_layout *layout, const qd_strip *strip, const f
             start_round(recipe, &s, round, range, &r);
             r.trials.scales[LANES - 1] = *scale; /* the best so far defends its place */
             r.trials.zero_points[LANES - 1] = *zero_point;
-            add_errors_at(layout, strip, values + at, strip->first + at,
+            add_errors(recipe->scheme, values + at,
                           QD_MIN(runs.length, end - at), &r.trials, &errors);
             size_t best = qd_best_trial(&errors);
             *scale = r.trials.scales[best];

@@ -47,11 +47,9 @@ extern "C" {
 /* Warnings, which the option `strict` turns into errors. */
 #define QD_HIGH_ERROR "high_error"
 #define QD_SCALE_UNDERFLOW "scale_underflow"
-#define QD_SCHEME_FALLBACK "scheme_fallback"
 #define QD_UNMATCHED_PATTERN "unmatched_pattern"
 #define QD_ALREADY_QUANTIZED "already_quantized"
 #define QD_MISSING_CALIBRATION "missing_calibration"
-#define QD_SKIPPED_OBJECT "skipped_object"
 
 typedef struct qd_error {
     const char *code; /* a static string: one of the above, or a caller's own */

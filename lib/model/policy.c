@@ -32,12 +32,13 @@ static bool check_used(const json_t *values, const qd_scheme *scheme, qd_error *
                        scheme->name, option->name, nearest.best);
     }
     int method = qd_option_choice(values, "method", QD_MINMAX);
-    if (has(values, "method") && !(scheme->methods >> method & 1))
-        return qd_fail(error, QD_INVALID_OPTION,
-                       "scheme %s has no `method` %s; it has minmax and mse%s", scheme->name,
-                       qd_method_names[method],
-                       scheme->uses & QD_USES_AFFINE ? ", percentile and sigma" : "");
-    return true;
+    if (!has(values, "method") || scheme->methods >> method & 1)
+        return true;
+    qd_fail(error, QD_INVALID_OPTION, "scheme %s has no `method` %s; it has", scheme->name, qd_method_names[method]);
+    for (qd_method other = 0; other <= QD_MOVING_AVERAGE; other++)
+        if (scheme->methods >> other & 1)
+            qd_fail(error, QD_INVALID_OPTION, "%s%s %s", error->detail, other ? "," : "", qd_method_names[other]);
+    return false;
 }
 
 static qd_recipe recipe_of(const json_t *values) {

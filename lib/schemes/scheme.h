@@ -30,7 +30,7 @@ enum {
     QD_USES_SCALES = 1 << 2,
     QD_USES_TRITS = 1 << 3,
     QD_USES_METHOD = 1 << 4,
-    QD_USES_IMPORTANCE = 1 << 5,
+    
 };
 
 /* What an encoder met. All but underflow end the run. */
@@ -73,8 +73,7 @@ typedef struct qd_scheme {
     float reach;  /* a symmetric scale is absmax / reach, */
     bool by_mean; /* or else the mean magnitude */
 
-    bool in_ggml;
-    uint32_t ggml_type;
+    
 } qd_scheme;
 
 extern const qd_scheme qd_schemes[];

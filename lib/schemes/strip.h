@@ -19,7 +19,7 @@ struct qd_strip {
     int32_t *zero_points;
     uint64_t first_unit;
 
-    const float *importance; /* by column of the tensor, or NULL */
+    
 
     uint8_t *flat_codes; /* scratch: two bytes a value */
     float *spread;       /* scratch: one float a value */

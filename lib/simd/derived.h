@@ -52,6 +52,8 @@ QD_INLINE vf vf_round_f16(vf a) {
 
 /* The ways to reduce: on the bits, so that one function serves both types. */
 typedef vi (*vi_combine)(vi, vi);
+QD_INLINE vi vi_min_floats(vi a, vi b) { return vf_bits(vf_min(vi_as_float(a), vi_as_float(b))); }
+QD_INLINE vi vi_max_floats(vi a, vi b) { return vf_bits(vf_max(vi_as_float(a), vi_as_float(b))); }
 QD_INLINE vi vi_add_floats(vi a, vi b) { return vf_bits(vf_add(vi_as_float(a), vi_as_float(b))); }
 
 QD_INLINE vi vi_fold(vi a, vi b, vi_combine combine) {

@@ -55,8 +55,7 @@ step delete_job(request *self) {
     if (!ok)
         return reply_error(self, &error);
     blob_remove(result_blob_name(id).text);
-    return reply(self, MHD_HTTP_NO_CONTENT,
-                 MHD_create_response_from_buffer(0, NULL, MHD_RESPMEM_PERSISTENT), NULL);
+    return reply_nothing(self);
 }
 
 typedef struct page {

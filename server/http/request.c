@@ -92,6 +92,10 @@ step reply_json(request *self, unsigned status, json_t *json) {
     return reply_text(self, status, json_line(json));
 }
 
+step reply_nothing(request *self) {
+    return reply(self, MHD_HTTP_NO_CONTENT, MHD_create_response_from_buffer(0, NULL, MHD_RESPMEM_PERSISTENT), NULL);
+}
+
 step reply_error(request *self, const qd_error *error) {
     reply(self, problem_status(error), text_response(json_line(problem_json(error))),
           "application/problem+json");

@@ -49,6 +49,7 @@ bool parse_argument(const char *name, const char *text, double least, double mos
 step reply(request *self, unsigned status, struct MHD_Response *response, const char *type);
 step reply_text(request *self, unsigned status, char *text);
 step reply_json(request *self, unsigned status, json_t *json);
+step reply_nothing(request *self);
 step reply_error(request *self, const qd_error *error);
 /* Adds to the reply that has been made. */
 void reply_header(request *self, const char *name, const char *format, ...)

@@ -2,6 +2,11 @@
 
 static const route routes[] = {
     {"POST", "/quantize", submit_job, AT_ONCE, begin_quantize},
+    {"POST", "/dequantize", submit_job, AT_ONCE, begin_dequantize},
+    {"POST", "/calibrations", start_calibration, AS_COMPUTING, begin_batch},
+    {"POST", "/calibrations/*", add_batch, AS_COMPUTING, begin_batch},
+    {"GET", "/calibrations/*", get_calibration, AS_COMPUTING, NULL},
+    {"DELETE", "/calibrations/*", delete_calibration, AS_CHORE, NULL},
     {"GET", "/jobs", list_jobs, AS_CHORE, NULL},
     {"GET", "/jobs/*", get_job, AS_CHORE, NULL},
     {"DELETE", "/jobs/*", delete_job, AS_CHORE, NULL},

@@ -16,7 +16,14 @@ typedef struct route {
 void route_request(request *self, const char *method, const char *path);
 
 bool begin_quantize(request *self, qd_error *error);
+bool begin_dequantize(request *self, qd_error *error);
 step submit_job(request *self);
+
+bool begin_batch(request *self, qd_error *error);
+step start_calibration(request *self);
+step add_batch(request *self);
+step get_calibration(request *self);
+step delete_calibration(request *self);
 
 step list_jobs(request *self);
 step get_job(request *self);

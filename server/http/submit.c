@@ -1,4 +1,4 @@
-/* POST /quantize: from a request to a job, and from the finished job to one of three replies. */
+/* POST /quantize and /dequantize: from a request to a job, and from the finished job to one of three replies. */
 #include "http/routes.h"
 #include "http/upload.h"
 #include "http/waiting.h"
@@ -14,6 +14,8 @@ static bool begin(request *self, qd_operation operation, qd_error *error) {
 }
 
 bool begin_quantize(request *self, qd_error *error) { return begin(self, QD_QUANTIZE, error); }
+
+bool begin_dequantize(request *self, qd_error *error) { return begin(self, QD_DEQUANTIZE, error); }
 
 static bool header_has(const request *self, const char *name, const char *word) {
     const char *value = request_header(self, name);
@@ -148,7 +150,7 @@ static step take_order(request *self) {
     if (!upload_finish(self, &error) || !apply_headers(self, &error))
         return reply_error(self, &error);
     bool blocks =
-        order_flag(&self->order, "async") || qd_options_get(self->order.options, "source", NULL);
+        order_flag(&self->order, "async") || qd_options_get(self->order.options, "source", NULL) || order_calibration(&self->order);
     return blocks && !self->suspended ? request_defer(self, CHORES, enqueue) : enqueue(self);
 }
 

@@ -1,5 +1,6 @@
 #include "jobs/order.h"
 
+#include "store/calibrations.h"
 #include "store/references.h"
 #include "store/results.h"
 
@@ -30,6 +31,10 @@ void order_free(order *self) {
 
 bool order_flag(const order *self, const char *name) {
     return is(qd_options_get(self->options, name, NULL), "true");
+}
+
+const char *order_calibration(const order *self) {
+    return self->uploads[SAMPLES].count ? NULL : qd_options_get(self->options, "calibration", NULL);
 }
 
 uint64_t order_upload_bytes(const order *self) {
@@ -64,7 +69,9 @@ bool order_check_options(const order *self, qd_error *error) {
 
 bool order_check(const order *self, qd_error *error) {
     const char *source = qd_options_get(self->options, "source", NULL);
-    if (!order_check_options(self, error))
+    const char *calibration = order_calibration(self);
+    stored_calibration stored;
+    if (!order_check_options(self, error) || (calibration && !calibration_find(calibration, &stored, error)))
         return false;
     if (source && self->uploads[INPUT].count)
         return qd_fail(error, QD_INVALID_OPTION,

@@ -20,6 +20,8 @@ bool order_init(order *self, qd_operation operation, qd_error *error);
 void order_free(order *self);
 
 bool order_flag(const order *self, const char *name);
+/* The id of the stored calibration that it names, or NULL. */
+const char *order_calibration(const order *self);
 uint64_t order_upload_bytes(const order *self);
 
 /* If the one upload is JSON, takes the options from it; and drops it if it holds no data.

@@ -2,6 +2,7 @@
 
 #include "jobs/report.h"
 #include "jobs/threads.h"
+#include "store/calibrations.h"
 #include "store/references.h"
 #include "store/results.h"
 
@@ -9,7 +10,8 @@ typedef struct work {
     job *job;
     qd_runner runner;
     qd_checkpoint *checkpoint, *samples;
-    qd_plan *plan;
+    qd_calibration *calibration;
+ qd_plan *plan;
 } work;
 
 static bool advance(void *context, uint64_t bytes) {
@@ -29,10 +31,20 @@ static bool open_inputs(work *w, qd_error *error) {
     return w->checkpoint != NULL;
 }
 
+static bool open_guides(work *w, qd_error *error) {
+    const order *o = &w->job->order;
+    const char *id = order_calibration(o);
+    stored_calibration stored;
+    if (id)
+        return calibration_find(id, &stored, error) && (w->calibration = calibration_load(&stored, error));
+    return !o->uploads[SAMPLES].count || (w->samples = files_open_checkpoint(&o->uploads[SAMPLES], NULL, error));
+}
+
 static bool make_plan(work *w, qd_error *error) {
+    qd_guides guides = {w->calibration, w->samples};
     const order *o = &w->job->order;
     w->plan = o->operation == QD_QUANTIZE
-                  ? qd_plan_quantize(w->checkpoint, o->options, NULL, &w->runner, error)
+                  ? qd_plan_quantize(w->checkpoint, o->options, &guides, &w->runner, error)
                   : qd_plan_dequantize(w->checkpoint, o->options, error);
     return w->plan != NULL;
 }
@@ -55,7 +67,7 @@ static bool run_plan(work *w, qd_error *error) {
 bool work_on(job *self, qd_error *error) {
     work w = {self, .runner = threads_join(advance, self)};
     bool dry = order_flag(&self->order, "dry_run");
-    bool ok = open_inputs(&w, error) && make_plan(&w, error) && (dry || run_plan(&w, error));
+    bool ok = open_inputs(&w, error) && open_guides(&w, error) && make_plan(&w, error) && (dry || run_plan(&w, error));
     threads_leave();
     /* A change to the input is the cause of whatever else went wrong. */
     ok = files_unchanged(&self->order.uploads[INPUT], error) && ok &&
@@ -65,5 +77,6 @@ bool work_on(job *self, qd_error *error) {
     qd_plan_free(w.plan);
     qd_checkpoint_free(w.checkpoint);
     qd_checkpoint_free(w.samples);
+ qd_calibration_free(w.calibration);
     return ok;
 }

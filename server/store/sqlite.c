@@ -11,6 +11,9 @@ static const char *const migrations[] = {
     " status TEXT NOT NULL, summary TEXT NOT NULL, request TEXT, result TEXT, tensors TEXT);"
     "CREATE INDEX jobs_by_status ON jobs (status);"
     "CREATE INDEX jobs_by_expiry ON jobs (expires);",
+
+    "CREATE TABLE calibrations (id TEXT PRIMARY KEY, settings TEXT NOT NULL, created INTEGER NOT NULL, batches INTEGER NOT NULL);"
+    "CREATE TABLE calibration_tensors (calibration TEXT NOT NULL, name TEXT NOT NULL, record BLOB NOT NULL, UNIQUE (calibration, name));",
 };
 
 enum { MOST_STATEMENTS = 32 };

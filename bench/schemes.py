@@ -1,0 +1,67 @@
+"""What each scheme costs in bytes, error and time. Sizes and errors are the server's own figures."""
+
+import json
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import httpx
+import ml_dtypes
+import numpy as np
+import safetensors.numpy
+
+from bench import gpt2
+from bench.library import quantize
+from bench.timing import output, placed, print_table, race, standard_tensor
+
+SCHEMES = "f16 bf16 int8 q8_0 fp8_e4m3 fp8_e5m2 int6 q5_1 q5_0 q4_1 q4_0 nf4 uint4 int4 uint3 uint2 ternary binary"
+
+
+@contextmanager
+def server() -> Iterator[httpx.Client]:
+    with tempfile.TemporaryDirectory() as folder:
+        command = ["build/quantd", "--listen", "127.0.0.1:0", "--data-dir", folder]
+        with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
+            try:
+                assert process.stderr
+                url = json.loads(process.stderr.readline())["url"]
+                yield httpx.Client(base_url=url, timeout=600, trust_env=False)
+            finally:
+                process.terminate()
+
+
+def rows(client: httpx.Client) -> Iterator[list[str]]:
+    layers = {name: x.T.copy() for name, x in gpt2.weights().items() if ".h." in name}
+    body, signal = safetensors.numpy.save(layers), sum(np.sum(x.astype("f8") ** 2) for x in layers.values())
+    methods = {row["name"]: row["methods"] for row in client.get("/schemes").json()["schemes"]}
+    x = standard_tensor()
+    halves = placed(x.astype(ml_dtypes.bfloat16))
+
+    def measure(**options: Any) -> tuple[str, str]:
+        job = client.post("/quantize", params=options, content=body).raise_for_status().json()
+        client.delete(f"/jobs/{job['id']}")
+        noise = sum(tensor["stats"]["rmse"] ** 2 * tensor["numel"] for tensor in job["tensors"])
+        return f"{job['bits_per_weight']:.2f}", f"{100 * (noise / signal) ** 0.5:.3g}%"
+
+    for scheme in SCHEMES.split():
+        ways: dict[str, Any] = {
+            "f32": partial(quantize, x, output(), scheme=scheme, stats=False),
+            "bf16": partial(quantize, halves, output(), scheme=scheme, stats=False),
+            "stats": partial(quantize, x, output(), scheme=scheme),
+        }
+        searched = "mse" in methods[scheme]
+        if searched:
+            ways["mse"] = partial(ways["f32"], method="mse")
+        best = race(ways, rounds=3)
+        speeds = [f"{x.size / best[way] / 1e9:.2g}" if way in best else "" for way in ("f32", "bf16", "stats", "mse")]
+        yield [scheme, *measure(scheme=scheme), measure(scheme=scheme, method="mse")[1] if searched else "", *speeds]
+
+
+def run() -> None:
+    heads = ["Scheme", "Bits", "Error", "With mse", "From f32", "From bf16", "With stats", "With mse"]
+    title = "Schemes: RMSE / RMS on distilgpt2's linear layers; billions of values a second on one thread"
+    with server() as client:
+        print_table(title, heads, rows(client))

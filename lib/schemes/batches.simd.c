@@ -1,0 +1,66 @@
+#include "schemes/batches.h"
+
+/* No block scheme takes more than two bytes a value. */
+#define BATCH_BYTES (2 * BATCH_VALUES)
+
+typedef struct walk {
+    size_t block_values, block_bytes, batch_blocks;
+    size_t cols, row_blocks, blocks;
+    size_t direct; /* the blocks, from the first, that need no padding and fill whole batches */
+} walk;
+
+static walk walk_of(const qd_layout *layout, const qd_strip *strip) {
+    size_t size = layout->recipe.scheme->block_values, cols = strip->region.cols;
+    walk w = {size, layout->block_bits / 8, BATCH_VALUES / size, cols, qd_ceil_div(cols, size), 0, 0};
+    w.blocks = w.row_blocks * strip->region.rows;
+    w.direct = (cols % size ? cols : strip->count) / BATCH_VALUES * w.batch_blocks;
+    return w;
+}
+
+/* Where a block's values begin in the strip, and how many it really has. */
+static size_t block_start(const walk *w, size_t block, size_t *count) {
+    size_t col = block % w->row_blocks * w->block_values;
+    *count = QD_MIN(w->block_values, w->cols - col);
+    return block / w->row_blocks * w->cols + col;
+}
+
+unsigned ISA(qd_encode_batches)(const qd_layout *layout, const qd_strip *strip, const float *values,
+                                qd_batch_encoder encode) {
+    walk w = walk_of(layout, strip);
+    unsigned faults = 0;
+    size_t block = 0;
+    for (; block < w.direct; block += w.batch_blocks)
+        faults |= encode(layout, values + block * w.block_values, strip->codes[0] + block * w.block_bytes,
+                         qd_ahead_from(strip, block * w.block_values));
+    for (; block < w.blocks; block += w.batch_blocks) {
+        float padded[BATCH_VALUES] = {0};
+        uint8_t bytes[BATCH_BYTES];
+        size_t blocks = QD_MIN(w.batch_blocks, w.blocks - block), count;
+        for (size_t k = 0; k < blocks; k++) {
+            size_t start = block_start(&w, block + k, &count);
+            memcpy(padded + k * w.block_values, values + start, count * sizeof *values);
+        }
+        faults |= encode(layout, padded, bytes, qd_ahead_from(strip, block_start(&w, block, &count)));
+        memcpy(strip->codes[0] + block * w.block_bytes, bytes, blocks * w.block_bytes);
+    }
+    return faults;
+}
+
+void ISA(qd_decode_batches)(const qd_layout *layout, const qd_strip *strip, float *values,
+                            qd_batch_decoder decode) {
+    walk w = walk_of(layout, strip);
+    size_t block = 0;
+    for (; block < w.direct; block += w.batch_blocks)
+        decode(strip->codes[0] + block * w.block_bytes, values + block * w.block_values);
+    for (; block < w.blocks; block += w.batch_blocks) {
+        float padded[BATCH_VALUES];
+        uint8_t bytes[BATCH_BYTES] = {0};
+        size_t blocks = QD_MIN(w.batch_blocks, w.blocks - block), count;
+        memcpy(bytes, strip->codes[0] + block * w.block_bytes, blocks * w.block_bytes);
+        decode(bytes, padded);
+        for (size_t k = 0; k < blocks; k++) {
+            size_t start = block_start(&w, block + k, &count);
+            memcpy(values + start, padded + k * w.block_values, count * sizeof *values);
+        }
+    }
+}

@@ -1,0 +1,215 @@
+/* ggml's blocks of 32 values, with an f16 scale d and, in the _1 kinds, an f16 minimum m:
+ *
+ *     q8_0   d        32 x i8     value = code * d
+ *     q4_0   d        nibbles     value = (code - 8) * d
+ *     q5_0   d     h  nibbles     value = (code - 16) * d
+ *     q4_1   d  m     nibbles     value = code * d + m
+ *     q5_1   d  m  h  nibbles
+ *
+ * Byte j of the nibbles has value j low and value j + 16 high; bit j of the u32 h is value j's
+ * fifth bit. With minmax the bytes are those of ggml's reference quantizers, which is why codes
+ * come from the scale before it is rounded to f16, why no multiply and add are fused, and why, of
+ * equal extremes, the first counts. */
+#include "schemes/block_search.h"
+
+#define BLOCK (2 * LANES)
+
+typedef struct kind {
+    int bits;
+    bool has_minimum;
+} kind;
+
+QD_INLINE size_t fifth_bits_at(kind k) { return k.has_minimum ? 4 : 2; }
+QD_INLINE size_t codes_at(kind k) { return fifth_bits_at(k) + (k.bits == 5 ? 4 : 0); }
+QD_INLINE size_t block_bytes(kind k) { return codes_at(k) + (k.bits == 8 ? BLOCK : LANES); }
+QD_INLINE int32_t zero_point(kind k) { return k.has_minimum || k.bits == 8 ? 0 : 1 << (k.bits - 1); }
+
+/* In each of the lanes named, the block's first value of that magnitude. */
+static vf first_of_magnitude(const float *values, vf found, unsigned lanes) {
+    float each[LANES];
+    vf_store(each, found);
+    for (; lanes; lanes &= lanes - 1) {
+        size_t block = (size_t)__builtin_ctz(lanes);
+        const float *x = values + block * BLOCK;
+        vf size = vf_set(fabsf(each[block]));
+        unsigned places = vm_bits(vf_equal(vf_abs(vf_load(x)), size)) | vm_bits(vf_equal(vf_abs(vf_load(x + LANES)), size)) << LANES;
+        each[block] = x[__builtin_ctz(places)];
+    }
+    return vf_load(each);
+}
+
+/* Each block's extremes; for q8_0, zero and its largest magnitude. False if a value is not finite. */
+QD_INLINE bool find_extremes(kind k, const float *values, vf *low, vf *high, qd_ahead ahead) {
+    vi lows[LANES], highs[LANES];
+    vf products[2] = {vf_zero(), vf_zero()}; /* min and max may drop a NaN, and these never do */
+    QD_UNROLL
+    for (size_t block = 0; block < LANES; block++) {
+        qd_fetch(ahead, block * LANES);
+        vf a = vf_load(values + block * BLOCK), b = vf_load(values + block * BLOCK + LANES);
+        highs[block] = k.bits == 8 ? vi_max(vf_magnitude(a), vf_magnitude(b)) : vf_bits(vf_max(a, b));
+        lows[block] = vf_bits(vf_min(a, b));
+        products[block % 2] = vf_fma(a, b, products[block % 2]);
+    }
+    *high = vi_as_float(vi_reduce_each(highs, k.bits == 8 ? vi_max : vi_max_floats));
+    *low = k.bits == 8 ? vf_zero() : vi_as_float(vi_reduce_each(lows, vi_min_floats));
+    return !vf_nonfinite_lanes(k.bits == 8 ? *high : vf_add(products[0], products[1])) ||
+           isfinite(ISA(qd_absmax)(values, BATCH_VALUES));
+}
+
+QD_INLINE qd_factors minmax_factors(kind k, const float *values, vf low, vf high) {
+    if (k.bits == 8)
+        return (qd_factors){vf_div(high, vf_set(127)), vf_zero()};
+    if (k.has_minimum) {
+        unsigned zeros = vm_bits(vf_equal(low, vf_zero()));
+        vf scale = vf_div(vf_abs(vf_sub(high, low)), vf_set((float)((1 << k.bits) - 1)));
+        return (qd_factors){scale, zeros ? first_of_magnitude(values, low, zeros) : low};
+    }
+    unsigned ties = vm_bits(vf_equal(high, vf_negate(low)));
+    vf extreme = vf_select(vf_less(high, vf_negate(low)), low, high);
+    extreme = vf_add(ties ? first_of_magnitude(values, extreme, ties) : extreme, vf_zero()); /* never -0 */
+    return (qd_factors){vf_mul(extreme, vf_set(-1 / (float)zero_point(k))), vf_zero()};
+}
+
+/* code = trunc((x - minimum) * inverse + offset), for one block. */
+typedef struct rounding {
+    vf inverse, minimum, offset;
+} rounding;
+
+QD_INLINE vi code_of(kind k, bool searched, vf x, const rounding *r) {
+    vf scaled = vf_mul(k.has_minimum ? vf_sub(x, r->minimum) : x, r->inverse);
+    if (k.bits == 8) { /* ties go away from zero */
+        scaled = searched ? vf_clamp(scaled, vf_set(-127), vf_set(127)) : scaled;
+        return vi_mask(vf_truncate(vf_add(scaled, vf_with_sign(vf_set(0x1.fffffep-2f), scaled))), 255);
+    }
+    scaled = vf_add(scaled, r->offset);
+    scaled = searched ? vf_max(scaled, vf_zero()) : scaled;
+    return vf_truncate(k.has_minimum && !searched ? scaled : vf_min(scaled, vf_set((float)((1 << k.bits) - 1))));
+}
+
+QD_INLINE void write_codes(kind k, bool searched, const float *values, qd_factors f, uint8_t *blocks, qd_ahead ahead) {
+    /* Where 1 / d overflows, ggml's conversions to integers give code 0. */
+    vf inverse = vf_div(vf_set(1), f.scale), offset = vf_set((float)zero_point(k) + 0.5f);
+    vm usable = vi_less(vf_magnitude(inverse), vi_set(INFINITY_BITS));
+    float inverses[LANES], minimums[LANES], offsets[LANES];
+    vf_store(inverses, vf_select(usable, inverse, vf_zero()));
+    vf_store(minimums, f.minimum);
+    vf_store(offsets, vf_select(vf_equal(f.scale, vf_zero()), offset, vf_select(usable, offset, vf_zero())));
+
+    size_t step = k.bits == 8 ? 2 : 4, size = block_bytes(k) - codes_at(k); /* 64 bytes of codes */
+    for (size_t first = 0; first < LANES; first += step) {
+        vi four[4];
+        QD_UNROLL
+        for (size_t i = 0; i < step; i++) {
+            size_t block = first + i;
+            qd_fetch(ahead, (LANES + block) * LANES);
+            rounding r = {vf_set(inverses[block]), vf_set(minimums[block]), vf_set(offsets[block])};
+            vi a = code_of(k, searched, vf_load(values + block * BLOCK), &r);
+            vi b = code_of(k, searched, vf_load(values + block * BLOCK + LANES), &r);
+            if (k.bits == 8) {
+                four[2 * i] = a;
+                four[2 * i + 1] = b;
+            } else if (k.bits == 4) {
+                four[i] = vi_or(a, vi_shl(b, 4));
+            } else {
+                uint16_t fifth[2] = {(uint16_t)vm_bits(vi_less(vi_set(15), a)), (uint16_t)vm_bits(vi_less(vi_set(15), b))};
+                memcpy(blocks + block * block_bytes(k) + fifth_bits_at(k), fifth, sizeof fifth);
+                four[i] = vi_or(vi_mask(a, 15), vi_mask(vi_shl(b, 4), 0xf0));
+            }
+        }
+        uint8_t codes[4 * LANES];
+        vi_store4_u8(codes, four);
+        QD_UNROLL
+        for (size_t i = 0; i < step; i++)
+            memcpy(blocks + (first + i) * block_bytes(k) + codes_at(k), codes + i * size, size);
+    }
+}
+
+/* Writes one f16 to each block, and returns them as they will be read. */
+QD_INLINE vf write_halves(vf factor, uint8_t *first, size_t stride) {
+    uint8_t halves[2 * LANES];
+    vf_store_f16(halves, factor);
+    QD_UNROLL
+    for (size_t block = 0; block < LANES; block++)
+        memcpy(first + block * stride, halves + 2 * block, 2);
+    return vf_load_f16(halves);
+}
+
+QD_INLINE unsigned zero_lanes(vf a) { return vm_bits(vf_equal(a, vf_zero())); }
+
+QD_INLINE unsigned encode_batch(kind k, const qd_layout *layout, const float *values, uint8_t *blocks, qd_ahead ahead) {
+    vf low, high;
+    if (!find_extremes(k, values, &low, &high, ahead))
+        return QD_FAULT_NONFINITE;
+    qd_factors f = minmax_factors(k, values, low, high);
+    if (vf_nonfinite_lanes(vf_round_f16(vf_max(vf_abs(f.scale), vf_abs(f.minimum)))))
+        return QD_FAULT_OVERFLOW;
+    if (layout->recipe.method == QD_MSE) {
+        qd_factors searched = f;
+        ISA(qd_search_blocks)(layout->recipe.scheme, values, &searched);
+        f = searched;
+        write_codes(k, true, values, f, blocks, ahead);
+    } else {
+        write_codes(k, false, values, f, blocks, ahead);
+    }
+    unsigned flat = zero_lanes(write_halves(f.scale, blocks, block_bytes(k)));
+    unsigned has_level = k.has_minimum ? ~zero_lanes(write_halves(f.minimum, blocks + 2, block_bytes(k))) : 0;
+    /* A scale of zero is right for a block of zeros, or of one value that the minimum holds. */
+    return flat & ~(vm_bits(vf_equal(low, high)) & (zero_lanes(high) | has_level)) ? QD_FAULT_UNDERFLOW : 0;
+}
+
+QD_INLINE void read_halves(const uint8_t *first, size_t stride, size_t count, float factors[LANES]) {
+    uint8_t halves[2 * LANES] = {0};
+    for (size_t block = 0; block < count; block++)
+        memcpy(halves + 2 * block, first + block * stride, 2);
+    vf_store(factors, vf_load_f16(halves));
+}
+
+QD_INLINE vi read_codes(kind k, const uint8_t *block, size_t half) {
+    if (k.bits == 8)
+        return vi_sub(vi_xor(vi_load_u8(block + codes_at(k) + half * LANES), vi_set(128)), vi_set(128));
+    vi code = half ? vi_shr(vi_load_u8(block + codes_at(k)), 4) : vi_mask(vi_load_u8(block + codes_at(k)), 15);
+    if (k.bits == 5)
+        code = vi_select(vm_from_bits((unsigned)qd_load_uint(block + fifth_bits_at(k) + 2 * half, 2)), vi_add(code, vi_set(16)), code);
+    return vi_sub(code, vi_set(zero_point(k)));
+}
+
+QD_INLINE void decode_batch(kind k, const uint8_t *blocks, float *values) {
+    float scales[LANES], minimums[LANES];
+    read_halves(blocks, block_bytes(k), LANES, scales);
+    read_halves(blocks + 2, block_bytes(k), k.has_minimum ? LANES : 0, minimums);
+    for (size_t block = 0; block < LANES; block++) {
+        QD_UNROLL
+        for (size_t half = 0; half < 2; half++) {
+            vf value = vf_mul(vi_to_float(read_codes(k, blocks + block * block_bytes(k), half)), vf_set(scales[block]));
+            vf_store(values + block * BLOCK + half * LANES, k.has_minimum ? vf_add(value, vf_set(minimums[block])) : value);
+        }
+    }
+}
+
+static void block_scales(const qd_layout *layout, const uint8_t *block, qd_scale *scales) {
+    kind k = {layout->recipe.scheme->bits, layout->recipe.scheme->asymmetric};
+    float factors[LANES];
+    read_halves(block, 2, k.has_minimum ? 2 : 1, factors);
+    *scales = (qd_scale){.scale = factors[0], .offset = factors[1], .zero_point = zero_point(k)};
+}
+
+#define CODEC(name, ...) \
+    static unsigned encode_##name##_batch(const qd_layout *layout, const float *values, uint8_t *blocks, qd_ahead ahead) { \
+        return encode_batch((kind){__VA_ARGS__}, layout, values, blocks, ahead); \
+    } \
+    static void decode_##name##_batch(const uint8_t *blocks, float *values) { \
+        decode_batch((kind){__VA_ARGS__}, blocks, values); \
+    } \
+    static unsigned encode_##name(const qd_layout *layout, const qd_strip *strip, const float *values) { \
+        return ISA(qd_encode_batches)(layout, strip, values, encode_##name##_batch); \
+    } \
+    static void decode_##name(const qd_layout *layout, const qd_strip *strip, float *values) { \
+        ISA(qd_decode_batches)(layout, strip, values, decode_##name##_batch); \
+    } \
+    const qd_codec ISA(qd_##name##_codec) = {encode_##name, decode_##name, block_scales}
+
+CODEC(q8_0, 8, false);
+CODEC(q4_0, 4, false);
+CODEC(q4_1, 4, true);
+CODEC(q5_0, 5, false);
+CODEC(q5_1, 5, true);

@@ -1,0 +1,16 @@
+/* method=mse for blocks of 32 values. */
+#ifndef QD_SCHEMES_BLOCK_SEARCH_H
+#define QD_SCHEMES_BLOCK_SEARCH_H
+
+#include "schemes/batches.h"
+
+/* Of sixteen blocks, a lane each: value = code * scale + minimum. */
+typedef struct qd_factors {
+    vf scale, minimum;
+} qd_factors;
+
+/* Improves on the factors of minmax for one batch. The results are f16 values, and with them the
+ * nearest codes give no more error than minmax does. */
+void ISA(qd_search_blocks)(const qd_scheme *scheme, const float *values, qd_factors *factors);
+
+#endif

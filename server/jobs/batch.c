@@ -1,0 +1,71 @@
+#include "jobs/batch.h"
+
+#include "jobs/threads.h"
+#include "store/references.h"
+
+/* The granularity and the axis that the order gives, or else those of `fixed`; as JSON. */
+static char *settings_of(const order *self, const char *fixed, qd_error *error) {
+    char *text = qd_options_json(self->options, error);
+    json_t *given = text ? json_loads(text, 0, NULL) : NULL, *settings = json_loads(fixed, 0, NULL);
+    if (json_object_get(given, "axis"))
+        json_object_set_new(settings, "granularity", json_string("channel"));
+    json_object_update_existing(settings, given);
+    json_decref(given);
+    free(text);
+    if (!is(json_string_value(json_object_get(settings, "granularity")), "channel"))
+        json_object_del(settings, "axis");
+    return allocated(json_to_text(settings), error);
+}
+
+bool batch_start(const order *self, stored_calibration *stored, qd_error *error) {
+    *stored = (stored_calibration){.created = 0};
+    char *settings = settings_of(self, "{\"granularity\": \"tensor\", \"axis\": 0}", error);
+    snprintf(stored->settings, sizeof stored->settings, "%s", settings ? settings : "");
+    free(settings);
+    return *stored->settings && order_check_options(self, error) && make_id(stored->id, error);
+}
+
+static bool check_settings(const order *self, const stored_calibration *stored, qd_error *error) {
+    char *settings = settings_of(self, stored->settings, error);
+    bool ok = settings && (is(settings, stored->settings) ||
+                           qd_fail(error, QD_INVALID_OPTION, "`granularity` and `axis` were fixed at the start, as %s", stored->settings));
+    free(settings);
+    return ok;
+}
+
+static qd_calibration *observe(order *self, const stored_calibration *stored, qd_error *error) {
+    const char *source = qd_options_get(self->options, "source", NULL);
+    file_set *files = &self->uploads[INPUT];
+    if (!check_settings(self, stored, error) || !order_check(self, error) || (source && !reference_open(source, files, error)))
+        return NULL;
+    qd_runner runner = threads_join(NULL, NULL);
+    qd_calibration *empty = calibration_empty(stored, error);
+    qd_checkpoint *checkpoint = empty ? files_open_checkpoint(files, self->options, error) : NULL;
+    qd_calibration *batch = checkpoint ? qd_calibration_observe(empty, checkpoint, &runner, error) : NULL;
+    threads_leave();
+    qd_checkpoint_free(checkpoint);
+    qd_calibration_free(empty);
+    if (files_unchanged(files, error))
+        return batch;
+    qd_calibration_free(batch);
+    return NULL;
+}
+
+char *batch_add(order *self, stored_calibration *stored, qd_error *error) {
+    bool needs_batch = stored->created || self->uploads[INPUT].count || qd_options_get(self->options, "source", NULL);
+    qd_calibration *batch = needs_batch ? observe(self, stored, error) : NULL;
+    qd_calibration *totals = batch || !needs_batch ? calibration_add(stored, batch, error) : NULL;
+    char *tensors = totals ? qd_calibration_json(totals, NULL, NULL, error) : NULL;
+    qd_calibration_free(totals);
+    qd_calibration_free(batch);
+    return tensors;
+}
+
+char *batch_fit(const order *self, const stored_calibration *stored, qd_error *error) {
+    qd_calibration *calibration = calibration_load(stored, error);
+    qd_runner runner = threads_join(NULL, NULL);
+    char *tensors = calibration ? qd_calibration_json(calibration, self->options, &runner, error) : NULL;
+    threads_leave();
+    qd_calibration_free(calibration);
+    return tensors;
+}

@@ -1,0 +1,16 @@
+/* Computing for calibrations, on the workers' thread budget. */
+#ifndef JOBS_BATCH_H
+#define JOBS_BATCH_H
+
+#include "jobs/order.h"
+#include "store/calibrations.h"
+
+/* Fills in a new calibration's id, and its settings from the order. */
+bool batch_start(const order *self, stored_calibration *stored, qd_error *error);
+
+/* Both return the JSON list of tensors, to be freed. */
+/* Observes the order's input, if it has any, and stores the calibration with it. */
+char *batch_add(order *self, stored_calibration *stored, qd_error *error);
+char *batch_fit(const order *self, const stored_calibration *stored, qd_error *error);
+
+#endif
