@@ -17,7 +17,9 @@ TYPES = {"q8_0": 8, "q4_0": 2, "q4_1": 3, "q5_0": 6, "q5_1": 7}
 def quantize(x: Array, out: Array, scheme: str) -> Array:
     """Returns the part of `out` that holds the blocks."""
     pointers = c_void_p(x.ctypes.data), c_void_p(out.ctypes.data)
-    return out[: GGML.ggml_quantize_chunk(TYPES[scheme], *pointers, *map(c_int64, (0, *x.shape)), None)]
+    return out[
+        : GGML.ggml_quantize_chunk(TYPES[scheme], *pointers, *map(c_int64, (0, *x.shape)), None)
+    ]
 
 
 def dequantize(blocks: Array, scheme: str, count: int) -> Array:

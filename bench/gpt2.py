@@ -34,8 +34,12 @@ def activations() -> dict[str, Array]:
     for name, module in model.named_modules():
         if name.endswith(("c_attn", "c_proj", "c_fc")):
             module.register_forward_pre_hook(partial(note, name))
-    text = " ".join(inspect.getdoc(part) or "" for _, part in inspect.getmembers(inspect, inspect.isfunction))
-    tokens = AutoTokenizer.from_pretrained(MODEL)(text, truncation=True, max_length=512, return_tensors="pt")
+    text = " ".join(
+        inspect.getdoc(part) or "" for _, part in inspect.getmembers(inspect, inspect.isfunction)
+    )
+    tokens = AutoTokenizer.from_pretrained(MODEL)(
+        text, truncation=True, max_length=512, return_tensors="pt"
+    )
     with torch.no_grad():
         model(**tokens)
     return inputs

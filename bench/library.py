@@ -6,7 +6,6 @@ from ctypes import POINTER, Structure, byref, c_bool, c_char, c_char_p, c_int, c
 from ctypes import c_void_p as pointer
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]

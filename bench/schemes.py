@@ -35,7 +35,10 @@ def server() -> Iterator[httpx.Client]:
 
 def rows(client: httpx.Client) -> Iterator[list[str]]:
     layers = {name: x.T.copy() for name, x in gpt2.weights().items() if ".h." in name}
-    body, signal = safetensors.numpy.save(layers), sum(np.sum(x.astype("f8") ** 2) for x in layers.values())
+    body, signal = (
+        safetensors.numpy.save(layers),
+        sum(np.sum(x.astype("f8") ** 2) for x in layers.values()),
+    )
     methods = {row["name"]: row["methods"] for row in client.get("/schemes").json()["schemes"]}
     x = standard_tensor()
     halves = placed(x.astype(ml_dtypes.bfloat16))
@@ -56,12 +59,29 @@ def rows(client: httpx.Client) -> Iterator[list[str]]:
         if searched:
             ways["mse"] = partial(ways["f32"], method="mse")
         best = race(ways, rounds=3)
-        speeds = [f"{x.size / best[way] / 1e9:.2g}" if way in best else "" for way in ("f32", "bf16", "stats", "mse")]
-        yield [scheme, *measure(scheme=scheme), measure(scheme=scheme, method="mse")[1] if searched else "", *speeds]
+        speeds = [
+            f"{x.size / best[way] / 1e9:.2g}" if way in best else ""
+            for way in ("f32", "bf16", "stats", "mse")
+        ]
+        yield [
+            scheme,
+            *measure(scheme=scheme),
+            measure(scheme=scheme, method="mse")[1] if searched else "",
+            *speeds,
+        ]
 
 
 def run() -> None:
-    heads = ["Scheme", "Bits", "Error", "With mse", "From f32", "From bf16", "With stats", "With mse"]
+    heads = [
+        "Scheme",
+        "Bits",
+        "Error",
+        "With mse",
+        "From f32",
+        "From bf16",
+        "With stats",
+        "With mse",
+    ]
     title = "Schemes: RMSE / RMS on distilgpt2's linear layers; billions of values a second on one thread"
     with server() as client:
         print_table(title, heads, rows(client))

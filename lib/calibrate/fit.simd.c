@@ -95,7 +95,7 @@ static unsigned fit_runs(const qd_layout *layout, const qd_strip *strip, const f
     float *scales = strip->scales + (runs.unit - strip->first_unit);
     int32_t *zero_points = strip->zero_points + (runs.unit - strip->first_unit);
     if (!by_mean || searched) {
-        if (!ISA(qd_run_ranges)(values + at, runs, recipe->symmetric, low, high))
+        if (!ISA(qd_run_ranges)(values + at, runs, qd_ahead_from(strip, at), recipe->symmetric, low, high))
             return QD_FAULT_NONFINITE;
         if (recipe->method != QD_MINMAX && !searched &&
             !clip_ranges(recipe, values + at, runs, low, high))
@@ -103,7 +103,7 @@ static unsigned fit_runs(const qd_layout *layout, const qd_strip *strip, const f
         for (size_t unit = 0; unit * runs.length < runs.count; unit += LANES)
             ISA(qd_fit_ranges)(recipe, low + unit, high + unit, scales + unit, zero_points + unit);
     }
-    if (by_mean && !ISA(qd_run_means)(values + at, runs, scales))
+    if (by_mean && !ISA(qd_run_means)(values + at, runs, qd_ahead_from(strip, at), scales))
         return QD_FAULT_NONFINITE;
     if (searched)
         ISA(qd_search_runs)(layout, strip, values, at, runs, low, high);

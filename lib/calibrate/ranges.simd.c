@@ -7,12 +7,16 @@
 
 /* The longest run to sum in f32: 32 values in each lane. */
 #define PARTIAL_VALUES ((size_t)512)
+/* A common group, and so short that looping over it would cost as much as reading it. */
+#define SHORT_RUN (4 * LANES)
 
-QD_INLINE vi reduce_run(const float *values, size_t count, vi (*map)(vf), vi_combine combine) {
+QD_INLINE vi reduce_run(const float *values, size_t count, vi (*map)(vf), vi_combine combine, qd_ahead ahead) {
     vi total = vi_set(0);
     size_t i = 0;
     for (; i + 4 * LANES <= count; i += 4 * LANES) {
         const float *x = values + i;
+ qd_fetch(ahead, i);
+ qd_fetch(ahead, i + 2 * LANES);
         vi front = combine(map(vf_load(x)), map(vf_load(x + LANES)));
         vi back = combine(map(vf_load(x + 2 * LANES)), map(vf_load(x + 3 * LANES)));
         total = combine(total, combine(front, back));
@@ -23,14 +27,18 @@ QD_INLINE vi reduce_run(const float *values, size_t count, vi (*map)(vf), vi_com
 }
 
 /* Fills `results` up to a multiple of sixteen. Returns whether they are all finite. */
-QD_INLINE bool reduce_runs(const float *values, qd_runs runs, vi (*map)(vf), vi_combine combine,
-                           float *results) {
+QD_INLINE bool reduce_runs(const float *values, qd_runs runs, vi (*map)(vf), vi_combine combine, qd_ahead ahead, float *results) {
     unsigned nonfinite = 0;
     for (size_t at = 0; at < runs.count; results += LANES) {
         vi totals[LANES];
         size_t k = 0;
+        if (runs.length == SHORT_RUN && runs.count - at >= LANES * SHORT_RUN) {
+            QD_UNROLL
+            for (; k < LANES; k++, at += SHORT_RUN)
+                totals[k] = reduce_run(values + at, SHORT_RUN, map, combine, qd_ahead_by(ahead, at));
+        }
         for (; k < LANES && at < runs.count; k++, at += runs.length)
-            totals[k] = reduce_run(values + at, QD_MIN(runs.length, runs.count - at), map, combine);
+            totals[k] = reduce_run(values + at, QD_MIN(runs.length, runs.count - at), map, combine, qd_ahead_by(ahead, at));
         vf result;
         if (k == 1) {
             result = vf_set(vi_reduce(totals[0], combine));
@@ -45,21 +53,21 @@ QD_INLINE bool reduce_runs(const float *values, qd_runs runs, vi (*map)(vf), vi_
     return !nonfinite;
 }
 
-bool ISA(qd_run_ranges)(const float *values, qd_runs runs, bool symmetric, float *low,
+bool ISA(qd_run_ranges)(const float *values, qd_runs runs, qd_ahead ahead, bool symmetric, float *low,
                         float *high) {
-    bool finite = symmetric ? reduce_runs(values, runs, vf_magnitude, vi_max, high)
-                            : reduce_runs(values, runs, vf_bits, vi_max, high) &&
-                                  reduce_runs(values, runs, vf_bits, vi_max_unsigned, low);
+    bool finite = symmetric ? reduce_runs(values, runs, vf_magnitude, vi_max, ahead, high)
+                            : reduce_runs(values, runs, vf_bits, vi_max, ahead, high) &&
+                                  reduce_runs(values, runs, vf_bits, vi_max_unsigned, ahead, low);
     for (size_t unit = 0; finite && unit * runs.length < runs.count; unit += LANES)
         vf_store(low + unit, symmetric ? vf_zero() : vf_min(vf_load(low + unit), vf_zero()));
     return finite;
 }
 
-static float long_mean(const float *values, size_t count) {
+static float long_mean(const float *values, size_t count, qd_ahead ahead) {
     double sum = 0;
     for (size_t i = 0; i < count; i += PARTIAL_VALUES) {
         vi partial =
-            reduce_run(values + i, QD_MIN(PARTIAL_VALUES, count - i), vf_magnitude, vi_add_floats);
+            reduce_run(values + i, QD_MIN(PARTIAL_VALUES, count - i), vf_magnitude, vi_add_floats, qd_ahead_by(ahead, i));
         sum += vi_reduce(partial, vi_add_floats);
     }
     if (!isfinite(sum)) { /* the values may be finite all the same */
@@ -70,10 +78,10 @@ static float long_mean(const float *values, size_t count) {
     return (float)(sum / (double)count);
 }
 
-bool ISA(qd_run_means)(const float *values, qd_runs runs, float *means) {
+bool ISA(qd_run_means)(const float *values, qd_runs runs, qd_ahead ahead, float *means) {
     size_t units = qd_ceil_div(runs.count, runs.length);
     if (runs.length <= PARTIAL_VALUES &&
-        reduce_runs(values, runs, vf_magnitude, vi_add_floats, means)) {
+        reduce_runs(values, runs, vf_magnitude, vi_add_floats, ahead, means)) {
         float last = means[units - 1] / (float)(runs.count - (units - 1) * runs.length);
         for (size_t unit = 0; unit < units; unit += LANES)
             vf_store(means + unit, vf_div(vf_load(means + unit), vf_set((float)runs.length)));
@@ -81,7 +89,7 @@ bool ISA(qd_run_means)(const float *values, qd_runs runs, float *means) {
         return true;
     }
     for (size_t unit = 0, at = 0; unit < units; unit++, at += runs.length) {
-        means[unit] = long_mean(values + at, QD_MIN(runs.length, runs.count - at));
+        means[unit] = long_mean(values + at, QD_MIN(runs.length, runs.count - at), qd_ahead_by(ahead, at));
         if (!isfinite(means[unit]))
             return false;
     }

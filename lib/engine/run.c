@@ -67,7 +67,7 @@ static unsigned encode_strip(const run *r, slot *s, const qd_tile *tile, qd_stri
         faults = qd_calibrators[isa]->fit_strip(layout, strip, values);
     const qd_codec *codec = layout->recipe.scheme->codec[isa];
     faults = faults ? faults : codec->encode(layout, strip, values);
-    if (a->task->measures && r->sink && !(faults & ~(unsigned)QD_FAULT_UNDERFLOW)) {
+    if (a->task->measures && r->sink && !(faults & QD_FATAL_FAULTS)) {
         codec->decode(layout, strip, w->decoded);
         qd_values[isa]->measure(values, w->decoded, strip->count, &s->sums);
     }
@@ -118,7 +118,7 @@ static bool encode_tile(const run *r, slot *s, const qd_workspace *w, qd_error *
         strip.codes[0] = planes[0] + offset;
         strip.codes[1] = layout->recipe.scheme->two_planes ? planes[1] + offset : NULL;
         s->faults |= encode_strip(r, s, &tile, &strip, values);
-        if (s->faults & ~(unsigned)QD_FAULT_UNDERFLOW)
+        if (s->faults & QD_FATAL_FAULTS)
             return qd_tile_fail(&tile, &strip, values, s->faults, error);
     }
     if (!r->sink) {

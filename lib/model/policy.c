@@ -34,10 +34,12 @@ static bool check_used(const json_t *values, const qd_scheme *scheme, qd_error *
     int method = qd_option_choice(values, "method", QD_MINMAX);
     if (!has(values, "method") || scheme->methods >> method & 1)
         return true;
-    qd_fail(error, QD_INVALID_OPTION, "scheme %s has no `method` %s; it has", scheme->name, qd_method_names[method]);
+    qd_fail(error, QD_INVALID_OPTION, "scheme %s has no `method` %s; it has", scheme->name,
+            qd_method_names[method]);
     for (qd_method other = 0; other <= QD_MOVING_AVERAGE; other++)
         if (scheme->methods >> other & 1)
-            qd_fail(error, QD_INVALID_OPTION, "%s%s %s", error->detail, other ? "," : "", qd_method_names[other]);
+            qd_fail(error, QD_INVALID_OPTION, "%s%s %s", error->detail, other ? "," : "",
+                    qd_method_names[other]);
     return false;
 }
 

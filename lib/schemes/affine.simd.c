@@ -50,7 +50,8 @@ typedef struct batch {
     const float *scales;
     const int32_t *zero_points;
     uint8_t *codes;
-    bool wide;
+ bool wide;
+ const uint8_t *output; /* where they will be packed to */
 } batch;
 
 static batch batch_at(const qd_layout *layout, const qd_strip *strip, size_t at) {
@@ -63,8 +64,7 @@ static batch batch_at(const qd_layout *layout, const qd_strip *strip, size_t at)
                    qd_ceil_div(runs.count, runs.length),
                    strip->scales + unit,
                    strip->zero_points + unit,
-                   strip->flat_codes + (wide ? 2 * at : at),
-                   wide};
+                   strip->flat_codes + (wide ? 2 * at : at), wide, strip->codes[0]};
 }
 
 static bool scales_ordinary(const batch *b) {
@@ -104,7 +104,7 @@ static void encode_dividing(batch b, const float *values) {
 }
 
 QD_INLINE void encode_run(const float *values, size_t i, size_t end, const divider *d, bool wide,
-                          uint8_t *codes, qd_ahead ahead) {
+                          uint8_t *codes, qd_ahead ahead, qd_ahead output) {
     for (; !wide && i + 4 * LANES <= end; i += 4 * LANES) {
         vi four[4];
         QD_UNROLL
@@ -113,6 +113,7 @@ QD_INLINE void encode_run(const float *values, size_t i, size_t end, const divid
             four[k] = quantize(values + i + k * LANES, d);
         }
         vi_store4_u8(codes + i, four);
+ qd_fetch(output, i);
     }
     for (; i < end; i += LANES) {
         qd_fetch(ahead, i);
@@ -135,7 +136,7 @@ static void encode_along(batch b, const float *values, qd_ahead ahead) {
                          vf_set(high[k]), vi_set(offset[k])};
             size_t start = (first + k) * b.runs.length;
             encode_run(values, start, QD_MIN(start + b.runs.length, b.runs.count), &d, b.wide,
-                       b.codes, ahead);
+                       b.codes, ahead, (qd_ahead){(uintptr_t)b.output, 1});
         }
     }
 }

@@ -8,11 +8,17 @@
 /* Sixteen runs of 32 values, one for each lane. */
 #define BATCH_VALUES (32 * LANES)
 
-/* Both take BATCH_VALUES values and their blocks. The encoder returns faults. */
-typedef unsigned (*qd_batch_encoder)(const qd_layout *, const float *values, uint8_t *blocks, qd_ahead);
+/* The most that an encoder gets at once. Taking each step for all of them before the next keeps
+ * the CPU from waiting on one batch's chain of reductions and divisions. */
+#define MOST_BATCHES 8
+
+/* The encoder takes `count` batches, and returns faults. The decoder takes one. */
+typedef unsigned (*qd_batch_encoder)(const qd_layout *, const float *values, size_t count, uint8_t *blocks, qd_ahead);
 typedef void (*qd_batch_decoder)(const uint8_t *blocks, float *values);
 
-unsigned ISA(qd_encode_batches)(const qd_layout *layout, const qd_strip *strip, const float *values, qd_batch_encoder encode);
-void ISA(qd_decode_batches)(const qd_layout *layout, const qd_strip *strip, float *values, qd_batch_decoder decode);
+unsigned ISA(qd_encode_batches)(const qd_layout *layout, const qd_strip *strip, const float *values,
+                                qd_batch_encoder encode);
+void ISA(qd_decode_batches)(const qd_layout *layout, const qd_strip *strip, float *values,
+                            qd_batch_decoder decode);
 
 #endif

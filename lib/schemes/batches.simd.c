@@ -11,7 +11,8 @@ typedef struct walk {
 
 static walk walk_of(const qd_layout *layout, const qd_strip *strip) {
     size_t size = layout->recipe.scheme->block_values, cols = strip->region.cols;
-    walk w = {size, layout->block_bits / 8, BATCH_VALUES / size, cols, qd_ceil_div(cols, size), 0, 0};
+    walk w = {size, layout->block_bits / 8, BATCH_VALUES / size, cols, qd_ceil_div(cols, size), 0,
+              0};
     w.blocks = w.row_blocks * strip->region.rows;
     w.direct = (cols % size ? cols : strip->count) / BATCH_VALUES * w.batch_blocks;
     return w;
@@ -29,9 +30,12 @@ unsigned ISA(qd_encode_batches)(const qd_layout *layout, const qd_strip *strip, 
     walk w = walk_of(layout, strip);
     unsigned faults = 0;
     size_t block = 0;
-    for (; block < w.direct; block += w.batch_blocks)
-        faults |= encode(layout, values + block * w.block_values, strip->codes[0] + block * w.block_bytes,
+    while (block < w.direct) {
+        size_t count = QD_MIN((w.direct - block) / w.batch_blocks, MOST_BATCHES);
+        faults |= encode(layout, values + block * w.block_values, count, strip->codes[0] + block * w.block_bytes,
                          qd_ahead_from(strip, block * w.block_values));
+        block += count * w.batch_blocks;
+    }
     for (; block < w.blocks; block += w.batch_blocks) {
         float padded[BATCH_VALUES] = {0};
         uint8_t bytes[BATCH_BYTES];
@@ -40,7 +44,8 @@ unsigned ISA(qd_encode_batches)(const qd_layout *layout, const qd_strip *strip, 
             size_t start = block_start(&w, block + k, &count);
             memcpy(padded + k * w.block_values, values + start, count * sizeof *values);
         }
-        faults |= encode(layout, padded, bytes, qd_ahead_from(strip, block_start(&w, block, &count)));
+        faults |=
+            encode(layout, padded, 1, bytes, qd_ahead_from(strip, block_start(&w, block, &count)));
         memcpy(strip->codes[0] + block * w.block_bytes, bytes, blocks * w.block_bytes);
     }
     return faults;

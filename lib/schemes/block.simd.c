@@ -22,7 +22,9 @@ typedef struct kind {
 QD_INLINE size_t fifth_bits_at(kind k) { return k.has_minimum ? 4 : 2; }
 QD_INLINE size_t codes_at(kind k) { return fifth_bits_at(k) + (k.bits == 5 ? 4 : 0); }
 QD_INLINE size_t block_bytes(kind k) { return codes_at(k) + (k.bits == 8 ? BLOCK : LANES); }
-QD_INLINE int32_t zero_point(kind k) { return k.has_minimum || k.bits == 8 ? 0 : 1 << (k.bits - 1); }
+QD_INLINE int32_t zero_point(kind k) {
+    return k.has_minimum || k.bits == 8 ? 0 : 1 << (k.bits - 1);
+}
 
 /* In each of the lanes named, the block's first value of that magnitude. */
 static vf first_of_magnitude(const float *values, vf found, unsigned lanes) {
@@ -32,28 +34,35 @@ static vf first_of_magnitude(const float *values, vf found, unsigned lanes) {
         size_t block = (size_t)__builtin_ctz(lanes);
         const float *x = values + block * BLOCK;
         vf size = vf_set(fabsf(each[block]));
-        unsigned places = vm_bits(vf_equal(vf_abs(vf_load(x)), size)) | vm_bits(vf_equal(vf_abs(vf_load(x + LANES)), size)) << LANES;
+        unsigned places = vm_bits(vf_equal(vf_abs(vf_load(x)), size)) |
+                          vm_bits(vf_equal(vf_abs(vf_load(x + LANES)), size)) << LANES;
         each[block] = x[__builtin_ctz(places)];
     }
     return vf_load(each);
 }
 
-/* Each block's extremes; for q8_0, zero and its largest magnitude. False if a value is not finite. */
-QD_INLINE bool find_extremes(kind k, const float *values, vf *low, vf *high, qd_ahead ahead) {
-    vi lows[LANES], highs[LANES];
-    vf products[2] = {vf_zero(), vf_zero()}; /* min and max may drop a NaN, and these never do */
+QD_INLINE vf reduce_blocks(const float *values, vi (*map)(vf), vi_combine combine, qd_ahead ahead) {
+    vi each[LANES];
     QD_UNROLL
     for (size_t block = 0; block < LANES; block++) {
-        qd_fetch(ahead, block * LANES);
-        vf a = vf_load(values + block * BLOCK), b = vf_load(values + block * BLOCK + LANES);
-        highs[block] = k.bits == 8 ? vi_max(vf_magnitude(a), vf_magnitude(b)) : vf_bits(vf_max(a, b));
-        lows[block] = vf_bits(vf_min(a, b));
-        products[block % 2] = vf_fma(a, b, products[block % 2]);
+        if (ahead.step)
+            qd_fetch(ahead, block * BLOCK);
+        each[block] = combine(map(vf_load(values + block * BLOCK)), map(vf_load(values + block * BLOCK + LANES)));
     }
-    *high = vi_as_float(vi_reduce_each(highs, k.bits == 8 ? vi_max : vi_max_floats));
-    *low = k.bits == 8 ? vf_zero() : vi_as_float(vi_reduce_each(lows, vi_min_floats));
-    return !vf_nonfinite_lanes(k.bits == 8 ? *high : vf_add(products[0], products[1])) ||
-           isfinite(ISA(qd_absmax)(values, BATCH_VALUES));
+    return vi_as_float(vi_reduce_each(each, combine));
+}
+
+/* Each block's extremes on either side of zero, taken on the bits so that NaN comes out on top. For
+ * q8_0, zero and the largest magnitude. */
+QD_INLINE void find_extremes(kind k, const float *values, vf *low, vf *high, qd_ahead ahead) {
+    *high = reduce_blocks(values, k.bits == 8 ? vf_magnitude : vf_bits, vi_max, ahead);
+    *low = k.bits == 8 ? vf_zero() : reduce_blocks(values, vf_bits, vi_max_unsigned, (qd_ahead){0});
+}
+
+/* In a block of one sign, the bits give the largest magnitude twice over. */
+static void mend_extremes(const float *values, vf *low, vf *high) {
+    *low = reduce_blocks(values, vf_bits, vi_min_floats, (qd_ahead){0});
+    *high = reduce_blocks(values, vf_bits, vi_max_floats, (qd_ahead){0});
 }
 
 QD_INLINE qd_factors minmax_factors(kind k, const float *values, vf low, vf high) {
@@ -66,7 +75,8 @@ QD_INLINE qd_factors minmax_factors(kind k, const float *values, vf low, vf high
     }
     unsigned ties = vm_bits(vf_equal(high, vf_negate(low)));
     vf extreme = vf_select(vf_less(high, vf_negate(low)), low, high);
-    extreme = vf_add(ties ? first_of_magnitude(values, extreme, ties) : extreme, vf_zero()); /* never -0 */
+    extreme = vf_add(ties ? first_of_magnitude(values, extreme, ties) : extreme,
+                     vf_zero()); /* never -0 */
     return (qd_factors){vf_mul(extreme, vf_set(-1 / (float)zero_point(k))), vf_zero()};
 }
 
@@ -79,30 +89,37 @@ QD_INLINE vi code_of(kind k, bool searched, vf x, const rounding *r) {
     vf scaled = vf_mul(k.has_minimum ? vf_sub(x, r->minimum) : x, r->inverse);
     if (k.bits == 8) { /* ties go away from zero */
         scaled = searched ? vf_clamp(scaled, vf_set(-127), vf_set(127)) : scaled;
-        return vi_mask(vf_truncate(vf_add(scaled, vf_with_sign(vf_set(0x1.fffffep-2f), scaled))), 255);
+        return vi_mask(vf_truncate(vf_add(scaled, vf_with_sign(vf_set(0x1.fffffep-2f), scaled))),
+                       255);
     }
     scaled = vf_add(scaled, r->offset);
     scaled = searched ? vf_max(scaled, vf_zero()) : scaled;
-    return vf_truncate(k.has_minimum && !searched ? scaled : vf_min(scaled, vf_set((float)((1 << k.bits) - 1))));
+    return vf_truncate(
+        k.has_minimum && !searched ? scaled : vf_min(scaled, vf_set((float)((1 << k.bits) - 1))));
 }
 
-QD_INLINE void write_codes(kind k, bool searched, const float *values, qd_factors f, uint8_t *blocks, qd_ahead ahead) {
+typedef struct roundings {
+    float inverse[LANES], minimum[LANES], offset[LANES];
+} roundings;
+
+QD_INLINE void plan_rounding(kind k, qd_factors f, roundings *each) {
     /* Where 1 / d overflows, ggml's conversions to integers give code 0. */
     vf inverse = vf_div(vf_set(1), f.scale), offset = vf_set((float)zero_point(k) + 0.5f);
     vm usable = vi_less(vf_magnitude(inverse), vi_set(INFINITY_BITS));
-    float inverses[LANES], minimums[LANES], offsets[LANES];
-    vf_store(inverses, vf_select(usable, inverse, vf_zero()));
-    vf_store(minimums, f.minimum);
-    vf_store(offsets, vf_select(vf_equal(f.scale, vf_zero()), offset, vf_select(usable, offset, vf_zero())));
+    vf_store(each->inverse, vf_select(usable, inverse, vf_zero()));
+    vf_store(each->minimum, f.minimum);
+    vf_store(each->offset, vf_select(vf_equal(f.scale, vf_zero()), offset, vf_select(usable, offset, vf_zero())));
+}
 
+QD_INLINE void write_codes(kind k, bool searched, const float *values, const roundings *each, uint8_t *blocks, qd_ahead ahead) {
     size_t step = k.bits == 8 ? 2 : 4, size = block_bytes(k) - codes_at(k); /* 64 bytes of codes */
     for (size_t first = 0; first < LANES; first += step) {
         vi four[4];
         QD_UNROLL
         for (size_t i = 0; i < step; i++) {
             size_t block = first + i;
-            qd_fetch(ahead, (LANES + block) * LANES);
-            rounding r = {vf_set(inverses[block]), vf_set(minimums[block]), vf_set(offsets[block])};
+            qd_fetch(ahead, block * BLOCK + LANES);
+            rounding r = {vf_set(each->inverse[block]), vf_set(each->minimum[block]), vf_set(each->offset[block])};
             vi a = code_of(k, searched, vf_load(values + block * BLOCK), &r);
             vi b = code_of(k, searched, vf_load(values + block * BLOCK + LANES), &r);
             if (k.bits == 8) {
@@ -111,7 +128,8 @@ QD_INLINE void write_codes(kind k, bool searched, const float *values, qd_factor
             } else if (k.bits == 4) {
                 four[i] = vi_or(a, vi_shl(b, 4));
             } else {
-                uint16_t fifth[2] = {(uint16_t)vm_bits(vi_less(vi_set(15), a)), (uint16_t)vm_bits(vi_less(vi_set(15), b))};
+                uint16_t fifth[2] = {(uint16_t)vm_bits(vi_less(vi_set(15), a)),
+                                     (uint16_t)vm_bits(vi_less(vi_set(15), b))};
                 memcpy(blocks + block * block_bytes(k) + fifth_bits_at(k), fifth, sizeof fifth);
                 four[i] = vi_or(vi_mask(a, 15), vi_mask(vi_shl(b, 4), 0xf0));
             }
@@ -136,28 +154,53 @@ QD_INLINE vf write_halves(vf factor, uint8_t *first, size_t stride) {
 
 QD_INLINE unsigned zero_lanes(vf a) { return vm_bits(vf_equal(a, vf_zero())); }
 
-QD_INLINE unsigned encode_batch(kind k, const qd_layout *layout, const float *values, uint8_t *blocks, qd_ahead ahead) {
-    vf low, high;
-    if (!find_extremes(k, values, &low, &high, ahead))
+/* Chooses and writes one batch's factors. */
+QD_INLINE unsigned write_factors(kind k, const qd_layout *layout, const float *values, vf low, vf high, uint8_t *blocks, roundings *each) {
+    if (vf_nonfinite_lanes(low) | vf_nonfinite_lanes(high))
         return QD_FAULT_NONFINITE;
+    if (k.has_minimum && vm_bits(vi_less(vi_set(-1), vi_xor(vf_bits(low), vf_bits(high))))) {
+        vf true_low, true_high;
+        mend_extremes(values, &true_low, &true_high);
+        low = true_low;
+        high = true_high;
+    }
     qd_factors f = minmax_factors(k, values, low, high);
-    if (vf_nonfinite_lanes(vf_round_f16(vf_max(vf_abs(f.scale), vf_abs(f.minimum)))))
+    if (vm_bits(vf_less(vf_max(vf_abs(f.scale), vf_abs(f.minimum)), vf_set(qd_dtypes[QD_F16].overflows))) != 0xffff)
         return QD_FAULT_OVERFLOW;
     if (layout->recipe.method == QD_MSE) {
         qd_factors searched = f;
         ISA(qd_search_blocks)(layout->recipe.scheme, values, &searched);
         f = searched;
-        write_codes(k, true, values, f, blocks, ahead);
-    } else {
-        write_codes(k, false, values, f, blocks, ahead);
     }
+    plan_rounding(k, f, each);
     unsigned flat = zero_lanes(write_halves(f.scale, blocks, block_bytes(k)));
     unsigned has_level = k.has_minimum ? ~zero_lanes(write_halves(f.minimum, blocks + 2, block_bytes(k))) : 0;
     /* A scale of zero is right for a block of zeros, or of one value that the minimum holds. */
-    return flat & ~(vm_bits(vf_equal(low, high)) & (zero_lanes(high) | has_level)) ? QD_FAULT_UNDERFLOW : 0;
+    return flat && flat & ~(vm_bits(vf_equal(low, high)) & (zero_lanes(high) | has_level)) ? QD_FAULT_UNDERFLOW : 0;
 }
 
-QD_INLINE void read_halves(const uint8_t *first, size_t stride, size_t count, float factors[LANES]) {
+QD_INLINE unsigned encode_batches(kind k, const qd_layout *layout, const float *values, size_t count, uint8_t *blocks, qd_ahead ahead) {
+    vf lows[MOST_BATCHES], highs[MOST_BATCHES];
+    roundings each[MOST_BATCHES];
+    size_t bytes = LANES * block_bytes(k);
+    unsigned faults = 0;
+    for (size_t i = 0; i < count; i++) {
+        find_extremes(k, values + i * BATCH_VALUES, &lows[i], &highs[i], qd_ahead_by(ahead, i * BATCH_VALUES));
+        qd_fetch_output(blocks + i * bytes, bytes);
+    }
+    for (size_t i = 0; i < count; i++)
+        faults |= write_factors(k, layout, values + i * BATCH_VALUES, lows[i], highs[i], blocks + i * bytes, &each[i]);
+    for (size_t i = 0; i < count && !(faults & QD_FATAL_FAULTS); i++) {
+        if (layout->recipe.method == QD_MSE)
+            write_codes(k, true, values + i * BATCH_VALUES, &each[i], blocks + i * bytes, qd_ahead_by(ahead, i * BATCH_VALUES));
+        else
+            write_codes(k, false, values + i * BATCH_VALUES, &each[i], blocks + i * bytes, qd_ahead_by(ahead, i * BATCH_VALUES));
+    }
+    return faults;
+}
+
+QD_INLINE void read_halves(const uint8_t *first, size_t stride, size_t count,
+                           float factors[LANES]) {
     uint8_t halves[2 * LANES] = {0};
     for (size_t block = 0; block < count; block++)
         memcpy(halves + 2 * block, first + block * stride, 2);
@@ -166,10 +209,14 @@ QD_INLINE void read_halves(const uint8_t *first, size_t stride, size_t count, fl
 
 QD_INLINE vi read_codes(kind k, const uint8_t *block, size_t half) {
     if (k.bits == 8)
-        return vi_sub(vi_xor(vi_load_u8(block + codes_at(k) + half * LANES), vi_set(128)), vi_set(128));
-    vi code = half ? vi_shr(vi_load_u8(block + codes_at(k)), 4) : vi_mask(vi_load_u8(block + codes_at(k)), 15);
+        return vi_sub(vi_xor(vi_load_u8(block + codes_at(k) + half * LANES), vi_set(128)),
+                      vi_set(128));
+    vi code = half ? vi_shr(vi_load_u8(block + codes_at(k)), 4)
+                   : vi_mask(vi_load_u8(block + codes_at(k)), 15);
     if (k.bits == 5)
-        code = vi_select(vm_from_bits((unsigned)qd_load_uint(block + fifth_bits_at(k) + 2 * half, 2)), vi_add(code, vi_set(16)), code);
+        code =
+            vi_select(vm_from_bits((unsigned)qd_load_uint(block + fifth_bits_at(k) + 2 * half, 2)),
+                      vi_add(code, vi_set(16)), code);
     return vi_sub(code, vi_set(zero_point(k)));
 }
 
@@ -180,8 +227,10 @@ QD_INLINE void decode_batch(kind k, const uint8_t *blocks, float *values) {
     for (size_t block = 0; block < LANES; block++) {
         QD_UNROLL
         for (size_t half = 0; half < 2; half++) {
-            vf value = vf_mul(vi_to_float(read_codes(k, blocks + block * block_bytes(k), half)), vf_set(scales[block]));
-            vf_store(values + block * BLOCK + half * LANES, k.has_minimum ? vf_add(value, vf_set(minimums[block])) : value);
+            vf value = vf_mul(vi_to_float(read_codes(k, blocks + block * block_bytes(k), half)),
+                              vf_set(scales[block]));
+            vf_store(values + block * BLOCK + half * LANES,
+                     k.has_minimum ? vf_add(value, vf_set(minimums[block])) : value);
         }
     }
 }
@@ -193,19 +242,20 @@ static void block_scales(const qd_layout *layout, const uint8_t *block, qd_scale
     *scales = (qd_scale){.scale = factors[0], .offset = factors[1], .zero_point = zero_point(k)};
 }
 
-#define CODEC(name, ...) \
-    static unsigned encode_##name##_batch(const qd_layout *layout, const float *values, uint8_t *blocks, qd_ahead ahead) { \
-        return encode_batch((kind){__VA_ARGS__}, layout, values, blocks, ahead); \
-    } \
-    static void decode_##name##_batch(const uint8_t *blocks, float *values) { \
-        decode_batch((kind){__VA_ARGS__}, blocks, values); \
-    } \
-    static unsigned encode_##name(const qd_layout *layout, const qd_strip *strip, const float *values) { \
-        return ISA(qd_encode_batches)(layout, strip, values, encode_##name##_batch); \
-    } \
-    static void decode_##name(const qd_layout *layout, const qd_strip *strip, float *values) { \
-        ISA(qd_decode_batches)(layout, strip, values, decode_##name##_batch); \
-    } \
+#define CODEC(name, ...)                                                                           \
+    static unsigned encode_##name##_batch(const qd_layout *layout, const float *values, size_t count, uint8_t *blocks, qd_ahead ahead) {                       \
+        return encode_batches((kind){__VA_ARGS__}, layout, values, count, blocks, ahead);                   \
+    }                                                                                              \
+    static void decode_##name##_batch(const uint8_t *blocks, float *values) {                      \
+        decode_batch((kind){__VA_ARGS__}, blocks, values);                                         \
+    }                                                                                              \
+    static unsigned encode_##name(const qd_layout *layout, const qd_strip *strip,                  \
+                                  const float *values) {                                           \
+        return ISA(qd_encode_batches)(layout, strip, values, encode_##name##_batch);               \
+    }                                                                                              \
+    static void decode_##name(const qd_layout *layout, const qd_strip *strip, float *values) {     \
+        ISA(qd_decode_batches)(layout, strip, values, decode_##name##_batch);                      \
+    }                                                                                              \
     const qd_codec ISA(qd_##name##_codec) = {encode_##name, decode_##name, block_scales}
 
 CODEC(q8_0, 8, false);

@@ -31,7 +31,8 @@ static vf error_of(const search *s, const qd_factors *f) {
 }
 
 static qd_factors refit(const search *s, const qd_factors *start) {
-    vf inverse = inverse_of(start->scale), codes = vf_zero(), squares = vf_zero(), products = vf_zero();
+    vf inverse = inverse_of(start->scale), codes = vf_zero(), squares = vf_zero(),
+       products = vf_zero();
     for (size_t i = 0; i < BLOCK; i++) {
         vf code = nearest_code(s, s->x[i], start->minimum, inverse);
         codes = vf_add(codes, code);
@@ -41,8 +42,10 @@ static qd_factors refit(const search *s, const qd_factors *start) {
     if (!s->has_minimum)
         return (qd_factors){vf_round_f16(vf_div(products, squares)), vf_zero()};
     vf mean_code = vf_mul(codes, vf_set(1.0f / BLOCK));
-    vf scale = vf_round_f16(vf_div(vf_fnma(mean_code, s->sum, products), vf_fnma(mean_code, codes, squares)));
-    return (qd_factors){scale, vf_round_f16(vf_fnma(mean_code, scale, vf_mul(s->sum, vf_set(1.0f / BLOCK))))};
+    vf scale = vf_round_f16(
+        vf_div(vf_fnma(mean_code, s->sum, products), vf_fnma(mean_code, codes, squares)));
+    return (qd_factors){
+        scale, vf_round_f16(vf_fnma(mean_code, scale, vf_mul(s->sum, vf_set(1.0f / BLOCK))))};
 }
 
 /* A refit that is not finite has an error that is not either, and so never wins. */
@@ -51,7 +54,8 @@ static void try_start(search *s, vf scale, vf minimum) {
     vf error = error_of(s, &fitted);
     vm better = vf_less(error, vf_mul(s->least_error, vf_set(0.9999f))); /* by more than rounding */
     s->least_error = vf_select(better, error, s->least_error);
-    s->best = (qd_factors){vf_select(better, fitted.scale, s->best.scale), vf_select(better, fitted.minimum, s->best.minimum)};
+    s->best = (qd_factors){vf_select(better, fitted.scale, s->best.scale),
+                           vf_select(better, fitted.minimum, s->best.minimum)};
 }
 
 static void load_transposed(search *s, const float *values) {
@@ -85,7 +89,8 @@ void ISA(qd_search_blocks)(const qd_scheme *scheme, const float *values, qd_fact
         if (!s.has_minimum)
             try_start(&s, scale, vf_zero());
         for (int shift = -1; s.has_minimum && shift <= 1; shift++)
-            try_start(&s, scale, vf_fma(scale, vf_set(extra / 2 + 0.3f * (float)shift), factors->minimum));
+            try_start(&s, scale,
+                      vf_fma(scale, vf_set(extra / 2 + 0.3f * (float)shift), factors->minimum));
     }
     qd_factors leader = s.best;
     try_start(&s, leader.scale, leader.minimum);

@@ -41,11 +41,22 @@ static void decode_fp8(const qd_layout *layout, const qd_strip *strip, float *va
 }
 
 /* Quantiles of the normal distribution, from Dettmers et al., "QLoRA" (2023). */
-static const float nf4_levels[LANES] = {
-    -1.0f, -0.6961928009986877f, -0.5250730514526367f, -0.39491748809814453f, -0.28444138169288635f,
-    -0.18477343022823334f, -0.09105003625154495f, 0.0f, 0.07958029955625534f, 0.16093020141124725f,
-    0.24611230194568634f, 0.33791524171829224f, 0.44070982933044434f, 0.5626170039176941f,
-    0.7229568362236023f, 1.0f};
+static const float nf4_levels[LANES] = {-1.0f,
+                                        -0.6961928009986877f,
+                                        -0.5250730514526367f,
+                                        -0.39491748809814453f,
+                                        -0.28444138169288635f,
+                                        -0.18477343022823334f,
+                                        -0.09105003625154495f,
+                                        0.0f,
+                                        0.07958029955625534f,
+                                        0.16093020141124725f,
+                                        0.24611230194568634f,
+                                        0.33791524171829224f,
+                                        0.44070982933044434f,
+                                        0.5626170039176941f,
+                                        0.7229568362236023f,
+                                        1.0f};
 
 /* Like bitsandbytes, this multiplies by the inverse of the scale, and a tie goes down. */
 static unsigned encode_nf4(const qd_layout *layout, const qd_strip *strip, const float *values) {

@@ -11,13 +11,23 @@ typedef struct qd_ahead {
     size_t step;
 } qd_ahead;
 
-QD_INLINE qd_ahead qd_ahead_from(const qd_strip *strip, size_t index) {
-    return (qd_ahead){strip->ahead + index * strip->ahead_step, strip->ahead_step};
+QD_INLINE qd_ahead qd_ahead_by(qd_ahead ahead, size_t values) {
+    return (qd_ahead){ahead.start + values * ahead.step, ahead.step};
 }
 
+QD_INLINE qd_ahead qd_ahead_from(const qd_strip *strip, size_t index) {
+    return qd_ahead_by((qd_ahead){strip->ahead, strip->ahead_step}, index);
+}
+
+/* Memory is the limit only if it never rests, so every pass over a strip fetches some of the next. */
 QD_INLINE void qd_fetch(qd_ahead ahead, size_t index) {
     /* NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie past the input's end */
     __builtin_prefetch((const void *)(ahead.start + index * ahead.step), 0, 2);
+}
+
+QD_INLINE void qd_fetch_output(const uint8_t *start, size_t bytes) {
+    for (size_t at = 0; at < bytes; at += 4 * LANES)
+        qd_fetch((qd_ahead){(uintptr_t)start, 1}, at);
 }
 
 void ISA(qd_widen)(qd_dtype dtype, const uint8_t *stored, size_t count, float *values);

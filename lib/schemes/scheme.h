@@ -30,15 +30,16 @@ enum {
     QD_USES_SCALES = 1 << 2,
     QD_USES_TRITS = 1 << 3,
     QD_USES_METHOD = 1 << 4,
-    
+
 };
 
-/* What an encoder met. All but underflow end the run. */
+/* What an encoder met.  */
 enum {
     QD_FAULT_NONFINITE = 1 << 0,
     QD_FAULT_OVERFLOW = 1 << 1,
     QD_FAULT_MEMORY = 1 << 2,
     QD_FAULT_UNDERFLOW = 1 << 3,
+ QD_FATAL_FAULTS = QD_FAULT_UNDERFLOW - 1,
 };
 
 typedef struct qd_layout qd_layout;
@@ -73,7 +74,6 @@ typedef struct qd_scheme {
     float reach;  /* a symmetric scale is absmax / reach, */
     bool by_mean; /* or else the mean magnitude */
 
-    
 } qd_scheme;
 
 extern const qd_scheme qd_schemes[];

@@ -19,8 +19,6 @@ struct qd_strip {
     int32_t *zero_points;
     uint64_t first_unit;
 
-    
-
     uint8_t *flat_codes; /* scratch: two bytes a value */
     float *spread;       /* scratch: one float a value */
 

@@ -27,9 +27,9 @@ QD_DECLARE_ISAS(qd_codec, qd_q5_1_codec);
 
 #define AFFINE(b)                                                                                  \
     .codec = {QD_EACH_ISA(qd_affine_codec)}, .bits = (b), .methods = RANGED(b),                    \
-    .uses = QD_USES_GRID | QD_USES_AFFINE | QD_USES_SCALES | QD_USES_METHOD ,  \
-    .block_values = 1, .block_bits = (b), .granularity = (b) > 4 ? QD_PER_CHANNEL : QD_PER_GROUP,  \
-    .group_size = 128, .reach = (float)((1 << ((b)-1)) - 1)
+    .uses = QD_USES_GRID | QD_USES_AFFINE | QD_USES_SCALES | QD_USES_METHOD, .block_values = 1,    \
+    .block_bits = (b), .granularity = (b) > 4 ? QD_PER_CHANNEL : QD_PER_GROUP, .group_size = 128,  \
+    .reach = (float)((1 << ((b)-1)) - 1)
 #define INT(b)                                                                                     \
     {                                                                                              \
         "int" #b, "signed integers with a scale", AFFINE(b),                                       \
@@ -48,23 +48,39 @@ QD_DECLARE_ISAS(qd_codec, qd_q5_1_codec);
     row(2), row(3), row(4), row(5), row(6), row(7), row(8), row(9), row(10), row(11), row(12),     \
         row(13), row(14), row(15), row(16)
 
-#define BLOCK(id, b, bytes) \
-    .name = #id, .codec = {QD_EACH_ISA(qd_##id##_codec)}, .bits = (b), .uses = QD_USES_METHOD, .methods = SEARCHED, \
-    .block_values = 32, .block_bits = 8 * (bytes), .code_dtype = QD_U8, .granularity = QD_PER_BLOCK, .group_size = 32
-#define BLOCK_0(id, b, bytes, lowest) \
-    {BLOCK(id, b, bytes), .summary = "ggml's blocks of 32 with a scale", .code_min = (lowest), .code_max = (1 << ((b)-1)) - 1}
-#define BLOCK_1(id, b, bytes) \
-    {BLOCK(id, b, bytes), .summary = "ggml's blocks of 32 with a scale and a minimum", .asymmetric = true, .code_max = (1 << (b)) - 1}
+#define BLOCK(id, b, bytes)                                                                        \
+    .name = #id, .codec = {QD_EACH_ISA(qd_##id##_codec)}, .bits = (b), .uses = QD_USES_METHOD,     \
+    .methods = SEARCHED, .block_values = 32, .block_bits = 8 * (bytes), .code_dtype = QD_U8,       \
+    .granularity = QD_PER_BLOCK, .group_size = 32
+#define BLOCK_0(id, b, bytes, lowest)                                                              \
+    {                                                                                              \
+        BLOCK(id, b, bytes), .summary = "ggml's blocks of 32 with a scale", .code_min = (lowest),  \
+                             .code_max = (1 << ((b)-1)) - 1                                        \
+    }
+#define BLOCK_1(id, b, bytes)                                                                      \
+    {                                                                                              \
+        BLOCK(id, b, bytes), .summary = "ggml's blocks of 32 with a scale and a minimum",          \
+                             .asymmetric = true, .code_max = (1 << (b)) - 1                        \
+    }
 
-#define CAST(id, dtype, b) \
-    {#id, "a plain cast", .codec = {QD_EACH_ISA(qd_cast_codec)}, .bits = (b), .block_values = 1, .block_bits = (b), \
-     .code_dtype = (dtype), .granularity = QD_NO_SCALES}
+#define CAST(id, dtype, b)                                                                         \
+    {                                                                                              \
+#id, "a plain cast",                                                                       \
+            .codec = {QD_EACH_ISA(qd_cast_codec) }, .bits = (b), .block_values = 1,                \
+                                                    .block_bits = (b), .code_dtype = (dtype),      \
+                                                    .granularity = QD_NO_SCALES                    \
+    }
 
 #define SCALED (QD_USES_GRID | QD_USES_SCALES | QD_USES_METHOD)
-#define FP8(id, dtype, largest) \
-    {#id, "8-bit floats with a scale", .codec = {QD_EACH_ISA(qd_fp8_codec)}, .bits = 8, .uses = SCALED, \
-     .methods = METHOD(MINMAX) | METHOD(MOVING_AVERAGE), .block_values = 1, .block_bits = 8, .code_dtype = (dtype), \
-     .granularity = QD_PER_CHANNEL, .group_size = 128, .reach = (largest)}
+#define FP8(id, dtype, largest)                                                                    \
+    {                                                                                              \
+#id, "8-bit floats with a scale",                                                          \
+            .codec = {QD_EACH_ISA(qd_fp8_codec) },                                                 \
+                      .bits = 8, .uses = SCALED,                                                   \
+                      .methods = METHOD(MINMAX) | METHOD(MOVING_AVERAGE), .block_values = 1,       \
+                      .block_bits = 8, .code_dtype = (dtype), .granularity = QD_PER_CHANNEL,       \
+                      .group_size = 128, .reach = (largest)                                        \
+    }
 
 const qd_scheme qd_schemes[] = {
     {"keep", "copied bit for bit", .codec = {QD_EACH_ISA(qd_keep_codec)}, .block_values = 1,
@@ -77,20 +93,23 @@ const qd_scheme qd_schemes[] = {
     BLOCK_1(q4_1, 4, 20),
     BLOCK_0(q5_0, 5, 22, -16),
     BLOCK_1(q5_1, 5, 24),
-    {"ternary", "BitNet b1.58: -1, 0 or 1 times the mean magnitude", .codec = {QD_EACH_ISA(qd_ternary_codec)}, .bits = 2,
-     .uses = SCALED | QD_USES_TRITS, .methods = SEARCHED, .block_values = 32, .block_bits = 32, .two_planes = true,
-     .code_dtype = QD_U32, .granularity = QD_PER_GROUP, .group_size = 64, .code_min = -1, .code_max = 1, .reach = 1, .by_mean = true},
-    {"binary", "the sign times the mean magnitude", .codec = {QD_EACH_ISA(qd_binary_codec)}, .bits = 1, .uses = SCALED,
-     .methods = METHOD(MINMAX), .block_values = 1, .block_bits = 1, .code_dtype = QD_U8, .granularity = QD_PER_GROUP,
-     .group_size = 128, .code_min = -1, .code_max = 1, .reach = 1, .by_mean = true},
+    {"ternary", "BitNet b1.58: -1, 0 or 1 times the mean magnitude",
+     .codec = {QD_EACH_ISA(qd_ternary_codec)}, .bits = 2, .uses = SCALED | QD_USES_TRITS,
+     .methods = SEARCHED, .block_values = 32, .block_bits = 32, .two_planes = true,
+     .code_dtype = QD_U32, .granularity = QD_PER_GROUP, .group_size = 64, .code_min = -1,
+     .code_max = 1, .reach = 1, .by_mean = true},
+    {"binary", "the sign times the mean magnitude", .codec = {QD_EACH_ISA(qd_binary_codec)},
+     .bits = 1, .uses = SCALED, .methods = METHOD(MINMAX), .block_values = 1, .block_bits = 1,
+     .code_dtype = QD_U8, .granularity = QD_PER_GROUP, .group_size = 128, .code_min = -1,
+     .code_max = 1, .reach = 1, .by_mean = true},
     CAST(f32, QD_F32, 32),
     CAST(f16, QD_F16, 16),
     CAST(bf16, QD_BF16, 16),
     FP8(fp8_e4m3, QD_F8_E4M3, 448),
     FP8(fp8_e5m2, QD_F8_E5M2, 57344),
-    {"nf4", "QLoRA's sixteen normal levels with a scale", .codec = {QD_EACH_ISA(qd_nf4_codec)}, .bits = 4, .uses = SCALED,
-     .methods = METHOD(MINMAX), .block_values = 1, .block_bits = 4, .code_dtype = QD_U8, .granularity = QD_PER_GROUP,
-     .group_size = 64, .reach = 1},
+    {"nf4", "QLoRA's sixteen normal levels with a scale", .codec = {QD_EACH_ISA(qd_nf4_codec)},
+     .bits = 4, .uses = SCALED, .methods = METHOD(MINMAX), .block_values = 1, .block_bits = 4,
+     .code_dtype = QD_U8, .granularity = QD_PER_GROUP, .group_size = 64, .reach = 1},
 };
 
 const size_t qd_scheme_count = QD_COUNT(qd_schemes);

@@ -6,31 +6,54 @@
 
 QD_INLINE unsigned first_bits(size_t count) { return (1u << QD_MIN(count, LANES)) - 1; }
 
-static unsigned encode_ternary(const qd_layout *layout, const qd_strip *strip, const float *values) {
-    ISA(qd_spread_scales)(layout, strip);
-    bool padded = strip->region.cols % 32 != 0;
-    size_t cols = padded ? strip->region.cols : strip->count;
-    const float *scales = strip->spread;
+/* The largest magnitude that becomes 0: just under threshold * scale, and never below zero. */
+QD_INLINE vf dead_zone(vf scale, float threshold) {
+    return vi_as_float(vi_max(vi_sub(vf_bits(vf_mul(scale, vf_set(threshold))), vi_set(1)), vi_set(0)));
+}
+
+QD_INLINE void store_trits(vf x, vf above, vf below, uint8_t *plus, uint8_t *minus) {
+    memcpy(plus, &(uint16_t){(uint16_t)vm_bits(vf_less(above, x))}, 2);
+    memcpy(minus, &(uint16_t){(uint16_t)vm_bits(vf_less(x, below))}, 2);
+}
+
+/* For rows of whole words and runs of whole words. */
+static void encode_words(const qd_layout *layout, const qd_strip *strip, const float *values) {
     uint8_t *plus = strip->codes[0], *minus = strip->codes[1];
-    vf threshold = vf_set(layout->recipe.threshold);
     qd_ahead ahead = qd_ahead_from(strip, 0);
-    for (size_t start = 0; start < strip->count; start += cols) {
-        for (size_t col = 0; col < cols; col += 2 * LANES, plus += 4, minus += 4) {
-            uint32_t small = 0, negative = 0;
-            QD_UNROLL
-            for (size_t half = 0; half < 2; half++) {
-                size_t i = start + col + half * LANES;
+    qd_fetch_output(plus + strip->count / 8, strip->count / 8);
+    qd_fetch_output(minus + strip->count / 8, strip->count / 8);
+    for (size_t i = 0; i < strip->count;) {
+        qd_runs runs = qd_runs_at(layout, strip->first + i, strip->count - i);
+        const float *scales = strip->scales + (runs.unit - strip->first_unit);
+        float zones[QD_MAX_RUNS];
+        for (size_t unit = 0; unit * runs.length < runs.count; unit += LANES)
+            vf_store(zones + unit, dead_zone(vf_load(scales + unit), layout->recipe.threshold));
+        for (size_t unit = 0, end = i + runs.count; i < end; unit++) {
+            vf above = vf_set(zones[unit]), below = vf_negate(above);
+            for (size_t run_end = QD_MIN(i + runs.length, end); i < run_end; i += 2 * LANES, plus += 4, minus += 4) {
                 qd_fetch(ahead, i);
-                vf x = vf_load(values + i);
-                vi least = vi_max(vf_bits(vf_mul(vf_load(scales + i), threshold)), vi_set(1)); /* zero is no sign */
-                small |= vm_bits(vi_less(vf_magnitude(x), least)) << half * LANES;
-                negative |= vm_bits(vf_less(x, vf_zero())) << half * LANES;
+                qd_fetch(ahead, i + LANES);
+                store_trits(vf_load(values + i), above, below, plus, minus);
+                store_trits(vf_load(values + i + LANES), above, below, plus + 2, minus + 2);
             }
-            uint32_t kept = cols - col < 32 ? ~small & ((1u << (cols - col)) - 1) : ~small;
-            memcpy(plus, &(uint32_t){kept & ~negative}, 4);
-            memcpy(minus, &(uint32_t){kept & negative}, 4);
         }
     }
+}
+
+static void encode_ragged(const qd_layout *layout, const qd_strip *strip, const float *values) {
+    ISA(qd_spread_scales)(layout, strip);
+    size_t cols = strip->region.cols, at = 0;
+    for (size_t start = 0; start < strip->count; start += cols) {
+        for (size_t col = 0; col < qd_round_up(cols, 32); col += LANES, at += 2) {
+            vf x = vf_first(vf_load(values + start + col), cols - QD_MIN(col, cols));
+            vf zone = dead_zone(vf_load(strip->spread + start + col), layout->recipe.threshold);
+            store_trits(x, zone, vf_negate(zone), strip->codes[0] + at, strip->codes[1] + at);
+        }
+    }
+}
+
+static unsigned encode_ternary(const qd_layout *layout, const qd_strip *strip, const float *values) {
+    (layout->cols % 32 || layout->run % 32 ? encode_ragged : encode_words)(layout, strip, values);
     return 0;
 }
 
@@ -43,7 +66,8 @@ static void decode_ternary(const qd_layout *layout, const qd_strip *strip, float
             vm plus = vm_from_bits((unsigned)qd_load_uint(strip->codes[0] + at, 2));
             vm minus = vm_from_bits((unsigned)qd_load_uint(strip->codes[1] + at, 2));
             vf scale = vf_load(strip->spread + i);
-            vf_store(values + i, vf_select(plus, scale, vf_select(minus, vf_negate(scale), vf_zero())));
+            vf_store(values + i,
+                     vf_select(plus, scale, vf_select(minus, vf_negate(scale), vf_zero())));
         }
     }
 }
@@ -56,7 +80,8 @@ static unsigned encode_binary(const qd_layout *layout, const qd_strip *strip, co
     for (size_t start = 0; start < strip->count; start += cols) {
         for (size_t col = 0; col < cols; col += LANES) {
             qd_fetch(ahead, start + col);
-            unsigned bits = ~vm_bits(vf_less(vf_load(values + start + col), vf_zero())) & first_bits(cols - col);
+            unsigned bits = ~vm_bits(vf_less(vf_load(values + start + col), vf_zero())) &
+                            first_bits(cols - col);
             *codes++ = (uint8_t)bits;
             if (cols - col > 8)
                 *codes++ = (uint8_t)(bits >> 8);

@@ -6,11 +6,13 @@
 bool begin_batch(request *self, qd_error *error) { return upload_begin(self, QD_OBSERVE, error); }
 
 /* Takes `tensors`, which is NULL after an error, and `options`, which may be NULL. */
-static step reply_calibration(request *self, unsigned status, const stored_calibration *stored, char *options,
-                              char *tensors, const qd_error *error) {
+static step reply_calibration(request *self, unsigned status, const stored_calibration *stored,
+                              char *options, char *tensors, const qd_error *error) {
     if (tensors) {
-        json_t *json = json_pack("{ss so sI so*}", "id", stored->id, "created_at", moment_json(stored->created), "batches",
-                                 (json_int_t)stored->batches, "options", options ? json_loads(options, 0, NULL) : NULL);
+        json_t *json =
+            json_pack("{ss so sI so*}", "id", stored->id, "created_at",
+                      moment_json(stored->created), "batches", (json_int_t)stored->batches,
+                      "options", options ? json_loads(options, 0, NULL) : NULL);
         json_object_update_new(json, json_loads(stored->settings, 0, NULL));
         char *summary = json_to_text(json);
         reply_text(self, status, job_text(summary, tensors));
@@ -28,7 +30,8 @@ step start_calibration(request *self) {
     qd_error error;
     if (!upload_finish(self, &error) || !batch_start(&self->order, &stored, &error))
         return reply_error(self, &error);
-    reply_calibration(self, MHD_HTTP_CREATED, &stored, NULL, batch_add(&self->order, &stored, &error), &error);
+    reply_calibration(self, MHD_HTTP_CREATED, &stored, NULL,
+                      batch_add(&self->order, &stored, &error), &error);
     if (self->status == MHD_HTTP_CREATED)
         reply_header(self, MHD_HTTP_HEADER_LOCATION, "/calibrations/%s", stored.id);
     return REPLIED;
@@ -39,19 +42,23 @@ step add_batch(request *self) {
     qd_error error;
     if (!calibration_find(self->parameters[0], &stored, &error) || !upload_finish(self, &error))
         return reply_error(self, &error);
-    return reply_calibration(self, MHD_HTTP_OK, &stored, NULL, batch_add(&self->order, &stored, &error), &error);
+    return reply_calibration(self, MHD_HTTP_OK, &stored, NULL,
+                             batch_add(&self->order, &stored, &error), &error);
 }
 
 step get_calibration(request *self) {
     stored_calibration stored;
     qd_error error;
-    if (!upload_read_query(self, QD_FIT, &error) || !calibration_find(self->parameters[0], &stored, &error))
+    if (!upload_read_query(self, QD_FIT, &error) ||
+        !calibration_find(self->parameters[0], &stored, &error))
         return reply_error(self, &error);
     char *options = qd_options_json(self->order.options, &error);
-    return reply_calibration(self, MHD_HTTP_OK, &stored, options, options ? batch_fit(&self->order, &stored, &error) : NULL, &error);
+    return reply_calibration(self, MHD_HTTP_OK, &stored, options,
+                             options ? batch_fit(&self->order, &stored, &error) : NULL, &error);
 }
 
 step delete_calibration(request *self) {
     qd_error error;
-    return calibration_delete(self->parameters[0], &error) ? reply_nothing(self) : reply_error(self, &error);
+    return calibration_delete(self->parameters[0], &error) ? reply_nothing(self)
+                                                           : reply_error(self, &error);
 }

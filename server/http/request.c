@@ -93,7 +93,8 @@ step reply_json(request *self, unsigned status, json_t *json) {
 }
 
 step reply_nothing(request *self) {
-    return reply(self, MHD_HTTP_NO_CONTENT, MHD_create_response_from_buffer(0, NULL, MHD_RESPMEM_PERSISTENT), NULL);
+    return reply(self, MHD_HTTP_NO_CONTENT,
+                 MHD_create_response_from_buffer(0, NULL, MHD_RESPMEM_PERSISTENT), NULL);
 }
 
 step reply_error(request *self, const qd_error *error) {

@@ -1,4 +1,5 @@
-/* POST /quantize and /dequantize: from a request to a job, and from the finished job to one of three replies. */
+/* POST /quantize and /dequantize: from a request to a job, and from the finished job to one of
+ * three replies. */
 #include "http/routes.h"
 #include "http/upload.h"
 #include "http/waiting.h"
@@ -149,8 +150,9 @@ static step take_order(request *self) {
     qd_error error;
     if (!upload_finish(self, &error) || !apply_headers(self, &error))
         return reply_error(self, &error);
-    bool blocks =
-        order_flag(&self->order, "async") || qd_options_get(self->order.options, "source", NULL) || order_calibration(&self->order);
+    bool blocks = order_flag(&self->order, "async") ||
+                  qd_options_get(self->order.options, "source", NULL) ||
+                  order_calibration(&self->order);
     return blocks && !self->suspended ? request_defer(self, CHORES, enqueue) : enqueue(self);
 }
 

@@ -28,7 +28,9 @@ bool batch_start(const order *self, stored_calibration *stored, qd_error *error)
 static bool check_settings(const order *self, const stored_calibration *stored, qd_error *error) {
     char *settings = settings_of(self, stored->settings, error);
     bool ok = settings && (is(settings, stored->settings) ||
-                           qd_fail(error, QD_INVALID_OPTION, "`granularity` and `axis` were fixed at the start, as %s", stored->settings));
+                           qd_fail(error, QD_INVALID_OPTION,
+                                   "`granularity` and `axis` were fixed at the start, as %s",
+                                   stored->settings));
     free(settings);
     return ok;
 }
@@ -36,12 +38,14 @@ static bool check_settings(const order *self, const stored_calibration *stored, 
 static qd_calibration *observe(order *self, const stored_calibration *stored, qd_error *error) {
     const char *source = qd_options_get(self->options, "source", NULL);
     file_set *files = &self->uploads[INPUT];
-    if (!check_settings(self, stored, error) || !order_check(self, error) || (source && !reference_open(source, files, error)))
+    if (!check_settings(self, stored, error) || !order_check(self, error) ||
+        (source && !reference_open(source, files, error)))
         return NULL;
     qd_runner runner = threads_join(NULL, NULL);
     qd_calibration *empty = calibration_empty(stored, error);
     qd_checkpoint *checkpoint = empty ? files_open_checkpoint(files, self->options, error) : NULL;
-    qd_calibration *batch = checkpoint ? qd_calibration_observe(empty, checkpoint, &runner, error) : NULL;
+    qd_calibration *batch =
+        checkpoint ? qd_calibration_observe(empty, checkpoint, &runner, error) : NULL;
     threads_leave();
     qd_checkpoint_free(checkpoint);
     qd_calibration_free(empty);
@@ -52,7 +56,8 @@ static qd_calibration *observe(order *self, const stored_calibration *stored, qd
 }
 
 char *batch_add(order *self, stored_calibration *stored, qd_error *error) {
-    bool needs_batch = stored->created || self->uploads[INPUT].count || qd_options_get(self->options, "source", NULL);
+    bool needs_batch = stored->created || self->uploads[INPUT].count ||
+                       qd_options_get(self->options, "source", NULL);
     qd_calibration *batch = needs_batch ? observe(self, stored, error) : NULL;
     qd_calibration *totals = batch || !needs_batch ? calibration_add(stored, batch, error) : NULL;
     char *tensors = totals ? qd_calibration_json(totals, NULL, NULL, error) : NULL;
@@ -64,7 +69,8 @@ char *batch_add(order *self, stored_calibration *stored, qd_error *error) {
 char *batch_fit(const order *self, const stored_calibration *stored, qd_error *error) {
     qd_calibration *calibration = calibration_load(stored, error);
     qd_runner runner = threads_join(NULL, NULL);
-    char *tensors = calibration ? qd_calibration_json(calibration, self->options, &runner, error) : NULL;
+    char *tensors =
+        calibration ? qd_calibration_json(calibration, self->options, &runner, error) : NULL;
     threads_leave();
     qd_calibration_free(calibration);
     return tensors;

@@ -71,7 +71,8 @@ bool order_check(const order *self, qd_error *error) {
     const char *source = qd_options_get(self->options, "source", NULL);
     const char *calibration = order_calibration(self);
     stored_calibration stored;
-    if (!order_check_options(self, error) || (calibration && !calibration_find(calibration, &stored, error)))
+    if (!order_check_options(self, error) ||
+        (calibration && !calibration_find(calibration, &stored, error)))
         return false;
     if (source && self->uploads[INPUT].count)
         return qd_fail(error, QD_INVALID_OPTION,

@@ -11,7 +11,7 @@ typedef struct work {
     qd_runner runner;
     qd_checkpoint *checkpoint, *samples;
     qd_calibration *calibration;
- qd_plan *plan;
+    qd_plan *plan;
 } work;
 
 static bool advance(void *context, uint64_t bytes) {
@@ -36,8 +36,10 @@ static bool open_guides(work *w, qd_error *error) {
     const char *id = order_calibration(o);
     stored_calibration stored;
     if (id)
-        return calibration_find(id, &stored, error) && (w->calibration = calibration_load(&stored, error));
-    return !o->uploads[SAMPLES].count || (w->samples = files_open_checkpoint(&o->uploads[SAMPLES], NULL, error));
+        return calibration_find(id, &stored, error) &&
+               (w->calibration = calibration_load(&stored, error));
+    return !o->uploads[SAMPLES].count ||
+           (w->samples = files_open_checkpoint(&o->uploads[SAMPLES], NULL, error));
 }
 
 static bool make_plan(work *w, qd_error *error) {
@@ -67,7 +69,8 @@ static bool run_plan(work *w, qd_error *error) {
 bool work_on(job *self, qd_error *error) {
     work w = {self, .runner = threads_join(advance, self)};
     bool dry = order_flag(&self->order, "dry_run");
-    bool ok = open_inputs(&w, error) && open_guides(&w, error) && make_plan(&w, error) && (dry || run_plan(&w, error));
+    bool ok = open_inputs(&w, error) && open_guides(&w, error) && make_plan(&w, error) &&
+              (dry || run_plan(&w, error));
     threads_leave();
     /* A change to the input is the cause of whatever else went wrong. */
     ok = files_unchanged(&self->order.uploads[INPUT], error) && ok &&
@@ -77,6 +80,6 @@ bool work_on(job *self, qd_error *error) {
     qd_plan_free(w.plan);
     qd_checkpoint_free(w.checkpoint);
     qd_checkpoint_free(w.samples);
- qd_calibration_free(w.calibration);
+    qd_calibration_free(w.calibration);
     return ok;
 }

@@ -19,7 +19,8 @@ qd_calibration *calibration_load(const stored_calibration *stored, qd_error *err
 
 /* Adds a batch, whole or not at all, and durably; one that is not yet `created` is made with it.
  * `batch` may be NULL. Returns the totals of the batch's tensors. */
-qd_calibration *calibration_add(stored_calibration *stored, const qd_calibration *batch, qd_error *error);
+qd_calibration *calibration_add(stored_calibration *stored, const qd_calibration *batch,
+                                qd_error *error);
 bool calibration_delete(const char *id, qd_error *error);
 
 #endif

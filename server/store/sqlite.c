@@ -12,8 +12,10 @@ static const char *const migrations[] = {
     "CREATE INDEX jobs_by_status ON jobs (status);"
     "CREATE INDEX jobs_by_expiry ON jobs (expires);",
 
-    "CREATE TABLE calibrations (id TEXT PRIMARY KEY, settings TEXT NOT NULL, created INTEGER NOT NULL, batches INTEGER NOT NULL);"
-    "CREATE TABLE calibration_tensors (calibration TEXT NOT NULL, name TEXT NOT NULL, record BLOB NOT NULL, UNIQUE (calibration, name));",
+    "CREATE TABLE calibrations (id TEXT PRIMARY KEY, settings TEXT NOT NULL, created INTEGER NOT "
+    "NULL, batches INTEGER NOT NULL);"
+    "CREATE TABLE calibration_tensors (calibration TEXT NOT NULL, name TEXT NOT NULL, record BLOB "
+    "NOT NULL, UNIQUE (calibration, name));",
 };
 
 enum { MOST_STATEMENTS = 32 };

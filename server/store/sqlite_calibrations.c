@@ -13,8 +13,11 @@ static bool take_calibration(sqlite3_stmt *row, void *context, qd_error *error) 
 
 bool calibration_find(const char *id, stored_calibration *found, qd_error *error) {
     stored_calibration row = {.created = 0};
-    if (!sql_run(&(query){"SELECT id, settings, created, batches FROM calibrations WHERE id = ?", {SQL_TEXT(id)},
-                          take_calibration, .context = &row}, error))
+    if (!sql_run(&(query){"SELECT id, settings, created, batches FROM calibrations WHERE id = ?",
+                          {SQL_TEXT(id)},
+                          take_calibration,
+                          .context = &row},
+                 error))
         return false;
     if (!row.created)
         return qd_fail(error, NOT_FOUND, "there is no calibration '%.100s'", id);
@@ -24,20 +27,29 @@ bool calibration_find(const char *id, stored_calibration *found, qd_error *error
 
 qd_calibration *calibration_empty(const stored_calibration *stored, qd_error *error) {
     qd_options *options = qd_options_new(QD_OBSERVE, NULL, error);
-    qd_calibration *empty = options && qd_options_set_json(options, stored->settings, error) ? qd_calibration_new(options, error) : NULL;
+    qd_calibration *empty = options && qd_options_set_json(options, stored->settings, error)
+                                ? qd_calibration_new(options, error)
+                                : NULL;
     qd_options_free(options);
     return empty;
 }
 
 static bool take_record(sqlite3_stmt *row, void *calibration, qd_error *error) {
     const void *data = sqlite3_column_blob(row, 1);
-    return qd_calibration_restore(calibration, sql_text(row, 0), data, (size_t)sqlite3_column_bytes(row, 1), error);
+    return qd_calibration_restore(calibration, sql_text(row, 0), data,
+                                  (size_t)sqlite3_column_bytes(row, 1), error);
 }
 
 qd_calibration *calibration_load(const stored_calibration *stored, qd_error *error) {
     qd_calibration *calibration = calibration_empty(stored, error);
-    if (calibration && sql_run(&(query){"SELECT name, record FROM calibration_tensors WHERE calibration = ? ORDER BY name",
-                                        {SQL_TEXT(stored->id)}, take_record, .context = calibration}, error))
+    if (calibration &&
+        sql_run(
+            &(query){
+                "SELECT name, record FROM calibration_tensors WHERE calibration = ? ORDER BY name",
+                {SQL_TEXT(stored->id)},
+                take_record,
+                .context = calibration},
+            error))
         return calibration;
     qd_calibration_free(calibration);
     return NULL;
@@ -55,28 +67,39 @@ static bool merge_records(const addition *a, qd_error *error) {
     size_t bytes;
     bool ok = true;
     for (size_t i = 0; ok && qd_calibration_record(a->batch, i, &name, &data, &bytes); i++)
-        ok = sql_run(&(query){"SELECT name, record FROM calibration_tensors WHERE calibration = ? AND name = ?",
-                              {SQL_TEXT(id), SQL_TEXT(name)}, take_record, .context = a->totals}, error);
+        ok = sql_run(
+            &(query){
+                "SELECT name, record FROM calibration_tensors WHERE calibration = ? AND name = ?",
+                {SQL_TEXT(id), SQL_TEXT(name)},
+                take_record,
+                .context = a->totals},
+            error);
     ok = ok && qd_calibration_merge(a->totals, a->batch, error);
     for (size_t i = 0; ok && qd_calibration_record(a->totals, i, &name, &data, &bytes); i++)
-        ok = sql_run(&(query){"INSERT INTO calibration_tensors VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET record = ?3",
-                              .values = {SQL_TEXT(id), SQL_TEXT(name), SQL_BLOB(data, bytes)}}, error);
+        ok = sql_run(&(query){"INSERT INTO calibration_tensors VALUES (?1, ?2, ?3) ON CONFLICT DO "
+                              "UPDATE SET record = ?3",
+                              .values = {SQL_TEXT(id), SQL_TEXT(name), SQL_BLOB(data, bytes)}},
+                     error);
     return ok;
 }
 
 static bool add(void *context, qd_error *error) {
     const addition *a = context;
     stored_calibration *s = a->stored;
-    if (s->created && !calibration_find(s->id, s, error)) /* others may have added to it, or deleted it */
+    if (s->created &&
+        !calibration_find(s->id, s, error)) /* others may have added to it, or deleted it */
         return false;
     s->created = s->created ? s->created : now();
     s->batches += a->batch != NULL;
     return (!a->batch || merge_records(a, error)) &&
            sql_run(&(query){"REPLACE INTO calibrations VALUES (?, ?, ?, ?)",
-                            .values = {SQL_TEXT(s->id), SQL_TEXT(s->settings), SQL_NUMBER(s->created), SQL_NUMBER(s->batches)}}, error);
+                            .values = {SQL_TEXT(s->id), SQL_TEXT(s->settings),
+                                       SQL_NUMBER(s->created), SQL_NUMBER(s->batches)}},
+                   error);
 }
 
-qd_calibration *calibration_add(stored_calibration *stored, const qd_calibration *batch, qd_error *error) {
+qd_calibration *calibration_add(stored_calibration *stored, const qd_calibration *batch,
+                                qd_error *error) {
     addition a = {stored, batch, calibration_empty(stored, error)};
     if (a.totals && sql_transaction(add, &a, error))
         return a.totals;
@@ -88,8 +111,13 @@ static bool delete_all(void *context, qd_error *error) {
     const char *id = context;
     stored_calibration found;
     return calibration_find(id, &found, error) &&
-           sql_run(&(query){"DELETE FROM calibration_tensors WHERE calibration = ?", .values = {SQL_TEXT(id)}}, error) &&
-           sql_run(&(query){"DELETE FROM calibrations WHERE id = ?", .values = {SQL_TEXT(id)}}, error);
+           sql_run(&(query){"DELETE FROM calibration_tensors WHERE calibration = ?",
+                            .values = {SQL_TEXT(id)}},
+                   error) &&
+           sql_run(&(query){"DELETE FROM calibrations WHERE id = ?", .values = {SQL_TEXT(id)}},
+                   error);
 }
 
-bool calibration_delete(const char *id, qd_error *error) { return sql_transaction(delete_all, (void *)id, error); }
+bool calibration_delete(const char *id, qd_error *error) {
+    return sql_transaction(delete_all, (void *)id, error);
+}

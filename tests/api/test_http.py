@@ -7,7 +7,7 @@ import pytest
 
 from support import files
 from support.files import npy, weights
-from support.server import ok, refused, until
+from support.server import head, ok, refused, until
 
 X = weights(4, 256)
 
@@ -16,11 +16,6 @@ def read_reply(connection):
     reply = http.client.HTTPResponse(connection)
     reply.begin()
     return reply.status, reply.read()
-
-
-def head(path, length, *more):
-    lines = [f"POST {path} HTTP/1.1", "Host: localhost", f"Content-Length: {length}", *more]
-    return ("\r\n".join(lines) + "\r\n\r\n").encode()
 
 
 def test_the_job_of_a_small_inline_tensor(server):

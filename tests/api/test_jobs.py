@@ -9,7 +9,7 @@ import pytest
 
 from support import files
 from support.files import npy, weights
-from support.server import SANITIZED, ok, refused, until
+from support.server import SANITIZED, head, ok, refused, until
 
 X = weights(4, 256)
 
@@ -135,7 +135,7 @@ def test_a_waiting_client_that_goes_away_cancels_its_job(lone_worker, endless):
     server, body = lone_worker(), json.dumps(endless)
     with server.connect() as connection:
         connection.sendall(
-            f"POST /quantize HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+            head("/quantize", len(body)) + body.encode()
         )
         until(lambda: listed(server, "running"))
     until(lambda: listed(server, "cancelled"))

@@ -106,3 +106,9 @@ def refused(response, status, code, *words):
 
 def warnings_of(job):
     return [warning["code"] for warning in job["warnings"]]
+
+
+def head(path, length, *more):
+    """The start of a POST, for tests that write to the socket themselves."""
+    lines = [f"POST {path} HTTP/1.1", "Host: localhost", f"Content-Length: {length}", *more]
+    return ("\r\n".join(lines) + "\r\n\r\n").encode()
