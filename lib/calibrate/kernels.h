@@ -12,7 +12,8 @@ void ISA(qd_fit_ranges)(const qd_recipe *recipe, const float *low, const float *
 
 /* For each run: the extremes, widened to hold zero (when symmetric, 0 and the largest magnitude);
  * or the mean magnitude. False if a value is not finite. */
-bool ISA(qd_run_ranges)(const float *values, qd_runs runs, qd_ahead ahead, bool symmetric, float *low, float *high);
+bool ISA(qd_run_ranges)(const float *values, qd_runs runs, qd_ahead ahead, bool symmetric,
+                        float *low, float *high);
 bool ISA(qd_run_means)(const float *values, qd_runs runs, qd_ahead ahead, float *means);
 
 /* Exact, with linear interpolation between neighbours. */

@@ -10,13 +10,14 @@
 /* A common group, and so short that looping over it would cost as much as reading it. */
 #define SHORT_RUN (4 * LANES)
 
-QD_INLINE vi reduce_run(const float *values, size_t count, vi (*map)(vf), vi_combine combine, qd_ahead ahead) {
+QD_INLINE vi reduce_run(const float *values, size_t count, vi (*map)(vf), vi_combine combine,
+                        qd_ahead ahead) {
     vi total = vi_set(0);
     size_t i = 0;
     for (; i + 4 * LANES <= count; i += 4 * LANES) {
         const float *x = values + i;
- qd_fetch(ahead, i);
- qd_fetch(ahead, i + 2 * LANES);
+        qd_fetch(ahead, i);
+        qd_fetch(ahead, i + 2 * LANES);
         vi front = combine(map(vf_load(x)), map(vf_load(x + LANES)));
         vi back = combine(map(vf_load(x + 2 * LANES)), map(vf_load(x + 3 * LANES)));
         total = combine(total, combine(front, back));
@@ -27,7 +28,8 @@ QD_INLINE vi reduce_run(const float *values, size_t count, vi (*map)(vf), vi_com
 }
 
 /* Fills `results` up to a multiple of sixteen. Returns whether they are all finite. */
-QD_INLINE bool reduce_runs(const float *values, qd_runs runs, vi (*map)(vf), vi_combine combine, qd_ahead ahead, float *results) {
+QD_INLINE bool reduce_runs(const float *values, qd_runs runs, vi (*map)(vf), vi_combine combine,
+                           qd_ahead ahead, float *results) {
     unsigned nonfinite = 0;
     for (size_t at = 0; at < runs.count; results += LANES) {
         vi totals[LANES];
@@ -35,10 +37,12 @@ QD_INLINE bool reduce_runs(const float *values, qd_runs runs, vi (*map)(vf), vi_
         if (runs.length == SHORT_RUN && runs.count - at >= LANES * SHORT_RUN) {
             QD_UNROLL
             for (; k < LANES; k++, at += SHORT_RUN)
-                totals[k] = reduce_run(values + at, SHORT_RUN, map, combine, qd_ahead_by(ahead, at));
+                totals[k] =
+                    reduce_run(values + at, SHORT_RUN, map, combine, qd_ahead_by(ahead, at));
         }
         for (; k < LANES && at < runs.count; k++, at += runs.length)
-            totals[k] = reduce_run(values + at, QD_MIN(runs.length, runs.count - at), map, combine, qd_ahead_by(ahead, at));
+            totals[k] = reduce_run(values + at, QD_MIN(runs.length, runs.count - at), map, combine,
+                                   qd_ahead_by(ahead, at));
         vf result;
         if (k == 1) {
             result = vf_set(vi_reduce(totals[0], combine));
@@ -53,8 +57,8 @@ QD_INLINE bool reduce_runs(const float *values, qd_runs runs, vi (*map)(vf), vi_
     return !nonfinite;
 }
 
-bool ISA(qd_run_ranges)(const float *values, qd_runs runs, qd_ahead ahead, bool symmetric, float *low,
-                        float *high) {
+bool ISA(qd_run_ranges)(const float *values, qd_runs runs, qd_ahead ahead, bool symmetric,
+                        float *low, float *high) {
     bool finite = symmetric ? reduce_runs(values, runs, vf_magnitude, vi_max, ahead, high)
                             : reduce_runs(values, runs, vf_bits, vi_max, ahead, high) &&
                                   reduce_runs(values, runs, vf_bits, vi_max_unsigned, ahead, low);
@@ -66,8 +70,8 @@ bool ISA(qd_run_ranges)(const float *values, qd_runs runs, qd_ahead ahead, bool 
 static float long_mean(const float *values, size_t count, qd_ahead ahead) {
     double sum = 0;
     for (size_t i = 0; i < count; i += PARTIAL_VALUES) {
-        vi partial =
-            reduce_run(values + i, QD_MIN(PARTIAL_VALUES, count - i), vf_magnitude, vi_add_floats, qd_ahead_by(ahead, i));
+        vi partial = reduce_run(values + i, QD_MIN(PARTIAL_VALUES, count - i), vf_magnitude,
+                                vi_add_floats, qd_ahead_by(ahead, i));
         sum += vi_reduce(partial, vi_add_floats);
     }
     if (!isfinite(sum)) { /* the values may be finite all the same */
@@ -89,7 +93,8 @@ bool ISA(qd_run_means)(const float *values, qd_runs runs, qd_ahead ahead, float 
         return true;
     }
     for (size_t unit = 0, at = 0; unit < units; unit++, at += runs.length) {
-        means[unit] = long_mean(values + at, QD_MIN(runs.length, runs.count - at), qd_ahead_by(ahead, at));
+        means[unit] =
+            long_mean(values + at, QD_MIN(runs.length, runs.count - at), qd_ahead_by(ahead, at));
         if (!isfinite(means[unit]))
             return false;
     }

@@ -50,8 +50,8 @@ typedef struct batch {
     const float *scales;
     const int32_t *zero_points;
     uint8_t *codes;
- bool wide;
- const uint8_t *output; /* where they will be packed to */
+    bool wide;
+    const uint8_t *output; /* where they will be packed to */
 } batch;
 
 static batch batch_at(const qd_layout *layout, const qd_strip *strip, size_t at) {
@@ -64,7 +64,9 @@ static batch batch_at(const qd_layout *layout, const qd_strip *strip, size_t at)
                    qd_ceil_div(runs.count, runs.length),
                    strip->scales + unit,
                    strip->zero_points + unit,
-                   strip->flat_codes + (wide ? 2 * at : at), wide, strip->codes[0]};
+                   strip->flat_codes + (wide ? 2 * at : at),
+                   wide,
+                   strip->codes[0]};
 }
 
 static bool scales_ordinary(const batch *b) {
@@ -112,8 +114,8 @@ QD_INLINE void encode_run(const float *values, size_t i, size_t end, const divid
             qd_fetch(ahead, i + k * LANES);
             four[k] = quantize(values + i + k * LANES, d);
         }
-        vi_store4_u8(codes + i, four);
- qd_fetch(output, i);
+        vi_store(codes + i, vi_pack_bytes(four));
+        qd_fetch(output, i);
     }
     for (; i < end; i += LANES) {
         qd_fetch(ahead, i);

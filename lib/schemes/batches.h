@@ -13,7 +13,8 @@
 #define MOST_BATCHES 8
 
 /* The encoder takes `count` batches, and returns faults. The decoder takes one. */
-typedef unsigned (*qd_batch_encoder)(const qd_layout *, const float *values, size_t count, uint8_t *blocks, qd_ahead);
+typedef unsigned (*qd_batch_encoder)(const qd_layout *, const float *values, size_t count,
+                                     uint8_t *blocks, qd_ahead);
 typedef void (*qd_batch_decoder)(const uint8_t *blocks, float *values);
 
 unsigned ISA(qd_encode_batches)(const qd_layout *layout, const qd_strip *strip, const float *values,

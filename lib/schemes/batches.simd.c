@@ -32,7 +32,8 @@ unsigned ISA(qd_encode_batches)(const qd_layout *layout, const qd_strip *strip, 
     size_t block = 0;
     while (block < w.direct) {
         size_t count = QD_MIN((w.direct - block) / w.batch_blocks, MOST_BATCHES);
-        faults |= encode(layout, values + block * w.block_values, count, strip->codes[0] + block * w.block_bytes,
+        faults |= encode(layout, values + block * w.block_values, count,
+                         strip->codes[0] + block * w.block_bytes,
                          qd_ahead_from(strip, block * w.block_values));
         block += count * w.batch_blocks;
     }

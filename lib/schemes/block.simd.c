@@ -46,8 +46,9 @@ QD_INLINE vf reduce_blocks(const float *values, vi (*map)(vf), vi_combine combin
     QD_UNROLL
     for (size_t block = 0; block < LANES; block++) {
         if (ahead.step)
-            qd_fetch(ahead, block * BLOCK);
-        each[block] = combine(map(vf_load(values + block * BLOCK)), map(vf_load(values + block * BLOCK + LANES)));
+            qd_fetch(ahead, block * LANES);
+        each[block] = combine(map(vf_load(values + block * BLOCK)),
+                              map(vf_load(values + block * BLOCK + LANES)));
     }
     return vi_as_float(vi_reduce_each(each, combine));
 }
@@ -93,9 +94,7 @@ QD_INLINE vi code_of(kind k, bool searched, vf x, const rounding *r) {
                        255);
     }
     scaled = vf_add(scaled, r->offset);
-    scaled = searched ? vf_max(scaled, vf_zero()) : scaled;
-    return vf_truncate(
-        k.has_minimum && !searched ? scaled : vf_min(scaled, vf_set((float)((1 << k.bits) - 1))));
+    return vf_truncate(searched ? vf_clamp(scaled, vf_zero(), vf_set((float)((1 << k.bits) - 1))) : scaled);
 }
 
 typedef struct roundings {
@@ -108,37 +107,50 @@ QD_INLINE void plan_rounding(kind k, qd_factors f, roundings *each) {
     vm usable = vi_less(vf_magnitude(inverse), vi_set(INFINITY_BITS));
     vf_store(each->inverse, vf_select(usable, inverse, vf_zero()));
     vf_store(each->minimum, f.minimum);
-    vf_store(each->offset, vf_select(vf_equal(f.scale, vf_zero()), offset, vf_select(usable, offset, vf_zero())));
+    vf_store(each->offset,
+             vf_select(vf_equal(f.scale, vf_zero()), offset, vf_select(usable, offset, vf_zero())));
+}
+
+/* Of four blocks: the codes of their first halves, and of their second, a byte each. */
+QD_INLINE void store_codes(kind k, vi front, vi back, uint8_t *blocks) {
+    if (!k.has_minimum && k.bits < 8) { /* the extreme's opposite is one past the last code */
+        front = vi_min_bytes(front, vi_set(((1 << k.bits) - 1) * 0x01010101));
+        back = vi_min_bytes(back, vi_set(((1 << k.bits) - 1) * 0x01010101));
+    }
+    uint64_t fifths[2] = {0};
+    if (k.bits == 5) {
+        fifths[0] = vi_byte_signs(vi_shl(front, 3));
+        fifths[1] = vi_byte_signs(vi_shl(back, 3));
+        front = vi_mask(front, 0x0f0f0f0f);
+        back = vi_mask(back, 0x0f0f0f0f);
+    }
+    uint8_t codes[2][4 * LANES];
+    vi_store(codes[0], k.bits == 8 ? front : vi_or(front, vi_shl(back, 4)));
+    vi_store(codes[1], back);
+    QD_UNROLL
+    for (size_t i = 0; i < 4; i++, blocks += block_bytes(k)) {
+        QD_UNROLL
+        for (size_t half = 0; half < 2; half++) {
+            if (k.bits == 5)
+                memcpy(blocks + fifth_bits_at(k) + 2 * half, &(uint16_t){(uint16_t)(fifths[half] >> i * LANES)}, 2);
+            if (k.bits == 8 || half == 0)
+                memcpy(blocks + codes_at(k) + half * LANES, codes[half] + i * LANES, LANES);
+        }
+    }
 }
 
 QD_INLINE void write_codes(kind k, bool searched, const float *values, const roundings *each, uint8_t *blocks, qd_ahead ahead) {
-    size_t step = k.bits == 8 ? 2 : 4, size = block_bytes(k) - codes_at(k); /* 64 bytes of codes */
-    for (size_t first = 0; first < LANES; first += step) {
-        vi four[4];
+    for (size_t first = 0; first < LANES; first += 4) {
+        vi fronts[4], backs[4];
         QD_UNROLL
-        for (size_t i = 0; i < step; i++) {
+        for (size_t i = 0; i < 4; i++) {
             size_t block = first + i;
-            qd_fetch(ahead, block * BLOCK + LANES);
+            qd_fetch(ahead, block * LANES);
             rounding r = {vf_set(each->inverse[block]), vf_set(each->minimum[block]), vf_set(each->offset[block])};
-            vi a = code_of(k, searched, vf_load(values + block * BLOCK), &r);
-            vi b = code_of(k, searched, vf_load(values + block * BLOCK + LANES), &r);
-            if (k.bits == 8) {
-                four[2 * i] = a;
-                four[2 * i + 1] = b;
-            } else if (k.bits == 4) {
-                four[i] = vi_or(a, vi_shl(b, 4));
-            } else {
-                uint16_t fifth[2] = {(uint16_t)vm_bits(vi_less(vi_set(15), a)),
-                                     (uint16_t)vm_bits(vi_less(vi_set(15), b))};
-                memcpy(blocks + block * block_bytes(k) + fifth_bits_at(k), fifth, sizeof fifth);
-                four[i] = vi_or(vi_mask(a, 15), vi_mask(vi_shl(b, 4), 0xf0));
-            }
+            fronts[i] = code_of(k, searched, vf_load(values + block * BLOCK), &r);
+            backs[i] = code_of(k, searched, vf_load(values + block * BLOCK + LANES), &r);
         }
-        uint8_t codes[4 * LANES];
-        vi_store4_u8(codes, four);
-        QD_UNROLL
-        for (size_t i = 0; i < step; i++)
-            memcpy(blocks + (first + i) * block_bytes(k) + codes_at(k), codes + i * size, size);
+        store_codes(k, vi_pack_bytes(fronts), vi_pack_bytes(backs), blocks + first * block_bytes(k));
     }
 }
 
@@ -155,7 +167,8 @@ QD_INLINE vf write_halves(vf factor, uint8_t *first, size_t stride) {
 QD_INLINE unsigned zero_lanes(vf a) { return vm_bits(vf_equal(a, vf_zero())); }
 
 /* Chooses and writes one batch's factors. */
-QD_INLINE unsigned write_factors(kind k, const qd_layout *layout, const float *values, vf low, vf high, uint8_t *blocks, roundings *each) {
+QD_INLINE unsigned write_factors(kind k, const qd_layout *layout, const float *values, vf low,
+                                 vf high, uint8_t *blocks, roundings *each) {
     if (vf_nonfinite_lanes(low) | vf_nonfinite_lanes(high))
         return QD_FAULT_NONFINITE;
     if (k.has_minimum && vm_bits(vi_less(vi_set(-1), vi_xor(vf_bits(low), vf_bits(high))))) {
@@ -165,7 +178,8 @@ QD_INLINE unsigned write_factors(kind k, const qd_layout *layout, const float *v
         high = true_high;
     }
     qd_factors f = minmax_factors(k, values, low, high);
-    if (vm_bits(vf_less(vf_max(vf_abs(f.scale), vf_abs(f.minimum)), vf_set(qd_dtypes[QD_F16].overflows))) != 0xffff)
+    if (vm_bits(vf_less(vf_max(vf_abs(f.scale), vf_abs(f.minimum)),
+                        vf_set(qd_dtypes[QD_F16].overflows))) != 0xffff)
         return QD_FAULT_OVERFLOW;
     if (layout->recipe.method == QD_MSE) {
         qd_factors searched = f;
@@ -174,27 +188,35 @@ QD_INLINE unsigned write_factors(kind k, const qd_layout *layout, const float *v
     }
     plan_rounding(k, f, each);
     unsigned flat = zero_lanes(write_halves(f.scale, blocks, block_bytes(k)));
-    unsigned has_level = k.has_minimum ? ~zero_lanes(write_halves(f.minimum, blocks + 2, block_bytes(k))) : 0;
+    unsigned has_level =
+        k.has_minimum ? ~zero_lanes(write_halves(f.minimum, blocks + 2, block_bytes(k))) : 0;
     /* A scale of zero is right for a block of zeros, or of one value that the minimum holds. */
-    return flat && flat & ~(vm_bits(vf_equal(low, high)) & (zero_lanes(high) | has_level)) ? QD_FAULT_UNDERFLOW : 0;
+    return flat && flat & ~(vm_bits(vf_equal(low, high)) & (zero_lanes(high) | has_level))
+               ? QD_FAULT_UNDERFLOW
+               : 0;
 }
 
-QD_INLINE unsigned encode_batches(kind k, const qd_layout *layout, const float *values, size_t count, uint8_t *blocks, qd_ahead ahead) {
+QD_INLINE unsigned encode_batches(kind k, const qd_layout *layout, const float *values,
+                                  size_t count, uint8_t *blocks, qd_ahead ahead) {
     vf lows[MOST_BATCHES], highs[MOST_BATCHES];
     roundings each[MOST_BATCHES];
     size_t bytes = LANES * block_bytes(k);
     unsigned faults = 0;
     for (size_t i = 0; i < count; i++) {
-        find_extremes(k, values + i * BATCH_VALUES, &lows[i], &highs[i], qd_ahead_by(ahead, i * BATCH_VALUES));
+        find_extremes(k, values + i * BATCH_VALUES, &lows[i], &highs[i],
+                      qd_ahead_by(ahead, i * BATCH_VALUES / 2));
         qd_fetch_output(blocks + i * bytes, bytes);
     }
     for (size_t i = 0; i < count; i++)
-        faults |= write_factors(k, layout, values + i * BATCH_VALUES, lows[i], highs[i], blocks + i * bytes, &each[i]);
+        faults |= write_factors(k, layout, values + i * BATCH_VALUES, lows[i], highs[i],
+                                blocks + i * bytes, &each[i]);
     for (size_t i = 0; i < count && !(faults & QD_FATAL_FAULTS); i++) {
         if (layout->recipe.method == QD_MSE)
-            write_codes(k, true, values + i * BATCH_VALUES, &each[i], blocks + i * bytes, qd_ahead_by(ahead, i * BATCH_VALUES));
+            write_codes(k, true, values + i * BATCH_VALUES, &each[i], blocks + i * bytes,
+                        qd_ahead_by(ahead, (count + i) * BATCH_VALUES / 2));
         else
-            write_codes(k, false, values + i * BATCH_VALUES, &each[i], blocks + i * bytes, qd_ahead_by(ahead, i * BATCH_VALUES));
+            write_codes(k, false, values + i * BATCH_VALUES, &each[i], blocks + i * bytes,
+                        qd_ahead_by(ahead, (count + i) * BATCH_VALUES / 2));
     }
     return faults;
 }
@@ -243,8 +265,9 @@ static void block_scales(const qd_layout *layout, const uint8_t *block, qd_scale
 }
 
 #define CODEC(name, ...)                                                                           \
-    static unsigned encode_##name##_batch(const qd_layout *layout, const float *values, size_t count, uint8_t *blocks, qd_ahead ahead) {                       \
-        return encode_batches((kind){__VA_ARGS__}, layout, values, count, blocks, ahead);                   \
+    static unsigned encode_##name##_batch(const qd_layout *layout, const float *values,            \
+                                          size_t count, uint8_t *blocks, qd_ahead ahead) {         \
+        return encode_batches((kind){__VA_ARGS__}, layout, values, count, blocks, ahead);          \
     }                                                                                              \
     static void decode_##name##_batch(const uint8_t *blocks, float *values) {                      \
         decode_batch((kind){__VA_ARGS__}, blocks, values);                                         \

@@ -19,7 +19,8 @@ QD_INLINE qd_ahead qd_ahead_from(const qd_strip *strip, size_t index) {
     return qd_ahead_by((qd_ahead){strip->ahead, strip->ahead_step}, index);
 }
 
-/* Memory is the limit only if it never rests, so every pass over a strip fetches some of the next. */
+/* Memory is the limit only if it never rests, so every pass over a strip fetches some of the next.
+ */
 QD_INLINE void qd_fetch(qd_ahead ahead, size_t index) {
     /* NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie past the input's end */
     __builtin_prefetch((const void *)(ahead.start + index * ahead.step), 0, 2);

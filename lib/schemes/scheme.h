@@ -39,7 +39,7 @@ enum {
     QD_FAULT_OVERFLOW = 1 << 1,
     QD_FAULT_MEMORY = 1 << 2,
     QD_FAULT_UNDERFLOW = 1 << 3,
- QD_FATAL_FAULTS = QD_FAULT_UNDERFLOW - 1,
+    QD_FATAL_FAULTS = QD_FAULT_UNDERFLOW - 1,
 };
 
 typedef struct qd_layout qd_layout;

@@ -8,7 +8,8 @@ QD_INLINE unsigned first_bits(size_t count) { return (1u << QD_MIN(count, LANES)
 
 /* The largest magnitude that becomes 0: just under threshold * scale, and never below zero. */
 QD_INLINE vf dead_zone(vf scale, float threshold) {
-    return vi_as_float(vi_max(vi_sub(vf_bits(vf_mul(scale, vf_set(threshold))), vi_set(1)), vi_set(0)));
+    return vi_as_float(
+        vi_max(vi_sub(vf_bits(vf_mul(scale, vf_set(threshold))), vi_set(1)), vi_set(0)));
 }
 
 QD_INLINE void store_trits(vf x, vf above, vf below, uint8_t *plus, uint8_t *minus) {
@@ -30,7 +31,8 @@ static void encode_words(const qd_layout *layout, const qd_strip *strip, const f
             vf_store(zones + unit, dead_zone(vf_load(scales + unit), layout->recipe.threshold));
         for (size_t unit = 0, end = i + runs.count; i < end; unit++) {
             vf above = vf_set(zones[unit]), below = vf_negate(above);
-            for (size_t run_end = QD_MIN(i + runs.length, end); i < run_end; i += 2 * LANES, plus += 4, minus += 4) {
+            for (size_t run_end = QD_MIN(i + runs.length, end); i < run_end;
+                 i += 2 * LANES, plus += 4, minus += 4) {
                 qd_fetch(ahead, i);
                 qd_fetch(ahead, i + LANES);
                 store_trits(vf_load(values + i), above, below, plus, minus);
@@ -52,7 +54,8 @@ static void encode_ragged(const qd_layout *layout, const qd_strip *strip, const 
     }
 }
 
-static unsigned encode_ternary(const qd_layout *layout, const qd_strip *strip, const float *values) {
+static unsigned encode_ternary(const qd_layout *layout, const qd_strip *strip,
+                               const float *values) {
     (layout->cols % 32 || layout->run % 32 ? encode_ragged : encode_words)(layout, strip, values);
     return 0;
 }

@@ -112,12 +112,16 @@ QD_INLINE void vf_store_f16(uint8_t *p, vf a) {
         pf_store_f16(AT(p, 2), a.p[i]);
 }
 
-/* Four vi_store_u8 in a row, for less. */
-QD_INLINE void vi_store4_u8(uint8_t *p, const vi v[4]) {
+/* A vi as 64 bytes. Packing four vectors at once costs less than narrowing each. */
 #define NTH(k) v[(4 * i + (k)) / PARTS].p[(4 * i + (k)) % PARTS]
-    EACH_PART (i)
-        pi_store4_u8(AT(p, 4), NTH(0), NTH(1), NTH(2), NTH(3));
-#undef NTH
+LIFT(vi, vi_pack_bytes(const vi v[4]), pi_pack_bytes(NTH(0), NTH(1), NTH(2), NTH(3)))
+LIFT2(vi, vi, i_min_bytes)
+
+/* Bit k is the top bit of byte k. */
+QD_INLINE uint64_t vi_byte_signs(vi a) {
+    uint64_t bits = 0;
+    EACH_PART(i) bits |= pi_byte_signs(a.p[i]) << (i * 4 * PART_LANES);
+    return bits;
 }
 
 /* Bit k is lane k. */

@@ -134,9 +134,7 @@ def test_a_full_queue_refuses_and_cancelling_makes_room(lone_worker, endless):
 def test_a_waiting_client_that_goes_away_cancels_its_job(lone_worker, endless):
     server, body = lone_worker(), json.dumps(endless)
     with server.connect() as connection:
-        connection.sendall(
-            head("/quantize", len(body)) + body.encode()
-        )
+        connection.sendall(head("/quantize", len(body)) + body.encode())
         until(lambda: listed(server, "running"))
     until(lambda: listed(server, "cancelled"))
     until(lambda: not server.stored_files())
