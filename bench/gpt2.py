@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, logging
 
 from bench.library import Array
 
 MODEL = "distilbert/distilgpt2"
+logging.disable_progress_bar()
 
 
 def checkpoint() -> str:

@@ -84,28 +84,37 @@ qd_range qd_percentile_range(const qd_distribution *d, const qd_recipe *recipe) 
                       tail_start(d, POSITIVE, POSITIVE, tail)};
 }
 
-/* The squared distance from `level` of the values in `to` but not in `from`. */
-static double distance(qd_mass from, qd_mass to, double level) {
-    return (to.squares - from.squares) - 2 * level * (to.sum - from.sum) +
-           level * level * (to.count - from.count);
+/* within(), without the squares, for the hundreds of thresholds of each trial. In all bins but the
+ * first and the last, the low bits of the limit are its place in the bin. */
+static inline qd_mass quickly_within(const qd_distribution *d, int side, float limit) {
+    int shift = 23 - d->precision;
+    uint32_t bits = qd_float_bits(limit), low_bits = bits & ((1u << shift) - 1);
+    int32_t bin = (int32_t)(bits >> shift) - d->base;
+    if (bin <= 0 || bits >> shift >= (qd_float_bits(d->extreme[side]) & INT32_MAX) >> shift)
+        return within(d, side, limit);
+    const qd_mass *below = running_sums(d, side) + bin;
+    double count = (below[1].count - below[0].count) * (low_bits << d->precision) * 0x1p-23;
+    return (qd_mass){below->count + count,
+                     below->sum + count * ((double)qd_bits_float(bits - low_bits) + limit) / 2, 0};
 }
 
 static double side_error(const qd_distribution *d, int side, double scale, int32_t levels) {
-    qd_mass whole = whole_side(d, side), inner = {0};
-    double error = 0;
-    int32_t level = 0;
+    qd_mass whole = whole_side(d, side);
     if (levels > QD_MAX(16, 1 << d->precision)) {
         /* The steps are finer than the bins, so all that is known of rounding is its mean. */
-        level = levels;
-        inner = within(d, side, level * scale);
-        error = inner.count * scale * scale / 12;
+        double top = levels * scale;
+        qd_mass inner = within(d, side, top);
+        return inner.count * scale * scale / 12 + (whole.squares - inner.squares) -
+               2 * top * (whole.sum - inner.sum) + top * top * (whole.count - inner.count);
     }
-    for (; level < levels && inner.count < whole.count; level++) {
-        qd_mass outer = within(d, side, (level + 0.5) * scale);
-        error += distance(inner, outer, level * scale);
-        inner = outer;
+    /* A value that passes the threshold t between two levels gains 2 * scale * (x - t). */
+    double gain = 0, threshold = scale / 2;
+    for (int32_t level = 0; level < levels && threshold < d->extreme[side]; level++) {
+        qd_mass inner = quickly_within(d, side, (float)threshold);
+        gain += (whole.sum - inner.sum) - threshold * (whole.count - inner.count);
+        threshold += scale;
     }
-    return error + distance(inner, whole, level * scale);
+    return whole.squares - 2 * scale * gain;
 }
 
 double qd_expected_error(const qd_distribution *d, const qd_scheme *scheme, float scale,

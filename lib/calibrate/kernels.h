@@ -6,6 +6,9 @@
 #include "calibrate/distribution.h"
 #include "schemes/kernels.h"
 
+/* The longest run to sum in f32: 32 values in each lane. */
+#define PARTIAL_VALUES ((size_t)512)
+
 /* Sixteen ranges to scales and zero points. A symmetric range counts by its larger end. */
 void ISA(qd_fit_ranges)(const qd_recipe *recipe, const float *low, const float *high, float *scales,
                         int32_t *zero_points);
@@ -20,7 +23,7 @@ bool ISA(qd_run_means)(const float *values, qd_runs runs, qd_ahead ahead, float 
 qd_range ISA(qd_percentile_of)(const qd_recipe *recipe, const float *values, size_t count);
 
 void ISA(qd_observe_run)(const float *values, size_t count, bool with_sums, qd_observer *observer,
-                         size_t unit);
+                         size_t unit, qd_ahead ahead);
 void ISA(qd_observe)(const qd_layout *, const qd_strip *, const float *values, bool with_sums,
                      qd_observer *);
 

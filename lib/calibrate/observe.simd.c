@@ -1,5 +1,4 @@
-/* Feeding values to an observer. The f64 sums are plain loops over sixteen lanes, which the
- * compiler vectorises without changing their order. */
+/* Feeding values to an observer. */
 #include "calibrate/kernels.h"
 
 static void add_extremes(const float *values, size_t count, qd_observer *observer, size_t unit) {
@@ -30,16 +29,27 @@ static void add_each(const float *restrict values, size_t count, double *restric
     }
 }
 
+/* Short sums in f32 feed those in f64, unless their squares overflow or vanish. */
 static void add_sums(const float *values, size_t count, qd_observer *observer, size_t unit) {
-    double sums[LANES] = {0}, magnitudes[LANES] = {0}, squares[LANES] = {0};
-    size_t i = 0;
-    for (; i + LANES <= count; i += LANES)
-        add_each(values + i, LANES, sums, magnitudes, squares);
-    add_each(values + i, count - i, sums, magnitudes, squares);
-    for (size_t lane = 0; lane < QD_MIN(LANES, count); lane++) {
-        observer->sums[unit] += sums[lane];
-        observer->magnitudes[unit] += magnitudes[lane];
-        observer->squares[unit] += squares[lane];
+    for (size_t at = 0; at < count; at += PARTIAL_VALUES) {
+        size_t end = QD_MIN(at + PARTIAL_VALUES, count);
+        vf sums = vf_zero(), magnitudes = vf_zero(), squares = vf_zero();
+        for (size_t i = at; i < end; i += LANES) {
+            vf x = i + LANES <= end ? vf_load(values + i) : vf_first(vf_load(values + i), end - i);
+            sums = vf_add(sums, x);
+            magnitudes = vf_add(magnitudes, vf_abs(x));
+            squares = vf_fma(x, x, squares);
+        }
+        float magnitude = vf_sum(magnitudes);
+        if (magnitude == 0 || (magnitude > 1e-12f && magnitude < 1e18f)) {
+            observer->sums[unit] += vf_sum(sums);
+            observer->magnitudes[unit] += magnitude;
+            observer->squares[unit] += vf_sum(squares);
+            continue;
+        }
+        for (size_t i = at; i < end; i++)
+            add_each(values + i, 1, observer->sums + unit, observer->magnitudes + unit,
+                     observer->squares + unit);
     }
 }
 
@@ -50,28 +60,33 @@ QD_INLINE vi bins_of(vf x, int precision, vi base) {
                      bin);
 }
 
-static void add_bins(const float *values, size_t count, qd_observer *observer, size_t unit) {
+static void add_bins(const float *values, size_t count, qd_observer *observer, size_t unit,
+                     qd_ahead ahead) {
     enum { CHUNK = 256 };
-    uint64_t *bins = observer->bins + 2 * unit * qd_side_bins(observer->precision);
+    int precision = observer->precision;
+    uint64_t *bins = observer->bins + 2 * unit * qd_side_bins(precision);
     vi base = vi_set(qd_histogram_base(observer, unit));
     for (size_t at = 0; at < count; at += CHUNK) {
         uint32_t places[CHUNK];
         size_t length = QD_MIN(CHUNK, count - at);
-        for (size_t i = 0; i < length; i += LANES)
-            vi_store(places + i, bins_of(vf_load(values + at + i), observer->precision, base));
+        for (size_t i = 0; i < length; i += LANES) {
+            qd_fetch(ahead, at + i);
+            vi_store(places + i, bins_of(vf_load(values + at + i), precision, base));
+        }
+        QD_UNROLL
         for (size_t i = 0; i < length; i++)
             bins[places[i]]++;
     }
 }
 
 void ISA(qd_observe_run)(const float *values, size_t count, bool with_sums, qd_observer *observer,
-                         size_t unit) {
+                         size_t unit, qd_ahead ahead) {
     observer->counts[unit] += count;
     add_extremes(values, count, observer, unit);
     if (with_sums)
         add_sums(values, count, observer, unit);
     if (observer->precision)
-        add_bins(values, count, observer, unit);
+        add_bins(values, count, observer, unit, ahead);
 }
 
 static void widen_each(const float *restrict values, size_t count, float *restrict min,
@@ -116,7 +131,8 @@ void ISA(qd_observe)(const qd_layout *layout, const qd_strip *strip, const float
             observe_across(values + at, runs.count, with_sums, observer, runs.unit);
         for (size_t i = 0, unit = runs.unit; runs.length > 1 && i < runs.count; i += runs.length)
             ISA(qd_observe_run)
-        (values + at + i, QD_MIN(runs.length, runs.count - i), with_sums, observer, unit++);
+        (values + at + i, QD_MIN(runs.length, runs.count - i), with_sums, observer, unit++,
+         qd_ahead_from(strip, at + i));
         at += runs.count;
     }
 }

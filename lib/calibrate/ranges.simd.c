@@ -5,8 +5,6 @@
  * so the same pass finds them. */
 #include "calibrate/kernels.h"
 
-/* The longest run to sum in f32: 32 values in each lane. */
-#define PARTIAL_VALUES ((size_t)512)
 /* A common group, and so short that looping over it would cost as much as reading it. */
 #define SHORT_RUN (4 * LANES)
 

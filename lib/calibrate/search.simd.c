@@ -5,7 +5,7 @@
  * clippings, and each later one closes in on the best so far. */
 #include "calibrate/kernels.h"
 
-enum { MOST_ROUNDS = 12, PARTIAL_VALUES = 128 };
+enum { MOST_ROUNDS = 8, LANE_TERMS = 128 /* summed in f32 before they move to f64 */ };
 
 /* What each round multiplies the best range by. */
 typedef struct schedule {
@@ -48,9 +48,9 @@ static void add_errors(const qd_scheme *scheme, const float *values, size_t coun
     vf inverse = vf_div(vf_set(1), vf_max(scale, vf_set(FLT_MIN)));
     vf low = vf_sub(vf_set((float)scheme->code_min), zero_point);
     vf high = vf_sub(vf_set((float)scheme->code_max), zero_point);
-    for (size_t at = 0; at < count; at += PARTIAL_VALUES) {
+    for (size_t at = 0; at < count; at += LANE_TERMS) {
         vf sum = vf_zero(); /* in steps squared, which neither overflow nor vanish */
-        for (size_t i = at; i < QD_MIN(at + PARTIAL_VALUES, count); i++) {
+        for (size_t i = at; i < QD_MIN(at + LANE_TERMS, count); i++) {
             vf x = vf_set(values[i]), code = vf_round(vf_clamp(vf_mul(x, inverse), low, high));
             vf miss = vf_mul(vf_sub(x, vf_mul(code, scale)), inverse);
             sum = vf_fma(miss, miss, sum);
@@ -156,20 +156,19 @@ static bool enter(leaders *l, float scale, int32_t zero_point) {
 
 /* Near its minimum the error is rough: rounding is luckier at some scales than at their neighbours.
  * A fine histogram shows that, so comb through them. */
-static void comb(leaders *l) {
-    enum { TEETH = 400 };
+static void comb(leaders *l, int teeth, float spacing, int32_t shift) {
     const qd_scheme *scheme = l->recipe->scheme;
     float scale = l->trials->scales[0];
-    int32_t zero_point = l->trials->zero_points[0], shift = l->recipe->symmetric ? 0 : 1;
-    for (int tooth = -TEETH; tooth <= TEETH; tooth++)
-        for (int32_t z = QD_MAX(zero_point - shift, scheme->code_min);
-             z <= QD_MIN(zero_point + shift, scheme->code_max); z++)
-            enter(l, fminf(fmaxf(scale * (1 + 1e-4f * (float)tooth), FLT_MIN), FLT_MAX), z);
+    int32_t zero_point = l->trials->zero_points[0] + shift;
+    if (zero_point < scheme->code_min || zero_point > scheme->code_max)
+        return;
+    for (int tooth = -teeth; tooth <= teeth; tooth++)
+        enter(l, fminf(fmaxf(scale * (1 + spacing * (float)tooth), FLT_MIN), FLT_MAX), zero_point);
 }
 
 void ISA(qd_search_distribution)(const qd_recipe *recipe, const qd_distribution *distribution,
                                  qd_trials *trials) {
-    enum { WALKS = 4 }; /* first rounds repeated, to get away from a far outlier */
+    enum { MOST_WALKS = 8 }; /* the first round again, to get away from a far outlier */
     leaders l = {recipe, distribution, trials, {0}};
     for (size_t lane = 1; lane < LANES; lane++) {
         copy_trial(trials, lane, trials, 0);
@@ -180,14 +179,26 @@ void ISA(qd_search_distribution)(const qd_recipe *recipe, const qd_distribution 
         return;
     enter(&l, trials->scales[0], trials->zero_points[0]);
     schedule s;
-    plan_rounds(recipe, recipe->symmetric ? 3 : 9, &s);
-    for (size_t step = 0; step < WALKS + s.rounds; step++) {
+    plan_rounds(recipe, recipe->symmetric ? 2 : 5, &s);
+    for (size_t round = 0, walks = 0; round < s.rounds; round++) {
         round_of_trials r;
-        start_round(recipe, &s, step < WALKS ? 0 : step - WALKS, range, &r);
-        for (size_t lane = 0; lane < LANES; lane++)
-            if (enter(&l, r.trials.scales[lane], r.trials.zero_points[lane]))
+        size_t leader = 0;
+        start_round(recipe, &s, round, range, &r);
+        for (size_t lane = 0; lane < LANES; lane++) {
+            if (enter(&l, r.trials.scales[lane], r.trials.zero_points[lane])) {
                 range = (qd_range){r.low[lane], r.high[lane]};
+                leader = lane;
+            }
+        }
+        bool at_edge = leader >= LANES - 4 || (!recipe->symmetric && leader % 4 == 3);
+        round -= round == 0 && at_edge && walks++ < MOST_WALKS;
     }
-    if (distribution->precision == qd_histogram_precision(1))
-        comb(&l);
+    if (distribution->precision < qd_histogram_precision(1))
+        return;
+    /* Skewed values, such as a GELU's, have a valley of their own at each zero point. */
+    for (int32_t shift = -2; shift <= 2 && !recipe->symmetric; shift++)
+        comb(&l, 12, 0.02f, shift);
+    for (int32_t shift = -1; shift <= 1 && !recipe->symmetric; shift++)
+        comb(&l, 8, 2.5e-3f, shift);
+    comb(&l, 40, 5e-4f, 0);
 }

@@ -26,7 +26,7 @@ struct pass {
 /* A share costs its bytes to clear and to join, so it must have several times that to read. */
 static size_t share_count(const qd_input *input, size_t share_bytes) {
     uint64_t worthwhile =
-        QD_MIN(input->tile_count / TURN_TILES, input->layout->numel / (4 * share_bytes));
+        QD_MIN(input->tile_count / TURN_TILES, input->layout->numel / (8 * share_bytes));
     return QD_MAX(QD_MIN(QD_MIN(worthwhile, SHARES_BUDGET / share_bytes), MOST_SHARES), 1);
 }
 

@@ -94,7 +94,8 @@ QD_INLINE vi code_of(kind k, bool searched, vf x, const rounding *r) {
                        255);
     }
     scaled = vf_add(scaled, r->offset);
-    return vf_truncate(searched ? vf_clamp(scaled, vf_zero(), vf_set((float)((1 << k.bits) - 1))) : scaled);
+    return vf_truncate(searched ? vf_clamp(scaled, vf_zero(), vf_set((float)((1 << k.bits) - 1)))
+                                : scaled);
 }
 
 typedef struct roundings {
@@ -132,25 +133,29 @@ QD_INLINE void store_codes(kind k, vi front, vi back, uint8_t *blocks) {
         QD_UNROLL
         for (size_t half = 0; half < 2; half++) {
             if (k.bits == 5)
-                memcpy(blocks + fifth_bits_at(k) + 2 * half, &(uint16_t){(uint16_t)(fifths[half] >> i * LANES)}, 2);
+                memcpy(blocks + fifth_bits_at(k) + 2 * half,
+                       &(uint16_t){(uint16_t)(fifths[half] >> i * LANES)}, 2);
             if (k.bits == 8 || half == 0)
                 memcpy(blocks + codes_at(k) + half * LANES, codes[half] + i * LANES, LANES);
         }
     }
 }
 
-QD_INLINE void write_codes(kind k, bool searched, const float *values, const roundings *each, uint8_t *blocks, qd_ahead ahead) {
+QD_INLINE void write_codes(kind k, bool searched, const float *values, const roundings *each,
+                           uint8_t *blocks, qd_ahead ahead) {
     for (size_t first = 0; first < LANES; first += 4) {
         vi fronts[4], backs[4];
         QD_UNROLL
         for (size_t i = 0; i < 4; i++) {
             size_t block = first + i;
             qd_fetch(ahead, block * LANES);
-            rounding r = {vf_set(each->inverse[block]), vf_set(each->minimum[block]), vf_set(each->offset[block])};
+            rounding r = {vf_set(each->inverse[block]), vf_set(each->minimum[block]),
+                          vf_set(each->offset[block])};
             fronts[i] = code_of(k, searched, vf_load(values + block * BLOCK), &r);
             backs[i] = code_of(k, searched, vf_load(values + block * BLOCK + LANES), &r);
         }
-        store_codes(k, vi_pack_bytes(fronts), vi_pack_bytes(backs), blocks + first * block_bytes(k));
+        store_codes(k, vi_pack_bytes(fronts), vi_pack_bytes(backs),
+                    blocks + first * block_bytes(k));
     }
 }
 
@@ -205,7 +210,7 @@ QD_INLINE unsigned encode_batches(kind k, const qd_layout *layout, const float *
     for (size_t i = 0; i < count; i++) {
         find_extremes(k, values + i * BATCH_VALUES, &lows[i], &highs[i],
                       qd_ahead_by(ahead, i * BATCH_VALUES / 2));
-        qd_fetch_output(blocks + i * bytes, bytes);
+        qd_fetch_output(blocks + (count + i) * bytes, bytes);
     }
     for (size_t i = 0; i < count; i++)
         faults |= write_factors(k, layout, values + i * BATCH_VALUES, lows[i], highs[i],

@@ -80,7 +80,7 @@ QD_INLINE void pi_store_u8(uint8_t *p, pi a) {
 #define pi_min_bytes _mm256_min_epu8
 #define pi_byte_signs(a) ((uint64_t)(uint32_t)_mm256_movemask_epi8(a))
 
-QD_INLINE pi pi_pack_bytes( pi a, pi b, pi c, pi d) {
+QD_INLINE pi pi_pack_bytes(pi a, pi b, pi c, pi d) {
     pi bytes = _mm256_packus_epi16(_mm256_packus_epi32(a, b), _mm256_packus_epi32(c, d));
     return _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
 }

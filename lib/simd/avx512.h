@@ -68,7 +68,7 @@ typedef __mmask16 pm;
 #define pi_min_bytes _mm512_min_epu8
 #define pi_byte_signs(a) ((uint64_t)_mm512_movepi8_mask(a))
 
-QD_INLINE pi pi_pack_bytes( pi a, pi b, pi c, pi d) {
+QD_INLINE pi pi_pack_bytes(pi a, pi b, pi c, pi d) {
     pi bytes = _mm512_packus_epi16(_mm512_packus_epi32(a, b), _mm512_packus_epi32(c, d));
     pi order = _mm512_set_epi32(15, 11, 7, 3, 14, 10, 6, 2, 13, 9, 5, 1, 12, 8, 4, 0);
     return _mm512_permutexvar_epi32(order, bytes);

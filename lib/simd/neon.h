@@ -79,11 +79,13 @@ QD_INLINE void pi_store_u8(uint8_t *p, pi a) {
 }
 
 #define BYTES vreinterpretq_u8_u32
-#define pi_pack_bytes(a, b, c, d) vreinterpretq_u32_u8(vuzp1q_u8(low_halves(a, b), low_halves(c, d)))
+#define pi_pack_bytes(a, b, c, d)                                                                  \
+    vreinterpretq_u32_u8(vuzp1q_u8(low_halves(a, b), low_halves(c, d)))
 #define pi_min_bytes(a, b) vreinterpretq_u32_u8(vminq_u8(BYTES(a), BYTES(b)))
 
 QD_INLINE uint64_t pi_byte_signs(pi a) {
-    uint8x16_t bits = vshlq_u8(vshrq_n_u8(BYTES(a), 7), (int8x16_t){0, 1, 2, 3, 4, 5, 6, 7, 0, 1, 2, 3, 4, 5, 6, 7});
+    uint8x16_t bits = vshlq_u8(vshrq_n_u8(BYTES(a), 7),
+                               (int8x16_t){0, 1, 2, 3, 4, 5, 6, 7, 0, 1, 2, 3, 4, 5, 6, 7});
     return vaddv_u8(vget_low_u8(bits)) | (uint64_t)vaddv_u8(vget_high_u8(bits)) << 8;
 }
 

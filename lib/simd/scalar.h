@@ -63,14 +63,18 @@ QD_INLINE void pi_store_u8(uint8_t *p, pi a) { *p = (uint8_t)a; }
 QD_INLINE void pi_store_u16(uint8_t *p, pi a) { memcpy(p, &a, 2); }
 
 /* On a part's bytes. Packing gives the lanes of a, b, c and d, which must fit, a byte each. */
-QD_INLINE pi pi_pack_bytes(pi a, pi b, pi c, pi d) { return (a & 255) | (b & 255) << 8 | (c & 255) << 16 | d << 24; }
+QD_INLINE pi pi_pack_bytes(pi a, pi b, pi c, pi d) {
+    return (a & 255) | (b & 255) << 8 | (c & 255) << 16 | d << 24;
+}
 QD_INLINE pi pi_min_bytes(pi a, pi b) {
     pi least = 0;
     for (pi byte = 255; byte; byte <<= 8)
         least |= QD_MIN(a & byte, b & byte);
     return least;
 }
-QD_INLINE uint64_t pi_byte_signs(pi a) { return (a >> 7 & 1) | (a >> 14 & 2) | (a >> 21 & 4) | (a >> 28 & 8); }
+QD_INLINE uint64_t pi_byte_signs(pi a) {
+    return (a >> 7 & 1) | (a >> 14 & 2) | (a >> 21 & 4) | (a >> 28 & 8);
+}
 
 static inline pf pf_load_f16(const uint8_t *p) {
     uint32_t half = pi_load_u16(p), rest = half & 0x7fff, sign = (half & 0x8000) << 16;

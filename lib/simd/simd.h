@@ -120,7 +120,8 @@ LIFT2(vi, vi, i_min_bytes)
 /* Bit k is the top bit of byte k. */
 QD_INLINE uint64_t vi_byte_signs(vi a) {
     uint64_t bits = 0;
-    EACH_PART(i) bits |= pi_byte_signs(a.p[i]) << (i * 4 * PART_LANES);
+    EACH_PART (i)
+        bits |= pi_byte_signs(a.p[i]) << (i * 4 * PART_LANES);
     return bits;
 }
 

@@ -1,0 +1,53 @@
+import ml_dtypes
+import numpy as np
+import pytest
+
+from bench import ggml, gpt2
+from support import files
+from support.files import weights
+
+SHAPE = (256, 1024)
+
+
+def pick(*values):
+    return np.random.default_rng(0).choice(np.array(values, "f4"), SHAPE)
+
+
+DATA = {
+    "random": lambda: weights(*SHAPE),
+    "real": lambda: gpt2.weights()["transformer.h.0.mlp.c_fc.weight"],
+    "bf16": lambda: weights(*SHAPE).astype(ml_dtypes.bfloat16).astype("f4"),
+    "f16": lambda: weights(*SHAPE).astype("f2").astype("f4"),
+    "ties": lambda: pick(*np.arange(-16, 16.5, 0.5), *[127, -127] * 2),
+    "small ties": lambda: pick(*np.arange(-8, 8.5, 0.25)),
+    "just under ties": lambda: pick(127, 0.49999997, -0.49999997, 0.5, 1.4999999, -126.49999),
+    "opposite extremes": lambda: pick(-3, 3, 1, -0.7, 0),
+    "signed zeros": lambda: pick(0.0, -0.0),
+    "negative zeros": lambda: pick(-0.0),
+    "zeros and positives": lambda: pick(0.0, -0.0, 1, 2.5),
+    "zeros and negatives": lambda: pick(0.0, -0.0, -1, -2.5),
+    "positive": lambda: np.abs(weights(*SHAPE)) + 1,
+    "negative": lambda: -np.abs(weights(*SHAPE)) - 1,
+    "constant": lambda: np.repeat(weights(256, 32), 32, axis=1),
+    "all sizes": lambda: weights(*SHAPE) * np.logspace(-44, 5, 256, dtype="f4")[:, None],
+}
+
+
+@pytest.mark.parametrize("scheme", ggml.TYPES)
+@pytest.mark.parametrize("data", DATA)
+def test_blocks_are_byte_for_byte_libggmls(isa_servers, scheme, data):
+    x = DATA[data]()
+    expected = ggml.quantize(x, np.empty(2 * x.size, "u1"), scheme)
+    for server in isa_servers:
+        found = np.frombuffer(server.blob(x, scheme=scheme, format="raw"), "u1")
+        np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("scheme", ggml.TYPES)
+@pytest.mark.parametrize("method", ["minmax", "mse"])
+def test_libggml_decodes_our_blocks_to_our_values(isa_servers, scheme, method):
+    x = weights(*SHAPE)
+    for server in isa_servers:
+        blob = server.blob(x, scheme=scheme, method=method)
+        expected = ggml.dequantize(files.unpack(blob)["tensor.qdata"], scheme, x.size)
+        assert server.blob(blob, "/dequantize", format="raw") == expected.tobytes()
