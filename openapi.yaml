@@ -1,0 +1,388 @@
+openapi: 3.1.0
+info:
+  title: quantd
+  version: 0.1.0
+  summary: Quantizes tensors and checkpoints.
+  description: >
+    An option may come in the query, as a multipart field or as a member of a JSON body. One that is
+    unknown, unused by the scheme, or given twice with different values is a 400. Values ignore case.
+  license: {name: Apache-2.0, identifier: Apache-2.0}
+servers:
+  - url: http://localhost:8080
+paths:
+  /quantize:
+    post:
+      operationId: quantize
+      summary: Quantize a tensor or a checkpoint
+      parameters:
+        - &scheme {name: scheme, in: query, description: One of GET /schemes., schema: {type: string, default: int8}}
+        - &symmetric {name: symmetric, in: query, description: "True for intN, false for uintN.", schema: {type: boolean}}
+        - {name: granularity, in: query, description: What shares a scale., schema: {enum: [tensor, channel, group]}}
+        - &axis {name: axis, in: query, description: Of channels; may be negative., schema: {type: integer, minimum: -16, maximum: 15}}
+        - {name: group_size, in: query, description: Values along a row that share a scale., schema: {type: integer, minimum: 1}}
+        - &method {name: method, in: query, description: How the range is chosen., schema: {enum: [minmax, percentile, sigma, mse, entropy, moving_average], default: minmax}}
+        - &percentile {name: percentile, in: query, schema: {type: number, minimum: 50, maximum: 100, default: 99.99}}
+        - &sigma {name: sigma, in: query, schema: {type: number, minimum: 0.001, maximum: 1000, default: 3}}
+        - {name: scales, in: query, description: Use these instead of calibrating., explode: false, schema: {type: array, items: {type: number, exclusiveMinimum: 0}}}
+        - {name: zero_points, in: query, description: Go with scales., explode: false, schema: {type: array, items: {type: integer}}}
+        - {name: calibration, in: query, description: "A calibration's id. As a multipart file, samples.", schema: {type: string}}
+        - {name: threshold, in: query, description: Ternary only., schema: {type: number, minimum: 0, maximum: 1000, default: 0.5}}
+        - {name: storage, in: query, description: Ternary only., schema: {enum: [dense, sparse, auto], default: dense}}
+        - {name: min_dims, in: query, description: A checkpoint's tensors of fewer dimensions are kept., schema: {type: integer, minimum: 0, maximum: 16, default: 2}}
+        - {name: exclude, in: query, description: Globs of tensors to keep., explode: false, schema: {type: array, items: {type: string}}}
+        - name: rules
+          in: query
+          description: Options for the tensors that a glob matches. The first match wins.
+          content:
+            application/json:
+              schema: {type: array, items: {type: object, required: [match], properties: {match: {type: string}}}}
+        - &dtype {name: dtype, in: query, description: Of raw or inline values., schema: {type: string, examples: [f64, f32, f16, bf16, f8_e4m3, f8_e5m2]}}
+        - &shape {name: shape, in: query, description: Of raw or inline values., explode: false, schema: {type: array, maxItems: 16, items: {type: integer, minimum: 0}}}
+        - {name: format, in: query, schema: {enum: [safetensors, raw], default: safetensors}}
+        - {name: nonfinite, in: query, schema: {enum: [error, replace], default: error}}
+        - {name: stats, in: query, description: Measure the error., schema: {type: boolean, default: true}}
+        - &strict {name: strict, in: query, description: Make every warning a 422., schema: {type: boolean, default: false}}
+        - &source {name: source, in: query, description: "file:///path or job://ID, in place of a body.", schema: {type: string}}
+        - &response {name: response, in: query, description: Accept says the same., schema: {enum: [json, blob, multipart], default: json}}
+        - &async {name: async, in: query, description: "Prefer: respond-async says the same.", schema: {type: boolean, default: false}}
+        - &dry_run {name: dry_run, in: query, description: Plan only., schema: {type: boolean, default: false}}
+      requestBody: &input
+        content:
+          application/octet-stream:
+            schema: {description: "The file itself: .npy, safetensors or raw values."}
+          multipart/form-data:
+            schema:
+              type: object
+              properties:
+                file: {type: array, items: {contentMediaType: application/octet-stream}}
+              additionalProperties: {description: Options.}
+          application/json:
+            schema:
+              type: object
+              properties:
+                data: {description: "A nested list of numbers, or a flat one with shape.", type: array}
+                tensors: {type: object, additionalProperties: {type: array}}
+              additionalProperties: {description: Options.}
+      responses: &submitted
+        "200":
+          description: The finished job, its blob, or both.
+          headers:
+            Quantd-Job: {schema: {type: string}}
+            Quantd-Compression-Ratio: {schema: {type: number}}
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Job"}}
+            application/octet-stream: {}
+            multipart/mixed: {}
+        "202":
+          description: An async job, which now survives a crash.
+          headers:
+            Location: {schema: {type: string}}
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Job"}}
+        default: &problem {$ref: "#/components/responses/Problem"}
+  /dequantize:
+    post:
+      operationId: dequantize
+      summary: Decode a result
+      parameters:
+        - {name: to, in: query, description: A float dtype. The default is each tensor's original one., schema: {type: string}}
+        - {name: format, in: query, schema: {enum: [safetensors, raw, npy], default: safetensors}}
+        - *strict
+        - *source
+        - *response
+        - *async
+        - *dry_run
+      requestBody: *input
+      responses: *submitted
+  /calibrations:
+    post:
+      operationId: startCalibration
+      summary: Start a calibration, with or without a first batch
+      parameters: &batch_options
+        - {name: granularity, in: query, description: Fixed at the start., schema: {enum: [tensor, channel], default: tensor}}
+        - *axis
+        - *dtype
+        - *shape
+        - *source
+      requestBody: *input
+      responses:
+        "201": {$ref: "#/components/responses/Calibration"}
+        default: *problem
+  /calibrations/{id}:
+    parameters:
+      - &id {name: id, in: path, required: true, schema: {type: string}}
+    post:
+      operationId: addBatch
+      summary: Add a batch of named tensors, and get their totals
+      parameters: *batch_options
+      requestBody: *input
+      responses: &calibration
+        "200": {$ref: "#/components/responses/Calibration"}
+        default: *problem
+    get:
+      operationId: getCalibration
+      summary: Each tensor's scales and zero points for a scheme and a method
+      parameters: [*scheme, *symmetric, *method, *percentile, *sigma]
+      responses: *calibration
+    delete:
+      operationId: deleteCalibration
+      summary: Remove a calibration
+      responses:
+        "204": {description: Removed.}
+        default: *problem
+  /jobs:
+    get:
+      operationId: listJobs
+      summary: Jobs, newest first, without their tensors
+      parameters:
+        - {name: status, in: query, schema: {$ref: "#/components/schemas/Status"}}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
+        - {name: cursor, in: query, description: The last page's next_cursor., schema: {type: string}}
+      responses:
+        "200":
+          description: One page.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [jobs, next_cursor]
+                properties:
+                  jobs: {type: array, items: {$ref: "#/components/schemas/Job"}}
+                  next_cursor: {type: [string, "null"]}
+        default: *problem
+  /jobs/{id}:
+    parameters: [*id]
+    get:
+      operationId: getJob
+      summary: A job
+      parameters:
+        - {name: wait, in: query, description: Hold the reply for up to this many seconds while the job is unfinished., schema: {type: number, minimum: 0, maximum: 86400}}
+      responses:
+        "200": {$ref: "#/components/responses/Job"}
+        default: *problem
+    delete:
+      operationId: deleteJob
+      summary: Cancel an unfinished job (200), or remove a finished one with its files (204)
+      responses:
+        "200": {$ref: "#/components/responses/Job"}
+        "204": {description: Removed.}
+        default: *problem
+  /jobs/{id}/result:
+    parameters: [*id]
+    get:
+      operationId: getResult
+      summary: The blob, with Range, HEAD and ETag; 409 while the job is unfinished
+      responses: &stored
+        "200": {description: All of it., content: {application/octet-stream: {}}}
+        "206": {description: The range asked for., content: {application/octet-stream: {}}}
+        "304": {description: The ETag matches.}
+        default: *problem
+  /jobs/{id}/files/{name}:
+    parameters:
+      - *id
+      - {name: name, in: path, required: true, schema: {type: string}}
+    get:
+      operationId: getResultFile
+      summary: The same blob, under the name that its Content-Disposition gives
+      responses: *stored
+  /jobs/{id}/tensors/{index}:
+    parameters:
+      - *id
+      - {name: index, in: path, required: true, schema: {type: integer, minimum: 0}}
+    get:
+      operationId: getTensor
+      summary: One tensor, with all of its scales while the job's result is kept
+      responses:
+        "200":
+          description: The tensor.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Tensor"}}
+        default: *problem
+  /jobs/{id}/events:
+    parameters: [*id]
+    get:
+      operationId: getEvents
+      summary: The job without its tensors, as a server-sent event at each change, until it ends
+      responses:
+        "200": {description: The stream., content: {text/event-stream: {}}}
+        default: *problem
+  /schemes:
+    get:
+      operationId: listSchemes
+      summary: Every scheme, with its size and options
+      responses:
+        "200":
+          description: The scheme table.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [schemes]
+                properties:
+                  schemes: {type: array, items: {$ref: "#/components/schemas/Scheme"}}
+  /healthz:
+    get:
+      operationId: getHealth
+      summary: Whether the process is alive
+      responses:
+        "200": {$ref: "#/components/responses/Health"}
+  /readyz:
+    get:
+      operationId: getReadiness
+      summary: The same, but 503 once the server is stopping
+      responses:
+        "200": {$ref: "#/components/responses/Health"}
+        default: *problem
+  /openapi.yaml:
+    get:
+      operationId: getOpenapi
+      summary: This document
+      responses:
+        "200": {description: The contract., content: {application/yaml: {}}}
+components:
+  responses:
+    Problem:
+      description: What is wrong, where, and what to do.
+      content:
+        application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}
+    Job:
+      description: The job.
+      content:
+        application/json: {schema: {$ref: "#/components/schemas/Job"}}
+    Calibration:
+      description: The calibration.
+      content:
+        application/json: {schema: {$ref: "#/components/schemas/Calibration"}}
+    Health:
+      description: The server is up.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [status, version, isa]
+            properties:
+              status: {const: ok}
+              version: {type: string}
+              isa: {enum: [scalar, avx2, avx512, neon]}
+  schemas:
+    Status: {enum: [queued, running, succeeded, failed, cancelled]}
+    Problem:
+      type: object
+      required: [status, title, code, detail]
+      properties:
+        status: {type: integer}
+        title: {type: string}
+        code: {type: string, description: Stable; docs/api.md lists them.}
+        detail: {type: string}
+    Job:
+      type: object
+      required: [id, operation, status, created_at, started_at, finished_at, options, progress]
+      properties:
+        id: {type: string}
+        operation: {enum: [quantize, dequantize]}
+        status: {$ref: "#/components/schemas/Status"}
+        created_at: {type: string, format: date-time}
+        started_at: &time {type: [string, "null"], format: date-time}
+        finished_at: *time
+        options: {type: object}
+        progress:
+          type: object
+          properties:
+            done_bytes: {type: integer}
+            total_bytes: {type: integer}
+        numel: {type: integer}
+        original_bytes: {type: integer}
+        size_bytes: &size {type: integer, description: "Every stored byte: codes, scales and zero points."}
+        bits_per_weight: &figure {type: [number, "null"]}
+        compression_ratio: &ratio {type: [number, "null"], description: 4 x numel / size_bytes.}
+        compression_ratio_vs_input: &input_ratio {type: [number, "null"], description: original_bytes / size_bytes.}
+        tensors: {type: array, items: {$ref: "#/components/schemas/Tensor"}}
+        warnings:
+          type: array
+          items:
+            type: object
+            required: [code, tensor, detail]
+            properties:
+              code: {type: string}
+              tensor: {type: [string, "null"]}
+              detail: {type: string}
+        result:
+          type: object
+          required: [url, format, bytes, expires_at]
+          properties:
+            url: {type: [string, "null"], description: Null if the blob was the reply.}
+            format: {type: string}
+            bytes: {type: integer}
+            expires_at: *time
+        error: {$ref: "#/components/schemas/Problem"}
+    Tensor:
+      type: object
+      description: value = (code - zero_point) x scale + offset
+      required: [name, shape, original_dtype, scheme, bits, numel, original_bytes, size_bytes, stats, url, scales, zero_points]
+      properties:
+        name: {type: string}
+        shape: &dims {type: array, items: {type: integer}}
+        original_dtype: {type: string}
+        scheme: {type: string}
+        bits: {type: integer}
+        symmetric: {type: boolean}
+        granularity: {enum: [tensor, channel, group, block]}
+        axis: {type: integer}
+        group_size: {type: integer}
+        method: {type: string}
+        storage: {enum: [dense, sparse]}
+        numel: {type: integer}
+        original_bytes: {type: integer}
+        size_bytes: *size
+        bits_per_weight: *figure
+        compression_ratio: *ratio
+        compression_ratio_vs_input: *input_ratio
+        scales_shape: *dims
+        scales: {type: [array, "null"], items: {type: number}, description: "Flat. Null in a job of more than 16,384; url gives them."}
+        zero_points: {type: [array, "null"], items: {type: integer}}
+        offsets: {type: [array, "null"], items: {type: number}}
+        stats:
+          type: [object, "null"]
+          properties:
+            rmse: *figure
+            max_error: *figure
+            mean_error: *figure
+            sqnr_db: *figure
+            sparsity: *figure
+        url: {type: string}
+    Calibration:
+      type: object
+      required: [id, created_at, batches, granularity, tensors]
+      properties:
+        id: {type: string}
+        created_at: {type: string, format: date-time}
+        batches: {type: integer}
+        granularity: {enum: [tensor, channel]}
+        axis: {type: integer}
+        options: {type: object}
+        tensors:
+          type: array
+          items:
+            type: object
+            required: [name, count, channels, min, max]
+            properties:
+              name: {type: string}
+              count: {type: integer}
+              channels: {type: integer}
+              min: {type: number}
+              max: {type: number}
+              scales: {type: array, items: {type: number}}
+              zero_points: {type: array, items: {type: integer}}
+    Scheme:
+      type: object
+      required: [name, summary, bits, bits_per_weight, options, methods]
+      properties:
+        name: {type: string}
+        summary: {type: string}
+        bits: {type: [integer, "null"]}
+        bits_per_weight: {type: [number, "null"], description: "With the defaults, for a 4096 x 4096 tensor."}
+        symmetric: {type: boolean}
+        granularity: {enum: [tensor, channel, group, block, null]}
+        group_size: {type: [integer, "null"]}
+        options: {type: array, items: {type: string}}
+        methods: {type: array, items: {type: string}}

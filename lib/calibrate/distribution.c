@@ -128,7 +128,11 @@ double qd_expected_error(const qd_distribution *d, const qd_scheme *scheme, floa
  * On evenly spaced bins, P is the histogram with the clipped tails added to its end bins, and Q is
  * the unclipped part with each level's count shared among the occupied bins of that level. */
 
-enum { MOST_EVEN_BINS = 2048, VALUES_PER_BIN = 8, THRESHOLDS = 128 };
+enum {
+    MOST_EVEN_BINS = 4096,
+    /* over both signs; magnitudes get half */ VALUES_PER_BIN = 8,
+    THRESHOLDS = 128
+};
 
 typedef struct even_bins {
     size_t count, zero; /* bins below `zero` hold negative values */
@@ -192,7 +196,9 @@ qd_range qd_entropy_range(const qd_distribution *d, const qd_recipe *recipe) {
     size_t values = (size_t)(whole_side(d, POSITIVE).count + whole_side(d, NEGATIVE).count);
     even_bins bins;
     fill_even_bins(d, recipe->symmetric,
-                   QD_MIN(QD_MAX(values / VALUES_PER_BIN, 4 * levels), MOST_EVEN_BINS), &bins);
+                   QD_MIN(QD_MAX(values / VALUES_PER_BIN, 4 * levels),
+                          (size_t)MOST_EVEN_BINS >> recipe->symmetric),
+                   &bins);
     size_t above = bins.count - bins.zero, reach = QD_MAX(above, bins.zero);
     double least = divergence(&bins, 0, bins.count, levels);
     for (size_t step = THRESHOLDS - 1; step >= THRESHOLDS / 16; step--) {
