@@ -22,9 +22,8 @@ def main() -> None:
         f"{facts.get('model name')} (family {facts.get('cpu family')}, model {facts.get('model')})"
     )
     [llama] = (Path(sys.prefix) / "conda-meta").glob("llama.cpp-*.json")
-    print(
-        f"{cpu}, {ISA}; PyTorch {version('torch')}, ONNX Runtime {version('onnxruntime')}, {llama.stem}"
-    )
+    peers = f"PyTorch {version('torch')}, ONNX Runtime {version('onnxruntime')}, {llama.stem}"
+    print(f"{cpu}, {ISA}; {peers}")
     for name in sys.argv[1:] or TABLES:
         importlib.import_module(f"bench.{name}").run()
 

@@ -1,4 +1,4 @@
-"""What each scheme costs in bytes, error and time. Sizes and errors are the server's own figures."""
+"""What each scheme costs in bytes, error and time. Sizes and errors are the server's figures."""
 
 import json
 import subprocess
@@ -17,7 +17,10 @@ from bench import gpt2
 from bench.library import quantize
 from bench.timing import output, placed, print_table, race, standard_tensor
 
-SCHEMES = "f16 bf16 int8 q8_0 fp8_e4m3 fp8_e5m2 int6 q5_1 q5_0 q4_1 q4_0 nf4 uint4 int4 uint3 uint2 ternary binary"
+SCHEMES = (
+    "f16 bf16 int8 q8_0 fp8_e4m3 fp8_e5m2 int6 q5_1 q5_0 "
+    "q4_1 q4_0 nf4 uint4 int4 uint3 uint2 ternary binary"
+)
 
 
 @contextmanager
@@ -82,6 +85,6 @@ def run() -> None:
         "With stats",
         "With mse",
     ]
-    title = "Schemes: RMSE / RMS on distilgpt2's linear layers; billions of values a second on one thread"
+    title = "Schemes: RMSE / RMS on distilgpt2's layers; then 10^9 values a second, one thread"
     with server() as client:
         print_table(title, heads, rows(client))

@@ -194,7 +194,7 @@ qd_range qd_entropy_range(const qd_distribution *d, const qd_recipe *recipe) {
         return best;
     size_t levels = (size_t)1 << (recipe->scheme->bits - recipe->symmetric);
     size_t values = (size_t)(whole_side(d, POSITIVE).count + whole_side(d, NEGATIVE).count);
-    even_bins bins;
+    even_bins bins = {0};
     fill_even_bins(d, recipe->symmetric,
                    QD_MIN(QD_MAX(values / VALUES_PER_BIN, 4 * levels),
                           (size_t)MOST_EVEN_BINS >> recipe->symmetric),

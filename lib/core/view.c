@@ -83,8 +83,7 @@ static bool read_box(gather *g, const box *b, qd_error *error) {
 static bool read_strided(const qd_view *view, uint64_t first, size_t count, uint8_t *buffer,
                          qd_error *error) {
     const qd_shape *shape = &view->strides->shape;
-    gather g;
-    g.view = view;
+    gather g = {.view = view};
     for (int axis = 0; axis < shape->rank; axis++)
         g.to_steps[axis] = qd_shape_product(shape, axis + 1, shape->rank);
     while (count > 0) {

@@ -236,7 +236,9 @@ static bool start_task(run *r, active *a, qd_error *error) {
 static bool run_all(run *r, qd_task *tasks, size_t count, qd_error *error) {
     r->actives = qd_allocate(count, sizeof *r->actives, error);
     r->slots = malloc(WAVE_TILES * sizeof *r->slots);
-    bool ok = r->actives && (r->slots || qd_fail_memory(error));
+    bool ok = r->actives && r->slots;
+    if (!ok)
+        qd_fail_memory(error);
     for (size_t i = 0; ok && i < count; i++) {
         r->actives[i].task = &tasks[i];
         ok = start_task(r, &r->actives[i], error);

@@ -132,7 +132,7 @@ static bool parse_recipe(json_t *json, qd_recipe *recipe, qd_error *error) {
 
 static bool parse_layout(json_t *json, qd_layout *layout, qd_error *error) {
     const char *type = json_string_value(json_object_get(json, "dtype"));
-    qd_recipe recipe;
+    qd_recipe recipe = qd_recipe_for(qd_keep);
     qd_shape shape;
     qd_dtype dtype;
     if (!parse_recipe(json, &recipe, error) ||

@@ -29,15 +29,18 @@ static void discard(buffer old) {
     held -= old.capacity;
 }
 
+static void *map(size_t bytes) {
+    void *data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return data == MAP_FAILED ? NULL : data;
+}
+
 static buffer make(size_t capacity) {
     while (held + capacity > BUDGET && idle_count)
         discard(take_idle(0));
     if (held + capacity > BUDGET)
         return (buffer){0};
-    void *data = capacity < MAPPED ? malloc(capacity)
-                                   : mmap(NULL, capacity, PROT_READ | PROT_WRITE,
-                                          MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (!data || data == MAP_FAILED)
+    void *data = capacity < MAPPED ? malloc(capacity) : map(capacity);
+    if (!data)
         return (buffer){0};
     if (capacity >= HUGE_PAGE)
         madvise(data, capacity, MADV_HUGEPAGE);
