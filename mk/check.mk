@@ -57,7 +57,7 @@ WITH_PEERS = QUANTD=$(BUILD)/quantd PATH=$(abspath $(PEERS))/bin:$$PATH
 test-interop: peers ## test against PyTorch, llama.cpp and real models (installs them; some GB)
 	$(WITH_PEERS) python -m pytest tests/interop $(PYTEST)
 
-SANITIZED = $(MAKE) BUILD=build/sanitize CFLAGS='-O1 -g' \
+SANITIZED = $(MAKE) BUILD=build/sanitize CFLAGS='-O1 -g1' \
   VARIANT='-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all'
 
 sanitize: ## run the tests under AddressSanitizer and UndefinedBehaviorSanitizer

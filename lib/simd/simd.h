@@ -6,8 +6,9 @@
 
 #include "simd/isa.h"
 
-/* Scalar code is sixteen times as long: forcing it inline costs minutes of compiling. */
-#if defined(QD_ISA_avx512) || defined(QD_ISA_avx2) || defined(QD_ISA_neon)
+/* Scalar and sanitized code is many times as long: forcing it inline costs minutes of compiling. */
+#if (defined(QD_ISA_avx512) || defined(QD_ISA_avx2) || defined(QD_ISA_neon)) &&                    \
+    !defined(__SANITIZE_ADDRESS__)
 #define QD_INLINE static inline __attribute__((always_inline))
 #define QD_UNROLL _Pragma("GCC unroll 16")
 #else
