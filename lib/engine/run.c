@@ -6,7 +6,7 @@
 #include "engine/sparse.h"
 #include "engine/survey.h"
 
-enum { WAVE_TILES = 1024, COPY_BYTES = 4 * QD_TILE_VALUES };
+enum { WAVE_TILES = 1024, COPY_BYTES = 4 * QD_TILE_VALUES, CACHED_BYTES = 4 << 20 };
 
 /* A task while it runs. */
 typedef struct active {
@@ -106,21 +106,24 @@ static bool encode_tile(const run *r, slot *s, const qd_workspace *w, qd_error *
     if (!qd_tile_open(&tile, &a->input, s->tile, w, error))
         return false;
     uint8_t *planes[2] = {w->output, w->output + qd_codes_bytes(layout, &tile.region)};
-    if (r->sink && r->sink->memory && layout->recipe.storage == QD_DENSE)
-        for (size_t plane = 0; plane <= layout->recipe.scheme->two_planes; plane++)
-            planes[plane] = (uint8_t *)r->sink->memory + plane_offset(target, &tile.region, plane);
+    bool direct = r->sink && r->sink->memory && layout->recipe.storage == QD_DENSE;
+    bool streams = direct && !a->task->measures && layout->rows * layout->row_bytes > CACHED_BYTES;
+    for (size_t plane = 0; direct && plane <= layout->recipe.scheme->two_planes; plane++)
+        planes[plane] = (uint8_t *)r->sink->memory + plane_offset(target, &tile.region, plane);
 
     uint64_t start = qd_codes_offset(layout, &tile.region);
     for (uint64_t i = 0; i < tile.strip_count; i++) {
         qd_strip strip;
         const float *values = qd_tile_strip(&tile, i, &strip);
         size_t offset = qd_codes_offset(layout, &strip.region) - start;
+        strip.streams = streams;
         strip.codes[0] = planes[0] + offset;
         strip.codes[1] = layout->recipe.scheme->two_planes ? planes[1] + offset : NULL;
         s->faults |= encode_strip(r, s, &tile, &strip, values);
         if (s->faults & QD_FATAL_FAULTS)
             return qd_tile_fail(&tile, &strip, values, s->faults, error);
     }
+    __atomic_thread_fence(__ATOMIC_SEQ_CST); /* streamed stores are ordered by nothing less */
     if (!r->sink) {
         s->nonzeros = qd_sparse_count(layout, &tile.region, planes);
         return true;

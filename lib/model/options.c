@@ -43,7 +43,7 @@ static json_t *parse_flag(const qd_option *option, const qd_options *options, co
                           qd_error *error) {
     (void)options;
     const char *spelling;
-    int place = find_choice(QD_FLAG "|0|1", text, &spelling);
+    int place = find_choice(QD_FLAG "|0|1|0.0|1.0", text, &spelling); /* JSON's 1 arrives as 1.0 */
     return place < 0 ? refuse(option, text, "true or false", error) : json_boolean(place % 2);
 }
 

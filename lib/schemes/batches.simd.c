@@ -2,6 +2,7 @@
 
 /* No block scheme takes more than two bytes a value. */
 #define BATCH_BYTES (2 * BATCH_VALUES)
+#define LINE_BYTES (4 * LANES)
 
 typedef struct walk {
     size_t block_values, block_bytes, batch_blocks;
@@ -25,16 +26,30 @@ static size_t block_start(const walk *w, size_t block, size_t *count) {
     return block / w->row_blocks * w->cols + col;
 }
 
+/* Whole cache lines are written without being read first, which spares the input's bandwidth. */
+static void stream_out(const uint8_t *from, size_t bytes, uint8_t *to) {
+    size_t at = QD_MIN(-(uintptr_t)to % LINE_BYTES, bytes);
+    memcpy(to, from, at);
+    for (; at + LINE_BYTES <= bytes; at += LINE_BYTES)
+        vi_stream(to + at, vi_load(from + at));
+    memcpy(to + at, from + at, bytes - at);
+}
+
 unsigned ISA(qd_encode_batches)(const qd_layout *layout, const qd_strip *strip, const float *values,
                                 qd_batch_encoder encode) {
     walk w = walk_of(layout, strip);
     unsigned faults = 0;
     size_t block = 0;
     while (block < w.direct) {
-        size_t count = QD_MIN((w.direct - block) / w.batch_blocks, MOST_BATCHES);
+        size_t count = QD_MIN((w.direct - block) / w.batch_blocks, MOST_BATCHES),
+               bytes = count * w.batch_blocks * w.block_bytes;
+        uint8_t *to = strip->codes[0] + block * w.block_bytes;
+        qd_fetch((qd_ahead){(uintptr_t)to, 1}, bytes); /* the line that two pieces share */
         faults |= encode(layout, values + block * w.block_values, count,
-                         strip->codes[0] + block * w.block_bytes,
+                         strip->streams ? strip->flat_codes : to,
                          qd_ahead_from(strip, block * w.block_values));
+        if (strip->streams)
+            stream_out(strip->flat_codes, bytes, to);
         block += count * w.batch_blocks;
     }
     for (; block < w.blocks; block += w.batch_blocks) {

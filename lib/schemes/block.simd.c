@@ -93,7 +93,7 @@ QD_INLINE vi code_of(kind k, bool searched, vf x, const rounding *r) {
         return vi_mask(vf_truncate(vf_add(scaled, vf_with_sign(vf_set(0x1.fffffep-2f), scaled))),
                        255);
     }
-    scaled = vf_add(scaled, r->offset);
+    scaled = vf_add(scaled, k.has_minimum ? vf_set(0.5f) : r->offset);
     return vf_truncate(searched ? vf_clamp(scaled, vf_zero(), vf_set((float)((1 << k.bits) - 1)))
                                 : scaled);
 }
@@ -118,23 +118,24 @@ QD_INLINE void store_codes(kind k, vi front, vi back, uint8_t *blocks) {
         front = vi_min_bytes(front, vi_set(((1 << k.bits) - 1) * 0x01010101));
         back = vi_min_bytes(back, vi_set(((1 << k.bits) - 1) * 0x01010101));
     }
-    uint64_t fifths[2] = {0};
-    if (k.bits == 5) {
-        fifths[0] = vi_byte_signs(vi_shl(front, 3));
-        fifths[1] = vi_byte_signs(vi_shl(back, 3));
-        front = vi_mask(front, 0x0f0f0f0f);
-        back = vi_mask(back, 0x0f0f0f0f);
-    }
+    uint64_t fifths[2];
     uint8_t codes[2][4 * LANES];
-    vi_store(codes[0], k.bits == 8 ? front : vi_or(front, vi_shl(back, 4)));
-    vi_store(codes[1], back);
+    if (k.bits == 5) {
+        fifths[0] = vi_byte_bits(front, 4);
+        fifths[1] = vi_byte_bits(back, 4);
+        KEEP_IN_MEMORY(fifths);
+    }
+    vi nibbles = vi_xor(vi_mask(vi_xor(front, vi_shl(back, 4)), 0x0f0f0f0f), vi_shl(back, 4));
+    vi_store(codes[0], k.bits == 8 ? front : nibbles);
+    if (k.bits == 8)
+        vi_store(codes[1], back);
+    KEEP_IN_MEMORY(codes);
     QD_UNROLL
     for (size_t i = 0; i < 4; i++, blocks += block_bytes(k)) {
         QD_UNROLL
         for (size_t half = 0; half < 2; half++) {
             if (k.bits == 5)
-                memcpy(blocks + fifth_bits_at(k) + 2 * half,
-                       &(uint16_t){(uint16_t)(fifths[half] >> i * LANES)}, 2);
+                memcpy(blocks + fifth_bits_at(k) + 2 * half, (uint8_t *)&fifths[half] + 2 * i, 2);
             if (k.bits == 8 || half == 0)
                 memcpy(blocks + codes_at(k) + half * LANES, codes[half] + i * LANES, LANES);
         }
@@ -159,14 +160,18 @@ QD_INLINE void write_codes(kind k, bool searched, const float *values, const rou
     }
 }
 
-/* Writes one f16 to each block, and returns them as they will be read. */
-QD_INLINE vf write_halves(vf factor, uint8_t *first, size_t stride) {
-    uint8_t halves[2 * LANES];
-    vf_store_f16(halves, factor);
+/* Writes each block's f16 factors, and returns them as they will be read. */
+QD_INLINE qd_factors write_halves(kind k, qd_factors f, uint8_t *blocks) {
+    uint8_t scales[2 * LANES], minimums[2 * LANES];
+    uint32_t both[LANES];
+    vf_store_f16(scales, f.scale);
+    vf_store_f16(minimums, f.minimum);
+    vi_store(both, vi_or(vi_load_u16(scales), vi_shl(vi_load_u16(minimums), 16)));
+    KEEP_IN_MEMORY(both);
     QD_UNROLL
     for (size_t block = 0; block < LANES; block++)
-        memcpy(first + block * stride, halves + 2 * block, 2);
-    return vf_load_f16(halves);
+        memcpy(blocks + block * block_bytes(k), &both[block], fifth_bits_at(k));
+    return (qd_factors){vf_load_f16(scales), vf_load_f16(minimums)};
 }
 
 QD_INLINE unsigned zero_lanes(vf a) { return vm_bits(vf_equal(a, vf_zero())); }
@@ -192,9 +197,8 @@ QD_INLINE unsigned write_factors(kind k, const qd_layout *layout, const float *v
         f = searched;
     }
     plan_rounding(k, f, each);
-    unsigned flat = zero_lanes(write_halves(f.scale, blocks, block_bytes(k)));
-    unsigned has_level =
-        k.has_minimum ? ~zero_lanes(write_halves(f.minimum, blocks + 2, block_bytes(k))) : 0;
+    f = write_halves(k, f, blocks);
+    unsigned flat = zero_lanes(f.scale), has_level = ~zero_lanes(f.minimum);
     /* A scale of zero is right for a block of zeros, or of one value that the minimum holds. */
     return flat && flat & ~(vm_bits(vf_equal(low, high)) & (zero_lanes(high) | has_level))
                ? QD_FAULT_UNDERFLOW
@@ -210,7 +214,6 @@ QD_INLINE unsigned encode_batches(kind k, const qd_layout *layout, const float *
     for (size_t i = 0; i < count; i++) {
         find_extremes(k, values + i * BATCH_VALUES, &lows[i], &highs[i],
                       qd_ahead_by(ahead, i * BATCH_VALUES / 2));
-        qd_fetch_output(blocks + (count + i) * bytes, bytes);
     }
     for (size_t i = 0; i < count; i++)
         faults |= write_factors(k, layout, values + i * BATCH_VALUES, lows[i], highs[i],

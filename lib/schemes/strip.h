@@ -13,6 +13,7 @@ struct qd_strip {
     uint64_t first; /* the index of the first value in the tensor */
     size_t count;
     uint8_t *codes[2]; /* the region's stored bytes, in each plane */
+    bool streams; /* they are in a result too large for the caches, so kernels may bypass those */
 
     /* Of unit `first_unit` and on. */
     float *scales;

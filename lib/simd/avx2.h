@@ -15,6 +15,7 @@ typedef __m256 pm;
 #define pi_set _mm256_set1_epi32
 #define pi_load(p) _mm256_loadu_si256((const void *)(p))
 #define pi_store(p, a) _mm256_storeu_si256((void *)(p), a)
+#define pi_stream(p, a) _mm256_stream_si256((void *)(p), a)
 #define pf_bits _mm256_castps_si256
 #define pi_as_float _mm256_castsi256_ps
 
@@ -78,7 +79,7 @@ QD_INLINE void pi_store_u8(uint8_t *p, pi a) {
 }
 
 #define pi_min_bytes _mm256_min_epu8
-#define pi_byte_signs(a) ((uint64_t)(uint32_t)_mm256_movemask_epi8(a))
+#define pi_byte_bits(a, n) ((uint64_t)(uint32_t)_mm256_movemask_epi8(pi_shl(a, 7 - (n))))
 
 QD_INLINE pi pi_pack_bytes(pi a, pi b, pi c, pi d) {
     pi bytes = _mm256_packus_epi16(_mm256_packus_epi32(a, b), _mm256_packus_epi32(c, d));

@@ -19,6 +19,7 @@ typedef __mmask16 pm;
 #define pi_set _mm512_set1_epi32
 #define pi_load(p) _mm512_loadu_si512(p)
 #define pi_store(p, a) _mm512_storeu_si512(p, a)
+#define pi_stream(p, a) _mm512_stream_si512((void *)(p), a)
 #define pf_bits _mm512_castps_si512
 #define pi_as_float _mm512_castsi512_ps
 
@@ -66,7 +67,7 @@ typedef __mmask16 pm;
 #define pf_store_f16(p, a) _mm256_storeu_si256((void *)(p), _mm512_cvtps_ph(a, 0))
 
 #define pi_min_bytes _mm512_min_epu8
-#define pi_byte_signs(a) ((uint64_t)_mm512_movepi8_mask(a))
+#define pi_byte_bits(a, n) ((uint64_t)_mm512_test_epi8_mask(a, _mm512_set1_epi8((char)(1 << (n)))))
 
 QD_INLINE pi pi_pack_bytes(pi a, pi b, pi c, pi d) {
     pi bytes = _mm512_packus_epi16(_mm512_packus_epi32(a, b), _mm512_packus_epi32(c, d));

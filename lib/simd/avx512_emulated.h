@@ -39,6 +39,8 @@ BY_HALVES(emulate_narrow_f16, __m256i, __m128i, __m512, __m256, NARROW_F16)
 #undef _mm512_cvtepu16_epi32
 #undef _mm512_cvtph_ps
 #undef _mm512_cvtps_ph
+#undef _mm512_stream_si512
+#define _mm512_stream_si512 _mm512_storeu_si512
 #define _mm512_cvttps_epi32 emulate_truncate
 #define _mm512_cvtps_epi32 emulate_to_int
 #define _mm512_cvtepi32_ps emulate_to_float

@@ -43,6 +43,10 @@ QD_INLINE unsigned vf_nonfinite_lanes(vf a) {
     return vm_bits(vi_less(vi_set(INFINITY_BITS - 1), vf_magnitude(a)));
 }
 
+/* Has later reads of an array come from memory. Left alone, the compiler takes pieces out of the
+ * vector that was stored there, with shuffles that the arithmetic is waiting for. */
+#define KEEP_IN_MEMORY(array) __asm__("" : "+m"(array))
+
 /* Rounds to the nearest f16. */
 QD_INLINE vf vf_round_f16(vf a) {
     uint8_t halves[2 * LANES];

@@ -18,6 +18,7 @@ typedef uint32x4_t pm;
 #define pi_set(x) vdupq_n_u32((uint32_t)(x))
 #define pi_load(p) vreinterpretq_u32_u8(vld1q_u8((const uint8_t *)(p)))
 #define pi_store(p, a) vst1q_u8((uint8_t *)(p), vreinterpretq_u8_u32(a))
+#define pi_stream pi_store
 #define pf_bits vreinterpretq_u32_f32
 #define pi_as_float vreinterpretq_f32_u32
 
@@ -83,8 +84,8 @@ QD_INLINE void pi_store_u8(uint8_t *p, pi a) {
     vreinterpretq_u32_u8(vuzp1q_u8(low_halves(a, b), low_halves(c, d)))
 #define pi_min_bytes(a, b) vreinterpretq_u32_u8(vminq_u8(BYTES(a), BYTES(b)))
 
-QD_INLINE uint64_t pi_byte_signs(pi a) {
-    uint8x16_t bits = vshlq_u8(vshrq_n_u8(BYTES(a), 7),
+QD_INLINE uint64_t pi_byte_bits(pi a, int n) {
+    uint8x16_t bits = vshlq_u8(vshrq_n_u8(BYTES(pi_shl(a, 7 - n)), 7),
                                (int8x16_t){0, 1, 2, 3, 4, 5, 6, 7, 0, 1, 2, 3, 4, 5, 6, 7});
     return vaddv_u8(vget_low_u8(bits)) | (uint64_t)vaddv_u8(vget_high_u8(bits)) << 8;
 }

@@ -14,6 +14,8 @@ QD_INLINE pf pf_set(float x) { return x; }
 QD_INLINE pi pi_set(int32_t x) { return (pi)x; }
 QD_INLINE pi pi_load(const void *p) { return (pi)qd_load_uint(p, 4); }
 QD_INLINE void pi_store(void *p, pi a) { memcpy(p, &a, 4); }
+/* The same to a 64-byte boundary, past the caches where a set can. */
+QD_INLINE void pi_stream(void *p, pi a) { pi_store(p, a); }
 QD_INLINE pi pf_bits(pf a) { return qd_float_bits(a); }
 QD_INLINE pf pi_as_float(pi a) { return qd_bits_float(a); }
 
@@ -72,8 +74,9 @@ QD_INLINE pi pi_min_bytes(pi a, pi b) {
         least |= QD_MIN(a & byte, b & byte);
     return least;
 }
-QD_INLINE uint64_t pi_byte_signs(pi a) {
-    return (a >> 7 & 1) | (a >> 14 & 2) | (a >> 21 & 4) | (a >> 28 & 8);
+QD_INLINE uint64_t pi_byte_bits(pi a, int n) {
+    a >>= n;
+    return (a & 1) | (a >> 7 & 2) | (a >> 14 & 4) | (a >> 21 & 8);
 }
 
 static inline pf pf_load_f16(const uint8_t *p) {

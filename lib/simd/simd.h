@@ -100,6 +100,10 @@ QD_INLINE void vi_store(void *p, vi a) {
     EACH_PART (i)
         pi_store(AT((uint8_t *)p, 4), a.p[i]);
 }
+QD_INLINE void vi_stream(void *p, vi a) {
+    EACH_PART (i)
+        pi_stream(AT((uint8_t *)p, 4), a.p[i]);
+}
 QD_INLINE void vi_store_u8(uint8_t *p, vi a) {
     EACH_PART (i)
         pi_store_u8(AT(p, 1), a.p[i]);
@@ -118,11 +122,11 @@ QD_INLINE void vf_store_f16(uint8_t *p, vf a) {
 LIFT(vi, vi_pack_bytes(const vi v[4]), pi_pack_bytes(NTH(0), NTH(1), NTH(2), NTH(3)))
 LIFT2(vi, vi, i_min_bytes)
 
-/* Bit k is the top bit of byte k. */
-QD_INLINE uint64_t vi_byte_signs(vi a) {
+/* Bit k is bit n of byte k. */
+QD_INLINE uint64_t vi_byte_bits(vi a, int n) {
     uint64_t bits = 0;
     EACH_PART (i)
-        bits |= pi_byte_signs(a.p[i]) << (i * 4 * PART_LANES);
+        bits |= pi_byte_bits(a.p[i], n) << (i * 4 * PART_LANES);
     return bits;
 }
 

@@ -194,3 +194,13 @@ def test_an_upload_past_the_limit_is_refused(start):
     refused(server.send(iter([body])), 413, "too_large", "max-upload")
     until(lambda: not server.stored_files())
     assert server.job(weights(500, 1024))["status"] == "succeeded"
+
+
+def test_numbers_and_booleans_in_json_mean_what_they_do_in_a_query(server):
+    options = {
+        "symmetric": 0,
+        "strict": 1,
+        "rules": [{"match": "*", "group_size": 64, "symmetric": 1}],
+    }
+    body = json.dumps({"data": X.tolist(), "axis": None, **options}).encode()
+    assert server.blob(body) == server.blob(X, **options)

@@ -223,3 +223,10 @@ def test_block_scales_in_the_json_decode_the_codes(server, scheme, zero_point):
 )
 def test_an_option_that_the_scheme_does_not_use_is_refused(server, options):
     refused(server.send(weights(2, 64), **options), 400, "invalid_option", list(options)[-1])
+
+
+@pytest.mark.parametrize("scheme", BLOCKS)
+def test_a_result_that_bypasses_the_caches_has_the_same_bytes(isa_servers, scheme):
+    x = np.tile(weights(30, 2080).astype("f2"), (130, 1))
+    for server in isa_servers:
+        assert server.blob(x, scheme=scheme, stats=False) == server.blob(x, scheme=scheme)
