@@ -27,11 +27,13 @@ static size_t block_start(const walk *w, size_t block, size_t *count) {
 }
 
 /* Whole cache lines are written without being read first, which spares the input's bandwidth. */
-static void stream_out(const uint8_t *from, size_t bytes, uint8_t *to) {
+static void stream_out(const uint8_t *from, size_t bytes, uint8_t *to, qd_ahead ahead) {
     size_t at = QD_MIN(-(uintptr_t)to % LINE_BYTES, bytes);
     memcpy(to, from, at);
-    for (; at + LINE_BYTES <= bytes; at += LINE_BYTES)
+    for (; at + LINE_BYTES <= bytes; at += LINE_BYTES) {
         vi_stream(to + at, vi_load(from + at));
+        qd_fetch(ahead, at / 4);
+    }
     memcpy(to + at, from + at, bytes - at);
 }
 
@@ -49,7 +51,7 @@ unsigned ISA(qd_encode_batches)(const qd_layout *layout, const qd_strip *strip, 
                          strip->streams ? strip->flat_codes : to,
                          qd_ahead_from(strip, block * w.block_values));
         if (strip->streams)
-            stream_out(strip->flat_codes, bytes, to);
+            stream_out(strip->flat_codes, bytes, to, qd_ahead_from(strip, strip->count));
         block += count * w.batch_blocks;
     }
     for (; block < w.blocks; block += w.batch_blocks) {
