@@ -38,7 +38,7 @@ paths:
               schema: {type: array, items: {type: object, required: [match], properties: {match: {type: string}}}}
         - &dtype {name: dtype, in: query, description: Of raw or inline values., schema: {type: string, examples: [f64, f32, f16, bf16, f8_e4m3, f8_e5m2]}}
         - &shape {name: shape, in: query, description: Of raw or inline values., explode: false, schema: {type: array, maxItems: 16, items: {type: integer, minimum: 0}}}
-        - {name: format, in: query, schema: {enum: [safetensors, raw], default: safetensors}}
+        - {name: format, in: query, description: "The default is gguf for GGUF input, else safetensors.", schema: {enum: [safetensors, raw, gguf]}}
         - {name: nonfinite, in: query, schema: {enum: [error, replace], default: error}}
         - {name: stats, in: query, description: Measure the error., schema: {type: boolean, default: true}}
         - &strict {name: strict, in: query, description: Make every warning a 422., schema: {type: boolean, default: false}}
@@ -49,7 +49,7 @@ paths:
       requestBody: &input
         content:
           application/octet-stream:
-            schema: {description: "The file itself: .npy, safetensors or raw values."}
+            schema: {description: "The file itself: .npy, safetensors, GGUF or raw values."}
           multipart/form-data:
             schema:
               type: object
@@ -83,7 +83,7 @@ paths:
   /dequantize:
     post:
       operationId: dequantize
-      summary: Decode a result
+      summary: Decode a result or a GGUF file
       parameters:
         - {name: to, in: query, description: A float dtype. The default is each tensor's original one., schema: {type: string}}
         - {name: format, in: query, schema: {enum: [safetensors, raw, npy], default: safetensors}}

@@ -82,9 +82,9 @@ static size_t list_from_blocks(const qd_tensor *tensor, uint64_t first, size_t c
 
 bool qd_list_scales(const qd_tensor *tensor, uint64_t first, size_t count, qd_scale *scales,
                     qd_error *error) {
-    if (first > tensor->layout.units || count > tensor->layout.units - first)
-        return qd_fail(error, QD_OUT_OF_RANGE, "it has only %" PRIu64 " scales",
-                       tensor->layout.units);
+    uint64_t units = qd_is_decodable(&tensor->layout) ? tensor->layout.units : 0;
+    if (first > units || count > units - first)
+        return qd_fail(error, QD_OUT_OF_RANGE, "it has only %" PRIu64 " scales", units);
     for (size_t done = 0, listed; done < count; done += listed) {
         listed = (qd_has_grid(&tensor->layout) ? list_from_grid : list_from_blocks)(
             tensor, first + done, count - done, scales + done, error);

@@ -6,13 +6,16 @@
 
 #include "formats/tensor.h"
 
+typedef struct qd_gguf_metadata qd_gguf_metadata;
+
 struct qd_checkpoint {
-    qd_list tensors;  /* qd_tensor */
-    json_t *index;    /* name -> place in `tensors` */
-    json_t *metadata; /* safetensors' __metadata__, less our own key */
-    bool is_result;   /* of a quantizer, so there is something to dequantize */
-    qd_list warnings; /* qd_warning */
-    qd_list owned;    /* what qd_checkpoint_own() was given */
+    qd_list tensors;        /* qd_tensor */
+    json_t *index;          /* name -> place in `tensors` */
+    json_t *metadata;       /* safetensors' __metadata__, less our own key */
+    qd_gguf_metadata *gguf; /* NULL unless it came from GGUF */
+    bool is_result;         /* of a quantizer, so there is something to dequantize */
+    qd_list warnings;       /* qd_warning */
+    qd_list owned;          /* what qd_checkpoint_own() was given */
 };
 
 qd_checkpoint *qd_checkpoint_new(qd_error *error);

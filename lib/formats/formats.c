@@ -2,14 +2,18 @@
 
 #include <stdio.h>
 
-extern const qd_reader qd_npy_reader, qd_safetensors_reader;
-extern const qd_writer qd_safetensors_writer, qd_raw_writer, qd_npy_writer;
+extern const qd_reader qd_npy_reader, qd_gguf_reader, qd_safetensors_reader;
+extern const qd_writer qd_safetensors_writer, qd_raw_writer, qd_npy_writer, qd_gguf_writer;
 
-static const qd_reader *const readers[] = {&qd_npy_reader, &qd_safetensors_reader,
+static const qd_reader *const readers[] = {&qd_npy_reader, &qd_gguf_reader, &qd_safetensors_reader,
                                            &qd_inline_reader};
 
 const qd_writer *const qd_writers[] = {&qd_safetensors_writer, &qd_raw_writer, &qd_npy_writer,
-                                       NULL};
+                                       &qd_gguf_writer, NULL};
+
+const qd_writer *qd_default_writer(const qd_checkpoint *checkpoint, qd_operation operation) {
+    return checkpoint->gguf && operation == QD_QUANTIZE ? &qd_gguf_writer : &qd_safetensors_writer;
+}
 
 bool qd_read_head(const qd_source *source, uint8_t head[QD_HEAD_BYTES], qd_error *error) {
     memset(head, 0, QD_HEAD_BYTES);
@@ -64,8 +68,9 @@ static bool fail_unknown(const uint8_t *head, qd_error *error) {
     for (size_t i = 0; i < QD_COUNT(mistakes); i++)
         if (!memcmp(head, mistakes[i].start, strlen(mistakes[i].start)))
             return qd_fail(error, QD_UNKNOWN_FORMAT, "%s", mistakes[i].advice);
-    return qd_fail(error, QD_UNKNOWN_FORMAT,
-                   "it is not .npy, safetensors or JSON; for raw values, give `dtype` and `shape`");
+    return qd_fail(
+        error, QD_UNKNOWN_FORMAT,
+        "it is not .npy, safetensors, GGUF or JSON; for raw values, give `dtype` and `shape`");
 }
 
 static bool read_file(qd_checkpoint *checkpoint, const qd_file *file, const qd_hints *hints,
@@ -84,19 +89,22 @@ static bool read_file(qd_checkpoint *checkpoint, const qd_file *file, const qd_h
 
 qd_checkpoint *qd_read_files(const qd_file *files, size_t count, qd_hints hints, qd_error *error) {
     qd_checkpoint *checkpoint = qd_checkpoint_new(error);
-    for (size_t i = 0; checkpoint && i < count; i++) {
+    bool ok = checkpoint != NULL;
+    for (size_t i = 0; ok && i < count; i++) {
         /* Among several, a tensor without a name takes its file's. */
         char stem[256];
         const char *dot = strrchr(files[i].name, '.');
         snprintf(stem, sizeof stem, "%.*s", dot ? (int)(dot - files[i].name) : -1, files[i].name);
         hints.name = count > 1 ? stem : "tensor";
-        if (!read_file(checkpoint, &files[i], &hints, error)) {
-            qd_blame(error, "file", files[i].name);
-            qd_checkpoint_free(checkpoint);
-            return NULL;
-        }
+        ok = read_file(checkpoint, &files[i], &hints, error) ||
+             qd_blame(error, "file", files[i].name);
     }
-    return checkpoint;
+    for (size_t i = 0; ok && i < QD_COUNT(readers); i++)
+        ok = !readers[i]->check_whole || readers[i]->check_whole(checkpoint, error);
+    if (ok)
+        return checkpoint;
+    qd_checkpoint_free(checkpoint);
+    return NULL;
 }
 
 uint64_t qd_image_reserve(qd_image *image, uint64_t bytes) {

@@ -19,6 +19,8 @@ typedef struct qd_reader {
     bool (*recognises)(const uint8_t head[QD_HEAD_BYTES]);
     /* The source lasts as long as the checkpoint. */
     bool (*read)(qd_checkpoint *, const qd_source *, const qd_hints *, qd_error *);
+    /* Optional. Once all files are read: whether any that belongs with them is missing. */
+    bool (*check_whole)(const qd_checkpoint *, qd_error *);
 } qd_reader;
 
 bool qd_read_head(const qd_source *source, uint8_t head[QD_HEAD_BYTES], qd_error *error);
@@ -61,10 +63,15 @@ typedef struct qd_writer {
     unsigned operations;
     /* Gives each tensor its offsets, and the image all other bytes. */
     bool (*place)(const qd_contents *, qd_image *, qd_error *);
+    /* Optional. Bends the recipe that a tensor is about to get to what the format holds. */
+    bool (*adapt)(const qd_checkpoint *, const qd_tensor *, qd_recipe *, qd_list *warnings,
+                  qd_error *);
 } qd_writer;
 
 /* Ends with NULL. */
 extern const qd_writer *const qd_writers[];
+/* The one to use when the request names none. */
+const qd_writer *qd_default_writer(const qd_checkpoint *checkpoint, qd_operation operation);
 
 /* Reads a JSON document, skipping a byte order mark. */
 json_t *qd_read_json(const qd_source *source, uint64_t offset, uint64_t bytes, size_t flags,

@@ -127,4 +127,4 @@ static bool read_inline(qd_checkpoint *checkpoint, const qd_source *source, cons
     return ok;
 }
 
-const qd_reader qd_inline_reader = {recognises, read_inline};
+const qd_reader qd_inline_reader = {.recognises = recognises, .read = read_inline};

@@ -84,8 +84,8 @@ static bool place_raw(const qd_contents *contents, qd_image *image, qd_error *er
 }
 
 const qd_writer qd_safetensors_writer = {"safetensors", "safetensors", QD_QUANTIZE | QD_DEQUANTIZE,
-                                         place_native};
-const qd_writer qd_raw_writer = {"raw", "bin", QD_QUANTIZE | QD_DEQUANTIZE, place_raw};
+                                         .place = place_native};
+const qd_writer qd_raw_writer = {"raw", "bin", QD_QUANTIZE | QD_DEQUANTIZE, .place = place_raw};
 
 /* ---- Reading ---- */
 
@@ -228,4 +228,4 @@ static bool recognises(const uint8_t head[QD_HEAD_BYTES]) {
     return head[8] == '{' && qd_load_uint(head, 8) >> 48 == 0;
 }
 
-const qd_reader qd_safetensors_reader = {recognises, read_native};
+const qd_reader qd_safetensors_reader = {.recognises = recognises, .read = read_native};

@@ -103,7 +103,7 @@ static bool read_npy(qd_checkpoint *checkpoint, const qd_source *source, const q
     return ok;
 }
 
-const qd_reader qd_npy_reader = {recognises, read_npy};
+const qd_reader qd_npy_reader = {.recognises = recognises, .read = read_npy};
 
 static bool place(const qd_contents *contents, qd_image *image, qd_error *error) {
     if (contents->count != 1)
@@ -129,4 +129,4 @@ static bool place(const qd_contents *contents, qd_image *image, qd_error *error)
     return true;
 }
 
-const qd_writer qd_npy_writer = {"npy", "npy", QD_DEQUANTIZE, place};
+const qd_writer qd_npy_writer = {"npy", "npy", QD_DEQUANTIZE, .place = place};

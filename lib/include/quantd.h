@@ -47,6 +47,7 @@ extern "C" {
 /* Warnings, which the option `strict` turns into errors. */
 #define QD_HIGH_ERROR "high_error"
 #define QD_SCALE_UNDERFLOW "scale_underflow"
+#define QD_SCHEME_FALLBACK "scheme_fallback"
 #define QD_UNMATCHED_PATTERN "unmatched_pattern"
 #define QD_ALREADY_QUANTIZED "already_quantized"
 #define QD_MISSING_CALIBRATION "missing_calibration"

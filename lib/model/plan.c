@@ -37,8 +37,24 @@ qd_plan *qd_plan_start(const qd_checkpoint *checkpoint, const qd_options *option
         return NULL;
     plan->options = options;
     plan->writer = qd_option_writer(options);
-    plan->writer = plan->writer ? plan->writer : qd_writers[0];
+    plan->writer = plan->writer ? plan->writer : qd_default_writer(checkpoint, options->operation);
     return start(plan, checkpoint, error) ? plan : qd_plan_finish(plan, false, error);
+}
+
+/* What can only be copied can only go back into the container that it came from. */
+static bool check_decodable(const qd_plan *plan, qd_error *error) {
+    const qd_contents *contents = &plan->contents;
+    if (plan->writer == qd_default_writer(contents->checkpoint, QD_QUANTIZE))
+        return true;
+    for (size_t i = 0; i < contents->count; i++) {
+        const qd_tensor *input = contents->tensors[i].input;
+        if (!qd_is_decodable(&input->layout))
+            return qd_fail(
+                error, QD_UNSUPPORTED_DTYPE,
+                "tensor '%.200s': quantd cannot decode %s, only copy it from GGUF to GGUF",
+                input->name, input->layout.recipe.scheme->name);
+    }
+    return true;
 }
 
 static bool check_strict(const qd_plan *plan, qd_error *error) {
@@ -50,7 +66,7 @@ static bool check_strict(const qd_plan *plan, qd_error *error) {
 }
 
 qd_plan *qd_plan_finish(qd_plan *plan, bool ok, qd_error *error) {
-    if (ok && check_strict(plan, error) &&
+    if (ok && check_decodable(plan, error) && check_strict(plan, error) &&
         plan->writer->place(&plan->contents, &plan->image, error))
         return plan;
     qd_plan_free(plan);
@@ -75,8 +91,9 @@ void qd_plan_free(qd_plan *plan) {
 qd_plan *qd_plan_dequantize(const qd_checkpoint *checkpoint, const qd_options *options,
                             qd_error *error) {
     if (!checkpoint->is_result) {
-        qd_fail(error, QD_UNKNOWN_FORMAT,
-                "the input is not a quantd result, so there is nothing to dequantize");
+        qd_fail(
+            error, QD_UNKNOWN_FORMAT,
+            "the input is not a quantd result or a GGUF file, so there is nothing to dequantize");
         return NULL;
     }
     qd_plan *plan = qd_plan_start(checkpoint, options, error);

@@ -104,16 +104,22 @@ static bool plan_tensor(planner *p, size_t index, qd_error *error) {
     qd_placed *target = &p->plan->contents.tensors[index];
     const qd_tensor *tensor = target->input;
     const qd_layout *stored = &tensor->layout;
-    const qd_rule *rule = qd_policy_match(&p->policy, tensor->name);
+    const qd_writer *writer = p->plan->writer;
+    qd_rule rule = *qd_policy_match(&p->policy, tensor->name);
     bool eligible =
         p->plan->contents.count == 1 || (qd_dtypes[stored->dtype].kind == QD_FLOAT &&
-                                         stored->shape.rank >= rule->min_dims && stored->numel > 0);
-    if (rule->recipe.scheme == qd_keep || !eligible)
+                                         stored->shape.rank >= rule.min_dims && stored->numel > 0);
+    if (rule.recipe.scheme == qd_keep || !eligible)
         return true;
     if (qd_is_quantized(stored))
         return qd_warn(&p->plan->warnings, QD_ALREADY_QUANTIZED, tensor->name, error,
                        "it is already %s, and is kept as it is", stored->recipe.scheme->name);
-    if (!plan_encoding(p, rule, &p->plan->tasks[index], &target->layout, error))
+    if (writer->adapt && !writer->adapt(p->plan->contents.checkpoint, tensor, &rule.recipe,
+                                        &p->plan->warnings, error))
+        return false;
+    if (rule.recipe.scheme == qd_keep)
+        return true;
+    if (!plan_encoding(p, &rule, &p->plan->tasks[index], &target->layout, error))
         return qd_blame(error, "tensor", tensor->name);
     return target->layout.recipe.storage == QD_DENSE ||
            choose_storage(p, &p->plan->tasks[index], &target->layout, error);

@@ -28,6 +28,7 @@ static const problem problems[] = {
     {QD_UNSUPPORTED_MODEL, 422, "Unsupported model"},
     {QD_HIGH_ERROR, 422, "High error"},
     {QD_SCALE_UNDERFLOW, 422, "Scale underflow"},
+    {QD_SCHEME_FALLBACK, 422, "Scheme does not fit"},
     {QD_UNMATCHED_PATTERN, 422, "Pattern matches nothing"},
     {QD_ALREADY_QUANTIZED, 422, "Already quantized"},
     {QD_MISSING_CALIBRATION, 422, "Missing calibration"},
