@@ -112,10 +112,27 @@ static const uint8_t *stored_values(const qd_tile *tile, const qd_strip *strip) 
            (strip->first - qd_region_first(tile->input->layout, &tile->region)) * size;
 }
 
-static void replace_nonfinite(const qd_input *input, float *values, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        if (!isfinite(values[i]))
-            values[i] = isnan(values[i]) ? 0 : values[i] < 0 ? input->lowest : input->highest;
+/* A value as it is stored: an f64 may be finite where its f32 is not. */
+static double exact_value(const qd_tile *tile, const qd_strip *strip, const float *values,
+                          size_t index) {
+    double value = values[index];
+    if (tile->input->tensor->layout.code_dtype == QD_F64)
+        memcpy(&value, stored_values(tile, strip) + index * sizeof value, sizeof value);
+    return value;
+}
+
+static void replace_nonfinite(const qd_tile *tile, const qd_strip *strip, float *values) {
+    for (size_t i = 0; i < strip->count; i++)
+        if (!isfinite(values[i]) && !isfinite(exact_value(tile, strip, values, i)))
+            values[i] = isnan(values[i]) ? 0
+                        : values[i] < 0  ? tile->input->lowest
+                                         : tile->input->highest;
+}
+
+static void saturate_doubles(const qd_tile *tile, const qd_strip *strip, float *values) {
+    for (size_t i = 0; i < strip->count; i++)
+        if (isinf(values[i]) && isfinite(exact_value(tile, strip, values, i)))
+            values[i] = copysignf(FLT_MAX, values[i]);
 }
 
 const float *qd_tile_strip(const qd_tile *tile, uint64_t index, qd_strip *strip) {
@@ -142,7 +159,10 @@ const float *qd_tile_strip(const qd_tile *tile, uint64_t index, qd_strip *strip)
         return (const float *)stored;
     qd_values[input->engine->isa]->widen(dtype, stored, strip->count, w->values);
     if (input->replaces)
-        replace_nonfinite(input, w->values, strip->count);
+        replace_nonfinite(tile, strip, w->values);
+    if (dtype == QD_F64 &&
+        input->layout->recipe.scheme == qd_keep) /* on the way to a narrower dtype */
+        saturate_doubles(tile, strip, w->values);
     return w->values;
 }
 
@@ -153,13 +173,12 @@ bool qd_tile_fail(const qd_tile *tile, const qd_strip *strip, const float *value
     size_t worst = 0;
     for (size_t i = 1; i < strip->count && isfinite(values[worst]); i++)
         worst = fabsf(values[i]) <= fabsf(values[worst]) ? worst : i;
-    double value = values[worst];
-    if (tile->input->tensor->layout.code_dtype == QD_F64)
-        memcpy(&value, stored_values(tile, strip) + worst * sizeof value, sizeof value);
+    double value = exact_value(tile, strip, values, worst);
     uint64_t index = strip->first + worst;
     if (!isfinite(value))
         return qd_fail(error, QD_NONFINITE_VALUE,
-                       "the value at index %" PRIu64 " is %s; fix it, or add nonfinite=replace",
+                       "the value at index %" PRIu64
+                       " is %s; fix it, or quantize with nonfinite=replace",
                        index,
                        isnan(value) ? "NaN"
                        : value < 0  ? "-Inf"

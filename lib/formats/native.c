@@ -83,9 +83,17 @@ static bool place_raw(const qd_contents *contents, qd_image *image, qd_error *er
     return true;
 }
 
+static bool adapt_raw(const qd_checkpoint *checkpoint, const qd_tensor *tensor, qd_recipe *recipe,
+                      qd_list *warnings, qd_error *error) {
+    (void)checkpoint, (void)tensor, (void)warnings;
+    return recipe->storage == QD_DENSE ||
+           qd_fail(error, QD_INVALID_OPTION,
+                   "format=raw has no place for row offsets, so `storage` must be dense");
+}
+
 const qd_writer qd_safetensors_writer = {"safetensors", "safetensors", QD_QUANTIZE | QD_DEQUANTIZE,
                                          .place = place_native};
-const qd_writer qd_raw_writer = {"raw", "bin", QD_QUANTIZE | QD_DEQUANTIZE, .place = place_raw};
+const qd_writer qd_raw_writer = {"raw", "bin", QD_QUANTIZE | QD_DEQUANTIZE, place_raw, adapt_raw};
 
 /* ---- Reading ---- */
 

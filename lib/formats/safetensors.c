@@ -112,6 +112,9 @@ bool qd_safetensors_read(qd_checkpoint *entries, const qd_source *source, qd_err
 
 bool qd_safetensors_list(qd_list *entries, const char *name, const char *suffix,
                          const qd_entry *entry, uint64_t *offset, qd_error *error) {
+    if (!strcmp(name, METADATA))
+        return qd_fail(error, QD_UNSUPPORTED_MODEL,
+                       "safetensors reserves the name " METADATA "; rename that tensor");
     qd_safetensors_entry *added = qd_list_extend(entries, 1, sizeof *added, error);
     if (!added)
         return false;
@@ -127,7 +130,7 @@ void qd_safetensors_list_free(qd_list *entries) {
 
 static bool describe_entry(json_t *header, const qd_safetensors_entry *e, uint64_t *end,
                            qd_error *error) {
-    if (json_object_get(header, e->name) || !strcmp(e->name, METADATA))
+    if (json_object_get(header, e->name))
         return qd_fail(
             error, QD_UNSUPPORTED_MODEL,
             "the result would have two entries called '%.200s'; rename or exclude a tensor",

@@ -115,6 +115,7 @@ static bool add_rule(qd_list *policy, const qd_options *options, const json_t *v
     *rule = (qd_rule){.match = json_string_value(json_object_get(values, "match")),
                       .min_dims =
                           (int)number(values, "min_dims", number(options->values, "min_dims", 2)),
+                      .has_axis = has(values, "axis"),
                       .recipe = recipe_of(values),
                       .scales = json_object_get(values, "scales"),
                       .zero_points = json_object_get(values, "zero_points")};
@@ -124,20 +125,35 @@ static bool add_rule(qd_list *policy, const qd_options *options, const json_t *v
            check_zero_points(rule, error);
 }
 
+/* Takes from the request's options those that a rule's own leave no use for. */
+static void drop_overridden(json_t *values, const json_t *given) {
+    qd_recipe r = recipe_of(given);
+    bool grid = r.granularity_chosen, method = has(given, "method"), scales = has(given, "scales");
+    const struct {
+        const char *option;
+        bool dropped;
+    } overridden[] = {
+        {"granularity", grid},
+        {"axis", grid && r.granularity != QD_PER_CHANNEL},
+        {"group_size", grid && r.granularity != QD_PER_GROUP},
+        {"method", scales},
+        {"percentile", (method || scales) && r.method != QD_PERCENTILE},
+        {"sigma", (method || scales) && r.method != QD_SIGMA},
+        {"threshold", r.method == QD_MSE},
+        {"scales", method},
+        {"zero_points", method},
+        {"calibration", scales},
+    };
+    for (size_t i = 0; i < QD_COUNT(overridden); i++)
+        if (overridden[i].dropped)
+            json_object_del(values, overridden[i].option);
+}
+
 /* A rule with a scheme starts from that scheme's defaults. One without amends the request. */
 static bool add_given_rule(qd_list *policy, const qd_options *options, json_t *given,
                            qd_error *error) {
     json_t *values = has(given, "scheme") ? json_object() : json_copy(options->values);
-    if (has(given, "granularity") || has(given, "axis") || has(given, "group_size")) {
-        json_object_del(values, "granularity");
-        json_object_del(values, "axis");
-        json_object_del(values, "group_size");
-    }
-    if (has(given, "method") || has(given, "scales")) {
-        json_object_del(values, "method");
-        json_object_del(values, "percentile");
-        json_object_del(values, "sigma");
-    }
+    drop_overridden(values, given);
     bool ok = (!json_object_update(values, given) || qd_fail_memory(error)) &&
               add_rule(policy, options, values, error);
     json_decref(values);
@@ -160,17 +176,24 @@ bool qd_policy_init(qd_list *policy, const qd_options *options, qd_error *error)
     return add_rule(policy, options, options->values, error);
 }
 
-const qd_rule *qd_policy_match(const qd_list *policy, const char *name) {
+static bool takes(const qd_rule *rule, const qd_layout *layout, bool lone) {
+    return lone || rule->recipe.scheme == qd_keep ||
+           (qd_dtypes[layout->dtype].kind == QD_FLOAT && layout->shape.rank >= rule->min_dims &&
+            layout->numel > 0);
+}
+
+const qd_rule *qd_policy_match(const qd_list *policy, const qd_tensor *tensor, bool lone) {
     const qd_rule *first = NULL;
     for (size_t i = 0; i < policy->count; i++) {
         qd_rule *rule = (qd_rule *)policy->items + i;
         /* A glob that an earlier one shadows has still matched something. */
-        if ((first && rule->matched) || (rule->match && fnmatch(rule->match, name, 0) != 0))
+        if ((first && rule->matched) || (rule->match && fnmatch(rule->match, tensor->name, 0) != 0))
             continue;
-        rule->matched = true;
+        rule->matched |= takes(rule, &tensor->layout, lone);
         first = first ? first : rule;
     }
-    return first;
+    return first && first->recipe.scheme != qd_keep && takes(first, &tensor->layout, lone) ? first
+                                                                                           : NULL;
 }
 
 bool qd_options_check(const qd_options *options, qd_error *error) {

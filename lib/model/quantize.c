@@ -33,20 +33,24 @@ static bool take_given(const qd_rule *rule, qd_task *task, qd_error *error) {
 }
 
 /* Finds the tensor's observer, and has the recipe follow the calibration's granularity. */
-static bool take_calibration(planner *p, qd_task *task, qd_recipe *recipe, qd_error *error) {
+static bool take_calibration(planner *p, const qd_rule *rule, qd_task *task, qd_recipe *recipe,
+                             qd_error *error) {
     const qd_tensor *tensor = task->target->input;
     const qd_recipe *settings = qd_calibration_settings(p->calibration);
     task->observed =
         qd_calibration_find(p->calibration, tensor->name, p->plan->contents.count == 1);
     if (!task->observed) {
-        recipe->method = recipe->method == QD_MOVING_AVERAGE ? QD_MINMAX : recipe->method;
+        if (recipe->method == QD_MOVING_AVERAGE ||
+            (recipe->method == QD_ENTROPY && recipe->granularity == QD_PER_GROUP))
+            recipe->method = QD_MINMAX;
         return qd_warn(
             &p->plan->warnings, QD_MISSING_CALIBRATION, tensor->name, error,
-            "the calibration has no tensor of this name, so its own values set its scales");
+            "the calibration has no tensor of this name, so its own values set its scales, by %s",
+            qd_method_names[recipe->method]);
     }
     int rank = QD_MAX(tensor->layout.shape.rank, 1);
-    if (recipe->granularity_chosen &&
-        (recipe->granularity != settings->granularity || (recipe->axis - settings->axis) % rank))
+    if (recipe->granularity_chosen && (recipe->granularity != settings->granularity ||
+                                       (rule->has_axis && (recipe->axis - settings->axis) % rank)))
         return qd_fail(error, QD_INVALID_OPTION,
                        "the calibration fixes granularity=%s and its axis; leave them out",
                        qd_granularity_names[settings->granularity]);
@@ -83,7 +87,7 @@ static bool plan_encoding(planner *p, const qd_rule *rule, qd_task *task, qd_lay
     task->measures = !json_is_false(json_object_get(values, "stats"));
     task->replaces_nonfinite = qd_option_choice(values, "nonfinite", 0);
     if (p->calibration && recipe.scheme->uses & QD_USES_GRID && !rule->scales &&
-        !take_calibration(p, task, &recipe, error))
+        !take_calibration(p, rule, task, &recipe, error))
         return false;
     if (!qd_layout_init(layout, &recipe, &tensor->layout.shape, dtype, error))
         return false;
@@ -105,12 +109,10 @@ static bool plan_tensor(planner *p, size_t index, qd_error *error) {
     const qd_tensor *tensor = target->input;
     const qd_layout *stored = &tensor->layout;
     const qd_writer *writer = p->plan->writer;
-    qd_rule rule = *qd_policy_match(&p->policy, tensor->name);
-    bool eligible =
-        p->plan->contents.count == 1 || (qd_dtypes[stored->dtype].kind == QD_FLOAT &&
-                                         stored->shape.rank >= rule.min_dims && stored->numel > 0);
-    if (rule.recipe.scheme == qd_keep || !eligible)
+    const qd_rule *matched = qd_policy_match(&p->policy, tensor, p->plan->contents.count == 1);
+    if (!matched)
         return true;
+    qd_rule rule = *matched;
     if (qd_is_quantized(stored))
         return qd_warn(&p->plan->warnings, QD_ALREADY_QUANTIZED, tensor->name, error,
                        "it is already %s, and is kept as it is", stored->recipe.scheme->name);
@@ -127,9 +129,11 @@ static bool plan_tensor(planner *p, size_t index, qd_error *error) {
 
 static bool warn_unmatched(planner *p, qd_error *error) {
     for (const qd_rule *rule = p->policy.items; rule->match; rule++)
-        if (!rule->matched && !qd_warn(&p->plan->warnings, QD_UNMATCHED_PATTERN, NULL, error,
-                                       "'%.200s' in `%s` matches no tensor", rule->match,
-                                       rule->excludes ? "exclude" : "rules"))
+        if (!rule->matched &&
+            !qd_warn(&p->plan->warnings, QD_UNMATCHED_PATTERN, NULL, error,
+                     "'%.200s' in `%s` matches no tensor%s", rule->match,
+                     rule->excludes ? "exclude" : "rules",
+                     rule->recipe.scheme == qd_keep ? "" : " of floats with `min_dims` dimensions"))
             return false;
     return true;
 }

@@ -47,7 +47,7 @@ unsigned ISA(qd_encode_batches)(const qd_layout *layout, const qd_strip *strip, 
                bytes = count * w.batch_blocks * w.block_bytes;
         uint8_t *to = strip->codes[0] + block * w.block_bytes;
         qd_fetch((qd_ahead){(uintptr_t)to, 1}, bytes); /* the line that two pieces share */
-        faults |= encode(layout, values + block * w.block_values, count,
+        faults |= encode(layout, values + block * w.block_values, count, NULL,
                          strip->streams ? strip->flat_codes : to,
                          qd_ahead_from(strip, block * w.block_values));
         if (strip->streams)
@@ -55,15 +55,16 @@ unsigned ISA(qd_encode_batches)(const qd_layout *layout, const qd_strip *strip, 
         block += count * w.batch_blocks;
     }
     for (; block < w.blocks; block += w.batch_blocks) {
-        float padded[BATCH_VALUES] = {0};
+        float padded[BATCH_VALUES] = {0}, filled[LANES] = {0};
         uint8_t bytes[BATCH_BYTES];
         size_t blocks = QD_MIN(w.batch_blocks, w.blocks - block), count;
         for (size_t k = 0; k < blocks; k++) {
             size_t start = block_start(&w, block + k, &count);
             memcpy(padded + k * w.block_values, values + start, count * sizeof *values);
+            filled[k] = (float)count;
         }
-        faults |=
-            encode(layout, padded, 1, bytes, qd_ahead_from(strip, block_start(&w, block, &count)));
+        faults |= encode(layout, padded, 1, filled, bytes,
+                         qd_ahead_from(strip, block_start(&w, block, &count)));
         memcpy(strip->codes[0] + block * w.block_bytes, bytes, blocks * w.block_bytes);
     }
     return faults;

@@ -11,6 +11,7 @@ typedef struct qd_factors {
 
 /* Improves on the factors of minmax for one batch. The results are f16 values, and with them the
  * nearest codes give no more error than minmax does. */
-void ISA(qd_search_blocks)(const qd_scheme *scheme, const float *values, qd_factors *factors);
+void ISA(qd_search_blocks)(const qd_scheme *scheme, const float *values, const float *filled,
+                           qd_factors *factors);
 
 #endif

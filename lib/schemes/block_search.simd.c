@@ -6,7 +6,8 @@
 enum { BLOCK = 32 };
 
 typedef struct search {
-    vf x[BLOCK], sum, lowest, highest;
+    vf x[BLOCK], sum, count, lowest, highest;
+    vm real[BLOCK]; /* padding is never decoded, so its error does not count */
     bool has_minimum;
     qd_factors best;
     vf least_error;
@@ -24,7 +25,8 @@ static vf error_of(const search *s, const qd_factors *f) {
     vf inverse = inverse_of(f->scale), error = vf_zero();
     for (size_t i = 0; i < BLOCK; i++) {
         vf code = nearest_code(s, s->x[i], f->minimum, inverse);
-        vf miss = vf_sub(s->x[i], vf_fma(code, f->scale, f->minimum));
+        vf miss =
+            vf_select(s->real[i], vf_sub(s->x[i], vf_fma(code, f->scale, f->minimum)), vf_zero());
         error = vf_fma(miss, miss, error);
     }
     return error;
@@ -34,18 +36,18 @@ static qd_factors refit(const search *s, const qd_factors *start) {
     vf inverse = inverse_of(start->scale), codes = vf_zero(), squares = vf_zero(),
        products = vf_zero();
     for (size_t i = 0; i < BLOCK; i++) {
-        vf code = nearest_code(s, s->x[i], start->minimum, inverse);
+        vf code =
+            vf_select(s->real[i], nearest_code(s, s->x[i], start->minimum, inverse), vf_zero());
         codes = vf_add(codes, code);
         squares = vf_fma(code, code, squares);
         products = vf_fma(code, s->x[i], products);
     }
     if (!s->has_minimum)
         return (qd_factors){vf_round_f16(vf_div(products, squares)), vf_zero()};
-    vf mean_code = vf_mul(codes, vf_set(1.0f / BLOCK));
+    vf mean_code = vf_div(codes, s->count);
     vf scale = vf_round_f16(
         vf_div(vf_fnma(mean_code, s->sum, products), vf_fnma(mean_code, codes, squares)));
-    return (qd_factors){
-        scale, vf_round_f16(vf_fnma(mean_code, scale, vf_mul(s->sum, vf_set(1.0f / BLOCK))))};
+    return (qd_factors){scale, vf_round_f16(vf_fnma(mean_code, scale, vf_div(s->sum, s->count)))};
 }
 
 /* A refit that is not finite has an error that is not either, and so never wins. */
@@ -72,9 +74,13 @@ static void load_transposed(search *s, const float *values) {
     }
 }
 
-void ISA(qd_search_blocks)(const qd_scheme *scheme, const float *values, qd_factors *factors) {
+void ISA(qd_search_blocks)(const qd_scheme *scheme, const float *values, const float *filled,
+                           qd_factors *factors) {
     search s;
     load_transposed(&s, values);
+    s.count = filled ? vf_load(filled) : vf_set(BLOCK);
+    for (size_t i = 0; i < BLOCK; i++)
+        s.real[i] = vf_less(vf_set((float)i), s.count);
     s.lowest = vf_set((float)scheme->code_min);
     s.highest = vf_set((float)scheme->code_max);
     s.has_minimum = scheme->asymmetric;

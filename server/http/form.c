@@ -35,6 +35,9 @@ static bool end_part(form *self) {
 }
 
 static bool begin_part(form *self, const char *name, const char *filename) {
+    if (!*name)
+        return qd_fail(&self->error, QD_MALFORMED_FILE,
+                       "a multipart part has no name, or one without quotes; write name=\"file\"");
     self->in_part = true;
     self->part_bytes = 0;
     snprintf(self->name, sizeof self->name, "%s", name);

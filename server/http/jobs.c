@@ -1,4 +1,6 @@
 /* /jobs and /jobs/{id}. An unfinished job answers from memory, and any other from its row. */
+#include <strings.h>
+
 #include "http/routes.h"
 #include "http/waiting.h"
 #include "jobs/queue.h"
@@ -78,13 +80,18 @@ static void add_row(const job_row *row, void *context) {
     job_release(live);
 }
 
-static bool check_status(const char *status, qd_error *error) {
-    for (job_status known = 0; known < STATUS_COUNT; known++)
-        if (!status || is(status, status_names[known]))
+/* Puts the status in its one spelling. */
+static bool check_status(const char **status, qd_error *error) {
+    for (job_status known = 0; *status && known < STATUS_COUNT; known++) {
+        if (!strcasecmp(*status, status_names[known])) {
+            *status = status_names[known];
             return true;
-    return qd_fail(error, QD_INVALID_OPTION,
+        }
+    }
+    return !*status ||
+           qd_fail(error, QD_INVALID_OPTION,
                    "`status` must be queued|running|succeeded|failed|cancelled, not '%.100s'",
-                   status);
+                   *status);
 }
 
 step list_jobs(request *self) {
@@ -94,7 +101,7 @@ step list_jobs(request *self) {
     qd_error error;
     if (!request_arguments(self, (const char *[]){"status", "limit", "cursor"}, values, ARGUMENTS,
                            &error) ||
-        !check_status(values[STATUS], &error) ||
+        !check_status(&values[STATUS], &error) ||
         !parse_argument("limit", values[LIMIT], 1, MOST_LIMIT, &limit, &error) ||
         !parse_argument("cursor", values[CURSOR], 0, before, &before, &error))
         return reply_error(self, &error);

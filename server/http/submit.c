@@ -26,11 +26,12 @@ static bool header_has(const request *self, const char *name, const char *word) 
 /* Headers are preferences: they speak only where the options are silent, and leave room. */
 static bool apply_headers(request *self, qd_error *error) {
     qd_options *options = self->order.options;
-    if (qd_options_get(options, "response", NULL))
+    const char *response = qd_options_get(options, "response", NULL);
+    if (response && !is(response, "json"))
         return true;
     if (header_has(self, "Prefer", "respond-async") && !qd_options_get(options, "async", NULL))
         return qd_options_set(options, "async", "true", error);
-    if (order_flag(&self->order, "async") || order_flag(&self->order, "dry_run") ||
+    if (response || order_flag(&self->order, "async") || order_flag(&self->order, "dry_run") ||
         header_has(self, "Accept", "json"))
         return true;
     if (header_has(self, "Accept", "multipart/mixed"))

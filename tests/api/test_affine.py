@@ -198,5 +198,12 @@ def test_replace_turns_nan_into_zero_and_infinities_into_the_extremes(server):
     assert warnings_of(job) == ["nonfinite_value"]
 
 
-def test_an_f64_beyond_f32_is_out_of_range(server):
-    refused(server.send(np.array([1, 1e300])), 422, "out_of_range", "index 1", "f32")
+@pytest.mark.parametrize("nonfinite", ["error", "replace"])
+def test_an_f64_beyond_f32_is_out_of_range(server, nonfinite):
+    refused(
+        server.send(np.array([1, 1e300]), nonfinite=nonfinite),
+        422,
+        "out_of_range",
+        "index 1",
+        "f32",
+    )

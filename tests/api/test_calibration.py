@@ -251,3 +251,12 @@ def test_a_calibration_that_does_not_fit_says_so(server):
     refused(
         server.send(weights(4, 8), calibration=calibration, axis=0), 400, "invalid_option", "axis"
     )
+    assert server.send(weights(4, 8), calibration=calibration, granularity="channel").is_success
+    for method in "entropy", "moving_average":
+        job = server.job(
+            dict.fromkeys("bc", weights(4, 8)),
+            scheme="int4",
+            method=method,
+            calibration=calibration,
+        )
+        assert job["tensors"][0]["method"] == "minmax" and "minmax" in job["warnings"][0]["detail"]

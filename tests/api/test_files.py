@@ -211,3 +211,33 @@ def test_raw_values_need_a_dtype_and_a_shape_that_fit(server):
     refused(server.send(bytes(16), dtype="f32", shape="5"), 422, "dimension_mismatch", "20", "16")
     refused(server.send(bytes(16), dtype="f32"), 400, "invalid_option", "shape")
     refused(server.send(CHECKPOINT, format="raw"), 400, "invalid_option", "one tensor")
+
+
+@pytest.mark.parametrize(
+    "request_options, rule, meaning",
+    [
+        ({"axis": 1}, {"granularity": "channel"}, {"axis": 1}),
+        ({"group_size": 4}, {"granularity": "group"}, {"group_size": 4}),
+        ({"group_size": 4}, {"granularity": "tensor"}, {"granularity": "tensor"}),
+        ({"method": "sigma", "sigma": 1}, {"method": "sigma"}, {"method": "sigma", "sigma": 1}),
+        ({"method": "sigma", "sigma": 1}, {"method": "mse"}, {"method": "mse"}),
+        (
+            {"scheme": "ternary", "threshold": 1},
+            {"method": "mse"},
+            {"scheme": "ternary", "method": "mse"},
+        ),
+        ({"scales": [1] * 6}, {"method": "minmax"}, {}),
+    ],
+)
+def test_a_rule_without_a_scheme_amends_the_request(server, request_options, rule, meaning):
+    assert server.blob(X, rules=[{"match": "*"} | rule], **request_options) == server.blob(
+        X, **meaning
+    )
+
+
+def test_a_rule_that_min_dims_leaves_nothing_to_do_is_a_warning(server):
+    rule = {"match": "b", "scheme": "f16"}
+    tensors = {"w": X, "b": X[0, 0]}
+    assert "min_dims" in server.job(tensors, rules=[rule])["warnings"][0]["detail"]
+    job = server.job(tensors, rules=[rule | {"min_dims": 1}])
+    assert (job["tensors"][1]["scheme"], job["warnings"]) == ("f16", [])

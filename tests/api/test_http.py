@@ -162,6 +162,7 @@ def test_a_broken_form_is_refused(server):
     for body, kind in [
         (built.read()[:-50], built.headers["content-type"]),
         (b"x", "multipart/form-data"),
+        (built.read().replace(b'name="file"', b"name=file"), built.headers["content-type"]),
     ]:
         refused(
             server.post("/quantize", content=body, headers={"Content-Type": kind}),

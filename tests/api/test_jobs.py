@@ -57,7 +57,9 @@ def listed(server, status):
 
 
 def test_an_async_job_ends_with_the_same_result(server):
-    preferred = server.post("/quantize", content=npy(X), headers={"Prefer": "respond-async"})
+    preferred = server.post(
+        "/quantize?response=json", content=npy(X), headers={"Prefer": "respond-async"}
+    )
     assert preferred.status_code == 202
     for job in submit(server, X), preferred.json():
         assert server.result(server.finished(job)) == server.blob(X)
@@ -109,7 +111,7 @@ def test_jobs_are_listed_newest_first_by_page_and_deleted_with_their_files(start
     second = server.get("/jobs", params={"limit": 3, "cursor": first["next_cursor"]}).json()
     assert [job["id"] for job in first["jobs"] + second["jobs"]] == ids[::-1]
     assert second["next_cursor"] is None and "tensors" not in first["jobs"][0]
-    assert listed(server, "failed") == []
+    assert (len(listed(server, "SUCCEEDED")), listed(server, "failed")) == (5, [])
     for query in "status=done", "limit=0", "limt=1":
         refused(server.get(f"/jobs?{query}"), 400, "invalid_option")
     assert [server.delete(f"/jobs/{id}").status_code for id in ids + ids[:1]] == [204] * 5 + [404]

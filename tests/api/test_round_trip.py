@@ -149,3 +149,17 @@ def test_what_cannot_be_decoded_is_refused_by_cause(server):
     for name in "tensor.qdata", "tensor.row_offsets":
         for damaged in entries[name][::-1], entries[name] + 200:
             refused(send({name: damaged}), 400, "malformed_file", "sparse")
+
+
+@pytest.mark.parametrize("to", ["f32", "f16"])
+def test_a_kept_f64_saturates_on_the_way_to_a_narrower_dtype(server, to):
+    blob = server.blob({"w": weights(2, 8), "d": np.array([-1e300, np.inf, 0.5])})
+    back = files.unpack(server.blob(blob, "/dequantize", to=to))["d"]
+    assert back.tolist() == [np.finfo(FLOATS[to]).min, np.inf, 0.5]
+
+
+def test_what_could_not_be_decoded_later_is_refused_at_once(server):
+    for storage in "sparse", "auto":
+        reply = server.send(weights(3, 8), scheme="ternary", storage=storage, format="raw")
+        refused(reply, 400, "invalid_option", "storage")
+    refused(server.send(b'{"tensors": {"__metadata__": [1]}}'), 422, "unsupported_model")

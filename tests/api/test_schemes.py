@@ -181,8 +181,9 @@ def test_a_short_last_block_is_padded_with_zeros(server, scheme):
 
 
 @pytest.mark.parametrize("scheme", BLOCKS)
-def test_mse_lowers_the_error_of_blocks_and_raises_that_of_none(server, scheme):
-    x = weights(500, 32)
+@pytest.mark.parametrize("cols", [2, 5, 32])
+def test_mse_lowers_the_error_of_blocks_and_raises_that_of_none(server, scheme, cols):
+    x = weights(500, cols)
     x[:100] = np.abs(x[:100]) + 1
     plain, searched = (
         np.sum(

@@ -1,6 +1,5 @@
 """A tiny Llama, through quantd and through llama.cpp's own tools."""
 
-import re
 import subprocess
 
 import gguf
@@ -46,7 +45,6 @@ def run(*command):
         map(str, command), capture_output=True, text=True, errors="replace", timeout=300
     )
     assert done.returncode == 0, done.stderr
-    return done.stdout + done.stderr
 
 
 def tensors_of(path):
@@ -63,10 +61,17 @@ def test_llama_cpp_runs_our_model_as_it_runs_its_own(server, model, tmp_path, sc
     run("llama-quantize", "--pure", model, theirs, scheme)
     assert tensors_of(ours) == tensors_of(theirs)
     text.write_text("The quick brown fox. " * 10)
-    found, expected = (
-        re.search(
-            r"PPL = (\S+)", run("llama-perplexity", "-m", path, "-f", text, "-c", 64, "-t", 1)
-        )[1]
-        for path in (ours, theirs)
-    )
-    assert found == expected
+    for path in ours, theirs:
+        run(
+            "llama-perplexity",
+            "-m",
+            path,
+            "-f",
+            text,
+            "-c",
+            64,
+            "--save-all-logits",
+            f"{path}.logits",
+        )
+    logits = (tmp_path / "ours.gguf.logits").read_bytes()
+    assert len(logits) > 100 * TOKENS and logits == (tmp_path / "theirs.gguf.logits").read_bytes()
