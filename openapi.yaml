@@ -25,7 +25,8 @@ paths:
         - &sigma {name: sigma, in: query, schema: {type: number, minimum: 0.001, maximum: 1000, default: 3}}
         - {name: scales, in: query, description: Use these instead of calibrating., explode: false, schema: {type: array, items: {type: number, exclusiveMinimum: 0}}}
         - {name: zero_points, in: query, description: Go with scales., explode: false, schema: {type: array, items: {type: integer}}}
-        - {name: calibration, in: query, description: "A calibration's id. As a multipart file, samples.", schema: {type: string}}
+        - {name: calibration, in: query, description: "A calibration's id, or samples as a reference or a multipart file.", schema: {type: string}}
+        - {name: importance, in: query, description: "For method=mse: a calibration's id, or llama-imatrix's file as a reference or a multipart file.", schema: {type: string}}
         - {name: threshold, in: query, description: Ternary only., schema: {type: number, minimum: 0, maximum: 1000, default: 0.5}}
         - {name: storage, in: query, description: Ternary only., schema: {enum: [dense, sparse, auto], default: dense}}
         - {name: min_dims, in: query, description: A checkpoint's tensors of fewer dimensions are kept., schema: {type: integer, minimum: 0, maximum: 16, default: 2}}

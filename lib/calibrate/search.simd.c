@@ -42,8 +42,9 @@ static void plan_rounds(const qd_recipe *recipe, size_t rounds, schedule *s) {
     }
 }
 
-static void add_errors(const qd_scheme *scheme, const float *values, size_t count,
-                       const qd_trials *trials, qd_trial_errors *errors) {
+/* `weights` is NULL or has one for each value. */
+static void add_errors(const qd_scheme *scheme, const float *values, const float *weights,
+                       size_t count, const qd_trials *trials, qd_trial_errors *errors) {
     vf scale = vf_load(trials->scales), zero_point = vi_to_float(vi_load(trials->zero_points));
     vf inverse = vf_div(vf_set(1), vf_max(scale, vf_set(FLT_MIN)));
     vf low = vf_sub(vf_set((float)scheme->code_min), zero_point);
@@ -53,7 +54,7 @@ static void add_errors(const qd_scheme *scheme, const float *values, size_t coun
         for (size_t i = at; i < QD_MIN(at + LANE_TERMS, count); i++) {
             vf x = vf_set(values[i]), code = vf_round(vf_clamp(vf_mul(x, inverse), low, high));
             vf miss = vf_mul(vf_sub(x, vf_mul(code, scale)), inverse);
-            sum = vf_fma(miss, miss, sum);
+            sum = vf_fma(weights ? vf_mul(miss, vf_set(weights[i])) : miss, miss, sum);
         }
         float sums[LANES];
         vf_store(sums, sum);
@@ -64,13 +65,27 @@ static void add_errors(const qd_scheme *scheme, const float *values, size_t coun
     }
 }
 
+/* The same for values from `at` in the strip, which may span rows. */
+static void add_errors_at(const qd_layout *layout, const qd_strip *strip, const float *values,
+                          size_t at, size_t count, const qd_trials *trials,
+                          qd_trial_errors *errors) {
+    for (size_t end = at + count; at < end; at += count) {
+        const float *weights = NULL;
+        if (strip->importance.weights) {
+            weights = qd_weights_at(layout, &strip->importance, strip->first + at);
+            count = QD_MIN(end - at, layout->cols - (strip->first + at) % layout->cols);
+        }
+        add_errors(layout->recipe.scheme, values + at, weights, count, trials, errors);
+    }
+}
+
 void ISA(qd_try_strip)(const qd_layout *layout, const qd_strip *strip, const float *values,
                        const qd_trials *trials, qd_trial_errors *errors) {
     for (size_t at = 0; at < strip->count;) {
         qd_runs runs = qd_runs_at(layout, strip->first + at, strip->count - at);
         for (size_t i = 0, unit = runs.unit; i < runs.count; i += runs.length, unit++)
-            add_errors(layout->recipe.scheme, values + at + i, QD_MIN(runs.length, runs.count - i),
-                       &trials[unit], &errors[unit]);
+            add_errors_at(layout, strip, values, at + i, QD_MIN(runs.length, runs.count - i),
+                          &trials[unit], &errors[unit]);
         at += runs.count;
     }
 }
@@ -114,8 +129,8 @@ void ISA(qd_search_runs)(const qd_layout *layout, const qd_strip *strip, const f
             start_round(recipe, &s, round, range, &r);
             r.trials.scales[LANES - 1] = *scale; /* the best so far defends its place */
             r.trials.zero_points[LANES - 1] = *zero_point;
-            add_errors(recipe->scheme, values + at, QD_MIN(runs.length, end - at), &r.trials,
-                       &errors);
+            add_errors_at(layout, strip, values, at, QD_MIN(runs.length, end - at), &r.trials,
+                          &errors);
             size_t best = qd_best_trial(&errors);
             *scale = r.trials.scales[best];
             *zero_point = r.trials.zero_points[best];

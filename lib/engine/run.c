@@ -223,6 +223,7 @@ static bool start_task(run *r, active *a, qd_error *error) {
         return true;
     bool local = fits_locally(task, layout);
     qd_input_init(&a->input, r->engine, tensor, layout, local);
+    a->input.importance = task->importance;
     if (!r->sink &&
         !(task->nonzeros_before = qd_allocate(a->input.tile_count + 1, sizeof(uint64_t), error)))
         return false;

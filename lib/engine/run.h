@@ -10,6 +10,7 @@ typedef struct qd_task {
     bool copies, measures, replaces_nonfinite;
     const qd_observer *observed; /* a calibration to take the scales from, or NULL */
     qd_grid given;               /* or the scales themselves */
+    qd_importance importance;
 
     /* Sparse storage: the count of nonzeros before each tile, and in all. qd_count_nonzeros()
      * makes it, and the owner of the task frees it. */

@@ -142,6 +142,7 @@ const float *qd_tile_strip(const qd_tile *tile, uint64_t index, qd_strip *strip)
     *strip = (qd_strip){region,
                         qd_region_first(input->layout, &region),
                         region.rows * region.cols,
+                        .importance = input->importance,
                         .flat_codes = w->flat_codes,
                         .spread = w->spread,
                         .ahead = (uintptr_t)w->flat_codes};

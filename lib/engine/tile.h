@@ -25,8 +25,9 @@ typedef struct qd_input {
     const qd_layout *layout; /* the one that is cut into tiles: the tensor's, or its target */
     qd_region tile_size, strip_size;
     uint64_t tile_count;
-    qd_grid grid; /* a quantized tensor's, if its units do not fit tiles */
-    /* With `replaces`, NaN reads as 0 and the infinities as these. */
+    qd_grid grid;             /* a quantized tensor's, if its units do not fit tiles */
+    qd_importance importance; /* for its strips */
+                              /* With `replaces`, NaN reads as 0 and the infinities as these. */
     bool replaces;
     float lowest, highest;
 } qd_input;

@@ -50,6 +50,7 @@ extern "C" {
 #define QD_SCHEME_FALLBACK "scheme_fallback"
 #define QD_UNMATCHED_PATTERN "unmatched_pattern"
 #define QD_ALREADY_QUANTIZED "already_quantized"
+#define QD_MISSING_IMPORTANCE "missing_importance"
 #define QD_MISSING_CALIBRATION "missing_calibration"
 
 typedef struct qd_error {
@@ -239,6 +240,8 @@ typedef struct qd_plan qd_plan;
 typedef struct qd_guides {
     const qd_calibration *calibration; /* ranges to quantize with */
     const qd_checkpoint *samples;      /* or data to take those ranges from */
+    const qd_file *importance_file;    /* llama-imatrix's, to weigh method=mse by column */
+    const qd_calibration *importance;  /* or the inputs of each weight, per channel */
 } qd_guides;
 
 /* The checkpoint and the options must outlive the plan. `guides` and the runner may be NULL. */

@@ -227,6 +227,7 @@ const qd_option qd_option_table[] = {
     {"threshold", PER_TENSOR, parse_real, QD_USES_TRITS, .least = 0, .most = 1000},
     {"storage", PER_TENSOR, parse_choice, QD_USES_TRITS, .choices = "dense|sparse|auto"},
     {"calibration", QD_QUANTIZE, parse_text, .uses = QD_USES_GRID},
+    {"importance", QD_QUANTIZE, parse_text, .uses = QD_USES_IMPORTANCE},
     {"min_dims", PER_TENSOR, parse_integer, .least = 0, .most = QD_MAX_RANK},
     {"match", QD_IN_RULE, .parse = parse_text},
     {"exclude", QD_QUANTIZE, .parse = parse_globs},

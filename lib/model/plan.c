@@ -79,6 +79,7 @@ void qd_plan_free(qd_plan *plan) {
     for (size_t i = 0; i < plan->contents.count; i++) {
         qd_grid_free(&plan->tasks[i].given);
         free(plan->tasks[i].nonzeros_before);
+        free(plan->tasks[i].importance.weights);
     }
     free(plan->tasks);
     free(plan->contents.tensors);

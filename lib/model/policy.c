@@ -79,6 +79,9 @@ static bool check_together(const json_t *values, const qd_recipe *r, bool calibr
         {"calibration", has(values, "scales"), "has nothing to do when `scales` are given"},
         {"calibration", r->granularity_chosen && r->granularity == QD_PER_GROUP,
          "is per tensor or per channel, not per group"},
+        {"importance", has(values, "calibration"),
+         "weighs a tensor's own values, so it cannot go with `calibration`"},
+        {"importance", r->method != QD_MSE && !has(values, "rules"), "needs method=mse"},
         {"zero_points", !has(values, "scales"), "needs `scales`"},
         {"zero_points", r->symmetric, "needs symmetric=false"},
         {"symmetric", r->symmetric && r->scheme->bits == 1,
@@ -143,6 +146,7 @@ static void drop_overridden(json_t *values, const json_t *given) {
         {"scales", method},
         {"zero_points", method},
         {"calibration", scales},
+        {"symmetric", has(given, "zero_points")},
     };
     for (size_t i = 0; i < QD_COUNT(overridden); i++)
         if (overridden[i].dropped)

@@ -1,6 +1,8 @@
 /* Planning to quantize: the layout of each tensor, and where its scales will come from. */
 #include "core/warnings.h"
+#include "formats/imatrix.h"
 #include "model/calibration.h"
+#include "model/importance.h"
 #include "model/plan.h"
 #include "model/policy.h"
 
@@ -8,7 +10,8 @@ typedef struct planner {
     qd_plan *plan;
     qd_list policy;
     qd_engine engine;
-    const qd_calibration *calibration;
+    const qd_calibration *calibration, *importance;
+    qd_checkpoint *importance_sums;
 } planner;
 
 static bool take_given(const qd_rule *rule, qd_task *task, qd_error *error) {
@@ -97,6 +100,12 @@ static bool plan_encoding(planner *p, const qd_rule *rule, qd_task *task, qd_lay
                        task->observed->units);
     if (rule->scales && !take_given(rule, task, error))
         return false;
+    bool weighs =
+        recipe.method == QD_MSE && recipe.scheme->uses & QD_USES_IMPORTANCE && !task->observed;
+    if (weighs && (p->importance_sums || p->importance) &&
+        !qd_importance_of(tensor, p->importance_sums, p->importance, &task->importance,
+                          &p->plan->warnings, error))
+        return false;
     return layout->recipe.granularity != QD_PER_GROUP || layout->cols % layout->run == 0 ||
            qd_warn(&p->plan->warnings, QD_GROUP_SIZE_MISMATCH, tensor->name, error,
                    "rows of %" PRIu64 " values are no multiple of group_size %" PRIu64
@@ -139,6 +148,10 @@ static bool warn_unmatched(planner *p, qd_error *error) {
 }
 
 static bool take_guides(planner *p, const qd_guides *guides, qd_error *error) {
+    p->importance = guides->importance;
+    if (guides->importance_file &&
+        !(p->importance_sums = qd_imatrix_open(guides->importance_file, error)))
+        return false;
     if (guides->samples) {
         p->plan->from_samples = qd_calibration_of(
             &p->engine, &qd_policy_default(&p->policy)->recipe, guides->samples, error);
@@ -161,6 +174,7 @@ qd_plan *qd_plan_quantize(const qd_checkpoint *checkpoint, const qd_options *opt
         ok = plan_tensor(&p, i, error);
     ok = ok && warn_unmatched(&p, error);
     qd_engine_stop(&p.engine);
+    qd_checkpoint_free(p.importance_sums);
     free(p.policy.items);
     return qd_plan_finish(p.plan, ok, error);
 }

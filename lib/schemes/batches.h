@@ -12,10 +12,10 @@
  * the CPU from waiting on one batch's chain of reductions and divisions. */
 #define MOST_BATCHES 8
 
-/* The encoder takes `count` batches, and returns faults. `filled` is NULL, or, for a padded batch,
- * how many of each block's values are real. The decoder takes one batch. */
+/* The encoder takes `count` batches, and returns faults. `weights` is NULL, or has what
+ * each value's error counts for, with 0 for padding. The decoder takes one batch. */
 typedef unsigned (*qd_batch_encoder)(const qd_layout *, const float *values, size_t count,
-                                     const float *filled, uint8_t *blocks, qd_ahead);
+                                     const float *weights, uint8_t *blocks, qd_ahead);
 typedef void (*qd_batch_decoder)(const uint8_t *blocks, float *values);
 
 unsigned ISA(qd_encode_batches)(const qd_layout *layout, const qd_strip *strip, const float *values,

@@ -42,7 +42,7 @@ unsigned ISA(qd_encode_batches)(const qd_layout *layout, const qd_strip *strip, 
     walk w = walk_of(layout, strip);
     unsigned faults = 0;
     size_t block = 0;
-    while (block < w.direct) {
+    while (block < w.direct && !strip->importance.weights) {
         size_t count = QD_MIN((w.direct - block) / w.batch_blocks, MOST_BATCHES),
                bytes = count * w.batch_blocks * w.block_bytes;
         uint8_t *to = strip->codes[0] + block * w.block_bytes;
@@ -55,15 +55,20 @@ unsigned ISA(qd_encode_batches)(const qd_layout *layout, const qd_strip *strip, 
         block += count * w.batch_blocks;
     }
     for (; block < w.blocks; block += w.batch_blocks) {
-        float padded[BATCH_VALUES] = {0}, filled[LANES] = {0};
+        float padded[BATCH_VALUES] = {0}, weights[BATCH_VALUES] = {0};
         uint8_t bytes[BATCH_BYTES];
         size_t blocks = QD_MIN(w.batch_blocks, w.blocks - block), count;
         for (size_t k = 0; k < blocks; k++) {
             size_t start = block_start(&w, block + k, &count);
             memcpy(padded + k * w.block_values, values + start, count * sizeof *values);
-            filled[k] = (float)count;
+            const float *given =
+                strip->importance.weights
+                    ? qd_weights_at(layout, &strip->importance, strip->first + start)
+                    : NULL;
+            for (size_t i = 0; i < count; i++)
+                weights[k * w.block_values + i] = given ? given[i] : 1;
         }
-        faults |= encode(layout, padded, 1, filled, bytes,
+        faults |= encode(layout, padded, 1, weights, bytes,
                          qd_ahead_from(strip, block_start(&w, block, &count)));
         memcpy(strip->codes[0] + block * w.block_bytes, bytes, blocks * w.block_bytes);
     }

@@ -178,7 +178,7 @@ QD_INLINE unsigned zero_lanes(vf a) { return vm_bits(vf_equal(a, vf_zero())); }
 
 /* Chooses and writes one batch's factors. */
 QD_INLINE unsigned write_factors(kind k, const qd_layout *layout, const float *values,
-                                 const float *filled, vf low, vf high, uint8_t *blocks,
+                                 const float *weights, vf low, vf high, uint8_t *blocks,
                                  roundings *each) {
     if (vf_nonfinite_lanes(low) | vf_nonfinite_lanes(high))
         return QD_FAULT_NONFINITE;
@@ -194,7 +194,7 @@ QD_INLINE unsigned write_factors(kind k, const qd_layout *layout, const float *v
         return QD_FAULT_OVERFLOW;
     if (layout->recipe.method == QD_MSE) {
         qd_factors searched = f;
-        ISA(qd_search_blocks)(layout->recipe.scheme, values, filled, &searched);
+        ISA(qd_search_blocks)(layout->recipe.scheme, values, weights, &searched);
         f = searched;
     }
     plan_rounding(k, f, each);
@@ -207,7 +207,7 @@ QD_INLINE unsigned write_factors(kind k, const qd_layout *layout, const float *v
 }
 
 QD_INLINE unsigned encode_batches(kind k, const qd_layout *layout, const float *values,
-                                  size_t count, const float *filled, uint8_t *blocks,
+                                  size_t count, const float *weights, uint8_t *blocks,
                                   qd_ahead ahead) {
     vf lows[MOST_BATCHES], highs[MOST_BATCHES];
     roundings each[MOST_BATCHES];
@@ -218,7 +218,7 @@ QD_INLINE unsigned encode_batches(kind k, const qd_layout *layout, const float *
                       qd_ahead_by(ahead, i * BATCH_VALUES / 2));
     }
     for (size_t i = 0; i < count; i++)
-        faults |= write_factors(k, layout, values + i * BATCH_VALUES, filled, lows[i], highs[i],
+        faults |= write_factors(k, layout, values + i * BATCH_VALUES, weights, lows[i], highs[i],
                                 blocks + i * bytes, &each[i]);
     for (size_t i = 0; i < count && !(faults & QD_FATAL_FAULTS); i++) {
         if (layout->recipe.method == QD_MSE)
@@ -276,9 +276,9 @@ static void block_scales(const qd_layout *layout, const uint8_t *block, qd_scale
 
 #define CODEC(name, ...)                                                                           \
     static unsigned encode_##name##_batch(const qd_layout *layout, const float *values,            \
-                                          size_t count, const float *filled, uint8_t *blocks,      \
+                                          size_t count, const float *weights, uint8_t *blocks,     \
                                           qd_ahead ahead) {                                        \
-        return encode_batches((kind){__VA_ARGS__}, layout, values, count, filled, blocks, ahead);  \
+        return encode_batches((kind){__VA_ARGS__}, layout, values, count, weights, blocks, ahead); \
     }                                                                                              \
     static void decode_##name##_batch(const uint8_t *blocks, float *values) {                      \
         decode_batch((kind){__VA_ARGS__}, blocks, values);                                         \

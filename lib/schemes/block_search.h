@@ -11,7 +11,7 @@ typedef struct qd_factors {
 
 /* Improves on the factors of minmax for one batch. The results are f16 values, and with them the
  * nearest codes give no more error than minmax does. */
-void ISA(qd_search_blocks)(const qd_scheme *scheme, const float *values, const float *filled,
+void ISA(qd_search_blocks)(const qd_scheme *scheme, const float *values, const float *weights,
                            qd_factors *factors);
 
 #endif

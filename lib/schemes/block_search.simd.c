@@ -6,8 +6,8 @@
 enum { BLOCK = 32 };
 
 typedef struct search {
-    vf x[BLOCK], sum, count, lowest, highest;
-    vm real[BLOCK]; /* padding is never decoded, so its error does not count */
+    vf x[BLOCK], weight[BLOCK], sum, count; /* the sum and the count are weighted */
+    vf lowest, highest;
     bool has_minimum;
     qd_factors best;
     vf least_error;
@@ -25,9 +25,8 @@ static vf error_of(const search *s, const qd_factors *f) {
     vf inverse = inverse_of(f->scale), error = vf_zero();
     for (size_t i = 0; i < BLOCK; i++) {
         vf code = nearest_code(s, s->x[i], f->minimum, inverse);
-        vf miss =
-            vf_select(s->real[i], vf_sub(s->x[i], vf_fma(code, f->scale, f->minimum)), vf_zero());
-        error = vf_fma(miss, miss, error);
+        vf miss = vf_sub(s->x[i], vf_fma(code, f->scale, f->minimum));
+        error = vf_fma(vf_mul(miss, s->weight[i]), miss, error);
     }
     return error;
 }
@@ -36,11 +35,11 @@ static qd_factors refit(const search *s, const qd_factors *start) {
     vf inverse = inverse_of(start->scale), codes = vf_zero(), squares = vf_zero(),
        products = vf_zero();
     for (size_t i = 0; i < BLOCK; i++) {
-        vf code =
-            vf_select(s->real[i], nearest_code(s, s->x[i], start->minimum, inverse), vf_zero());
-        codes = vf_add(codes, code);
-        squares = vf_fma(code, code, squares);
-        products = vf_fma(code, s->x[i], products);
+        vf code = nearest_code(s, s->x[i], start->minimum, inverse),
+           weighted = vf_mul(code, s->weight[i]);
+        codes = vf_add(codes, weighted);
+        squares = vf_fma(weighted, code, squares);
+        products = vf_fma(weighted, s->x[i], products);
     }
     if (!s->has_minimum)
         return (qd_factors){vf_round_f16(vf_div(products, squares)), vf_zero()};
@@ -60,27 +59,29 @@ static void try_start(search *s, vf scale, vf minimum) {
                            vf_select(better, fitted.minimum, s->best.minimum)};
 }
 
-static void load_transposed(search *s, const float *values) {
-    s->sum = vf_zero();
+static void load_transposed(const float *values, vf columns[BLOCK]) {
     for (size_t half = 0; half < BLOCK; half += LANES) {
-        vi columns[LANES];
+        vi square[LANES];
         for (size_t block = 0; block < LANES; block++)
-            columns[block] = vi_load(values + block * BLOCK + half);
-        vi_transpose(columns);
-        for (size_t i = 0; i < LANES; i++) {
-            s->x[half + i] = vi_as_float(columns[i]);
-            s->sum = vf_add(s->sum, s->x[half + i]);
-        }
+            square[block] = vi_load(values + block * BLOCK + half);
+        vi_transpose(square);
+        for (size_t i = 0; i < LANES; i++)
+            columns[half + i] = vi_as_float(square[i]);
     }
 }
 
-void ISA(qd_search_blocks)(const qd_scheme *scheme, const float *values, const float *filled,
+void ISA(qd_search_blocks)(const qd_scheme *scheme, const float *values, const float *weights,
                            qd_factors *factors) {
     search s;
-    load_transposed(&s, values);
-    s.count = filled ? vf_load(filled) : vf_set(BLOCK);
-    for (size_t i = 0; i < BLOCK; i++)
-        s.real[i] = vf_less(vf_set((float)i), s.count);
+    load_transposed(values, s.x);
+    if (weights)
+        load_transposed(weights, s.weight);
+    s.sum = s.count = vf_zero();
+    for (size_t i = 0; i < BLOCK; i++) {
+        s.weight[i] = weights ? s.weight[i] : vf_set(1);
+        s.sum = vf_fma(s.weight[i], s.x[i], s.sum);
+        s.count = vf_add(s.count, s.weight[i]);
+    }
     s.lowest = vf_set((float)scheme->code_min);
     s.highest = vf_set((float)scheme->code_max);
     s.has_minimum = scheme->asymmetric;

@@ -30,6 +30,7 @@ enum {
     QD_USES_SCALES = 1 << 2,
     QD_USES_TRITS = 1 << 3,
     QD_USES_METHOD = 1 << 4,
+    QD_USES_IMPORTANCE = 1 << 5,
 
 };
 

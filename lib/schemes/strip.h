@@ -8,6 +8,19 @@
  * array of values, scales or scratch, but never past the end of the stored codes. */
 enum { QD_SLACK = 64 };
 
+/* What each column's squared error is multiplied by: a vector for every `rows` rows. */
+typedef struct qd_importance {
+    float *weights; /* NULL where all count alike */
+    uint64_t rows;
+} qd_importance;
+
+/* The weights from value `index` of the tensor to the end of its row. */
+static inline const float *qd_weights_at(const qd_layout *layout, const qd_importance *importance,
+                                         uint64_t index) {
+    return importance->weights + index / layout->cols / importance->rows * layout->cols +
+           index % layout->cols;
+}
+
 struct qd_strip {
     qd_region region;
     uint64_t first; /* the index of the first value in the tensor */
@@ -19,6 +32,8 @@ struct qd_strip {
     float *scales;
     int32_t *zero_points;
     uint64_t first_unit;
+
+    qd_importance importance;
 
     uint8_t *flat_codes; /* scratch: two bytes a value */
     float *spread;       /* scratch: one float a value */

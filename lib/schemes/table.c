@@ -27,9 +27,9 @@ QD_DECLARE_ISAS(qd_codec, qd_q5_1_codec);
 
 #define AFFINE(b)                                                                                  \
     .codec = {QD_EACH_ISA(qd_affine_codec)}, .bits = (b), .methods = RANGED(b),                    \
-    .uses = QD_USES_GRID | QD_USES_AFFINE | QD_USES_SCALES | QD_USES_METHOD, .block_values = 1,    \
-    .block_bits = (b), .granularity = (b) > 4 ? QD_PER_CHANNEL : QD_PER_GROUP, .group_size = 128,  \
-    .reach = (float)((1 << ((b)-1)) - 1)
+    .uses = QD_USES_GRID | QD_USES_AFFINE | QD_USES_SCALES | QD_USES_METHOD | QD_USES_IMPORTANCE,  \
+    .block_values = 1, .block_bits = (b), .granularity = (b) > 4 ? QD_PER_CHANNEL : QD_PER_GROUP,  \
+    .group_size = 128, .reach = (float)((1 << ((b)-1)) - 1)
 #define INT(b)                                                                                     \
     {                                                                                              \
         "int" #b, "signed integers with a scale", AFFINE(b),                                       \
@@ -49,9 +49,9 @@ QD_DECLARE_ISAS(qd_codec, qd_q5_1_codec);
         row(13), row(14), row(15), row(16)
 
 #define BLOCK(id, b, bytes)                                                                        \
-    .name = #id, .codec = {QD_EACH_ISA(qd_##id##_codec)}, .bits = (b), .uses = QD_USES_METHOD,     \
-    .methods = SEARCHED, .block_values = 32, .block_bits = 8 * (bytes), .code_dtype = QD_U8,       \
-    .granularity = QD_PER_BLOCK, .group_size = 32
+    .name = #id, .codec = {QD_EACH_ISA(qd_##id##_codec)}, .bits = (b),                             \
+    .uses = QD_USES_METHOD | QD_USES_IMPORTANCE, .methods = SEARCHED, .block_values = 32,          \
+    .block_bits = 8 * (bytes), .code_dtype = QD_U8, .granularity = QD_PER_BLOCK, .group_size = 32
 #define BLOCK_0(id, b, bytes, lowest)                                                              \
     {                                                                                              \
         BLOCK(id, b, bytes), .summary = "ggml's blocks of 32 with a scale", .code_min = (lowest),  \

@@ -27,7 +27,6 @@ typedef __m256 pm;
 #define pf_fnma _mm256_fnmadd_ps
 #define pf_min _mm256_min_ps
 #define pf_max _mm256_max_ps
-#define pf_sqrt _mm256_sqrt_ps
 #define pf_round(a) _mm256_round_ps(a, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC)
 #define pf_truncate _mm256_cvttps_epi32
 #define pf_to_int _mm256_cvtps_epi32

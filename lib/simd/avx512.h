@@ -31,7 +31,6 @@ typedef __mmask16 pm;
 #define pf_fnma _mm512_fnmadd_ps
 #define pf_min _mm512_min_ps
 #define pf_max _mm512_max_ps
-#define pf_sqrt _mm512_sqrt_ps
 #define pf_round(a) _mm512_roundscale_ps(a, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC)
 #define pf_truncate _mm512_cvttps_epi32
 #define pf_to_int _mm512_cvtps_epi32

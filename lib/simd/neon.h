@@ -31,7 +31,6 @@ typedef uint32x4_t pm;
 /* FMIN and FMAX treat NaN and signed zeros in their own way. */
 #define pf_min(a, b) vbslq_f32(vcltq_f32(a, b), a, b)
 #define pf_max(a, b) vbslq_f32(vcgtq_f32(a, b), a, b)
-#define pf_sqrt vsqrtq_f32
 #define pf_round vrndnq_f32
 #define pf_truncate(a) UNSIGNED(vcvtq_s32_f32(a))
 #define pf_to_int(a) UNSIGNED(vcvtnq_s32_f32(a))

@@ -28,7 +28,6 @@ QD_INLINE pf pf_fnma(pf a, pf b, pf c) { return fmaf(-a, b, c); }
 /* For a NaN, or two zeros, these give their second argument. */
 QD_INLINE pf pf_min(pf a, pf b) { return a < b ? a : b; }
 QD_INLINE pf pf_max(pf a, pf b) { return a > b ? a : b; }
-QD_INLINE pf pf_sqrt(pf a) { return sqrtf(a); }
 QD_INLINE pf pf_round(pf a) { return rintf(a); }
 /* Sets differ on values that no int32 holds, so kernels clamp first or drop the lane. */
 QD_INLINE pi pf_truncate(pf a) { return fabsf(a) < 0x1p31f ? (pi)(int32_t)a : 0; }

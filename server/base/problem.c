@@ -32,6 +32,7 @@ static const problem problems[] = {
     {QD_UNMATCHED_PATTERN, 422, "Pattern matches nothing"},
     {QD_ALREADY_QUANTIZED, 422, "Already quantized"},
     {QD_MISSING_CALIBRATION, 422, "Missing calibration"},
+    {QD_MISSING_IMPORTANCE, 422, "Missing importance"},
     {QUEUE_FULL, 429, "Queue full"},
     {QD_SOURCE_FAILED, 502, "Source failed"},
     {SHUTTING_DOWN, 503, "Shutting down"},

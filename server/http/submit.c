@@ -151,9 +151,7 @@ static step take_order(request *self) {
     qd_error error;
     if (!upload_finish(self, &error) || !apply_headers(self, &error))
         return reply_error(self, &error);
-    bool blocks = order_flag(&self->order, "async") ||
-                  qd_options_get(self->order.options, "source", NULL) ||
-                  order_calibration(&self->order);
+    bool blocks = order_flag(&self->order, "async") || order_refers(&self->order);
     return blocks && !self->suspended ? request_defer(self, CHORES, enqueue) : enqueue(self);
 }
 

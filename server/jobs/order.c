@@ -4,7 +4,7 @@
 #include "store/references.h"
 #include "store/results.h"
 
-const char *const role_names[] = {"file", "calibration"};
+const char *const role_names[] = {"file", "calibration", "importance"};
 
 enum { JOBS = QD_QUANTIZE | QD_DEQUANTIZE };
 
@@ -33,8 +33,23 @@ bool order_flag(const order *self, const char *name) {
     return is(qd_options_get(self->options, name, NULL), "true");
 }
 
-const char *order_calibration(const order *self) {
-    return self->uploads[SAMPLES].count ? NULL : qd_options_get(self->options, "calibration", NULL);
+static const char *stand_in(const order *self, role r) {
+    return self->uploads[r].count
+               ? NULL
+               : qd_options_get(self->options, r == INPUT ? "source" : role_names[r], NULL);
+}
+
+const char *order_reference(const order *self, role r) {
+    const char *text = stand_in(self, r);
+    return text && (r == INPUT || strstr(text, "://")) ? text : NULL;
+}
+
+const char *order_calibration(const order *self, role r) {
+    return order_reference(self, r) ? NULL : stand_in(self, r);
+}
+
+bool order_refers(const order *self) {
+    return stand_in(self, INPUT) || stand_in(self, SAMPLES) || stand_in(self, IMPORTANCE);
 }
 
 uint64_t order_upload_bytes(const order *self) {
@@ -67,21 +82,29 @@ bool order_check_options(const order *self, qd_error *error) {
     return qd_options_check(self->options, error);
 }
 
+static bool check_role(const order *self, role r, qd_error *error) {
+    const char *reference = order_reference(self, r), *id = order_calibration(self, r);
+    stored_calibration stored;
+    return reference ? reference_check(reference, error)
+                     : !id || calibration_find(id, &stored, error);
+}
+
 bool order_check(const order *self, qd_error *error) {
     const char *source = qd_options_get(self->options, "source", NULL);
-    const char *calibration = order_calibration(self);
-    stored_calibration stored;
-    if (!order_check_options(self, error) ||
-        (calibration && !calibration_find(calibration, &stored, error)))
+    if (!order_check_options(self, error))
         return false;
     if (source && self->uploads[INPUT].count)
         return qd_fail(error, QD_INVALID_OPTION,
                        "there is both a `source` and data; give one of them");
-    if (source)
-        return reference_check(source, error);
-    return self->uploads[INPUT].count ||
-           qd_fail(error, QD_EMPTY_INPUT,
-                   "there is no input: send a file, inline `data`, or a `source`");
+    if (!source && !self->uploads[INPUT].count)
+        return qd_fail(error, QD_EMPTY_INPUT,
+                       "there is no input: send a file, inline `data`, or a `source`");
+    if (self->uploads[IMPORTANCE].count > 1)
+        return qd_fail(error, QD_INVALID_OPTION, "`importance` takes one file");
+    for (role r = 0; r < ROLE_COUNT; r++)
+        if (!check_role(self, r, error))
+            return false;
+    return true;
 }
 
 /* The text is {"operation", "options": "<JSON>", "uploads": [[role, name], ...]}. */

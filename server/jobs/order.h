@@ -5,7 +5,7 @@
 #include "store/files.h"
 
 /* What an upload is for. Each is also the name of its multipart field. */
-typedef enum role { INPUT, SAMPLES, ROLE_COUNT } role;
+typedef enum role { INPUT, SAMPLES, IMPORTANCE, ROLE_COUNT } role;
 extern const char *const role_names[ROLE_COUNT];
 /* The value of the option of that name when the file came with the request. */
 #define UPLOADED "uploaded"
@@ -20,8 +20,11 @@ bool order_init(order *self, qd_operation operation, qd_error *error);
 void order_free(order *self);
 
 bool order_flag(const order *self, const char *name);
-/* The id of the stored calibration that it names, or NULL. */
-const char *order_calibration(const order *self);
+/* What stands in for an upload: a reference, or the id of a stored calibration; else NULL. */
+const char *order_reference(const order *self, role r);
+const char *order_calibration(const order *self, role r);
+/* Whether it has any of those, which take a look at the disk to check. */
+bool order_refers(const order *self);
 uint64_t order_upload_bytes(const order *self);
 
 /* If the one upload is JSON, takes the options from it; and drops it if it holds no data.

@@ -48,6 +48,10 @@ static qd_source source_of(const held_file *file) {
                        : qd_source_fd(file->fd, (uint64_t)file->opened.st_size);
 }
 
+qd_file files_at(const file_set *files, size_t index) {
+    return (qd_file){files->items[index].name, source_of(&files->items[index])};
+}
+
 uint64_t files_bytes(const file_set *files) {
     uint64_t bytes = 0;
     for (size_t i = 0; i < files->count; i++)
@@ -59,7 +63,7 @@ qd_checkpoint *files_open_checkpoint(const file_set *files, const qd_options *op
                                      qd_error *error) {
     qd_file list[MOST_FILES];
     for (size_t i = 0; i < files->count; i++)
-        list[i] = (qd_file){files->items[i].name, source_of(&files->items[i])};
+        list[i] = files_at(files, i);
     return qd_checkpoint_open(list, files->count, options, error);
 }
 

@@ -27,6 +27,7 @@ bool files_add_spool(file_set *files, const char *name, spool *bytes, qd_error *
 bool files_add_fd(file_set *files, const char *name, int fd, qd_error *error);
 void files_free(file_set *files);
 
+qd_file files_at(const file_set *files, size_t index);
 uint64_t files_bytes(const file_set *files);
 /* `options` may be NULL. */
 qd_checkpoint *files_open_checkpoint(const file_set *files, const qd_options *options,

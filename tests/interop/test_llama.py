@@ -75,3 +75,30 @@ def test_llama_cpp_runs_our_model_as_it_runs_its_own(server, model, tmp_path, sc
         )
     logits = (tmp_path / "ours.gguf.logits").read_bytes()
     assert len(logits) > 100 * TOKENS and logits == (tmp_path / "theirs.gguf.logits").read_bytes()
+
+
+def test_both_forms_that_llama_imatrix_writes_give_the_same_model(server, model, root):
+    (root / "text").write_text("The quick brown fox. " * 10)
+    options, blobs = {"source": f"file://{model}", "scheme": "q4_0", "method": "mse"}, []
+    for form in "gguf", "dat":
+        path = root / f"llama-imatrix.{form}"
+        run(
+            "llama-imatrix",
+            "-m",
+            model,
+            "-f",
+            root / "text",
+            "-c",
+            64,
+            "-o",
+            path,
+            "--output-format",
+            form,
+        )
+        job = server.job(b"", importance=f"file://{path}", **options)
+        assert {warning["tensor"] for warning in job["warnings"]} == {
+            "token_embd.weight",
+            "output.weight",
+        }
+        blobs.append(server.result(job))
+    assert blobs[0] == blobs[1] != server.blob(b"", **options)

@@ -1,0 +1,14 @@
+/* How much each column's error matters: the mean square of the inputs that it is multiplied by. */
+#ifndef QD_MODEL_IMPORTANCE_H
+#define QD_MODEL_IMPORTANCE_H
+
+#include "formats/checkpoint.h"
+#include "schemes/strip.h"
+
+/* From a file's sums or else a calibration. Leaves `found` empty, with a warning, if they lack the
+ * tensor. The caller frees its weights, after a failure too. */
+bool qd_importance_of(const qd_tensor *tensor, const qd_checkpoint *sums,
+                      const qd_calibration *calibration, qd_importance *found, qd_list *warnings,
+                      qd_error *error);
+
+#endif

@@ -1,0 +1,86 @@
+import struct
+
+import numpy as np
+import pytest
+
+from support import files
+from support.files import weights
+from support.server import as_query, ok, refused, warnings_of
+
+X = weights(2, 40, 100)
+IMPORTANCE = (np.random.default_rng(0).lognormal(0, 2, (2, 1, 100))).astype("f4")
+
+
+def dat(**vectors):
+    entries = [
+        struct.pack("<i", len(name)) + name.encode() + struct.pack("<ii", 1, x.size) + x.tobytes()
+        for name, x in vectors.items()
+    ]
+    return struct.pack("<i", len(entries)) + b"".join(entries)
+
+
+def send(server, tensors, importance, **options):
+    form = {"file": files.pack(tensors), "importance": ("imatrix.dat", importance)}
+    return server.post("/quantize", files=form, data=as_query({"method": "mse"} | options))
+
+
+def decoded(server, blob):
+    return files.unpack(server.blob(blob, "/dequantize"))["w"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"scheme": "q4_0"},
+        {"scheme": "q4_1"},
+        {"scheme": "q8_0"},
+        {"scheme": "uint3", "group_size": 20},
+        {"scheme": "int4", "axis": 1},
+    ],
+)
+def test_importance_lowers_the_weighted_error_of_each_expert(isa_servers, options):
+    server = isa_servers[-1]
+    [blob] = {
+        each.result(ok(send(each, {"w": X}, dat(w=IMPORTANCE), **options)).json())
+        for each in isa_servers
+    }
+    weighted, plain = (
+        np.sum(IMPORTANCE * (decoded(server, result) - X) ** 2, axis=(1, 2))
+        for result in (blob, server.blob({"w": X}, method="mse", **options))
+    )
+    assert (weighted < 0.99 * plain).all()
+
+
+@pytest.mark.parametrize("scheme", ["q4_0", "q5_1", "int8"])
+def test_zeros_and_missing_tensors_give_finite_scales_and_warnings_that_name_them(server, scheme):
+    holes = IMPORTANCE.copy()
+    holes[0], holes[1, 0, :64] = 0, 0
+    job = ok(send(server, {"w": X, "absent": X}, dat(w=holes), scheme=scheme)).json()
+    assert warnings_of(job) == ["missing_importance"] * 2
+    assert [warning["tensor"] for warning in job["warnings"]] == ["w", "absent"]
+    assert "164 columns" in job["warnings"][0]["detail"]
+    for tensor in job["tensors"]:
+        assert np.isfinite(tensor["scales"]).all() and tensor["stats"]["sqnr_db"] > 15
+
+
+def test_a_calibration_or_a_reference_serves_as_well_as_an_upload(server, root):
+    sizes = 2.0 ** np.random.default_rng(0).integers(-3, 4, 100).astype("f4")
+    calibration = server.job({"w": np.stack([sizes, -sizes])}, "/calibrations", axis=-1)["id"]
+    (root / "imatrix.dat").write_bytes(body := dat(w=sizes**2))
+    uploaded = ok(send(server, {"w": X}, body, scheme="q4_0", async_=True)).json()
+    for importance in calibration, f"file://{root}/imatrix.dat":
+        blob = server.blob({"w": X}, scheme="q4_0", method="mse", importance=importance)
+        assert blob == server.result(server.finished(uploaded))
+
+
+def test_importance_that_does_not_fit_is_refused(server):
+    good, tensors = dat(w=IMPORTANCE), {"w": X}
+    refused(send(server, tensors, good, method="minmax"), 400, "invalid_option", "method=mse")
+    refused(
+        send(server, tensors, dat(w=IMPORTANCE[..., 1:].copy())), 422, "dimension_mismatch", "198"
+    )
+    refused(send(server, tensors, dat(w=IMPORTANCE * np.nan)), 400, "malformed_file", "nan")
+    refused(send(server, tensors, good[:-1]), 400, "malformed_file", "cut short")
+    refused(send(server, tensors, files.npy(X)), 400, "malformed_file", "llama-imatrix")
+    refused(server.send(X, method="mse", importance="nothing"), 404, "not_found", "nothing")
+    refused(server.send(X, method="mse", importance="file:///"), 403, "forbidden_source")
