@@ -12,7 +12,13 @@ typedef struct walk {
 
 static walk walk_of(const qd_layout *layout, const qd_strip *strip) {
     size_t size = layout->recipe.scheme->block_values, cols = strip->region.cols;
-    walk w = {size, layout->block_bits / 8, BATCH_VALUES / size, cols, (cols - 1) / size + 1, 0, 0};
+    walk w = {size,
+              layout->block_bits / 8,
+              BATCH_VALUES / size,
+              cols,
+              QD_MAX(qd_ceil_div(cols, size), 1),
+              0,
+              0};
     w.blocks = w.row_blocks * strip->region.rows;
     w.direct = (cols % size ? cols : strip->count) / BATCH_VALUES * w.batch_blocks;
     return w;
