@@ -11,7 +11,7 @@ RUN make && strip build/quantd
 FROM debian:12-slim
 RUN apt-get update \
  && apt-get install -y --no-install-recommends libmicrohttpd12 libjansson4 libsqlite3-0 libinih1 \
-      libgnutls30 libcurl3-gnutls libgomp1 \
+      libgnutls30 libcurl3-gnutls libgomp1 libzip4 libarchive13 libexpat1 ca-certificates \
  && rm -rf /var/lib/apt/lists/* \
  && useradd --system --uid 10001 quantd \
  && install -d -o quantd /data

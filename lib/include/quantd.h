@@ -52,6 +52,7 @@ extern "C" {
 #define QD_ALREADY_QUANTIZED "already_quantized"
 #define QD_MISSING_IMPORTANCE "missing_importance"
 #define QD_MISSING_CALIBRATION "missing_calibration"
+#define QD_SKIPPED_OBJECT "skipped_object"
 
 typedef struct qd_error {
     const char *code; /* a static string: one of the above, or a caller's own */

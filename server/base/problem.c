@@ -33,6 +33,7 @@ static const problem problems[] = {
     {QD_ALREADY_QUANTIZED, 422, "Already quantized"},
     {QD_MISSING_CALIBRATION, 422, "Missing calibration"},
     {QD_MISSING_IMPORTANCE, 422, "Missing importance"},
+    {QD_SKIPPED_OBJECT, 422, "Skipped object"},
     {QUEUE_FULL, 429, "Queue full"},
     {QD_SOURCE_FAILED, 502, "Source failed"},
     {SHUTTING_DOWN, 503, "Shutting down"},
