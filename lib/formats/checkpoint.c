@@ -29,6 +29,7 @@ void qd_checkpoint_free(qd_checkpoint *checkpoint) {
     }
     free(checkpoint->owned.items);
     free(checkpoint->tensors.items);
+    free(checkpoint->extras.items);
     qd_warnings_free(&checkpoint->warnings);
     json_decref(checkpoint->index);
     json_decref(checkpoint->metadata);

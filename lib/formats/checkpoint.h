@@ -14,6 +14,7 @@ struct qd_checkpoint {
     json_t *metadata;       /* safetensors' __metadata__, less our own key */
     qd_gguf_metadata *gguf; /* NULL unless it came from GGUF */
     bool is_result;         /* of a quantizer, so there is something to dequantize */
+    qd_list extras;         /* qd_file: the config, the tokenizer and so on */
     qd_list warnings;       /* qd_warning */
     qd_list owned;          /* what qd_checkpoint_own() was given */
 };

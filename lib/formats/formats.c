@@ -1,6 +1,4 @@
-#include "formats/formats.h"
-
-#include <stdio.h>
+#include "formats/folder.h"
 
 extern const qd_reader qd_npy_reader, qd_gguf_reader, qd_safetensors_reader;
 extern const qd_writer qd_safetensors_writer, qd_raw_writer, qd_npy_writer, qd_gguf_writer;
@@ -73,8 +71,8 @@ static bool fail_unknown(const uint8_t *head, qd_error *error) {
         "it is not .npy, safetensors, GGUF or JSON; for raw values, give `dtype` and `shape`");
 }
 
-static bool read_file(qd_checkpoint *checkpoint, const qd_file *file, const qd_hints *hints,
-                      qd_error *error) {
+bool qd_read_file(qd_checkpoint *checkpoint, const qd_file *file, const qd_hints *hints,
+                  qd_error *error) {
     uint8_t head[QD_HEAD_BYTES];
     const qd_source *source = qd_checkpoint_copy(checkpoint, &file->source, sizeof *source, error);
     if (!source || !qd_read_head(source, head, error))
@@ -89,16 +87,7 @@ static bool read_file(qd_checkpoint *checkpoint, const qd_file *file, const qd_h
 
 qd_checkpoint *qd_read_files(const qd_file *files, size_t count, qd_hints hints, qd_error *error) {
     qd_checkpoint *checkpoint = qd_checkpoint_new(error);
-    bool ok = checkpoint != NULL;
-    for (size_t i = 0; ok && i < count; i++) {
-        /* Among several, a tensor without a name takes its file's. */
-        char stem[256];
-        const char *dot = strrchr(files[i].name, '.');
-        snprintf(stem, sizeof stem, "%.*s", dot ? (int)(dot - files[i].name) : -1, files[i].name);
-        hints.name = count > 1 ? stem : "tensor";
-        ok = read_file(checkpoint, &files[i], &hints, error) ||
-             qd_blame(error, "file", files[i].name);
-    }
+    bool ok = checkpoint && qd_read_folder(checkpoint, files, count, &hints, error);
     for (size_t i = 0; ok && i < QD_COUNT(readers); i++)
         ok = !readers[i]->check_whole || readers[i]->check_whole(checkpoint, error);
     if (ok)
@@ -128,4 +117,5 @@ void qd_image_free(qd_image *image) {
     for (size_t i = 0; i < image->literals.count; i++)
         free(((qd_literal *)image->literals.items)[i].data);
     free(image->literals.items);
+    free(image->files.items);
 }

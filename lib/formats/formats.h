@@ -31,6 +31,8 @@ extern const qd_reader qd_inline_reader;
 /* The document of that reader. */
 json_t *qd_read_inline(const qd_source *source, qd_error *error);
 
+bool qd_read_file(qd_checkpoint *checkpoint, const qd_file *file, const qd_hints *hints,
+                  qd_error *error);
 qd_checkpoint *qd_read_files(const qd_file *files, size_t count, qd_hints hints, qd_error *error);
 
 /* Bytes of a result that are known once it is planned: headers, padding, small files. */
@@ -44,6 +46,7 @@ typedef struct qd_image {
     uint64_t bytes;
     qd_list literals;
     uint64_t payload_offset, payload_bytes;
+    qd_list files; /* qd_result_file */
 } qd_image;
 
 /* These put bytes at the image's end. NULL `data` means zeros. */
@@ -66,6 +69,8 @@ typedef struct qd_writer {
     /* Optional. Bends the recipe that a tensor is about to get to what the format holds. */
     bool (*adapt)(const qd_checkpoint *, const qd_tensor *, qd_recipe *, qd_list *warnings,
                   qd_error *);
+    /* Optional. May give a checkpoint to plan from instead, which points into this one. */
+    bool (*convert)(const qd_checkpoint *, qd_checkpoint **converted, qd_error *);
 } qd_writer;
 
 /* Ends with NULL. */

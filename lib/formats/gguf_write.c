@@ -180,4 +180,4 @@ static bool place(const qd_contents *contents, qd_image *image, qd_error *error)
     return ok;
 }
 
-const qd_writer qd_gguf_writer = {"gguf", "gguf", QD_QUANTIZE, place, adapt};
+const qd_writer qd_gguf_writer = {"gguf", "gguf", QD_QUANTIZE, place, .adapt = adapt};

@@ -93,7 +93,8 @@ static bool adapt_raw(const qd_checkpoint *checkpoint, const qd_tensor *tensor, 
 
 const qd_writer qd_safetensors_writer = {"safetensors", "safetensors", QD_QUANTIZE | QD_DEQUANTIZE,
                                          .place = place_native};
-const qd_writer qd_raw_writer = {"raw", "bin", QD_QUANTIZE | QD_DEQUANTIZE, place_raw, adapt_raw};
+const qd_writer qd_raw_writer = {"raw", "bin", QD_QUANTIZE | QD_DEQUANTIZE, place_raw,
+                                 .adapt = adapt_raw};
 
 /* ---- Reading ---- */
 

@@ -169,6 +169,13 @@ typedef struct qd_file {
     qd_source source;
 } qd_file;
 
+/* Of the names in a model's folder, marks as `wanted` the files to open: one set of weights or its
+ * index, the config and the tokenizer. */
+bool qd_folder_choose(const char *const *names, size_t count, bool *wanted, qd_error *);
+/* The files to open with this one, as a JSON list: an index's shards, or a split GGUF's other
+ * parts. Each name is relative to the file's folder and stays inside it. The caller frees it. */
+char *qd_file_companions(const qd_file *, qd_error *);
+
 typedef struct qd_checkpoint qd_checkpoint;
 
 /* Lists the tensors in `files`, whose formats are told by content. `options` may be NULL; with
@@ -265,6 +272,14 @@ typedef struct qd_result_info {
     uint64_t offset, bytes;
 } qd_result_info;
 void qd_plan_result(const qd_plan *, qd_result_info *);
+
+/* A result of several files is a tar, and these are the places of its members in the sink. */
+typedef struct qd_result_file {
+    const char *name;
+    uint64_t offset, bytes;
+} qd_result_file;
+/* NULL past the last one, and so at once for a result of one file. */
+const qd_result_file *qd_plan_file(const qd_plan *, size_t index);
 
 size_t qd_plan_count(const qd_plan *);
 /* Stats are there once the plan has run. */

@@ -38,7 +38,10 @@ qd_plan *qd_plan_start(const qd_checkpoint *checkpoint, const qd_options *option
     plan->options = options;
     plan->writer = qd_option_writer(options);
     plan->writer = plan->writer ? plan->writer : qd_default_writer(checkpoint, options->operation);
-    return start(plan, checkpoint, error) ? plan : qd_plan_finish(plan, false, error);
+    bool ok =
+        (!plan->writer->convert || plan->writer->convert(checkpoint, &plan->converted, error)) &&
+        start(plan, plan->converted ? plan->converted : checkpoint, error);
+    return ok ? plan : qd_plan_finish(plan, false, error);
 }
 
 /* What can only be copied can only go back into the container that it came from. */
@@ -86,6 +89,7 @@ void qd_plan_free(qd_plan *plan) {
     qd_image_free(&plan->image);
     qd_warnings_free(&plan->warnings);
     qd_calibration_free(plan->from_samples);
+    qd_checkpoint_free(plan->converted);
     free(plan);
 }
 
@@ -167,6 +171,11 @@ void qd_plan_result(const qd_plan *plan, qd_result_info *info) {
     const qd_image *image = &plan->image;
     *info = (qd_result_info){plan->writer->name, plan->writer->extension, image->payload_offset,
                              image->payload_offset ? image->payload_bytes : image->bytes};
+}
+
+const qd_result_file *qd_plan_file(const qd_plan *plan, size_t index) {
+    const qd_list *files = &plan->image.files;
+    return index < files->count ? (const qd_result_file *)files->items + index : NULL;
 }
 
 size_t qd_plan_count(const qd_plan *plan) { return plan->contents.count; }

@@ -7,6 +7,7 @@
 struct qd_plan {
     const qd_options *options;
     const qd_writer *writer;
+    qd_checkpoint *converted; /* by the writer, or NULL */
     qd_contents contents;
     qd_task *tasks; /* one for each of the contents' tensors */
     qd_image image;
