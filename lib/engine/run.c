@@ -51,6 +51,18 @@ static bool copy_tile(const run *r, const slot *s, const qd_workspace *workspace
            qd_advance(r->engine, bytes, error);
 }
 
+static unsigned fit_strip(qd_isa isa, const qd_layout *layout, const qd_strip *strip,
+                          const float *values) {
+    unsigned faults = qd_calibrators[isa]->fit_strip(layout, strip, values);
+    if (!faults && layout->recipe.scale_dtype != QD_F32) {
+        uint64_t first = qd_runs_at(layout, strip->first, 1).unit,
+                 last = qd_runs_at(layout, strip->first + strip->count - 1, 1).unit;
+        qd_round_scales(isa, layout->recipe.scale_dtype,
+                        strip->scales + (first - strip->first_unit), last + 1 - first);
+    }
+    return faults;
+}
+
 static unsigned encode_strip(const run *r, slot *s, const qd_tile *tile, qd_strip *strip,
                              const float *values) {
     const active *a = s->owner;
@@ -64,7 +76,7 @@ static unsigned encode_strip(const run *r, slot *s, const qd_tile *tile, qd_stri
     if (a->grid.scales)
         faults = qd_values[isa]->all_finite(values, strip->count) ? 0 : QD_FAULT_NONFINITE;
     else if (qd_has_grid(layout))
-        faults = qd_calibrators[isa]->fit_strip(layout, strip, values);
+        faults = fit_strip(isa, layout, strip, values);
     const qd_codec *codec = layout->recipe.scheme->codec[isa];
     faults = faults ? faults : codec->encode(layout, strip, values);
     if (a->task->measures && r->sink && !(faults & QD_FATAL_FAULTS)) {
@@ -208,6 +220,7 @@ static bool settle_scales(run *r, active *a, qd_error *error) {
                    : !qd_survey(r->engine, &a->input, &a->grid, error)) {
         return false;
     }
+    qd_round_scales(r->engine->isa, layout->recipe.scale_dtype, a->grid.scales, layout->units);
     return !r->sink || qd_write_scales(task->target, r->sink, 0, layout->units, a->grid.scales,
                                        a->grid.zero_points, error);
 }

@@ -1,12 +1,69 @@
 #include "engine/scales.h"
 
+#include "schemes/strip.h"
+
 enum { CHUNK = 2048, MOST_SUB_BLOCKS = 16 };
+
+/* The nearest value of either dtype is within this of a normal scale. */
+#define LEAST_ROUNDED (1 - 0x1p-7f)
+
+void qd_round_scales(qd_isa isa, qd_dtype dtype, float *scales, size_t count) {
+    for (size_t at = 0; dtype != QD_F32 && at < count; at += CHUNK) {
+        uint16_t narrow[CHUNK];
+        float wide[CHUNK + QD_SLACK];
+        size_t length = QD_MIN(CHUNK, count - at);
+        qd_values[isa]->narrow(dtype, scales + at, length, (uint8_t *)narrow);
+        qd_values[isa]->widen(dtype, (uint8_t *)narrow, length, wide);
+        for (size_t i = 0; i < length;
+             i++) /* a subnormal that fell further would clip the values */
+            if (wide[i] < scales[at + i] * LEAST_ROUNDED && wide[i] < 1)
+                narrow[i]++;
+        qd_values[isa]->widen(dtype, (uint8_t *)narrow, length, wide);
+        memcpy(scales + at, wide, length * sizeof *wide);
+    }
+}
+
+static bool read_floats(const qd_tensor *tensor, uint64_t first, size_t count, float *scales,
+                        qd_error *error) {
+    const qd_extent *stored = &tensor->parts[QD_SCALES];
+    qd_dtype dtype = tensor->layout.recipe.scale_dtype;
+    if (dtype == QD_F32)
+        return qd_source_read(stored->source, stored->offset + first * sizeof *scales, scales,
+                              count * sizeof *scales, error);
+    for (size_t at = 0; at < count; at += CHUNK) {
+        uint16_t narrow[CHUNK];
+        float wide[CHUNK + QD_SLACK];
+        size_t length = QD_MIN(CHUNK, count - at);
+        if (!qd_source_read(stored->source, stored->offset + (first + at) * sizeof *narrow, narrow,
+                            length * sizeof *narrow, error))
+            return false;
+        qd_values[0]->widen(dtype, (uint8_t *)narrow, length, wide);
+        memcpy(scales + at, wide, length * sizeof *wide);
+    }
+    return true;
+}
+
+static bool write_floats(const qd_placed *tensor, const qd_sink *sink, uint64_t first, size_t count,
+                         const float *scales, qd_error *error) {
+    uint64_t offset = tensor->offsets[QD_SCALES];
+    qd_dtype dtype = tensor->layout.recipe.scale_dtype;
+    if (dtype == QD_F32)
+        return qd_sink_write(sink, offset + first * sizeof *scales, scales, count * sizeof *scales,
+                             error);
+    for (size_t at = 0; at < count; at += CHUNK) {
+        uint16_t narrow[CHUNK];
+        size_t length = QD_MIN(CHUNK, count - at);
+        qd_values[0]->narrow(dtype, scales + at, length, (uint8_t *)narrow);
+        if (!qd_sink_write(sink, offset + (first + at) * sizeof *narrow, narrow,
+                           length * sizeof *narrow, error))
+            return false;
+    }
+    return true;
+}
 
 bool qd_read_scales(const qd_tensor *tensor, uint64_t first, size_t count, float *scales,
                     int32_t *zero_points, qd_error *error) {
-    const qd_extent *stored = &tensor->parts[QD_SCALES];
-    if (!qd_source_read(stored->source, stored->offset + first * sizeof *scales, scales,
-                        count * sizeof *scales, error))
+    if (!read_floats(tensor, first, count, scales, error))
         return false;
     if (tensor->layout.recipe.symmetric) {
         int32_t zero_point = qd_symmetric_zero_point(tensor->layout.recipe.scheme);
@@ -16,7 +73,7 @@ bool qd_read_scales(const qd_tensor *tensor, uint64_t first, size_t count, float
     }
     const qd_dtype_traits *type = &qd_dtypes[qd_zero_point_dtype(&tensor->layout)];
     const uint8_t *bytes = (const uint8_t *)zero_points;
-    stored = &tensor->parts[QD_ZERO_POINTS];
+    const qd_extent *stored = &tensor->parts[QD_ZERO_POINTS];
     if (!qd_source_read(stored->source, stored->offset + first * type->bytes, zero_points,
                         count * type->bytes, error))
         return false;
@@ -29,8 +86,7 @@ bool qd_read_scales(const qd_tensor *tensor, uint64_t first, size_t count, float
 
 bool qd_write_scales(const qd_placed *tensor, const qd_sink *sink, uint64_t first, size_t count,
                      const float *scales, const int32_t *zero_points, qd_error *error) {
-    if (!qd_sink_write(sink, tensor->offsets[QD_SCALES] + first * sizeof *scales, scales,
-                       count * sizeof *scales, error))
+    if (!write_floats(tensor, sink, first, count, scales, error))
         return false;
     size_t size = qd_dtypes[qd_zero_point_dtype(&tensor->layout)].bytes;
     for (size_t at = 0; at < count && !tensor->layout.recipe.symmetric; at += CHUNK) {

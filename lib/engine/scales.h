@@ -4,6 +4,9 @@
 
 #include "formats/tensor.h"
 
+/* To values that `dtype` holds, all above zero. */
+void qd_round_scales(qd_isa isa, qd_dtype dtype, float *scales, size_t count);
+
 /* Of units `first` to `first + count` of a layout with a grid. */
 bool qd_read_scales(const qd_tensor *tensor, uint64_t first, size_t count, float *scales,
                     int32_t *zero_points, qd_error *error);

@@ -33,6 +33,7 @@ void qd_checkpoint_free(qd_checkpoint *checkpoint) {
     qd_warnings_free(&checkpoint->warnings);
     json_decref(checkpoint->index);
     json_decref(checkpoint->metadata);
+    json_decref(checkpoint->config);
     free(checkpoint);
 }
 
@@ -53,6 +54,25 @@ void *qd_checkpoint_copy(qd_checkpoint *checkpoint, const void *data, size_t byt
                          qd_error *error) {
     void *copy = qd_checkpoint_own(checkpoint, malloc(bytes + 1), free, error);
     return copy ? memcpy(copy, data, bytes) : NULL;
+}
+
+static bool read_slice(const qd_source *self, uint64_t offset, void *buffer, size_t bytes,
+                       qd_error *error) {
+    const qd_extent *start = self->context;
+    return qd_source_read(start->source, start->offset + offset, buffer, bytes, error);
+}
+
+bool qd_checkpoint_slice(qd_checkpoint *checkpoint, qd_extent start, uint64_t bytes,
+                         qd_source *slice, qd_error *error) {
+    const qd_source *whole = start.source;
+    if (start.offset > whole->size || bytes > whole->size - start.offset)
+        return qd_fail(error, QD_MALFORMED_FILE, "it is cut short: it ends at byte %" PRIu64,
+                       whole->size);
+    *slice = whole->memory
+                 ? qd_source_memory((const uint8_t *)whole->memory + start.offset, bytes)
+                 : (qd_source){bytes, NULL, read_slice,
+                               qd_checkpoint_copy(checkpoint, &start, sizeof start, error), -1};
+    return slice->memory || slice->context;
 }
 
 /* From a strided tensor's first byte to its last, or UINT64_MAX. */

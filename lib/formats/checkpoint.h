@@ -14,6 +14,7 @@ struct qd_checkpoint {
     json_t *metadata;       /* safetensors' __metadata__, less our own key */
     qd_gguf_metadata *gguf; /* NULL unless it came from GGUF */
     bool is_result;         /* of a quantizer, so there is something to dequantize */
+    json_t *config;         /* a model folder's; NULL if it has none that is JSON */
     qd_list extras;         /* qd_file: the config, the tokenizer and so on */
     qd_list warnings;       /* qd_warning */
     qd_list owned;          /* what qd_checkpoint_own() was given */
@@ -32,6 +33,10 @@ void *qd_checkpoint_own(qd_checkpoint *checkpoint, void *object, void (*release)
 /* A copy that lasts as long as the checkpoint. */
 void *qd_checkpoint_copy(qd_checkpoint *checkpoint, const void *data, size_t bytes,
                          qd_error *error);
+
+/* A part of a source, as a source that lasts as long as the checkpoint. */
+bool qd_checkpoint_slice(qd_checkpoint *checkpoint, qd_extent start, uint64_t bytes,
+                         qd_source *slice, qd_error *error);
 
 /* Adds a copy of `tensor` under `name`, after checking that its parts lie within their sources. */
 bool qd_checkpoint_add(qd_checkpoint *checkpoint, const char *name, const qd_tensor *tensor,

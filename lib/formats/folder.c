@@ -22,7 +22,7 @@ static bool matches(const char *glob, const char *name) {
     return !fnmatch(glob, name, FNM_PERIOD | FNM_PATHNAME);
 }
 
-static const char *base_name(const char *path) {
+const char *qd_base_name(const char *path) {
     return strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
 }
 
@@ -161,7 +161,7 @@ static bool list_parts(const char *name, json_t *companions, qd_error *error) {
 }
 
 static bool list_companions(const qd_file *file, json_t *companions, qd_error *error) {
-    const char *name = base_name(file->name);
+    const char *name = qd_base_name(file->name);
     if (!companions)
         return qd_fail_memory(error);
     return matches(INDEX, name) ? list_shards(file, companions, error)
@@ -195,7 +195,7 @@ typedef struct folder {
 
 /* An upload has only its base name. */
 static size_t place_of(const folder *f, const char *name) {
-    for (int pass = 0; pass < 2; pass++, name = base_name(name))
+    for (int pass = 0; pass < 2; pass++, name = qd_base_name(name))
         for (size_t i = 0; i < f->count; i++)
             if (!strcmp(f->names[i], name))
                 return i;

@@ -6,6 +6,8 @@
 
 #define QD_CONFIG_NAME "config.json"
 
+const char *qd_base_name(const char *path);
+
 /* Reads the weights among `files` into the checkpoint, and notes the rest as its extras. */
 bool qd_read_folder(qd_checkpoint *checkpoint, const qd_file *files, size_t count,
                     const qd_hints *hints, qd_error *error);

@@ -1,13 +1,15 @@
 #include "formats/folder.h"
 
-extern const qd_reader qd_npy_reader, qd_gguf_reader, qd_safetensors_reader;
-extern const qd_writer qd_safetensors_writer, qd_raw_writer, qd_npy_writer, qd_gguf_writer;
+extern const qd_reader qd_npy_reader, qd_gguf_reader, qd_safetensors_reader, qd_tar_reader;
+extern const qd_writer qd_safetensors_writer, qd_raw_writer, qd_npy_writer, qd_gguf_writer,
+    qd_compressed_writer;
 
 static const qd_reader *const readers[] = {&qd_npy_reader, &qd_gguf_reader, &qd_safetensors_reader,
-                                           &qd_inline_reader};
+                                           &qd_tar_reader, &qd_inline_reader};
 
-const qd_writer *const qd_writers[] = {&qd_safetensors_writer, &qd_raw_writer, &qd_npy_writer,
-                                       &qd_gguf_writer, NULL};
+const qd_writer *const qd_writers[] = {&qd_safetensors_writer, &qd_raw_writer,
+                                       &qd_npy_writer,         &qd_gguf_writer,
+                                       &qd_compressed_writer,  NULL};
 
 const qd_writer *qd_default_writer(const qd_checkpoint *checkpoint, qd_operation operation) {
     return checkpoint->gguf && operation == QD_QUANTIZE ? &qd_gguf_writer : &qd_safetensors_writer;
@@ -88,6 +90,9 @@ bool qd_read_file(qd_checkpoint *checkpoint, const qd_file *file, const qd_hints
 qd_checkpoint *qd_read_files(const qd_file *files, size_t count, qd_hints hints, qd_error *error) {
     qd_checkpoint *checkpoint = qd_checkpoint_new(error);
     bool ok = checkpoint && qd_read_folder(checkpoint, files, count, &hints, error);
+    qd_error later; /* Python writes Infinity into some configs, which only some writers need */
+    if (ok)
+        qd_read_extra(checkpoint, QD_CONFIG_NAME, &checkpoint->config, &later);
     for (size_t i = 0; ok && i < QD_COUNT(readers); i++)
         ok = !readers[i]->check_whole || readers[i]->check_whole(checkpoint, error);
     if (ok)
@@ -101,16 +106,21 @@ uint64_t qd_image_reserve(qd_image *image, uint64_t bytes) {
     return image->bytes - bytes;
 }
 
-bool qd_image_append(qd_image *image, const void *data, size_t bytes, qd_error *error) {
+bool qd_image_put(qd_image *image, uint64_t offset, const void *data, size_t bytes,
+                  qd_error *error) {
     if (bytes == 0)
         return true;
     qd_literal *literal = qd_list_extend(&image->literals, 1, sizeof *literal, error);
     if (!literal)
         return false;
-    *literal = (qd_literal){qd_image_reserve(image, bytes), bytes, qd_allocate(bytes, 1, error)};
+    *literal = (qd_literal){offset, bytes, qd_allocate(bytes, 1, error)};
     if (literal->data && data)
         memcpy(literal->data, data, bytes);
     return literal->data != NULL;
+}
+
+bool qd_image_append(qd_image *image, const void *data, size_t bytes, qd_error *error) {
+    return qd_image_put(image, qd_image_reserve(image, bytes), data, bytes, error);
 }
 
 void qd_image_free(qd_image *image) {

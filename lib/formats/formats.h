@@ -10,9 +10,10 @@ typedef struct qd_hints {
     qd_dtype dtype;
     qd_shape shape;
     const char *name; /* for a tensor that has none */
+    bool in_tar;
 } qd_hints;
 
-enum { QD_HEAD_BYTES = 64 };
+enum { QD_HEAD_BYTES = 512 };
 
 typedef struct qd_reader {
     /* `head` is the start of the file, padded with zeros. */
@@ -52,6 +53,9 @@ typedef struct qd_image {
 /* These put bytes at the image's end. NULL `data` means zeros. */
 bool qd_image_append(qd_image *image, const void *data, size_t bytes, qd_error *error);
 uint64_t qd_image_reserve(qd_image *image, uint64_t bytes);
+/* Fills bytes that were reserved. */
+bool qd_image_put(qd_image *image, uint64_t offset, const void *data, size_t bytes,
+                  qd_error *error);
 void qd_image_free(qd_image *image);
 
 typedef struct qd_contents {
@@ -69,7 +73,8 @@ typedef struct qd_writer {
     /* Optional. Bends the recipe that a tensor is about to get to what the format holds. */
     bool (*adapt)(const qd_checkpoint *, const qd_tensor *, qd_recipe *, qd_list *warnings,
                   qd_error *);
-    /* Optional. May give a checkpoint to plan from instead, which points into this one. */
+    /* Optional. May refuse the model, or give a checkpoint to plan from instead, which points into
+     * this one. */
     bool (*convert)(const qd_checkpoint *, qd_checkpoint **converted, qd_error *);
 } qd_writer;
 

@@ -48,6 +48,11 @@ static bool add_description(const qd_contents *contents, json_t *metadata, qd_er
 
 static bool list_entries(qd_placed *tensor, qd_list *entries, qd_error *error) {
     qd_entry entry;
+    if (tensor->layout.recipe.offset_codes || tensor->layout.recipe.scale_dtype != QD_F32)
+        return qd_fail(
+            error, QD_UNSUPPORTED_MODEL,
+            "tensor '%.200s' is packed for another format; open it with the options to quantize",
+            tensor->input->name);
     for (qd_part part = 0; part < QD_PART_COUNT; part++)
         if (qd_layout_entry(&tensor->layout, part, &entry) &&
             !qd_safetensors_list(entries, tensor->input->name, suffix_of(&tensor->layout, part),

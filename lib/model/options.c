@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <strings.h>
 
+#include "formats/compressed.h"
 #include "model/suggest.h"
 
 #define SPACE " \t\r\n"
@@ -387,5 +388,11 @@ qd_checkpoint *qd_checkpoint_open(const qd_file *files, size_t count, const qd_o
     hints.has_dtype = dtype && qd_dtype_parse(dtype, &hints.dtype);
     if (shape && !qd_shape_from_json(shape, &hints.shape, error))
         return NULL;
-    return qd_read_files(files, count, hints, error);
+    qd_checkpoint *checkpoint = qd_read_files(files, count, hints, error);
+    /* To a quantizer, such layers are entries to copy, whether or not we can decode them. */
+    if (!checkpoint || (options && options->operation == QD_QUANTIZE) ||
+        qd_compressed_regroup(checkpoint, error))
+        return checkpoint;
+    qd_checkpoint_free(checkpoint);
+    return NULL;
 }

@@ -96,9 +96,9 @@ void qd_plan_free(qd_plan *plan) {
 qd_plan *qd_plan_dequantize(const qd_checkpoint *checkpoint, const qd_options *options,
                             qd_error *error) {
     if (!checkpoint->is_result) {
-        qd_fail(
-            error, QD_UNKNOWN_FORMAT,
-            "the input is not a quantd result or a GGUF file, so there is nothing to dequantize");
+        qd_fail(error, QD_UNKNOWN_FORMAT,
+                "the input is not a quantd result, GGUF or compressed-tensors, so there is nothing "
+                "to dequantize");
         return NULL;
     }
     qd_plan *plan = qd_plan_start(checkpoint, options, error);

@@ -122,6 +122,7 @@ static bool add_rule(qd_list *policy, const qd_options *options, const json_t *v
                       .recipe = recipe_of(values),
                       .scales = json_object_get(values, "scales"),
                       .zero_points = json_object_get(values, "zero_points")};
+    rule->recipe.by_rule = rule->match != NULL;
     bool calibrated = options->operation == QD_FIT || has(options->values, "calibration");
     return check_used(values, rule->recipe.scheme, error) &&
            check_together(values, &rule->recipe, calibrated, error) &&

@@ -1,5 +1,6 @@
 /* Planning to quantize: the layout of each tensor, and where its scales will come from. */
 #include "core/warnings.h"
+#include "formats/compressed.h"
 #include "formats/imatrix.h"
 #include "model/calibration.h"
 #include "model/importance.h"
@@ -125,6 +126,9 @@ static bool plan_tensor(planner *p, size_t index, qd_error *error) {
     if (qd_is_quantized(stored))
         return qd_warn(&p->plan->warnings, QD_ALREADY_QUANTIZED, tensor->name, error,
                        "it is already %s, and is kept as it is", stored->recipe.scheme->name);
+    if (qd_is_foreign_part(p->plan->contents.checkpoint, tensor))
+        return qd_warn(&p->plan->warnings, QD_ALREADY_QUANTIZED, tensor->name, error,
+                       "its layer is already quantized, so it is kept as it is");
     if (writer->adapt && !writer->adapt(p->plan->contents.checkpoint, tensor, &rule.recipe,
                                         &p->plan->warnings, error))
         return false;

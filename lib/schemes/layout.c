@@ -113,7 +113,7 @@ bool qd_layout_entry(const qd_layout *layout, qd_part part, qd_entry *entry) {
     if (part == QD_CODES)
         *entry = codes_entry(layout);
     else if (part == QD_SCALES && qd_has_grid(layout))
-        *entry = (qd_entry){QD_F32, grid, 0};
+        *entry = (qd_entry){recipe->scale_dtype, grid, 0};
     else if (part == QD_ZERO_POINTS && qd_has_grid(layout) && !recipe->symmetric)
         *entry = (qd_entry){qd_zero_point_dtype(layout), grid, 0};
     else if (part == QD_ROW_OFFSETS && recipe->storage == QD_SPARSE)

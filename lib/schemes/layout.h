@@ -25,6 +25,10 @@ typedef struct qd_recipe {
     double percentile, sigma;
     float threshold;
     qd_storage storage;
+    bool by_rule; /* a rule named the tensor */
+    /* What a container may ask for. Scales are rounded to their dtype before codes are chosen. */
+    qd_dtype scale_dtype;
+    bool offset_codes; /* counted from the lowest, not in two's complement */
 } qd_recipe;
 
 /* The scheme's defaults. */

@@ -134,7 +134,7 @@ static packing packing_of(const qd_layout *layout, const qd_strip *strip) {
     bool padded = strip->region.cols * bits % 8 != 0;
     size_t cols = padded ? strip->region.cols : strip->count;
     packing p = {.bits = scheme->bits,
-                 .flip = (uint32_t)-scheme->code_min,
+                 .flip = layout->recipe.offset_codes ? 0 : (uint32_t)-scheme->code_min,
                  .rows = padded ? strip->region.rows : 1,
                  .cols = cols,
                  .flat_bytes = bits > 8 ? 2 * cols : cols,

@@ -3,6 +3,7 @@
 import io
 import json
 import struct
+import tarfile
 
 import ml_dtypes
 import numpy as np
@@ -71,3 +72,18 @@ def body_of(value):
 def weights(*shape, seed=0):
     """Heavy-tailed, as trained weights are."""
     return np.asarray(np.random.default_rng(seed).standard_t(6, shape) * 0.02, np.float32)
+
+
+def tar(named, **keywords):
+    out = io.BytesIO()
+    with tarfile.open(fileobj=out, mode="w", **keywords) as archive:
+        for name, data in named.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+    return out.getvalue()
+
+
+def untar(blob):
+    with tarfile.open(fileobj=io.BytesIO(blob)) as archive:
+        return {member.name: archive.extractfile(member).read() for member in archive}

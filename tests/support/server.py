@@ -62,6 +62,22 @@ class Server:
         """The body is bytes, an array (sent as .npy if it can be) or a dict of arrays."""
         return self.post(path, content=files.body_of(body), params=as_query(options))
 
+    def send_files(self, named, path="/quantize", **options):
+        """Each of a dict of bodies is a `file` field. A dict under a .json name is JSON."""
+        fields = [
+            (
+                "file",
+                (
+                    name,
+                    json.dumps(body)
+                    if name.endswith(".json") and isinstance(body, dict)
+                    else files.body_of(body),
+                ),
+            )
+            for name, body in named.items()
+        ]
+        return self.post(path, files=fields, params=as_query(options))
+
     def job(self, body, path="/quantize", **options):
         return ok(self.send(body, path, **options)).json()
 
