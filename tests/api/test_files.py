@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from support import files
+from support import archives, files
 from support.files import framed, npy, weights
 from support.server import ok, refused, warnings_of
 
@@ -149,6 +149,22 @@ def test_several_files_make_one_checkpoint(server):
         {"a": a, "b": b}
     )
     refused(server.post("/quantize", files=parts[:1] * 2), 400, "malformed_file", "two tensors")
+
+
+@pytest.mark.parametrize(
+    "whole",
+    [
+        npy(X),
+        files.pack({"w": X}),
+        archives.npz({"w": X}),
+        archives.checkpoint(archives.tensor((1200,), (1,)), X),
+    ],
+    ids=["npy", "safetensors", "npz", "pytorch"],
+)
+def test_a_truncated_file_among_several_is_named_before_any_work(server, whole):
+    parts = [("file", ("good.npy", npy(X))), ("file", ("second", whole[:-100]))]
+    response = server.post("/quantize?dry_run=true", files=parts)
+    refused(response, 400, "malformed_file", "file 'second'", "cut short")
 
 
 def entry(shape, begin, end, dtype="F32"):

@@ -1,0 +1,25 @@
+#include "formats/skipped.h"
+
+#include <stdio.h>
+
+#include "core/warnings.h"
+
+enum { MOST_NAME_BYTES = 100, PUNCTUATION_BYTES = sizeof ", ''" };
+
+void qd_skip(qd_skipped *skipped, const char *name) {
+    size_t used = strlen(skipped->names), room = sizeof skipped->names - used;
+    if (skipped->unnamed || strnlen(name, MOST_NAME_BYTES) + PUNCTUATION_BYTES > room)
+        skipped->unnamed++;
+    else
+        snprintf(skipped->names + used, room, "%s'%.*s'", used ? ", " : "", MOST_NAME_BYTES, name);
+}
+
+bool qd_warn_skipped(qd_checkpoint *checkpoint, const qd_skipped *skipped, const char *wanted,
+                     qd_error *error) {
+    char more[32] = "";
+    if (skipped->unnamed)
+        snprintf(more, sizeof more, " and %zu more", skipped->unnamed);
+    return !skipped->names[0] ||
+           qd_warn(&checkpoint->warnings, QD_SKIPPED_OBJECT, NULL, error,
+                   "skipped what is not %s: %s%s", wanted, skipped->names, more);
+}
