@@ -56,25 +56,6 @@ void *qd_checkpoint_copy(qd_checkpoint *checkpoint, const void *data, size_t byt
     return copy ? memcpy(copy, data, bytes) : NULL;
 }
 
-static bool read_slice(const qd_source *self, uint64_t offset, void *buffer, size_t bytes,
-                       qd_error *error) {
-    const qd_extent *start = self->context;
-    return qd_source_read(start->source, start->offset + offset, buffer, bytes, error);
-}
-
-bool qd_checkpoint_slice(qd_checkpoint *checkpoint, qd_extent start, uint64_t bytes,
-                         qd_source *slice, qd_error *error) {
-    const qd_source *whole = start.source;
-    if (start.offset > whole->size || bytes > whole->size - start.offset)
-        return qd_fail(error, QD_MALFORMED_FILE, "it is cut short: it ends at byte %" PRIu64,
-                       whole->size);
-    *slice = whole->memory
-                 ? qd_source_memory((const uint8_t *)whole->memory + start.offset, bytes)
-                 : (qd_source){bytes, NULL, read_slice,
-                               qd_checkpoint_copy(checkpoint, &start, sizeof start, error), -1};
-    return slice->memory || slice->context;
-}
-
 /* From a strided tensor's first byte to its last, or UINT64_MAX. */
 static uint64_t strided_bytes(const qd_tensor *tensor) {
     uint64_t elements = 1, reach, bytes;

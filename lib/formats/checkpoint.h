@@ -34,10 +34,6 @@ void *qd_checkpoint_own(qd_checkpoint *checkpoint, void *object, void (*release)
 void *qd_checkpoint_copy(qd_checkpoint *checkpoint, const void *data, size_t bytes,
                          qd_error *error);
 
-/* A part of a source, as a source that lasts as long as the checkpoint. */
-bool qd_checkpoint_slice(qd_checkpoint *checkpoint, qd_extent start, uint64_t bytes,
-                         qd_source *slice, qd_error *error);
-
 /* Adds a copy of `tensor` under `name`, after checking that its parts lie within their sources. */
 bool qd_checkpoint_add(qd_checkpoint *checkpoint, const char *name, const qd_tensor *tensor,
                        qd_error *error);

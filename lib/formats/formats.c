@@ -1,11 +1,13 @@
 #include "formats/folder.h"
 
-extern const qd_reader qd_npy_reader, qd_gguf_reader, qd_safetensors_reader, qd_tar_reader;
+extern const qd_reader qd_npy_reader, qd_gguf_reader, qd_safetensors_reader, qd_zip_reader,
+    qd_torch_legacy_reader, qd_tar_reader;
 extern const qd_writer qd_safetensors_writer, qd_raw_writer, qd_npy_writer, qd_gguf_writer,
     qd_compressed_writer;
 
-static const qd_reader *const readers[] = {&qd_npy_reader, &qd_gguf_reader, &qd_safetensors_reader,
-                                           &qd_tar_reader, &qd_inline_reader};
+static const qd_reader *const readers[] = {
+    &qd_npy_reader,          &qd_gguf_reader, &qd_safetensors_reader, &qd_zip_reader,
+    &qd_torch_legacy_reader, &qd_tar_reader,  &qd_inline_reader};
 
 const qd_writer *const qd_writers[] = {&qd_safetensors_writer, &qd_raw_writer,
                                        &qd_npy_writer,         &qd_gguf_writer,
@@ -68,9 +70,9 @@ static bool fail_unknown(const uint8_t *head, qd_error *error) {
     for (size_t i = 0; i < QD_COUNT(mistakes); i++)
         if (!memcmp(head, mistakes[i].start, strlen(mistakes[i].start)))
             return qd_fail(error, QD_UNKNOWN_FORMAT, "%s", mistakes[i].advice);
-    return qd_fail(
-        error, QD_UNKNOWN_FORMAT,
-        "it is not .npy, safetensors, GGUF or JSON; for raw values, give `dtype` and `shape`");
+    return qd_fail(error, QD_UNKNOWN_FORMAT,
+                   "it is not .npy, .npz, safetensors, GGUF, a PyTorch checkpoint, tar or JSON; "
+                   "for raw values, give `dtype` and `shape`");
 }
 
 bool qd_read_file(qd_checkpoint *checkpoint, const qd_file *file, const qd_hints *hints,

@@ -4,6 +4,7 @@
 #include <archive_entry.h>
 
 #include "formats/folder.h"
+#include "formats/slice.h"
 
 enum { BLOCK = 512, MAGIC_AT = 257, MOST_MEMBERS = 10000 };
 
@@ -85,11 +86,13 @@ static bool add_member(qd_checkpoint *checkpoint, const qd_extent start,
                        "its member '%.200s' is a link or a sparse file; make it with tar "
                        "--dereference --hard-dereference",
                        path);
-    qd_file *member = qd_list_extend(members, 1, sizeof *member, error);
-    return member &&
-           (member->name = qd_checkpoint_copy(checkpoint, path, strlen(path) + 1, error)) &&
-           qd_checkpoint_slice(checkpoint, start, (uint64_t)archive_entry_size(entry),
-                               &member->source, error);
+    const qd_source *slice = qd_slice(checkpoint, start.source, start.offset,
+                                      (uint64_t)archive_entry_size(entry), error);
+    const char *name = slice ? qd_checkpoint_copy(checkpoint, path, strlen(path) + 1, error) : NULL;
+    qd_file *member = name ? qd_list_extend(members, 1, sizeof *member, error) : NULL;
+    if (member)
+        *member = (qd_file){name, *slice};
+    return member != NULL;
 }
 
 static bool list_members(qd_checkpoint *checkpoint, const qd_source *source, qd_list *members,
