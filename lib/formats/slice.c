@@ -7,7 +7,7 @@ typedef struct slice {
 
 static bool read_slice(const qd_source *self, uint64_t offset, void *buffer, size_t bytes,
                        qd_error *error) {
-    const qd_extent *start = &((const slice *)self)->start;
+    const qd_extent *start = self->context;
     return qd_source_read(start->source, start->offset + offset, buffer, bytes, error);
 }
 
@@ -21,5 +21,9 @@ const qd_source *qd_slice(qd_checkpoint *checkpoint, const qd_source *whole, uin
     slice part = {{bytes, .read = read_slice, .fd = -1}, {whole, offset}};
     if (whole->memory)
         part.source = qd_source_memory((const uint8_t *)whole->memory + offset, bytes);
-    return qd_checkpoint_copy(checkpoint, &part, sizeof part, error);
+    slice *kept = qd_checkpoint_copy(checkpoint, &part, sizeof part, error);
+    if (!kept)
+        return NULL;
+    kept->source.context = &kept->start;
+    return &kept->source;
 }
