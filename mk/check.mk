@@ -25,7 +25,8 @@ test: ## install what is missing, and run the unit, instruction set and API test
 	@$(MAKE) all $(BUILD)/unit-tests isa-programs $(VENV)/.installed
 	@$(MAKE) -j1 test-unit test-isas test-api
 
-$(BUILD)/unit-tests: $(call objects,$(wildcard tests/unit/*.c)) $(BUILD)/libquantd.a
+$(BUILD)/unit-tests: $(call objects,$(wildcard tests/unit/*.c) server/net/address.c) \
+  $(BUILD)/libquantd.a
 	@$(LINK) $^ $(LIB_LIBS) $(shell pkg-config --silence-errors --libs check) -o $@
 
 test-unit: $(BUILD)/unit-tests

@@ -5,6 +5,7 @@
 
 #include "core/base.h"
 
+TCase *address_tests(void);
 TCase *affine_tests(void);
 TCase *convert_tests(void);
 TCase *fault_tests(void);
