@@ -39,23 +39,24 @@ paths:
               schema: {type: array, items: {type: object, required: [match], properties: {match: {type: string}}}}
         - &dtype {name: dtype, in: query, description: Of raw or inline values., schema: {type: string, examples: [f64, f32, f16, bf16, f8_e4m3, f8_e5m2]}}
         - &shape {name: shape, in: query, description: Of raw or inline values., explode: false, schema: {type: array, maxItems: 16, items: {type: integer, minimum: 0}}}
-        - {name: format, in: query, description: "The default is gguf for GGUF input, else safetensors.", schema: {enum: [safetensors, raw, gguf]}}
+        - {name: format, in: query, description: "The default is gguf for GGUF input, else safetensors.", schema: {enum: [safetensors, raw, gguf, compressed-tensors]}}
         - {name: nonfinite, in: query, schema: {enum: [error, replace], default: error}}
         - {name: stats, in: query, description: Measure the error., schema: {type: boolean, default: true}}
         - &strict {name: strict, in: query, description: Make every warning a 422., schema: {type: boolean, default: false}}
-        - &source {name: source, in: query, description: "file:///path or job://ID, in place of a body.", schema: {type: string}}
+        - &source {name: source, in: query, description: "In place of a body: file:///path, http(s)://, hf://owner/name[@revision][/path], s3://bucket/key or job://ID. It may name a file, a shard index, a part of a split GGUF or a model folder.", schema: {type: string}}
+        - &destination {name: destination, in: query, description: "Copy the result to s3://bucket/key, or under s3://bucket/prefix/.", schema: {type: string}}
         - &response {name: response, in: query, description: Accept says the same., schema: {enum: [json, blob, multipart], default: json}}
         - &async {name: async, in: query, description: "Prefer: respond-async says the same.", schema: {type: boolean, default: false}}
         - &dry_run {name: dry_run, in: query, description: Plan only., schema: {type: boolean, default: false}}
       requestBody: &input
         content:
           application/octet-stream:
-            schema: {description: "The file itself: .npy, safetensors, GGUF or raw values."}
+            schema: {description: "The file itself: .npy, .npz, safetensors, GGUF, a PyTorch zip checkpoint, a tar of a model folder, or raw values."}
           multipart/form-data:
             schema:
               type: object
               properties:
-                file: {type: array, items: {contentMediaType: application/octet-stream}}
+                file: {description: "One file, or a model's: shards with their index, config and tokenizer.", type: array, items: {contentMediaType: application/octet-stream}}
               additionalProperties: {description: Options.}
           application/json:
             schema:
@@ -90,6 +91,7 @@ paths:
         - {name: format, in: query, schema: {enum: [safetensors, raw, npy], default: safetensors}}
         - *strict
         - *source
+        - *destination
         - *response
         - *async
         - *dry_run
@@ -172,7 +174,7 @@ paths:
     parameters: [*id]
     get:
       operationId: getResult
-      summary: The blob, with Range, HEAD and ETag; 409 while the job is unfinished
+      summary: The blob (a tar, if it has several files), with Range, HEAD and ETag; 409 while the job is unfinished
       responses: &stored
         "200": {description: All of it., content: {application/octet-stream: {}}}
         "206": {description: The range asked for., content: {application/octet-stream: {}}}
@@ -184,7 +186,7 @@ paths:
       - {name: name, in: path, required: true, schema: {type: string}}
     get:
       operationId: getResultFile
-      summary: The same blob, under the name that its Content-Disposition gives
+      summary: One of result.files; or the whole blob, under the name that its Content-Disposition gives
       responses: *stored
   /jobs/{id}/tensors/{index}:
     parameters:
@@ -285,12 +287,13 @@ components:
         created_at: {type: string, format: date-time}
         started_at: &time {type: [string, "null"], format: date-time}
         finished_at: *time
-        options: {type: object}
+        options: {type: object, description: "An http(s) URL is shown without its user, password and query."}
         progress:
           type: object
           properties:
             done_bytes: {type: integer}
             total_bytes: {type: integer}
+            transfer: {enum: [download, upload], description: Only while the bytes counted are those of a reference or a destination.}
         numel: {type: integer}
         original_bytes: {type: integer}
         size_bytes: &size {type: integer, description: "Every stored byte: codes, scales and zero points."}
@@ -304,7 +307,7 @@ components:
             type: object
             required: [code, tensor, detail]
             properties:
-              code: {type: string}
+              code: {type: string, description: Stable; docs/api.md lists them., examples: [high_error, skipped_object]}
               tensor: {type: [string, "null"]}
               detail: {type: string}
         result:
@@ -315,6 +318,17 @@ components:
             format: {type: string}
             bytes: {type: integer}
             expires_at: *time
+            destination: {type: string, description: "The object in S3 that is its copy; for several files, their prefix."}
+            files:
+              description: Only for a result of several files, whose url and bytes are those of a tar of them.
+              type: array
+              items:
+                type: object
+                required: [name, bytes, url]
+                properties:
+                  name: {type: string}
+                  bytes: {type: integer}
+                  url: {type: [string, "null"]}
         error: {$ref: "#/components/schemas/Problem"}
     Tensor:
       type: object

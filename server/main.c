@@ -1,3 +1,4 @@
+#include <curl/curl.h>
 #include <malloc.h>
 #include <signal.h>
 #include <sys/resource.h>
@@ -34,7 +35,9 @@ static sigset_t prepare_process(void) {
 
 static bool serve(qd_error *error) {
     sigset_t stops = prepare_process();
-    bool ok = blobs_start(error) && http_bind(error) && database_start(error) &&
+    bool ok = (!curl_global_init(CURL_GLOBAL_DEFAULT) ||
+               qd_fail(error, QD_IO_ERROR, "cannot start libcurl")) &&
+              blobs_start(error) && http_bind(error) && database_start(error) &&
               upkeep_recover(error) && queue_start(waiting_notify, error) && http_start(error);
     while (ok && sigtimedwait(&stops, NULL, &(struct timespec){.tv_sec = 1}) < 0)
         upkeep_expire();

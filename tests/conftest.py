@@ -2,6 +2,7 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
+from support.remote import Remote  # noqa: E402
 from support.server import Server  # noqa: E402
 
 
@@ -30,6 +31,19 @@ def start(tmp_path):
     yield start_server
     for own in started:
         own.stop()
+
+
+@pytest.fixture
+def remote():
+    with Remote() as made:
+        yield made
+
+
+@pytest.fixture
+def elsewhere():
+    """A second one, and so another origin."""
+    with Remote() as made:
+        yield made
 
 
 @pytest.fixture(scope="session")

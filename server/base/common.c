@@ -57,6 +57,24 @@ char *format_text(const char *format, ...) {
     return length < 0 ? NULL : text;
 }
 
+bool text_list_add(text_list *list, char *item) {
+    char **items = item ? reallocarray(list->items, list->count + 1, sizeof *items) : NULL;
+    if (!items) {
+        free(item);
+        return false;
+    }
+    items[list->count++] = item;
+    list->items = items;
+    return true;
+}
+
+void text_list_free(text_list *list) {
+    while (list->count)
+        free(list->items[--list->count]);
+    free(list->items);
+    list->items = NULL;
+}
+
 void log_event(const char *event, json_t *fields) {
     json_t *json = json_pack("{so ss}", "time", moment_json(now()), "event", event);
     if (fields)

@@ -22,6 +22,7 @@
 #define RANGE_NOT_SATISFIABLE "range_not_satisfiable"
 #define QUEUE_FULL "queue_full"
 #define SHUTTING_DOWN "shutting_down"
+#define DESTINATION_FAILED "destination_failed"
 
 /* Microseconds since 1970. */
 typedef int64_t moment;
@@ -44,6 +45,16 @@ char *json_to_text(json_t *json);
 
 /* NULL when out of memory. */
 char *format_text(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* All zero is empty. */
+typedef struct text_list {
+    char **items;
+    size_t count;
+} text_list;
+
+/* Takes `item`, which is NULL for lack of memory. */
+bool text_list_add(text_list *list, char *item);
+void text_list_free(text_list *list);
 
 static inline bool is(const char *text, const char *expected) {
     return text && !strcmp(text, expected);

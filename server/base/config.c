@@ -8,6 +8,8 @@
 #include <sys/stat.h>
 
 #include "base/cpus.h"
+#include "base/services.h"
+#include "base/url.h"
 
 settings config;
 
@@ -50,6 +52,12 @@ static const char *parse_time(const char *text, void *target) {
     return NULL;
 }
 
+static const char *parse_timeout(const char *text, void *target) {
+    return parse_time(text, target) || *(moment *)target < MILLISECOND
+               ? "a time above zero, such as 500ms or 30s"
+               : NULL;
+}
+
 static const char *parse_count(const char *text, void *target) {
     double value;
     if (!parse_quantity(text, (const unit[]){{"", 1}, {0}}, &value) || value < 1 ||
@@ -72,22 +80,11 @@ static const char *parse_path(const char *text, void *target) {
     return *path && *text ? NULL : "a path";
 }
 
-static bool append(text_list *list, char *item) {
-    char **items = item ? reallocarray(list->items, list->count + 1, sizeof *items) : NULL;
-    if (!items) {
-        free(item);
-        return false;
-    }
-    items[list->count++] = item;
-    list->items = items;
-    return true;
-}
-
 static const char *parse_folder(const char *text, void *target) {
     char *path = NULL;
     struct stat status;
     bool ok = !parse_path(text, &path) && !stat(path, &status) && S_ISDIR(status.st_mode) &&
-              append(target, realpath(path, NULL));
+              text_list_add(target, realpath(path, NULL));
     free(path);
     return ok ? NULL : "a folder that exists";
 }
@@ -104,6 +101,24 @@ static const char *parse_address(const char *text, void *target) {
     memcpy(target, found->ai_addr, found->ai_addrlen);
     freeaddrinfo(found);
     return NULL;
+}
+
+/* In the spelling that a URL's host will have. */
+static const char *parse_host(const char *text, void *target) {
+    char *url = strpbrk(text, "/@?#*,") ? NULL : format_text("http://%s", text);
+    origin host;
+    qd_error error;
+    bool ok = url && url_origin(url, &host, &error) &&
+              text_list_add(target, host.port_given ? format_text("%s:%s", host.host, host.port)
+                                                    : strdup(host.host));
+    free(url);
+    return ok ? NULL : "HOST or HOST:PORT, such as models.internal or [::1]:9000";
+}
+
+static const char *parse_bucket(const char *text, void *target) {
+    return *text && !text[strspn(text, NAME_CHARACTERS)] && text_list_add(target, strdup(text))
+               ? NULL
+               : "a bucket's name alone, such as models";
 }
 
 static const char *parse_isa(const char *text, void *target) {
@@ -135,6 +150,12 @@ static const setting table[] = {
     {"isa", "NAME", parse_isa, &config.isa, .help = "scalar, avx2, avx512 or neon (the best here)"},
     {"file-root", "DIR", parse_folder, &config.file_roots,
      .help = "a folder that file:// may read; repeats", .separators = ":"},
+    {"allow-host", "HOST[:PORT]", parse_host, &config.allowed_hosts,
+     .help = "a non-public host that references may reach; repeats", .separators = ", "},
+    {"s3-bucket", "NAME", parse_bucket, &config.s3_buckets,
+     .help = "a bucket that the AWS_* credentials serve; repeats", .separators = ", "},
+    {"network-timeout", "TIME", parse_timeout, &config.network_timeout, "30s",
+     .help = "how long a connection may stall"},
     {"max-upload", "SIZE", parse_size, &config.max_upload, "256GiB", .help = "the largest input"},
     {"max-queue", "N", parse_count, &config.max_queue, "10000", .help = "jobs that may wait"},
     {"max-disk", "SIZE", parse_size, &config.max_disk,
@@ -145,18 +166,18 @@ static const setting table[] = {
      .help = "how long running jobs get at SIGTERM"},
 };
 
-/* In the order of reading: a setting belongs to the first origin that gives it. */
-typedef enum origin { UNSET, FLAG, VARIABLE, FILE_KEY, FALLBACK } origin;
+/* In the order of reading: a setting belongs to the first layer that gives it. */
+typedef enum layer { UNSET, FLAG, VARIABLE, FILE_KEY, FALLBACK } layer;
 
 typedef struct loader {
-    origin origins[COUNT(table)];
+    layer owners[COUNT(table)];
     qd_error *error;
     bool failed;
 } loader;
 
 /* `label` is the setting as the user wrote it. */
-static bool apply(loader *l, const setting *s, origin from, const char *label, const char *text) {
-    origin *owner = &l->origins[s - table];
+static bool apply(loader *l, const setting *s, layer from, const char *label, const char *text) {
+    layer *owner = &l->owners[s - table];
     if (*owner != UNSET && *owner != from)
         return true;
     *owner = from;
@@ -257,7 +278,7 @@ bool config_load(int argc, char **argv, qd_error *error) {
     ok = ok && (!config.file || read_file(&l));
     for (const setting *s = table; ok && s < table + COUNT(table); s++)
         ok = !s->fallback || apply(&l, s, FALLBACK, s->name, s->fallback);
-    return ok && work_out_the_rest(error);
+    return ok && work_out_the_rest(error) && services_load(error);
 }
 
 void config_print_help(FILE *out) {

@@ -6,11 +6,6 @@
 
 #include "base/common.h"
 
-typedef struct text_list {
-    char **items;
-    size_t count;
-} text_list;
-
 typedef struct settings {
     char *file, *data_dir;
     struct sockaddr_storage listen;
@@ -18,7 +13,15 @@ typedef struct settings {
     const char *isa;
     text_list file_roots; /* with symbolic links resolved */
     uint64_t max_upload, max_queue, max_disk;
-    moment result_ttl, drain_time;
+    moment result_ttl, drain_time, network_timeout;
+    text_list allowed_hosts; /* HOST or HOST:PORT; those of the endpoints too */
+    text_list s3_buckets;
+
+    /* From the variables that other tools read too. All but the first two may be NULL. */
+    char *hf_endpoint, *s3_region, *s3_endpoint; /* no endpoint ends in a slash */
+    char *hf_token_header, *s3_token_header;
+    char *s3_key_id, *s3_secret; /* both or neither */
+    char *ca_file;
 } settings;
 
 extern settings config;

@@ -36,10 +36,13 @@ static const problem problems[] = {
     {QD_SKIPPED_OBJECT, 422, "Skipped object"},
     {QUEUE_FULL, 429, "Queue full"},
     {QD_SOURCE_FAILED, 502, "Source failed"},
+    {DESTINATION_FAILED, 502, "Destination failed"},
     {SHUTTING_DOWN, 503, "Shutting down"},
     {QD_OUT_OF_MEMORY, 503, "Out of memory"},
     {QD_DISK_FULL, 507, "Disk full"},
 };
+
+const qd_error shutting_down = {SHUTTING_DOWN, "the server is stopping; try again shortly"};
 
 static problem problem_of(const qd_error *error) {
     for (size_t i = 0; i < COUNT(problems); i++)

@@ -4,6 +4,8 @@
 
 #include "base/common.h"
 
+extern const qd_error shutting_down;
+
 unsigned problem_status(const qd_error *error);
 json_t *problem_json(const qd_error *error);
 

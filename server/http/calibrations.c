@@ -1,4 +1,5 @@
 /* /calibrations and /calibrations/{id}. */
+#include "base/problem.h"
 #include "http/routes.h"
 #include "http/upload.h"
 #include "jobs/batch.h"
@@ -25,13 +26,22 @@ static step reply_calibration(request *self, unsigned status, const stored_calib
     return REPLIED;
 }
 
+static step reply_batch(request *self, unsigned status, stored_calibration *stored) {
+    qd_error error;
+    progress watch = request_progress(self);
+    char *tensors = batch_add(&self->order, stored, &watch, &error);
+    /* Of the two causes of a cancellation, only a shutdown has anyone left to tell. */
+    bool stopped = !tensors && qd_error_is(&error, QD_CANCELLED);
+    return reply_calibration(self, status, stored, NULL, tensors,
+                             stopped ? &shutting_down : &error);
+}
+
 step start_calibration(request *self) {
     stored_calibration stored;
     qd_error error;
     if (!upload_finish(self, &error) || !batch_start(&self->order, &stored, &error))
         return reply_error(self, &error);
-    reply_calibration(self, MHD_HTTP_CREATED, &stored, NULL,
-                      batch_add(&self->order, &stored, &error), &error);
+    reply_batch(self, MHD_HTTP_CREATED, &stored);
     if (self->status == MHD_HTTP_CREATED)
         reply_header(self, MHD_HTTP_HEADER_LOCATION, "/calibrations/%s", stored.id);
     return REPLIED;
@@ -42,8 +52,7 @@ step add_batch(request *self) {
     qd_error error;
     if (!calibration_find(self->parameters[0], &stored, &error) || !upload_finish(self, &error))
         return reply_error(self, &error);
-    return reply_calibration(self, MHD_HTTP_OK, &stored, NULL,
-                             batch_add(&self->order, &stored, &error), &error);
+    return reply_batch(self, MHD_HTTP_OK, &stored);
 }
 
 step get_calibration(request *self) {

@@ -1,5 +1,6 @@
 #include "http/request.h"
 
+#include <poll.h>
 #include <stdarg.h>
 
 #include "base/config.h"
@@ -136,6 +137,19 @@ void request_resume(request *self) {
     suspended_count--;
 }
 
+bool request_client_left(const request *self) {
+    struct pollfd socket = {
+        MHD_get_connection_info(self->connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
+        POLLRDHUP, 0};
+    return poll(&socket, 1, 0) > 0;
+}
+
+static bool still_wanted(const progress *watch) {
+    return !closed && !request_client_left(watch->context);
+}
+
+progress request_progress(request *self) { return (progress){still_wanted, self, 0, 0}; }
+
 static void run_deferred(void *context) {
     request *self = context;
     if (self->next(self) == REPLIED)
@@ -144,8 +158,7 @@ static void run_deferred(void *context) {
 
 step request_defer(request *self, lane where, handler work) {
     if (!request_suspend(self))
-        return reply_error(self,
-                           &(qd_error){SHUTTING_DOWN, "the server is stopping; try again shortly"});
+        return reply_error(self, &shutting_down);
     self->next = work;
     self->errand = (errand){run_deferred, self, NULL};
     pool_submit(pools[where], &self->errand);

@@ -62,6 +62,9 @@ step request_defer(request *self, lane where, handler work);
 /* False once the server is closing. */
 bool request_suspend(request *self);
 void request_resume(request *self);
+bool request_client_left(const request *self);
+/* For transfers that a deferred handler makes: they stop if the client or the server does. */
+progress request_progress(request *self);
 
 bool requests_start(qd_error *error);
 request *request_new(struct MHD_Connection *connection);

@@ -36,10 +36,21 @@ static bool parse_range(const char *header, uint64_t size, uint64_t *first, uint
     return *first <= last;
 }
 
-/* `place` is {"offset", "bytes", "filename"}. A result never changes, so its place is its ETag. */
-static void reply_stored(request *self, const spool *blob, const json_t *place) {
-    uint64_t offset = (uint64_t)json_integer_value(json_object_get(place, "offset"));
-    uint64_t size = (uint64_t)json_integer_value(json_object_get(place, "bytes")), first, end;
+/* A file's name may have come from a client's folder. */
+static void reply_filename(request *self, const char *name) {
+    qd_error error;
+    char *escaped = url_escape(name, &error);
+    if (escaped)
+        reply_header(self, "Content-Disposition",
+                     is(escaped, name) ? "attachment; filename=\"%s\""
+                                       : "attachment; filename*=UTF-8''%s",
+                     escaped);
+    free(escaped);
+}
+
+/* A result never changes, so its place is its ETag. */
+static void reply_stored(request *self, const spool *blob, place where) {
+    uint64_t offset = where.offset, size = where.bytes, first, end;
     char etag[ID_LENGTH + 32];
     snprintf(etag, sizeof etag, "\"%.*s-%" PRIx64 "\"", ID_LENGTH, self->parameters[0], offset);
     const char *known = request_header(self, MHD_HTTP_HEADER_IF_NONE_MATCH),
@@ -61,14 +72,17 @@ static void reply_stored(request *self, const spool *blob, const json_t *place) 
     }
     reply_header(self, MHD_HTTP_HEADER_ETAG, "%s", etag);
     reply_header(self, MHD_HTTP_HEADER_ACCEPT_RANGES, "bytes");
-    reply_header(self, "Content-Disposition", "attachment; filename=\"%s\"",
-                 json_string_value(json_object_get(place, "filename")));
+    reply_filename(self, where.filename);
 }
 
 /* The result itself for a NULL name, or else its file of that name. */
 static const json_t *find_place(const json_t *result, const char *name, qd_error *error) {
-    if (!name || is(json_string_value(json_object_get(result, "filename")), name))
+    if (!name || is(place_of(result).filename, name))
         return result;
+    const json_t *files = json_object_get(result, "files");
+    for (size_t i = 0; i < json_array_size(files); i++)
+        if (is(place_of(json_array_get(files, i)).filename, name))
+            return json_array_get(files, i);
     qd_fail(error, NOT_FOUND, "the result has no file '%s'", name);
     return NULL;
 }
@@ -79,9 +93,9 @@ static step reply_place(request *self, const char *name) {
     spool *blob = stored_job_load(&stored, self->parameters[0], &error)
                       ? stored_job_open_result(&stored, self->parameters[0], &error)
                       : NULL;
-    const json_t *place = blob ? find_place(stored.result, name, &error) : NULL;
-    if (place)
-        reply_stored(self, blob, place);
+    const json_t *found = blob ? find_place(stored.result, name, &error) : NULL;
+    if (found)
+        reply_stored(self, blob, place_of(found));
     else
         reply_error(self, &error);
     spool_free(blob);

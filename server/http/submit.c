@@ -1,9 +1,11 @@
 /* POST /quantize and /dequantize: from a request to a job, and from the finished job to one of
  * three replies. */
+#include "base/problem.h"
 #include "http/routes.h"
 #include "http/upload.h"
 #include "http/waiting.h"
 #include "jobs/queue.h"
+#include "store/results.h"
 
 enum {
     QUICK_BYTES = 64 << 10, /* a body that is sooner parsed than handed to another thread */
@@ -40,14 +42,6 @@ static bool apply_headers(request *self, qd_error *error) {
            qd_options_set(options, "response", "blob", error);
 }
 
-static uint64_t result_number(const job *finished, const char *name) {
-    return (uint64_t)json_integer_value(json_object_get(finished->outcome.result, name));
-}
-
-static const char *result_filename(const job *finished) {
-    return json_string_value(json_object_get(finished->outcome.result, "filename"));
-}
-
 /* The JSON and the blob's headers, the blob, and the closing boundary. */
 typedef struct mixed {
     qd_source blob;
@@ -79,6 +73,7 @@ static void free_mixed(void *context) {
 
 static step reply_mixed(request *self) {
     const job *j = self->job;
+    place result = place_of(j->outcome.result);
     char boundary[ID_LENGTH + 1], type[128];
     qd_error error;
     if (!make_id(boundary, &error))
@@ -88,15 +83,15 @@ static step reply_mixed(request *self) {
         json ? format_text("--%s\r\nContent-Type: application/json\r\n\r\n%s\r\n"
                            "--%s\r\nContent-Type: application/octet-stream\r\n"
                            "Content-Disposition: attachment; filename=\"%s\"\r\n\r\n\r\n--%s--\r\n",
-                           boundary, json, boundary, result_filename(j), boundary)
+                           boundary, json, boundary, result.filename, boundary)
              : NULL;
     free(json);
     mixed *m = text ? malloc(sizeof *m) : NULL;
     struct MHD_Response *response = NULL;
     if (m) {
         *m = (mixed){spool_source(j->outcome.blob),
-                     result_number(j, "offset"),
-                     result_number(j, "bytes"),
+                     result.offset,
+                     result.bytes,
                      strlen(text) - strlen("\r\n----\r\n") - ID_LENGTH,
                      strlen(text),
                      text};
@@ -115,8 +110,7 @@ static step reply_finished(request *self) {
     const job *j = self->job;
     const char *response = qd_options_get(j->order.options, "response", "json");
     if (!job_finished(j))
-        return reply_error(self,
-                           &(qd_error){SHUTTING_DOWN, "the server is stopping; try again shortly"});
+        return reply_error(self, &shutting_down);
     if (j->status != SUCCEEDED) {
         reply_error(self, &j->error);
     } else if (is(response, "json")) {
@@ -124,10 +118,9 @@ static step reply_finished(request *self) {
     } else if (is(response, "multipart")) {
         reply_mixed(self);
     } else {
-        reply_blob(self, MHD_HTTP_OK, j->outcome.blob, result_number(j, "offset"),
-                   result_number(j, "bytes"));
-        reply_header(self, "Content-Disposition", "attachment; filename=\"%s\"",
-                     result_filename(j));
+        place result = place_of(j->outcome.result);
+        reply_blob(self, MHD_HTTP_OK, j->outcome.blob, result.offset, result.bytes);
+        reply_header(self, "Content-Disposition", "attachment; filename=\"%s\"", result.filename);
     }
     reply_header(self, "Quantd-Job", "%s", j->id);
     if (j->status == SUCCEEDED)

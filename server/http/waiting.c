@@ -2,7 +2,6 @@
  * for clients that have left. */
 #include "http/waiting.h"
 
-#include <poll.h>
 #include <pthread.h>
 
 #include "jobs/queue.h"
@@ -46,13 +45,6 @@ static bool awaits(request *waiter, void *finished) { return waiter->job == fini
 
 void waiting_notify(job *finished) { wake_if(awaits, finished); }
 
-static bool client_left(const request *waiter) {
-    struct pollfd socket = {
-        MHD_get_connection_info(waiter->connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
-        POLLRDHUP, 0};
-    return poll(&socket, 1, 0) > 0;
-}
-
 /* Jobs to cancel once the lock is free. More than fit wait for the next tick. */
 typedef struct orphans {
     job *jobs[256];
@@ -64,8 +56,8 @@ static bool is_due(request *waiter, void *context) {
     if (stopped)
         return true;
     if (waiter->deadline != AS_OWNER)
-        return now() >= waiter->deadline || client_left(waiter);
-    if (waiter->job->stop == GO_ON && o->count < COUNT(o->jobs) && client_left(waiter))
+        return now() >= waiter->deadline || request_client_left(waiter);
+    if (waiter->job->stop == GO_ON && o->count < COUNT(o->jobs) && request_client_left(waiter))
         o->jobs[o->count++] = job_hold(waiter->job);
     return false;
 }

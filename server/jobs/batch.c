@@ -1,7 +1,6 @@
 #include "jobs/batch.h"
 
 #include "jobs/threads.h"
-#include "store/references.h"
 
 /* The granularity and the axis that the order gives, or else those of `fixed`; as JSON. */
 static char *settings_of(const order *self, const char *fixed, qd_error *error) {
@@ -35,11 +34,11 @@ static bool check_settings(const order *self, const stored_calibration *stored, 
     return ok;
 }
 
-static qd_calibration *observe(order *self, const stored_calibration *stored, qd_error *error) {
-    const char *source = qd_options_get(self->options, "source", NULL);
+static qd_calibration *observe(order *self, const stored_calibration *stored, progress *watch,
+                               qd_error *error) {
     file_set *files = &self->uploads[INPUT];
     if (!check_settings(self, stored, error) || !order_check(self, error) ||
-        (source && !reference_open(source, files, error)))
+        !order_open_references(self, watch, error))
         return NULL;
     qd_runner runner = threads_join(NULL, NULL);
     qd_calibration *empty = calibration_empty(stored, error);
@@ -55,10 +54,10 @@ static qd_calibration *observe(order *self, const stored_calibration *stored, qd
     return NULL;
 }
 
-char *batch_add(order *self, stored_calibration *stored, qd_error *error) {
-    bool needs_batch = stored->created || self->uploads[INPUT].count ||
-                       qd_options_get(self->options, "source", NULL);
-    qd_calibration *batch = needs_batch ? observe(self, stored, error) : NULL;
+char *batch_add(order *self, stored_calibration *stored, progress *watch, qd_error *error) {
+    bool needs_batch =
+        stored->created || self->uploads[INPUT].count || order_reference(self, INPUT);
+    qd_calibration *batch = needs_batch ? observe(self, stored, watch, error) : NULL;
     qd_calibration *totals = batch || !needs_batch ? calibration_add(stored, batch, error) : NULL;
     char *tensors = totals ? qd_calibration_json(totals, NULL, NULL, error) : NULL;
     qd_calibration_free(totals);

@@ -21,12 +21,10 @@ static moment unique_moment(void) {
 
 static bool describe_order(job *self, qd_error *error) {
     const qd_options *options = self->order.options;
-    char *text = qd_options_json(options, error);
-    self->shown_options = text ? allocated(json_loads(text, 0, NULL), error) : NULL;
-    free(text);
+    self->shown_options = order_shown(&self->order, error);
     self->total_bytes = files_bytes(&self->order.uploads[INPUT]);
-    self->small =
-        self->order.uploads[INPUT].count && order_upload_bytes(&self->order) <= SMALL_BYTES;
+    self->small = self->order.uploads[INPUT].count &&
+                  order_upload_bytes(&self->order) <= SMALL_BYTES && !order_transfers(&self->order);
     self->keeps_result = !is(qd_options_get(options, "response", NULL), "blob");
     return self->shown_options != NULL;
 }
@@ -55,6 +53,7 @@ job *job_hold(job *self) {
 void outcome_free(outcome *self) {
     json_decref(self->totals);
     json_decref(self->result);
+    json_decref(self->destination);
     free(self->tensors);
     spool_free(self->blob);
     *self = (outcome){0};
@@ -71,24 +70,44 @@ void job_release(job *self) {
     free(self);
 }
 
+static json_t *file_json(const job *self, place file) {
+    qd_error error;
+    char *step = self->keeps_result ? url_escape(file.filename, &error) : NULL;
+    json_t *json =
+        json_pack("{ss sI so?}", "name", file.filename, "bytes", (json_int_t)file.bytes, "url",
+                  step ? json_sprintf("/jobs/%s/files/%s", self->id, step) : NULL);
+    free(step);
+    return json;
+}
+
+/* NULL for a result of one file. */
+static json_t *files_json(const job *self) {
+    const json_t *places = json_object_get(self->outcome.result, "files");
+    json_t *list = places ? json_array() : NULL;
+    for (size_t i = 0; i < json_array_size(places); i++)
+        json_array_append_new(list, file_json(self, place_of(json_array_get(places, i))));
+    return list;
+}
+
 static json_t *result_json(const job *self) {
     const outcome *o = &self->outcome;
-    return json_pack("{so? ss sO so}", "url",
+    return json_pack("{so? ss sO so so* sO*}", "url",
                      self->keeps_result ? json_sprintf("/jobs/%s/result", self->id) : NULL,
                      "format", o->format, "bytes", json_object_get(o->result, "bytes"),
                      "expires_at",
-                     moment_json(self->keeps_result ? self->finished + config.result_ttl : 0));
+                     moment_json(self->keeps_result ? self->finished + config.result_ttl : 0),
+                     "files", files_json(self), "destination", o->destination);
 }
 
 static char *summary_as(const job *self, job_status status) {
-    json_t *json =
-        json_pack("{ss ss ss so so so sO s{sI sI}}", "id", self->id, "operation",
-                  self->order.operation == QD_QUANTIZE ? "quantize" : "dequantize", "status",
-                  status_names[status], "created_at", moment_json(self->created), "started_at",
-                  moment_json(self->started), "finished_at",
-                  moment_json(status > RUNNING ? self->finished : 0), "options",
-                  self->shown_options, "progress", "done_bytes", (json_int_t)self->done_bytes,
-                  "total_bytes", (json_int_t)self->total_bytes);
+    json_t *json = json_pack(
+        "{ss ss ss so so so sO s{sI sI ss*}}", "id", self->id, "operation",
+        self->order.operation == QD_QUANTIZE ? "quantize" : "dequantize", "status",
+        status_names[status], "created_at", moment_json(self->created), "started_at",
+        moment_json(self->started), "finished_at",
+        moment_json(status > RUNNING ? self->finished : 0), "options", self->shown_options,
+        "progress", "done_bytes", (json_int_t)self->done_bytes, "total_bytes",
+        (json_int_t)self->total_bytes, "transfer", status == RUNNING ? self->transfer : NULL);
     if (status == SUCCEEDED)
         json_object_update(json, self->outcome.totals);
     if (status == SUCCEEDED && self->outcome.result)

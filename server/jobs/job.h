@@ -21,6 +21,7 @@ typedef struct outcome {
     spool *blob;    /* NULL after a dry run */
     json_t *result; /* as in stored_job */
     const char *format;
+    json_t *destination; /* where its copy is, or NULL */
 } outcome;
 
 typedef struct job {
@@ -35,6 +36,7 @@ typedef struct job {
     _Atomic job_stop stop;
     _Atomic moment started;
     _Atomic uint64_t done_bytes, total_bytes;
+    const char *_Atomic transfer; /* "download" or "upload" while the bytes are those of one */
 
     /* The worker's alone until `status` says that the job has finished; constant from then on. */
     moment finished;

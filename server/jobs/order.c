@@ -1,7 +1,7 @@
 #include "jobs/order.h"
 
 #include "store/calibrations.h"
-#include "store/references.h"
+#include "store/destination.h"
 #include "store/results.h"
 
 const char *const role_names[] = {"file", "calibration", "importance"};
@@ -11,6 +11,7 @@ enum { JOBS = QD_QUANTIZE | QD_DEQUANTIZE };
 /* The server's rows of the options table. */
 static const qd_extra_option extras[] = {
     {"source", JOBS | QD_OBSERVE, NULL},
+    {"destination", JOBS, NULL},
     {"response", JOBS, "json|blob|multipart"},
     {"async", JOBS, QD_FLAG},
     {"dry_run", JOBS, QD_FLAG},
@@ -33,10 +34,10 @@ bool order_flag(const order *self, const char *name) {
     return is(qd_options_get(self->options, name, NULL), "true");
 }
 
+static const char *option_of(role r) { return r == INPUT ? "source" : role_names[r]; }
+
 static const char *stand_in(const order *self, role r) {
-    return self->uploads[r].count
-               ? NULL
-               : qd_options_get(self->options, r == INPUT ? "source" : role_names[r], NULL);
+    return self->uploads[r].count ? NULL : qd_options_get(self->options, option_of(r), NULL);
 }
 
 const char *order_reference(const order *self, role r) {
@@ -50,6 +51,15 @@ const char *order_calibration(const order *self, role r) {
 
 bool order_refers(const order *self) {
     return stand_in(self, INPUT) || stand_in(self, SAMPLES) || stand_in(self, IMPORTANCE);
+}
+
+const char *order_destination(const order *self) {
+    return qd_options_get(self->options, "destination", NULL);
+}
+
+bool order_transfers(const order *self) {
+    return order_reference(self, INPUT) || order_reference(self, SAMPLES) ||
+           order_reference(self, IMPORTANCE) || order_destination(self);
 }
 
 uint64_t order_upload_bytes(const order *self) {
@@ -79,14 +89,22 @@ bool order_check_options(const order *self, qd_error *error) {
     if (!is(response, "json") && order_flag(self, "dry_run"))
         return qd_fail(error, QD_INVALID_OPTION,
                        "`response`=%s cannot go with `dry_run`, which makes no blob", response);
-    return qd_options_check(self->options, error);
+    return qd_options_check(self->options, error) &&
+           (!order_destination(self) || destination_check(order_destination(self), error));
 }
 
 static bool check_role(const order *self, role r, qd_error *error) {
     const char *reference = order_reference(self, r), *id = order_calibration(self, r);
     stored_calibration stored;
-    return reference ? reference_check(reference, error)
-                     : !id || calibration_find(id, &stored, error);
+    if (!reference)
+        return !id || calibration_find(id, &stored, error);
+    return reference_check(reference, error) ||
+           qd_fail(error, error->code, "`%s`: %s", option_of(r), error->detail);
+}
+
+static bool check_importance(const order *self, qd_error *error) {
+    return self->uploads[IMPORTANCE].count <= 1 ||
+           qd_fail(error, QD_INVALID_OPTION, "`importance` takes one file");
 }
 
 bool order_check(const order *self, qd_error *error) {
@@ -99,12 +117,33 @@ bool order_check(const order *self, qd_error *error) {
     if (!source && !self->uploads[INPUT].count)
         return qd_fail(error, QD_EMPTY_INPUT,
                        "there is no input: send a file, inline `data`, or a `source`");
-    if (self->uploads[IMPORTANCE].count > 1)
-        return qd_fail(error, QD_INVALID_OPTION, "`importance` takes one file");
     for (role r = 0; r < ROLE_COUNT; r++)
         if (!check_role(self, r, error))
             return false;
+    return check_importance(self, error);
+}
+
+/* The input comes last: it is the largest, and so should not be fetched in vain. */
+bool order_open_references(order *self, progress *watch, qd_error *error) {
+    for (role r = ROLE_COUNT; r-- > INPUT;) {
+        const char *reference = order_reference(self, r);
+        if ((reference && !reference_open(reference, &self->uploads[r], watch, error)) ||
+            !check_importance(self, error))
+            return false;
+    }
     return true;
+}
+
+json_t *order_shown(const order *self, qd_error *error) {
+    char *text = qd_options_json(self->options, error);
+    json_t *json = text ? allocated(json_loads(text, 0, NULL), error) : NULL;
+    free(text);
+    for (role r = 0; json && r < ROLE_COUNT; r++) {
+        const char *url = order_reference(self, r);
+        if (url && json_object_set_new(json, option_of(r), reference_shown(url)))
+            json_object_del(json, option_of(r));
+    }
+    return json;
 }
 
 /* The text is {"operation", "options": "<JSON>", "uploads": [[role, name], ...]}. */

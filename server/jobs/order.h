@@ -2,7 +2,7 @@
 #ifndef JOBS_ORDER_H
 #define JOBS_ORDER_H
 
-#include "store/files.h"
+#include "store/references.h"
 
 /* What an upload is for. Each is also the name of its multipart field. */
 typedef enum role { INPUT, SAMPLES, IMPORTANCE, ROLE_COUNT } role;
@@ -25,6 +25,10 @@ const char *order_reference(const order *self, role r);
 const char *order_calibration(const order *self, role r);
 /* Whether it has any of those, which take a look at the disk to check. */
 bool order_refers(const order *self);
+/* NULL if there is none. */
+const char *order_destination(const order *self);
+/* Whether it has a reference or a destination, which may take any time. */
+bool order_transfers(const order *self);
 uint64_t order_upload_bytes(const order *self);
 
 /* If the one upload is JSON, takes the options from it; and drops it if it holds no data.
@@ -34,6 +38,11 @@ bool order_read_body(order *self, bool declared, qd_error *error);
 bool order_check_options(const order *self, qd_error *error);
 /* That too, and whether there is exactly one input, and one that may be read. */
 bool order_check(const order *self, qd_error *error);
+
+/* Opens what the references lead to, as if it had been uploaded. */
+bool order_open_references(order *self, progress *watch, qd_error *error);
+/* The options as anyone may see them, without the secrets that URLs can hold. */
+json_t *order_shown(const order *self, qd_error *error);
 
 /* Keeps the uploads as the blobs of job `id`, and returns a text to restore the order from. */
 char *order_keep(order *self, const char *id, qd_error *error);

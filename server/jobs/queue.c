@@ -7,6 +7,7 @@
 
 #include "base/config.h"
 #include "base/pool.h"
+#include "base/problem.h"
 #include "jobs/work.h"
 
 TAILQ_HEAD(job_list, job);
@@ -26,8 +27,6 @@ static pool *workers;
 static errand *shifts;
 
 static int by_id(const void *a, const void *b) { return strcmp(a, b); }
-
-static const qd_error shutting_down = {SHUTTING_DOWN, "the server is stopping; try again shortly"};
 
 static bool check_room(qd_error *error) {
     if (stopping)

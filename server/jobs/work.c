@@ -3,7 +3,7 @@
 #include "jobs/report.h"
 #include "jobs/threads.h"
 #include "store/calibrations.h"
-#include "store/references.h"
+#include "store/destination.h"
 #include "store/results.h"
 
 typedef struct work {
@@ -21,23 +21,45 @@ static bool advance(void *context, uint64_t bytes) {
     return self->stop == GO_ON;
 }
 
-static bool open_role(work *w, role r, qd_error *error) {
-    order *o = &w->job->order;
-    const char *reference = order_reference(o, r), *id = order_calibration(o, r);
+static bool show_transfer(const progress *watch, const char *name) {
+    job *self = watch->context;
+    self->transfer = name;
+    self->total_bytes = watch->total_bytes;
+    self->done_bytes = watch->done_bytes;
+    return self->stop == GO_ON;
+}
+
+static bool show_download(const progress *watch) { return show_transfer(watch, "download"); }
+static bool show_upload(const progress *watch) { return show_transfer(watch, "upload"); }
+
+static void show_work(job *self, uint64_t done_bytes, uint64_t total_bytes) {
+    self->transfer = NULL;
+    self->done_bytes = done_bytes;
+    self->total_bytes = total_bytes;
+}
+
+static bool gather_inputs(job *self, qd_error *error) {
+    order *o = &self->order;
+    const char *url = order_destination(o);
+    if ((self->kept && !order_open_kept(o, self->kept, self->id, error)) ||
+        (url && !destination_try(url, &(progress){show_upload, self, 0, 0}, error)) ||
+        !order_open_references(o, &(progress){show_download, self, 0, 0}, error))
+        return false;
+    show_work(self, 0, files_bytes(&o->uploads[INPUT]));
+    return true;
+}
+
+static bool load_calibration(work *w, role r, qd_error *error) {
+    const char *id = order_calibration(&w->job->order, r);
     stored_calibration stored;
-    if (reference)
-        return reference_open(reference, &o->uploads[r], error);
     return !id || (calibration_find(id, &stored, error) &&
                    (w->calibrations[r] = calibration_load(&stored, error)));
 }
 
 static bool open_inputs(work *w, qd_error *error) {
     order *o = &w->job->order;
-    if (w->job->kept && !order_open_kept(o, w->job->kept, w->job->id, error))
+    if (!load_calibration(w, SAMPLES, error) || !load_calibration(w, IMPORTANCE, error))
         return false;
-    for (role r = 0; r < ROLE_COUNT; r++)
-        if (!open_role(w, r, error))
-            return false;
     return (w->checkpoint = files_open_checkpoint(&o->uploads[INPUT], o->options, error)) &&
            (!o->uploads[SAMPLES].count ||
             (w->samples = files_open_checkpoint(&o->uploads[SAMPLES], NULL, error)));
@@ -55,22 +77,46 @@ static bool make_plan(work *w, qd_error *error) {
     return w->plan != NULL;
 }
 
+static bool add_files(json_t *result, const qd_plan *plan, qd_error *error) {
+    const qd_result_file *file;
+    for (size_t i = 0; (file = qd_plan_file(plan, i)); i++)
+        if ((!i && json_object_set_new(result, "files", json_array())) ||
+            json_array_append_new(json_object_get(result, "files"),
+                                  place_json(file->offset, file->bytes, text_json(file->name))))
+            return qd_fail_memory(error);
+    return true;
+}
+
 static bool run_plan(work *w, qd_error *error) {
     outcome *o = &w->job->outcome;
     qd_result_info info;
     qd_plan_result(w->plan, &info);
-    w->job->done_bytes = 0;
-    w->job->total_bytes = qd_plan_work_bytes(w->plan);
+    show_work(w->job, 0, qd_plan_work_bytes(w->plan));
     o->format = info.format;
-    o->result = json_pack("{sI sI ss++}", "offset", (json_int_t)info.offset, "bytes",
-                          (json_int_t)info.bytes, "filename", w->job->id, ".", info.extension);
-    if (!allocated(o->result, error) || !(o->blob = spool_sized(qd_plan_bytes(w->plan), error)))
+    o->result =
+        place_json(info.offset, info.bytes, json_sprintf("%s.%s", w->job->id, info.extension));
+    if (!allocated(o->result, error) || !add_files(o->result, w->plan, error) ||
+        !(o->blob = spool_sized(qd_plan_bytes(w->plan), error)))
         return false;
     qd_sink sink = spool_sink(o->blob);
     return qd_plan_run(w->plan, &sink, &w->runner, error);
 }
 
+static bool deliver(job *self, qd_error *error) {
+    outcome *o = &self->outcome;
+    const char *url = order_destination(&self->order);
+    uint64_t work_bytes = self->total_bytes;
+    progress watch = {show_upload, self, 0, 0};
+    if (url && !(o->destination = destination_copy(url, o->blob, o->result, &watch, error)))
+        return false;
+    show_work(self, work_bytes, work_bytes);
+    return !self->keeps_result || spool_keep(o->blob, result_blob_name(self->id).text, error);
+}
+
+/* Transfers come before and after the job's time among those that share the threads. */
 bool work_on(job *self, qd_error *error) {
+    if (!gather_inputs(self, error))
+        return false;
     work w = {self, .runner = threads_join(advance, self)};
     bool dry = order_flag(&self->order, "dry_run");
     bool ok = open_inputs(&w, error) && make_plan(&w, error) && (dry || run_plan(&w, error));
@@ -78,13 +124,11 @@ bool work_on(job *self, qd_error *error) {
     /* A change to the input is the cause of whatever else went wrong. */
     for (role r = 0; r < ROLE_COUNT; r++)
         ok = files_unchanged(&self->order.uploads[r], error) && ok;
-    ok = ok && report_plan(self, w.plan, error) &&
-         (dry || !self->keeps_result ||
-          spool_keep(self->outcome.blob, result_blob_name(self->id).text, error));
+    ok = ok && report_plan(self, w.plan, error);
     qd_plan_free(w.plan);
     qd_checkpoint_free(w.checkpoint);
     qd_checkpoint_free(w.samples);
     for (role r = 0; r < ROLE_COUNT; r++)
         qd_calibration_free(w.calibrations[r]);
-    return ok;
+    return ok && (dry || deliver(self, error));
 }

@@ -3,7 +3,7 @@
 
 #include "jobs/job.h"
 
-/* What a worker does with a job: open, plan, run, report and keep. Fills in the job's outcome. */
+/* What a worker does with a job: fetch, plan, run, report and deliver. Fills in its outcome. */
 bool work_on(job *self, qd_error *error);
 
 #endif

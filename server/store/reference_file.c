@@ -1,14 +1,14 @@
 /* file:// references, which cannot leave the folders of --file-root. A path is judged with its
  * symbolic links resolved, and then opened a step at a time without following any, so that a link
  * made in between leads nowhere. */
-#include <curl/curl.h>
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <unistd.h>
 
 #include "base/config.h"
-#include "store/references.h"
+#include "store/reference_kind.h"
 
 #define PREFIX "file://"
 
@@ -62,29 +62,53 @@ static int open_inside(const char *path, qd_error *error) {
     return fd;
 }
 
-static bool path_of(const char *url, char path[PATH_MAX], qd_error *error) {
-    const char *encoded = url + strlen(PREFIX);
+static bool parse_file(reference *self, qd_error *error) {
+    const char *encoded = self->url + strlen(PREFIX);
     encoded += strncmp(encoded, "localhost/", strlen("localhost/")) ? 0 : strlen("localhost");
-    int length = 0;
-    char *decoded = curl_easy_unescape(NULL, encoded, 0, &length);
-    bool ok = decoded && *decoded == '/' && length < PATH_MAX && strlen(decoded) == (size_t)length;
-    if (ok)
-        memcpy(path, decoded, (size_t)length + 1);
-    curl_free(decoded);
-    return ok ||
-           qd_fail(error, QD_INVALID_OPTION,
-                   "a file:// `source` needs an absolute path, as in file:///models/a.safetensors");
+    char *path = url_unescape(encoded, strlen(encoded), error), resolved[PATH_MAX] = "";
+    bool ok = path &&
+              ((*path == '/' && strlen(path) < PATH_MAX) ||
+               qd_fail(error, QD_INVALID_OPTION,
+                       "file:// needs an absolute path, as in file:///models/a.safetensors")) &&
+              resolve(path, resolved, error) && reference_split(self, path, error);
+    free(path);
+    return ok;
 }
 
-static bool check_file(const char *url, qd_error *error) {
-    char path[PATH_MAX] = "", resolved[PATH_MAX] = "";
-    return path_of(url, path, error) && resolve(path, resolved, error);
+/* The folder is the one that the URL names, not the one that a link leads to: the files of a
+ * Hugging Face snapshot are links into a folder of hashes. Each file is judged by itself. */
+static int open_member(const reference *self, const char *name, qd_error *error) {
+    char path[PATH_MAX];
+    errno = ENAMETOOLONG;
+    if ((size_t)snprintf(path, sizeof path, "%s%s", self->folder, name) < sizeof path)
+        return open_inside(path, error);
+    fail_open(path, error);
+    return -1;
 }
 
-static bool open_file(const char *url, file_set *files, qd_error *error) {
-    char path[PATH_MAX] = "";
-    int fd = path_of(url, path, error) ? open_inside(path, error) : -1;
-    return fd >= 0 && files_add_fd(files, strrchr(path, '/') + 1, fd, error);
+static bool open_file(reference *self, member *file, qd_error *error) {
+    struct stat status;
+    int fd = open_member(self, file->name, error);
+    self->no_such_file = fd >= 0 && !fstat(fd, &status) && S_ISDIR(status.st_mode);
+    return fd >= 0 && files_add_fd(self->files, file->name, fd, error);
 }
 
-const reference_kind file_references = {PREFIX, check_file, open_file};
+static bool list_folder(reference *self, text_list *names, qd_error *error) {
+    int fd = open_member(self, "", error);
+    if (fd < 0)
+        return false;
+    DIR *listing = fdopendir(fd);
+    if (!listing) {
+        fail_open(self->folder, error);
+        close(fd);
+        return false;
+    }
+    bool ok = true;
+    for (const struct dirent *entry; ok && (entry = readdir(listing));)
+        if (entry->d_type != DT_DIR)
+            ok = text_list_add(names, strdup(entry->d_name)) || qd_fail_memory(error);
+    closedir(listing);
+    return ok;
+}
+
+const reference_kind file_references = {PREFIX, parse_file, list_folder, open_file, NULL};

@@ -1,46 +1,196 @@
+/* The table of reference kinds, and the walk from a URL to its files. Every file of several is
+ * looked at before the large ones are fetched, so that a missing shard or too large a sum costs no
+ * download, and a file that is replaced in the meantime is noticed. */
 #include "store/references.h"
 
 #include <strings.h>
 
-#include "store/results.h"
+#include "store/reference_kind.h"
 
-#define JOB_PREFIX "job://"
+extern const reference_kind file_references, job_references, http_references, https_references,
+    hf_references, s3_references;
 
-static bool open_job(const char *url, file_set *files, qd_error *error) {
-    const char *id = url + strlen(JOB_PREFIX);
-    stored_job job;
-    bool ok = stored_job_load(&job, id, error) &&
-              files_add_spool(files, url, stored_job_open_result(&job, id, error), error);
-    stored_job_free(&job);
-    return ok;
-}
+static const reference_kind *const kinds[] = {&file_references,  &job_references, &http_references,
+                                              &https_references, &hf_references,  &s3_references};
 
-static bool check_job(const char *url, qd_error *error) {
-    file_set files = {0};
-    bool ok = open_job(url, &files, error);
-    files_free(&files);
-    return ok;
-}
+typedef struct walk {
+    reference reference;
+    member *members; /* room for MOST_FILES */
+    size_t count;
+} walk;
 
-static const reference_kind job_references = {JOB_PREFIX, check_job, open_job};
-extern const reference_kind file_references;
-
-static const reference_kind *const kinds[] = {&file_references, &job_references};
-
-static const reference_kind *kind_of(const char *url, qd_error *error) {
+static const reference_kind *kind_of(const char *url) {
     for (size_t i = 0; i < COUNT(kinds); i++)
         if (!strncasecmp(url, kinds[i]->prefix, strlen(kinds[i]->prefix)))
             return kinds[i];
-    qd_fail(error, QD_INVALID_OPTION, "`source` must begin with file:// or job://");
     return NULL;
 }
 
-bool reference_check(const char *url, qd_error *error) {
-    const reference_kind *kind = kind_of(url, error);
-    return kind && kind->check(url, error);
+json_t *reference_shown(const char *url) {
+    const reference_kind *kind = kind_of(url);
+    if (kind != &http_references && kind != &https_references)
+        return text_json(url);
+    char *text = url_shown(url);
+    json_t *json = text_json(text ? text : kind->prefix);
+    free(text);
+    return json;
 }
 
-bool reference_open(const char *url, file_set *files, qd_error *error) {
-    const reference_kind *kind = kind_of(url, error);
-    return kind && kind->open(url, files, error);
+bool reference_split(reference *self, const char *path, qd_error *error) {
+    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    return (self->folder = allocated(strndup(path, (size_t)(name - path)), error)) &&
+           (self->name = allocated(strdup(name), error));
+}
+
+static bool parse(reference *self, const char *url, qd_error *error) {
+    self->url = url;
+    self->kind = kind_of(url);
+    if (self->kind)
+        return self->kind->parse(self, error);
+    qd_fail(error, QD_INVALID_OPTION,
+            "a reference must begin with file://, http://, https://, hf://, s3:// or job://");
+    return false;
+}
+
+static void reference_free(reference *self) {
+    client_free(&self->client);
+    free(self->folder);
+    free(self->name);
+    free(self->repository);
+    free(self->revision);
+}
+
+bool reference_check(const char *url, qd_error *error) {
+    reference parsed = {0};
+    bool ok = parse(&parsed, url, error);
+    reference_free(&parsed);
+    return ok;
+}
+
+/* Errors of the network name only a host. */
+static bool blame(const reference *self, const char *name, qd_error *error) {
+    if (!self->kind->send)
+        return false;
+    if (!is(name, self->name))
+        qd_fail(error, error->code, "file '%.100s': %s", name, error->detail);
+    json_t *shown = reference_shown(self->url);
+    qd_fail(error, error->code, "%.180s: %s", shown ? json_string_value(shown) : "", error->detail);
+    json_decref(shown);
+    return false;
+}
+
+static bool add_member(walk *w, const char *name, qd_error *error) {
+    if (w->count == MOST_FILES)
+        return qd_fail(error, QD_TOO_LARGE, "a job may read at most %d files", MOST_FILES);
+    w->members[w->count] = (member){strdup(name), .size = UNKNOWN_SIZE};
+    return allocated(w->members[w->count++].name, error);
+}
+
+static bool want(walk *w, const char *name, qd_error *error) {
+    reference *r = &w->reference;
+    for (size_t i = 0; i < w->count; i++)
+        if (is(name, w->members[i].name))
+            return true;
+    return add_member(w, name, error) &&
+           (!r->kind->send || download_look_ahead(r, &w->members[w->count - 1], error) ||
+            blame(r, name, error));
+}
+
+static bool want_companions(walk *w, qd_error *error) {
+    const file_set *files = w->reference.files;
+    qd_file latest = files_at(files, files->count - 1);
+    char *text = qd_file_companions(&latest, error);
+    json_t *names = text ? allocated(json_loads(text, 0, NULL), error) : NULL;
+    bool ok = names != NULL;
+    for (size_t i = 0; ok && i < json_array_size(names); i++)
+        ok = want(w, json_string_value(json_array_get(names, i)), error);
+    json_decref(names);
+    free(text);
+    return ok;
+}
+
+static member *smallest_unopened(const walk *w) {
+    member *found = NULL;
+    for (member *m = w->members; m < w->members + w->count; m++)
+        if (!m->opened && (!found || m->size < found->size))
+            found = m;
+    return found;
+}
+
+/* Only the members wanted so far may bring companions; those bring no more. */
+static bool open_members(walk *w, qd_error *error) {
+    reference *r = &w->reference;
+    const member *companions = w->members + w->count;
+    for (member *m; (m = smallest_unopened(w));) {
+        m->opened = true;
+        if (!r->kind->open(r, m, error))
+            return blame(r, m->name, error);
+        if (m < companions && r->folder && !want_companions(w, error))
+            return false;
+    }
+    return true;
+}
+
+static int by_text(const void *a, const void *b) {
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+static bool want_chosen(walk *w, text_list *names, qd_error *error) {
+    if (!names->count) {
+        qd_fail(error, QD_SOURCE_FAILED,
+                "there is no such file with data in it, and no folder with files in it");
+        return blame(&w->reference, w->reference.name, error);
+    }
+    qsort(names->items, names->count, sizeof *names->items, by_text);
+    bool *wanted = allocated(calloc(names->count, sizeof *wanted), error);
+    bool ok =
+        wanted && qd_folder_choose((const char *const *)names->items, names->count, wanted, error);
+    for (size_t i = 0; ok && i < names->count; i++)
+        ok = !wanted[i] || want(w, names->items[i], error);
+    free(wanted);
+    return ok;
+}
+
+static bool open_folder(walk *w, qd_error *error) {
+    reference *r = &w->reference;
+    char *folder = format_text("%s%s%s", r->folder, r->name, *r->name ? "/" : "");
+    if (!allocated(folder, error))
+        return false;
+    free(r->folder);
+    r->folder = folder;
+    *r->name = '\0';
+    text_list names = {0};
+    bool ok = (r->kind->list(r, &names, error) || blame(r, "", error)) &&
+              want_chosen(w, &names, error) && open_members(w, error);
+    text_list_free(&names);
+    return ok;
+}
+
+static void forget_members(walk *w) {
+    while (w->count)
+        free(w->members[--w->count].name);
+}
+
+static bool open_file_or_folder(walk *w, qd_error *error) {
+    reference *r = &w->reference;
+    if (*r->name) {
+        if (add_member(w, r->name, error) && open_members(w, error))
+            return true;
+        if (r->files->count || !r->no_such_file || !r->kind->list)
+            return false;
+        forget_members(w);
+    }
+    return open_folder(w, error);
+}
+
+bool reference_open(const char *url, file_set *files, progress *watch, qd_error *error) {
+    walk w = {{.files = files, .client = {watch, QD_SOURCE_FAILED, .status = 0}},
+              .members = allocated(malloc(MOST_FILES * sizeof(member)), error)};
+    bool ok = w.members && parse(&w.reference, url, error) && open_file_or_folder(&w, error);
+    if (ok) /* a held file's first member is its name */
+        qsort(files->items, files->count, sizeof *files->items, by_text);
+    forget_members(&w);
+    free(w.members);
+    reference_free(&w.reference);
+    return ok;
 }

@@ -2,17 +2,15 @@
 #ifndef STORE_REFERENCES_H
 #define STORE_REFERENCES_H
 
+#include "net/client.h"
 #include "store/files.h"
 
-/* Refuses at once what could never be opened. */
+/* Refuses at once what could never be opened. It does not use the network. */
 bool reference_check(const char *url, qd_error *error);
-bool reference_open(const char *url, file_set *files, qd_error *error);
-
-/* A row of the table of reference kinds. Each gets the whole URL. */
-typedef struct reference_kind {
-    const char *prefix;
-    bool (*check)(const char *url, qd_error *error);
-    bool (*open)(const char *url, file_set *files, qd_error *error);
-} reference_kind;
+/* Opens the file with its companions, or a model folder's files, into an empty set. They come in
+ * the order of their names, which are relative to their folder. */
+bool reference_open(const char *url, file_set *files, progress *watch, qd_error *error);
+/* The URL without anything that may be a secret; any other text as it is. */
+json_t *reference_shown(const char *url);
 
 #endif

@@ -14,6 +14,17 @@ blob_name input_blob_name(const char *id, size_t index) {
     return name;
 }
 
+json_t *place_json(uint64_t offset, uint64_t bytes, json_t *filename) {
+    return json_pack("{sI sI so}", "offset", (json_int_t)offset, "bytes", (json_int_t)bytes,
+                     "filename", filename);
+}
+
+place place_of(const json_t *json) {
+    return (place){(uint64_t)json_integer_value(json_object_get(json, "offset")),
+                   (uint64_t)json_integer_value(json_object_get(json, "bytes")),
+                   json_string_value(json_object_get(json, "filename"))};
+}
+
 static void copy_row(const job_row *row, void *context) {
     *(stored_job *)context = (stored_job){strdup(row->status), strdup(row->summary),
                                           row->tensors ? strdup(row->tensors) : NULL,

@@ -11,9 +11,20 @@ typedef struct blob_name {
 blob_name result_blob_name(const char *id);
 blob_name input_blob_name(const char *id, size_t index);
 
+/* Where a result, or one of its files, lies in its blob. */
+typedef struct place {
+    uint64_t offset, bytes;
+    const char *filename;
+} place;
+
+/* Takes `filename`. */
+json_t *place_json(uint64_t offset, uint64_t bytes, json_t *filename);
+/* The name stays the JSON's. */
+place place_of(const json_t *json);
+
 typedef struct stored_job {
     char *status, *summary, *tensors; /* as in job_row */
-    json_t *result;                   /* {"offset", "bytes", "filename"}, or NULL */
+    json_t *result;                   /* its place, with "files" if it has several; or NULL */
 } stored_job;
 
 /* Fails with NOT_FOUND. Either way, `job` is to be freed. */

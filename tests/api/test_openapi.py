@@ -6,7 +6,8 @@ import numpy as np
 import openapi_spec_validator
 import yaml
 
-from support.files import npy, weights
+from support.files import npy, tar, weights
+from support.models import FOLDER
 
 SPEC = yaml.safe_load(Path("openapi.yaml").read_text())
 OPERATIONS = {
@@ -69,6 +70,7 @@ def test_every_operation_replies_as_the_spec_says(server):
     x = npy(weights(2, 200))
     for query in "scheme=q4_1", "scheme=ternary", "scheme=keep", "dry_run=1", "response=multipart":
         call("POST", "/quantize", 200, params=query, content=x)
+    call("POST", "/quantize", 200, params="format=compressed-tensors", content=tar(FOLDER))
     call("POST", "/quantize", 400, params="scheme=none")
     failing = call("POST", "/quantize", 202, params="async=1", content=npy(np.array(np.nan))).json()
     call("GET", "/jobs/{id}", 200, failing, params="wait=60")

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from support.server import BINARY
+from support.server import BINARY, ENVIRONMENT
 
 
 def fails_to_start(tmp_path, *flags, env=None):
     command = [BINARY, "--listen", "127.0.0.1:0", "--data-dir", tmp_path / "data", *flags]
     done = subprocess.run(
-        command, env=os.environ | (env or {}), capture_output=True, text=True, timeout=60
+        command, env=ENVIRONMENT | (env or {}), capture_output=True, text=True, timeout=60
     )
     assert done.returncode != 0
     return done.stderr
@@ -44,6 +44,11 @@ def test_threads_default_to_the_cpus_that_the_process_may_use(start):
         ["--listen", "8080"],
         ["--isa", "mmx"],
         ["--file-root", "/no/such/folder"],
+        ["--allow-host", "http://models.internal"],
+        ["--allow-host", "models.internal:port"],
+        ["--allow-host", "*.internal"],
+        ["--s3-bucket", "s3://models"],
+        ["--network-timeout", "0"],
         ["--config", "/no/such/file"],
     ],
 )
@@ -55,6 +60,13 @@ def test_a_bad_variable_or_key_stops_the_start_and_names_itself(tmp_path):
     assert "QUANTD_MAX_QUEUE" in fails_to_start(tmp_path, env={"QUANTD_MAX_QUEUE": "-1"})
     (tmp_path / "bad.ini").write_text("workers = 2\nwrokers = 2\n")
     assert re.search("line 2.*wrokers", fails_to_start(tmp_path, "--config", tmp_path / "bad.ini"))
+
+
+@pytest.mark.parametrize(
+    "name", ["HF_ENDPOINT", "AWS_ENDPOINT_URL", "AWS_REGION", "AWS_ACCESS_KEY_ID"]
+)
+def test_a_bad_variable_of_the_hub_or_s3_stops_the_start_and_names_itself(tmp_path, name):
+    assert name in fails_to_start(tmp_path, env={name: "a/b"})
 
 
 def test_a_data_folder_and_a_port_serve_one_server(start, tmp_path):

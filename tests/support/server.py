@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -14,6 +15,8 @@ from support import files
 
 BINARY = str(Path(os.environ.get("QUANTD", "build/quantd")).resolve())
 SANITIZED = "QUANTD_SANITIZED" in os.environ
+# A developer's own accounts and proxies stay out of it.
+ENVIRONMENT = {k: v for k, v in os.environ.items() if not re.match(r"(?i)HF_|AWS_|\w+_proxy", k)}
 
 
 def until(condition, seconds=60):
@@ -39,7 +42,7 @@ class Server:
         command = [BINARY, "--listen", "127.0.0.1:0", "--data-dir", self.data, *flags]
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
-                map(str, command), stderr=log, env=os.environ | (env or {}), preexec_fn=preexec_fn
+                map(str, command), stderr=log, env=ENVIRONMENT | (env or {}), preexec_fn=preexec_fn
             )
         self.started = until(self._listening)
         self.url = self.started["url"]

@@ -1,0 +1,68 @@
+/* HTTP requests of our own, each under the rule of reach.h, with timeouts and retries. No error
+ * quotes more of a URL than its host, nor anything of a reply's body. */
+#ifndef NET_CLIENT_H
+#define NET_CLIENT_H
+
+#include "base/url.h"
+
+typedef struct progress {
+    /* Called several times a second, even while nothing moves. False cancels. */
+    bool (*report)(const struct progress *);
+    void *context;
+    uint64_t done_bytes, total_bytes;
+} progress;
+
+/* Keeps connections open between requests. It starts with only its first two members set. */
+typedef struct client {
+    progress *progress;
+    const char *failure; /* the error code for what is the other side's fault */
+
+    /* Of the latest reply. */
+    long status; /* 0 if there was none */
+    char *text;  /* the body, unless a receiver took it; may be NULL */
+    size_t text_bytes;
+
+    CURLM *multi;
+    CURL *easy;
+} client;
+
+/* Takes the body of a 2xx reply. */
+typedef struct receiver {
+    /* Once in each attempt, when its headers are in. */
+    bool (*begin)(struct receiver *, qd_error *);
+    bool (*take)(struct receiver *, const char *data, size_t bytes, qd_error *);
+    uint64_t held;         /* bytes so far, from all attempts */
+    const char *validator; /* if set, the next attempt asks only for the rest */
+    bool try_again;        /* set by a `begin` that fails for this attempt only */
+} receiver;
+
+/* The operator's. They go to the scheme, host and port of `endpoint`, and nowhere else. */
+typedef struct credentials {
+    const char *endpoint;
+    const char *header;                /* a whole line, or NULL */
+    const char *signing, *id, *secret; /* for CURLOPT_AWS_SIGV4, or NULL */
+} credentials;
+
+/* Bytes `offset` to `offset + bytes` of a source. */
+typedef struct excerpt {
+    qd_source source;
+    uint64_t offset, bytes;
+} excerpt;
+
+typedef struct exchange {
+    const char *method, *url;
+    const char *header;  /* one more line, or NULL */
+    const excerpt *body; /* or NULL; a PUT's counts as progress */
+    receiver *receiver;  /* or NULL */
+    credentials credentials;
+} exchange;
+
+/* Fails unless the last reply is a 2xx. An unsigned GET or HEAD follows redirects. */
+bool client_send(client *self, const exchange *x, qd_error *error);
+/* Of the latest reply; NULL if absent. It lasts until the next call of either function. */
+const char *client_header(const client *self, const char *name);
+/* The latest reply's Content-Length, or `fallback`. */
+uint64_t client_length(const client *self, uint64_t fallback);
+void client_free(client *self);
+
+#endif

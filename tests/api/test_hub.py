@@ -1,0 +1,78 @@
+"""hf:// references, on a mock of the routes that huggingface_hub uses."""
+
+import pytest
+
+from support.files import npy, weights
+from support.models import FIRST, FOLDER, INDEX, WHOLE
+from support.remote import redirect, status
+from support.server import refused
+
+COMMIT = "c0ffee" + "0" * 34
+API, FILES = "/api/models/o/m", f"/o/m/resolve/{COMMIT}"
+
+
+@pytest.fixture
+def with_hub(start, remote, elsewhere):
+    env = {"HF_ENDPOINT": remote.url + "/", "HF_TOKEN": "hf_s3cret\n"}
+    return start("--allow-host", elsewhere.host, env=env)
+
+
+def publish(hub, revision, folder=""):
+    """With a listing of two pages."""
+    hub.add(f"{API}/revision/{revision}", status(200, {"sha": COMMIT}))
+    hub.add_folder(FILES + folder, FOLDER)
+    entries = [{"type": "file", "path": f"{folder}/{name}"[1:]} for name in FOLDER]
+    entries.append({"type": "directory", "path": f"{folder}/model.safetensors"[1:]})
+    link = f'<{hub.add("/more", status(200, entries[2:]))}?cursor=a,b>; rel="next"'
+    hub.add(f"{API}/tree/{COMMIT}{folder}", status(200, entries[:2], Link=link))
+
+
+@pytest.mark.parametrize(
+    "source, revision, folder",
+    [
+        ("hf://o/m", "main", ""),
+        (f"hf://o/m@v1.0/{INDEX}", "v1.0", ""),
+        ("hf://o/m@refs%2Fpr%2F1/a%20b/c", "refs/pr/1", "/a b/c"),
+    ],
+)
+def test_a_model_comes_from_one_commit(with_hub, remote, source, revision, folder):
+    publish(remote, revision, folder)
+    assert with_hub.blob(b"", source=source) == with_hub.blob(WHOLE)
+    assert sum("/revision/" in path for path in remote.asked()) == 1
+    assert not any("README" in each.path for each in remote.seen)
+
+
+def test_a_mirror_that_names_no_commit_is_asked_by_revision(with_hub, remote):
+    remote.add("/o/m/resolve/main/w.npy", x := npy(weights(4, 64)))
+    assert with_hub.blob(b"", source="hf://o/m/w.npy") == with_hub.blob(x)
+
+
+def test_the_token_goes_to_the_hub_for_hf_references_and_nowhere_else(with_hub, remote, elsewhere):
+    publish(remote, "main")
+    remote.add(f"{FILES}/{FIRST}", redirect("/moved"))
+    remote.add("/moved", redirect(elsewhere.add("/cdn", FOLDER[FIRST])))
+    listing = status(200, [{"type": "file", "path": INDEX}])
+    link = f'<{elsewhere.add("/page", listing)}>; rel="next"'
+    remote.add(f"{API}/tree/{COMMIT}", status(200, [], Link=link))
+    assert with_hub.blob(b"", source="hf://o/m") == with_hub.blob(WHOLE)
+    assert {each.headers["Authorization"] for each in remote.seen} == {"Bearer hf_s3cret"}
+    remote.seen.clear()
+    with_hub.blob(b"", source=remote.url + "/moved")
+    assert {each.headers["Authorization"] for each in remote.seen + elsewhere.seen} == {None}
+
+
+def test_what_the_hub_refuses_is_explained(with_hub, remote):
+    remote.add("/api/models/o/gated/tree/main", status(403, X_Error_Code="GatedRepo"))
+    remote.add("/api/models/o/html/tree/main", b"<html>")
+    endless = status(200, [], Link=f'<{remote.url}/api/models/o/endless/tree/main>; rel="next"')
+    remote.add("/api/models/o/endless/tree/main", endless)
+    for name, words in ("gated", ["GatedRepo", "HF_TOKEN"]), ("html", ["JSON"]), ("m/w", ["404"]):
+        source = f"hf://o/{name}"
+        refused(with_hub.send(b"", source=source), 502, "source_failed", source, *words)
+    refused(with_hub.send(b"", source="hf://o/endless"), 413, "too_large", "pages")
+
+
+def test_a_malformed_reference_never_reaches_the_hub(with_hub, remote):
+    for rest in "o", "o/", "../m", "u:p@o/m", "o/m@", "o/m@..", "o/m/../x", "o/m/%2e%2e/x", "o/m?a":
+        refused(with_hub.send(b"", source=f"hf://{rest}", async_=True), 400, "invalid_option")
+    assert not remote.seen

@@ -1,0 +1,111 @@
+"""What a real S3 does only on a bad day, on a mock. tests/interop/test_s3.py has the real one."""
+
+import time
+
+import numpy as np
+import pytest
+
+from support.files import npy, weights
+from support.remote import redirect, silence, status
+from support.server import refused, until
+
+X = npy(weights(4, 64))
+BEGUN = b"<InitiateMultipartUploadResult><UploadId>a+b</UploadId></InitiateMultipartUploadResult>"
+JOINED = b"\n \n<?xml version='1.0'?><CompleteMultipartUploadResult/>"
+
+
+def error(code):
+    return f"<Error><Code>{code}</Code><Message>s3cret</Message></Error>".encode()
+
+
+@pytest.fixture
+def with_s3(start, remote):
+    env = {
+        "AWS_ENDPOINT_URL": remote.url,
+        "AWS_ACCESS_KEY_ID": "id",
+        "AWS_SECRET_ACCESS_KEY": "s3cret",
+        "AWS_SESSION_TOKEN": "session",
+        "AWS_DEFAULT_REGION": "eu-west-1",
+    }
+    return start("--s3-bucket", "ours", "--network-timeout", "5s", env=env)
+
+
+def test_the_credentials_serve_only_the_listed_buckets(with_s3, remote):
+    remote.add("/ours/w", X)
+    remote.add("/ours/moved", redirect(remote.add("/ours2/w", X)))
+    with_s3.blob(b"", source="s3://ours/w")
+    signed = remote.seen.pop().headers
+    assert "/eu-west-1/s3/" in signed["Authorization"]
+    assert "x-amz-security-token" in signed["Authorization"]
+    assert signed["x-amz-security-token"] == "session"
+    refused(with_s3.send(b"", source="s3://ours/moved"), 502, "source_failed", "302")
+    remote.seen.clear()
+
+    for source in "s3://ours2/w", f"{remote.url}/ours/w":
+        with_s3.blob(b"", source=source)
+    for url in "s3://ours/../ours2/w", "s3://a:b@ours/w", "s3://", "s3://ours/w?X-Amz-Signature=1":
+        refused(with_s3.send(b"", source=url), 400, "invalid_option", "`source`")
+        refused(with_s3.send(X, destination=url), 400, "invalid_option", "`destination`")
+    refused(with_s3.send(X, destination=remote.url), 400, "invalid_option", "s3://")
+    refused(with_s3.send(X, destination="s3://ours2/w"), 403, "forbidden_source", "--s3-bucket")
+    sent = [
+        (each.headers["Authorization"], each.headers["x-amz-security-token"])
+        for each in remote.seen
+    ]
+    assert sent == [(None, None)] * 2
+
+
+def test_a_bucket_of_another_region_is_asked_again_there(with_s3, remote):
+    remote.add("/ours/w", [status(301, x_amz_bucket_region="ap-south-1"), X])
+    assert with_s3.blob(b"", source="s3://ours/w") == with_s3.blob(X)
+    assert "/ap-south-1/s3/" in remote.seen[1].headers["Authorization"]
+
+
+@pytest.mark.parametrize("body, words", [(error("Odd"), "Odd"), (b"<html/>", "XML"), (b"<", "XML")])
+def test_a_listing_that_is_none_is_an_error(with_s3, remote, body, words):
+    remote.add("/ours", body)
+    refused(with_s3.send(b"", source="s3://ours/m/"), 502, "source_failed", words)
+
+
+def upload(server, remote, *turns, **options):
+    """A result of two parts. The first three requests try the destination and begin the upload."""
+    remote.add("/ours/out", [BEGUN, status(204), BEGUN, *turns])
+    x = np.zeros(17 << 18, "f4")
+    return server.send(x, scheme="keep", destination="s3://ours/out", **options)
+
+
+PART = status(200, ETag='"1"')
+
+
+def test_a_part_and_an_error_inside_a_200_are_tried_again(with_s3, remote):
+    reply = upload(with_s3, remote, status(503), PART, PART, error("InternalError"), JOINED)
+    assert reply.json()["result"]["destination"] == "s3://ours/out"
+    parts = [f"partNumber={number}&uploadId=a%2Bb" for number in (1, 1, 2)]
+    assert [each.query for each in remote.seen[3:]] == parts + ["uploadId=a%2Bb"] * 2
+
+
+@pytest.mark.parametrize(
+    "turns", [[PART, status(403, error("Denied"))], [PART, PART, error("Denied")]]
+)
+def test_an_upload_that_fails_is_aborted(with_s3, remote, turns):
+    reply = upload(with_s3, remote, *turns, status(204))
+    assert "s3cret" not in refused(reply, 502, "destination_failed", "Denied")["detail"]
+    assert remote.seen[-1][:3] == ("DELETE", "/ours/out", "uploadId=a%2Bb")
+    until(lambda: not with_s3.stored_files(), 5)
+
+
+def test_an_upload_shows_progress_and_is_aborted_when_cancelled(with_s3, remote):
+    path = f"/jobs/{upload(with_s3, remote, silence, async_=True).json()['id']}"
+    until(lambda: with_s3.get(path).json()["progress"]["done_bytes"] == 16 << 20)
+    assert with_s3.get(path).json()["progress"]["transfer"] == "upload"
+    until(lambda: remote.asked("PUT"))
+    began = time.monotonic()
+    assert with_s3.delete(path).json()["status"] == "cancelled"
+    assert time.monotonic() - began < 3 and remote.seen[-1].method == "DELETE"
+
+
+def test_a_destination_is_tried_before_the_source_is_fetched(with_s3, remote):
+    remote.add("/ours/out", status(403, error("AccessDenied")))
+    reply = with_s3.send(b"", source=remote.add("/w", X), destination="s3://ours/out")
+    refused(reply, 502, "destination_failed", "AccessDenied")
+    assert not remote.asked()
