@@ -17,7 +17,7 @@
 #define GGUF_QUANTIZATION_VERSION "general.quantization_version"
 
 enum { GGUF_MOST_RANK = 4, GGUF_MOST_NAME = 63, GGUF_ALIGNMENT = 32 };
-enum { GGUF_U32 = 4, GGUF_STRING = 8, GGUF_ARRAY = 9 };
+enum { GGUF_U32 = 4, GGUF_I32, GGUF_F32, GGUF_BOOL, GGUF_STRING, GGUF_ARRAY };
 enum { GGUF_NO_FILE_TYPE = -1 };
 
 /* What a checkpoint keeps of its GGUF files beside their tensors. */
@@ -29,6 +29,28 @@ struct qd_gguf_metadata {
     uint64_t split_count;
     uint8_t splits_seen[1 << 16];
 };
+
+/* Gives the checkpoint empty metadata, which it owns. */
+bool qd_gguf_metadata_init(qd_checkpoint *checkpoint, qd_error *error);
+
+/* A header, or a part of one, as it grows. After a failure nothing is added, and `ok` stays false.
+ */
+typedef struct qd_header {
+    qd_list bytes;
+    uint64_t pair_count;
+    bool ok;
+    qd_error *error;
+} qd_header;
+
+void qd_put(qd_header *h, const void *data, size_t count);
+void qd_put_uint(qd_header *h, uint64_t value, size_t size);
+void qd_put_string(qd_header *h, const char *prefix, const char *text, size_t length);
+/* Pairs, whose key is `prefix` and `key` together. The number must fit its type. */
+void qd_put_number(qd_header *h, const char *prefix, const char *key, unsigned type, double value);
+void qd_put_text(qd_header *h, const char *prefix, const char *key, const char *text,
+                 size_t length);
+/* The caller goes on to put the items. */
+void qd_put_array(qd_header *h, const char *prefix, const char *key, unsigned type, uint64_t count);
 
 /* One of ggml's tensor types: plain values, a scheme of ours, or blocks that we can only copy. */
 typedef struct qd_ggml_type {

@@ -136,6 +136,12 @@ static void free_metadata(void *metadata) {
     free(metadata);
 }
 
+bool qd_gguf_metadata_init(qd_checkpoint *checkpoint, qd_error *error) {
+    checkpoint->gguf =
+        qd_checkpoint_own(checkpoint, calloc(1, sizeof(qd_gguf_metadata)), free_metadata, error);
+    return checkpoint->gguf != NULL;
+}
+
 /* The metadata is the first part's. */
 static bool keep_summary(qd_checkpoint *checkpoint, summary *s, qd_error *error) {
     if (s->alignment == 0 || s->alignment & (s->alignment - 1) || s->alignment > MOST_ALIGNMENT)
@@ -143,9 +149,7 @@ static bool keep_summary(qd_checkpoint *checkpoint, summary *s, qd_error *error)
     s->split_count = QD_MAX(s->split_count, 1);
     if (s->split_number >= s->split_count || s->split_count > UINT16_MAX)
         return qd_fail(error, QD_MALFORMED_FILE, "its split.no and split.count do not agree");
-    if (!checkpoint->gguf &&
-        !(checkpoint->gguf = qd_checkpoint_own(checkpoint, calloc(1, sizeof(qd_gguf_metadata)),
-                                               free_metadata, error)))
+    if (!checkpoint->gguf && !qd_gguf_metadata_init(checkpoint, error))
         return false;
     qd_gguf_metadata *m = checkpoint->gguf;
     if (m->splits_seen[s->split_number] || (m->split_count && m->split_count != s->split_count))

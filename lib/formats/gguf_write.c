@@ -77,34 +77,6 @@ static bool check_tensor(const qd_placed *tensor, qd_error *error) {
     return true;
 }
 
-/* The header as it grows. After a failure nothing is added, and `ok` stays false. */
-typedef struct header {
-    qd_list bytes;
-    bool ok;
-    qd_error *error;
-} header;
-
-static void put(header *h, const void *data, size_t count) {
-    void *room = h->ok ? qd_list_extend(&h->bytes, count, 1, h->error) : NULL;
-    h->ok = room != NULL;
-    if (room && count)
-        memcpy(room, data, count);
-}
-
-static void put_uint(header *h, uint64_t value, size_t size) { put(h, &value, size); }
-
-static void put_string(header *h, const char *prefix, const char *text, size_t length) {
-    put_uint(h, strlen(prefix) + length, 8);
-    put(h, prefix, strlen(prefix));
-    put(h, text, length);
-}
-
-static void put_number_pair(header *h, const char *key, uint64_t value) {
-    put_string(h, key, "", 0);
-    put_uint(h, GGUF_U32, 4);
-    put_uint(h, value, 4);
-}
-
 /* That of the type which holds most values, if it has one. */
 static int64_t file_type_of(const qd_contents *contents) {
     uint64_t values[64] = {0}, most = 0;
@@ -118,35 +90,32 @@ static int64_t file_type_of(const qd_contents *contents) {
     return file_type == GGUF_NO_FILE_TYPE && given ? given->file_type : file_type;
 }
 
-static void put_pairs(header *h, const qd_contents *contents) {
+static void put_pairs(qd_header *h, const qd_contents *contents) {
     const qd_gguf_metadata *given = contents->checkpoint->gguf;
     json_t *strings = contents->checkpoint->metadata, *value;
     int64_t file_type = file_type_of(contents);
-    put_uint(h,
-             (given ? given->pair_count : 0) + json_object_size(strings) + 1 +
-                 (file_type != GGUF_NO_FILE_TYPE),
-             8);
+    qd_put_uint(h,
+                (given ? given->pair_count : 0) + json_object_size(strings) + 1 +
+                    (file_type != GGUF_NO_FILE_TYPE),
+                8);
     if (given)
-        put(h, given->pairs.items, given->pairs.count);
+        qd_put(h, given->pairs.items, given->pairs.count);
     const char *key;
-    json_object_foreach (strings, key, value) {
-        put_string(h, "safetensors.", key, strlen(key));
-        put_uint(h, GGUF_STRING, 4);
-        put_string(h, "", json_string_value(value), json_string_length(value));
-    }
-    put_number_pair(h, GGUF_QUANTIZATION_VERSION, QUANTIZATION_VERSION);
+    json_object_foreach (strings, key, value)
+        qd_put_text(h, "safetensors.", key, json_string_value(value), json_string_length(value));
+    qd_put_number(h, "", GGUF_QUANTIZATION_VERSION, GGUF_U32, QUANTIZATION_VERSION);
     if (file_type != GGUF_NO_FILE_TYPE)
-        put_number_pair(h, GGUF_FILE_TYPE, (uint64_t)file_type);
+        qd_put_number(h, "", GGUF_FILE_TYPE, GGUF_U32, (double)file_type);
 }
 
-static void put_tensor(header *h, const qd_placed *tensor, uint64_t offset) {
+static void put_tensor(qd_header *h, const qd_placed *tensor, uint64_t offset) {
     qd_shape shape = tensor->layout.shape.rank ? tensor->layout.shape : (qd_shape){1, {1}};
-    put_string(h, tensor->input->name, "", 0);
-    put_uint(h, (uint64_t)shape.rank, 4);
+    qd_put_string(h, tensor->input->name, "", 0);
+    qd_put_uint(h, (uint64_t)shape.rank, 4);
     while (shape.rank > 0)
-        put_uint(h, shape.dims[--shape.rank], 8);
-    put_uint(h, type_of(tensor)->id, 4);
-    put_uint(h, offset, 8);
+        qd_put_uint(h, shape.dims[--shape.rank], 8);
+    qd_put_uint(h, type_of(tensor)->id, 4);
+    qd_put_uint(h, offset, 8);
 }
 
 static bool align(qd_image *image, uint64_t alignment, qd_error *error) {
@@ -160,10 +129,10 @@ static bool place(const qd_contents *contents, qd_image *image, qd_error *error)
     uint64_t alignment = contents->checkpoint->gguf ? contents->checkpoint->gguf->alignment
                                                     : GGUF_ALIGNMENT,
              offset = 0;
-    header h = {.ok = true, .error = error};
-    put(&h, GGUF_MAGIC, strlen(GGUF_MAGIC));
-    put_uint(&h, VERSION, 4);
-    put_uint(&h, contents->count, 8);
+    qd_header h = {.ok = true, .error = error};
+    qd_put(&h, GGUF_MAGIC, strlen(GGUF_MAGIC));
+    qd_put_uint(&h, VERSION, 4);
+    qd_put_uint(&h, contents->count, 8);
     put_pairs(&h, contents);
     for (size_t i = 0; i < contents->count; i++) {
         put_tensor(&h, &contents->tensors[i], offset);
