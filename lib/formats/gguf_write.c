@@ -1,5 +1,6 @@
 #include <fnmatch.h>
 
+#include "convert/convert.h"
 #include "core/warnings.h"
 #include "formats/gguf.h"
 
@@ -149,4 +150,5 @@ static bool place(const qd_contents *contents, qd_image *image, qd_error *error)
     return ok;
 }
 
-const qd_writer qd_gguf_writer = {"gguf", "gguf", QD_QUANTIZE, place, .adapt = adapt};
+const qd_writer qd_gguf_writer = {"gguf", "gguf",         QD_QUANTIZE,
+                                  place,  .adapt = adapt, .convert = qd_convert_model};

@@ -1,0 +1,85 @@
+#include "convert/convert.h"
+
+#include "convert/model.h"
+#include "core/warnings.h"
+
+static void put_general(qd_header *h, const char *key, const char *text) {
+    qd_put_text(h, "general.", key, text, strlen(text));
+}
+
+/* As "135M" or "1.5B". */
+static void put_size_label(qd_model *m) {
+    double count = 0;
+    for (size_t i = 0; i < m->converted->tensors.count; i++)
+        count += (double)qd_tensor_at(m->converted, i)->layout.numel;
+    const char *unit = "KMBT";
+    for (count /= 1000; count > 1000 && unit[1]; unit++)
+        count /= 1000;
+    char label[32];
+    snprintf(label, sizeof label, "%.*f%c", (count < 9.5) + (count <= 0.5), count, *unit);
+    put_general(&m->header, "size_label", label);
+}
+
+static bool put_sampling(qd_model *m, qd_error *error) {
+    static const qd_copied copied[] = {{"top_k", "top_k", GGUF_I32},
+                                       {"top_p", "top_p", GGUF_F32},
+                                       {"min_p", "min_p", GGUF_F32},
+                                       {"temperature", "temp", GGUF_F32},
+                                       {0}};
+    json_t *settings;
+    bool ok = qd_read_extra(m->folder, "generation_config.json", &settings, error) &&
+              (qd_copy_settings(&m->header, "general.sampling.", settings, copied) ||
+               qd_blame(error, "file", "generation_config.json"));
+    json_decref(settings);
+    return ok;
+}
+
+static bool describe(qd_model *m, qd_error *error) {
+    const char *path = json_string_value(qd_setting(m->config, "_name_or_path"));
+    put_general(&m->header, "type", "model");
+    if (path && *qd_base_name(path))
+        put_general(&m->header, "name", qd_base_name(path));
+    put_size_label(m);
+    return put_sampling(m, error);
+}
+
+static bool finish(qd_model *m, qd_error *error) {
+    for (size_t i = 0; i < m->folder->warnings.count; i++) {
+        const qd_warning *w = (const qd_warning *)m->folder->warnings.items + i;
+        if (!qd_warn(&m->converted->warnings, w->code, w->tensor, error, "%s", w->detail))
+            return false;
+    }
+    if (!m->header.ok || !qd_gguf_metadata_init(m->converted, error))
+        return false;
+    qd_gguf_metadata *gguf = m->converted->gguf;
+    gguf->pairs = m->header.bytes;
+    gguf->pair_count = m->header.pair_count;
+    gguf->alignment = GGUF_ALIGNMENT;
+    gguf->file_type = GGUF_NO_FILE_TYPE;
+    gguf->is_model = true;
+    return true;
+}
+
+bool qd_convert_model(const qd_checkpoint *folder, qd_checkpoint **converted, qd_error *error) {
+    qd_model m = {folder, .header = {.ok = true, .error = error}};
+    *converted = NULL;
+    if (folder->gguf || !qd_checkpoint_extra(folder, QD_CONFIG_NAME))
+        return true;
+    bool ok = qd_read_extra(folder, QD_CONFIG_NAME, &m.config, error) &&
+              (m.converted = qd_checkpoint_new(error)) &&
+              (qd_convert_config(&m, error) || qd_blame(error, "file", QD_CONFIG_NAME)) &&
+              qd_convert_tensors(&m, error) &&
+              (qd_convert_rope(&m, error) || qd_blame(error, "file", QD_CONFIG_NAME)) &&
+              describe(&m, error) && qd_convert_tokenizer(&m, error) && finish(&m, error);
+    json_decref(m.config);
+    if (ok) {
+        *converted = m.converted;
+        return true;
+    }
+    free(m.header.bytes.items);
+    qd_checkpoint_free(m.converted);
+    return qd_error_is(error, QD_UNSUPPORTED_MODEL) &&
+           qd_fail(error, error->code,
+                   "%s; the weights without config.json give a GGUF file of plain tensors",
+                   error->detail);
+}

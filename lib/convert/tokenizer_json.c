@@ -1,0 +1,122 @@
+/* tokenizer.json. As one tree it would take over 100 MiB, so the brackets around its two long lists
+ * are walked here, and jansson parses their items one by one. */
+#include "convert/vocabulary.h"
+
+/* What does become a tree. Most of it is added tokens, at some 200 bytes each. */
+enum { MOST_TREE_BYTES = 8 << 20 };
+
+typedef struct walk {
+    qd_vocabulary *v;
+    const char *text;
+    size_t at, size, tree_bytes;
+    qd_error *error;
+} walk;
+
+/* Takes one item, with its key if it has one. `parent` is for what is not taken apart. */
+typedef bool (*visitor)(walk *w, const char *key, json_t *parent);
+
+static bool takes(walk *w, char wanted) {
+    w->at += strspn(w->text + w->at, " \t\r\n");
+    bool found = w->text[w->at] == wanted;
+    w->at += found;
+    return found;
+}
+
+static bool expected(walk *w, const char *what) {
+    return qd_fail(w->error, QD_INVALID_JSON, "%s expected at byte %zu", what, w->at);
+}
+
+static json_t *take_value(walk *w) {
+    json_error_t problem;
+    size_t room = QD_MIN(w->size - w->at, MOST_TREE_BYTES - w->tree_bytes);
+    json_t *value =
+        json_loadb(w->text + w->at, room, JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK, &problem);
+    w->at += (size_t)problem.position;
+    if (!value && w->at < w->size && (size_t)problem.position == room)
+        qd_fail(w->error, QD_TOO_LARGE, "beside its vocabulary and merges, it may take %d MiB",
+                MOST_TREE_BYTES >> 20);
+    else if (!value)
+        qd_fail(w->error, QD_INVALID_JSON, "byte %zu: %s", w->at, problem.text);
+    return value;
+}
+
+static bool take_member(walk *w, visitor visit, json_t *parent) {
+    json_t *key = take_value(w);
+    bool ok = key && ((json_is_string(key) && takes(w, ':')) || expected(w, "a key")) &&
+              visit(w, json_string_value(key), parent);
+    json_decref(key);
+    return ok;
+}
+
+/* The items of an object or a list that has just been opened. */
+static bool take_items(walk *w, char close, visitor visit, json_t *parent) {
+    if (takes(w, close))
+        return true;
+    do {
+        if (!(close == '}' ? take_member(w, visit, parent) : visit(w, NULL, parent)))
+            return false;
+    } while (takes(w, ','));
+    return takes(w, close) || expected(w, "a comma or a closing bracket");
+}
+
+static bool keep(walk *w, const char *key, json_t *parent) {
+    size_t start = w->at;
+    json_t *value = take_value(w);
+    w->tree_bytes = QD_MIN(w->tree_bytes + w->at - start + strlen(key), MOST_TREE_BYTES);
+    return value && (!json_object_set_new(parent, key, value) || qd_fail_memory(w->error));
+}
+
+static bool take_token(walk *w, const char *key, json_t *parent) {
+    (void)parent;
+    json_t *id = take_value(w);
+    bool ok =
+        id &&
+        ((json_is_integer(id) && json_integer_value(id) >= 0) || expected(w, "a token's id")) &&
+        qd_token_set(w->v, (uint64_t)json_integer_value(id), key, strlen(key), QD_TOKEN_NORMAL, 0,
+                     w->error);
+    json_decref(id);
+    return ok;
+}
+
+/* "left right", or ["left", "right"]. */
+static bool take_merge(walk *w, const char *key, json_t *parent) {
+    (void)key, (void)parent;
+    json_t *merge = take_value(w);
+    const char *left = json_string_value(merge), *right = NULL;
+    bool ok = merge &&
+              ((left ? strchr(left, ' ') != NULL : !json_unpack(merge, "[ss!]", &left, &right)) ||
+               expected(w, "a merge of two tokens"));
+    size_t bytes = ok ? strlen(left) + 1 + (right ? strlen(right) + 1 : 0) : 0;
+    char *text = ok ? qd_list_extend(&w->v->merges, bytes, 1, w->error) : NULL;
+    if (text)
+        snprintf(text, bytes, "%s %s", left, right ? right : "");
+    w->v->merge_count++;
+    json_decref(merge);
+    return text != NULL;
+}
+
+static bool take_of_model(walk *w, const char *key, json_t *parent) {
+    if (!strcmp(key, "vocab") && takes(w, '{'))
+        return take_items(w, '}', take_token, NULL);
+    if (!strcmp(key, "merges") && takes(w, '['))
+        return take_items(w, ']', take_merge, NULL);
+    return keep(w, key, parent);
+}
+
+static bool take_of_document(walk *w, const char *key, json_t *parent) {
+    if (strcmp(key, "model") != 0 || !takes(w, '{'))
+        return keep(w, key, parent);
+    return (!json_object_set_new(parent, key, json_object()) || qd_fail_memory(w->error)) &&
+           take_items(w, '}', take_of_model, json_object_get(parent, key));
+}
+
+bool qd_read_tokenizer_json(qd_vocabulary *v, const qd_file *file, qd_error *error) {
+    char *text = qd_read_tokenizer_file(file, error);
+    walk w = {v, text, .size = file->source.size, .error = error};
+    bool ok = text && ((v->rest = json_object()) || qd_fail_memory(error)) &&
+              (takes(&w, '{') || expected(&w, "an object")) &&
+              take_items(&w, '}', take_of_document, v->rest) &&
+              ((takes(&w, '\0') && w.at > w.size) || expected(&w, "the end"));
+    free(text);
+    return ok;
+}

@@ -1,0 +1,94 @@
+#include "convert/vocabulary.h"
+
+#define PADDING_SCORE (-10000.0F)
+
+char *qd_read_tokenizer_file(const qd_file *file, qd_error *error) {
+    if (file->source.size > QD_MOST_TOKENIZER_BYTES) {
+        qd_fail(error, QD_TOO_LARGE, "it may take %d MiB", QD_MOST_TOKENIZER_BYTES >> 20);
+        return NULL;
+    }
+    char *text = qd_allocate(file->source.size + 1, 1, error);
+    if (text && qd_source_read(&file->source, 0, text, file->source.size, error))
+        return text;
+    free(text);
+    return NULL;
+}
+
+bool qd_token_set(qd_vocabulary *v, uint64_t id, const char *text, size_t length,
+                  qd_token_type type, float score, qd_error *error) {
+    if (id >= v->count)
+        return qd_fail(error, QD_DIMENSION_MISMATCH,
+                       "it has a token %" PRIu64 ", but config.json has a `vocab_size` of %zu", id,
+                       v->count);
+    v->tokens[id] = (qd_token){v->text.count, score, type};
+    char *copy = qd_list_extend(&v->text, length + 1, 1, error);
+    return copy && memcpy(copy, text, length);
+}
+
+static int by_text(const void *a, const void *b, void *v) {
+    return strcmp(qd_token_text(v, *(const uint32_t *)a), qd_token_text(v, *(const uint32_t *)b));
+}
+
+bool qd_vocabulary_close(qd_vocabulary *v, qd_error *error) {
+    if (!(v->sorted = qd_allocate(v->count, sizeof *v->sorted, error)))
+        return false;
+    for (uint32_t id = 0; id < v->count; id++) {
+        char text[16];
+        v->sorted[id] = id;
+        if (v->tokens[id].type == QD_TOKEN_ABSENT &&
+            !qd_token_set(v, id, text, (size_t)snprintf(text, sizeof text, "[PAD%" PRIu32 "]", id),
+                          QD_TOKEN_UNUSED, PADDING_SCORE, error))
+            return false;
+    }
+    qsort_r(v->sorted, v->count, sizeof *v->sorted, by_text, v);
+    for (size_t i = 1; i < v->count; i++)
+        if (!by_text(&v->sorted[i - 1], &v->sorted[i], v))
+            return qd_fail(error, QD_MALFORMED_FILE, "the tokenizer has the token '%.100s' twice",
+                           qd_token_text(v, v->sorted[i]));
+    return true;
+}
+
+int64_t qd_token_find(const qd_vocabulary *v, const char *text) {
+    for (size_t low = 0, high = v->count; text && low < high;) {
+        size_t middle = (low + high) / 2;
+        int order = strcmp(text, qd_token_text(v, v->sorted[middle]));
+        if (order == 0)
+            return v->sorted[middle];
+        if (order < 0)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return -1;
+}
+
+void qd_vocabulary_put(const qd_vocabulary *v, qd_header *h) {
+    const char *prefix = "tokenizer.ggml.", *model = v->pre ? "gpt2" : "llama",
+               *pre = v->pre ? v->pre : "default", *merge = v->merges.items;
+    qd_put_text(h, prefix, "model", model, strlen(model));
+    qd_put_text(h, prefix, "pre", pre, strlen(pre));
+    qd_put_array(h, prefix, "tokens", GGUF_STRING, v->count);
+    for (size_t id = 0; id < v->count; id++)
+        qd_put_string(h, qd_token_text(v, id), "", 0);
+    qd_put_array(h, prefix, "token_type", GGUF_I32, v->count);
+    for (size_t id = 0; id < v->count; id++)
+        qd_put_uint(h, v->tokens[id].type, 4);
+    if (v->pre) {
+        qd_put_array(h, prefix, "merges", GGUF_STRING, v->merge_count);
+        for (size_t i = 0; i < v->merge_count; i++, merge += strlen(merge) + 1)
+            qd_put_string(h, merge, "", 0);
+    } else {
+        qd_put_array(h, prefix, "scores", GGUF_F32, v->count);
+        for (size_t id = 0; id < v->count; id++)
+            qd_put_uint(h, qd_float_bits(v->tokens[id].score), 4);
+    }
+}
+
+void qd_vocabulary_free(qd_vocabulary *v) {
+    free(v->tokens);
+    free(v->text.items);
+    free(v->merges.items);
+    free(v->sorted);
+    json_decref(v->rest);
+    json_decref(v->settings);
+}
