@@ -8,7 +8,7 @@
 
 typedef struct special {
     const char *name, *id_name, *key; /* in tokenizer_config.json, config.json and GGUF */
-    const char *adds;                 /* in the first and the last; NULL if it is never added */
+    const char *adds; /* in tokenizer_config.json and GGUF; NULL if it is never added */
     bool leads;
 } special;
 
@@ -27,15 +27,18 @@ static int64_t find_named(const qd_vocabulary *v, const json_t *settings, const 
         v, json_string_value(json_is_object(token) ? qd_setting(token, "content") : token));
 }
 
-/* The id of what tokenizer.json's post-processor puts before or after a text, or -1. */
-static int64_t find_added(const qd_vocabulary *v, const json_t *processor, bool leads) {
-    const json_t *steps = qd_setting(processor, "processors"),
-                 *single = qd_setting(processor, "single");
-    for (size_t i = 0; i < json_array_size(steps); i++) {
-        int64_t id = find_added(v, json_array_get(steps, i), leads);
-        if (id >= 0)
-            return id;
-    }
+/* The post-processor's template for a "single" text or a "pair", or NULL. */
+static const json_t *find_template(const qd_vocabulary *v, const char *name) {
+    const json_t *processor = qd_setting(v->rest, "post_processor");
+    const json_t *steps = qd_setting(processor, "processors"), *found = qd_setting(processor, name);
+    for (size_t i = 0; !found && i < json_array_size(steps); i++)
+        found = qd_setting(json_array_get(steps, i), name);
+    return found;
+}
+
+/* The id of what goes before or after every text, or -1. */
+static int64_t find_added(const qd_vocabulary *v, bool leads) {
+    const json_t *single = find_template(v, "single");
     const json_t *end = json_array_get(single, leads ? 0 : json_array_size(single) - 1);
     return find_named(v, qd_setting(end, "SpecialToken"), "id");
 }
@@ -51,7 +54,7 @@ static int64_t find_configured(const qd_model *m, const qd_vocabulary *v, const 
 static bool put_special(qd_model *m, const qd_vocabulary *v, const special *s, const json_t *map,
                         qd_error *error) {
     const json_t *flag = s->adds ? qd_setting(v->settings, s->adds) : NULL;
-    int64_t added = s->adds ? find_added(v, qd_setting(v->rest, "post_processor"), s->leads) : -1;
+    int64_t added = s->adds ? find_added(v, s->leads) : -1;
     int64_t places[] = {find_named(v, v->settings, s->name), find_configured(m, v, s->id_name),
                         find_named(v, map, s->name), added},
             id = -1;
@@ -135,6 +138,8 @@ bool qd_put_specials(qd_model *m, const qd_vocabulary *v, qd_error *error) {
     for (size_t i = 0; ok && i < QD_COUNT(specials); i++)
         ok = put_special(m, v, &specials[i], map, error);
     json_decref(map);
+    if (json_array_size(find_template(v, "pair")) > 3) /* a BOS parts the two, not a separator */
+        qd_put_number(&m->header, PREFIX, "add_sep_token", GGUF_BOOL, false);
     put_space_prefix(m, v);
     return ok && put_templates(m, v, error);
 }

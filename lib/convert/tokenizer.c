@@ -117,11 +117,23 @@ static bool read_vocabulary(qd_model *m, qd_vocabulary *v, qd_error *error) {
     return true;
 }
 
+/* Its `model_max_length` is often 10^30 as an integer, which jansson takes only as a real. */
+static bool read_settings(const qd_model *m, qd_vocabulary *v, qd_error *error) {
+    const qd_file *file = qd_checkpoint_extra(m->folder, "tokenizer_config.json");
+    if (!file)
+        return true;
+    if (file->source.size > QD_MOST_TREE_BYTES)
+        qd_fail(error, QD_TOO_LARGE, "it may take %d MiB", QD_MOST_TREE_BYTES >> 20);
+    else
+        v->settings =
+            qd_read_json(&file->source, 0, file->source.size, JSON_DECODE_INT_AS_REAL, error);
+    return v->settings || qd_blame(error, "file", "tokenizer_config.json");
+}
+
 bool qd_convert_tokenizer(qd_model *m, qd_error *error) {
     qd_vocabulary v = {qd_allocate(m->sizes[QD_TOKENS], sizeof(qd_token), error),
                        .count = m->sizes[QD_TOKENS]};
-    bool ok = v.tokens && qd_read_extra(m->folder, "tokenizer_config.json", &v.settings, error) &&
-              read_vocabulary(m, &v, error);
+    bool ok = v.tokens && read_settings(m, &v, error) && read_vocabulary(m, &v, error);
     if (ok)
         qd_vocabulary_put(&v, &m->header);
     ok = ok && qd_put_specials(m, &v, error);

@@ -2,9 +2,6 @@
  * are walked here, and jansson parses their items one by one. */
 #include "convert/vocabulary.h"
 
-/* What does become a tree. Most of it is added tokens, at some 200 bytes each. */
-enum { MOST_TREE_BYTES = 8 << 20 };
-
 typedef struct walk {
     qd_vocabulary *v;
     const char *text;
@@ -28,13 +25,13 @@ static bool expected(walk *w, const char *what) {
 
 static json_t *take_value(walk *w) {
     json_error_t problem;
-    size_t room = QD_MIN(w->size - w->at, MOST_TREE_BYTES - w->tree_bytes);
+    size_t room = QD_MIN(w->size - w->at, QD_MOST_TREE_BYTES - w->tree_bytes);
     json_t *value =
         json_loadb(w->text + w->at, room, JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK, &problem);
     w->at += (size_t)problem.position;
     if (!value && w->at < w->size && (size_t)problem.position == room)
         qd_fail(w->error, QD_TOO_LARGE, "beside its vocabulary and merges, it may take %d MiB",
-                MOST_TREE_BYTES >> 20);
+                QD_MOST_TREE_BYTES >> 20);
     else if (!value)
         qd_fail(w->error, QD_INVALID_JSON, "byte %zu: %s", w->at, problem.text);
     return value;
@@ -62,7 +59,7 @@ static bool take_items(walk *w, char close, visitor visit, json_t *parent) {
 static bool keep(walk *w, const char *key, json_t *parent) {
     size_t start = w->at;
     json_t *value = take_value(w);
-    w->tree_bytes = QD_MIN(w->tree_bytes + w->at - start + strlen(key), MOST_TREE_BYTES);
+    w->tree_bytes = QD_MIN(w->tree_bytes + w->at - start + strlen(key), QD_MOST_TREE_BYTES);
     return value && (!json_object_set_new(parent, key, value) || qd_fail_memory(w->error));
 }
 

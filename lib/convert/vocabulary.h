@@ -4,8 +4,10 @@
 
 #include "convert/model.h"
 
-/* The largest tokenizers of these architectures take 17 MB. */
-enum { QD_MOST_TOKENIZER_BYTES = 32 << 20 };
+enum {
+    QD_MOST_TOKENIZER_BYTES = 32 << 20, /* twice Llama 3's */
+    QD_MOST_TREE_BYTES = 8 << 20,       /* of JSON that is parsed whole: some 40,000 added tokens */
+};
 
 /* GGUF numbers them as SentencePiece does. */
 typedef enum qd_token_type {
