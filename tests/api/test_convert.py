@@ -1,0 +1,202 @@
+"""Hugging Face folders to GGUF models. tests/interop holds the results to llama.cpp's converter."""
+
+import json
+
+import gguf
+import numpy as np
+import pytest
+
+from support.files import FLOATS, weights
+from support.server import ok, refused, warnings_of
+
+CONFIG = {
+    "architectures": ["LlamaForCausalLM"],
+    "vocab_size": 6,
+    "hidden_size": 32,
+    "intermediate_size": 64,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 8,
+    "num_key_value_heads": 4,
+    "tie_word_embeddings": True,
+    "attention_bias": True,
+    "eos_token_id": [3, 2],
+}
+TOKENIZER = {
+    "added_tokens": [{"id": 3, "content": "</s>", "special": True}],
+    "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": False},
+    "model": {"type": "BPE", "vocab": {"a": 0, "b": 1, "ab": 2}, "merges": [["a", "b"]]},
+}
+LAYER = {"input_layernorm.weight": [32], "post_attention_layernorm.weight": [32]}
+LAYER |= {"mlp.gate_proj.weight": [64, 32], "mlp.up_proj.weight": [64, 32]}
+LAYER |= {"mlp.down_proj.weight": [32, 64]}
+for part, rows in {"q": 32, "k": 16, "v": 16, "o": 32}.items():
+    LAYER |= {f"self_attn.{part}_proj.weight": [rows, 32], f"self_attn.{part}_proj.bias": [rows]}
+SHAPES = {"model.embed_tokens.weight": [6, 32], "model.norm.weight": [32]}
+SHAPES |= {f"model.layers.0.{name}": shape for name, shape in LAYER.items()}
+TENSORS = {name: weights(*shape).astype(FLOATS["bf16"]) for name, shape in SHAPES.items()}
+
+
+def field(number, data):
+    return bytes([number << 3 | 2, len(data)]) + data
+
+
+def pieces(trainer=b"\x18\x02\x98\x02\x01", normalizer=b""):
+    """A SentencePiece model. The trainer's fields say BPE with byte fallback."""
+    listed = b"".join(field(1, field(1, text) + b"\x15\0\0\x80\xbf") for text in (b"a", b"b"))
+    return listed + field(2, trainer) + field(3, normalizer)
+
+
+def without_none(named):
+    return {name: value for name, value in named.items() if value is not None}
+
+
+def convert(server, config=(), tensors=(), files=(), **options):
+    """Sends the model with these changes; None takes a tensor or a file away."""
+    named = {
+        "config.json": CONFIG | dict(config),
+        "model.safetensors": without_none(TENSORS | dict(tensors)),
+        "tokenizer.json": TOKENIZER,
+    } | dict(files)
+    return server.send_files(without_none(named), **{"format": "gguf", "scheme": "f32"} | options)
+
+
+def read(tmp_path, reply):
+    (tmp_path / "model.gguf").write_bytes(ok(reply).content)
+    reader = gguf.GGUFReader(tmp_path / "model.gguf")
+    pairs = {key: value.contents() for key, value in reader.fields.items()}
+    return pairs, {tensor.name: tensor.data for tensor in reader.tensors}
+
+
+def test_a_folder_becomes_a_model_with_rope_pairs_side_by_side(server, tmp_path):
+    endless = {"tokenizer_config.json": {"model_max_length": 10**30}}
+    pairs, tensors = read(tmp_path, convert(server, files=endless, response="blob"))
+    assert pairs["tokenizer.ggml.tokens"] == ["a", "b", "ab", "</s>", "[PAD4]", "[PAD5]"]
+    assert pairs["tokenizer.ggml.token_type"] == [1, 1, 1, 3, 5, 5]
+    assert pairs["tokenizer.ggml.merges"] == ["a b"]
+    assert (pairs["tokenizer.ggml.pre"], pairs["tokenizer.ggml.eos_token_id"]) == ("gpt-2", 3)
+    order = [4 * head + row for head in range(4) for row in (0, 2, 1, 3)]
+    for kind in "weight", "bias":
+        given = TENSORS[f"model.layers.0.self_attn.k_proj.{kind}"].astype("f4")
+        np.testing.assert_array_equal(tensors[f"blk.0.attn_k.{kind}"], given[order], strict=True)
+
+
+def test_rules_match_gguf_names(server):
+    rules = [{"match": "token_embd.*", "scheme": "q8_0"}]
+    job = ok(convert(server, scheme="q4_0", rules=rules)).json()
+    schemes = {tensor["name"]: tensor["scheme"] for tensor in job["tensors"]}
+    assert (schemes["token_embd.weight"], schemes["blk.0.attn_q.weight"]) == ("q8_0", "q4_0")
+
+
+def test_weights_without_a_config_are_plain_tensors(server, tmp_path):
+    reply = convert(server, files={"config.json": None}, response="blob")
+    assert read(tmp_path, reply)[1].keys() == TENSORS.keys()
+
+
+def test_an_added_token_without_an_embedding_is_left_out(server):
+    job = ok(convert(server, files={"added_tokens.json": {"<pad>": 6}})).json()
+    assert warnings_of(job) == ["skipped_object"]
+
+
+@pytest.mark.parametrize(
+    ("config", "word"),
+    [
+        ({"architectures": ["GemmaForCausalLM"]}, "GemmaForCausalLM"),
+        ({"architectures": 7}, "Qwen3ForCausalLM"),
+        ({"quantization_config": {"quant_method": "gptq"}}, "already quantized"),
+        ({"hidden_act": "gelu"}, "hidden_act"),
+        ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
+        ({"rope_scaling": {"type": "dynamic", "factor": 2}}, "dynamic"),
+        ({"rope_parameters": {"full_attention": {}}}, "full_attention"),
+        ({"architectures": ["Qwen2ForCausalLM"], "head_dim": 8}, "head_dim"),
+        ({"vocab_size": 2**30}, "vocab_size"),
+        ({"attention_bias": False}, "_proj.bias"),
+    ],
+)
+def test_a_model_that_we_do_not_know_is_not_guessed_at(server, config, word):
+    refused(convert(server, config), 422, "unsupported_model", word, "without config.json")
+
+
+@pytest.mark.parametrize(
+    ("config", "word"),
+    [
+        ({"num_attention_heads": 0}, "num_attention_heads"),
+        ({"num_attention_heads": 64}, "head_dim"),
+        ({"num_key_value_heads": 3}, "num_key_value_heads"),
+        ({"hidden_size": None}, "hidden_size"),
+        ({"hidden_size": "32"}, "hidden_size"),
+        ({"vocab_size": 2**62}, "vocab_size"),
+        ({"rope_theta": 1e300}, "rope_theta"),
+        ({"rope_scaling": "yarn"}, "rope_scaling"),
+        ({"rope_scaling": {"type": "llama3"}}, "factor"),
+        ({"num_hidden_layers": 2}, "model.layers.1.input_layernorm.weight"),
+        ({"tie_word_embeddings": False}, "lm_head.weight"),
+    ],
+)
+def test_a_config_that_cannot_be_right_is_refused(server, config, word):
+    refused(convert(server, config), 400, "malformed_file", word)
+
+
+def test_tensors_must_be_floats_of_the_shapes_in_the_config(server):
+    reply = convert(server, {"intermediate_size": 96})
+    refused(reply, 422, "dimension_mismatch", "gate_proj", "[64, 32]", "[96, 32]")
+    reply = convert(server, tensors={"model.norm.weight": np.ones(32, "i1")})
+    refused(reply, 422, "unsupported_model", "model.norm.weight", "i8")
+
+
+def tokenizer_with(model=(), **changes):
+    return {"tokenizer.json": TOKENIZER | {"model": TOKENIZER["model"] | dict(model)} | changes}
+
+
+def only_pieces(data):
+    return {"tokenizer.json": None, "tokenizer.model": data}
+
+
+SPLIT = {"type": "Split", "pattern": {"Regex": "[aeiou]+"}, "behavior": "Isolated"}
+LEADS = {"type": "TemplateProcessing", "single": [{"SpecialToken": {"id": "b"}}, {"Sequence": {}}]}
+UNSUPPORTED, MALFORMED = (422, "unsupported_model"), (400, "malformed_file")
+
+
+@pytest.mark.parametrize(
+    ("files", "problem", "word"),
+    [
+        ({"tokenizer.json": None}, UNSUPPORTED, "tokenizer.model"),
+        (tokenizer_with(pre_tokenizer=SPLIT), UNSUPPORTED, "[aeiou]+"),
+        (tokenizer_with(normalizer={"type": "Lowercase"}), UNSUPPORTED, "Lowercase"),
+        (tokenizer_with({"type": "Unigram", "vocab": [["a", 0.0]]}), UNSUPPORTED, "Unigram"),
+        (
+            tokenizer_with(post_processor=LEADS) | {"tokenizer_config.json": {"bos_token": "a"}},
+            UNSUPPORTED,
+            "bos_token",
+        ),
+        (tokenizer_with({"vocab": {"a": 6}}), (422, "dimension_mismatch"), "vocab_size"),
+        (tokenizer_with({"vocab": {"a": -1}}), (400, "invalid_json"), "id"),
+        (tokenizer_with({"merges": [["a"]]}), (400, "invalid_json"), "merge"),
+        (tokenizer_with({"merges": []}), MALFORMED, "merges"),
+        (tokenizer_with(added_tokens=[{"id": 4, "content": "a"}]), MALFORMED, "twice"),
+        (tokenizer_with(added_tokens=[{}]), MALFORMED, "added token"),
+        (tokenizer_with(version="1" * (8 << 20)), (413, "too_large"), "8 MiB"),
+        ({"tokenizer_config.json": {"chat_template": [{}]}}, MALFORMED, "chat_template"),
+        (only_pieces(pieces(trainer=b"\x18\x01")), UNSUPPORTED, "BPE"),
+        (only_pieces(pieces(trainer=b"\x18\x02")), UNSUPPORTED, "byte fallback"),
+        (only_pieces(pieces(normalizer=field(2, b"map"))), UNSUPPORTED, "normalizes"),
+    ],
+)
+def test_a_tokenizer_that_llama_cpp_would_not_run_alike_is_refused(server, files, problem, word):
+    refused(convert(server, files=files), *problem, word)
+
+
+def test_a_sentencepiece_model_without_a_dummy_prefix_says_so(server, tmp_path):
+    files = only_pieces(pieces(normalizer=b"\x18\0"))
+    pairs, _ = read(tmp_path, convert(server, files=files, response="blob"))
+    assert pairs["tokenizer.ggml.scores"][:2] == [-1, -1]
+    assert pairs["tokenizer.ggml.add_space_prefix"] is False
+
+
+def test_a_tokenizer_that_is_cut_short_anywhere_is_refused(server):
+    text = json.dumps(TOKENIZER).encode()
+    for end in range(1, len(text)):
+        reply = convert(server, files={"tokenizer.json": text[:end]})
+        refused(reply, 400, "invalid_json", "tokenizer.json")
+    for end in range(1, len(pieces()) - len(field(3, b""))):
+        reply = convert(server, files=only_pieces(pieces()[:end]))
+        assert reply.status_code in (400, 422) and "tokenizer.model" in reply.text
