@@ -11,7 +11,7 @@ import torch
 
 from bench.library import ISA
 
-TABLES = ["affine", "blocks", "calibration", "schemes"]
+TABLES = ["affine", "blocks", "calibration", "schemes", "convert"]
 
 
 def main() -> None:

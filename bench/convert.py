@@ -1,0 +1,105 @@
+"""A Hugging Face folder to a GGUF model: one request, against llama.cpp's two tools in turn."""
+
+import json
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import httpx
+from huggingface_hub import snapshot_download
+from safetensors.torch import load_file, save_file
+
+from bench import converter
+from bench.timing import print_table, race
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+THREADS = len(os.sched_getaffinity(0))
+
+
+def copy_model(folder: Path) -> Path:
+    """The hub's cache is of links, which lead out of any one folder."""
+    patterns = ["*config.json", "tokenizer.json", "special_tokens_map.json", "model.safetensors"]
+    return Path(shutil.copytree(snapshot_download(MODEL, allow_patterns=patterns), folder))
+
+
+def enlarge(small: Path, folder: Path) -> Path:
+    """Ten times the bytes: the model's own weights, twice as wide and with more layers."""
+    shutil.copytree(small, folder, ignore=shutil.ignore_patterns("*.safetensors"))
+    config = json.loads((small / "config.json").read_text())
+    tensors, depth = load_file(small / "model.safetensors"), config["num_hidden_layers"]
+    for size in "hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads":
+        config[size] *= 2
+    config["num_hidden_layers"] = 92
+    (folder / "config.json").write_text(json.dumps(config))
+    embeddings, norm = "model.embed_tokens.weight", "model.norm.weight"
+    shards: dict[str, str] = {}
+    for layer in range(config["num_hidden_layers"]):
+        prefix, file = f"model.layers.{layer % depth}.", f"model-{layer:05}.safetensors"
+        shard = {
+            name.replace(prefix, f"model.layers.{layer}."): x.repeat(*[2] * x.ndim)
+            for name, x in tensors.items()
+            if name.startswith(prefix)
+        }
+        if layer == 0:
+            shard |= {embeddings: tensors[embeddings].repeat(1, 2), norm: tensors[norm].repeat(2)}
+        save_file(shard, folder / file)
+        shards |= dict.fromkeys(shard, file)
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
+    return folder
+
+
+@contextmanager
+def serving(root: Path) -> Iterator[tuple[str, int]]:
+    """A fresh server's URL and process id."""
+    command = [os.environ.get("QUANTD", "build/quantd"), "--listen", "127.0.0.1:0"]
+    command += ["--data-dir", f"{root}/data", "--file-root", str(root), "--threads", str(THREADS)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            lines = (json.loads(line) for line in server.stderr or [] if '"listening"' in line)
+            yield next(lines)["url"], server.pid
+        finally:
+            server.terminate()
+    shutil.rmtree(root / "data")
+
+
+def request(client: httpx.Client, folder: Path, scheme: str) -> None:
+    options = {"source": f"file://{folder}", "format": "gguf", "scheme": scheme}
+    reply = client.post("/quantize", params=options)
+    assert reply.json()["status"] == "succeeded", reply.text
+
+
+def both_tools(folder: Path, scheme: str) -> None:
+    plain = converter.convert(folder, folder.parent / "plain.gguf")
+    converter.quantize(plain, folder.parent / "quantized.gguf", scheme, THREADS)
+
+
+def row(folder: Path, scheme: str, rounds: int) -> list[str]:
+    with (
+        serving(folder.parent) as (url, pid),
+        httpx.Client(base_url=url, timeout=900, trust_env=False) as client,
+    ):
+        ours, theirs = partial(request, client, folder, scheme), partial(both_tools, folder, scheme)
+        best = race({"quantd": ours, "llama.cpp": theirs}, rounds)
+        peak = int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0])
+    size = sum(path.stat().st_size for path in folder.glob("*.safetensors"))
+    times = [f"{seconds:.2f} s" for seconds in best.values()]
+    ratio = f"{best['llama.cpp'] / best['quantd']:.1f}x"
+    return [f"{folder.name}, {size / 1e6:,.0f} MB", scheme, *times, ratio, f"{peak / 1024:.0f} MiB"]
+
+
+def rows() -> Iterator[list[str]]:
+    with TemporaryDirectory() as root:
+        small = copy_model(Path(root, "SmolLM2-135M"))
+        yield row(small, "q8_0", 3)
+        yield row(small, "q4_0", 3)
+        yield row(enlarge(small, Path(root, "Synthetic")), "q4_0", 1)
+
+
+def run() -> None:
+    heads = ["Model", "Scheme", "quantd", "Converter and llama-quantize", "Against", "Peak RSS"]
+    print_table(f"A folder to GGUF: bf16, file to file, {THREADS} threads", heads, rows())
