@@ -79,6 +79,7 @@ def both_tools(folder: Path, scheme: str) -> None:
 
 
 def row(folder: Path, scheme: str, rounds: int) -> list[str]:
+    os.sync()  # quantd syncs its result, and would wait for what others have left unwritten
     with (
         serving(folder.parent) as (url, pid),
         httpx.Client(base_url=url, timeout=900, trust_env=False) as client,

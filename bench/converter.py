@@ -1,8 +1,11 @@
 """llama.cpp's convert_hf_to_gguf.py and llama-quantize, as scripts/install-peers leaves them."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
+
+from safetensors.torch import load_file, save_file
 
 HOME = Path(sys.prefix) / "share" / "llama.cpp"
 SCRIPT = HOME / "convert_hf_to_gguf.py"
@@ -26,6 +29,15 @@ def convert(folder: Path, out: Path, outtype: str = "auto") -> Path:
     """`auto` keeps the precision of a 16-bit model."""
     run(sys.executable, SCRIPT, folder, "--outfile", out, "--outtype", outtype)
     return out
+
+
+def without_masks(folder: Path, copy: Path) -> Path:
+    """GPT-2's files hold its attention masks, which the converter fails on."""
+    shutil.copytree(folder, copy, ignore=shutil.ignore_patterns("*.safetensors"))
+    tensors, masks = load_file(folder / "model.safetensors"), (".attn.bias", ".attn.masked_bias")
+    kept = {name: x for name, x in tensors.items() if not name.endswith(masks)}
+    save_file(kept, copy / "model.safetensors")
+    return copy
 
 
 def quantize(model: Path, out: Path, scheme: str, threads: int = 1) -> Path:
