@@ -1,5 +1,6 @@
 """Hugging Face folders to GGUF models. tests/interop holds the results to llama.cpp's converter."""
 
+import io
 import json
 
 import gguf
@@ -200,3 +201,13 @@ def test_a_tokenizer_that_is_cut_short_anywhere_is_refused(server):
     for end in range(1, len(pieces()) - len(field(3, b""))):
         reply = convert(server, files=only_pieces(pieces()[:end]))
         assert reply.status_code in (400, 422) and "tokenizer.model" in reply.text
+
+
+def test_the_order_of_values_in_the_file_makes_no_difference(server):
+    def archived(order):
+        out = io.BytesIO()
+        np.savez(out, **{name: x.astype("f2", order=order) for name, x in TENSORS.items()})
+        files = {"model.safetensors": None, "model.npz": out.getvalue()}
+        return ok(convert(server, files=files, response="blob")).content
+
+    assert archived("F") == archived("C")
