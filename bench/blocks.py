@@ -1,28 +1,46 @@
-"""ggml's block schemes against libggml, and ternary against reading alone."""
+"""The schemes that need no search, against reading the tensor and against libggml."""
 
 from collections.abc import Iterator
 from functools import partial
 
+import ml_dtypes
+
 from bench import ggml
 from bench.library import quantize
-from bench.timing import Contender, output, print_table, race, read, standard_tensor
+from bench.timing import Contender, output, placed, print_table, race, read, standard_tensor
 
 
 def rows() -> Iterator[list[str]]:
-    x = standard_tensor()
-    for scheme in [*ggml.TYPES, "ternary"]:
-        contenders: dict[str, Contender] = {
-            "quantd": partial(quantize, x, output(), scheme=scheme, stats=False),
-            "read": partial(read, x),
-        }
-        if scheme in ggml.TYPES:
-            contenders["libggml"] = partial(ggml.quantize, x, output(), scheme)
-        best = race(contenders)
-        ours = best["quantd"]
-        against = f"{best['libggml'] / ours:.1f}x" if "libggml" in best else ""
-        yield [scheme, f"{x.nbytes / ours / 1e9:.1f}", f"{best['read'] / ours:.0%}", against]
+    inputs = [standard_tensor(), placed(standard_tensor().astype(ml_dtypes.bfloat16))]
+    for scheme in ["int8", "int4", "ternary", *ggml.BLOCKS]:
+        row, against = [scheme], ""
+        for x in inputs:
+            contenders: dict[str, Contender] = {
+                "quantd": partial(quantize, x, output(), scheme=scheme, stats=False),
+                "stats": partial(quantize, x, output(), scheme=scheme),
+                "read": partial(read, x),
+            }
+            if scheme in ggml.BLOCKS and x is inputs[0]:
+                contenders["libggml"] = partial(ggml.quantize, x, output(), scheme)
+            best = race(contenders, 15)
+            ours = best["quantd"]
+            against = f"{best['libggml'] / ours:.1f}x" if "libggml" in best else against
+            row += [
+                f"{x.nbytes / ours / 1e9:.1f}",
+                f"{best['read'] / ours:.0%}",
+                f"{best['stats'] / ours:.2f}x",
+            ]
+        yield [*row, against]
 
 
 def run() -> None:
-    heads = ["Scheme", "GB/s", "Of reading", "Against libggml"]
-    print_table("Blocks and ternary: f32, one thread, stats=false", heads, rows())
+    each = ["GB/s", "Of reading", "Time with stats"]
+    heads = [
+        "Scheme",
+        f"f32, {each[0]}",
+        *each[1:],
+        f"bf16, {each[0]}",
+        *each[1:],
+        "Against libggml",
+    ]
+    print_table("Schemes without a search: one thread", heads, rows())

@@ -3,22 +3,19 @@
 import json
 import os
 import shutil
-import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import httpx
 from huggingface_hub import snapshot_download
 from safetensors.torch import load_file, save_file
 
 from bench import converter
+from bench.server import THREADS, serving
 from bench.timing import print_table, race
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-THREADS = len(os.sched_getaffinity(0))
 
 
 def copy_model(folder: Path) -> Path:
@@ -53,26 +50,6 @@ def enlarge(small: Path, folder: Path) -> Path:
     return folder
 
 
-@contextmanager
-def serving(root: Path) -> Iterator[tuple[str, int]]:
-    """A fresh server's URL and process id."""
-    command = [os.environ.get("QUANTD", "build/quantd"), "--listen", "127.0.0.1:0"]
-    command += ["--data-dir", f"{root}/data", "--file-root", str(root), "--threads", str(THREADS)]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            lines = (json.loads(line) for line in server.stderr or [] if '"listening"' in line)
-            yield next(lines)["url"], server.pid
-        finally:
-            server.terminate()
-    shutil.rmtree(root / "data")
-
-
-def request(client: httpx.Client, folder: Path, scheme: str) -> None:
-    options = {"source": f"file://{folder}", "format": "gguf", "scheme": scheme}
-    reply = client.post("/quantize", params=options)
-    assert reply.json()["status"] == "succeeded", reply.text
-
-
 def both_tools(folder: Path, scheme: str) -> None:
     plain = converter.convert(folder, folder.parent / "plain.gguf")
     converter.quantize(plain, folder.parent / "quantized.gguf", scheme, THREADS)
@@ -80,17 +57,20 @@ def both_tools(folder: Path, scheme: str) -> None:
 
 def row(folder: Path, scheme: str, rounds: int) -> list[str]:
     os.sync()  # quantd syncs its result, and would wait for what others have left unwritten
-    with (
-        serving(folder.parent) as (url, pid),
-        httpx.Client(base_url=url, timeout=900, trust_env=False) as client,
-    ):
-        ours, theirs = partial(request, client, folder, scheme), partial(both_tools, folder, scheme)
-        best = race({"quantd": ours, "llama.cpp": theirs}, rounds)
-        peak = int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0])
+    with serving("--file-root", folder, "--threads", THREADS) as server:
+        ours = partial(server.quantize, folder, format="gguf", scheme=scheme)
+        best = race({"quantd": ours, "llama.cpp": partial(both_tools, folder, scheme)}, rounds)
+        peak = server.peak_memory()
     size = sum(path.stat().st_size for path in folder.glob("*.safetensors"))
     times = [f"{seconds:.2f} s" for seconds in best.values()]
     ratio = f"{best['llama.cpp'] / best['quantd']:.1f}x"
-    return [f"{folder.name}, {size / 1e6:,.0f} MB", scheme, *times, ratio, f"{peak / 1024:.0f} MiB"]
+    return [
+        f"{folder.name}, {size / 1e6:,.0f} MB",
+        scheme,
+        *times,
+        ratio,
+        f"{peak / 2**20:.0f} MiB",
+    ]
 
 
 def rows() -> Iterator[list[str]]:

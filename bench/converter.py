@@ -3,8 +3,10 @@
 import shutil
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
+from huggingface_hub import snapshot_download
 from safetensors.torch import load_file, save_file
 
 HOME = Path(sys.prefix) / "share" / "llama.cpp"
@@ -40,6 +42,17 @@ def without_masks(folder: Path, copy: Path) -> Path:
     return copy
 
 
-def quantize(model: Path, out: Path, scheme: str, threads: int = 1) -> Path:
-    run("llama-quantize", "--pure", model, out, scheme, threads)
+def quantize(
+    model: Path, out: Path, scheme: str, threads: int = 1, flags: Sequence[object] = ("--pure",)
+) -> Path:
+    run("llama-quantize", *flags, model, out, scheme, threads)
     return out
+
+
+def from_hub(name: str, folder: Path) -> Path:
+    """A real model as an f16 GGUF file."""
+    files = ["config.json", "tokenizer*.json", "vocab.json", "merges.txt", "model.safetensors"]
+    source, base = Path(snapshot_download(name, allow_patterns=files)), name.split("/")[1]
+    if "gpt2" in name:
+        source = without_masks(source, folder / base)
+    return convert(source, folder / f"{base}.gguf", "f16")

@@ -11,19 +11,22 @@ from bench.library import Array
 
 GGML = ctypes.CDLL(str(Path(sys.prefix) / "lib" / "libggml-base.so"))
 GGML.ggml_quantize_chunk.restype = ctypes.c_size_t
-TYPES = {"q8_0": 8, "q4_0": 2, "q4_1": 3, "q5_0": 6, "q5_1": 7}
+BLOCKS = {"q8_0": 8, "q4_0": 2, "q4_1": 3, "q5_0": 6, "q5_1": 7}
+K_QUANTS = {"q2_k": 10, "q3_k": 11, "q4_k": 12, "q5_k": 13, "q6_k": 14, "iq4_nl": 20, "iq4_xs": 23}
+TYPES = BLOCKS | K_QUANTS | {"tq1_0": 34, "tq2_0": 35, "mxfp4": 39}
 
 
-def quantize(x: Array, out: Array, scheme: str) -> Array:
+def quantize(x: Array, out: Array, scheme: str, importance: Array | None = None) -> Array:
     """Returns the part of `out` that holds the blocks."""
     pointers = c_void_p(x.ctypes.data), c_void_p(out.ctypes.data)
+    weights = None if importance is None else c_void_p(importance.ctypes.data)
     return out[
-        : GGML.ggml_quantize_chunk(TYPES[scheme], *pointers, *map(c_int64, (0, *x.shape)), None)
+        : GGML.ggml_quantize_chunk(TYPES[scheme], *pointers, *map(c_int64, (0, *x.shape)), weights)
     ]
 
 
 def dequantize(blocks: Array, scheme: str, count: int) -> Array:
     values = np.empty(count, np.float32)
-    decode = getattr(GGML, f"dequantize_row_{scheme}")
+    decode = getattr(GGML, f"dequantize_row_{scheme.replace('_k', '_K')}")
     decode(c_void_p(blocks.ctypes.data), c_void_p(values.ctypes.data), c_int64(count))
     return values

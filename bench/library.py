@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import struct
 from ctypes import POINTER, Structure, byref, c_bool, c_char, c_char_p, c_int, c_size_t, c_uint64
 from ctypes import c_void_p as pointer
 from typing import Any
@@ -17,11 +18,15 @@ class Error(Structure):
 
 
 class File(Structure):
-    _fields_ = [("name", c_char_p), ("size", c_uint64), ("memory", pointer), ("rest", pointer * 3)]
+    _fields_ = [("name", c_char_p), ("size", c_uint64), ("memory", c_char_p), ("rest", pointer * 3)]
 
 
 class Sink(Structure):
     _fields_ = [("memory", pointer), ("rest", pointer * 3)]
+
+
+class Guides(Structure):
+    _fields_ = [("ranges", pointer * 2), ("importance_file", POINTER(File)), ("rest", pointer)]
 
 
 class Runner(Structure):
@@ -59,11 +64,26 @@ def open_array(x: Array, operation: int, options: dict[str, Any]) -> tuple[Any, 
     return parsed, make("checkpoint_open", byref(file), c_size_t(1), parsed)
 
 
-def quantize(x: Array, out: Array, threads: int = 1, isa: str = ISA, **options: Any) -> Array:
+def guides_for(importance: Array) -> Any:
+    """One vector, as llama-imatrix's .dat form holds it."""
+    data = struct.pack("<ii6sii", 1, 6, b"tensor", 1, importance.size) + importance.tobytes()
+    file = File(b"importance", len(data), data)
+    return byref(Guides(importance_file=ctypes.pointer(file)))
+
+
+def quantize(
+    x: Array,
+    out: Array,
+    threads: int = 1,
+    isa: str = ISA,
+    importance: Array | None = None,
+    **options: Any,
+) -> Array:
     """Opens, plans and runs. Returns the part of `out` that holds the result."""
     runner = byref(Runner(isa.encode(), threads))
     parsed, checkpoint = open_array(x, QUANTIZE, options)
-    plan = make("plan_quantize", checkpoint, parsed, None, runner)
+    guides = None if importance is None else guides_for(importance)
+    plan = make("plan_quantize", checkpoint, parsed, guides, runner)
     size = LIBRARY.qd_plan_bytes(plan)
     assert size <= out.nbytes
     call("plan_run", c_bool, plan, byref(Sink(out.ctypes.data)), runner)

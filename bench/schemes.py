@@ -1,10 +1,6 @@
 """What each scheme costs in bytes, error and time. Sizes and errors are the server's figures."""
 
-import json
-import subprocess
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -15,25 +11,13 @@ import safetensors.numpy
 
 from bench import gpt2
 from bench.library import quantize
+from bench.server import serving
 from bench.timing import output, placed, print_table, race, standard_tensor
 
 SCHEMES = (
-    "f16 bf16 int8 q8_0 fp8_e4m3 fp8_e5m2 int6 q5_1 q5_0 "
-    "q4_1 q4_0 nf4 uint4 int4 uint3 uint2 ternary binary"
+    "f16 bf16 int8 q8_0 fp8_e4m3 fp8_e5m2 q6_k int6 q5_1 q5_k q5_0 q4_1 q4_k iq4_nl q4_0 nf4 "
+    "uint4 iq4_xs mxfp4 int4 q3_k uint3 q2_k ternary uint2 tq2_0 tq1_0 binary"
 )
-
-
-@contextmanager
-def server() -> Iterator[httpx.Client]:
-    with tempfile.TemporaryDirectory() as folder:
-        command = ["build/quantd", "--listen", "127.0.0.1:0", "--data-dir", folder]
-        with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
-            try:
-                assert process.stderr
-                url = json.loads(process.stderr.readline())["url"]
-                yield httpx.Client(base_url=url, timeout=600, trust_env=False)
-            finally:
-                process.terminate()
 
 
 def rows(client: httpx.Client) -> Iterator[list[str]]:
@@ -58,7 +42,7 @@ def rows(client: httpx.Client) -> Iterator[list[str]]:
             "bf16": partial(quantize, halves, output(), scheme=scheme, stats=False),
             "stats": partial(quantize, x, output(), scheme=scheme),
         }
-        searched = "mse" in methods[scheme]
+        searched = "mse" in methods[scheme][1:]
         if searched:
             ways["mse"] = partial(ways["f32"], method="mse")
         best = race(ways, rounds=3)
@@ -86,5 +70,5 @@ def run() -> None:
         "With mse",
     ]
     title = "Schemes: RMSE / RMS on distilgpt2's layers; then 10^9 values a second, one thread"
-    with server() as client:
+    with serving() as client:
         print_table(title, heads, rows(client))

@@ -13,9 +13,10 @@ LINK = $(CC) -fopenmp $(CFLAGS) $(VARIANT) $(LDFLAGS)
 
 MACHINE := $(shell $(CC) -dumpmachine 2>/dev/null)
 ISAS = scalar $(if $(filter x86_64-%,$(MACHINE)),avx2 avx512) $(if $(filter aarch64-%,$(MACHINE)),neon)
-FLAGS_avx2 = -O3 -mavx2 -mfma -mf16c
+# Tracking every variable through unrolled kernels would be most of the time of a build.
+FLAGS_avx2 = -O3 -g1 -mavx2 -mfma -mf16c
 FLAGS_avx512 = $(FLAGS_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl
-FLAGS_neon = -O3
+FLAGS_neon = -O3 -g1
 
 # A *.simd.c file gives one object for each instruction set.
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out %.simd.c,$(1))) \

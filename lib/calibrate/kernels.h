@@ -6,9 +6,6 @@
 #include "calibrate/distribution.h"
 #include "schemes/kernels.h"
 
-/* The longest run to sum in f32: 32 values in each lane. */
-#define PARTIAL_VALUES ((size_t)512)
-
 /* Sixteen ranges to scales and zero points. A symmetric range counts by its larger end. */
 void ISA(qd_fit_ranges)(const qd_recipe *recipe, const float *low, const float *high, float *scales,
                         int32_t *zero_points);

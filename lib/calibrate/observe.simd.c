@@ -31,8 +31,8 @@ static void add_each(const float *restrict values, size_t count, double *restric
 
 /* Short sums in f32 feed those in f64, unless their squares overflow or vanish. */
 static void add_sums(const float *values, size_t count, qd_observer *observer, size_t unit) {
-    for (size_t at = 0; at < count; at += PARTIAL_VALUES) {
-        size_t end = QD_MIN(at + PARTIAL_VALUES, count);
+    for (size_t at = 0; at < count; at += QD_PARTIAL_VALUES) {
+        size_t end = QD_MIN(at + QD_PARTIAL_VALUES, count);
         vf sums = vf_zero(), magnitudes = vf_zero(), squares = vf_zero();
         for (size_t i = at; i < end; i += LANES) {
             vf x = i + LANES <= end ? vf_load(values + i) : vf_first(vf_load(values + i), end - i);

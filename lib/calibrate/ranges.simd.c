@@ -67,8 +67,8 @@ bool ISA(qd_run_ranges)(const float *values, qd_runs runs, qd_ahead ahead, bool 
 
 static float long_mean(const float *values, size_t count, qd_ahead ahead) {
     double sum = 0;
-    for (size_t i = 0; i < count; i += PARTIAL_VALUES) {
-        vi partial = reduce_run(values + i, QD_MIN(PARTIAL_VALUES, count - i), vf_magnitude,
+    for (size_t i = 0; i < count; i += QD_PARTIAL_VALUES) {
+        vi partial = reduce_run(values + i, QD_MIN(QD_PARTIAL_VALUES, count - i), vf_magnitude,
                                 vi_add_floats, qd_ahead_by(ahead, i));
         sum += vi_reduce(partial, vi_add_floats);
     }
@@ -82,7 +82,7 @@ static float long_mean(const float *values, size_t count, qd_ahead ahead) {
 
 bool ISA(qd_run_means)(const float *values, qd_runs runs, qd_ahead ahead, float *means) {
     size_t units = qd_ceil_div(runs.count, runs.length);
-    if (runs.length <= PARTIAL_VALUES &&
+    if (runs.length <= QD_PARTIAL_VALUES &&
         reduce_runs(values, runs, vf_magnitude, vi_add_floats, ahead, means)) {
         float last = means[units - 1] / (float)(runs.count - (units - 1) * runs.length);
         for (size_t unit = 0; unit < units; unit += LANES)

@@ -63,27 +63,40 @@ static unsigned fit_strip(qd_isa isa, const qd_layout *layout, const qd_strip *s
     return faults;
 }
 
-static unsigned encode_strip(const run *r, slot *s, const qd_tile *tile, qd_strip *strip,
-                             const float *values) {
+static bool encode_strip(const run *r, slot *s, const qd_tile *tile, qd_strip *strip,
+                         const uint8_t *stored, qd_error *error) {
     const active *a = s->owner;
     const qd_layout *layout = &a->task->target->layout;
     const qd_workspace *w = tile->workspace;
     qd_isa isa = r->engine->isa;
-    unsigned faults = 0;
+    const qd_codec *codec = layout->recipe.scheme->codec[isa];
+    qd_sums *sums = a->task->measures && r->sink ? &s->sums : NULL;
     strip->scales = a->grid.scales ? a->grid.scales : w->scales;
     strip->zero_points = a->grid.scales ? a->grid.zero_points : w->zero_points;
     strip->first_unit = a->grid.scales ? 0 : tile->first_unit;
+
+    bool streams = codec->stream && !a->grid.scales && layout->recipe.method == QD_MINMAX &&
+                   layout->recipe.scale_dtype == QD_F32;
+    bool halves = stored && a->input.tensor->layout.code_dtype == QD_BF16 && !a->input.replaces;
+    if (streams && halves && codec->stream(layout, strip, QD_BF16, stored, sums))
+        return true;
+    const float *values = qd_tile_values(tile, strip);
+    if (streams && !halves && codec->stream(layout, strip, QD_F32, (const uint8_t *)values, sums))
+        return true;
+
+    unsigned faults = 0;
     if (a->grid.scales)
         faults = qd_values[isa]->all_finite(values, strip->count) ? 0 : QD_FAULT_NONFINITE;
     else if (qd_has_grid(layout))
         faults = fit_strip(isa, layout, strip, values);
-    const qd_codec *codec = layout->recipe.scheme->codec[isa];
-    faults = faults ? faults : codec->encode(layout, strip, values);
-    if (a->task->measures && r->sink && !(faults & QD_FATAL_FAULTS)) {
+    s->faults |= faults ? faults : codec->encode(layout, strip, values);
+    if (s->faults & QD_FATAL_FAULTS)
+        return qd_tile_fail(tile, strip, values, s->faults, error);
+    if (sums) {
         codec->decode(layout, strip, w->decoded);
-        qd_values[isa]->measure(values, w->decoded, strip->count, &s->sums);
+        qd_values[isa]->measure(values, w->decoded, strip->count, sums);
     }
-    return faults;
+    return true;
 }
 
 static uint64_t plane_offset(const qd_placed *target, const qd_region *region, size_t plane) {
@@ -119,21 +132,20 @@ static bool encode_tile(const run *r, slot *s, const qd_workspace *w, qd_error *
         return false;
     uint8_t *planes[2] = {w->output, w->output + qd_codes_bytes(layout, &tile.region)};
     bool direct = r->sink && r->sink->memory && layout->recipe.storage == QD_DENSE;
-    bool streams = direct && !a->task->measures && layout->rows * layout->row_bytes > CACHED_BYTES;
+    bool bypasses = direct && layout->rows * layout->row_bytes > CACHED_BYTES;
     for (size_t plane = 0; direct && plane <= layout->recipe.scheme->two_planes; plane++)
         planes[plane] = (uint8_t *)r->sink->memory + plane_offset(target, &tile.region, plane);
 
     uint64_t start = qd_codes_offset(layout, &tile.region);
     for (uint64_t i = 0; i < tile.strip_count; i++) {
         qd_strip strip;
-        const float *values = qd_tile_strip(&tile, i, &strip);
+        const uint8_t *stored = qd_tile_place(&tile, i, &strip);
         size_t offset = qd_codes_offset(layout, &strip.region) - start;
-        strip.streams = streams;
+        strip.bypasses = bypasses;
         strip.codes[0] = planes[0] + offset;
         strip.codes[1] = layout->recipe.scheme->two_planes ? planes[1] + offset : NULL;
-        s->faults |= encode_strip(r, s, &tile, &strip, values);
-        if (s->faults & QD_FATAL_FAULTS)
-            return qd_tile_fail(&tile, &strip, values, s->faults, error);
+        if (!encode_strip(r, s, &tile, &strip, stored, error))
+            return false;
     }
     __atomic_thread_fence(__ATOMIC_SEQ_CST); /* streamed stores are ordered by nothing less */
     if (!r->sink) {

@@ -39,7 +39,10 @@ void qd_input_init(qd_input *input, qd_engine *engine, const qd_tensor *tensor,
                         .tensor = tensor,
                         .layout = layout,
                         .tile_size = qd_piece_size(layout, QD_TILE_VALUES, whole_units),
-                        .strip_size = qd_piece_size(layout, QD_STRIP_VALUES, whole_units)};
+                        .strip_size = qd_piece_size(
+                            layout,
+                            layout->recipe.scheme->whole_tiles ? QD_TILE_VALUES : QD_STRIP_VALUES,
+                            whole_units)};
     input->tile_count = qd_piece_count(&whole, &input->tile_size);
     qd_engine_reserve(engine, qd_padded_values(layout, &input->tile_size));
 }
@@ -48,6 +51,20 @@ qd_view qd_tensor_view(const qd_tensor *tensor) {
     qd_dtype dtype = tensor->layout.code_dtype;
     size_t size = qd_dtypes[dtype].bytes, word = dtype == QD_C64 ? size / 2 : size;
     return (qd_view){tensor->parts[QD_CODES], size, tensor->big_endian ? word : 0, tensor->strides};
+}
+
+bool qd_read_finite(const qd_tensor *tensor, uint64_t first, size_t count, float *values,
+                    qd_error *error) {
+    qd_view view = qd_tensor_view(tensor);
+    uint8_t *buffer = qd_allocate(count, view.element_bytes, error);
+    const uint8_t *stored = buffer ? qd_view_read(&view, first, count, buffer, error) : NULL;
+    float most = qd_dtypes[QD_F16].largest;
+    if (stored)
+        qd_values[0]->widen(tensor->layout.code_dtype, stored, count, values);
+    for (size_t i = 0; stored && i < count; i++)
+        values[i] = isnan(values[i]) ? 0 : QD_MAX(QD_MIN(values[i], most), -most);
+    free(buffer);
+    return stored != NULL;
 }
 
 static bool open_quantized(qd_tile *tile, qd_error *error) {
@@ -135,7 +152,7 @@ static void saturate_doubles(const qd_tile *tile, const qd_strip *strip, float *
             values[i] = copysignf(FLT_MAX, values[i]);
 }
 
-const float *qd_tile_strip(const qd_tile *tile, uint64_t index, qd_strip *strip) {
+const uint8_t *qd_tile_place(const qd_tile *tile, uint64_t index, qd_strip *strip) {
     const qd_input *input = tile->input;
     const qd_workspace *w = tile->workspace;
     qd_region region = qd_piece(&tile->region, &input->strip_size, index);
@@ -147,13 +164,21 @@ const float *qd_tile_strip(const qd_tile *tile, uint64_t index, qd_strip *strip)
                         .spread = w->spread,
                         .ahead = (uintptr_t)w->flat_codes};
     if (qd_is_quantized(&input->tensor->layout))
-        return decode_strip(tile, *strip);
+        return NULL;
+    const uint8_t *stored = stored_values(tile, strip);
+    strip->ahead_step = qd_dtypes[input->tensor->layout.code_dtype].bytes;
+    strip->ahead = (uintptr_t)stored + strip->count * strip->ahead_step;
+    return stored;
+}
 
+const float *qd_tile_values(const qd_tile *tile, const qd_strip *strip) {
+    const qd_input *input = tile->input;
+    const qd_workspace *w = tile->workspace;
+    if (qd_is_quantized(&input->tensor->layout))
+        return decode_strip(tile, *strip);
     qd_dtype dtype = input->tensor->layout.code_dtype;
     const qd_source *source = input->tensor->parts[QD_CODES].source;
     const uint8_t *stored = stored_values(tile, strip);
-    strip->ahead_step = qd_dtypes[dtype].bytes;
-    strip->ahead = (uintptr_t)stored + strip->count * strip->ahead_step;
     bool has_slack = tile->data[0] == w->input || strip->ahead + QD_SLACK * sizeof(float) <=
                                                       (uintptr_t)source->memory + source->size;
     if (dtype == QD_F32 && has_slack && (uintptr_t)stored % sizeof(float) == 0 && !input->replaces)

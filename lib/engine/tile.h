@@ -37,6 +37,11 @@ void qd_input_init(qd_input *input, qd_engine *engine, const qd_tensor *tensor,
 
 qd_view qd_tensor_view(const qd_tensor *tensor);
 
+/* Some values of a plain tensor, to judge it by: NaN reads as 0, and all are held to f16's range.
+ */
+bool qd_read_finite(const qd_tensor *tensor, uint64_t first, size_t count, float *values,
+                    qd_error *error);
+
 typedef struct qd_tile {
     const qd_input *input;
     const qd_workspace *workspace;
@@ -49,8 +54,15 @@ typedef struct qd_tile {
 bool qd_tile_open(qd_tile *tile, const qd_input *input, uint64_t index,
                   const qd_workspace *workspace, qd_error *error);
 
-/* Returns the values of a strip, and fills in all of it but its codes and scales. */
-const float *qd_tile_strip(const qd_tile *tile, uint64_t index, qd_strip *strip);
+/* Fills in all of a strip but its codes and scales. Returns its values as they are stored, or NULL
+ * if they are quantized. */
+const uint8_t *qd_tile_place(const qd_tile *tile, uint64_t index, qd_strip *strip);
+const float *qd_tile_values(const qd_tile *tile, const qd_strip *strip);
+
+static inline const float *qd_tile_strip(const qd_tile *tile, uint64_t index, qd_strip *strip) {
+    qd_tile_place(tile, index, strip);
+    return qd_tile_values(tile, strip);
+}
 
 /* Turns a fault that a kernel met among these values into an error, and returns false. */
 bool qd_tile_fail(const qd_tile *tile, const qd_strip *strip, const float *values, unsigned faults,

@@ -63,6 +63,7 @@ typedef struct qd_contents {
     qd_operation operation;
     qd_placed *tensors;
     size_t count;
+    int file_type; /* GGUF's for the mix that was asked for, if above 0 */
 } qd_contents;
 
 typedef struct qd_writer {

@@ -26,23 +26,23 @@ static const qd_ggml_type types[] = {
     OURS(6, 8, q5_0),
     OURS(7, 9, q5_1),
     OURS(8, 7, q8_0),
-    FOREIGN(10, q2_k, 2, 256, 84),
-    FOREIGN(11, q3_k, 3, 256, 110),
-    FOREIGN(12, q4_k, 4, 256, 144),
-    FOREIGN(13, q5_k, 5, 256, 176),
-    FOREIGN(14, q6_k, 6, 256, 210),
+    OURS(10, 10, q2_k),
+    OURS(11, 11, q3_k),
+    OURS(12, 14, q4_k),
+    OURS(13, 16, q5_k),
+    OURS(14, 18, q6_k),
     FOREIGN(16, iq2_xxs, 2, 256, 66),
     FOREIGN(17, iq2_xs, 2, 256, 74),
     FOREIGN(18, iq3_xxs, 3, 256, 98),
     FOREIGN(19, iq1_s, 1, 256, 50),
-    FOREIGN(20, iq4_nl, 4, 32, 18),
+    OURS(20, 25, iq4_nl),
     FOREIGN(21, iq3_s, 3, 256, 110),
     FOREIGN(22, iq2_s, 2, 256, 82),
-    FOREIGN(23, iq4_xs, 4, 256, 136),
+    OURS(23, 30, iq4_xs),
     FOREIGN(29, iq1_m, 1, 256, 56),
-    FOREIGN(34, tq1_0, 2, 256, 54),
-    FOREIGN(35, tq2_0, 2, 256, 66),
-    FOREIGN(39, mxfp4, 4, 32, 17),
+    OURS(34, 36, tq1_0),
+    OURS(35, 37, tq2_0),
+    OURS(39, 38, mxfp4),
     FOREIGN(40, nvfp4, 4, 64, 36),
     FOREIGN(41, q1_0, 1, 128, 18),
 };
@@ -67,4 +67,14 @@ const qd_scheme *qd_ggml_scheme(const qd_ggml_type *type) {
     if (!type->blocks.name)
         return qd_keep;
     return type->blocks.block_values ? &type->blocks : qd_scheme_find(type->blocks.name);
+}
+
+bool qd_gguf_is(const qd_gguf_metadata *metadata, const char *architecture) {
+    qd_error error;
+    qd_header pair = {.ok = true, .error = &error};
+    qd_put_text(&pair, "general.", "architecture", architecture, strlen(architecture));
+    bool found = pair.ok && memmem(metadata->pairs.items, metadata->pairs.count, pair.bytes.items,
+                                   pair.bytes.count);
+    free(pair.bytes.items);
+    return found;
 }

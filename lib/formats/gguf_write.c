@@ -51,12 +51,16 @@ static bool adapt(const qd_checkpoint *checkpoint, const qd_tensor *tensor, qd_r
     }
     if (tensor->layout.cols % scheme->block_values == 0)
         return true;
-    *recipe = qd_recipe_for(qd_scheme_find("f16"));
-    return qd_warn(
-        warnings, QD_SCHEME_FALLBACK, tensor->name, error,
-        "rows of %" PRIu64
-        " values are no whole number of %s blocks, and GGUF has no padding, so it is f16",
-        tensor->layout.cols, scheme->name);
+    const qd_scheme *other = scheme->fallback ? qd_scheme_find(scheme->fallback) : NULL;
+    qd_method method = recipe->method;
+    *recipe = qd_recipe_for(
+        other && tensor->layout.cols % other->block_values == 0 ? other : qd_scheme_find("f16"));
+    if (recipe->scheme->methods >> method & 1)
+        recipe->method = method;
+    return qd_warn(warnings, QD_SCHEME_FALLBACK, tensor->name, error,
+                   "rows of %" PRIu64
+                   " values are no whole number of %s blocks, and GGUF has no padding, so it is %s",
+                   tensor->layout.cols, scheme->name, recipe->scheme->name);
 }
 
 static const qd_ggml_type *type_of(const qd_placed *tensor) {
@@ -78,9 +82,11 @@ static bool check_tensor(const qd_placed *tensor, qd_error *error) {
     return true;
 }
 
-/* That of the type which holds most values, if it has one. */
+/* A named mix's, or that of the type which holds most values, if it has one. */
 static int64_t file_type_of(const qd_contents *contents) {
     uint64_t values[64] = {0}, most = 0;
+    if (contents->file_type > 0)
+        return contents->file_type;
     for (size_t i = 0; i < contents->count; i++) {
         uint32_t id = type_of(&contents->tensors[i])->id;
         values[id] += contents->tensors[i].layout.numel;

@@ -70,8 +70,9 @@ bool qd_importance_of(const qd_tensor *tensor, const qd_checkpoint *sums,
                : from_calibration(tensor, calibration, found, error)))
         return false;
     if (!found->weights)
-        return qd_warn(warnings, QD_MISSING_IMPORTANCE, tensor->name, error,
-                       "`importance` has no tensor of this name, so all columns count alike");
+        return qd_warn(
+            warnings, QD_MISSING_IMPORTANCE, tensor->name, error,
+            "`importance` has no tensor of this name, so its columns are weighed as without one");
     uint64_t zeros = 0;
     for (uint64_t vector = 0; vector < layout->rows / found->rows; vector++)
         if (!normalise(found->weights + vector * layout->cols, layout->cols, &zeros, error))
@@ -80,4 +81,21 @@ bool qd_importance_of(const qd_tensor *tensor, const qd_checkpoint *sums,
            qd_warn(warnings, QD_MISSING_IMPORTANCE, tensor->name, error,
                    "`importance` is zero for %" PRIu64 " columns, which the samples never used",
                    zeros);
+}
+
+/* Inputs are more uneven than the gains that cause them, and a small gain is no proof of a small
+ * input. Of the forms tried on four models, this left the least truly weighted error. */
+bool qd_importance_from_norm(const qd_roles *roles, size_t index, qd_importance *found,
+                             qd_error *error) {
+    const qd_layout *layout = &qd_tensor_at(roles->checkpoint, index)->layout;
+    uint64_t zeros = 0;
+    found->rows = layout->rows;
+    if (!qd_input_squares(roles, index, &found->weights, error))
+        return false;
+    if (!found->weights)
+        return true;
+    bool ok = normalise(found->weights, layout->cols, &zeros, error);
+    for (size_t col = 0; col < layout->cols; col++)
+        found->weights[col] = found->weights[col] * found->weights[col] + 2;
+    return ok && normalise(found->weights, layout->cols, &zeros, error);
 }

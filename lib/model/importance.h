@@ -2,7 +2,7 @@
 #ifndef QD_MODEL_IMPORTANCE_H
 #define QD_MODEL_IMPORTANCE_H
 
-#include "formats/checkpoint.h"
+#include "model/roles.h"
 #include "schemes/strip.h"
 
 /* From a file's sums or else a calibration. Leaves `found` empty, with a warning, if they lack the
@@ -10,5 +10,9 @@
 bool qd_importance_of(const qd_tensor *tensor, const qd_checkpoint *sums,
                       const qd_calibration *calibration, qd_importance *found, qd_list *warnings,
                       qd_error *error);
+
+/* A guess from the norm before the tensor, for want of a measurement. May leave `found` empty. */
+bool qd_importance_from_norm(const qd_roles *roles, size_t index, qd_importance *found,
+                             qd_error *error);
 
 #endif

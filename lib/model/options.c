@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "formats/compressed.h"
+#include "model/mix.h"
 #include "model/suggest.h"
 
 #define SPACE " \t\r\n"
@@ -140,13 +141,16 @@ static json_t *parse_globs(const qd_option *option, const qd_options *options, c
 
 static json_t *parse_scheme(const qd_option *option, const qd_options *options, const char *text,
                             qd_error *error) {
-    (void)option, (void)options;
+    (void)option;
     const qd_scheme *scheme = qd_scheme_find(text);
-    if (scheme)
-        return or_memory(json_string(scheme->name), error);
+    const qd_mix *mix = options->operation == QD_FIT ? NULL : qd_mix_find(text);
+    if (scheme || mix)
+        return or_memory(json_string(scheme ? scheme->name : mix->name), error);
     qd_suggestion nearest = {.word = text};
     for (size_t i = 0; i < qd_scheme_count; i++)
         qd_suggest(&nearest, qd_schemes[i].name);
+    for (mix = qd_mixes; mix->name; mix++)
+        qd_suggest(&nearest, mix->name);
     if (!strcasecmp(text, "int1"))
         qd_fail(error, QD_INVALID_OPTION, "`scheme` int1 would have no scale; use uint1 or binary");
     else
@@ -229,6 +233,7 @@ const qd_option qd_option_table[] = {
     {"storage", PER_TENSOR, parse_choice, QD_USES_TRITS, .choices = "dense|sparse|auto"},
     {"calibration", QD_QUANTIZE, parse_text, .uses = QD_USES_GRID},
     {"importance", QD_QUANTIZE, parse_text, .uses = QD_USES_IMPORTANCE},
+    {"target_bpw", QD_QUANTIZE, parse_real, .least = 0.001, .most = 1000},
     {"min_dims", PER_TENSOR, parse_integer, .least = 0, .most = QD_MAX_RANK},
     {"match", QD_IN_RULE, .parse = parse_text},
     {"exclude", QD_QUANTIZE, .parse = parse_globs},

@@ -12,7 +12,7 @@ static bool start(qd_plan *plan, const qd_checkpoint *checkpoint, qd_error *erro
     if (count == 0)
         return qd_fail(error, QD_EMPTY_INPUT, "the input holds no tensors");
     plan->contents = (qd_contents){checkpoint, plan->options->operation,
-                                   qd_allocate(count, sizeof(qd_placed), error), 0};
+                                   qd_allocate(count, sizeof(qd_placed), error), 0, 0};
     plan->tasks = qd_allocate(count, sizeof(qd_task), error);
     if (!plan->contents.tensors || !plan->tasks)
         return false;

@@ -14,9 +14,14 @@ static double number(const json_t *values, const char *name, double fallback) {
     return has(values, name) ? json_number_value(json_object_get(values, name)) : fallback;
 }
 
+static const char *scheme_name(const json_t *values) {
+    return has(values, "scheme") ? json_string_value(json_object_get(values, "scheme"))
+                                 : DEFAULT_SCHEME;
+}
+
 static const qd_scheme *scheme_of(const json_t *values) {
-    const char *name = json_string_value(json_object_get(values, "scheme"));
-    return qd_scheme_find(name ? name : DEFAULT_SCHEME);
+    const qd_mix *mix = qd_mix_find(scheme_name(values));
+    return qd_scheme_find(mix ? mix->base : scheme_name(values));
 }
 
 static bool check_used(const json_t *values, const qd_scheme *scheme, qd_error *error) {
@@ -29,17 +34,17 @@ static bool check_used(const json_t *values, const qd_scheme *scheme, qd_error *
                 qd_suggest(&nearest, other->name);
         return qd_fail(error, QD_INVALID_OPTION,
                        "scheme %s does not use `%s`; the nearest option that it takes is `%s`",
-                       scheme->name, option->name, nearest.best);
+                       scheme_name(values), option->name, nearest.best);
     }
     int method = qd_option_choice(values, "method", QD_MINMAX);
     if (!has(values, "method") || scheme->methods >> method & 1)
         return true;
-    qd_fail(error, QD_INVALID_OPTION, "scheme %s has no `method` %s; it has", scheme->name,
+    qd_fail(error, QD_INVALID_OPTION, "scheme %s has no `method` %s; it has", scheme_name(values),
             qd_method_names[method]);
     for (qd_method other = 0; other <= QD_MOVING_AVERAGE; other++)
         if (scheme->methods >> other & 1)
-            qd_fail(error, QD_INVALID_OPTION, "%s%s %s", error->detail, other ? "," : "",
-                    qd_method_names[other]);
+            qd_fail(error, QD_INVALID_OPTION, "%s%s %s", error->detail,
+                    scheme->methods & ((1u << other) - 1) ? "," : "", qd_method_names[other]);
     return false;
 }
 
@@ -65,6 +70,7 @@ static qd_recipe recipe_of(const json_t *values) {
 
 static bool check_together(const json_t *values, const qd_recipe *r, bool calibrated,
                            qd_error *error) {
+    bool is_auto = !strcmp(scheme_name(values), "auto");
     const struct {
         const char *option;
         bool unused;
@@ -82,6 +88,9 @@ static bool check_together(const json_t *values, const qd_recipe *r, bool calibr
         {"importance", has(values, "calibration"),
          "weighs a tensor's own values, so it cannot go with `calibration`"},
         {"importance", r->method != QD_MSE && !has(values, "rules"), "needs method=mse"},
+        {"target_bpw", !is_auto, "needs scheme=auto"},
+        {"scheme", is_auto && !has(values, "target_bpw"),
+         "auto needs `target_bpw`, and cannot stand in a rule"},
         {"zero_points", !has(values, "scales"), "needs `scales`"},
         {"zero_points", r->symmetric, "needs symmetric=false"},
         {"symmetric", r->symmetric && r->scheme->bits == 1,
@@ -120,6 +129,7 @@ static bool add_rule(qd_list *policy, const qd_options *options, const json_t *v
                           (int)number(values, "min_dims", number(options->values, "min_dims", 2)),
                       .has_axis = has(values, "axis"),
                       .recipe = recipe_of(values),
+                      .mix = qd_mix_find(scheme_name(values)),
                       .scales = json_object_get(values, "scales"),
                       .zero_points = json_object_get(values, "zero_points")};
     rule->recipe.by_rule = rule->match != NULL;
@@ -162,6 +172,9 @@ static bool add_given_rule(qd_list *policy, const qd_options *options, json_t *g
     bool ok = (!json_object_update(values, given) || qd_fail_memory(error)) &&
               add_rule(policy, options, values, error);
     json_decref(values);
+    qd_rule *rule = ok ? (qd_rule *)policy->items + policy->count - 1 : NULL;
+    if (rule && has(given, "scheme") && qd_scheme_find(scheme_name(given)))
+        rule->mix = NULL; /* here q4_k is the type, and not the mix of that name */
     return ok || qd_blame(error, "rule", json_string_value(json_object_get(given, "match")));
 }
 
@@ -218,7 +231,7 @@ char *qd_options_json(const qd_options *options, qd_error *error) {
     bool calibrates = r.scheme->uses & QD_USES_METHOD && !has(options->values, "scales");
     json_t *all =
         options->operation & (QD_QUANTIZE | QD_FIT)
-            ? json_pack("{ss so* ss*}", "scheme", r.scheme->name, "symmetric",
+            ? json_pack("{ss so* ss*}", "scheme", scheme_name(options->values), "symmetric",
                         r.scheme->uses & QD_USES_AFFINE ? json_boolean(r.symmetric) : NULL,
                         "method", calibrates ? qd_method_names[r.method] : NULL)
             : json_object();

@@ -2,6 +2,7 @@
 #ifndef QD_MODEL_POLICY_H
 #define QD_MODEL_POLICY_H
 
+#include "model/mix.h"
 #include "model/options.h"
 
 typedef struct qd_rule {
@@ -9,6 +10,7 @@ typedef struct qd_rule {
     bool excludes, matched, has_axis;
     int min_dims;
     qd_recipe recipe;
+    const qd_mix *mix;                  /* or NULL */
     const json_t *scales, *zero_points; /* given, or NULL */
 } qd_rule;
 

@@ -1,7 +1,9 @@
 /* Planning to quantize: the layout of each tensor, and where its scales will come from. */
 #include "core/warnings.h"
 #include "formats/compressed.h"
+#include "formats/gguf.h"
 #include "formats/imatrix.h"
+#include "model/budget.h"
 #include "model/calibration.h"
 #include "model/importance.h"
 #include "model/plan.h"
@@ -13,6 +15,8 @@ typedef struct planner {
     qd_engine engine;
     const qd_calibration *calibration, *importance;
     qd_checkpoint *importance_sums;
+    qd_roles *roles; /* once a tensor has needed them */
+    qd_list choices; /* qd_choice, for scheme=auto */
 } planner;
 
 static bool take_given(const qd_rule *rule, qd_task *task, qd_error *error) {
@@ -76,12 +80,30 @@ static bool choose_storage(planner *p, qd_task *task, qd_layout *layout, qd_erro
     return true;
 }
 
-static bool plan_encoding(planner *p, const qd_rule *rule, qd_task *task, qd_layout *layout,
+static bool know_roles(planner *p, qd_error *error) {
+    return p->roles || ((p->roles = qd_allocate(1, sizeof *p->roles, error)) &&
+                        qd_roles_init(p->roles, p->plan->contents.checkpoint, error));
+}
+
+/* A mix aims at the model's error and not the tensor's, so it guesses where nothing was measured.
+ */
+static bool find_importance(planner *p, const qd_rule *rule, size_t index, qd_importance *found,
+                            qd_list *warnings, qd_error *error) {
+    const qd_tensor *tensor = p->plan->contents.tensors[index].input;
+    if ((p->importance_sums || p->importance) &&
+        !qd_importance_of(tensor, p->importance_sums, p->importance, found, warnings, error))
+        return false;
+    return found->weights || !p->roles || !rule->mix ||
+           qd_importance_from_norm(p->roles, index, found, error);
+}
+
+static bool plan_encoding(planner *p, const qd_rule *rule, qd_recipe recipe, size_t index,
                           qd_error *error) {
+    qd_task *task = &p->plan->tasks[index];
+    qd_layout *layout = &p->plan->contents.tensors[index].layout;
     const qd_tensor *tensor = task->target->input;
     const json_t *values = p->plan->options->values;
     qd_dtype dtype = tensor->layout.code_dtype;
-    qd_recipe recipe = rule->recipe;
     if (qd_dtypes[dtype].kind == QD_OPAQUE)
         return qd_fail(error, QD_UNSUPPORTED_DTYPE, "%s values cannot be quantized",
                        qd_dtypes[dtype].name);
@@ -103,9 +125,7 @@ static bool plan_encoding(planner *p, const qd_rule *rule, qd_task *task, qd_lay
         return false;
     bool weighs =
         recipe.method == QD_MSE && recipe.scheme->uses & QD_USES_IMPORTANCE && !task->observed;
-    if (weighs && (p->importance_sums || p->importance) &&
-        !qd_importance_of(tensor, p->importance_sums, p->importance, &task->importance,
-                          &p->plan->warnings, error))
+    if (weighs && !find_importance(p, rule, index, &task->importance, &p->plan->warnings, error))
         return false;
     return layout->recipe.granularity != QD_PER_GROUP || layout->cols % layout->run == 0 ||
            qd_warn(&p->plan->warnings, QD_GROUP_SIZE_MISMATCH, tensor->name, error,
@@ -114,30 +134,99 @@ static bool plan_encoding(planner *p, const qd_rule *rule, qd_task *task, qd_lay
                    layout->cols, layout->run, layout->cols % layout->run);
 }
 
-static bool plan_tensor(planner *p, size_t index, qd_error *error) {
+static bool plan_recipe(planner *p, const qd_rule *rule, qd_recipe recipe, size_t index,
+                        qd_error *error) {
     qd_placed *target = &p->plan->contents.tensors[index];
-    const qd_tensor *tensor = target->input;
-    const qd_layout *stored = &tensor->layout;
     const qd_writer *writer = p->plan->writer;
-    const qd_rule *matched = qd_policy_match(&p->policy, tensor, p->plan->contents.count == 1);
-    if (!matched)
+    if (writer->adapt && !writer->adapt(p->plan->contents.checkpoint, target->input, &recipe,
+                                        &p->plan->warnings, error))
+        return false;
+    if (recipe.scheme == qd_keep)
         return true;
-    qd_rule rule = *matched;
-    if (qd_is_quantized(stored))
+    if (!plan_encoding(p, rule, recipe, index, error))
+        return qd_blame(error, "tensor", target->input->name);
+    return target->layout.recipe.storage == QD_DENSE ||
+           choose_storage(p, &p->plan->tasks[index], &target->layout, error);
+}
+
+/* ---- Mixes ---- */
+
+static bool plan_mixed(planner *p, const qd_rule *rule, size_t index, qd_error *error) {
+    const qd_checkpoint *checkpoint = p->plan->contents.checkpoint;
+    if (!checkpoint->gguf || !checkpoint->gguf->is_model)
+        return qd_scheme_find(rule->mix->name)
+                   ? plan_recipe(p, rule, rule->recipe, index, error)
+                   : qd_fail(error, QD_INVALID_OPTION,
+                             "`scheme` %s is a mix for GGUF models; send one, or a model folder "
+                             "with format=gguf, or use %s or auto",
+                             rule->mix->name, rule->mix->base);
+    if (!know_roles(p, error))
+        return false;
+    qd_recipe recipe = qd_recipe_for(qd_mix_scheme(rule->mix, p->roles, index));
+    recipe.method = QD_MSE;
+    p->plan->contents.file_type = rule->mix->file_type;
+    return plan_recipe(p, rule, recipe, index, error);
+}
+
+static bool add_choice(planner *p, const qd_rule *rule, size_t index, qd_error *error) {
+    const qd_tensor *tensor = p->plan->contents.tensors[index].input;
+    if (qd_dtypes[tensor->layout.code_dtype].kind == QD_OPAQUE || tensor->layout.numel == 0)
+        return plan_recipe(p, rule, rule->recipe, index, error); /* which says why not */
+    qd_importance importance = {0};
+    qd_list warnings = {0}; /* they come again when the tensor is planned */
+    qd_choice *choice = qd_list_extend(&p->choices, 1, sizeof *choice, error);
+    if (choice)
+        choice->index = index;
+    bool ok = choice && know_roles(p, error) &&
+              find_importance(p, rule, index, &importance, &warnings, error) &&
+              qd_list_choice(&p->engine, p->plan->writer, p->roles, &importance, choice, error);
+    p->choices.count -= ok && choice->count == 0;
+    qd_warnings_free(&warnings);
+    free(importance.weights);
+    return ok || qd_blame(error, "tensor", tensor->name);
+}
+
+static bool plan_choices(planner *p, double target, qd_error *error) {
+    const qd_contents *contents = &p->plan->contents;
+    qd_choice *choices = p->choices.items;
+    uint64_t least = 0, numel = 0;
+    for (size_t i = 0; i < contents->count; i++) {
+        least += qd_layout_bytes(&contents->tensors[i].layout);
+        numel += contents->tensors[i].layout.numel;
+    }
+    for (size_t i = 0; i < p->choices.count; i++)
+        least += choices[i].candidates->bytes -
+                 qd_layout_bytes(&contents->tensors[choices[i].index].layout);
+    uint64_t allowed = (uint64_t)(target * (double)numel / 8);
+    if (least > allowed)
+        return qd_fail(error, QD_OUT_OF_RANGE,
+                       "`target_bpw` %g cannot be met; the nearest is %.3f, or %" PRIu64
+                       " bytes of tensors",
+                       target, ceil(8000.001 * (double)least / (double)numel) / 1000, least);
+    bool ok = qd_spend(choices, p->choices.count, allowed - least, error);
+    for (size_t i = 0; ok && i < p->choices.count; i++)
+        ok = plan_recipe(p, qd_policy_default(&p->policy),
+                         choices[i].candidates[choices[i].chosen].recipe, choices[i].index, error);
+    return ok;
+}
+
+/* ---- The whole ---- */
+
+static bool plan_tensor(planner *p, size_t index, qd_error *error) {
+    const qd_tensor *tensor = p->plan->contents.tensors[index].input;
+    const qd_rule *rule = qd_policy_match(&p->policy, tensor, p->plan->contents.count == 1);
+    if (!rule)
+        return true;
+    if (qd_is_quantized(&tensor->layout))
         return qd_warn(&p->plan->warnings, QD_ALREADY_QUANTIZED, tensor->name, error,
-                       "it is already %s, and is kept as it is", stored->recipe.scheme->name);
+                       "it is already %s, and is kept as it is",
+                       tensor->layout.recipe.scheme->name);
     if (qd_is_foreign_part(p->plan->contents.checkpoint, tensor))
         return qd_warn(&p->plan->warnings, QD_ALREADY_QUANTIZED, tensor->name, error,
                        "its layer is already quantized, so it is kept as it is");
-    if (writer->adapt && !writer->adapt(p->plan->contents.checkpoint, tensor, &rule.recipe,
-                                        &p->plan->warnings, error))
-        return false;
-    if (rule.recipe.scheme == qd_keep)
-        return true;
-    if (!plan_encoding(p, &rule, &p->plan->tasks[index], &target->layout, error))
-        return qd_blame(error, "tensor", tensor->name);
-    return target->layout.recipe.storage == QD_DENSE ||
-           choose_storage(p, &p->plan->tasks[index], &target->layout, error);
+    if (!rule->mix)
+        return plan_recipe(p, rule, rule->recipe, index, error);
+    return rule->mix->bit ? plan_mixed(p, rule, index, error) : add_choice(p, rule, index, error);
 }
 
 static bool warn_unmatched(planner *p, qd_error *error) {
@@ -176,7 +265,14 @@ qd_plan *qd_plan_quantize(const qd_checkpoint *checkpoint, const qd_options *opt
               (!guides || take_guides(&p, guides, error));
     for (size_t i = 0; ok && i < p.plan->contents.count; i++)
         ok = plan_tensor(&p, i, error);
-    ok = ok && warn_unmatched(&p, error);
+    const json_t *target = json_object_get(options->values, "target_bpw");
+    ok = ok && (!target || plan_choices(&p, json_real_value(target), error)) &&
+         warn_unmatched(&p, error);
+    for (size_t i = 0; i < p.choices.count; i++)
+        free(((qd_choice *)p.choices.items)[i].candidates);
+    free(p.choices.items);
+    free(p.roles ? p.roles->of : NULL);
+    free(p.roles);
     qd_engine_stop(&p.engine);
     qd_checkpoint_free(p.importance_sums);
     free(p.policy.items);

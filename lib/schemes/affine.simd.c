@@ -9,7 +9,7 @@
  * underflows. So x is clamped before it is divided, and extreme scales take the real division.
  *
  * Each run is written in whole vectors; what spills past its end, the next run overwrites. */
-#include "schemes/kernels.h"
+#include "schemes/stream.h"
 
 #define LEAST_ORDINARY_SCALE 0x1p-60f
 #define MOST_ORDINARY_SCALE 0x1p60f
@@ -188,4 +188,5 @@ static void decode(const qd_layout *layout, const qd_strip *strip, float *values
     }
 }
 
-const qd_codec ISA(qd_affine_codec) = {.encode = encode, .decode = decode};
+const qd_codec ISA(qd_affine_codec) = {
+    .encode = encode, .decode = decode, .stream = QD_STREAM(ISA(qd_stream_affine))};

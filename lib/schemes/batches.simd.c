@@ -32,14 +32,47 @@ static size_t block_start(const walk *w, size_t block, size_t *count) {
 }
 
 /* Whole cache lines are written without being read first, which spares the input's bandwidth. */
-static void stream_out(const uint8_t *from, size_t bytes, uint8_t *to, qd_ahead ahead) {
+static void stream_out(const uint8_t *from, size_t bytes, uint8_t *to) {
     size_t at = QD_MIN(-(uintptr_t)to % LINE_BYTES, bytes);
     memcpy(to, from, at);
-    for (; at + LINE_BYTES <= bytes; at += LINE_BYTES) {
+    for (; at + LINE_BYTES <= bytes; at += LINE_BYTES)
         vi_stream(to + at, vi_load(from + at));
-        qd_fetch(ahead, at / 4);
-    }
     memcpy(to + at, from + at, bytes - at);
+}
+
+bool ISA(qd_stream_batches)(const qd_layout *layout, const qd_strip *strip, qd_dtype dtype,
+                            const uint8_t *stored, qd_sums *sums, qd_batch_encoder encode) {
+    const size_t size = layout->recipe.scheme->block_values, width = qd_dtypes[dtype].bytes,
+                 block_bytes = layout->block_bits / 8;
+    if (strip->region.cols % size)
+        return false;
+    qd_tally tally = qd_tally_new();
+    for (size_t at = 0, values; at < strip->count; at += values) {
+        float padded[BATCH_VALUES];
+        uint8_t last[BATCH_BYTES], *to = strip->codes[0] + at / size * block_bytes;
+        qd_batches b = {stored + at * width,
+                        dtype,
+                        QD_MIN((strip->count - at) / BATCH_VALUES, MOST_BATCHES),
+                        strip->bypasses ? strip->flat_codes : to,
+                        qd_ahead_from(strip, at),
+                        NULL,
+                        sums ? &tally : NULL};
+        values = b.count ? b.count * BATCH_VALUES : strip->count - at;
+        if (!b.count) { /* blocks of zeros fill the batch, and add nothing to the tally */
+            memset(padded, 0, BATCH_VALUES * width);
+            b = (qd_batches){
+                memcpy(padded, b.stored, values * width), dtype, 1, last, b.ahead, NULL, b.tally};
+        }
+        size_t bytes = values / size * block_bytes;
+        qd_fetch((qd_ahead){(uintptr_t)to, 1}, bytes); /* the line that two pieces share */
+        if (encode(layout, &b))
+            return false;
+        if (b.blocks == last)
+            memcpy(to, last, bytes);
+        else if (strip->bypasses)
+            stream_out(b.blocks, bytes, to);
+    }
+    return !sums || ISA(qd_tally_close)(&tally, strip->count, sums);
 }
 
 unsigned ISA(qd_encode_batches)(const qd_layout *layout, const qd_strip *strip, const float *values,
@@ -47,18 +80,11 @@ unsigned ISA(qd_encode_batches)(const qd_layout *layout, const qd_strip *strip, 
     walk w = walk_of(layout, strip);
     unsigned faults = 0;
     size_t block = 0;
-    while (block < w.direct && !strip->importance.weights) {
-        size_t count = QD_MIN((w.direct - block) / w.batch_blocks, MOST_BATCHES),
-               bytes = count * w.batch_blocks * w.block_bytes;
-        uint8_t *to = strip->codes[0] + block * w.block_bytes;
-        qd_fetch((qd_ahead){(uintptr_t)to, 1}, bytes); /* the line that two pieces share */
-        faults |= encode(layout, values + block * w.block_values, count, NULL,
-                         strip->streams ? strip->flat_codes : to,
-                         qd_ahead_from(strip, block * w.block_values));
-        if (strip->streams)
-            stream_out(strip->flat_codes, bytes, to, qd_ahead_from(strip, strip->count));
-        block += count * w.batch_blocks;
-    }
+    for (; block < w.direct && !strip->importance.weights; block += w.batch_blocks)
+        faults |=
+            encode(layout, &(qd_batches){(const uint8_t *)(values + block * w.block_values), QD_F32,
+                                         1, strip->codes[0] + block * w.block_bytes,
+                                         .ahead = qd_ahead_from(strip, block * w.block_values)});
     for (; block < w.blocks; block += w.batch_blocks) {
         float padded[BATCH_VALUES] = {0}, weights[BATCH_VALUES] = {0};
         uint8_t bytes[BATCH_BYTES];
@@ -73,8 +99,9 @@ unsigned ISA(qd_encode_batches)(const qd_layout *layout, const qd_strip *strip, 
             for (size_t i = 0; i < count; i++)
                 weights[k * w.block_values + i] = given ? given[i] : 1;
         }
-        faults |= encode(layout, padded, 1, weights, bytes,
-                         qd_ahead_from(strip, block_start(&w, block, &count)));
+        faults |= encode(layout, &(qd_batches){(uint8_t *)padded, QD_F32, 1, bytes,
+                                               qd_ahead_from(strip, block_start(&w, block, &count)),
+                                               weights, NULL});
         memcpy(strip->codes[0] + block * w.block_bytes, bytes, blocks * w.block_bytes);
     }
     return faults;

@@ -27,57 +27,61 @@ QD_INLINE int32_t zero_point(kind k) {
 }
 
 /* In each of the lanes named, the block's first value of that magnitude. */
-static vf first_of_magnitude(const float *values, vf found, unsigned lanes) {
+static vf first_of_magnitude(qd_stored in, vf found, unsigned lanes) {
     float each[LANES];
     vf_store(each, found);
     for (; lanes; lanes &= lanes - 1) {
         size_t block = (size_t)__builtin_ctz(lanes);
-        const float *x = values + block * BLOCK;
-        vf size = vf_set(fabsf(each[block]));
-        unsigned places = vm_bits(vf_equal(vf_abs(vf_load(x)), size)) |
-                          vm_bits(vf_equal(vf_abs(vf_load(x + LANES)), size)) << LANES;
-        each[block] = x[__builtin_ctz(places)];
+        float x[BLOCK];
+        vf size = vf_set(fabsf(each[block])), front = qd_stored_load(in, block * BLOCK),
+           back = qd_stored_load(in, block * BLOCK + LANES);
+        vf_store(x, front);
+        vf_store(x + LANES, back);
+        each[block] = x[__builtin_ctz(vm_bits(vf_equal(vf_abs(front), size)) |
+                                      vm_bits(vf_equal(vf_abs(back), size)) << LANES)];
     }
     return vf_load(each);
 }
 
-QD_INLINE vf reduce_blocks(const float *values, vi (*map)(vf), vi_combine combine, qd_ahead ahead) {
+QD_INLINE vf reduce_blocks(qd_stored in, vi (*map)(vf), vi_combine combine, const qd_ahead *ahead) {
     vi each[LANES];
     QD_UNROLL
     for (size_t block = 0; block < LANES; block++) {
-        if (ahead.step)
-            qd_fetch(ahead, block * LANES);
-        each[block] = combine(map(vf_load(values + block * BLOCK)),
-                              map(vf_load(values + block * BLOCK + LANES)));
+        if (ahead && block % 2 == 0)
+            qd_fetch_step(in, *ahead, block * BLOCK, 2);
+        each[block] = qd_stored_pair(in, block * BLOCK, map, combine);
     }
-    return vi_as_float(vi_reduce_each(each, combine));
+    return qd_without_noise(in, vi_reduce_each(each, combine));
 }
 
 /* Each block's extremes on either side of zero, taken on the bits so that NaN comes out on top. For
  * q8_0, zero and the largest magnitude. */
-QD_INLINE void find_extremes(kind k, const float *values, vf *low, vf *high, qd_ahead ahead) {
-    *high = reduce_blocks(values, k.bits == 8 ? vf_magnitude : vf_bits, vi_max, ahead);
-    *low = k.bits == 8 ? vf_zero() : reduce_blocks(values, vf_bits, vi_max_unsigned, (qd_ahead){0});
+QD_INLINE void find_extremes(kind k, qd_stored in, vf *low, vf *high, qd_ahead ahead) {
+    *high = reduce_blocks(in, k.bits == 8 ? vf_magnitude : vf_bits, vi_max, &ahead);
+    *low = k.bits == 8 ? vf_zero() : reduce_blocks(in, vf_bits, vi_max_unsigned, NULL);
 }
 
 /* In a block of one sign, the bits give the largest magnitude twice over. */
-static void mend_extremes(const float *values, vf *low, vf *high) {
-    *low = reduce_blocks(values, vf_bits, vi_min_floats, (qd_ahead){0});
-    *high = reduce_blocks(values, vf_bits, vi_max_floats, (qd_ahead){0});
+static void mend_extremes(qd_stored in, vf *low, vf *high) {
+    float values[BATCH_VALUES];
+    for (size_t i = 0; i < BATCH_VALUES; i += LANES)
+        vf_store(values + i, qd_stored_load(in, i));
+    *low = reduce_blocks((qd_stored){(uint8_t *)values, false}, vf_bits, vi_min_floats, NULL);
+    *high = reduce_blocks((qd_stored){(uint8_t *)values, false}, vf_bits, vi_max_floats, NULL);
 }
 
-QD_INLINE qd_factors minmax_factors(kind k, const float *values, vf low, vf high) {
+QD_INLINE qd_factors minmax_factors(kind k, qd_stored in, vf low, vf high) {
     if (k.bits == 8)
         return (qd_factors){vf_div(high, vf_set(127)), vf_zero()};
     if (k.has_minimum) {
         unsigned zeros = vm_bits(vf_equal(low, vf_zero()));
         vf scale = vf_div(vf_abs(vf_sub(high, low)), vf_set((float)((1 << k.bits) - 1)));
-        return (qd_factors){scale, zeros ? first_of_magnitude(values, low, zeros) : low};
+        return (qd_factors){scale, zeros ? first_of_magnitude(in, low, zeros) : low};
     }
     unsigned ties = vm_bits(vf_equal(high, vf_negate(low)));
     vf extreme = vf_select(vf_less(high, vf_negate(low)), low, high);
-    extreme = vf_add(ties ? first_of_magnitude(values, extreme, ties) : extreme,
-                     vf_zero()); /* never -0 */
+    extreme =
+        vf_add(ties ? first_of_magnitude(in, extreme, ties) : extreme, vf_zero()); /* never -0 */
     return (qd_factors){vf_mul(extreme, vf_set(-1 / (float)zero_point(k))), vf_zero()};
 }
 
@@ -90,8 +94,7 @@ QD_INLINE vi code_of(kind k, bool searched, vf x, const rounding *r) {
     vf scaled = vf_mul(k.has_minimum ? vf_sub(x, r->minimum) : x, r->inverse);
     if (k.bits == 8) { /* ties go away from zero */
         scaled = searched ? vf_clamp(scaled, vf_set(-127), vf_set(127)) : scaled;
-        return vi_mask(vf_truncate(vf_add(scaled, vf_with_sign(vf_set(0x1.fffffep-2f), scaled))),
-                       255);
+        return vf_truncate(vf_add(scaled, vf_with_sign(vf_set(0x1.fffffep-2f), scaled)));
     }
     scaled = vf_add(scaled, k.has_minimum ? vf_set(0.5f) : r->offset);
     return vf_truncate(searched ? vf_clamp(scaled, vf_zero(), vf_set((float)((1 << k.bits) - 1)))
@@ -100,6 +103,7 @@ QD_INLINE vi code_of(kind k, bool searched, vf x, const rounding *r) {
 
 typedef struct roundings {
     float inverse[LANES], minimum[LANES], offset[LANES];
+    float scale[LANES], base[LANES]; /* as stored: value = code * scale + base */
 } roundings;
 
 QD_INLINE void plan_rounding(kind k, qd_factors f, roundings *each) {
@@ -142,20 +146,33 @@ QD_INLINE void store_codes(kind k, vi front, vi back, uint8_t *blocks) {
     }
 }
 
-QD_INLINE void write_codes(kind k, bool searched, const float *values, const roundings *each,
-                           uint8_t *blocks, qd_ahead ahead) {
+QD_INLINE vf decoded(kind k, vi code, const roundings *each, size_t block) {
+    vf level = vi_to_float(zero_point(k) ? vi_min(code, vi_set((1 << k.bits) - 1)) : code),
+       scale = vf_set(each->scale[block]);
+    return k.bits == 8 ? vf_mul(level, scale) : vf_fma(level, scale, vf_set(each->base[block]));
+}
+
+/* `tally` may be NULL. */
+QD_INLINE void write_codes(kind k, bool searched, qd_stored in, const roundings *each,
+                           uint8_t *blocks, qd_tally *tally, qd_ahead ahead) {
     for (size_t first = 0; first < LANES; first += 4) {
-        vi fronts[4], backs[4];
+        vi codes[2][4];
         QD_UNROLL
         for (size_t i = 0; i < 4; i++) {
             size_t block = first + i;
-            qd_fetch(ahead, block * LANES);
+            if (i % 2 == 0)
+                qd_fetch_step(in, ahead, block * BLOCK, 1);
             rounding r = {vf_set(each->inverse[block]), vf_set(each->minimum[block]),
                           vf_set(each->offset[block])};
-            fronts[i] = code_of(k, searched, vf_load(values + block * BLOCK), &r);
-            backs[i] = code_of(k, searched, vf_load(values + block * BLOCK + LANES), &r);
+            QD_UNROLL
+            for (size_t half = 0; half < 2; half++) {
+                vf x = qd_stored_load(in, block * BLOCK + half * LANES);
+                codes[half][i] = code_of(k, searched, x, &r);
+                if (tally)
+                    qd_tally_add(tally, x, decoded(k, codes[half][i], each, block));
+            }
         }
-        store_codes(k, vi_pack_bytes(fronts), vi_pack_bytes(backs),
+        store_codes(k, vi_pack_signed_bytes(codes[0]), vi_pack_signed_bytes(codes[1]),
                     blocks + first * block_bytes(k));
     }
 }
@@ -177,28 +194,31 @@ QD_INLINE qd_factors write_halves(kind k, qd_factors f, uint8_t *blocks) {
 QD_INLINE unsigned zero_lanes(vf a) { return vm_bits(vf_equal(a, vf_zero())); }
 
 /* Chooses and writes one batch's factors. */
-QD_INLINE unsigned write_factors(kind k, const qd_layout *layout, const float *values,
+QD_INLINE unsigned write_factors(kind k, const qd_layout *layout, qd_stored in,
                                  const float *weights, vf low, vf high, uint8_t *blocks,
                                  roundings *each) {
     if (vf_nonfinite_lanes(low) | vf_nonfinite_lanes(high))
         return QD_FAULT_NONFINITE;
     if (k.has_minimum && vm_bits(vi_less(vi_set(-1), vi_xor(vf_bits(low), vf_bits(high))))) {
         vf true_low, true_high;
-        mend_extremes(values, &true_low, &true_high);
+        mend_extremes(in, &true_low, &true_high);
         low = true_low;
         high = true_high;
     }
-    qd_factors f = minmax_factors(k, values, low, high);
+    qd_factors f = minmax_factors(k, in, low, high);
     if (vm_bits(vf_less(vf_max(vf_abs(f.scale), vf_abs(f.minimum)),
                         vf_set(qd_dtypes[QD_F16].overflows))) != 0xffff)
         return QD_FAULT_OVERFLOW;
-    if (layout->recipe.method == QD_MSE) {
+    if (!in.halves && layout->recipe.method == QD_MSE) {
         qd_factors searched = f;
-        ISA(qd_search_blocks)(layout->recipe.scheme, values, weights, &searched);
+        ISA(qd_search_blocks)(layout->recipe.scheme, (const float *)in.data, weights, &searched);
         f = searched;
     }
     plan_rounding(k, f, each);
     f = write_halves(k, f, blocks);
+    vf_store(each->scale, f.scale);
+    vf_store(each->base,
+             k.has_minimum ? f.minimum : vf_mul(f.scale, vf_set((float)-zero_point(k))));
     unsigned flat = zero_lanes(f.scale), has_level = ~zero_lanes(f.minimum);
     /* A scale of zero is right for a block of zeros, or of one value that the minimum holds. */
     return flat && flat & ~(vm_bits(vf_equal(low, high)) & (zero_lanes(high) | has_level))
@@ -206,28 +226,32 @@ QD_INLINE unsigned write_factors(kind k, const qd_layout *layout, const float *v
                : 0;
 }
 
-QD_INLINE unsigned encode_batches(kind k, const qd_layout *layout, const float *values,
-                                  size_t count, const float *weights, uint8_t *blocks,
-                                  qd_ahead ahead) {
+QD_INLINE unsigned encode_batches(qd_stored in, bool measures, kind k, const qd_layout *layout,
+                                  const qd_batches *b) {
     vf lows[MOST_BATCHES], highs[MOST_BATCHES];
     roundings each[MOST_BATCHES];
-    size_t bytes = LANES * block_bytes(k);
+    const size_t bytes = LANES * block_bytes(k), count = b->count;
+    uint8_t *blocks = b->blocks;
+    qd_ahead ahead = b->ahead;
     unsigned faults = 0;
-    for (size_t i = 0; i < count; i++) {
-        find_extremes(k, values + i * BATCH_VALUES, &lows[i], &highs[i],
-                      qd_ahead_by(ahead, i * BATCH_VALUES / 2));
-    }
     for (size_t i = 0; i < count; i++)
-        faults |= write_factors(k, layout, values + i * BATCH_VALUES, weights, lows[i], highs[i],
-                                blocks + i * bytes, &each[i]);
+        find_extremes(k, qd_stored_at(in, i * BATCH_VALUES), &lows[i], &highs[i],
+                      qd_ahead_by(ahead, i * BATCH_VALUES));
+    for (size_t i = 0; i < count; i++)
+        faults |= write_factors(k, layout, qd_stored_at(in, i * BATCH_VALUES), b->weights, lows[i],
+                                highs[i], blocks + i * bytes, &each[i]);
+    qd_tally tally = measures ? *b->tally : qd_tally_new();
     for (size_t i = 0; i < count && !(faults & QD_FATAL_FAULTS); i++) {
-        if (layout->recipe.method == QD_MSE)
-            write_codes(k, true, values + i * BATCH_VALUES, &each[i], blocks + i * bytes,
-                        qd_ahead_by(ahead, (count + i) * BATCH_VALUES / 2));
+        qd_stored batch = qd_stored_at(in, i * BATCH_VALUES);
+        qd_ahead later = qd_ahead_by(ahead, i * BATCH_VALUES);
+        if (!in.halves && !measures && layout->recipe.method == QD_MSE)
+            write_codes(k, true, batch, &each[i], blocks + i * bytes, NULL, later);
         else
-            write_codes(k, false, values + i * BATCH_VALUES, &each[i], blocks + i * bytes,
-                        qd_ahead_by(ahead, (count + i) * BATCH_VALUES / 2));
+            write_codes(k, false, batch, &each[i], blocks + i * bytes, measures ? &tally : NULL,
+                        later);
     }
+    if (measures)
+        *b->tally = tally;
     return faults;
 }
 
@@ -275,22 +299,27 @@ static void block_scales(const qd_layout *layout, const uint8_t *block, qd_scale
 }
 
 #define CODEC(name, ...)                                                                           \
-    static unsigned encode_##name##_batch(const qd_layout *layout, const float *values,            \
-                                          size_t count, const float *weights, uint8_t *blocks,     \
-                                          qd_ahead ahead) {                                        \
-        return encode_batches((kind){__VA_ARGS__}, layout, values, count, weights, blocks, ahead); \
+    static unsigned encode_##name##_batches(const qd_layout *layout, const qd_batches *b) {        \
+        return QD_SPECIALISED(encode_batches, b->dtype, b->stored, b->tally, (kind){__VA_ARGS__},  \
+                              layout, b);                                                          \
     }                                                                                              \
     static void decode_##name##_batch(const uint8_t *blocks, float *values) {                      \
         decode_batch((kind){__VA_ARGS__}, blocks, values);                                         \
     }                                                                                              \
     static unsigned encode_##name(const qd_layout *layout, const qd_strip *strip,                  \
                                   const float *values) {                                           \
-        return ISA(qd_encode_batches)(layout, strip, values, encode_##name##_batch);               \
+        return ISA(qd_encode_batches)(layout, strip, values, encode_##name##_batches);             \
+    }                                                                                              \
+    static inline bool stream_##name(const qd_layout *layout, const qd_strip *strip,               \
+                                     qd_dtype dtype, const uint8_t *stored, qd_sums *sums) {       \
+        return ISA(qd_stream_batches)(layout, strip, dtype, stored, sums,                          \
+                                      encode_##name##_batches);                                    \
     }                                                                                              \
     static void decode_##name(const qd_layout *layout, const qd_strip *strip, float *values) {     \
         ISA(qd_decode_batches)(layout, strip, values, decode_##name##_batch);                      \
     }                                                                                              \
-    const qd_codec ISA(qd_##name##_codec) = {encode_##name, decode_##name, block_scales}
+    const qd_codec ISA(qd_##name##_codec) = {encode_##name, decode_##name, block_scales,           \
+                                             QD_STREAM(stream_##name)}
 
 CODEC(q8_0, 8, false);
 CODEC(q4_0, 4, false);

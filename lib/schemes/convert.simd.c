@@ -49,7 +49,7 @@ QD_INLINE vf saturate(vf x, float largest) {
 }
 
 QD_INLINE vf load_f16(const uint8_t *p) { return vf_load_f16(p); }
-QD_INLINE vf load_bf16(const uint8_t *p) { return vi_as_float(vi_shl(vi_load_u16(p), 16)); }
+QD_INLINE vf load_bf16(const uint8_t *p) { return vf_load_bf16(p); }
 QD_INLINE vf load_e4m3(const uint8_t *p) { return from_minifloat(vi_load_u8(p), e4m3); }
 QD_INLINE vf load_e5m2(const uint8_t *p) { return from_minifloat(vi_load_u8(p), e5m2); }
 

@@ -31,6 +31,16 @@ QD_INLINE void qd_fetch_output(const uint8_t *start, size_t bytes) {
         qd_fetch((qd_ahead){(uintptr_t)start, 1}, at);
 }
 
+/* The longest run to sum in f32: 32 values in each lane. */
+#define QD_PARTIAL_VALUES ((size_t)512)
+
+/* The largest magnitude that ternary makes 0: just under threshold * scale, and never below zero.
+ */
+QD_INLINE vf qd_dead_zone(vf scale, float threshold) {
+    return vi_as_float(
+        vi_max(vi_sub(vf_bits(vf_mul(scale, vf_set(threshold))), vi_set(1)), vi_set(0)));
+}
+
 void ISA(qd_widen)(qd_dtype dtype, const uint8_t *stored, size_t count, float *values);
 void ISA(qd_narrow)(qd_dtype dtype, const float *values, size_t count, uint8_t *stored);
 

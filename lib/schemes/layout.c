@@ -10,6 +10,7 @@ qd_recipe qd_recipe_for(const qd_scheme *scheme) {
                        .symmetric = !scheme->asymmetric,
                        .granularity = scheme->granularity,
                        .group_size = scheme->group_size,
+                       .method = scheme->methods == 1u << QD_MSE ? QD_MSE : QD_MINMAX,
                        .percentile = 99.99,
                        .sigma = 3,
                        .threshold = 0.5f};

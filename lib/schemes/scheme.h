@@ -45,6 +45,7 @@ enum {
 
 typedef struct qd_layout qd_layout;
 typedef struct qd_strip qd_strip;
+typedef struct qd_sums qd_sums;
 
 typedef struct qd_codec {
     /* Returns faults. A scheme with a grid is given finite values and its scales. */
@@ -52,6 +53,10 @@ typedef struct qd_codec {
     void (*decode)(const qd_layout *, const qd_strip *, float *values);
     /* Block schemes: the scales of one block, one for each of its sub-blocks. */
     void (*block_scales)(const qd_layout *, const uint8_t *block, qd_scale *scales);
+    /* Optional, for minmax. Fits, encodes and, unless `sums` is NULL, measures f32 or bf16 values
+     * in one go. If it gives up, the general way overwrites what it wrote. */
+    bool (*stream)(const qd_layout *, const qd_strip *, qd_dtype, const uint8_t *stored,
+                   qd_sums *sums);
 } qd_codec;
 
 typedef struct qd_scheme {
@@ -65,6 +70,9 @@ typedef struct qd_scheme {
     unsigned block_values, block_bits;
     bool two_planes;
     qd_dtype code_dtype;
+    const char
+        *fallback;    /* the nearest scheme of smaller blocks, for a container with no padding */
+    bool whole_tiles; /* its codec is better given a tile at once than strips */
 
     /* Defaults. For a block scheme, `group_size` values share a scale. */
     bool asymmetric;

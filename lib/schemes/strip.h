@@ -26,7 +26,7 @@ struct qd_strip {
     uint64_t first; /* the index of the first value in the tensor */
     size_t count;
     uint8_t *codes[2]; /* the region's stored bytes, in each plane */
-    bool streams; /* they are in a result too large for the caches, so kernels may bypass those */
+    bool bypasses; /* they are in a result too large for the caches, so kernels may bypass those */
 
     /* Of unit `first_unit` and on. */
     float *scales;
@@ -44,10 +44,10 @@ struct qd_strip {
 };
 
 /* The sums behind the error figures. */
-typedef struct qd_sums {
+struct qd_sums {
     double signal, squared_error, absolute_error, max_error;
     uint64_t zeros;
-} qd_sums;
+};
 
 static inline void qd_sums_add(qd_sums *total, const qd_sums *more) {
     total->signal += more->signal;

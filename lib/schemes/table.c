@@ -17,6 +17,16 @@ QD_DECLARE_ISAS(qd_codec, qd_q4_0_codec);
 QD_DECLARE_ISAS(qd_codec, qd_q4_1_codec);
 QD_DECLARE_ISAS(qd_codec, qd_q5_0_codec);
 QD_DECLARE_ISAS(qd_codec, qd_q5_1_codec);
+QD_DECLARE_ISAS(qd_codec, qd_q2_k_codec);
+QD_DECLARE_ISAS(qd_codec, qd_q3_k_codec);
+QD_DECLARE_ISAS(qd_codec, qd_q4_k_codec);
+QD_DECLARE_ISAS(qd_codec, qd_q5_k_codec);
+QD_DECLARE_ISAS(qd_codec, qd_q6_k_codec);
+QD_DECLARE_ISAS(qd_codec, qd_iq4_nl_codec);
+QD_DECLARE_ISAS(qd_codec, qd_iq4_xs_codec);
+QD_DECLARE_ISAS(qd_codec, qd_tq1_0_codec);
+QD_DECLARE_ISAS(qd_codec, qd_tq2_0_codec);
+QD_DECLARE_ISAS(qd_codec, qd_mxfp4_codec);
 
 #define METHOD(name) (1u << QD_##name)
 #define SEARCHED (METHOD(MINMAX) | METHOD(MSE))
@@ -63,6 +73,19 @@ QD_DECLARE_ISAS(qd_codec, qd_q5_1_codec);
                              .asymmetric = true, .code_max = (1 << (b)) - 1                        \
     }
 
+/* Sixteen blocks are encoded at once, and a short strip would leave many lanes empty. */
+#define LANED(id, b, values, bytes, group, by)                                                     \
+    .name = #id, .codec = {QD_EACH_ISA(qd_##id##_codec)}, .bits = (b),                             \
+    .uses = QD_USES_METHOD | QD_USES_IMPORTANCE, .methods = (by), .block_values = (values),        \
+    .block_bits = 8 * (bytes), .code_dtype = QD_U8, .granularity = QD_PER_BLOCK,                   \
+    .group_size = (group), .whole_tiles = true
+#define K_QUANT(id, b, bytes, group, minimum, narrower)                                            \
+    {                                                                                              \
+        LANED(id, b, 256, bytes, group, METHOD(MSE)),                                              \
+            .summary = "ggml's K-quant: 256 values in sub-blocks with quantized scales",           \
+            .asymmetric = (minimum), .fallback = #narrower                                         \
+    }
+
 #define CAST(id, dtype, b)                                                                         \
     {                                                                                              \
 #id, "a plain cast",                                                                       \
@@ -93,6 +116,21 @@ const qd_scheme qd_schemes[] = {
     BLOCK_1(q4_1, 4, 20),
     BLOCK_0(q5_0, 5, 22, -16),
     BLOCK_1(q5_1, 5, 24),
+    K_QUANT(q2_k, 2, 84, 16, true, iq4_nl),
+    K_QUANT(q3_k, 3, 110, 16, false, iq4_nl),
+    K_QUANT(q4_k, 4, 144, 32, true, q5_0),
+    K_QUANT(q5_k, 5, 176, 32, true, q5_1),
+    K_QUANT(q6_k, 6, 210, 16, false, q8_0),
+    {LANED(iq4_nl, 4, 32, 18, 32, METHOD(MSE)),
+     .summary = "ggml's sixteen uneven levels, in blocks of 32"},
+    {LANED(iq4_xs, 4, 256, 136, 32, METHOD(MSE)),
+     .summary = "ggml's sixteen uneven levels, with quantized scales", .fallback = "iq4_nl"},
+    {LANED(tq1_0, 2, 256, 54, 256, SEARCHED),
+     .summary = "ggml's ternary blocks, five values to a byte", .fallback = "q4_0"},
+    {LANED(tq2_0, 2, 256, 66, 256, SEARCHED),
+     .summary = "ggml's ternary blocks, four values to a byte", .fallback = "q4_0"},
+    {LANED(mxfp4, 4, 32, 17, 32, SEARCHED),
+     .summary = "4-bit floats with a power of two for every 32"},
     {"ternary", "BitNet b1.58: -1, 0 or 1 times the mean magnitude",
      .codec = {QD_EACH_ISA(qd_ternary_codec)}, .bits = 2, .uses = SCALED | QD_USES_TRITS,
      .methods = SEARCHED, .block_values = 32, .block_bits = 32, .two_planes = true,

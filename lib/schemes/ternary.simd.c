@@ -2,15 +2,9 @@
  *
  * ternary: two planes, plus and minus, of u32 words; bit j of word w is column 32 w + j.
  * binary:  one plane of bytes; 1 is +scale and 0 is -scale. */
-#include "schemes/kernels.h"
+#include "schemes/stream.h"
 
 QD_INLINE unsigned first_bits(size_t count) { return (1u << QD_MIN(count, LANES)) - 1; }
-
-/* The largest magnitude that becomes 0: just under threshold * scale, and never below zero. */
-QD_INLINE vf dead_zone(vf scale, float threshold) {
-    return vi_as_float(
-        vi_max(vi_sub(vf_bits(vf_mul(scale, vf_set(threshold))), vi_set(1)), vi_set(0)));
-}
 
 QD_INLINE void store_trits(vf x, vf above, vf below, uint8_t *plus, uint8_t *minus) {
     memcpy(plus, &(uint16_t){(uint16_t)vm_bits(vf_less(above, x))}, 2);
@@ -28,7 +22,7 @@ static void encode_words(const qd_layout *layout, const qd_strip *strip, const f
         const float *scales = strip->scales + (runs.unit - strip->first_unit);
         float zones[QD_MAX_RUNS];
         for (size_t unit = 0; unit * runs.length < runs.count; unit += LANES)
-            vf_store(zones + unit, dead_zone(vf_load(scales + unit), layout->recipe.threshold));
+            vf_store(zones + unit, qd_dead_zone(vf_load(scales + unit), layout->recipe.threshold));
         for (size_t unit = 0, end = i + runs.count; i < end; unit++) {
             vf above = vf_set(zones[unit]), below = vf_negate(above);
             for (size_t run_end = QD_MIN(i + runs.length, end); i < run_end;
@@ -48,7 +42,7 @@ static void encode_ragged(const qd_layout *layout, const qd_strip *strip, const 
     for (size_t start = 0; start < strip->count; start += cols) {
         for (size_t col = 0; col < qd_round_up(cols, 32); col += LANES, at += 2) {
             vf x = vf_first(vf_load(values + start + col), cols - QD_MIN(col, cols));
-            vf zone = dead_zone(vf_load(strip->spread + start + col), layout->recipe.threshold);
+            vf zone = qd_dead_zone(vf_load(strip->spread + start + col), layout->recipe.threshold);
             store_trits(x, zone, vf_negate(zone), strip->codes[0] + at, strip->codes[1] + at);
         }
     }
@@ -108,5 +102,7 @@ static void decode_binary(const qd_layout *layout, const qd_strip *strip, float 
     }
 }
 
-const qd_codec ISA(qd_ternary_codec) = {.encode = encode_ternary, .decode = decode_ternary};
+const qd_codec ISA(qd_ternary_codec) = {.encode = encode_ternary,
+                                        .decode = decode_ternary,
+                                        .stream = QD_STREAM(ISA(qd_stream_ternary))};
 const qd_codec ISA(qd_binary_codec) = {.encode = encode_binary, .decode = decode_binary};

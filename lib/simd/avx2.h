@@ -45,6 +45,8 @@ typedef __m256 pm;
 
 #define pf_less(a, b) _mm256_cmp_ps(a, b, _CMP_LT_OQ)
 #define pf_equal(a, b) _mm256_cmp_ps(a, b, _CMP_EQ_OQ)
+#define pf_differ(a, b) _mm256_cmp_ps(a, b, _CMP_NEQ_UQ)
+#define pi_count(a, m) pi_sub(a, pf_bits(m))
 #define pi_less(a, b) pi_as_float(_mm256_cmpgt_epi32(b, a))
 #define pf_select(m, yes, no) _mm256_blendv_ps(no, yes, m)
 #define pm_bits(m) ((unsigned)_mm256_movemask_ps(m))
@@ -70,6 +72,7 @@ QD_INLINE __m128i narrow_to_u16(pi a) {
 #define pi_load_u16(p) _mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)(p)))
 #define pi_store_u16(p, a) _mm_storeu_si128((void *)(p), narrow_to_u16(a))
 #define pf_load_f16(p) _mm256_cvtph_ps(_mm_loadu_si128((const void *)(p)))
+#define pf_load_bf16(p) pi_as_float(pi_shl(pi_load_u16(p), 16))
 #define pf_store_f16(p, a) _mm_storeu_si128((void *)(p), _mm256_cvtps_ph(a, 0))
 
 QD_INLINE void pi_store_u8(uint8_t *p, pi a) {
@@ -80,9 +83,16 @@ QD_INLINE void pi_store_u8(uint8_t *p, pi a) {
 #define pi_min_bytes _mm256_min_epu8
 #define pi_byte_bits(a, n) ((uint64_t)(uint32_t)_mm256_movemask_epi8(pi_shl(a, 7 - (n))))
 
-QD_INLINE pi pi_pack_bytes(pi a, pi b, pi c, pi d) {
-    pi bytes = _mm256_packus_epi16(_mm256_packus_epi32(a, b), _mm256_packus_epi32(c, d));
-    return _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+#define IN_ORDER(a) _mm256_permutevar8x32_epi32(a, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))
+#define pi_pack_bytes(a, b, c, d)                                                                  \
+    IN_ORDER(_mm256_packus_epi16(_mm256_packus_epi32(a, b), _mm256_packus_epi32(c, d)))
+#define pi_pack_signed_bytes(a, b, c, d)                                                           \
+    IN_ORDER(_mm256_packs_epi16(_mm256_packs_epi32(a, b), _mm256_packs_epi32(c, d)))
+
+QD_INLINE void pi_store_nibbles(uint8_t *p, pi a) {
+    pi pairs = _mm256_maddubs_epi16(pi_and(a, pi_set(0x0f0f0f0f)), pi_set(0x10011001));
+    _mm_storeu_si128((void *)p, _mm_packus_epi16(_mm256_castsi256_si128(pairs),
+                                                 _mm256_extracti128_si256(pairs, 1)));
 }
 
 #endif

@@ -49,6 +49,8 @@ typedef __mmask16 pm;
 
 #define pf_less(a, b) _mm512_cmp_ps_mask(a, b, _CMP_LT_OQ)
 #define pf_equal(a, b) _mm512_cmp_ps_mask(a, b, _CMP_EQ_OQ)
+#define pf_differ(a, b) _mm512_cmp_ps_mask(a, b, _CMP_NEQ_UQ)
+#define pi_count(a, m) _mm512_mask_add_epi32(a, m, a, pi_set(1))
 #define pi_less(a, b) _mm512_cmpgt_epi32_mask(b, a)
 #define pf_select(m, yes, no) _mm512_mask_blend_ps(m, no, yes)
 #define pm_bits(m) ((unsigned)(m))
@@ -68,10 +70,24 @@ typedef __mmask16 pm;
 #define pi_min_bytes _mm512_min_epu8
 #define pi_byte_bits(a, n) ((uint64_t)_mm512_test_epi8_mask(a, _mm512_set1_epi8((char)(1 << (n)))))
 
-QD_INLINE pi pi_pack_bytes(pi a, pi b, pi c, pi d) {
-    pi bytes = _mm512_packus_epi16(_mm512_packus_epi32(a, b), _mm512_packus_epi32(c, d));
-    pi order = _mm512_set_epi32(15, 11, 7, 3, 14, 10, 6, 2, 13, 9, 5, 1, 12, 8, 4, 0);
-    return _mm512_permutexvar_epi32(order, bytes);
+/* Packing works within each 128 bits, so the quarters are then put in order. */
+#define IN_ORDER(a)                                                                                \
+    _mm512_permutexvar_epi32(                                                                      \
+        _mm512_set_epi32(15, 11, 7, 3, 14, 10, 6, 2, 13, 9, 5, 1, 12, 8, 4, 0), a)
+#define pi_pack_bytes(a, b, c, d)                                                                  \
+    IN_ORDER(_mm512_packus_epi16(_mm512_packus_epi32(a, b), _mm512_packus_epi32(c, d)))
+#define pi_pack_signed_bytes(a, b, c, d)                                                           \
+    IN_ORDER(_mm512_packs_epi16(_mm512_packs_epi32(a, b), _mm512_packs_epi32(c, d)))
+#define pi_store_nibbles(p, a)                                                                     \
+    _mm256_storeu_si256((void *)(p), _mm512_cvtepi16_epi8(_mm512_maddubs_epi16(                    \
+                                         pi_and(a, pi_set(0x0f0f0f0f)), pi_set(0x10011001))))
+
+/* One shuffle, where widening and shifting are two. */
+QD_INLINE pf pf_load_bf16(const uint8_t *p) {
+    pi from = _mm512_slli_epi32(
+        _mm512_set_epi32(15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0), 16);
+    return pi_as_float(_mm512_maskz_permutexvar_epi16(
+        0xaaaaaaaa, from, _mm512_castsi256_si512(_mm256_loadu_si256((const void *)p))));
 }
 
 #endif

@@ -49,6 +49,8 @@ typedef uint32x4_t pm;
 
 #define pf_less vcltq_f32
 #define pf_equal vceqq_f32
+#define pf_differ(a, b) vmvnq_u32(vceqq_f32(a, b))
+#define pi_count vsubq_u32
 #define pi_less(a, b) vcltq_s32(SIGNED(a), SIGNED(b))
 #define pf_select vbslq_f32
 #define pm_bits(m) vaddvq_u32(vandq_u32(m, (pi){1, 2, 4, 8}))
@@ -66,6 +68,7 @@ QD_INLINE pf pf_lookup(const float *table, pi index) {
 #define pi_load_u16(p) vmovl_u16(vreinterpret_u16_u8(vld1_u8(p)))
 #define pi_store_u16(p, a) vst1_u8(p, vreinterpret_u8_u16(vmovn_u32(a)))
 #define pf_load_f16(p) vcvt_f32_f16(vreinterpret_f16_u8(vld1_u8(p)))
+#define pf_load_bf16(p) pi_as_float(vshll_n_u16(vreinterpret_u16_u8(vld1_u8(p)), 16))
 #define pf_store_f16(p, a) vst1_u8(p, vreinterpret_u8_f16(vcvt_f16_f32(a)))
 
 QD_INLINE uint8x16_t low_halves(pi a, pi b) {
@@ -82,6 +85,13 @@ QD_INLINE void pi_store_u8(uint8_t *p, pi a) {
 #define pi_pack_bytes(a, b, c, d)                                                                  \
     vreinterpretq_u32_u8(vuzp1q_u8(low_halves(a, b), low_halves(c, d)))
 #define pi_min_bytes(a, b) vreinterpretq_u32_u8(vminq_u8(BYTES(a), BYTES(b)))
+
+#define pi_pack_signed_bytes pi_pack_bytes
+
+QD_INLINE void pi_store_nibbles(uint8_t *p, pi a) {
+    uint16x8_t pairs = vreinterpretq_u16_u32(a);
+    vst1_u8(p, vsli_n_u8(vmovn_u16(pairs), vshrn_n_u16(pairs, 8), 4));
+}
 
 QD_INLINE uint64_t pi_byte_bits(pi a, int n) {
     uint8x16_t bits = vshlq_u8(vshrq_n_u8(BYTES(pi_shl(a, 7 - n)), 7),

@@ -47,6 +47,9 @@ QD_INLINE pi pi_shr(pi a, int n) { return a >> n; }
 
 QD_INLINE pm pf_less(pf a, pf b) { return a < b; }
 QD_INLINE pm pf_equal(pf a, pf b) { return a == b; }
+QD_INLINE pm pf_differ(pf a, pf b) { return a != b; }
+/* Adds one where `m` holds. */
+QD_INLINE pi pi_count(pi a, pm m) { return a + m; }
 QD_INLINE pm pi_less(pi a, pi b) { return (int32_t)a < (int32_t)b; }
 QD_INLINE pf pf_select(pm m, pf yes, pf no) { return m ? yes : no; }
 QD_INLINE unsigned pm_bits(pm m) { return m; }
@@ -60,12 +63,18 @@ QD_INLINE pf pf_lookup(const float *table, pi index) { return table[index & 15];
 /* Lanes to be stored must fit the narrow type. */
 QD_INLINE pi pi_load_u8(const uint8_t *p) { return *p; }
 QD_INLINE pi pi_load_u16(const uint8_t *p) { return (pi)qd_load_uint(p, 2); }
+QD_INLINE pf pf_load_bf16(const uint8_t *p) { return qd_bits_float(pi_load_u16(p) << 16); }
 QD_INLINE void pi_store_u8(uint8_t *p, pi a) { *p = (uint8_t)a; }
 QD_INLINE void pi_store_u16(uint8_t *p, pi a) { memcpy(p, &a, 2); }
 
 /* On a part's bytes. Packing gives the lanes of a, b, c and d, which must fit, a byte each. */
 QD_INLINE pi pi_pack_bytes(pi a, pi b, pi c, pi d) {
     return (a & 255) | (b & 255) << 8 | (c & 255) << 16 | d << 24;
+}
+QD_INLINE pi pi_pack_signed_bytes(pi a, pi b, pi c, pi d) { return pi_pack_bytes(a, b, c, d); }
+/* The low four bits of each byte, two to a byte. */
+QD_INLINE void pi_store_nibbles(uint8_t *p, pi a) {
+    pi_store_u16(p, (a & 15) | (a >> 4 & 0xf0) | (a >> 8 & 0xf00) | (a >> 12 & 0xf000));
 }
 QD_INLINE pi pi_min_bytes(pi a, pi b) {
     pi least = 0;

@@ -60,6 +60,7 @@ LIFT(vi, vi_load(const void *p), pi_load(AT((const uint8_t *)p, 4)))
 LIFT(vi, vi_load_u8(const uint8_t *p), pi_load_u8(AT(p, 1)))
 LIFT(vi, vi_load_u16(const uint8_t *p), pi_load_u16(AT(p, 2)))
 LIFT(vf, vf_load_f16(const uint8_t *p), pf_load_f16(AT(p, 2)))
+LIFT(vf, vf_load_bf16(const uint8_t *p), pf_load_bf16(AT(p, 2)))
 LIFT1(vi, vf, f_bits)
 LIFT1(vf, vi, i_as_float)
 LIFT2(vf, vf, f_add)
@@ -86,7 +87,9 @@ LIFT(vi, vi_shl(vi a, int n), pi_shl(a.p[i], n))
 LIFT(vi, vi_shr(vi a, int n), pi_shr(a.p[i], n))
 LIFT2(vm, vf, f_less)
 LIFT2(vm, vf, f_equal)
+LIFT2(vm, vf, f_differ)
 LIFT2(vm, vi, i_less)
+LIFT(vi, vi_count(vi a, vm m), pi_count(a.p[i], m.p[i]))
 LIFT(vf, vf_select(vm m, vf yes, vf no), pf_select(m.p[i], yes.p[i], no.p[i]))
 LIFT(vf, vf_lookup(const float *table, vi index), pf_lookup(table, index.p[i]))
 
@@ -119,7 +122,13 @@ QD_INLINE void vf_store_f16(uint8_t *p, vf a) {
 /* A vi as 64 bytes. Packing four vectors at once costs less than narrowing each. */
 #define NTH(k) v[(4 * i + (k)) / PARTS].p[(4 * i + (k)) % PARTS]
 LIFT(vi, vi_pack_bytes(const vi v[4]), pi_pack_bytes(NTH(0), NTH(1), NTH(2), NTH(3)))
+LIFT(vi, vi_pack_signed_bytes(const vi v[4]), pi_pack_signed_bytes(NTH(0), NTH(1), NTH(2), NTH(3)))
 LIFT2(vi, vi, i_min_bytes)
+
+QD_INLINE void vi_store_nibbles(uint8_t *p, vi a) {
+    EACH_PART (i)
+        pi_store_nibbles(AT(p, 2), a.p[i]);
+}
 
 /* Bit k is bit n of byte k. */
 QD_INLINE uint64_t vi_byte_bits(vi a, int n) {

@@ -34,6 +34,11 @@ def decoded(server, blob):
         {"scheme": "q4_0"},
         {"scheme": "q4_1"},
         {"scheme": "q8_0"},
+        {"scheme": "q3_k"},
+        {"scheme": "q4_k"},
+        {"scheme": "iq4_nl"},
+        {"scheme": "tq2_0"},
+        {"scheme": "mxfp4"},
         {"scheme": "uint3", "group_size": 20},
         {"scheme": "int4", "axis": 1},
     ],
@@ -51,7 +56,7 @@ def test_importance_lowers_the_weighted_error_of_each_expert(isa_servers, option
     assert (weighted < 0.99 * plain).all()
 
 
-@pytest.mark.parametrize("scheme", ["q4_0", "q5_1", "int8"])
+@pytest.mark.parametrize("scheme", ["q4_0", "q5_1", "int8", "q4_k", "iq4_xs"])
 def test_zeros_and_missing_tensors_give_finite_scales_and_warnings_that_name_them(server, scheme):
     holes = IMPORTANCE.copy()
     holes[0], holes[1, 0, :64] = 0, 0

@@ -78,7 +78,8 @@ def test_extreme_values_decode_to_finite_ones_or_are_refused(server, table, size
             {"method": name} for name in row["methods"] if name in ("minmax", "mse", "sigma")
         ] or [{}]:
             reply = server.send(x, scheme=row["name"], response="blob", **method)
-            if size > 1 and (row["granularity"] == "block" or row["name"] == "f16"):
+            has_halves = row["granularity"] == "block" and row["name"] != "mxfp4"
+            if size > 1 and (has_halves or row["name"] == "f16"):
                 refused(reply, 422, "out_of_range")
             else:
                 assert np.isfinite(

@@ -2,7 +2,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from bench import ggml, gpt2
+from bench import errors, ggml, gpt2
 from support import files
 from support.files import weights
 
@@ -29,14 +29,22 @@ DATA = {
     "positive": lambda: np.abs(weights(*SHAPE)) + 1,
     "negative": lambda: -np.abs(weights(*SHAPE)) - 1,
     "constant": lambda: np.repeat(weights(256, 32), 32, axis=1),
+    "under powers of two": lambda: (
+        pick(1, -0.3)
+        * np.float32(2.0 ** (np.arange(256) % 32 - 18) * (1 - np.arange(256) // 32 * 2.0**-23))[
+            :, None
+        ]
+    ),
     "all sizes": lambda: weights(*SHAPE) * np.logspace(-44, 5, 256, dtype="f4")[:, None],
 }
 
 
-@pytest.mark.parametrize("scheme", ggml.TYPES)
+@pytest.mark.parametrize("scheme", [name for name in ggml.TYPES if name not in ggml.K_QUANTS])
 @pytest.mark.parametrize("data", DATA)
 def test_blocks_are_byte_for_byte_libggmls(isa_servers, scheme, data):
     x = DATA[data]()
+    if scheme not in ggml.BLOCKS and data == "all sizes":
+        x = x[48:250]  # below, ggml converts infinities to integers; above, tq's d overflows
     expected = ggml.quantize(x, np.empty(2 * x.size, "u1"), scheme)
     for server in isa_servers:
         found = np.frombuffer(server.blob(x, scheme=scheme, format="raw"), "u1")
@@ -44,10 +52,28 @@ def test_blocks_are_byte_for_byte_libggmls(isa_servers, scheme, data):
 
 
 @pytest.mark.parametrize("scheme", ggml.TYPES)
-@pytest.mark.parametrize("method", ["minmax", "mse"])
-def test_libggml_decodes_our_blocks_to_our_values(isa_servers, scheme, method):
-    x = weights(*SHAPE)
+@pytest.mark.parametrize("data", DATA)
+def test_libggml_decodes_our_blocks_to_our_values(isa_servers, scheme, data):
+    x = DATA[data]()[:240:5]
+    [blob] = {server.blob(x, scheme=scheme, method="mse") for server in isa_servers}
+    expected = ggml.dequantize(files.unpack(blob)["tensor.qdata"], scheme, x.size)
     for server in isa_servers:
-        blob = server.blob(x, scheme=scheme, method=method)
-        expected = ggml.dequantize(files.unpack(blob)["tensor.qdata"], scheme, x.size)
         assert server.blob(blob, "/dequantize", format="raw") == expected.tobytes()
+
+
+@pytest.mark.parametrize("scheme", ggml.TYPES)
+def test_any_bytes_decode_as_libggml_decodes_them(server, scheme):
+    blob = server.blob(weights(64, 512), scheme=scheme)
+    size = files.unpack(blob)["tensor.qdata"].size
+    blocks = np.random.default_rng(0).integers(0, 256, size, "u1")
+    found = server.blob(blob[:-size] + blocks.tobytes(), "/dequantize", format="raw")
+    np.testing.assert_array_equal(
+        np.frombuffer(found, "f4"), ggml.dequantize(blocks, scheme, 64 * 512)
+    )
+
+
+@pytest.mark.parametrize("scheme", ggml.TYPES)
+@pytest.mark.parametrize("weighted", [False, True])
+def test_our_search_leaves_less_error_than_libggmls(scheme, weighted):
+    assert errors.share(errors.synthetic(32), scheme, weighted) < 1
+    assert errors.share(errors.real(8), scheme, weighted) < 1

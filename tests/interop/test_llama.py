@@ -1,5 +1,6 @@
 """A tiny Llama, through quantd and through llama.cpp's own tools."""
 
+import re
 import subprocess
 
 import gguf
@@ -7,37 +8,51 @@ import pytest
 
 from support.files import weights
 
-WIDTH, HIDDEN, TOKENS = 64, 128, 259
+TOKENS = 259
+MIXES = "q2_k q3_k q3_k_s q3_k_m q3_k_l q4_k q4_k_s q4_k_m q5_k q5_k_s q5_k_m q6_k".split()
 
 
-@pytest.fixture(scope="module")
-def model(root):
-    writer = gguf.GGUFWriter(root / "tiny.gguf", "llama")
+def write_model(
+    path, width=64, hidden=128, layers=1, key_heads=4, experts=0, tied=False, kind="llama"
+):
+    writer = gguf.GGUFWriter(path, kind)
     writer.add_context_length(128)
-    writer.add_embedding_length(WIDTH)
-    writer.add_feed_forward_length(HIDDEN)
-    writer.add_block_count(1)
-    writer.add_head_count(2)
+    writer.add_embedding_length(width)
+    writer.add_feed_forward_length(hidden)
+    writer.add_block_count(layers)
+    writer.add_head_count(4)
+    writer.add_head_count_kv(key_heads)
     writer.add_layer_norm_rms_eps(1e-5)
+    writer.add_layer_norm_eps(1e-5)
     writer.add_tokenizer_model("llama")
     writer.add_token_list(["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))])
     writer.add_token_types([2, 3, 3] + [6] * 256)
-    shapes = {f"blk.0.attn_{part}": (WIDTH, WIDTH) for part in ("q", "k", "v", "output")}
-    shapes |= {
-        "blk.0.ffn_gate": (HIDDEN, WIDTH),
-        "blk.0.ffn_up": (HIDDEN, WIDTH),
-        "blk.0.ffn_down": (WIDTH, HIDDEN),
-    }
-    shapes |= {"token_embd": (TOKENS, WIDTH), "output": (TOKENS, WIDTH)}
+    keys, each, suffix = width // 4 * key_heads, [experts] * (experts > 0), "_exps" * (experts > 0)
+    layer = {"attn_q": (width, width), "attn_k": (keys, width), "attn_v": (keys, width)}
+    layer = {"attn_qkv": (width + 2 * keys, width)} if kind == "falcon" else layer
+    layer |= {"attn_output": (width, width), "attn_norm": (width,), "ffn_norm": (width,)}
+    layer |= {f"ffn_{part}{suffix}": (*each, hidden, width) for part in ("gate", "up")}
+    layer[f"ffn_down{suffix}"] = (*each, width, hidden)
+    if experts:
+        writer.add_expert_count(experts)
+        writer.add_expert_used_count(2)
+        layer["ffn_gate_inp"] = (experts, width)
+    shapes = {f"blk.{i}.{name}": shape for i in range(layers) for name, shape in layer.items()}
+    shapes |= {"token_embd": (TOKENS, width), "output_norm": (width,)}
+    shapes |= {} if tied else {"output": (TOKENS, width)}
     for seed, (name, shape) in enumerate(shapes.items()):
-        writer.add_tensor(f"{name}.weight", (5 * weights(*shape, seed=seed)).astype("f2"))
-    for name in "output_norm", "blk.0.attn_norm", "blk.0.ffn_norm":
-        writer.add_tensor(f"{name}.weight", 1 + weights(WIDTH))
+        x = weights(*shape, seed=seed)
+        writer.add_tensor(f"{name}.weight", 1 + x if x.ndim == 1 else (2 * x).astype("f2"))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-    return root / "tiny.gguf"
+    return path
+
+
+@pytest.fixture(scope="module")
+def model(root):
+    return write_model(root / "tiny.gguf")
 
 
 def run(*command):
@@ -45,6 +60,7 @@ def run(*command):
         map(str, command), capture_output=True, text=True, errors="replace", timeout=300
     )
     assert done.returncode == 0, done.stderr
+    return done.stdout + done.stderr
 
 
 def tensors_of(path):
@@ -102,3 +118,79 @@ def test_both_forms_that_llama_imatrix_writes_give_the_same_model(server, model,
         }
         blobs.append(server.result(job))
     assert blobs[0] == blobs[1] != server.blob(b"", **options)
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        {"layers": 17, "key_heads": 1},
+        {"layers": 3, "tied": True},
+        {"layers": 9, "experts": 8, "hidden": 32},
+        {"layers": 2, "experts": 2},
+        {"layers": 80, "key_heads": 2, "hidden": 32},
+        {"layers": 17, "kind": "falcon"},
+        {"layers": 9, "width": 96, "hidden": 40, "tied": True},
+    ],
+)
+def test_each_mix_has_the_sizes_of_llama_cpps(server, root, sizes):
+    path = write_model(root / "mixed.gguf", **{"width": 256, "hidden": 256} | sizes)
+    for mix in MIXES:
+        log = run("llama-quantize", "--dry-run", path, mix)
+        theirs = dict(
+            re.findall(r"\] +(\S+) +- .* MiB \((\w+)\)", log.lower().replace("mib", "MiB"))
+        )
+        job = server.job(b"", source=f"file://{path}", scheme=mix, dry_run=True)
+        ours = {
+            t["name"]: t["scheme"] for t in job["tensors"] if t["scheme"] not in ("keep", "f16")
+        }
+        assert len(ours) > 10
+        assert ours == {
+            name: {"q4_0": "iq4_nl"}.get(kind, kind)
+            for name, kind in theirs.items()
+            if kind != "f16"
+        }, mix
+
+
+@pytest.fixture(scope="module")
+def wide(root):
+    path = write_model(root / "wide.gguf", 256, 256, 2)
+    (root / "words").write_text("The quick brown fox. " * 10)
+    run(
+        "llama-perplexity",
+        "-m",
+        path,
+        "-f",
+        root / "words",
+        "-c",
+        64,
+        "--save-all-logits",
+        root / "logits",
+    )
+    return path
+
+
+@pytest.mark.parametrize(
+    "options, most",
+    [
+        *(({"scheme": mix}, 0.5 / 3 ** (int(mix[1]) - 2)) for mix in MIXES),
+        *(({"scheme": name}, 0.05) for name in ("iq4_nl", "iq4_xs", "mxfp4")),
+        *(({"scheme": name, "method": "mse"}, 1) for name in ("tq1_0", "tq2_0")),
+        *(({"rules": [{"match": "*", "scheme": name}]}, 0.5) for name in ("q2_k", "q3_k")),
+        ({"scheme": "auto", "target_bpw": 4.2}, 0.05),
+    ],
+)
+def test_llama_cpp_runs_every_type_and_mix_close_to_the_f16_model(
+    server, wide, tmp_path, options, most
+):
+    (tmp_path / "ours.gguf").write_bytes(server.blob(b"", source=f"file://{wide}", **options))
+    log = run(
+        "llama-perplexity",
+        "-m",
+        tmp_path / "ours.gguf",
+        "-c",
+        64,
+        "--kl-divergence",
+        "--kl-divergence-base",
+        wide.parent / "logits",
+    )
+    assert 0 < float(re.search(r"Mean +KLD: +(\S+)", log)[1]) < most / 4

@@ -5,7 +5,8 @@
 
 #include "engine/run.h"
 
-enum { CASES_PER_SCHEME = 24 };
+/* From STREAMED on, cases have the defaults and the shapes of models, as streaming kernels want. */
+enum { CASES_PER_SCHEME = 30, STREAMED = 22 };
 
 static uint64_t state = 2026;
 
@@ -36,6 +37,8 @@ static float draw_value(unsigned style) {
 }
 
 static qd_shape draw_shape(size_t number) {
+    if (number >= STREAMED)
+        return (qd_shape){2, {1 + draw(40), PICK(64, 576, 768, 1024, 4608)}};
     if (number == 0) /* several tiles, so several threads */
         return (qd_shape){2, {70, 4096}};
     qd_shape shape = {.rank = 1 + (int)draw(3)};
@@ -47,6 +50,10 @@ static qd_shape draw_shape(size_t number) {
 
 static qd_recipe draw_recipe(const qd_scheme *scheme, int rank, size_t number) {
     qd_recipe recipe = qd_recipe_for(scheme);
+    if (number >= STREAMED) {
+        recipe.symmetric |= scheme->uses & QD_USES_AFFINE && scheme->bits > 1;
+        return recipe;
+    }
     if (scheme->uses & QD_USES_GRID) {
         recipe.granularity = (qd_granularity)draw(QD_PER_GROUP + 1);
         recipe.axis = (int)draw((uint32_t)rank);

@@ -1,0 +1,33 @@
+/* The error figures of a strip, added up in registers while its values go by. */
+#ifndef QD_SCHEMES_TALLY_H
+#define QD_SCHEMES_TALLY_H
+
+#include "schemes/kernels.h"
+
+/* For one tally: each lane then adds up 2,048 values in f32. It holds the longest rows of models.
+ */
+#define QD_MOST_TALLIED (2048 * LANES)
+
+typedef struct qd_tally {
+    vf signal, squared_error, absolute_error;
+    vi max_error, nonzeros;
+} qd_tally;
+
+QD_INLINE qd_tally qd_tally_new(void) {
+    return (qd_tally){vf_zero(), vf_zero(), vf_zero(), vi_set(0), vi_set(0)};
+}
+
+QD_INLINE void qd_tally_add(qd_tally *t, vf x, vf decoded) {
+    vf error = vf_abs(vf_sub(x, decoded));
+    t->signal = vf_fma(x, x, t->signal);
+    t->squared_error = vf_fma(error, error, t->squared_error);
+    t->absolute_error = vf_add(t->absolute_error, error);
+    t->max_error = vi_max(t->max_error, vf_bits(error));
+    t->nonzeros = vi_count(t->nonzeros, vf_differ(decoded, vf_zero()));
+}
+
+/* Adds a tally of `count` values to `total`. False, and nothing added, if its squares were too
+ * large or too small for f32. */
+bool ISA(qd_tally_close)(const qd_tally *tally, size_t count, qd_sums *total);
+
+#endif

@@ -1,0 +1,162 @@
+"""Named mixes and scheme=auto."""
+
+import re
+import struct
+
+import gguf
+import numpy as np
+import pytest
+
+from support.files import pack, unpack, weights
+from support.server import ok, refused, warnings_of
+
+MODEL = {"token_embd.weight": weights(64, 256), "output_norm.weight": np.ones(256, "f4")} | {
+    f"blk.{layer}.{name}.weight": weights(*shape, seed=layer)
+    for layer in range(3)
+    for name, shape in {"attn_v": (8, 256), "ffn_up": (96, 256), "ffn_down": (256, 96)}.items()
+}
+
+
+@pytest.fixture
+def as_gguf(tmp_path):
+    def write(tensors):
+        writer = gguf.GGUFWriter(tmp_path / "model.gguf", "llama")
+        for name, x in tensors.items():
+            writer.add_tensor(name, x)
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+        writer.close()
+        return (tmp_path / "model.gguf").read_bytes()
+
+    return write
+
+
+def schemes_of(job):
+    return {tensor["name"].removesuffix(".weight"): tensor["scheme"] for tensor in job["tensors"]}
+
+
+def test_a_mix_picks_by_role_falls_back_and_names_itself(server, as_gguf, tmp_path):
+    job = server.job(as_gguf(MODEL), scheme="Q4_K_M")
+    picked = {
+        "token_embd": "q6_k",
+        "blk.0.attn_v": "q4_k",
+        "blk.2.attn_v": "q6_k",
+        "blk.0.ffn_down": "q5_0",
+        "blk.2.ffn_down": "q8_0",
+    }
+    assert schemes_of(job).items() > picked.items()
+    assert (job["options"]["scheme"], warnings_of(job)) == ("q4_k_m", ["scheme_fallback"] * 3)
+    assert server.result(job) == server.blob(as_gguf(MODEL), scheme="q4_k")
+    (tmp_path / "out.gguf").write_bytes(server.result(job))
+    assert (
+        gguf.GGUFReader(tmp_path / "out.gguf").fields["general.file_type"].contents()
+        == gguf.LlamaFileType.MOSTLY_Q4_K_M
+    )
+
+
+def test_in_a_rule_or_outside_a_model_a_k_quant_is_one_type(server, as_gguf):
+    job = server.job(as_gguf(MODEL), scheme="q4_k_m", rules=[{"match": "token*", "scheme": "q4_k"}])
+    assert schemes_of(job)["token_embd"] == "q4_k"
+    assert set(schemes_of(server.job(MODEL, scheme="q4_k")).values()) == {"q4_k", "keep"}
+    refused(server.send(MODEL, scheme="q4_k_m"), 400, "invalid_option", "GGUF models", "auto")
+
+
+def test_a_mix_spares_the_columns_that_the_norm_amplifies(server, as_gguf):
+    gain = np.where(np.arange(256) % 32 == 5, 20, 1).astype("f4")
+    misses = [
+        unpack(
+            server.blob(
+                server.blob(as_gguf(MODEL | {"output_norm.weight": norm}), scheme="q6_k"),
+                "/dequantize",
+            )
+        )["token_embd.weight"]
+        - MODEL["token_embd.weight"]
+        for norm in (gain, gain * 0 + 1)
+    ]
+    assert np.linalg.norm(misses[0] * gain) < 0.7 * np.linalg.norm(misses[1] * gain)
+
+
+@pytest.mark.parametrize("target", [3.6, 4.5, 5.55, 9, 14])
+@pytest.mark.parametrize("form", ["safetensors", "gguf"])
+def test_auto_comes_close_to_its_target_from_below(isa_servers, as_gguf, form, target):
+    options = {"scheme": "auto", "target_bpw": target, "format": form}
+    [blob] = {server.blob(as_gguf(MODEL), **options) for server in isa_servers}
+    job = isa_servers[-1].job(as_gguf(MODEL), **options)
+    assert 0.93 * target < job["bits_per_weight"] <= target
+    for name, x in unpack(isa_servers[-1].blob(blob, "/dequantize")).items():
+        assert np.linalg.norm(x - MODEL[name]) < 0.35 * np.linalg.norm(x)
+
+
+def test_auto_names_the_nearest_size_and_can_meet_it(server):
+    problem = refused(
+        server.send(MODEL, scheme="auto", target_bpw=1), 422, "out_of_range", "nearest"
+    )
+    nearest = float(re.search(r"nearest is ([\d.]+),", problem["detail"])[1])
+    assert (
+        nearest - 0.002
+        < server.job(MODEL, scheme="auto", target_bpw=nearest)["bits_per_weight"]
+        <= nearest
+    )
+    assert server.job(MODEL, scheme="auto", target_bpw=100)["bits_per_weight"] < 17
+
+
+def test_auto_spends_bytes_where_they_lower_the_error(server):
+    tensors = {
+        "plain": weights(64, 256),
+        "steps": np.sign(weights(64, 256)),
+        "small": weights(2, 256),
+    }
+    bits = {
+        t["name"]: t["bits_per_weight"]
+        for t in server.job(tensors, scheme="auto", target_bpw=4.2)["tensors"]
+    }
+    assert bits["steps"] < 3.5 < 4.5 < bits["plain"] < bits["small"]
+
+
+def test_auto_weighs_errors_by_importance(server):
+    x, narrow = weights(64, 256), np.float32(np.arange(256) % 32 == 0)
+    entries = [
+        struct.pack("<icii", 1, name, 1, 256) + w.tobytes()
+        for name, w in {b"a": narrow + 1e-3, b"b": narrow * 0 + 1}.items()
+    ]
+    form = {
+        "importance": ("i.dat", struct.pack("<i", 2) + b"".join(entries)),
+        "file": pack({"a": x, "b": x}),
+    }
+    a, b = ok(server.post("/quantize?scheme=auto&target_bpw=4.5", files=form)).json()["tensors"]
+    assert a["size_bytes"] < b["size_bytes"]
+
+
+def test_auto_counts_what_rules_fix_and_takes_any_shape(server):
+    tensors = {
+        "conv": weights(64, 32, 3, 3),
+        "odd": weights(50, 77),
+        "fixed": weights(8, 256),
+        "bias": weights(64),
+        "zeros": np.zeros((4, 64), "f2"),
+    }
+    job = server.job(
+        tensors, scheme="auto", target_bpw=6, rules=[{"match": "fixed", "scheme": "f16"}]
+    )
+    assert 5 < job["bits_per_weight"] <= 6
+    assert (schemes_of(job)["fixed"], schemes_of(job)["bias"]) == ("f16", "keep")
+    tensors["odd"][49, 76] = np.nan
+    refused(
+        server.send(tensors, scheme="auto", target_bpw=6), 422, "nonfinite_value", "odd", "3849"
+    )
+
+
+def test_auto_and_its_target_need_each_other(server):
+    refused(server.send(MODEL, scheme="auto"), 400, "invalid_option", "target_bpw")
+    refused(server.send(MODEL, target_bpw=4), 400, "invalid_option", "scheme=auto")
+    refused(
+        server.send(MODEL, rules=[{"match": "*", "scheme": "auto"}]), 400, "invalid_option", "rule"
+    )
+    refused(
+        server.send(MODEL, scheme="auto", target_bpw=4, group_size=64),
+        400,
+        "invalid_option",
+        "auto does not use",
+    )
+    refused(server.send(MODEL, scheme="q4_km"), 400, "invalid_option", "nearest is q4_k")
