@@ -170,19 +170,19 @@ def wide(root):
 
 
 @pytest.mark.parametrize(
-    "options, most",
+    "options",
     [
-        *(({"scheme": mix}, 0.5 / 3 ** (int(mix[1]) - 2)) for mix in MIXES),
-        *(({"scheme": name}, 0.05) for name in ("iq4_nl", "iq4_xs", "mxfp4")),
-        *(({"scheme": name, "method": "mse"}, 1) for name in ("tq1_0", "tq2_0")),
-        *(({"rules": [{"match": "*", "scheme": name}]}, 0.5) for name in ("q2_k", "q3_k")),
-        ({"scheme": "auto", "target_bpw": 4.2}, 0.05),
+        *({"scheme": name} for name in [*MIXES, "iq4_nl", "iq4_xs", "mxfp4"]),
+        *({"scheme": name, "method": "mse"} for name in ("tq1_0", "tq2_0")),
+        *({"rules": [{"match": "*", "scheme": name}]} for name in ("q2_k", "q3_k")),
+        {"scheme": "auto", "target_bpw": 4.2},
     ],
 )
-def test_llama_cpp_runs_every_type_and_mix_close_to_the_f16_model(
-    server, wide, tmp_path, options, most
+def test_llama_cpp_runs_every_type_and_mix_with_no_more_harm_than_its_error(
+    server, wide, tmp_path, options
 ):
-    (tmp_path / "ours.gguf").write_bytes(server.blob(b"", source=f"file://{wide}", **options))
+    job = server.job(b"", source=f"file://{wide}", **options)
+    (tmp_path / "ours.gguf").write_bytes(server.result(job))
     log = run(
         "llama-perplexity",
         "-m",
@@ -193,4 +193,5 @@ def test_llama_cpp_runs_every_type_and_mix_close_to_the_f16_model(
         "--kl-divergence-base",
         wide.parent / "logits",
     )
-    assert 0 < float(re.search(r"Mean +KLD: +(\S+)", log)[1]) < most / 4
+    noise = max(10 ** (-t["stats"]["sqnr_db"] / 10) for t in job["tensors"] if t["stats"])
+    assert 0 < float(re.search(r"Mean +KLD: +(\S+)", log)[1]) < 5 * noise
