@@ -34,11 +34,12 @@ static sigset_t prepare_process(void) {
 }
 
 static bool serve(qd_error *error) {
+    static listener on;
     sigset_t stops = prepare_process();
     bool ok = (!curl_global_init(CURL_GLOBAL_DEFAULT) ||
                qd_fail(error, QD_IO_ERROR, "cannot start libcurl")) &&
-              blobs_start(error) && http_bind(error) && database_start(error) &&
-              upkeep_recover(error) && queue_start(waiting_notify, error) && http_start(error);
+              blobs_start(error) && listener_open(&on, error) && database_start(error) &&
+              upkeep_recover(error) && queue_start(waiting_notify, error) && http_start(&on, error);
     while (ok && sigtimedwait(&stops, NULL, &(struct timespec){.tv_sec = 1}) < 0)
         upkeep_expire();
     if (ok)
@@ -62,7 +63,7 @@ int main(int argc, char **argv) {
     }
     qd_error error;
     bool configured = config_load(argc, argv, &error);
-    if (configured && serve(&error))
+    if (configured && (config.checks_health ? listener_probe(&error) : serve(&error)))
         return EXIT_SUCCESS;
     fprintf(stderr, "quantd: %s\n", error.detail);
     return configured ? EXIT_FAILURE : EXIT_USAGE;

@@ -57,6 +57,26 @@ char *format_text(const char *format, ...) {
     return length < 0 ? NULL : text;
 }
 
+char *read_text(const char *flag, const char *path, qd_error *error) {
+    FILE *file = fopen(path, "re");
+    char *text = NULL;
+    size_t room = 0;
+    ssize_t length = file ? getdelim(&text, &room, '\0', file) : -1;
+    bool ok = (file && !ferror(file)) || qd_fail_errno(error, "read it");
+    if (ok && (length <= 0 || !text[length - 1]))
+        ok =
+            qd_fail(error, QD_INVALID_OPTION, length <= 0 ? "it is empty" : "it is not UTF-8 text");
+    else if (ok && !strncmp(text, "\xEF\xBB\xBF", 3))
+        memmove(text, text + 3, (size_t)length - 2);
+    if (file)
+        fclose(file);
+    if (ok)
+        return text;
+    free(text);
+    qd_fail(error, QD_INVALID_OPTION, "%s %s: %s", flag, path, error->detail);
+    return NULL;
+}
+
 bool text_list_add(text_list *list, char *item) {
     char **items = item ? reallocarray(list->items, list->count + 1, sizeof *items) : NULL;
     if (!items) {

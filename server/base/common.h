@@ -46,6 +46,9 @@ char *json_to_text(json_t *json);
 /* NULL when out of memory. */
 char *format_text(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/* The file of a setting, without a byte order mark. The caller frees it. */
+char *read_text(const char *flag, const char *path, qd_error *error);
+
 /* All zero is empty. */
 typedef struct text_list {
     char **items;

@@ -2,136 +2,16 @@
 
 #include <ctype.h>
 #include <ini.h>
-#include <math.h>
-#include <netdb.h>
-#include <strings.h>
-#include <sys/stat.h>
 
 #include "base/cpus.h"
 #include "base/services.h"
-#include "base/url.h"
+#include "base/values.h"
 
 settings config;
 
-/* A parser returns NULL, or what the value should have been. */
-typedef const char *(*parser)(const char *text, void *target);
-
-typedef struct unit {
-    const char *name;
-    double factor;
-} unit;
-
-static bool parse_quantity(const char *text, const unit *units, double *value) {
-    char *end;
-    *value = strtod(text, &end);
-    while (units->name && strcasecmp(end + strspn(end, " "), units->name) != 0)
-        units++;
-    *value *= units->factor;
-    return isdigit((unsigned char)*text) && units->name && *value < 0x1p62;
-}
-
-static const char *parse_size(const char *text, void *target) {
-    static const unit units[] = {
-        {"", 1},       {"B", 1},        {"K", 0x1p10},   {"M", 0x1p20},   {"G", 0x1p30},
-        {"T", 0x1p40}, {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}, {"TiB", 0x1p40},
-        {"kB", 1e3},   {"MB", 1e6},     {"GB", 1e9},     {"TB", 1e12},    {0}};
-    double value;
-    if (!parse_quantity(text, units, &value) || value < 1)
-        return "a size such as 512MiB or 2GB";
-    *(uint64_t *)target = (uint64_t)value;
-    return NULL;
-}
-
-static const char *parse_time(const char *text, void *target) {
-    static const unit units[] = {{"", 1e6},     {"ms", 1e3},    {"s", 1e6}, {"m", 60e6},
-                                 {"h", 3600e6}, {"d", 86400e6}, {0}};
-    double value;
-    if (!parse_quantity(text, units, &value))
-        return "a time such as 90s, 30m, 24h or 7d";
-    *(moment *)target = (moment)value;
-    return NULL;
-}
-
-static const char *parse_timeout(const char *text, void *target) {
-    return parse_time(text, target) || *(moment *)target < MILLISECOND
-               ? "a time above zero, such as 500ms or 30s"
-               : NULL;
-}
-
-static const char *parse_count(const char *text, void *target) {
-    double value;
-    if (!parse_quantity(text, (const unit[]){{"", 1}, {0}}, &value) || value < 1 ||
-        value != floor(value))
-        return "a whole number above zero";
-    *(uint64_t *)target = (uint64_t)value;
-    return NULL;
-}
-
-static const char *parse_threads(const char *text, void *target) {
-    return parse_count(text, target) || *(uint64_t *)target > 1024 ? "a whole number from 1 to 1024"
-                                                                   : NULL;
-}
-
-static const char *parse_path(const char *text, void *target) {
-    char **path = target;
-    const char *home = getenv("HOME"); /* no shell has expanded a file's text */
-    free(*path);
-    *path = home && !strncmp(text, "~/", 2) ? format_text("%s%s", home, text + 1) : strdup(text);
-    return *path && *text ? NULL : "a path";
-}
-
-static const char *parse_folder(const char *text, void *target) {
-    char *path = NULL;
-    struct stat status;
-    bool ok = !parse_path(text, &path) && !stat(path, &status) && S_ISDIR(status.st_mode) &&
-              text_list_add(target, realpath(path, NULL));
-    free(path);
-    return ok ? NULL : "a folder that exists";
-}
-
-static const char *parse_address(const char *text, void *target) {
-    const char *wanted = "HOST:PORT, such as 127.0.0.1:8080 or [::1]:8080";
-    char host[256], port[8], extra;
-    struct addrinfo *found, hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
-    if (sscanf(text, "[%255[^]]]:%5[0-9]%c", host, port, &extra) != 2 &&
-        sscanf(text, "%255[^:]:%5[0-9]%c", host, port, &extra) != 2)
-        return wanted;
-    if (strtol(port, NULL, 10) > UINT16_MAX || getaddrinfo(host, port, &hints, &found))
-        return wanted;
-    memcpy(target, found->ai_addr, found->ai_addrlen);
-    freeaddrinfo(found);
-    return NULL;
-}
-
-/* In the spelling that a URL's host will have. */
-static const char *parse_host(const char *text, void *target) {
-    char *url = strpbrk(text, "/@?#*,") ? NULL : format_text("http://%s", text);
-    origin host;
-    qd_error error;
-    bool ok = url && url_origin(url, &host, &error) &&
-              text_list_add(target, host.port_given ? format_text("%s:%s", host.host, host.port)
-                                                    : strdup(host.host));
-    free(url);
-    return ok ? NULL : "HOST or HOST:PORT, such as models.internal or [::1]:9000";
-}
-
-static const char *parse_bucket(const char *text, void *target) {
-    return *text && !text[strspn(text, NAME_CHARACTERS)] && text_list_add(target, strdup(text))
-               ? NULL
-               : "a bucket's name alone, such as models";
-}
-
-static const char *parse_isa(const char *text, void *target) {
-    const char **isa = target;
-    for (size_t i = 0; (*isa = qd_isa_name(i)); i++)
-        if (!strcasecmp(text, *isa))
-            return NULL;
-    return "scalar, avx2, avx512 or neon, and one that this CPU runs";
-}
-
 typedef struct setting {
-    const char *name, *value_name;
-    parser parse;
+    const char *name, *value_name; /* the second is empty for a flag that takes no value */
+    parser *parse;
     void *target;
     const char *fallback; /* NULL where it is worked out, or there is none */
     const char *help;
@@ -148,18 +28,33 @@ static const setting table[] = {
     {"threads", "N", parse_threads, &config.threads,
      .help = "compute threads in all (the usable CPUs)"},
     {"isa", "NAME", parse_isa, &config.isa, .help = "scalar, avx2, avx512 or neon (the best here)"},
+    {"api-keys-file", "FILE", parse_path, &config.api_keys_file,
+     .help = "the keys that clients must give, one on each line"},
+    {"no-auth", "", parse_switch, &config.no_auth, .help = "ask for no key, on any address"},
+    {"tls-cert", "FILE", parse_path, &config.tls_cert, .help = "serve HTTPS with this PEM chain"},
+    {"tls-key", "FILE", parse_path, &config.tls_key, .help = "and this PEM private key"},
+    {"webhook-secret-file", "FILE", parse_path, &config.webhook_secret_file,
+     .help = "signs webhooks (one is made in the data folder)"},
     {"file-root", "DIR", parse_folder, &config.file_roots,
      .help = "a folder that file:// may read; repeats", .separators = ":"},
     {"allow-host", "HOST[:PORT]", parse_host, &config.allowed_hosts,
-     .help = "a non-public host that references may reach; repeats", .separators = ", "},
+     .help = "a non-public host for references and webhooks; repeats", .separators = ", "},
     {"s3-bucket", "NAME", parse_bucket, &config.s3_buckets,
      .help = "a bucket that the AWS_* credentials serve; repeats", .separators = ", "},
     {"network-timeout", "TIME", parse_timeout, &config.network_timeout, "30s",
      .help = "how long a connection may stall"},
+    {"idle-timeout", "TIME", parse_timeout, &config.idle_timeout, "120s",
+     .help = "how long a client may be idle or slow"},
+    {"min-rate", "SIZE", parse_size, &config.min_rate, "16KiB",
+     .help = "a transfer of less each second is slow"},
+    {"max-connections", "N", parse_count, &config.max_connections, "4096",
+     .help = "clients at once"},
+    {"max-attempts", "N", parse_count, &config.max_attempts, "5",
+     .help = "crashes that a running job may meet"},
     {"max-upload", "SIZE", parse_size, &config.max_upload, "256GiB", .help = "the largest input"},
     {"max-queue", "N", parse_count, &config.max_queue, "10000", .help = "jobs that may wait"},
     {"max-disk", "SIZE", parse_size, &config.max_disk,
-     .help = "for uploads and results (90% of what is free)"},
+     .help = "for all that is stored (90% of what is free)"},
     {"result-ttl", "TIME", parse_time, &config.result_ttl, "24h",
      .help = "how long a finished job is kept"},
     {"drain-time", "TIME", parse_time, &config.drain_time, "5s",
@@ -200,12 +95,16 @@ static const setting *find(const char *name) {
 static bool read_flags(loader *l, int argc, char **argv) {
     for (int i = 1; i < argc; i++) {
         char flag[64];
+        if (is(argv[i], "--health")) {
+            config.checks_health = true;
+            continue;
+        }
         const char *equals = strchrnul(argv[i], '=');
         snprintf(flag, sizeof flag, "%.*s", (int)(equals - argv[i]), argv[i]);
         const setting *s = strncmp(flag, "--", 2) ? NULL : find(flag + 2);
         if (!s)
             return qd_fail(l->error, QD_INVALID_OPTION, "there is no flag %s; see --help", flag);
-        const char *text = *equals ? equals + 1 : argv[++i];
+        const char *text = *equals ? equals + 1 : *s->value_name ? argv[++i] : "true";
         if (!text)
             return qd_fail(l->error, QD_INVALID_OPTION, "%s needs a value: %s", flag,
                            s->value_name);
@@ -266,7 +165,11 @@ static bool work_out_the_rest(qd_error *error) {
         config.data_dir = format_text("%s/quantd", state);
     else if (!config.data_dir && home)
         config.data_dir = format_text("%s/.local/state/quantd", home);
-    return config.data_dir ||
+    if (!config.tls_cert != !config.tls_key)
+        return qd_fail(error, QD_INVALID_OPTION, "--tls-cert and --tls-key go together");
+    if (config.no_auth && config.api_keys_file)
+        return qd_fail(error, QD_INVALID_OPTION, "--no-auth cannot go with --api-keys-file");
+    return config.data_dir || config.checks_health ||
            qd_fail(error, QD_INVALID_OPTION, "there is no HOME, so --data-dir is needed");
 }
 
@@ -284,10 +187,11 @@ bool config_load(int argc, char **argv, qd_error *error) {
 void config_print_help(FILE *out) {
     fputs("Usage: quantd [--setting VALUE]...\nServes quantization over HTTP.\n\n", out);
     for (const setting *s = table; s < table + COUNT(table); s++) {
-        fprintf(out, "  --%s %-*s %s", s->name, 22 - (int)strlen(s->name), s->value_name, s->help);
+        fprintf(out, "  --%s %-*s %s", s->name, 24 - (int)strlen(s->name), s->value_name, s->help);
         fprintf(out, s->fallback ? " (%s)\n" : "\n", s->fallback);
     }
-    fputs("  --help, --version\n\nEach setting is also a variable (--data-dir is QUANTD_DATA_DIR) "
+    fputs("  --health                    exit 0 if the server of these settings is up, else 1\n"
+          "  --help, --version\n\nEach setting is also a variable (--data-dir is QUANTD_DATA_DIR) "
           "and a key in the\n"
           "--config file. A flag beats a variable, and a variable beats the file.\n",
           out);

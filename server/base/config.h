@@ -6,14 +6,22 @@
 
 #include "base/common.h"
 
+typedef struct place_to_listen {
+    struct sockaddr_storage address;
+    char name[256]; /* its host, as it was written */
+} place_to_listen;
+
 typedef struct settings {
+    bool checks_health; /* in place of serving */
     char *file, *data_dir;
-    struct sockaddr_storage listen;
+    place_to_listen listen;
+    char *api_keys_file, *tls_cert, *tls_key, *webhook_secret_file;
+    bool no_auth;
     uint64_t workers, threads;
     const char *isa;
     text_list file_roots; /* with symbolic links resolved */
-    uint64_t max_upload, max_queue, max_disk;
-    moment result_ttl, drain_time, network_timeout;
+    uint64_t max_upload, max_queue, max_disk, max_connections, max_attempts, min_rate;
+    moment result_ttl, drain_time, network_timeout, idle_timeout;
     text_list allowed_hosts; /* HOST or HOST:PORT; those of the endpoints too */
     text_list s3_buckets;
 

@@ -2,10 +2,6 @@
  * for each piece of the body, for its end, and after each suspension. */
 #include "http/server.h"
 
-#include <netdb.h>
-#include <netinet/in.h>
-#include <strings.h>
-
 #include "base/config.h"
 #include "http/routes.h"
 #include "http/upload.h"
@@ -21,8 +17,6 @@ enum {
 };
 
 static struct MHD_Daemon *server;
-static int listener = -1;
-static char address[NI_MAXHOST + NI_MAXSERV + 16];
 
 static enum MHD_Result send_reply(request *self) {
     return self->response ? MHD_queue_response(self->connection, self->status, self->response)
@@ -83,46 +77,30 @@ static void complete(void *unused, struct MHD_Connection *connection, void **sta
     *state = NULL;
 }
 
-static void note_address(const struct sockaddr_storage *bound) {
-    char host[NI_MAXHOST] = "", port[NI_MAXSERV] = "";
-    getnameinfo((const struct sockaddr *)bound, sizeof *bound, host, sizeof host, port, sizeof port,
-                NI_NUMERICHOST | NI_NUMERICSERV);
-    snprintf(address, sizeof address, bound->ss_family == AF_INET6 ? "[%s]:%s" : "%s:%s", host,
-             port);
-}
-
-bool http_bind(qd_error *error) {
-    struct sockaddr_storage bound = config.listen;
-    socklen_t size =
-        bound.ss_family == AF_INET6 ? sizeof(struct sockaddr_in6) : sizeof(struct sockaddr_in);
-    listener = socket(bound.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    bool ok =
-        (listener >= 0 && !setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) &&
-         !bind(listener, (struct sockaddr *)&bound, size) && !listen(listener, SOMAXCONN) &&
-         !getsockname(listener, (struct sockaddr *)&bound, &size)) ||
-        qd_fail_errno(error, "listen there");
-    note_address(&bound);
-    return ok || qd_fail(error, error->code, "--listen %s: %s", address, error->detail);
-}
-
-bool http_start(qd_error *error) {
+bool http_start(const listener *on, qd_error *error) {
     if (!requests_start(error) || !waiting_start(error))
         return false;
+    struct MHD_OptionItem tls[] = {
+        {on->certificate ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0, on->certificate},
+        {MHD_OPTION_HTTPS_MEM_KEY, 0, on->key},
+        {MHD_OPTION_HTTPS_PRIORITIES, 0, "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1"},
+        {MHD_OPTION_END, 0, NULL}};
     /* Not epoll: with it, libmicrohttpd 0.9.75 misses a hang-up that arrives together with data,
      * and the abandoned upload stays until it times out. */
     server = MHD_start_daemon(
-        MHD_USE_POLL_INTERNAL_THREAD | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL, serve, NULL,
-        MHD_OPTION_LISTEN_SOCKET, listener, MHD_OPTION_THREAD_POOL_SIZE,
-        (unsigned)MAX(LEAST_THREADS, config.threads / 2), MHD_OPTION_CONNECTION_MEMORY_LIMIT,
-        (size_t)CONNECTION_BYTES, MHD_OPTION_CONNECTION_LIMIT, (unsigned)MOST_CONNECTIONS,
-        MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_SECONDS, MHD_OPTION_NOTIFY_COMPLETED,
-        complete, NULL, MHD_OPTION_END);
+        MHD_USE_POLL_INTERNAL_THREAD | MHD_ALLOW_SUSPEND_RESUME |
+            (on->certificate ? MHD_USE_TLS : 0),
+        0, NULL, NULL, serve, NULL, MHD_OPTION_LISTEN_SOCKET, on->socket, MHD_OPTION_ARRAY, tls,
+        MHD_OPTION_THREAD_POOL_SIZE, (unsigned)MAX(LEAST_THREADS, config.threads / 2),
+        MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_BYTES, MHD_OPTION_CONNECTION_LIMIT,
+        (unsigned)MOST_CONNECTIONS, MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_SECONDS,
+        MHD_OPTION_NOTIFY_COMPLETED, complete, NULL, MHD_OPTION_END);
     if (!server)
         return qd_fail(error, QD_IO_ERROR, "cannot start the HTTP server");
     log_event("listening",
-              json_pack("{ss+ ss sI sI so}", "url", "http://", address, "isa", config.isa,
-                        "workers", (json_int_t)config.workers, "threads",
-                        (json_int_t)config.threads, "data_dir", text_json(config.data_dir)));
+              json_pack("{ss ss sI sI so}", "url", on->url, "isa", config.isa, "workers",
+                        (json_int_t)config.workers, "threads", (json_int_t)config.threads,
+                        "data_dir", text_json(config.data_dir)));
     return true;
 }
 

@@ -3,7 +3,6 @@
 import hashlib
 import signal
 import ssl
-import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,7 +11,7 @@ import pytest
 
 from support.files import npy, weights
 from support.models import FIRST, INDEX, SECOND, SHARDED, WHOLE
-from support.remote import Remote, redirect, serve, silence, status
+from support.remote import Remote, certificate, redirect, serve, silence, status
 from support.server import SANITIZED, Server, ok, refused, until
 
 X, Y = npy(weights(64, 256)), npy(weights(64, 256, seed=1))
@@ -41,12 +40,9 @@ def test_a_url_gives_the_result_of_its_upload(quick, remote, elsewhere):
 
 
 def test_https_needs_a_certificate_that_the_server_trusts(quick, start, tmp_path):
-    pem = tmp_path / "own.pem"
-    request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test"
-    names = "-addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*f"{request} {names}".split(), "-keyout", pem, "-out", pem], check=True)
+    pem, key = certificate(tmp_path)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(pem)
+    tls.load_cert_chain(pem, key)
     with Remote(tls) as secure:
         url = secure.add("/w.npy", X)
         refused(quick.send(b"", source=url), 502, "source_failed", "certificate")

@@ -1,20 +1,10 @@
 import os
 import re
-import subprocess
 from pathlib import Path
 
 import pytest
 
-from support.server import BINARY, ENVIRONMENT
-
-
-def fails_to_start(tmp_path, *flags, env=None):
-    command = [BINARY, "--listen", "127.0.0.1:0", "--data-dir", tmp_path / "data", *flags]
-    done = subprocess.run(
-        command, env=ENVIRONMENT | (env or {}), capture_output=True, text=True, timeout=60
-    )
-    assert done.returncode != 0
-    return done.stderr
+from support.server import fails_to_start, run
 
 
 def test_a_flag_beats_a_variable_and_a_variable_beats_the_file(start, tmp_path):
@@ -49,6 +39,9 @@ def test_threads_default_to_the_cpus_that_the_process_may_use(start):
         ["--allow-host", "*.internal"],
         ["--s3-bucket", "s3://models"],
         ["--network-timeout", "0"],
+        ["--tls-cert", "alone.pem"],
+        ["--tls-cert", "/no/such/file", "--tls-key", "/no/such/file"],
+        ["--no-auth", "--api-keys-file", "keys"],
         ["--config", "/no/such/file"],
     ],
 )
@@ -70,14 +63,14 @@ def test_a_bad_variable_of_the_hub_or_s3_stops_the_start_and_names_itself(tmp_pa
 
 
 def test_a_data_folder_and_a_port_serve_one_server(start, tmp_path):
-    address = start().url.removeprefix("http://")
+    address = start().address
     assert "another quantd" in fails_to_start(tmp_path)
     assert "in use" in fails_to_start(tmp_path / "other", "--listen", address)
 
 
 def test_the_sample_file_explains_every_setting(start):
     sample = Path("config/quantd.ini")
-    usage = subprocess.run([BINARY, "--help"], capture_output=True, text=True, check=True).stdout
-    settings = set(re.findall(r"^  --([a-z0-9-]+) [A-Z]", usage, re.MULTILINE)) - {"config"}
+    usage = run("--help").stdout
+    settings = set(re.findall(r"^  --([a-z0-9-]+) ", usage, re.MULTILINE)) - {"config", "health"}
     assert settings == set(re.findall(r"^;([a-z0-9-]+) =", sample.read_text(), re.MULTILINE))
     assert start("--config", sample).get("/readyz").status_code == 200

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import subprocess
 import threading
 from collections import namedtuple
 from contextlib import suppress
@@ -111,3 +112,13 @@ def redirect(url):
 
 def silence(request):
     request.server.closing.wait()
+
+
+def certificate(folder):
+    """The files of a new self-signed certificate for 127.0.0.1, and of its key."""
+    folder.mkdir(exist_ok=True)
+    cert, key = folder / "cert.pem", folder / "key.pem"
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    more = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", cert, "-keyout", key]
+    subprocess.run(command.split() + more, check=True, capture_output=True)
+    return cert, key

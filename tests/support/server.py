@@ -28,6 +28,18 @@ def until(condition, seconds=60):
     return value
 
 
+def run(*flags, env=None):
+    """The binary, for what it does without serving."""
+    command, env = [BINARY, *map(str, flags)], ENVIRONMENT | (env or {})
+    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
+
+
+def fails_to_start(folder, *flags, env=None):
+    done = run("--listen", "127.0.0.1:0", "--data-dir", folder / "data", *flags, env=env)
+    assert done.returncode != 0
+    return done.stderr
+
+
 def as_query(options):
     return {
         name.rstrip("_"): value if isinstance(value, str) else json.dumps(value)
@@ -36,7 +48,7 @@ def as_query(options):
 
 
 class Server:
-    def __init__(self, folder, *flags, env=None, preexec_fn=None):
+    def __init__(self, folder, *flags, env=None, preexec_fn=None, **client):
         self.data = folder / "data"
         self.log = folder / f"log-{time.monotonic_ns()}"
         command = [BINARY, "--listen", "127.0.0.1:0", "--data-dir", self.data, *flags]
@@ -45,8 +57,9 @@ class Server:
                 map(str, command), stderr=log, env=ENVIRONMENT | (env or {}), preexec_fn=preexec_fn
             )
         self.started = until(self._listening)
-        self.url = self.started["url"]
-        self.http = httpx.Client(base_url=self.url, timeout=300, trust_env=False)
+        self.url = self.started["url"].replace("0.0.0.0", "127.0.0.1")
+        self.address = self.url.split("//")[1]
+        self.http = httpx.Client(base_url=self.url, timeout=300, trust_env=False, **client)
         self.get, self.post, self.delete = self.http.get, self.http.post, self.http.delete
 
     def _listening(self):
@@ -97,7 +110,7 @@ class Server:
         return sorted(path.name for path in (self.data / "blobs").iterdir())
 
     def connect(self):
-        host, port = self.url.removeprefix("http://").rsplit(":", 1)
+        host, port = self.address.rsplit(":", 1)
         connection = socket.create_connection((host, int(port)), timeout=60)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return connection

@@ -1,0 +1,15 @@
+/* The kinds of value that a setting can have. */
+#ifndef BASE_VALUES_H
+#define BASE_VALUES_H
+
+/* Returns NULL, or what the value should have been. */
+typedef const char *parser(const char *text, void *target);
+
+parser parse_size, parse_count, parse_threads; /* into a uint64_t */
+parser parse_time, parse_timeout;              /* a moment */
+parser parse_path, parse_isa;                  /* a text */
+parser parse_folder, parse_host, parse_bucket; /* one more of a text_list */
+parser parse_address;                          /* a place_to_listen */
+parser parse_switch;                           /* a bool */
+
+#endif
