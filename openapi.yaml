@@ -6,9 +6,11 @@ info:
   description: >
     An option may come in the query, as a multipart field or as a member of a JSON body. One that is
     unknown, unused by the scheme, or given twice with different values is a 400. Values ignore case.
+    Every reply has an X-Request-Id, which is the request's own if it has one.
   license: {name: Apache-2.0, identifier: Apache-2.0}
 servers:
   - url: http://localhost:8080
+security: [{key: []}, {}]
 paths:
   /quantize:
     post:
@@ -45,9 +47,11 @@ paths:
         - &strict {name: strict, in: query, description: Make every warning a 422., schema: {type: boolean, default: false}}
         - &source {name: source, in: query, description: "In place of a body: file:///path, http(s)://, hf://owner/name[@revision][/path], s3://bucket/key or job://ID. It may name a file, a shard index, a part of a split GGUF or a model folder.", schema: {type: string}}
         - &destination {name: destination, in: query, description: "Copy the result to s3://bucket/key, or under s3://bucket/prefix/.", schema: {type: string}}
+        - &webhook {name: webhook, in: query, description: "POST the finished job's JSON to this URL, signed as Standard Webhooks has it.", schema: {type: string}}
         - &response {name: response, in: query, description: Accept says the same., schema: {enum: [json, blob, multipart], default: json}}
         - &async {name: async, in: query, description: "Prefer: respond-async says the same.", schema: {type: boolean, default: false}}
         - &dry_run {name: dry_run, in: query, description: Plan only., schema: {type: boolean, default: false}}
+        - &key {name: Idempotency-Key, in: header, description: The same request again gets the first job; another is a 422., schema: {type: string, minLength: 1, maxLength: 255}}
       requestBody: &input
         content:
           application/octet-stream:
@@ -92,9 +96,11 @@ paths:
         - *strict
         - *source
         - *destination
+        - *webhook
         - *response
         - *async
         - *dry_run
+        - *key
       requestBody: *input
       responses: *submitted
   /calibrations:
@@ -223,16 +229,27 @@ paths:
                 required: [schemes]
                 properties:
                   schemes: {type: array, items: {$ref: "#/components/schemas/Scheme"}}
+        default: *problem
+  /metrics:
+    get:
+      operationId: getMetrics
+      summary: Counts for Prometheus
+      responses:
+        "200": {description: Its text format., content: {text/plain: {}}}
+        default: *problem
   /healthz:
     get:
       operationId: getHealth
       summary: Whether the process is alive
+      security: []
       responses:
         "200": {$ref: "#/components/responses/Health"}
+        default: *problem
   /readyz:
     get:
       operationId: getReadiness
       summary: The same, but 503 once the server is stopping
+      security: []
       responses:
         "200": {$ref: "#/components/responses/Health"}
         default: *problem
@@ -240,9 +257,13 @@ paths:
     get:
       operationId: getOpenapi
       summary: This document
+      security: []
       responses:
         "200": {description: The contract., content: {application/yaml: {}}}
+        default: *problem
 components:
+  securitySchemes:
+    key: {type: http, scheme: bearer, description: "Needed if the server has keys. Each sees only its own jobs and calibrations."}
   responses:
     Problem:
       description: What is wrong, where, and what to do.

@@ -1,6 +1,6 @@
 # Tests, linters and benchmarks. Each public target installs what it needs first.
 
-.PHONY: test test-unit test-isas test-api test-interop sanitize lint format bench peers \
+.PHONY: test test-unit test-isas test-api test-interop test-stress tsan sanitize lint format bench peers \
   compile_commands.json
 
 VENV = build/venv
@@ -46,8 +46,30 @@ endif
 test-isas: isa-programs
 	tests/kernels/run $(BUILD)
 
-test-api: $(BUILD)/quantd $(VENV)/.installed
+test-api: $(BUILD)/quantd $(VENV)/.installed build/promtool
 	QUANTD=$(BUILD)/quantd $(VENV)/bin/pytest tests/api $(PYTEST)
+
+# Unpacked, because to install its package would start a Prometheus server.
+build/promtool:
+	@mkdir -p $@.deb && cd $@.deb && { apt-get download -qq prometheus || \
+	  { $$([ $$(id -u) = 0 ] || echo sudo) apt-get update -qq && apt-get download -qq prometheus; }; }
+	@dpkg-deb --fsys-tarfile $@.deb/*.deb | tar -xO ./usr/bin/promtool >$@
+	@chmod +x $@ && rm -r $@.deb
+
+test-stress: ## crashes, load, limits and Schemathesis (sizes: KILLS, REQUESTS, TENSORS, EXAMPLES)
+	@scripts/install-packages build test
+	@$(MAKE) all $(VENV)/.installed
+	QUANTD=$(BUILD)/quantd $(VENV)/bin/pytest -s tests/stress $(PYTEST)
+
+# ThreadSanitizer cannot see into OpenMP, so the library stays as it is, on one thread.
+tsan: ## run the tests of the queue and of HTTP under ThreadSanitizer
+	@scripts/install-packages build test
+	@$(MAKE) $(BUILD)/libquantd.a $(VENV)/.installed
+	@mkdir -p build/tsan && cp -p $(BUILD)/libquantd.a build/tsan
+	@$(MAKE) BUILD=build/tsan CFLAGS='-O1 -g1' VARIANT=-fsanitize=thread \
+	  --assume-old=build/tsan/libquantd.a all
+	QUANTD=build/tsan/quantd QUANTD_SANITIZED=1 QUANTD_THREADS=1 REQUESTS=2000 $(VENV)/bin/pytest \
+	  $(patsubst %,tests/api/test_%.py,jobs idempotency webhooks) tests/stress/test_load.py $(PYTEST)
 
 peers:
 	@scripts/install-packages build
@@ -101,5 +123,10 @@ compile_commands.json: ## for clangd and other editors' tools
 $(BUILD)/libread.so: bench/read.c
 	@mkdir -p $(@D) && $(CC) -O3 -march=native -shared -fPIC $< -o $@
 
+$(BUILD)/serving-bare: bench/serving_bare.c
+	@mkdir -p $(@D) && $(CC) -O2 $< $$(pkg-config --libs libmicrohttpd) -o $@
+
 bench: peers ## time quantd against its peers, as ratios from one run (BENCH=name picks tables)
+	@scripts/install-packages bench
+	@$(MAKE) $(BUILD)/serving-bare
 	$(WITH_PEERS) python -m bench $(BENCH)

@@ -4,10 +4,13 @@
 #include <sys/resource.h>
 
 #include "base/config.h"
+#include "base/keys.h"
+#include "base/log.h"
 #include "http/server.h"
 #include "http/waiting.h"
 #include "jobs/queue.h"
 #include "jobs/upkeep.h"
+#include "jobs/webhooks.h"
 #include "store/database.h"
 
 enum { EXIT_USAGE = 2 };
@@ -38,15 +41,22 @@ static bool serve(qd_error *error) {
     sigset_t stops = prepare_process();
     bool ok = (!curl_global_init(CURL_GLOBAL_DEFAULT) ||
                qd_fail(error, QD_IO_ERROR, "cannot start libcurl")) &&
-              blobs_start(error) && listener_open(&on, error) && database_start(error) &&
-              upkeep_recover(error) && queue_start(waiting_notify, error) && http_start(&on, error);
-    while (ok && sigtimedwait(&stops, NULL, &(struct timespec){.tv_sec = 1}) < 0)
+              log_start(error) && blobs_start(error) && listener_open(&on, error) &&
+              keys_start(listener_is_exposed(), error) && database_start(error) &&
+              upkeep_recover(error) && webhooks_start(error) &&
+              queue_start(waiting_notify, error) && http_start(&on, error);
+    while (ok && sigtimedwait(&stops, NULL, &(struct timespec){.tv_sec = 1}) < 0) {
+        database_flush();
         upkeep_expire();
+        webhooks_wake();
+    }
     if (ok)
         log_event("stopping", NULL);
     queue_stop();
     http_stop();
+    webhooks_stop();
     database_stop();
+    log_stop();
     return ok;
 }
 

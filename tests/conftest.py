@@ -2,6 +2,7 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
+from support.files import hollow  # noqa: E402
 from support.remote import Remote  # noqa: E402
 from support.server import Server  # noqa: E402
 
@@ -58,3 +59,25 @@ def isa_servers(tmp_path_factory, server):
     yield servers
     for each in servers:
         each.stop()
+
+
+@pytest.fixture
+def endless(tmp_path):
+    """Options for a job that reads a terabyte before it writes anything."""
+    source = f"file://{hollow(tmp_path / 'endless', 1 << 18)}"
+    return {"source": source, "scheme": "uint1", "granularity": "tensor"}
+
+
+@pytest.fixture
+def lone_worker(start, tmp_path):
+    return lambda *flags: start(
+        "--workers",
+        1,
+        "--file-root",
+        tmp_path,
+        "--max-disk",
+        "1TB",
+        "--drain-time",
+        "100ms",
+        *flags,
+    )

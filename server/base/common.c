@@ -14,21 +14,31 @@ void pause_for(moment duration) {
     nanosleep(&(struct timespec){duration / SECOND, duration % SECOND * 1000}, NULL);
 }
 
-json_t *moment_json(moment time) {
-    if (!time)
-        return json_null();
+moment_text text_of_moment(moment time) {
     struct tm parts;
-    char text[32];
-    strftime(text, sizeof text, "%FT%T", gmtime_r(&(time_t){time / SECOND}, &parts));
-    return json_sprintf("%s.%03dZ", text, (int)(time % SECOND / MILLISECOND));
+    moment_text out;
+    size_t length = strftime(out.text, sizeof out.text, "%FT%T.000Z",
+                             gmtime_r(&(time_t){time / SECOND}, &parts));
+    for (moment rest = time % SECOND / MILLISECOND; rest; rest /= 10)
+        out.text[--length - 1] = (char)('0' + rest % 10);
+    return out;
+}
+
+json_t *moment_json(moment time) {
+    return time ? json_string(text_of_moment(time).text) : json_null();
+}
+
+void id_of_digest(char id[ID_LENGTH + 1], const unsigned char *digest) {
+    gnutls_hex_encode(&(gnutls_datum_t){(void *)digest, ID_LENGTH / 2}, id,
+                      &(size_t){ID_LENGTH + 1});
 }
 
 bool make_id(char id[ID_LENGTH + 1], qd_error *error) {
     unsigned char bits[ID_LENGTH / 2];
-    size_t size = ID_LENGTH + 1;
-    return (!gnutls_rnd(GNUTLS_RND_RANDOM, bits, sizeof bits) &&
-            !gnutls_hex_encode(&(gnutls_datum_t){bits, sizeof bits}, id, &size)) ||
-           qd_fail(error, QD_IO_ERROR, "the system gave no random bits");
+    if (gnutls_rnd(GNUTLS_RND_RANDOM, bits, sizeof bits))
+        return qd_fail(error, QD_IO_ERROR, "the system gave no random bits");
+    id_of_digest(id, bits);
+    return true;
 }
 
 json_t *text_json(const char *text) {
@@ -93,14 +103,4 @@ void text_list_free(text_list *list) {
         free(list->items[--list->count]);
     free(list->items);
     list->items = NULL;
-}
-
-void log_event(const char *event, json_t *fields) {
-    json_t *json = json_pack("{so ss}", "time", moment_json(now()), "event", event);
-    if (fields)
-        json_object_update_new(json, fields);
-    char *line = json_to_text(json);
-    if (line)
-        fprintf(stderr, "%s\n", line);
-    free(line);
 }

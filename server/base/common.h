@@ -16,6 +16,11 @@
 
 /* Beside those of quantd.h. */
 #define FORBIDDEN_SOURCE "forbidden_source"
+#define UNAUTHORIZED "unauthorized"
+#define FORBIDDEN_ORIGIN "forbidden_origin"
+#define IDEMPOTENCY_MISMATCH "idempotency_mismatch"
+#define TOO_MANY_CONNECTIONS "too_many_connections"
+#define CRASHED "crashed"
 #define NOT_FOUND "not_found"
 #define METHOD_NOT_ALLOWED "method_not_allowed"
 #define NOT_READY "not_ready"
@@ -31,12 +36,19 @@ typedef int64_t moment;
 
 moment now(void);
 void pause_for(moment duration);
-/* RFC 3339, or null for 0. */
+/* RFC 3339; as JSON, 0 is null. */
+typedef struct moment_text {
+    char text[32];
+} moment_text;
+moment_text text_of_moment(moment time);
 json_t *moment_json(moment time);
 
 /* 128 random bits, in hexadecimal. */
-enum { ID_LENGTH = 32 };
+enum { ID_LENGTH = 32, MOST_REQUEST_ID = 64 };
 bool make_id(char id[ID_LENGTH + 1], qd_error *error);
+
+/* The first ID_LENGTH digits of a hash. */
+void id_of_digest(char id[ID_LENGTH + 1], const unsigned char *digest);
 
 /* Text that may hold anything. If it is not UTF-8, bytes past ASCII become question marks. */
 json_t *text_json(const char *text);
@@ -69,8 +81,5 @@ static inline void *allocated(void *object, qd_error *error) {
         qd_fail_memory(error);
     return object;
 }
-
-/* One line of JSON on standard error. Takes `fields`, an object or NULL. */
-void log_event(const char *event, json_t *fields);
 
 #endif

@@ -10,6 +10,8 @@ static const problem problems[] = {
     {QD_INVALID_OPTION, 400, "Invalid option"},
     {QD_INVALID_JSON, 400, "Invalid JSON"},
     {QD_MALFORMED_FILE, 400, "Malformed file"},
+    {UNAUTHORIZED, 401, "Unauthorized"},
+    {FORBIDDEN_ORIGIN, 403, "Forbidden origin"},
     {FORBIDDEN_SOURCE, 403, "Forbidden source"},
     {NOT_FOUND, 404, "Not found"},
     {METHOD_NOT_ALLOWED, 405, "Method not allowed"},
@@ -34,15 +36,19 @@ static const problem problems[] = {
     {QD_MISSING_CALIBRATION, 422, "Missing calibration"},
     {QD_MISSING_IMPORTANCE, 422, "Missing importance"},
     {QD_SKIPPED_OBJECT, 422, "Skipped object"},
+    {IDEMPOTENCY_MISMATCH, 422, "Idempotency-Key is in use"},
     {QUEUE_FULL, 429, "Queue full"},
+    {CRASHED, 500, "Crashed"},
     {QD_SOURCE_FAILED, 502, "Source failed"},
     {DESTINATION_FAILED, 502, "Destination failed"},
+    {TOO_MANY_CONNECTIONS, 503, "Too many connections"},
     {SHUTTING_DOWN, 503, "Shutting down"},
     {QD_OUT_OF_MEMORY, 503, "Out of memory"},
     {QD_DISK_FULL, 507, "Disk full"},
 };
 
 const qd_error shutting_down = {SHUTTING_DOWN, "the server is stopping; try again shortly"};
+const qd_error job_cancelled = {QD_CANCELLED, "the job was cancelled"};
 
 static problem problem_of(const qd_error *error) {
     for (size_t i = 0; i < COUNT(problems); i++)
@@ -57,4 +63,12 @@ json_t *problem_json(const qd_error *error) {
     problem p = problem_of(error);
     return json_pack("{si ss ss so}", "status", p.status, "title", p.title, "code", p.code,
                      "detail", text_json(error->detail));
+}
+
+void problem_restore(const json_t *json, qd_error *error) {
+    const char *code = "", *detail = "", *known = QD_IO_ERROR;
+    json_unpack((json_t *)json, "{ss ss}", "code", &code, "detail", &detail);
+    for (size_t i = 0; i < COUNT(problems); i++)
+        known = is(code, problems[i].code) ? problems[i].code : known;
+    qd_fail(error, known, "%s", detail);
 }

@@ -4,9 +4,11 @@
 
 #include "base/common.h"
 
-extern const qd_error shutting_down;
+extern const qd_error shutting_down, job_cancelled;
 
 unsigned problem_status(const qd_error *error);
 json_t *problem_json(const qd_error *error);
+/* The other way. */
+void problem_restore(const json_t *json, qd_error *error);
 
 #endif

@@ -50,7 +50,8 @@ step start_calibration(request *self) {
 step add_batch(request *self) {
     stored_calibration stored;
     qd_error error;
-    if (!calibration_find(self->parameters[0], &stored, &error) || !upload_finish(self, &error))
+    if (!calibration_find(self->parameters[0], self->owner, &stored, &error) ||
+        !upload_finish(self, &error))
         return reply_error(self, &error);
     return reply_batch(self, MHD_HTTP_OK, &stored);
 }
@@ -59,7 +60,7 @@ step get_calibration(request *self) {
     stored_calibration stored;
     qd_error error;
     if (!upload_read_query(self, QD_FIT, &error) ||
-        !calibration_find(self->parameters[0], &stored, &error))
+        !calibration_find(self->parameters[0], self->owner, &stored, &error))
         return reply_error(self, &error);
     char *options = qd_options_json(self->order.options, &error);
     return reply_calibration(self, MHD_HTTP_OK, &stored, options,
@@ -68,6 +69,6 @@ step get_calibration(request *self) {
 
 step delete_calibration(request *self) {
     qd_error error;
-    return calibration_delete(self->parameters[0], &error) ? reply_nothing(self)
-                                                           : reply_error(self, &error);
+    return calibration_delete(self->parameters[0], self->owner, &error) ? reply_nothing(self)
+                                                                        : reply_error(self, &error);
 }

@@ -54,8 +54,8 @@ static void free_feed(void *context) {
 step get_events(request *self) {
     stored_job stored = {0};
     qd_error error;
-    self->job = queue_find(self->parameters[0]);
-    feed *f = self->job || stored_job_load(&stored, self->parameters[0], &error)
+    self->job = queue_find(self->parameters[0], self->owner);
+    feed *f = self->job || stored_job_load(&stored, self->parameters[0], self->owner, &error)
                   ? allocated(malloc(sizeof *f), &error)
                   : NULL;
     if (f) {

@@ -30,12 +30,12 @@ step get_job(request *self) {
     if (!request_arguments(self, (const char *[]){"wait"}, &text, 1, &error) ||
         !parse_argument("wait", text, 0, MOST_WAIT_SECONDS, &seconds, &error))
         return reply_error(self, &error);
-    self->job = queue_find(self->parameters[0]);
+    self->job = queue_find(self->parameters[0], self->owner);
     if (self->job)
         return seconds > 0 ? wait_for_job(self, now() + (moment)(seconds * SECOND), reply_current)
                            : reply_current(self);
     stored_job stored;
-    if (stored_job_load(&stored, self->parameters[0], &error))
+    if (stored_job_load(&stored, self->parameters[0], self->owner, &error))
         reply_text(self, MHD_HTTP_OK, job_text(stored.summary, stored.tensors));
     else
         reply_error(self, &error);
@@ -45,14 +45,14 @@ step get_job(request *self) {
 
 step delete_job(request *self) {
     const char *id = self->parameters[0];
-    self->job = queue_find(id);
+    self->job = queue_find(id, self->owner);
     if (self->job && !job_finished(self->job)) {
         queue_cancel(self->job);
         return wait_for_job(self, now() + 10 * SECOND, reply_current);
     }
     stored_job stored;
     qd_error error;
-    bool ok = stored_job_load(&stored, id, &error) && database_delete_job(id, &error);
+    bool ok = stored_job_load(&stored, id, self->owner, &error) && database_delete_job(id, &error);
     stored_job_free(&stored);
     if (!ok)
         return reply_error(self, &error);
@@ -61,6 +61,7 @@ step delete_job(request *self) {
 }
 
 typedef struct page {
+    const char *viewer;
     json_t *jobs;
     size_t limit;
     moment last;
@@ -72,7 +73,7 @@ static void add_row(const job_row *row, void *context) {
     p->has_more = json_array_size(p->jobs) == p->limit;
     if (p->has_more)
         return;
-    job *live = row->expires ? NULL : queue_find(row->id); /* for its progress */
+    job *live = row->expires ? NULL : queue_find(row->id, p->viewer); /* for its progress */
     char *current = live ? job_summary(live) : NULL;
     json_array_append_new(p->jobs, json_loads(current ? current : row->summary, 0, NULL));
     p->last = row->created;
@@ -105,8 +106,9 @@ step list_jobs(request *self) {
         !parse_argument("limit", values[LIMIT], 1, MOST_LIMIT, &limit, &error) ||
         !parse_argument("cursor", values[CURSOR], 0, before, &before, &error))
         return reply_error(self, &error);
-    page p = {.jobs = json_array(), .limit = (size_t)limit};
-    if (database_list_jobs(values[STATUS], (moment)before, (int)limit + 1, add_row, &p, &error))
+    page p = {self->owner, .jobs = json_array(), .limit = (size_t)limit};
+    if (database_list_jobs(self->owner, values[STATUS], (moment)before, (int)limit + 1, add_row, &p,
+                           &error))
         return reply_json(self, MHD_HTTP_OK,
                           json_pack("{so so?}", "jobs", p.jobs, "next_cursor",
                                     p.has_more ? json_sprintf("%" PRId64, p.last) : NULL));

@@ -5,6 +5,7 @@
 #include <netdb.h>
 
 #include "base/config.h"
+#include "net/address.h"
 
 enum { PROBE_SECONDS = 5 };
 
@@ -31,6 +32,10 @@ static bool load_certificate(listener *self, qd_error *error) {
     gnutls_certificate_free_credentials(pair);
     return code >= 0 ||
            qd_fail(error, QD_INVALID_OPTION, "--tls-cert and --tls-key: %s", gnutls_strerror(code));
+}
+
+bool listener_is_exposed(void) {
+    return !address_is_loopback((const struct sockaddr *)&config.listen.address);
 }
 
 bool listener_open(listener *self, qd_error *error) {

@@ -10,6 +10,8 @@ typedef struct listener {
     char *certificate, *key; /* PEM; NULL without TLS */
 } listener;
 
+/* Whether --listen lets other machines in. */
+bool listener_is_exposed(void);
 /* Apart from serving, so that a port in use or a bad certificate stops the start before any job
  * runs. */
 bool listener_open(listener *self, qd_error *error);

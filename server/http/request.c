@@ -4,6 +4,7 @@
 #include <stdarg.h>
 
 #include "base/config.h"
+#include "base/log.h"
 #include "base/problem.h"
 #include "http/upload.h"
 
@@ -71,7 +72,7 @@ step reply(request *self, unsigned status, struct MHD_Response *response, const 
     return REPLIED;
 }
 
-static struct MHD_Response *text_response(char *text) {
+struct MHD_Response *text_response(char *text) {
     struct MHD_Response *response =
         text ? MHD_create_response_from_buffer(strlen(text), text, MHD_RESPMEM_MUST_FREE) : NULL;
     if (!response)
@@ -103,9 +104,31 @@ step reply_error(request *self, const qd_error *error) {
           "application/problem+json");
     if (self->status == MHD_HTTP_TOO_MANY_REQUESTS || self->status == MHD_HTTP_SERVICE_UNAVAILABLE)
         reply_header(self, MHD_HTTP_HEADER_RETRY_AFTER, "1");
+    if (self->status == MHD_HTTP_UNAUTHORIZED)
+        reply_header(self, MHD_HTTP_HEADER_WWW_AUTHENTICATE, "Bearer");
+    if (qd_error_is(error, TOO_MANY_CONNECTIONS))
+        reply_header(self, MHD_HTTP_HEADER_CONNECTION, "close");
     if (self->status == MHD_HTTP_INTERNAL_SERVER_ERROR)
-        log_event("error", json_pack("{so}", "detail", text_json(error->detail)));
+        log_event("error",
+                  json_pack("{ss so}", "request", self->id, "detail", text_json(error->detail)));
+    self->code = error->code;
     return REPLIED;
+}
+
+void reply_error_now(request *self, const qd_error *error) {
+    reply_error(self, error);
+    char *body = json_line(problem_json(error));
+    char *text =
+        body
+            ? format_text("HTTP/1.1 %u %s\r\nConnection: close\r\nX-Request-Id: %s\r\n"
+                          "Content-Type: application/problem+json\r\nContent-Length: %zu\r\n\r\n%s",
+                          self->status, MHD_get_reason_phrase_for(self->status), self->id,
+                          strlen(body), body)
+            : NULL;
+    if (text)
+        connection_write(self->connection, text);
+    free(text);
+    free(body);
 }
 
 void reply_header(request *self, const char *name, const char *format, ...) {
@@ -127,12 +150,14 @@ bool request_suspend(request *self) {
         return false;
     }
     self->suspended = true;
+    peer_pause(self->peer);
     MHD_suspend_connection(self->connection);
     return true;
 }
 
 void request_resume(request *self) {
     self->suspended = false;
+    peer_renew(self->peer);
     MHD_resume_connection(self->connection);
     suspended_count--;
 }
@@ -166,9 +191,12 @@ step request_defer(request *self, lane where, handler work) {
 }
 
 request *request_new(struct MHD_Connection *connection) {
-    request *self = calloc(1, sizeof *self);
+    request *self = peer_of(connection) ? calloc(1, sizeof *self) : NULL;
     if (self) {
         self->connection = connection;
+        self->peer = peer_of(connection);
+        self->owner = "";
+        peer_renew(self->peer);
         open_count++;
     }
     return self;
@@ -183,6 +211,7 @@ static void dispose(void *context) {
 }
 
 void request_free(request *self) {
+    peer_renew(self->peer);
     if (self->response)
         MHD_destroy_response(self->response);
     upload_free(self->upload);

@@ -8,6 +8,7 @@
 #include <microhttpd.h>
 
 #include "base/pool.h"
+#include "http/connections.h"
 #include "jobs/job.h"
 
 typedef struct request request;
@@ -20,6 +21,11 @@ enum { MOST_PARAMETER = 256 };
 
 struct request {
     struct MHD_Connection *connection;
+    peer *peer;
+    char id[MOST_REQUEST_ID + 1], method[16], path[128]; /* for the log */
+    moment began;
+    const char *owner; /* see keys.h */
+    int key_line;
     const struct route *route;
     char parameters[2][MOST_PARAMETER]; /* what the route's wildcards matched */
     struct upload *upload;
@@ -30,10 +36,13 @@ struct request {
     bool suspended;
     errand errand;
     moment deadline;
+    bool client_left;
     TAILQ_ENTRY(request) link; /* among the waiting */
 
     struct MHD_Response *response; /* NULL with a status, if there was no memory for it */
     unsigned status;
+    const char *code; /* of its problem */
+    moment hangs_up;  /* once it has been answered in mid-body */
 };
 
 /* NULL if absent. */
@@ -46,11 +55,14 @@ bool parse_argument(const char *name, const char *text, double least, double mos
                     qd_error *error);
 
 /* Each takes its response, text or JSON, which may be NULL for lack of memory. */
+struct MHD_Response *text_response(char *text);
 step reply(request *self, unsigned status, struct MHD_Response *response, const char *type);
 step reply_text(request *self, unsigned status, char *text);
 step reply_json(request *self, unsigned status, json_t *json);
 step reply_nothing(request *self);
 step reply_error(request *self, const qd_error *error);
+/* The same in mid-body, where libmicrohttpd sends no reply. The connection must then be closed. */
+void reply_error_now(request *self, const qd_error *error);
 /* Adds to the reply that has been made. */
 void reply_header(request *self, const char *name, const char *format, ...)
     __attribute__((format(printf, 3, 4)));

@@ -90,7 +90,7 @@ static const json_t *find_place(const json_t *result, const char *name, qd_error
 static step reply_place(request *self, const char *name) {
     stored_job stored;
     qd_error error;
-    spool *blob = stored_job_load(&stored, self->parameters[0], &error)
+    spool *blob = stored_job_load(&stored, self->parameters[0], self->owner, &error)
                       ? stored_job_open_result(&stored, self->parameters[0], &error)
                       : NULL;
     const json_t *found = blob ? find_place(stored.result, name, &error) : NULL;

@@ -1,24 +1,28 @@
 #include "http/routes.h"
 
 static const route routes[] = {
-    {"POST", "/quantize", submit_job, AT_ONCE, begin_quantize},
-    {"POST", "/dequantize", submit_job, AT_ONCE, begin_dequantize},
-    {"POST", "/calibrations", start_calibration, AS_COMPUTING, begin_batch},
-    {"POST", "/calibrations/*", add_batch, AS_COMPUTING, begin_batch},
-    {"GET", "/calibrations/*", get_calibration, AS_COMPUTING, NULL},
-    {"DELETE", "/calibrations/*", delete_calibration, AS_CHORE, NULL},
-    {"GET", "/jobs", list_jobs, AS_CHORE, NULL},
-    {"GET", "/jobs/*", get_job, AS_CHORE, NULL},
-    {"DELETE", "/jobs/*", delete_job, AS_CHORE, NULL},
-    {"GET", "/jobs/*/result", get_result, AS_CHORE, NULL},
-    {"GET", "/jobs/*/files/*", get_result_file, AS_CHORE, NULL},
-    {"GET", "/jobs/*/tensors/*", get_tensor, AS_CHORE, NULL},
-    {"GET", "/jobs/*/events", get_events, AS_CHORE, NULL},
-    {"GET", "/schemes", get_schemes, AT_ONCE, NULL},
-    {"GET", "/healthz", get_health, AT_ONCE, NULL},
-    {"GET", "/readyz", get_readiness, AT_ONCE, NULL},
-    {"GET", "/openapi.yaml", get_openapi, AT_ONCE, NULL},
+    {"POST", "/quantize", submit_job, AT_ONCE, .begin = begin_quantize},
+    {"POST", "/dequantize", submit_job, AT_ONCE, .begin = begin_dequantize},
+    {"POST", "/calibrations", start_calibration, AS_COMPUTING, .begin = begin_batch},
+    {"POST", "/calibrations/*", add_batch, AS_COMPUTING, .begin = begin_batch},
+    {"GET", "/calibrations/*", get_calibration, .runs = AS_COMPUTING},
+    {"DELETE", "/calibrations/*", delete_calibration, .runs = AS_CHORE},
+    {"GET", "/jobs", list_jobs, .runs = AS_CHORE},
+    {"GET", "/jobs/*", get_job, .runs = AS_CHORE},
+    {"DELETE", "/jobs/*", delete_job, .runs = AS_CHORE},
+    {"GET", "/jobs/*/result", get_result, .runs = AS_CHORE},
+    {"GET", "/jobs/*/files/*", get_result_file, .runs = AS_CHORE},
+    {"GET", "/jobs/*/tensors/*", get_tensor, .runs = AS_CHORE},
+    {"GET", "/jobs/*/events", get_events, .runs = AS_CHORE},
+    {"GET", "/schemes", get_schemes, .runs = AT_ONCE},
+    {"GET", "/metrics", get_metrics, .runs = AS_CHORE},
+    {"GET", "/healthz", get_health, AT_ONCE, .open = true},
+    {"GET", "/readyz", get_readiness, AT_ONCE, .open = true},
+    {"GET", "/openapi.yaml", get_openapi, AT_ONCE, .open = true},
 };
+_Static_assert(COUNT(routes) < MOST_ROUTES, "the metrics have a place for each, and one for none");
+
+const route *route_at(size_t index) { return index < COUNT(routes) ? &routes[index] : NULL; }
 
 static bool matches(const char *pattern, const char *path, request *self) {
     for (size_t found = 0; *pattern; pattern++) {
@@ -33,14 +37,16 @@ static bool matches(const char *pattern, const char *path, request *self) {
 }
 
 void route_request(request *self, const char *method, const char *path) {
+    method = is(method, "HEAD") ? "GET" : method;
+    for (const route *r = routes; !self->route && r < routes + COUNT(routes); r++)
+        self->route = is(r->method, method) && matches(r->path, path, self) ? r : NULL;
+}
+
+step reply_no_route(request *self, const char *method, const char *path) {
     char allowed[64] = "";
     for (const route *r = routes; r < routes + COUNT(routes); r++) {
         if (!matches(r->path, path, self))
             continue;
-        if (is(r->method, is(method, "HEAD") ? "GET" : method)) {
-            self->route = r;
-            return;
-        }
         size_t used = strlen(allowed);
         snprintf(allowed + used, sizeof allowed - used, "%s%s", used ? ", " : "",
                  is(r->method, "GET") ? "GET, HEAD" : r->method);
@@ -53,4 +59,5 @@ void route_request(request *self, const char *method, const char *path) {
     reply_error(self, &error);
     if (*allowed)
         reply_header(self, MHD_HTTP_HEADER_ALLOW, "%s", allowed);
+    return REPLIED;
 }

@@ -10,10 +10,16 @@ typedef struct route {
     enum { AT_ONCE, AS_CHORE, AS_COMPUTING } runs;
     /* With a body: called before it is read. */
     bool (*begin)(request *, qd_error *);
+    bool open; /* it needs no key, and is answered past --max-connections */
 } route;
 
-/* Sets the request's route and parameters, or replies with an error. */
+enum { MOST_ROUTES = 32 };
+/* NULL past the last. */
+const route *route_at(size_t index);
+
+/* Sets the request's route, or leaves it NULL. */
 void route_request(request *self, const char *method, const char *path);
+step reply_no_route(request *self, const char *method, const char *path);
 
 bool begin_quantize(request *self, qd_error *error);
 bool begin_dequantize(request *self, qd_error *error);
@@ -35,6 +41,7 @@ step get_events(request *self);
 
 step get_health(request *self);
 step get_readiness(request *self);
+step get_metrics(request *self);
 step get_schemes(request *self);
 step get_openapi(request *self);
 

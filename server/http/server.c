@@ -3,6 +3,9 @@
 #include "http/server.h"
 
 #include "base/config.h"
+#include "base/log.h"
+#include "http/access.h"
+#include "http/journal.h"
 #include "http/routes.h"
 #include "http/upload.h"
 #include "http/waiting.h"
@@ -10,15 +13,17 @@
 enum {
     LEAST_THREADS = 4,            /* one that is writing an upload to a busy disk accepts nothing */
     CONNECTION_BYTES = 256 << 10, /* for the headers, and for each read of the body */
-    MOST_CONNECTIONS = 4096,
-    IDLE_SECONDS = 120,
     /* A refused body of up to this size is read and dropped, which keeps the connection open. */
     DRAINED_BYTES = 1 << 20,
 };
+/* After a refusal in mid-body, for a client that reads only once it has sent. */
+#define LINGER (5 * SECOND)
 
 static struct MHD_Daemon *server;
 
 static enum MHD_Result send_reply(request *self) {
+    if (self->response && *self->id)
+        MHD_add_response_header(self->response, "X-Request-Id", self->id);
     return self->response ? MHD_queue_response(self->connection, self->status, self->response)
                           : MHD_NO;
 }
@@ -33,20 +38,29 @@ static step run_route(request *self) {
 static enum MHD_Result take_headers(request *self, const char *method, const char *path) {
     qd_error error;
     self->next = run_route;
+    journal_begin(self, method, path);
     route_request(self, method, path);
-    if (self->route && self->route->begin && !self->route->begin(self, &error))
+    if (!access_check(self, &error) ||
+        (self->route && self->route->begin && !self->route->begin(self, &error)))
         reply_error(self, &error);
+    else if (!self->route)
+        reply_no_route(self, method, path);
     bool refuses_body =
         request_header(self, MHD_HTTP_HEADER_EXPECT) || upload_length(self) > DRAINED_BYTES;
     return self->status && refuses_body ? send_reply(self) : MHD_YES;
 }
 
-/* No reply can be sent in mid-body, so after an error the rest is dropped. */
+/* After an error, the rest is dropped. */
 static void take_body(request *self, const char *data, size_t bytes) {
     qd_error error;
     if (self->status || !self->upload || upload_feed(self, data, bytes, &error))
         return;
-    reply_error(self, &error);
+    if (upload_length(self) > DRAINED_BYTES) {
+        reply_error_now(self, &error);
+        self->hangs_up = now() + LINGER;
+    } else {
+        reply_error(self, &error);
+    }
     upload_free(self->upload);
     self->upload = NULL;
     order_free(&self->order);
@@ -61,6 +75,8 @@ static enum MHD_Result serve(void *unused, struct MHD_Connection *connection, co
         *state = self = request_new(connection);
         return self ? take_headers(self, method, path) : MHD_NO;
     }
+    if (self->hangs_up && (!*bytes || now() > self->hangs_up))
+        return MHD_NO;
     if (*bytes) {
         take_body(self, data, *bytes);
         *bytes = 0;
@@ -71,9 +87,11 @@ static enum MHD_Result serve(void *unused, struct MHD_Connection *connection, co
 
 static void complete(void *unused, struct MHD_Connection *connection, void **state,
                      enum MHD_RequestTerminationCode why) {
-    (void)unused, (void)connection, (void)why;
-    if (*state)
-        request_free(*state);
+    (void)unused, (void)connection;
+    if (!*state)
+        return;
+    journal_end(*state, why == MHD_REQUEST_TERMINATED_COMPLETED_OK);
+    request_free(*state);
     *state = NULL;
 }
 
@@ -93,8 +111,10 @@ bool http_start(const listener *on, qd_error *error) {
         0, NULL, NULL, serve, NULL, MHD_OPTION_LISTEN_SOCKET, on->socket, MHD_OPTION_ARRAY, tls,
         MHD_OPTION_THREAD_POOL_SIZE, (unsigned)MAX(LEAST_THREADS, config.threads / 2),
         MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_BYTES, MHD_OPTION_CONNECTION_LIMIT,
-        (unsigned)MOST_CONNECTIONS, MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_SECONDS,
-        MHD_OPTION_NOTIFY_COMPLETED, complete, NULL, MHD_OPTION_END);
+        (unsigned)MIN(config.max_connections + SPARE_CONNECTIONS, INT32_MAX),
+        MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)MIN(config.idle_timeout / SECOND + 1, INT32_MAX),
+        MHD_OPTION_NOTIFY_CONNECTION, connections_notify, NULL, MHD_OPTION_NOTIFY_COMPLETED,
+        complete, NULL, MHD_OPTION_END);
     if (!server)
         return qd_fail(error, QD_IO_ERROR, "cannot start the HTTP server");
     log_event("listening",

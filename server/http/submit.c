@@ -4,16 +4,26 @@
 #include "http/routes.h"
 #include "http/upload.h"
 #include "http/waiting.h"
+#include "jobs/idempotency.h"
 #include "jobs/queue.h"
 #include "store/results.h"
 
 enum {
     QUICK_BYTES = 64 << 10, /* a body that is sooner parsed than handed to another thread */
+    CHORE_BYTES = 4 << 20,  /* to hash or parse more is computing */
     BLOCK_BYTES = 256 << 10,
+    MOST_KEY = 255,
 };
 
+static const char *key_of(const request *self) { return request_header(self, "Idempotency-Key"); }
+
+/* A request that has come before needs no room in the queue. */
 static bool begin(request *self, qd_operation operation, qd_error *error) {
-    return upload_begin(self, operation, error) && queue_has_room(error);
+    const char *key = key_of(self);
+    if (key && (!*key || strlen(key) > MOST_KEY))
+        return qd_fail(error, QD_INVALID_OPTION, "an Idempotency-Key has 1 to %d characters",
+                       MOST_KEY);
+    return upload_begin(self, operation, error) && (key || queue_has_room(error));
 }
 
 bool begin_quantize(request *self, qd_error *error) { return begin(self, QD_QUANTIZE, error); }
@@ -128,12 +138,21 @@ static step reply_finished(request *self) {
     return REPLIED;
 }
 
+static bool submit(request *self, qd_error *error) {
+    const char *key = key_of(self);
+    if (!(key ? order_check_options : order_check)(&self->order, error) ||
+        !(self->job = job_new(&self->order, error)))
+        return false;
+    return key ? (self->job = submit_once(self->job, key, error)) != NULL
+               : queue_submit(self->job, error);
+}
+
 static step enqueue(request *self) {
     qd_error error;
-    if (!order_check(&self->order, &error) || !(self->job = job_new(&self->order, &error)) ||
-        !queue_submit(self->job, &error))
+    bool waits = !order_flag(&self->order, "async");
+    if (!submit(self, &error))
         return reply_error(self, &error);
-    if (!self->job->kept)
+    if (waits)
         return wait_for_job(self, AS_OWNER, reply_finished);
     reply_job(self, MHD_HTTP_ACCEPTED);
     reply_header(self, MHD_HTTP_HEADER_LOCATION, "/jobs/%s", self->job->id);
@@ -144,11 +163,15 @@ static step take_order(request *self) {
     qd_error error;
     if (!upload_finish(self, &error) || !apply_headers(self, &error))
         return reply_error(self, &error);
-    bool blocks = order_flag(&self->order, "async") || order_refers(&self->order);
+    bool blocks = order_flag(&self->order, "async") || order_refers(&self->order) ||
+                  order_destination(&self->order) || order_webhook(&self->order) || key_of(self);
     return blocks && !self->suspended ? request_defer(self, CHORES, enqueue) : enqueue(self);
 }
 
 step submit_job(request *self) {
-    return order_upload_bytes(&self->order) > QUICK_BYTES ? request_defer(self, CHORES, take_order)
-                                                          : take_order(self);
+    uint64_t bytes = order_upload_bytes(&self->order);
+    if (bytes <= QUICK_BYTES)
+        return take_order(self);
+    bool computes = bytes > CHORE_BYTES && (key_of(self) || bytes <= QD_MAX_INLINE_BYTES);
+    return request_defer(self, computes ? COMPUTING : CHORES, take_order);
 }

@@ -71,7 +71,7 @@ step get_tensor(request *self) {
     if (!l)
         return reply_error(self, &error);
     stored_job stored;
-    bool ok = stored_job_load(&stored, self->parameters[0], &error) &&
+    bool ok = stored_job_load(&stored, self->parameters[0], self->owner, &error) &&
               open_listing(l, &stored, self->parameters[0], self->parameters[1], &error);
     stored_job_free(&stored);
     if (ok)

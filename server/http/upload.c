@@ -30,6 +30,8 @@ static enum MHD_Result take_option(void *context, enum MHD_ValueKind kind, const
 bool upload_read_query(request *self, qd_operation operation, qd_error *error) {
     if (!order_init(&self->order, operation, error))
         return false;
+    memcpy(self->order.request_id, self->id, sizeof self->id);
+    memcpy(self->order.owner, self->owner, strlen(self->owner) + 1);
     query_reader q = {self->order.options, error, true};
     MHD_get_connection_values_n(self->connection, MHD_GET_ARGUMENT_KIND, take_option, &q);
     return q.ok;

@@ -18,6 +18,7 @@ bool waiting_add(request *self, moment deadline) {
     bool waits = !stopped && !job_finished(self->job) && request_suspend(self);
     if (waits) {
         self->deadline = deadline;
+        self->job->clients += deadline == AS_OWNER;
         TAILQ_INSERT_TAIL(&waiters, self, link);
     }
     pthread_mutex_unlock(&lock);
@@ -57,7 +58,10 @@ static bool is_due(request *waiter, void *context) {
         return true;
     if (waiter->deadline != AS_OWNER)
         return now() >= waiter->deadline || request_client_left(waiter);
-    if (waiter->job->stop == GO_ON && o->count < COUNT(o->jobs) && request_client_left(waiter))
+    if (waiter->client_left || o->count == COUNT(o->jobs) || !request_client_left(waiter))
+        return false;
+    waiter->client_left = true;
+    if (--waiter->job->clients == 0)
         o->jobs[o->count++] = job_hold(waiter->job);
     return false;
 }
@@ -67,6 +71,7 @@ static void watch(void *context) {
     for (bool last = false; !last;) {
         pause_for(TICK);
         last = stopped;
+        connections_judge();
         orphans o = {.count = 0};
         wake_if(is_due, &o);
         for (size_t i = 0; i < o.count; i++) {

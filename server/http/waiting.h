@@ -8,7 +8,7 @@ bool waiting_start(qd_error *error);
 /* Wakes all, and lets none wait from then on. */
 void waiting_stop(void);
 
-/* The request's own job, which is cancelled if the client goes away. */
+/* The request's own job, which is cancelled once all such clients have gone away. */
 #define AS_OWNER 0
 
 /* Suspends the request until its job ends, the deadline passes or the server stops. False if there

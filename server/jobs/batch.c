@@ -18,6 +18,7 @@ static char *settings_of(const order *self, const char *fixed, qd_error *error) 
 
 bool batch_start(const order *self, stored_calibration *stored, qd_error *error) {
     *stored = (stored_calibration){.created = 0};
+    memcpy(stored->owner, self->owner, sizeof stored->owner);
     char *settings = settings_of(self, "{\"granularity\": \"tensor\", \"axis\": 0}", error);
     snprintf(stored->settings, sizeof stored->settings, "%s", settings ? settings : "");
     free(settings);

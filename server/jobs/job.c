@@ -2,7 +2,6 @@
 
 #include "base/config.h"
 #include "base/problem.h"
-#include "store/database.h"
 #include "store/results.h"
 
 const char *const status_names[] = {"queued", "running", "succeeded", "failed", "cancelled"};
@@ -23,8 +22,9 @@ static bool describe_order(job *self, qd_error *error) {
     const qd_options *options = self->order.options;
     self->shown_options = order_shown(&self->order, error);
     self->total_bytes = files_bytes(&self->order.uploads[INPUT]);
-    self->small = self->order.uploads[INPUT].count &&
-                  order_upload_bytes(&self->order) <= SMALL_BYTES && !order_transfers(&self->order);
+    self->small = order_upload_bytes(&self->order) + self->order.kept_bytes <= SMALL_BYTES &&
+                  (self->order.uploads[INPUT].count || self->order.kept_bytes) &&
+                  !order_transfers(&self->order);
     self->keeps_result = !is(qd_options_get(options, "response", NULL), "blob");
     return self->shown_options != NULL;
 }
@@ -99,7 +99,7 @@ static json_t *result_json(const job *self) {
                      "files", files_json(self), "destination", o->destination);
 }
 
-static char *summary_as(const job *self, job_status status) {
+char *job_summary_as(const job *self, job_status status) {
     json_t *json = json_pack(
         "{ss ss ss so so so sO s{sI sI ss*}}", "id", self->id, "operation",
         self->order.operation == QD_QUANTIZE ? "quantize" : "dequantize", "status",
@@ -119,7 +119,7 @@ static char *summary_as(const job *self, job_status status) {
 
 char *job_summary(const job *self) {
     job_status status = self->status;
-    return status <= RUNNING ? summary_as(self, status)
+    return status <= RUNNING ? job_summary_as(self, status)
            : self->summary   ? strdup(self->summary)
                              : NULL;
 }
@@ -130,57 +130,4 @@ char *job_text(const char *summary, const char *tensors) {
     return tensors
                ? format_text("%.*s,\"tensors\":%s}\n", (int)strlen(summary) - 1, summary, tensors)
                : format_text("%s\n", summary);
-}
-
-bool job_save(const job *self, qd_error *error) {
-    job_status status = self->status;
-    char *summary = allocated(summary_as(self, status), error);
-    job_row row = {self->created,        0,       self->id,
-                   status_names[status], summary, .request = self->kept};
-    bool ok = summary &&
-              database_put_job(&row, self->kept && status == QUEUED ? DURABLE : UNSYNCED, error);
-    free(summary);
-    return ok;
-}
-
-static bool save_end(job *self, job_status status, qd_error *error) {
-    bool has_blob = self->outcome.result && self->keeps_result;
-    char *result = has_blob ? json_dumps(self->outcome.result, JSON_COMPACT) : NULL;
-    free(self->summary);
-    self->summary = summary_as(self, status);
-    job_row row = {self->created, self->finished + config.result_ttl,
-                   self->id,      status_names[status],
-                   self->summary, self->outcome.tensors,
-                   NULL,          result};
-    bool ok = allocated(self->summary, error) && (!has_blob || allocated(result, error)) &&
-              database_put_job(&row, self->kept || has_blob ? DURABLE : UNSYNCED, error);
-    free(result);
-    return ok;
-}
-
-void job_conclude(job *self, const qd_error *error) {
-    job_status status = SUCCEEDED;
-    self->finished = now();
-    bool saved = !error && save_end(self, status, &self->error);
-    if (!saved) {
-        self->error = error ? *error : self->error;
-        status = qd_error_is(&self->error, QD_CANCELLED) ? CANCELLED : FAILED;
-        outcome_free(&self->outcome);
-        blob_remove(result_blob_name(self->id).text);
-        qd_error unsaved;
-        saved = save_end(self, status, &unsaved);
-        if (!saved)
-            log_event("error",
-                      json_pack("{ss so}", "job", self->id, "detail", text_json(unsaved.detail)));
-    }
-    for (role r = 0; r < ROLE_COUNT; r++)
-        files_free(&self->order.uploads[r]);
-    if (self->kept && saved) /* else its row still says unfinished, and the next start runs it */
-        order_remove_kept(self->kept, self->id);
-    if (!self->small || status == FAILED)
-        log_event("job",
-                  json_pack("{ss ss ss* sf}", "job", self->id, "status", status_names[status],
-                            "code", status == FAILED ? self->error.code : NULL, "seconds",
-                            (double)(self->finished - self->created) / SECOND));
-    self->status = status;
 }

@@ -31,6 +31,9 @@ typedef struct job {
     char *kept; /* an async job's order_keep() text */
     bool small, keeps_result;
     moment created;
+    int64_t crashes;
+    char idempotency[ID_LENGTH + 1], fingerprint[ID_LENGTH + 1]; /* as in job_row; or empty */
+    _Atomic int clients;                                         /* that wait for it as their own */
 
     _Atomic job_status status;
     _Atomic job_stop stop;
@@ -60,12 +63,9 @@ static inline bool job_finished(const job *self) { return self->status > RUNNING
 
 /* The job's JSON without its tensors, as of now. The caller frees it. */
 char *job_summary(const job *self);
+/* The same, as it is with this status. */
+char *job_summary_as(const job *self, job_status status);
 /* Joins the two parts of a job's JSON. `tensors` may be NULL. */
 char *job_text(const char *summary, const char *tensors);
-
-/* Writes the row of an unfinished job. */
-bool job_save(const job *self, qd_error *error);
-/* Records the end, in the database and then in `status`. A NULL error means success. */
-void job_conclude(job *self, const qd_error *error);
 
 #endif

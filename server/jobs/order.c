@@ -1,5 +1,6 @@
 #include "jobs/order.h"
 
+#include "net/reach.h"
 #include "store/calibrations.h"
 #include "store/destination.h"
 #include "store/results.h"
@@ -12,6 +13,7 @@ enum { JOBS = QD_QUANTIZE | QD_DEQUANTIZE };
 static const qd_extra_option extras[] = {
     {"source", JOBS | QD_OBSERVE, NULL},
     {"destination", JOBS, NULL},
+    {"webhook", JOBS, NULL},
     {"response", JOBS, "json|blob|multipart"},
     {"async", JOBS, QD_FLAG},
     {"dry_run", JOBS, QD_FLAG},
@@ -57,6 +59,10 @@ const char *order_destination(const order *self) {
     return qd_options_get(self->options, "destination", NULL);
 }
 
+const char *order_webhook(const order *self) {
+    return qd_options_get(self->options, "webhook", NULL);
+}
+
 bool order_transfers(const order *self) {
     return order_reference(self, INPUT) || order_reference(self, SAMPLES) ||
            order_reference(self, IMPORTANCE) || order_destination(self);
@@ -89,6 +95,8 @@ bool order_check_options(const order *self, qd_error *error) {
     if (!is(response, "json") && order_flag(self, "dry_run"))
         return qd_fail(error, QD_INVALID_OPTION,
                        "`response`=%s cannot go with `dry_run`, which makes no blob", response);
+    if (order_webhook(self) && !reach_check(order_webhook(self), error))
+        return qd_fail(error, error->code, "`webhook`: %s", error->detail);
     return qd_options_check(self->options, error) &&
            (!order_destination(self) || destination_check(order_destination(self), error));
 }
@@ -97,8 +105,8 @@ static bool check_role(const order *self, role r, qd_error *error) {
     const char *reference = order_reference(self, r), *id = order_calibration(self, r);
     stored_calibration stored;
     if (!reference)
-        return !id || calibration_find(id, &stored, error);
-    return reference_check(reference, error) ||
+        return !id || calibration_find(id, self->owner, &stored, error);
+    return reference_check(reference, self->owner, error) ||
            qd_fail(error, error->code, "`%s`: %s", option_of(r), error->detail);
 }
 
@@ -127,29 +135,35 @@ bool order_check(const order *self, qd_error *error) {
 bool order_open_references(order *self, progress *watch, qd_error *error) {
     for (role r = ROLE_COUNT; r-- > INPUT;) {
         const char *reference = order_reference(self, r);
-        if ((reference && !reference_open(reference, &self->uploads[r], watch, error)) ||
+        if ((reference &&
+             !reference_open(reference, self->owner, &self->uploads[r], watch, error)) ||
             !check_importance(self, error))
             return false;
     }
     return true;
 }
 
+static void hide_secrets(json_t *options, const char *name, const char *url) {
+    if (url && json_object_set_new(options, name, reference_shown(url)))
+        json_object_del(options, name);
+}
+
 json_t *order_shown(const order *self, qd_error *error) {
     char *text = qd_options_json(self->options, error);
     json_t *json = text ? allocated(json_loads(text, 0, NULL), error) : NULL;
     free(text);
-    for (role r = 0; json && r < ROLE_COUNT; r++) {
-        const char *url = order_reference(self, r);
-        if (url && json_object_set_new(json, option_of(r), reference_shown(url)))
-            json_object_del(json, option_of(r));
-    }
+    for (role r = 0; r < ROLE_COUNT; r++)
+        hide_secrets(json, option_of(r), order_reference(self, r));
+    hide_secrets(json, "webhook", order_webhook(self));
     return json;
 }
 
-/* The text is {"operation", "options": "<JSON>", "uploads": [[role, name], ...]}. */
+/* The text is {"operation", "options": "<JSON>", "uploads": [[role, name], ...]}, and may have
+ * "bytes" and "request". */
 char *order_keep(order *self, const char *id, qd_error *error) {
     char *options = qd_options_json(self->options, error);
     json_t *uploads = json_array();
+    json_int_t bytes = (json_int_t)order_upload_bytes(self);
     bool ok = options != NULL;
     for (role r = 0; r < ROLE_COUNT; r++) {
         for (size_t i = 0; ok && i < self->uploads[r].count; i++) {
@@ -163,10 +177,12 @@ char *order_keep(order *self, const char *id, qd_error *error) {
         files_free(
             &self->uploads[r]); /* ten thousand queued jobs cannot each hold their files open */
     }
-    char *text = ok ? allocated(json_to_text(json_pack("{si ss sO}", "operation", self->operation,
-                                                       "options", options, "uploads", uploads)),
-                                error)
-                    : NULL;
+    char *text =
+        ok ? allocated(json_to_text(json_pack("{si ss sO sI ss}", "operation", self->operation,
+                                              "options", options, "uploads", uploads, "bytes",
+                                              bytes, "request", self->request_id)),
+                       error)
+           : NULL;
     for (size_t i = 0; !text && i < json_array_size(uploads); i++)
         blob_remove(input_blob_name(id, i).text);
     json_decref(uploads);
@@ -177,11 +193,15 @@ char *order_keep(order *self, const char *id, qd_error *error) {
 bool order_restore(order *self, const char *text, qd_error *error) {
     json_t *json = json_loads(text, 0, NULL);
     int operation;
-    const char *options;
-    bool ok = json_unpack(json, "{si ss}", "operation", &operation, "options", &options)
+    json_int_t bytes = 0;
+    const char *options, *request_id = "";
+    bool ok = json_unpack(json, "{si ss s?I s?s}", "operation", &operation, "options", &options,
+                          "bytes", &bytes, "request", &request_id)
                   ? qd_fail(error, QD_IO_ERROR, "the stored request is damaged")
                   : order_init(self, (qd_operation)operation, error) &&
                         qd_options_set_json(self->options, options, error);
+    self->kept_bytes = (uint64_t)bytes;
+    snprintf(self->request_id, sizeof self->request_id, "%s", request_id);
     json_decref(json);
     return ok;
 }

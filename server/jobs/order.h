@@ -14,6 +14,8 @@ typedef struct order {
     qd_operation operation;
     qd_options *options;
     file_set uploads[ROLE_COUNT];
+    uint64_t kept_bytes; /* of the uploads of one that was restored, which are not yet open */
+    char owner[ID_LENGTH + 1], request_id[MOST_REQUEST_ID + 1];
 } order;
 
 bool order_init(order *self, qd_operation operation, qd_error *error);
@@ -27,6 +29,7 @@ const char *order_calibration(const order *self, role r);
 bool order_refers(const order *self);
 /* NULL if there is none. */
 const char *order_destination(const order *self);
+const char *order_webhook(const order *self);
 /* Whether it has a reference or a destination, which may take any time. */
 bool order_transfers(const order *self);
 uint64_t order_upload_bytes(const order *self);

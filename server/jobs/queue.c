@@ -1,32 +1,45 @@
 /* Jobs wait in two lanes, small and large. The --workers workers take the oldest of either; one
- * more takes only small ones, so that those never sit behind a model that takes minutes. */
+ * more takes only small ones, so that those never sit behind a model that takes minutes. A
+ * third lane has jobs that were running in several crashes. They run one at a time, so that the one
+ * to blame does not take the others with it. */
 #include "jobs/queue.h"
 
 #include <pthread.h>
 #include <search.h>
 
 #include "base/config.h"
+#include "base/keys.h"
+#include "base/log.h"
 #include "base/pool.h"
 #include "base/problem.h"
+#include "jobs/record.h"
 #include "jobs/work.h"
 
 TAILQ_HEAD(job_list, job);
 
+enum { LARGE, SMALL, SUSPECT, LANES };
+enum { SUSPECT_CRASHES = 2, ROW_BYTES = 1024 };
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t any_queued = PTHREAD_COND_INITIALIZER,
                       small_queued = PTHREAD_COND_INITIALIZER;
-static struct job_list lanes[2] = {TAILQ_HEAD_INITIALIZER(lanes[0]),
-                                   TAILQ_HEAD_INITIALIZER(lanes[1])};
+static struct job_list lanes[LANES] = {TAILQ_HEAD_INITIALIZER(lanes[LARGE]),
+                                       TAILQ_HEAD_INITIALIZER(lanes[SMALL]),
+                                       TAILQ_HEAD_INITIALIZER(lanes[SUSPECT])};
 static struct job_list running = TAILQ_HEAD_INITIALIZER(running);
 static void *unfinished; /* a tree by id, which is a job's first member */
 static size_t waiting;   /* in the lanes, or about to be */
-static size_t idle_workers;
+static size_t idle_workers, running_from[LANES];
 static bool stopping;
 static void (*notify)(job *);
 static pool *workers;
 static errand *shifts;
 
 static int by_id(const void *a, const void *b) { return strcmp(a, b); }
+
+static int lane_of(const job *self) {
+    return self->crashes >= SUSPECT_CRASHES ? SUSPECT : self->small ? SMALL : LARGE;
+}
 
 static bool check_room(qd_error *error) {
     if (stopping)
@@ -45,32 +58,48 @@ bool queue_has_room(qd_error *error) {
     return ok;
 }
 
+/* A row that still says `running` would count as a crash. */
+static void put_back(job *self) {
+    qd_error error;
+    self->status = QUEUED;
+    self->started = 0;
+    if (!job_save(self, &error))
+        log_error(self->id, &error);
+}
+
 /* An async job that a shutdown stops keeps its row and its uploads. */
 static void retire(job *self, const qd_error *error) {
     bool interrupted = error && self->stop == STOP_SHUTDOWN && qd_error_is(error, QD_CANCELLED);
+    bool ran = self->started;
     if (!interrupted || !self->kept)
         job_conclude(self, interrupted ? &shutting_down : error);
+    else if (ran)
+        put_back(self);
     pthread_mutex_lock(&lock);
     tdelete(self, &unfinished, by_id);
-    if (self->started)
+    if (ran)
         TAILQ_REMOVE(&running, self, link);
+    running_from[lane_of(self)] -= ran;
     pthread_mutex_unlock(&lock);
     if (job_finished(self))
         notify(self);
     job_release(self);
 }
 
-static const qd_error cancelled = {QD_CANCELLED, "the job was cancelled"};
-
 static void leave_lane(job *self) {
-    TAILQ_REMOVE(&lanes[self->small], self, link);
+    TAILQ_REMOVE(&lanes[lane_of(self)], self, link);
     self->in_lane = false;
     waiting--;
 }
 
 static job *next_job(bool only_small) {
-    job *small = TAILQ_FIRST(&lanes[true]), *large = only_small ? NULL : TAILQ_FIRST(&lanes[false]);
-    return !small || (large && large->created < small->created) ? large : small;
+    job *oldest = NULL;
+    for (int lane = 0; lane < LANES; lane++) {
+        job *first = TAILQ_FIRST(&lanes[lane]);
+        bool open = only_small ? lane == SMALL : lane != SUSPECT || !running_from[SUSPECT];
+        oldest = open && first && (!oldest || first->created < oldest->created) ? first : oldest;
+    }
+    return oldest;
 }
 
 static job *take(bool only_small) {
@@ -83,24 +112,23 @@ static job *take(bool only_small) {
     if (next) {
         leave_lane(next);
         TAILQ_INSERT_TAIL(&running, next, link);
+        running_from[lane_of(next)]++;
         next->started = now();
         next->status = RUNNING;
     }
-    if (!idle_workers && !TAILQ_EMPTY(&lanes[true]))
+    if (idle_workers && next_job(false))
+        pthread_cond_signal(&any_queued);
+    if (!idle_workers && !TAILQ_EMPTY(&lanes[SMALL]))
         pthread_cond_signal(&small_queued);
     pthread_mutex_unlock(&lock);
     return next;
 }
 
-/* A small waiting job is over before anyone could ask for it, so it gets its row only at its end.
- */
-static bool has_early_row(const job *self) { return self->kept || !self->small; }
-
 static void work_shift(void *shift) {
     for (job *next; (next = take(shift == shifts));) {
         qd_error error;
-        bool ok = (!has_early_row(next) || job_save(next, &error)) && work_on(next, &error);
-        retire(next, next->stop == STOP_CANCELLED ? &cancelled : ok ? NULL : &error);
+        bool ok = (!job_has_early_row(next) || job_save(next, &error)) && work_on(next, &error);
+        retire(next, next->stop == STOP_CANCELLED ? &job_cancelled : ok ? NULL : &error);
     }
 }
 
@@ -120,16 +148,16 @@ static bool enter_lane(job *self, qd_error *error) {
     pthread_mutex_lock(&lock);
     bool too_late = stopping, ok = too_late || allocated(tsearch(self, &unfinished, by_id), error);
     if (ok && !too_late) {
-        TAILQ_INSERT_TAIL(&lanes[self->small], self, link);
+        TAILQ_INSERT_TAIL(&lanes[lane_of(self)], self, link);
         job_hold(self)->in_lane = true;
-        pthread_cond_signal(self->small && !idle_workers ? &small_queued : &any_queued);
+        pthread_cond_signal(lane_of(self) == SMALL && !idle_workers ? &small_queued : &any_queued);
     } else {
         waiting--;
     }
     pthread_mutex_unlock(&lock);
     if (too_late) {
         self->stop = STOP_SHUTDOWN;
-        retire(job_hold(self), &cancelled);
+        retire(job_hold(self), &job_cancelled);
     }
     return ok;
 }
@@ -147,9 +175,11 @@ bool queue_submit(job *self, qd_error *error) {
     pthread_mutex_unlock(&lock);
     if (!ok)
         return false;
-    ok = (!order_flag(&self->order, "async") ||
+    ok = (!(order_flag(&self->order, "async") || job_has_early_row(self)) ||
+          blobs_have_room(ROW_BYTES, error)) &&
+         (!order_flag(&self->order, "async") ||
           (self->kept = order_keep(&self->order, self->id, error))) &&
-         (!has_early_row(self) || job_save(self, error));
+         (!job_has_early_row(self) || job_save(self, error));
     if (ok)
         return enter_lane(self, error);
     count_waiting(-1);
@@ -163,11 +193,19 @@ bool queue_resume(job *self, qd_error *error) {
     return enter_lane(self, error);
 }
 
-job *queue_find(const char *id) {
+job *queue_find(const char *id, const char *viewer) {
     pthread_mutex_lock(&lock);
-    job **found = tfind(id, &unfinished, by_id), *held = found ? job_hold(*found) : NULL;
+    job **found = tfind(id, &unfinished, by_id);
+    job *held = found && owner_sees(viewer, (*found)->order.owner) ? job_hold(*found) : NULL;
     pthread_mutex_unlock(&lock);
     return held;
+}
+
+void queue_count(size_t *queued, size_t *at_work) {
+    pthread_mutex_lock(&lock);
+    *queued = waiting;
+    *at_work = running_from[LARGE] + running_from[SMALL] + running_from[SUSPECT];
+    pthread_mutex_unlock(&lock);
 }
 
 static void stop_job(job *self, job_stop reason) {
@@ -178,7 +216,7 @@ static void stop_job(job *self, job_stop reason) {
         leave_lane(self);
     pthread_mutex_unlock(&lock);
     if (was_queued)
-        retire(self, &cancelled);
+        retire(self, &job_cancelled);
 }
 
 void queue_cancel(job *self) { stop_job(self, STOP_CANCELLED); }
@@ -210,8 +248,8 @@ void queue_stop(void) {
     pthread_cond_broadcast(&any_queued);
     pthread_cond_broadcast(&small_queued);
     pthread_mutex_unlock(&lock);
-    stop_all(&lanes[false], 0);
-    stop_all(&lanes[true], 0);
+    for (int lane = 0; lane < LANES; lane++)
+        stop_all(&lanes[lane], 0);
     stop_all(&running, now() + config.drain_time);
     pool_stop(workers);
     free(shifts);

@@ -16,8 +16,9 @@ bool queue_submit(job *self, qd_error *error);
 /* A job whose row is already there, whatever the queue's length. */
 bool queue_resume(job *self, qd_error *error);
 
-/* An unfinished job, to be released; or NULL. */
-job *queue_find(const char *id);
+/* An unfinished job that `viewer` sees, to be released; or NULL. */
+job *queue_find(const char *id, const char *viewer);
+void queue_count(size_t *queued, size_t *at_work);
 void queue_cancel(job *self);
 
 #endif

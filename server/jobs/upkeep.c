@@ -1,25 +1,64 @@
 #include "jobs/upkeep.h"
 
+#include "base/config.h"
+#include "base/log.h"
 #include "jobs/queue.h"
+#include "jobs/record.h"
 #include "store/database.h"
 #include "store/results.h"
 
 /* A visitor may not use the database, so rows are gathered first. */
 static void gather(const job_row *row, void *list) {
-    json_array_append_new(list, json_pack("{ss sI ss*}", "id", row->id, "created",
-                                          (json_int_t)row->created, "request", row->request));
+    json_array_append_new(list, json_pack("{ss sI ss* ss* sI sb ss* ss*}", "id", row->id, "created",
+                                          (json_int_t)row->created, "request", row->request,
+                                          "owner", row->owner, "crashes", (json_int_t)row->crashes,
+                                          "running", is(row->status, "running"), "idempotency",
+                                          row->idempotency, "fingerprint", row->fingerprint));
 }
 
-static bool requeue(const char *id, moment created, const char *request, qd_error *error) {
+static const char *text_in(const json_t *row, const char *name) {
+    const char *text = json_string_value(json_object_get(row, name));
+    return text ? text : "";
+}
+
+static job *restore(const json_t *row, qd_error *error) {
     order restored = {0};
-    job *again = order_restore(&restored, request, error) ? job_new(&restored, error) : NULL;
+    job *again =
+        order_restore(&restored, text_in(row, "request"), error) ? job_new(&restored, error) : NULL;
     order_free(&restored);
+    if (!again || !(again->kept = allocated(strdup(text_in(row, "request")), error))) {
+        job_release(again);
+        qd_fail(error, error->code, "job %s cannot be resumed: %s", text_in(row, "id"),
+                error->detail);
+        return NULL;
+    }
+    snprintf(again->id, sizeof again->id, "%s", text_in(row, "id"));
+    snprintf(again->order.owner, sizeof again->order.owner, "%s", text_in(row, "owner"));
+    snprintf(again->idempotency, sizeof again->idempotency, "%s", text_in(row, "idempotency"));
+    snprintf(again->fingerprint, sizeof again->fingerprint, "%s", text_in(row, "fingerprint"));
+    again->created = json_integer_value(json_object_get(row, "created"));
+    again->crashes = json_integer_value(json_object_get(row, "crashes"));
+    return again;
+}
+
+static bool requeue(const json_t *row, qd_error *error) {
+    job *again = restore(row, error);
     if (!again)
-        return qd_fail(error, error->code, "job %s cannot be resumed: %s", id, error->detail);
-    snprintf(again->id, sizeof again->id, "%s", id);
-    again->created = created;
-    again->kept = allocated(strdup(request), error);
-    bool ok = again->kept && queue_resume(again, error);
+        return false;
+    bool crashed = json_is_true(json_object_get(row, "running")), ok = true;
+    qd_error fault;
+    again->crashes += crashed;
+    if (crashed && (uint64_t)again->crashes >= config.max_attempts) {
+        qd_fail(&fault, CRASHED,
+                "the server died %" PRId64 " times while it ran this job, which is its "
+                "--max-attempts; it may lack the memory for it",
+                again->crashes);
+        job_conclude(again, &fault);
+    } else {
+        if (crashed && !job_save(again, &fault))
+            log_error(again->id, &fault);
+        ok = queue_resume(again, error);
+    }
     job_release(again);
     return ok;
 }
@@ -39,8 +78,8 @@ static bool belongs_to_a_job(const char *name) {
     qd_error error;
     claim c = {name, false};
     snprintf(id, sizeof id, "%.*s", ID_LENGTH, name);
-    return database_get_job(id, judge_blob, &c, &error) ? c.wanted
-                                                        : !qd_error_is(&error, NOT_FOUND);
+    return database_get_job(id, NULL, judge_blob, &c, &error) ? c.wanted
+                                                              : !qd_error_is(&error, NOT_FOUND);
 }
 
 bool upkeep_recover(qd_error *error) {
@@ -48,12 +87,9 @@ bool upkeep_recover(qd_error *error) {
     bool ok = blobs_sweep(belongs_to_a_job, error) && database_unfinished_jobs(gather, rows, error);
     size_t index;
     json_array_foreach (rows, index, row) {
-        const char *id = json_string_value(json_object_get(row, "id"));
-        const char *request = json_string_value(json_object_get(row, "request"));
         /* Without a request it was a waiting job, whose client went with the old process. */
-        ok = ok && (request ? requeue(id, json_integer_value(json_object_get(row, "created")),
-                                      request, error)
-                            : database_delete_job(id, error));
+        ok = ok && (*text_in(row, "request") ? requeue(row, error)
+                                             : database_delete_job(text_in(row, "id"), error));
     }
     json_decref(rows);
     return ok;
@@ -65,11 +101,9 @@ void upkeep_expire(void) {
         qd_error error;
         more = database_expire_jobs(now(), gather, rows, &error);
         for (size_t i = 0; more && i < json_array_size(rows); i++)
-            blob_remove(
-                result_blob_name(json_string_value(json_object_get(json_array_get(rows, i), "id")))
-                    .text);
+            blob_remove(result_blob_name(text_in(json_array_get(rows, i), "id")).text);
         if (!more)
-            log_event("error", json_pack("{so}", "detail", text_json(error.detail)));
+            log_error(NULL, &error);
         more &= json_array_size(rows) > 0;
         json_decref(rows);
     }

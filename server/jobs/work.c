@@ -52,7 +52,7 @@ static bool gather_inputs(job *self, qd_error *error) {
 static bool load_calibration(work *w, role r, qd_error *error) {
     const char *id = order_calibration(&w->job->order, r);
     stored_calibration stored;
-    return !id || (calibration_find(id, &stored, error) &&
+    return !id || (calibration_find(id, w->job->order.owner, &stored, error) &&
                    (w->calibrations[r] = calibration_load(&stored, error)));
 }
 

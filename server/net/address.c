@@ -61,3 +61,11 @@ bool address_is_public(const struct sockaddr *address) {
     return address->sa_family == AF_INET6 &&
            judge(ipv6, ((const struct sockaddr_in6 *)address)->sin6_addr.s6_addr);
 }
+
+bool address_is_loopback(const struct sockaddr *address) {
+    if (address->sa_family == AF_INET)
+        return *(const uint8_t *)&((const struct sockaddr_in *)address)->sin_addr == IN_LOOPBACKNET;
+    const struct in6_addr *six = &((const struct sockaddr_in6 *)address)->sin6_addr;
+    return IN6_IS_ADDR_LOOPBACK(six) ||
+           (IN6_IS_ADDR_V4MAPPED(six) && six->s6_addr[12] == IN_LOOPBACKNET);
+}

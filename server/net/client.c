@@ -20,12 +20,35 @@ typedef struct hop {
     origin to;
     qd_error *error;
     moment last_moved;
+    moment window;  /* since when */
+    uint64_t moved; /* so many bytes have */
     uint64_t sent;
     bool headed, begun; /* the headers are in; the receiver has seen them */
     bool failed;        /* in a callback, with `error` */
     bool refused_address, took_address;
     bool passing; /* the failure is one that another attempt may not meet */
 } hop;
+
+static void note_moved(hop *h, size_t bytes) {
+    h->last_moved = now();
+    h->window = h->window ? h->window : h->last_moved;
+    h->moved += bytes;
+}
+
+/* Judges each --network-timeout as it ends. Silence may be a stall, which is tried again. */
+static bool keeps_pace(hop *h) {
+    moment time = now(), span = time - h->window;
+    if (!h->moved || span <= config.network_timeout ||
+        time - h->last_moved > config.network_timeout / 2)
+        return true;
+    bool ok = (double)h->moved >= (double)config.min_rate * (double)span / SECOND;
+    h->window = time;
+    h->moved = 0;
+    return ok ||
+           qd_fail(h->error, h->client->failure,
+                   "%.100s:%s is slower than the server's --min-rate of %" PRIu64 " bytes a second",
+                   h->to.host, h->to.port, config.min_rate);
+}
 
 static bool succeeded(const client *self) { return self->status / 100 == 2; }
 
@@ -80,7 +103,7 @@ static size_t write_body(const char *data, size_t one, size_t bytes, void *conte
     (void)one;
     hop *h = context;
     h->failed = !receive(h, data, bytes);
-    h->last_moved = now();
+    note_moved(h, bytes);
     return h->failed ? CURL_WRITEFUNC_ERROR : bytes;
 }
 
@@ -97,7 +120,7 @@ static size_t read_body(char *buffer, size_t one, size_t room, void *context) {
     size_t bytes = MIN(room, body->bytes - h->sent);
     h->failed = !qd_source_read(&body->source, body->offset + h->sent, buffer, bytes, h->error);
     set_sent(h, h->sent + bytes);
-    h->last_moved = now();
+    note_moved(h, bytes);
     return h->failed ? CURL_READFUNC_ABORT : bytes;
 }
 
@@ -123,6 +146,9 @@ static bool set_headers(const hop *h, const char *url, struct curl_slist **heade
     bool trusted = c->endpoint && url_same_origin(c->endpoint, url);
     if (h->x->header && !add_header(headers, strdup(h->x->header)))
         return false;
+    for (const char *const *line = h->x->headers; line && *line; line++)
+        if (!add_header(headers, strdup(*line)))
+            return false;
     if (r && r->validator && r->held &&
         !(add_header(headers, format_text("Range: bytes=%" PRIu64 "-", r->held)) &&
           add_header(headers, format_text("If-Range: %s", r->validator))))
@@ -176,7 +202,7 @@ static CURLcode drive(hop *h) {
     if (curl_multi_add_handle(c->multi, c->easy))
         return CURLE_OUT_OF_MEMORY;
     for (h->last_moved = now(); running && !code;) {
-        if (!go_on(c, h->error) || (h->headed && !receive(h, "", 0))) {
+        if (!go_on(c, h->error) || !keeps_pace(h) || (h->headed && !receive(h, "", 0))) {
             h->failed = true;
             code = CURLE_ABORTED_BY_CALLBACK;
         } else if (curl_multi_poll(c->multi, NULL, 0, POLL_MILLISECONDS, NULL) ||
@@ -297,7 +323,7 @@ bool client_send(client *self, const exchange *x, qd_error *error) {
         futile = x->receiver && x->receiver->held > held ? 0 : futile + 1;
         if (h.passing && (futile == MOST_FUTILE_ATTEMPTS || attempts == MOST_ATTEMPTS))
             return qd_fail(error, error->code, "%s (%d attempts)", error->detail, attempts);
-        if (!h.passing || !back_off(self, futile, error))
+        if (!h.passing || x->once || !back_off(self, futile, error))
             return false;
     }
 }

@@ -55,6 +55,8 @@ typedef struct exchange {
     const excerpt *body; /* or NULL; a PUT's counts as progress */
     receiver *receiver;  /* or NULL */
     credentials credentials;
+    const char *const *headers; /* more lines, up to a NULL; or NULL */
+    bool once;                  /* the caller does its own retrying */
 } exchange;
 
 /* Fails unless the last reply is a 2xx. An unsigned GET or HEAD follows redirects. */

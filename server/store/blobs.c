@@ -20,7 +20,7 @@ enum { FIRST_BUFFER = 1 << 20 };
 
 static int folder = -1;
 static uint64_t disk_limit;
-static _Atomic uint64_t disk_used;
+static _Atomic uint64_t disk_used, database_bytes;
 
 struct spool {
     buffer memory;
@@ -79,24 +79,28 @@ bool blobs_sweep(bool (*wanted)(const char *name), qd_error *error) {
     }
     closedir(listing);
     fstatvfs(folder, &disk);
-    disk_limit =
-        config.max_disk ? config.max_disk : (disk_used + disk.f_bavail * disk.f_frsize) / 10 * 9;
+    disk_limit = config.max_disk ? config.max_disk
+                                 : (disk_in_use() + disk.f_bavail * disk.f_frsize) / 10 * 9;
     return true;
 }
+
+void disk_count_database(uint64_t bytes) { database_bytes = bytes; }
+uint64_t disk_in_use(void) { return disk_used + database_bytes; }
+uint64_t disk_allowed(void) { return disk_limit; }
 
 static bool fail_full(uint64_t bytes, qd_error *error) {
     return qd_fail(error, QD_DISK_FULL,
                    "%" PRIu64 " more bytes would pass the server's --max-disk of %" PRIu64
-                   "; delete finished jobs, or wait for them to expire",
+                   "; delete calibrations or finished jobs, or wait for those to expire",
                    bytes, disk_limit);
 }
 
 bool blobs_have_room(uint64_t bytes, qd_error *error) {
-    return disk_used + bytes <= disk_limit || fail_full(bytes, error);
+    return disk_in_use() + bytes <= disk_limit || fail_full(bytes, error);
 }
 
 static bool charge(spool *self, uint64_t bytes, qd_error *error) {
-    if (atomic_fetch_add(&disk_used, bytes) + bytes > disk_limit) {
+    if (atomic_fetch_add(&disk_used, bytes) + bytes + database_bytes > disk_limit) {
         disk_used -= bytes;
         return fail_full(bytes, error);
     }

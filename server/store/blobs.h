@@ -33,5 +33,9 @@ void blob_remove(const char *name);
 
 /* Whether so many more bytes would fit under --max-disk. */
 bool blobs_have_room(uint64_t bytes, qd_error *error);
+/* The database's size, which counts too. */
+void disk_count_database(uint64_t bytes);
+uint64_t disk_in_use(void);
+uint64_t disk_allowed(void);
 
 #endif

@@ -5,14 +5,15 @@
 #include "base/common.h"
 
 typedef struct stored_calibration {
-    char id[ID_LENGTH + 1];
+    char id[ID_LENGTH + 1], owner[ID_LENGTH + 1];
     char settings[128]; /* its options, as JSON */
     moment created;
     int64_t batches;
 } stored_calibration;
 
-/* Fails with NOT_FOUND, as the rest do. */
-bool calibration_find(const char *id, stored_calibration *found, qd_error *error);
+/* Fails with NOT_FOUND if there is none that `viewer` sees. */
+bool calibration_find(const char *id, const char *viewer, stored_calibration *found,
+                      qd_error *error);
 /* An empty calibration with its settings. */
 qd_calibration *calibration_empty(const stored_calibration *stored, qd_error *error);
 qd_calibration *calibration_load(const stored_calibration *stored, qd_error *error);
@@ -21,6 +22,6 @@ qd_calibration *calibration_load(const stored_calibration *stored, qd_error *err
  * `batch` may be NULL. Returns the totals of the batch's tensors. */
 qd_calibration *calibration_add(stored_calibration *stored, const qd_calibration *batch,
                                 qd_error *error);
-bool calibration_delete(const char *id, qd_error *error);
+bool calibration_delete(const char *id, const char *viewer, qd_error *error);
 
 #endif

@@ -7,6 +7,8 @@
 /* Opens it in the data folder, and brings its schema up to date. */
 bool database_start(qd_error *error);
 void database_stop(void);
+/* Call it every second: it bounds what a crash takes of the LAZY writes. */
+void database_flush(void);
 
 typedef struct job_row {
     moment created; /* unique, and so the order of jobs */
@@ -16,25 +18,49 @@ typedef struct job_row {
     const char *tensors; /* a JSON list with a tensor on each line, or NULL */
     const char *request; /* what it takes to run an unfinished async job again, or NULL */
     const char *result;  /* JSON: where the result lies in its blob; or NULL */
+    const char *owner;   /* see keys.h */
+    int64_t crashes;     /* how often the process died while it ran */
+    const char *idempotency, *fingerprint; /* hashes of its key and its request; or both NULL */
 } job_row;
 
 /* The row's texts last only for the call, which must not use the database. */
 typedef void (*row_visitor)(const job_row *row, void *context);
 
-/* Adds or replaces. A durable write survives a power cut; any other, only a crash. */
-typedef enum durability { UNSYNCED, DURABLE } durability;
+/* What a write survives: a crash; a power cut too; or, until the next flush, neither. */
+typedef enum durability { UNSYNCED, DURABLE, LAZY } durability;
+/* Adds or replaces. */
 bool database_put_job(const job_row *row, durability promise, qd_error *error);
-/* Fails with NOT_FOUND if there is none. */
-bool database_get_job(const char *id, row_visitor visit, void *context, qd_error *error);
+/* Fails with NOT_FOUND if there is none that `viewer` sees. A NULL viewer sees all. */
+bool database_get_job(const char *id, const char *viewer, row_visitor visit, void *context,
+                      qd_error *error);
+/* Shows the job with this `idempotency`, if there is one. */
+bool database_find_job(const char *idempotency, row_visitor visit, void *context, qd_error *error);
 bool database_delete_job(const char *id, qd_error *error);
 
-/* These leave out `tensors`. */
-/* Newest first, from before `before`. `status` may be NULL. */
-bool database_list_jobs(const char *status, moment before, int limit, row_visitor visit,
-                        void *context, qd_error *error);
 /* Oldest first. */
 bool database_unfinished_jobs(row_visitor visit, void *context, qd_error *error);
+
+/* These leave out `tensors`, and all from `owner` on. */
+/* Newest first, from before `before`. `status` may be NULL. */
+bool database_list_jobs(const char *viewer, const char *status, moment before, int limit,
+                        row_visitor visit, void *context, qd_error *error);
 /* Deletes some of the jobs that expired before `time`, and shows each. */
 bool database_expire_jobs(moment time, row_visitor visit, void *context, qd_error *error);
+
+/* A webhook that is yet to be delivered. It outlasts its job. */
+typedef struct delivery {
+    char job[ID_LENGTH + 1];
+    char *url, *body;
+    int64_t attempts; /* with the one that it is taken for */
+} delivery;
+
+/* Writes a finished job's row and its webhook, both or neither, durably. */
+bool database_put_job_and_webhook(const job_row *row, const char *url, const char *body,
+                                  qd_error *error);
+/* Takes one that is due, and makes it due again at `lease`. `job` is empty if there is none. The
+ * caller frees the texts. */
+bool database_take_webhook(moment lease, delivery *taken, qd_error *error);
+bool database_postpone_webhook(const char *job, moment due, qd_error *error);
+bool database_delete_webhook(const char *job, qd_error *error);
 
 #endif

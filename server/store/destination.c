@@ -1,5 +1,6 @@
 #include "store/destination.h"
 
+#include "base/log.h"
 #include "net/s3.h"
 #include "net/xml.h"
 #include "store/results.h"

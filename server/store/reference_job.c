@@ -7,7 +7,9 @@
 static spool *open_blob(const reference *self, qd_error *error) {
     const char *id = self->url + strlen(PREFIX);
     stored_job job;
-    spool *blob = stored_job_load(&job, id, error) ? stored_job_open_result(&job, id, error) : NULL;
+    spool *blob = stored_job_load(&job, id, self->viewer, error)
+                      ? stored_job_open_result(&job, id, error)
+                      : NULL;
     stored_job_free(&job);
     return blob;
 }

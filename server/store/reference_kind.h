@@ -18,7 +18,7 @@ typedef struct member {
 
 typedef struct reference {
     const struct reference_kind *kind;
-    const char *url;
+    const char *url, *viewer;
     char *folder; /* empty, or with a slash at its end */
     char *name;   /* empty if the URL can only mean the folder */
     file_set *files;

@@ -60,8 +60,8 @@ static void reference_free(reference *self) {
     free(self->revision);
 }
 
-bool reference_check(const char *url, qd_error *error) {
-    reference parsed = {0};
+bool reference_check(const char *url, const char *viewer, qd_error *error) {
+    reference parsed = {.viewer = viewer};
     bool ok = parse(&parsed, url, error);
     reference_free(&parsed);
     return ok;
@@ -183,8 +183,9 @@ static bool open_file_or_folder(walk *w, qd_error *error) {
     return open_folder(w, error);
 }
 
-bool reference_open(const char *url, file_set *files, progress *watch, qd_error *error) {
-    walk w = {{.files = files, .client = {watch, QD_SOURCE_FAILED, .status = 0}},
+bool reference_open(const char *url, const char *viewer, file_set *files, progress *watch,
+                    qd_error *error) {
+    walk w = {{.viewer = viewer, .files = files, .client = {watch, QD_SOURCE_FAILED, .status = 0}},
               .members = allocated(malloc(MOST_FILES * sizeof(member)), error)};
     bool ok = w.members && parse(&w.reference, url, error) && open_file_or_folder(&w, error);
     if (ok) /* a held file's first member is its name */

@@ -31,9 +31,9 @@ static void copy_row(const job_row *row, void *context) {
                                           row->result ? json_loads(row->result, 0, NULL) : NULL};
 }
 
-bool stored_job_load(stored_job *job, const char *id, qd_error *error) {
+bool stored_job_load(stored_job *job, const char *id, const char *viewer, qd_error *error) {
     *job = (stored_job){0};
-    return database_get_job(id, copy_row, job, error) && allocated(job->status, error) &&
+    return database_get_job(id, viewer, copy_row, job, error) && allocated(job->status, error) &&
            allocated(job->summary, error);
 }
 

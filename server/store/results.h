@@ -27,8 +27,8 @@ typedef struct stored_job {
     json_t *result;                   /* its place, with "files" if it has several; or NULL */
 } stored_job;
 
-/* Fails with NOT_FOUND. Either way, `job` is to be freed. */
-bool stored_job_load(stored_job *job, const char *id, qd_error *error);
+/* Fails with NOT_FOUND if `viewer` sees none. Either way, `job` is to be freed. */
+bool stored_job_load(stored_job *job, const char *id, const char *viewer, qd_error *error);
 void stored_job_free(stored_job *job);
 /* The blob of a job's result, or an error that says why it has none. */
 spool *stored_job_open_result(const stored_job *job, const char *id, qd_error *error);

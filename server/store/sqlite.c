@@ -3,6 +3,8 @@
 #include <pthread.h>
 
 #include "base/config.h"
+#include "base/log.h"
+#include "store/blobs.h"
 
 /* Migration n takes the schema from version n to n + 1. Released ones never change. */
 static const char *const migrations[] = {
@@ -16,13 +18,27 @@ static const char *const migrations[] = {
     "NULL, batches INTEGER NOT NULL);"
     "CREATE TABLE calibration_tensors (calibration TEXT NOT NULL, name TEXT NOT NULL, record BLOB "
     "NOT NULL, UNIQUE (calibration, name));",
+
+    "ALTER TABLE jobs ADD owner TEXT NOT NULL DEFAULT '';"
+    "ALTER TABLE jobs ADD crashes INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE jobs ADD idempotency TEXT;"
+    "ALTER TABLE jobs ADD fingerprint TEXT;"
+    "DROP INDEX jobs_by_status;"
+    "CREATE INDEX jobs_by_owner ON jobs (owner, status);"
+    "CREATE UNIQUE INDEX jobs_by_idempotency ON jobs (idempotency) WHERE idempotency IS NOT NULL;"
+    "ALTER TABLE calibrations ADD owner TEXT NOT NULL DEFAULT '';"
+    "CREATE TABLE webhooks (job TEXT PRIMARY KEY, due INTEGER NOT NULL, attempts INTEGER NOT NULL,"
+    " url TEXT NOT NULL, body TEXT NOT NULL);"
+    "CREATE INDEX webhooks_by_due ON webhooks (due);",
 };
 
-enum { MOST_STATEMENTS = 32 };
+enum { MOST_STATEMENTS = 48 };
 
 static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static sqlite3 *connection;
 static durability current = UNSYNCED;
+static bool gathering; /* LAZY writes share a transaction, which the next other write commits */
+static uint64_t stock; /* bytes in use, as last counted, and those of the LAZY writes since */
 static struct {
     const char *sql;
     sqlite3_stmt *statement;
@@ -38,12 +54,52 @@ static bool execute(const char *sql, qd_error *error) {
     return sqlite3_exec(connection, sql, NULL, NULL, NULL) == SQLITE_OK || fail_sqlite(error);
 }
 
+static bool take_stock(sqlite3_stmt *row, void *context, qd_error *error) {
+    (void)context, (void)error;
+    disk_count_database(stock = (uint64_t)sqlite3_column_int64(row, 0));
+    return true;
+}
+
+/* Free pages do not count: they are filled again before the file grows. */
+static void count_pages(void) {
+    qd_error ignored;
+    sql_run(&(query){"SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, "
+                     "pragma_freelist_count, pragma_page_size",
+                     .on_row = take_stock},
+            &ignored);
+}
+
+/* A failure loses only what was promised nothing. */
+static void end_gathering(void) {
+    if (!gathering)
+        return;
+    qd_error error;
+    gathering = false;
+    if (!sqlite3_get_autocommit(connection) && !execute("COMMIT", &error)) {
+        log_error(NULL, &error);
+        execute("ROLLBACK", &error);
+    }
+    count_pages();
+}
+
+void database_flush(void) {
+    pthread_mutex_lock(&lock);
+    end_gathering();
+    pthread_mutex_unlock(&lock);
+}
+
+/* Readies the connection for a write. Inside a transaction, the promise is that of the whole. */
 static bool promise(durability wanted, qd_error *error) {
-    if (wanted == current || !sqlite3_get_autocommit(connection))
+    if (wanted != LAZY)
+        end_gathering();
+    if (!sqlite3_get_autocommit(connection))
         return true;
+    if ((wanted == DURABLE) != (current == DURABLE) &&
+        !execute(wanted == DURABLE ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = NORMAL",
+                 error))
+        return false;
     current = wanted;
-    return execute(wanted == DURABLE ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = NORMAL",
-                   error);
+    return wanted != LAZY || (gathering = execute("BEGIN", error));
 }
 
 static sqlite3_stmt *prepare(const char *sql) {
@@ -77,12 +133,25 @@ static bool step_through(sqlite3_stmt *statement, const query *q, qd_error *erro
     return status == SQLITE_DONE || fail_sqlite(error);
 }
 
+static uint64_t bytes_of(const query *q) {
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < COUNT(q->values); i++)
+        bytes += q->values[i].text ? strlen(q->values[i].text) : 0;
+    return bytes;
+}
+
 bool sql_run(const query *q, qd_error *error) {
     pthread_mutex_lock(&lock);
     sqlite3_stmt *statement = prepare(q->sql);
-    bool ok = statement ? promise(q->promise, error) && step_through(statement, q, error)
-                        : fail_sqlite(error);
+    bool writes = statement && !sqlite3_stmt_readonly(statement);
+    bool ok = statement
+                  ? (!writes || promise(q->promise, error)) && step_through(statement, q, error)
+                  : fail_sqlite(error);
     sqlite3_reset(statement);
+    if (writes && gathering)
+        disk_count_database(stock += bytes_of(q));
+    else if (writes && sqlite3_get_autocommit(connection) && sqlite3_changes(connection))
+        count_pages();
     pthread_mutex_unlock(&lock);
     return ok;
 }
@@ -93,6 +162,7 @@ bool sql_transaction(bool (*work)(void *context, qd_error *error), void *context
               execute("COMMIT", error);
     if (!ok)
         sqlite3_exec(connection, "ROLLBACK", NULL, NULL, NULL);
+    count_pages();
     pthread_mutex_unlock(&lock);
     return ok;
 }
@@ -123,12 +193,14 @@ bool database_start(qd_error *error) {
         path &&
         (sqlite3_open_v2(path, &connection, flags, NULL) == SQLITE_OK || fail_sqlite(error)) &&
         sqlite3_busy_timeout(connection, 5000) == SQLITE_OK && /* someone may be making a backup */
-        execute("PRAGMA journal_mode = WAL", error) && sql_transaction(migrate, NULL, error);
+        execute("PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 8388608", error) &&
+        sql_transaction(migrate, NULL, error);
     free(path);
     return ok;
 }
 
 void database_stop(void) {
+    database_flush();
     for (size_t i = 0; i < MOST_STATEMENTS; i++)
         sqlite3_finalize(prepared[i].statement);
     sqlite3_close(connection);

@@ -19,7 +19,7 @@ typedef struct sql_value {
 
 typedef struct query {
     const char *sql; /* a constant: its address finds the prepared statement */
-    sql_value values[8];
+    sql_value values[12];
     /* Optional. False, with an error, stops the query. */
     bool (*on_row)(sqlite3_stmt *row, void *context, qd_error *error);
     void *context;

@@ -1,3 +1,5 @@
+#include "base/keys.h"
+#include "store/blobs.h"
 #include "store/calibrations.h"
 #include "store/sqlite.h"
 
@@ -8,18 +10,21 @@ static bool take_calibration(sqlite3_stmt *row, void *context, qd_error *error) 
     snprintf(found->settings, sizeof found->settings, "%s", sql_text(row, 1));
     found->created = sqlite3_column_int64(row, 2);
     found->batches = sqlite3_column_int64(row, 3);
+    snprintf(found->owner, sizeof found->owner, "%s", sql_text(row, 4));
     return true;
 }
 
-bool calibration_find(const char *id, stored_calibration *found, qd_error *error) {
+bool calibration_find(const char *id, const char *viewer, stored_calibration *found,
+                      qd_error *error) {
     stored_calibration row = {.created = 0};
-    if (!sql_run(&(query){"SELECT id, settings, created, batches FROM calibrations WHERE id = ?",
-                          {SQL_TEXT(id)},
-                          take_calibration,
-                          .context = &row},
-                 error))
+    if (!sql_run(
+            &(query){"SELECT id, settings, created, batches, owner FROM calibrations WHERE id = ?",
+                     {SQL_TEXT(id)},
+                     take_calibration,
+                     .context = &row},
+            error))
         return false;
-    if (!row.created)
+    if (!row.created || !owner_sees(viewer, row.owner))
         return qd_fail(error, NOT_FOUND, "there is no calibration '%.100s'", id);
     *found = row;
     return true;
@@ -61,6 +66,15 @@ typedef struct addition {
     qd_calibration *totals;
 } addition;
 
+static uint64_t record_bytes(const qd_calibration *calibration) {
+    const char *name;
+    const void *data;
+    size_t bytes, total = 0;
+    for (size_t i = 0; qd_calibration_record(calibration, i, &name, &data, &bytes); i++)
+        total += bytes + 2 * (ID_LENGTH + strlen(name)); /* the index has those again */
+    return total;
+}
+
 static bool merge_records(const addition *a, qd_error *error) {
     const char *id = a->stored->id, *name;
     const void *data;
@@ -74,7 +88,10 @@ static bool merge_records(const addition *a, qd_error *error) {
                 take_record,
                 .context = a->totals},
             error);
+    uint64_t before = record_bytes(a->totals);
     ok = ok && qd_calibration_merge(a->totals, a->batch, error);
+    uint64_t after = record_bytes(a->totals);
+    ok = ok && (after <= before || blobs_have_room(after - before, error));
     for (size_t i = 0; ok && qd_calibration_record(a->totals, i, &name, &data, &bytes); i++)
         ok = sql_run(&(query){"INSERT INTO calibration_tensors VALUES (?1, ?2, ?3) ON CONFLICT DO "
                               "UPDATE SET record = ?3",
@@ -86,16 +103,19 @@ static bool merge_records(const addition *a, qd_error *error) {
 static bool add(void *context, qd_error *error) {
     const addition *a = context;
     stored_calibration *s = a->stored;
-    if (s->created &&
-        !calibration_find(s->id, s, error)) /* others may have added to it, or deleted it */
+    if (s->created && !calibration_find(s->id, s->owner, s,
+                                        error)) /* others may have added to it, or deleted it */
+        return false;
+    if (!s->created && !blobs_have_room(sizeof *s, error))
         return false;
     s->created = s->created ? s->created : now();
     s->batches += a->batch != NULL;
     return (!a->batch || merge_records(a, error)) &&
-           sql_run(&(query){"REPLACE INTO calibrations VALUES (?, ?, ?, ?)",
-                            .values = {SQL_TEXT(s->id), SQL_TEXT(s->settings),
-                                       SQL_NUMBER(s->created), SQL_NUMBER(s->batches)}},
-                   error);
+           sql_run(
+               &(query){"REPLACE INTO calibrations VALUES (?, ?, ?, ?, ?)",
+                        .values = {SQL_TEXT(s->id), SQL_TEXT(s->settings), SQL_NUMBER(s->created),
+                                   SQL_NUMBER(s->batches), SQL_TEXT(s->owner)}},
+               error);
 }
 
 qd_calibration *calibration_add(stored_calibration *stored, const qd_calibration *batch,
@@ -109,15 +129,15 @@ qd_calibration *calibration_add(stored_calibration *stored, const qd_calibration
 
 static bool delete_all(void *context, qd_error *error) {
     const char *id = context;
-    stored_calibration found;
-    return calibration_find(id, &found, error) &&
-           sql_run(&(query){"DELETE FROM calibration_tensors WHERE calibration = ?",
+    return sql_run(&(query){"DELETE FROM calibration_tensors WHERE calibration = ?",
                             .values = {SQL_TEXT(id)}},
                    error) &&
            sql_run(&(query){"DELETE FROM calibrations WHERE id = ?", .values = {SQL_TEXT(id)}},
                    error);
 }
 
-bool calibration_delete(const char *id, qd_error *error) {
-    return sql_transaction(delete_all, (void *)id, error);
+bool calibration_delete(const char *id, const char *viewer, qd_error *error) {
+    stored_calibration found;
+    return calibration_find(id, viewer, &found, error) &&
+           sql_transaction(delete_all, (void *)id, error);
 }

@@ -1,5 +1,4 @@
 import email
-import http.client
 import json
 import subprocess
 
@@ -7,15 +6,9 @@ import pytest
 
 from support import files
 from support.files import npy, weights
-from support.server import head, ok, refused, until
+from support.server import head, ok, read_reply, refused, until
 
 X = weights(4, 256)
-
-
-def read_reply(connection):
-    reply = http.client.HTTPResponse(connection)
-    reply.begin()
-    return reply.status, reply.read()
 
 
 def test_the_job_of_a_small_inline_tensor(server):

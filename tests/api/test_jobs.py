@@ -7,53 +7,10 @@ import threading
 import numpy as np
 import pytest
 
-from support import files
-from support.files import npy, weights
-from support.server import SANITIZED, head, ok, refused, until
+from support.files import hollow, npy, weights
+from support.server import SANITIZED, head, listed, ok, refused, submit, until
 
 X = weights(4, 256)
-
-
-def hollow(path, rows, cols=1 << 20):
-    """A safetensors file of zeros that takes no room on disk."""
-    size = rows * cols * 4
-    header = files.framed({"w": {"dtype": "F32", "shape": [rows, cols], "data_offsets": [0, size]}})
-    path.write_bytes(header)
-    os.truncate(path, len(header) + size)
-    return path
-
-
-@pytest.fixture
-def endless(tmp_path):
-    """Options for a job that reads a terabyte before it writes anything."""
-    source = f"file://{hollow(tmp_path / 'endless', 1 << 18)}"
-    return {"source": source, "scheme": "uint1", "granularity": "tensor"}
-
-
-@pytest.fixture
-def lone_worker(start, tmp_path):
-    return lambda *flags: start(
-        "--workers",
-        1,
-        "--file-root",
-        tmp_path,
-        "--max-disk",
-        "1TB",
-        "--drain-time",
-        "100ms",
-        *flags,
-    )
-
-
-def submit(server, body=b"", **options):
-    reply = server.send(body, async_=True, **options)
-    assert reply.status_code == 202, reply.text
-    assert reply.headers["Location"] == f"/jobs/{reply.json()['id']}"
-    return reply.json()
-
-
-def listed(server, status):
-    return server.get("/jobs", params={"status": status}).json()["jobs"]
 
 
 def test_an_async_job_ends_with_the_same_result(server):
@@ -229,3 +186,31 @@ def test_memory_does_not_grow_with_the_upload(start, tmp_path):
     with hollow(tmp_path / "large", 160).open("rb") as file:
         job = ok(server.post("/quantize?scheme=int4", content=file)).json()
     assert job["original_bytes"] == 640 << 20 and server.peak_memory() < 64 << 20
+
+
+def test_only_crashes_count_against_a_job_and_a_bystander_is_spared(lone_worker, endless):
+    flags = "--max-attempts", 3, "--workers", 2
+    server = lone_worker(*flags)
+    first, second = submit(server, **endless), submit(server, **endless)
+    term, kill = signal.SIGTERM, signal.SIGKILL
+    for how, running in (term, 2), (term, 2), (kill, 2), (kill, 2), (kill, 1):
+        until(
+            lambda s=server, n=running: (
+                len(listed(s, "running")) == n and len(s.stored_files()) == n
+            )
+        )
+        server.stop(how)
+        server = lone_worker(*flags)
+    assert server.finished(first)["error"]["code"] == "crashed"
+    until(lambda: [job["id"] for job in listed(server, "running")] == [second["id"]])
+
+
+def test_rows_and_calibrations_count_against_the_disk(start):
+    server, many = start("--max-disk", "400KiB"), {f"t{i}": X for i in range(50)}
+    for _ in range(40):
+        server.blob(many)
+    assert server.metric("quantd_disk_used_bytes") < 500 << 10
+    refused(server.send(many, "/calibrations"), 507, "disk_full")
+    for job in listed(server, "succeeded"):
+        server.delete(f"/jobs/{job['id']}")
+    assert server.job(X)["status"] == "succeeded"

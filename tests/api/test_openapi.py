@@ -48,7 +48,8 @@ def test_the_spec_has_the_options_of_the_option_tables(server):
     for path in "/quantize", "/dequantize", "/calibrations":
         replies = {name: server.post(path, params={name: "", "-": ""}).json() for name in names}
         known = {name for name in names if f"no option `{name}`" not in replies[name]["detail"]}
-        assert known == {parameter["name"] for parameter in OPERATIONS["POST", path]["parameters"]}
+        listed = OPERATIONS["POST", path]["parameters"]
+        assert known == {each["name"] for each in listed if each["in"] == "query"}
 
 
 def test_every_operation_replies_as_the_spec_says(server):
@@ -84,6 +85,6 @@ def test_every_operation_replies_as_the_spec_says(server):
     call("POST", "/calibrations/{id}", 200, calibration, content=x)
     call("GET", "/calibrations/{id}", 200, calibration)
     call("DELETE", "/calibrations/{id}", 204, calibration)
-    for path in "/jobs", "/schemes", "/healthz", "/readyz", "/openapi.yaml":
+    for path in "/jobs", "/schemes", "/metrics", "/healthz", "/readyz", "/openapi.yaml":
         call("GET", path, 200)
     assert seen == set(OPERATIONS)

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import struct
 import tarfile
 
@@ -87,3 +88,12 @@ def tar(named, **keywords):
 def untar(blob):
     with tarfile.open(fileobj=io.BytesIO(blob)) as archive:
         return {member.name: archive.extractfile(member).read() for member in archive}
+
+
+def hollow(path, rows, cols=1 << 20):
+    """A safetensors file of zeros that takes no room on disk."""
+    size = rows * cols * 4
+    header = framed({"w": {"dtype": "F32", "shape": [rows, cols], "data_offsets": [0, size]}})
+    path.write_bytes(header)
+    os.truncate(path, len(header) + size)
+    return path

@@ -1,5 +1,6 @@
 """The real binary on a free loopback port, and the requests that tests make of it."""
 
+import http.client
 import json
 import os
 import re
@@ -115,6 +116,13 @@ class Server:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return connection
 
+    def events(self, name):
+        lines = map(json.loads, self.log.read_text().split("\n")[:-1])
+        return [line for line in lines if line["event"] == name]
+
+    def metric(self, name):
+        return float(ok(self.get("/metrics")).text.split(f"\n{name} ")[1].split()[0])
+
     def peak_memory(self):
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(status.split("VmHWM:")[1].split()[0]) << 10
@@ -144,3 +152,20 @@ def head(path, length, *more):
     """The start of a POST, for tests that write to the socket themselves."""
     lines = [f"POST {path} HTTP/1.1", "Host: localhost", f"Content-Length: {length}", *more]
     return ("\r\n".join(lines) + "\r\n\r\n").encode()
+
+
+def submit(server, body=b"", **options):
+    reply = server.send(body, async_=True, **options)
+    assert reply.status_code == 202, reply.text
+    assert reply.headers["Location"] == f"/jobs/{reply.json()['id']}"
+    return reply.json()
+
+
+def listed(server, status):
+    return server.get("/jobs", params={"status": status}).json()["jobs"]
+
+
+def read_reply(connection):
+    reply = http.client.HTTPResponse(connection)
+    reply.begin()
+    return reply.status, reply.read()

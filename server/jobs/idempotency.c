@@ -1,0 +1,124 @@
+#include "jobs/idempotency.h"
+
+#include <gnutls/crypto.h>
+#include <pthread.h>
+
+#include "jobs/queue.h"
+#include "jobs/record.h"
+#include "store/database.h"
+
+enum { BLOCK_BYTES = 64 << 10 };
+
+/* A key that a thread is between looking up and writing down. */
+typedef struct hold {
+    const char *key;
+    LIST_ENTRY(hold) link;
+} hold;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t let_go = PTHREAD_COND_INITIALIZER;
+static LIST_HEAD(, hold) holds;
+
+static bool is_held(const char *key) {
+    const hold *h = LIST_FIRST(&holds);
+    while (h && !is(h->key, key))
+        h = LIST_NEXT(h, link);
+    return h != NULL;
+}
+
+static void take_hold(hold *mine) {
+    pthread_mutex_lock(&lock);
+    while (is_held(mine->key))
+        pthread_cond_wait(&let_go, &lock);
+    LIST_INSERT_HEAD(&holds, mine, link);
+    pthread_mutex_unlock(&lock);
+}
+
+static void drop_hold(hold *mine) {
+    pthread_mutex_lock(&lock);
+    LIST_REMOVE(mine, link);
+    pthread_cond_broadcast(&let_go);
+    pthread_mutex_unlock(&lock);
+}
+
+static void hash_text(gnutls_hash_hd_t hash, const char *text) {
+    gnutls_hash(hash, text, strlen(text) + 1);
+}
+
+static bool hash_file(gnutls_hash_hd_t hash, role r, qd_file file, qd_error *error) {
+    char block[BLOCK_BYTES];
+    hash_text(hash, role_names[r]);
+    hash_text(hash, file.name);
+    gnutls_hash(hash, &file.source.size, sizeof file.source.size);
+    for (uint64_t at = 0; at < file.source.size; at += sizeof block) {
+        size_t bytes = MIN(sizeof block, file.source.size - at);
+        if (!qd_source_read(&file.source, at, block, bytes, error))
+            return false;
+        gnutls_hash(hash, block, bytes);
+    }
+    return true;
+}
+
+static bool hash_request(job *self, const char *key, qd_error *error) {
+    const order *o = &self->order;
+    unsigned char digest[32];
+    gnutls_hash_hd_t hash;
+    if (gnutls_hash_init(&hash, GNUTLS_DIG_SHA256))
+        return qd_fail_memory(error);
+    hash_text(hash, o->owner);
+    hash_text(hash, key);
+    gnutls_hash_output(hash, digest); /* which starts it anew */
+    id_of_digest(self->idempotency, digest);
+
+    char *options = qd_options_json(o->options, error);
+    bool ok = options != NULL;
+    hash_text(hash, o->operation == QD_QUANTIZE ? "quantize" : "dequantize");
+    hash_text(hash, ok ? options : "");
+    free(options);
+    for (role r = 0; r < ROLE_COUNT; r++)
+        for (size_t i = 0; ok && i < o->uploads[r].count; i++)
+            ok = hash_file(hash, r, files_at(&o->uploads[r], i), error);
+    gnutls_hash_deinit(hash, digest);
+    id_of_digest(self->fingerprint, digest);
+    return ok;
+}
+
+typedef struct earlier {
+    char id[ID_LENGTH + 1], fingerprint[ID_LENGTH + 1];
+} earlier;
+
+static void note_row(const job_row *row, void *context) {
+    earlier *first = context;
+    snprintf(first->id, sizeof first->id, "%s", row->id);
+    snprintf(first->fingerprint, sizeof first->fingerprint, "%s", row->fingerprint);
+}
+
+static job *first_job(job *fresh, const earlier *first, qd_error *error) {
+    if (!is(first->fingerprint, fresh->fingerprint)) {
+        qd_fail(error, IDEMPOTENCY_MISMATCH,
+                "this Idempotency-Key came with other options or other data, for job %s; use a new "
+                "key for a new request",
+                first->id);
+        return NULL;
+    }
+    job *live = queue_find(first->id, fresh->order.owner);
+    return live ? live : job_reopen(fresh, first->id, error) ? job_hold(fresh) : NULL;
+}
+
+job *submit_once(job *fresh, const char *key, qd_error *error) {
+    job *answer = NULL;
+    fresh->keeps_result = true; /* a blob too, to be given again */
+    if (hash_request(fresh, key, error)) {
+        earlier first = {"", ""};
+        hold mine = {.key = fresh->idempotency};
+        take_hold(&mine);
+        bool ok = database_find_job(fresh->idempotency, note_row, &first, error);
+        if (ok && *first.id)
+            answer = first_job(fresh, &first, error);
+        else if (ok && order_check(&fresh->order, error) && queue_submit(fresh, error))
+            answer = job_hold(fresh);
+        drop_hold(&mine);
+    }
+    job_release(fresh);
+    return answer;
+}
