@@ -11,7 +11,7 @@ import torch
 
 from bench.library import ISA
 
-TABLES = ["affine", "blocks", "kquants", "calibration", "schemes", "convert"]
+TABLES = ["affine", "blocks", "kquants", "calibration", "schemes", "convert", "serving"]
 
 
 def main() -> None:
