@@ -50,7 +50,15 @@ def upload(port: int) -> None:
 
 
 def rate(port: int, script: Path) -> float:
-    command = ["wrk", "-t1", "-c32", "-d2s", "-s", str(script), f"http://127.0.0.1:{port}{PATH}4,256"]
+    command = [
+        "wrk",
+        "-t1",
+        "-c32",
+        "-d2s",
+        "-s",
+        str(script),
+        f"http://127.0.0.1:{port}{PATH}4,256",
+    ]
     report = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     assert "Non-2xx" not in report, report
     return float(re.findall(r"Requests/sec:\s*(\S+)", report)[0])
@@ -60,7 +68,9 @@ def rows(folder: Path) -> Iterator[list[str]]:
     (folder / "keys").write_text("bench")
     body = "".join(f"\\{byte}" for byte in standard_tensor()[0, :1024].tobytes())
     script = folder / "post.lua"
-    script.write_text(f'wrk.method = "POST" wrk.body = "{body}" wrk.headers.Authorization = "Bearer bench"')
+    script.write_text(
+        f'wrk.method = "POST" wrk.body = "{body}" wrk.headers.Authorization = "Bearer bench"'
+    )
     ours = [os.environ.get("QUANTD", "build/quantd"), "--listen", "127.0.0.1:PORT"]
     uvicorn = "-m uvicorn bench.serving_fastapi:app --loop uvloop --http httptools --no-access-log"
     commands = {

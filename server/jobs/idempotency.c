@@ -59,6 +59,16 @@ static bool hash_file(gnutls_hash_hd_t hash, role r, qd_file file, qd_error *err
     return true;
 }
 
+/* The order in which they came is no part of a request. */
+static char *sorted_options(const order *o, qd_error *error) {
+    char *text = qd_options_json(o->options, error);
+    json_t *json = text ? json_loads(text, 0, NULL) : NULL;
+    char *sorted = allocated(json_dumps(json, JSON_SORT_KEYS), error);
+    json_decref(json);
+    free(text);
+    return sorted;
+}
+
 static bool hash_request(job *self, const char *key, qd_error *error) {
     const order *o = &self->order;
     unsigned char digest[32];
@@ -70,7 +80,7 @@ static bool hash_request(job *self, const char *key, qd_error *error) {
     gnutls_hash_output(hash, digest); /* which starts it anew */
     id_of_digest(self->idempotency, digest);
 
-    char *options = qd_options_json(o->options, error);
+    char *options = sorted_options(o, error);
     bool ok = options != NULL;
     hash_text(hash, o->operation == QD_QUANTIZE ? "quantize" : "dequantize");
     hash_text(hash, ok ? options : "");

@@ -51,7 +51,7 @@ job *job_hold(job *self) {
 }
 
 void outcome_free(outcome *self) {
-    json_decref(self->totals);
+    free(self->totals);
     json_decref(self->result);
     json_decref(self->destination);
     free(self->tensors);
@@ -64,7 +64,7 @@ void job_release(job *self) {
         return;
     order_free(&self->order);
     outcome_free(&self->outcome);
-    json_decref(self->shown_options);
+    free(self->shown_options);
     free(self->kept);
     free(self->summary);
     free(self);
@@ -99,22 +99,46 @@ static json_t *result_json(const job *self) {
                      "files", files_json(self), "destination", o->destination);
 }
 
+static void print_moment(FILE *out, const char *name, moment time) {
+    fprintf(out, time ? ",\"%s\":\"%s\"" : ",\"%s\":null", name,
+            time ? text_of_moment(time).text : "");
+}
+
+/* Takes `json`. */
+static bool print_member(FILE *out, const char *name, json_t *json) {
+    char *text = json_to_text(json);
+    bool ok = text && fprintf(out, ",\"%s\":%s", name, text) > 0;
+    free(text);
+    return ok;
+}
+
 char *job_summary_as(const job *self, job_status status) {
-    json_t *json = json_pack(
-        "{ss ss ss so so so sO s{sI sI ss*}}", "id", self->id, "operation",
-        self->order.operation == QD_QUANTIZE ? "quantize" : "dequantize", "status",
-        status_names[status], "created_at", moment_json(self->created), "started_at",
-        moment_json(self->started), "finished_at",
-        moment_json(status > RUNNING ? self->finished : 0), "options", self->shown_options,
-        "progress", "done_bytes", (json_int_t)self->done_bytes, "total_bytes",
-        (json_int_t)self->total_bytes, "transfer", status == RUNNING ? self->transfer : NULL);
+    char *text = NULL;
+    size_t bytes;
+    FILE *out = open_memstream(&text, &bytes);
+    if (!out)
+        return NULL;
+    const char *transfer = status == RUNNING ? self->transfer : NULL;
+    fprintf(out, "{\"id\":\"%s\",\"operation\":\"%s\",\"status\":\"%s\"", self->id,
+            self->order.operation == QD_QUANTIZE ? "quantize" : "dequantize", status_names[status]);
+    print_moment(out, "created_at", self->created);
+    print_moment(out, "started_at", self->started);
+    print_moment(out, "finished_at", status > RUNNING ? self->finished : 0);
+    fprintf(out,
+            ",\"options\":%s,\"progress\":{\"done_bytes\":%" PRIu64 ",\"total_bytes\":%" PRIu64,
+            self->shown_options, (uint64_t)self->done_bytes, (uint64_t)self->total_bytes);
+    if (transfer)
+        fprintf(out, ",\"transfer\":\"%s\"", transfer);
+    fputc('}', out);
+    bool ok = status != FAILED || print_member(out, "error", problem_json(&self->error));
     if (status == SUCCEEDED)
-        json_object_update(json, self->outcome.totals);
-    if (status == SUCCEEDED && self->outcome.result)
-        json_object_set_new(json, "result", result_json(self));
-    if (status == FAILED)
-        json_object_set_new(json, "error", problem_json(&self->error));
-    return json_to_text(json);
+        ok = fputs(self->outcome.totals, out) >= 0 &&
+             (!self->outcome.result || print_member(out, "result", result_json(self)));
+    ok = ok && fputc('}', out) >= 0 && !ferror(out);
+    if (!fclose(out) && ok)
+        return text;
+    free(text);
+    return NULL;
 }
 
 char *job_summary(const job *self) {

@@ -15,8 +15,8 @@ typedef enum job_stop { GO_ON, STOP_CANCELLED, STOP_SHUTDOWN } job_stop;
 
 /* What a successful run leaves. */
 typedef struct outcome {
-    json_t *totals; /* members for the job's JSON */
-    char *tensors;  /* as in job_row */
+    char *totals;  /* members for the job's JSON, with a comma before each */
+    char *tensors; /* as in job_row */
     double compression_ratio;
     spool *blob;    /* NULL after a dry run */
     json_t *result; /* as in stored_job */
@@ -27,7 +27,7 @@ typedef struct outcome {
 typedef struct job {
     char id[ID_LENGTH + 1];
     order order;
-    json_t *shown_options;
+    char *shown_options;
     char *kept; /* an async job's order_keep() text */
     bool small, keeps_result;
     moment created;

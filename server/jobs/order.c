@@ -148,14 +148,16 @@ static void hide_secrets(json_t *options, const char *name, const char *url) {
         json_object_del(options, name);
 }
 
-json_t *order_shown(const order *self, qd_error *error) {
+char *order_shown(const order *self, qd_error *error) {
     char *text = qd_options_json(self->options, error);
-    json_t *json = text ? allocated(json_loads(text, 0, NULL), error) : NULL;
+    if (!text || (!order_transfers(self) && !order_webhook(self)))
+        return text;
+    json_t *json = json_loads(text, 0, NULL);
     free(text);
     for (role r = 0; r < ROLE_COUNT; r++)
         hide_secrets(json, option_of(r), order_reference(self, r));
     hide_secrets(json, "webhook", order_webhook(self));
-    return json;
+    return allocated(json_to_text(json), error);
 }
 
 /* The text is {"operation", "options": "<JSON>", "uploads": [[role, name], ...]}, and may have

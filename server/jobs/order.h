@@ -45,7 +45,7 @@ bool order_check(const order *self, qd_error *error);
 /* Opens what the references lead to, as if it had been uploaded. */
 bool order_open_references(order *self, progress *watch, qd_error *error);
 /* The options as anyone may see them, without the secrets that URLs can hold. */
-json_t *order_shown(const order *self, qd_error *error);
+char *order_shown(const order *self, qd_error *error);
 
 /* Keeps the uploads as the blobs of job `id`, and returns a text to restore the order from. */
 char *order_keep(order *self, const char *id, qd_error *error);

@@ -7,57 +7,99 @@
 /* More would make the JSON slower to get than the blob. */
 enum { MOST_INLINE_SCALES = 16384 };
 
-static json_t *finite_json(double value) {
-    return isfinite(value) ? json_real(value) : json_null();
+/* Every job pays for this text, so it is printed, not built as a tree. */
+static void print_name(FILE *out, const char *name) {
+    fputs_unlocked(",\"", out);
+    fputs_unlocked(name, out);
+    fputs_unlocked("\":", out);
 }
 
-static json_t *dims_json(const uint64_t *dims, int rank) {
-    json_t *list = json_array();
+static void print_figure(FILE *out, const char *name, double value) {
+    print_name(out, name);
+    print_real(out, value);
+}
+
+/* One of the library's own words, which need no escaping; or NULL for no member. */
+static void print_word(FILE *out, const char *name, const char *word) {
+    if (word)
+        fprintf(out, ",\"%s\":\"%s\"", name, word);
+}
+
+static void print_dims(FILE *out, const char *name, const uint64_t *dims, int rank) {
+    print_name(out, name);
+    fputc_unlocked('[', out);
     for (int axis = 0; axis < rank; axis++)
-        json_array_append_new(list, json_integer((json_int_t)dims[axis]));
-    return list;
+        fprintf(out, axis ? ",%" PRIu64 : "%" PRIu64, dims[axis]);
+    fputc_unlocked(']', out);
 }
 
-static json_t *sizes_json(const qd_tensor_info *t) {
-    double size = (double)t->size_bytes, numel = (double)t->numel;
-    return json_pack("{sI sI sI so so so}", "numel", (json_int_t)t->numel, "original_bytes",
-                     (json_int_t)t->original_bytes, "size_bytes", (json_int_t)t->size_bytes,
-                     "bits_per_weight", finite_json(8 * size / numel), "compression_ratio",
-                     finite_json(4 * numel / size), "compression_ratio_vs_input",
-                     finite_json((double)t->original_bytes / size));
+/* Takes `json`. */
+static bool print_json(FILE *out, json_t *json, qd_error *error) {
+    bool ok = !json_dumpf(json, out, JSON_COMPACT | JSON_ENCODE_ANY);
+    json_decref(json);
+    return ok || qd_fail_memory(error);
 }
 
-static json_t *stats_json(const qd_stats *s) {
-    return json_pack("{so so so so so}", "rmse", finite_json(s->rmse), "max_error",
-                     finite_json(s->max_error), "mean_error", finite_json(s->mean_error), "sqnr_db",
-                     finite_json(s->sqnr_db), "sparsity", finite_json(s->sparsity));
+static double ratio_of(const qd_tensor_info *t) {
+    return 4 * (double)t->numel / (double)t->size_bytes;
 }
 
-static json_t *tensor_json(const char *id, size_t index, const qd_tensor_info *t) {
-    json_t *json =
-        json_pack("{ss so ss ss si so* ss* so* so* ss* ss*}", "name", t->name, "shape",
-                  dims_json(t->shape, t->rank), "original_dtype", t->original_dtype, "scheme",
-                  t->scheme, "bits", t->bits, "symmetric",
-                  t->granularity ? json_boolean(t->symmetric) : NULL, "granularity", t->granularity,
-                  "axis", is(t->granularity, "channel") ? json_integer(t->axis) : NULL,
-                  "group_size", t->group_size ? json_integer((json_int_t)t->group_size) : NULL,
-                  "method", t->method, "storage", t->storage);
-    json_object_update_new(json, sizes_json(t));
-    json_object_update_new(
-        json, json_pack("{so? so so*}", "stats", t->has_stats ? stats_json(&t->stats) : NULL, "url",
-                        json_sprintf("/jobs/%s/tensors/%zu", id, index), "scales_shape",
-                        t->scales_rank ? dims_json(t->scales_shape, t->scales_rank) : NULL));
-    return json;
+static void print_sizes(FILE *out, const qd_tensor_info *t) {
+    double size = (double)t->size_bytes;
+    fprintf(out, ",\"numel\":%" PRIu64 ",\"original_bytes\":%" PRIu64 ",\"size_bytes\":%" PRIu64,
+            t->numel, t->original_bytes, t->size_bytes);
+    print_figure(out, "bits_per_weight", 8 * size / (double)t->numel);
+    print_figure(out, "compression_ratio", ratio_of(t));
+    print_figure(out, "compression_ratio_vs_input", (double)t->original_bytes / size);
+}
+
+static void print_stats(FILE *out, const qd_stats *s) {
+    fputs_unlocked("{\"rmse\":", out);
+    print_real(out, s->rmse);
+    print_figure(out, "max_error", s->max_error);
+    print_figure(out, "mean_error", s->mean_error);
+    print_figure(out, "sqnr_db", s->sqnr_db);
+    print_figure(out, "sparsity", s->sparsity);
+    fputc_unlocked('}', out);
+}
+
+/* Those between its name and its scales. */
+static void print_members(FILE *out, const char *id, size_t index, const qd_tensor_info *t) {
+    print_dims(out, "shape", t->shape, t->rank);
+    fprintf(out, ",\"original_dtype\":\"%s\",\"scheme\":\"%s\",\"bits\":%d", t->original_dtype,
+            t->scheme, t->bits);
+    if (t->granularity)
+        fprintf(out, ",\"symmetric\":%s,\"granularity\":\"%s\"", t->symmetric ? "true" : "false",
+                t->granularity);
+    if (is(t->granularity, "channel"))
+        fprintf(out, ",\"axis\":%d", t->axis);
+    if (t->group_size)
+        fprintf(out, ",\"group_size\":%" PRIu64, t->group_size);
+    print_word(out, "method", t->method);
+    print_word(out, "storage", t->storage);
+    print_sizes(out, t);
+    print_name(out, "stats");
+    if (t->has_stats)
+        print_stats(out, &t->stats);
+    else
+        fputs_unlocked("null", out);
+    fprintf(out, ",\"url\":\"/jobs/%s/tensors/%zu\"", id, index);
+    if (t->scales_rank)
+        print_dims(out, "scales_shape", t->scales_shape, t->scales_rank);
+}
+
+static bool close_text(FILE *out, qd_error *error) {
+    bool whole = !ferror(out);
+    return (!fclose(out) && whole) || qd_fail_memory(error);
 }
 
 /* `result` is NULL where scales are not to be inline. */
 static bool print_tensor(FILE *out, const char *id, size_t index, const qd_tensor_info *t,
                          const qd_checkpoint *result, qd_error *error) {
-    char *text = allocated(json_to_text(tensor_json(id, index, t)), error);
-    if (!text)
+    fputs_unlocked("{\"name\":", out);
+    if (!print_json(out, text_json(t->name), error))
         return false;
-    fwrite(text, 1, strlen(text) - 1, out);
-    free(text);
+    print_members(out, id, index, t);
     scale_printer printer;
     if (!t->scale_count || !result) {
         fputs(NO_SCALES, out);
@@ -83,8 +125,8 @@ static bool print_tensors(job *self, const qd_plan *plan, const qd_checkpoint *r
         fputs(i ? ",\n" : "[\n", out);
         ok = print_tensor(out, self->id, i, &info, result, error);
     }
-    ok = ok && ((fputs("\n]", out) >= 0 && !ferror(out)) || qd_fail_memory(error));
-    return (!fclose(out) || qd_fail_memory(error)) && ok;
+    fputs("\n]", out);
+    return close_text(out, error) && ok;
 }
 
 static json_t *warnings_json(const qd_plan *plan) {
@@ -97,6 +139,18 @@ static json_t *warnings_json(const qd_plan *plan) {
     return list;
 }
 
+static bool print_totals(outcome *o, const qd_tensor_info *total, const qd_plan *plan,
+                         qd_error *error) {
+    size_t bytes;
+    FILE *out = allocated(open_memstream(&o->totals, &bytes), error);
+    if (!out)
+        return false;
+    print_sizes(out, total);
+    print_name(out, "warnings");
+    bool ok = print_json(out, warnings_json(plan), error);
+    return close_text(out, error) && ok;
+}
+
 bool report_plan(job *self, const qd_plan *plan, qd_error *error) {
     outcome *o = &self->outcome;
     qd_tensor_info total = {0}, info;
@@ -107,10 +161,9 @@ bool report_plan(job *self, const qd_plan *plan, qd_error *error) {
         total.size_bytes += info.size_bytes;
         total.scale_count += info.scale_count;
     }
-    o->totals = sizes_json(&total);
-    o->compression_ratio = json_real_value(json_object_get(o->totals, "compression_ratio"));
-    if (json_object_set_new(o->totals, "warnings", warnings_json(plan)))
-        return qd_fail_memory(error);
+    o->compression_ratio = isfinite(ratio_of(&total)) ? ratio_of(&total) : 0;
+    if (!print_totals(o, &total, plan, error))
+        return false;
 
     qd_checkpoint *result = NULL;
     if (o->blob && self->order.operation == QD_QUANTIZE && total.scale_count &&

@@ -19,10 +19,9 @@ bool scale_printer_init(scale_printer *self, const qd_checkpoint *result, const 
     return true;
 }
 
-/* Nine digits read back as the very same f32. A whole number keeps its point, to stay a float. */
-static void print_real(FILE *out, float value) {
+void print_real(FILE *out, double value) {
     char text[32];
-    int length = snprintf(text, sizeof text, "%.9g", (double)value);
+    int length = snprintf(text, sizeof text, "%.9g", value);
     fputs_unlocked(strchr(text, 'n') ? "null" : text, out);
     if (strspn(text, "-0123456789") == (size_t)length)
         fputs_unlocked(".0", out);
@@ -40,7 +39,7 @@ bool scale_printer_step(scale_printer *self, FILE *out, qd_error *error) {
         if (self->printed++)
             fputc_unlocked(',', out);
         if (self->list != ZERO_POINTS)
-            print_real(out, self->list == SCALES ? scales[i].scale : scales[i].offset);
+            print_real(out, (double)(self->list == SCALES ? scales[i].scale : scales[i].offset));
         else if (scales[i].zero_point)
             fprintf(out, "%d", scales[i].zero_point);
         else

@@ -16,6 +16,9 @@ typedef struct scale_printer {
     bool done;
 } scale_printer;
 
+/* Nine digits read back as the very same f32. A whole number keeps its point, to stay a float. */
+void print_real(FILE *out, double value);
+
 qd_checkpoint *open_result(const spool *blob, qd_error *error);
 
 bool scale_printer_init(scale_printer *self, const qd_checkpoint *result, const char *name,

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.files import weights
+from support.files import npy, weights
 from support.server import head, listed, refused, submit, until
 
 X, KEY = weights(4, 256), {"Idempotency-Key": "once"}
@@ -17,6 +17,9 @@ def test_racing_requests_make_one_job_which_outlasts_a_crash(start):
     server.stop(signal.SIGKILL)
     server = start(headers=KEY)
     assert submit(server, X, axis=1)["id"] == id and len(server.get("/jobs").json()["jobs"]) == 1
+    query = "axis=1", "async=true"
+    for parts in query, query[::-1]:
+        assert server.post(f"/quantize?{'&'.join(parts)}", content=npy(X)).json()["id"] == id
     for body, axis in (X, 0), (X + 1, 1):
         refused(server.send(body, async_=True, axis=axis), 422, "idempotency_mismatch", id)
 
