@@ -5,6 +5,7 @@
 
 /* As nginx has it, for a client that left before it had its reply. */
 enum { CLIENT_LEFT = 499 };
+enum { LONGEST_ESCAPE = sizeof "\\u0000" };
 
 route_counts request_counts[MOST_ROUTES];
 
@@ -35,7 +36,7 @@ void journal_end(const request *self, bool whole) {
     counts->replies[status]++;
     histogram_add(&counts->durations, duration);
 
-    char path[sizeof self->path * sizeof "\\u0000"];
+    char path[sizeof self->path * LONGEST_ESCAPE];
     json_t *text = text_json(self->path);
     size_t length = json_dumpb(text, path, sizeof path, JSON_ENCODE_ANY);
     json_decref(text);

@@ -30,10 +30,10 @@ def status_of(server, request):
 
 
 def test_sizes_of_requests(capped):
-    server, body = capped("--max-upload", "64MiB", "--max-disk", "20MiB"), files.npy(ONE)
-    ok(server.send(bytes(64 << 20), dtype="f32", shape="4096,4096", response="blob"))
+    server, body = capped("--max-upload", "64MiB", "--max-disk", "100MiB"), files.npy(ONE)
+    for _ in range(3):  # each leaves a result of 16 MiB
+        ok(server.send(bytes(64 << 20), dtype="f32", shape="4096,4096"))
     assert status_of(server, head("/quantize", 1 << 50)) == 413
-    ok(server.send(bytes(16 << 20), dtype="f32", shape="2048,2048"))
     assert status_of(server, head("/quantize", 60 << 20)) == 507
     for size, status in (250 << 10, 200), (16 << 20, 431):
         assert status_of(server, head("/quantize", len(body), "X: " + "x" * size) + body) == status
