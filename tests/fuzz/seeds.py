@@ -1,0 +1,175 @@
+"""Writes each fuzz target's seeds into the folder that is named. quantd makes the results."""
+
+import json
+import pickle
+import struct
+import sys
+import tarfile
+import tempfile
+import zipfile
+from collections import OrderedDict
+from pathlib import Path
+
+import gguf
+import numpy as np
+from api import test_convert as llama
+from api import test_pytorch as torch
+from api.test_importance import dat
+
+from support.archives import call, checkpoint, named, npz, ops, tensor
+from support.files import STORED, npy, pack, tar, untar, weights
+from support.server import Server, ok
+
+X = weights(2, 32)
+LAYER = {"model.layers.0.mlp.up_proj.weight": weights(2, 64), "model.norm.weight": weights(4)}
+
+
+def several(named_files):
+    """The form that targets.c splits. A dict is JSON."""
+    return b"".join(
+        b"\n==> %s\n" % name.encode()
+        + (json.dumps(body).encode() if isinstance(body, dict) else body)
+        for name, body in named_files.items()
+    )
+
+
+def gguf_files(tensors, pairs=(), **keywords):
+    with tempfile.TemporaryDirectory() as folder:
+        writer = gguf.GGUFWriter(Path(folder, "m.gguf"), "llama", **keywords)
+        for method, *arguments in pairs:
+            getattr(writer, method)(*arguments)
+        for name, (x, kind) in tensors.items():
+            writer.add_tensor(name, x, raw_dtype=kind)
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+        writer.close()
+        return {path.name: path.read_bytes() for path in sorted(Path(folder).iterdir())}
+
+
+def arrays(server):
+    forms = [X, X.astype(">f2"), np.asfortranarray(weights(2, 3, 4)), np.array(7), np.zeros((0, 3))]
+    for version in (1, 0), (2, 0), (3, 0):
+        yield from (npy(x, version=version) for x in [*forms, np.array("text"), X > 0])
+    for save in np.savez, np.savez_compressed:
+        yield from (npz({"a": x, "b/c": X[0]}, save) for x in forms)
+    yield from (pack({"w": abs(X * 99).astype(dtype)}) for dtype in STORED.values())
+    yield pack(LAYER | {"empty": forms[-1]}, {"format": "pt"})
+
+
+def gguf_models(server):
+    pairs = [("add_file_type", 1), ("add_token_list", ["a", ""]), ("add_array", "x", [[0.5], [1.5]])]
+    tensors = {"token_embd.weight": (X, None), "blk.0.ffn_up.weight": (X.astype("f2"), None)}
+    yield from gguf_files(tensors, pairs).values()
+    yield from gguf_files(tensors, [("add_custom_alignment", 64)]).values()
+    yield several(gguf_files(tensors, pairs, split_max_tensors=1))
+    for kind, (_, size) in gguf.GGML_QUANT_SIZES.items():
+        yield from gguf_files({"w.weight": (np.ones((2, size), "u1"), kind)}).values()
+
+
+def pickles(server):
+    storage = torch.S
+    fields = {"_parameters": {"w": torch.wrapped(torch.W, 1)}, "_buffers": {"b": torch.W}}
+    fields |= {"_modules": {}, "_non_persistent_buffers_set": call("__builtin__.set", ["b"])}
+    module = named("torch.nn.Linear") + b")" + pickle.NEWOBJ + ops(fields) + pickle.BUILD
+    values = [module, tensor((4, 3), (1, 40), 7, {"neg": True}), tensor((3, 2), (0, 3), dtype="i8")]
+    values += [saved for saved, *_ in torch.LAYOUTS + torch.BAD_PICKLES]
+    yield from (b"\x80\2" + each + pickle.STOP for each in map(ops, values) if len(each) < 2000)
+    plain = [OrderedDict(a={1.5, 2**70}), b"x", frozenset("a"), bytearray(1), [None, True] * 2]
+    yield from (pickle.dumps([plain, plain], protocol) for protocol in range(2, 6))
+    for method in zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED:
+        yield checkpoint(values[:3], storage, method=method, byteorder="big")
+    start = [0x1950A86A20F9469CFC6C, 1001, {"little_endian": True}]
+    legacy = b"".join(b"\x80\2" + ops(each) + pickle.STOP for each in [*start, module, ["0"]])
+    yield legacy + struct.pack("<Q", storage.size) + storage.tobytes()
+
+
+def importance(server):
+    model = pack({"w": weights(2, 2, 32), "v": X})
+    for sums in X[0] ** 2, X**2:
+        modern = gguf_files({"w.in_sum2": (sums, None), "w.counts": (np.ones(1, "f4"), None)})
+        for body in dat(w=sums, v=np.zeros(32, "f4")), *modern.values():
+            yield several({"imatrix": body, "model": model})
+
+
+def options(server):
+    rules = [{"match": "*up_proj*", "scheme": "nf4", "group_size": 8}, {"match": "*"}]
+    choices = [{"scheme": scheme["name"]} for scheme in server.get("/schemes").json()["schemes"]]
+    choices += [{"method": m} for m in ("mse", "entropy", "moving_average")]
+    choices += [
+        {"rules": rules, "exclude": ["*norm*"], "min_dims": 1, "strict": True, "stats": False},
+        {"scales": [0.5, 2], "zero_points": [1, 2], "symmetric": False, "axis": 0},
+        {"method": "percentile", "percentile": 99.5, "granularity": "group", "group_size": 7},
+        {"method": "sigma", "sigma": 3, "granularity": "tensor", "nonfinite": "replace"},
+        {"scheme": "ternary", "threshold": 0.7, "storage": "sparse"},
+        {"dtype": "u8", "shape": [len(pack(LAYER))], "format": "raw"},
+    ]
+    for choice in choices:
+        query = "&".join(f"{name}={json.dumps(v).strip(chr(34))}" for name, v in choice.items())
+        yield several({"query": query.encode(), "model": pack(LAYER)})
+        yield json.dumps(choice | {"data": [[1, -2.5, 3e4], [0, 1e-9, 7]]}).encode()
+    yield json.dumps({"tensors": {"a": [[1, 2]], "b": [3]}, "dtype": "f16"}).encode()
+
+
+def results(server):
+    for scheme in server.get("/schemes").json()["schemes"]:
+        yield server.blob(weights(1, 256), scheme=scheme["name"])
+        if (reply := server.send(X.repeat(8, 1), scheme=scheme["name"], format="gguf")).is_success:
+            yield server.result(reply.json())
+    for choice in {"group_size": 5}, {"axis": 1}, {"granularity": "tensor"}:
+        yield server.blob(LAYER, scheme="uint3", **choice)
+        yield server.blob(LAYER, scheme="ternary", storage="sparse", **choice)
+    for choice in {"scheme": "int4", "group_size": 32}, {"scheme": "int8"}, {"scheme": "fp8_e4m3"}:
+        folder = {"config.json": {}, "model.safetensors": LAYER}
+        job = ok(server.send_files(folder, format="compressed-tensors", **choice)).json()
+        yield several(untar(server.result(job)))
+
+
+def folder(server):
+    # A tenth of the tests' model, so that most changes fall in its description.
+    small = {"hidden_size": 4, "intermediate_size": 8, "num_attention_heads": 2}
+    config = llama.CONFIG | small | {"num_key_value_heads": 1}
+    shapes = {name: [n // 8 or n for n in shape] for name, shape in llama.SHAPES.items()}
+    model = pack({name: weights(*shape).astype("f2") for name, shape in shapes.items()})
+    rope = {"factor": 8, "original_max_position_embeddings": 64}
+    llama3 = rope | {"rope_type": "llama3", "low_freq_factor": 1, "high_freq_factor": 4}
+    steps = {"type": "Sequence", "pretokenizers": [llama.SPLIT, llama.TOKENIZER["pre_tokenizer"]]}
+    specials = {"bos_token": {"content": "b"}, "eos_token": "</s>", "add_bos_token": True}
+    specials |= {"chat_template": [{"name": "default", "template": "{{x}}"}]}
+    specials |= {"added_tokens_decoder": {"4": {"content": "<p>", "special": True}}}
+    changes = [
+        {},
+        {"config.json": config | {"rope_scaling": llama3}},
+        {"config.json": config | {"rope_parameters": rope | {"type": "yarn", "beta_fast": 32}}},
+        {"config.json": config | {"architectures": ["Qwen2ForCausalLM"], "head_dim": 2}},
+        {"tokenizer_config.json": specials, "added_tokens.json": {"<q>": 5}},
+        {"special_tokens_map.json": specials, "chat_template.jinja": b"{{x}}"},
+        llama.tokenizer_with({"merges": ["a b"]}, post_processor=llama.LEADS),
+        llama.tokenizer_with(pre_tokenizer=steps, normalizer={"type": "NFC"}),
+        llama.only_pieces(llama.pieces()) | {"tokenizer_config.json": specials},
+        {"tokenizer.model": llama.pieces(normalizer=b"\x18\0")},
+    ]
+    whole = {"config.json": config, "tokenizer.json": llama.TOKENIZER, "model.safetensors": model}
+    yield from (several(llama.without_none(whole | change)) for change in changes)
+    index = json.dumps({"weight_map": dict.fromkeys(LAYER, "a.safetensors")}).encode()
+    sharded = {"model.safetensors.index.json": index, "a.safetensors": pack(LAYER)}
+    for config in b"{}", b'{"torch_dtype": "bfloat16", "tie_word_embeddings": true}':
+        yield several(sharded | {"config.json": config, "w.npz": npz({"w": X})})
+    for form in tarfile.GNU_FORMAT, tarfile.PAX_FORMAT:
+        members = {f"{'d' * 99}/{name}": body for name, body in sharded.items()}
+        yield tar(members, format=form).rstrip(b"\0") + bytes(1536)
+
+
+MAKERS = {make.__name__: make for make in (arrays, importance, options, results, folder)}
+MAKERS |= {"gguf": gguf_models, "pickle": pickles}
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        server = Server(Path(scratch))
+        try:
+            for target, make in MAKERS.items():
+                (place := Path(sys.argv[1], target)).mkdir(parents=True)
+                for number, seed in enumerate(make(server)):
+                    (place / str(number)).write_bytes(seed)
+        finally:
+            server.stop()

@@ -1,0 +1,169 @@
+/* The variable FUZZ_TARGET names the target. An input is a file as a user would send it, or else
+ * several files, each after the lines "" and "==> NAME". Its bytes also pick the options. */
+#include <stdio.h>
+
+#include "exercise.h"
+#include "formats/torch.h"
+
+#define FILE_MARK "\n==> "
+enum { MOST_FILES = 12, MOST_NAME = 64 };
+
+typedef struct input {
+    qd_file files[MOST_FILES];
+    char names[MOST_FILES][MOST_NAME];
+    size_t count, pick;
+} input;
+
+#define PICK(in, table) (table)[(in)->pick % QD_COUNT(table)]
+
+static const char *const encodings[] = {
+    "{}",
+    "{\"scheme\": \"keep\"}",
+    "{\"scheme\": \"uint3\", \"group_size\": 5, \"nonfinite\": \"replace\"}",
+    "{\"scheme\": \"int4\", \"axis\": -1, \"min_dims\": 0}",
+    "{\"scheme\": \"ternary\", \"storage\": \"auto\"}",
+    "{\"scheme\": \"q4_0\", \"format\": \"gguf\"}",
+    "{\"scheme\": \"f16\", \"format\": \"gguf\"}",
+};
+static const char *const conversions[] = {
+    "{\"scheme\": \"q8_0\", \"format\": \"gguf\"}",
+    "{\"scheme\": \"f16\", \"format\": \"gguf\"}",
+    "{\"scheme\": \"int4\", \"group_size\": 32, \"format\": \"compressed-tensors\"}",
+};
+static const char *const weighings[] = {
+    "{\"method\": \"mse\", \"scheme\": \"q4_1\"}",
+    "{\"method\": \"mse\", \"scheme\": \"uint3\", \"group_size\": 20}",
+    "{\"method\": \"mse\", \"scheme\": \"int4\", \"axis\": 1}",
+};
+static const char *const decodings[] = {"{}", "{\"to\": \"bf16\"}", "{\"format\": \"npy\"}"};
+
+/* Takes the options. `guides` may be NULL. */
+static void open_and_run(const qd_file *files, size_t count, qd_operation operation,
+                         qd_options *options, const qd_guides *guides) {
+    qd_error error = {0};
+    qd_checkpoint *checkpoint = qd_checkpoint_open(files, count, options, &error);
+    if (explained(checkpoint, &error) && operation == QD_QUANTIZE)
+        quantize(checkpoint, options, guides);
+    else if (checkpoint)
+        dequantize(checkpoint, options);
+    qd_checkpoint_free(checkpoint);
+    qd_options_free(options);
+}
+
+static void encode_with(const input *in, const char *json) {
+    open_and_run(in->files, in->count, QD_QUANTIZE, options_of(QD_QUANTIZE, json), NULL);
+}
+
+static void encode(const input *in) { encode_with(in, PICK(in, encodings)); }
+static void convert(const input *in) { encode_with(in, PICK(in, conversions)); }
+
+static void decode(const input *in) {
+    qd_options *options = options_of(QD_DEQUANTIZE, PICK(in, decodings));
+    open_and_run(in->files, in->count, QD_DEQUANTIZE, options, NULL);
+}
+
+/* The first file guides the rest, or itself if it is alone. */
+static void weigh(const input *in) {
+    size_t first = in->count > 1;
+    open_and_run(in->files + first, in->count - first, QD_QUANTIZE,
+                 options_of(QD_QUANTIZE, PICK(in, weighings)),
+                 &(qd_guides){.importance_file = in->files});
+}
+
+static bool add_view(const qd_torch *torch, const char *key, const char *name, qd_tensor *tensor,
+                     qd_error *error) {
+    (void)key;
+    tensor->parts[QD_CODES].source = torch->file;
+    return qd_checkpoint_add(torch->checkpoint, name, tensor, error);
+}
+
+/* A pickle without its container, in which few changes would survive. Every storage is zeros. */
+static void walk(const input *in) {
+    static const char zeros[4096];
+    qd_source storage = qd_source_memory(zeros, sizeof zeros);
+    qd_error error = {0};
+    qd_torch torch = {qd_checkpoint_new(&error), &storage, .add = add_view};
+    qd_pickles pickles = {0};
+    qd_py *root =
+        qd_pickles_open(&pickles, &in->files->source, &error) ? qd_unpickle(&pickles, &error) : NULL;
+    if (explained(root && qd_torch_walk(&torch, root, "tensor", &error), &error)) {
+        qd_options *options = options_of(QD_QUANTIZE, PICK(in, encodings));
+        quantize(torch.checkpoint, options, NULL);
+        qd_options_free(options);
+    }
+    qd_pickles_free(&pickles);
+    qd_checkpoint_free(torch.checkpoint);
+}
+
+static bool set_query(qd_options *options, const qd_source *query, qd_error *error) {
+    char *text = strndup(query->memory, query->size), *rest = text;
+    bool ok = true;
+    for (char *value; ok && (value = strsep(&rest, "&"));) {
+        const char *name = strsep(&value, "=");
+        ok = qd_options_set(options, name, value ? value : "", error);
+    }
+    free(text);
+    return ok;
+}
+
+/* The first file is a JSON body or a query. The last one has the tensors. */
+static void request(const input *in) {
+    qd_error error = {0};
+    qd_options *options = options_of(QD_QUANTIZE, "{}");
+    qd_body_kind kind = qd_options_read_body(options, &in->files->source, &error);
+    bool ok = kind == QD_BODY_OTHER ? set_query(options, &in->files->source, &error)
+                                    : kind != QD_BODY_INVALID;
+    char *json = ok && qd_options_check(options, &error) ? qd_options_json(options, &error) : NULL;
+    /* A waiting job is kept as this JSON, so it must be valid too. */
+    if (explained(json, &error))
+        open_and_run(&in->files[in->count - 1], 1, QD_QUANTIZE, options_of(QD_QUANTIZE, json),
+                     NULL);
+    free(json);
+    qd_options_free(options);
+}
+
+static const struct target {
+    const char *name;
+    void (*steps[2])(const input *);
+} targets[] = {
+    {"arrays", {encode}},    {"gguf", {encode, decode}}, {"pickle", {encode, walk}},
+    {"importance", {weigh}}, {"options", {request}},     {"results", {decode, encode}},
+    {"folder", {convert}},
+}, *chosen;
+
+static void split(const char *at, const char *end, input *in) {
+    const size_t mark = strlen(FILE_MARK);
+    while (in->count < MOST_FILES && (size_t)(end - at) >= mark && !memcmp(at, FILE_MARK, mark)) {
+        char *name = in->names[in->count];
+        const char *start = memchr(at + mark, '\n', (size_t)(end - at) - mark);
+        if (!start)
+            break;
+        memcpy(name, at + mark, QD_MIN((size_t)(start - at) - mark, MOST_NAME - 1));
+        start++;
+        at = memmem(start, (size_t)(end - start), FILE_MARK, mark);
+        at = at ? at : end;
+        in->files[in->count++] = (qd_file){name, qd_source_memory(start, (size_t)(at - start))};
+    }
+    if (!in->count)
+        in->files[in->count++] = (qd_file){"input", qd_source_memory(at, (size_t)(end - at))};
+}
+
+int LLVMFuzzerInitialize(int *argc, char ***argv) {
+    (void)argc, (void)argv;
+    const char *name = getenv("FUZZ_TARGET");
+    for (chosen = targets; name && chosen < targets + QD_COUNT(targets); chosen++)
+        if (!strcmp(name, chosen->name))
+            return 0;
+    fputs("FUZZ_TARGET must name a target of " __FILE__ "\n", stderr);
+    exit(2);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    input in = {0};
+    split((const char *)data, (const char *)data + size, &in);
+    for (size_t i = 0; i < size; i++)
+        in.pick += data[i];
+    for (size_t i = 0; i < QD_COUNT(chosen->steps) && chosen->steps[i]; i++)
+        chosen->steps[i](&in);
+    return 0;
+}
