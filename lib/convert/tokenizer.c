@@ -117,7 +117,6 @@ static bool read_vocabulary(qd_model *m, qd_vocabulary *v, qd_error *error) {
     return true;
 }
 
-/* Its `model_max_length` is often 10^30 as an integer, which jansson takes only as a real. */
 static bool read_settings(const qd_model *m, qd_vocabulary *v, qd_error *error) {
     const qd_file *file = qd_checkpoint_extra(m->folder, "tokenizer_config.json");
     if (!file)
@@ -125,8 +124,7 @@ static bool read_settings(const qd_model *m, qd_vocabulary *v, qd_error *error) 
     if (file->source.size > QD_MOST_TREE_BYTES)
         qd_fail(error, QD_TOO_LARGE, "it may take %d MiB", QD_MOST_TREE_BYTES >> 20);
     else
-        v->settings =
-            qd_read_json(&file->source, 0, file->source.size, JSON_DECODE_INT_AS_REAL, error);
+        v->settings = qd_read_json(&file->source, 0, file->source.size, 0, error);
     return v->settings || qd_blame(error, "file", "tokenizer_config.json");
 }
 

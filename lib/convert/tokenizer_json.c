@@ -5,7 +5,8 @@
 typedef struct walk {
     qd_vocabulary *v;
     const char *text;
-    size_t at, size, tree_bytes;
+    size_t at, size;
+    size_t kept_text, kept_tree; /* bytes */
     qd_error *error;
 } walk;
 
@@ -25,7 +26,9 @@ static bool expected(walk *w, const char *what) {
 
 static json_t *take_value(walk *w) {
     json_error_t problem;
-    size_t room = QD_MIN(w->size - w->at, QD_MOST_TREE_BYTES - w->tree_bytes);
+    size_t room = QD_MIN(w->size - w->at, QD_MOST_TREE_BYTES - w->kept_text);
+    if (!qd_json_check_tree(w->kept_tree + qd_json_tree_bytes(w->text + w->at), 0, w->error))
+        return NULL;
     json_t *value =
         json_loadb(w->text + w->at, room, JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK, &problem);
     w->at += (size_t)problem.position;
@@ -59,7 +62,8 @@ static bool take_items(walk *w, char close, visitor visit, json_t *parent) {
 static bool keep(walk *w, const char *key, json_t *parent) {
     size_t start = w->at;
     json_t *value = take_value(w);
-    w->tree_bytes = QD_MIN(w->tree_bytes + w->at - start + strlen(key), QD_MOST_TREE_BYTES);
+    w->kept_text = QD_MIN(w->kept_text + w->at - start + strlen(key), QD_MOST_TREE_BYTES);
+    w->kept_tree += qd_json_tree_bytes("\"key\"") + qd_json_tree_bytes(w->text + start);
     return value && (!json_object_set_new(parent, key, value) || qd_fail_memory(w->error));
 }
 

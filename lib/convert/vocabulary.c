@@ -3,14 +3,9 @@
 #define PADDING_SCORE (-10000.0F)
 
 char *qd_read_tokenizer_file(const qd_file *file, qd_error *error) {
-    if (file->source.size > QD_MOST_TOKENIZER_BYTES) {
-        qd_fail(error, QD_TOO_LARGE, "it may take %d MiB", QD_MOST_TOKENIZER_BYTES >> 20);
-        return NULL;
-    }
-    char *text = qd_allocate(file->source.size + 1, 1, error);
-    if (text && qd_source_read(&file->source, 0, text, file->source.size, error))
-        return text;
-    free(text);
+    if (file->source.size <= QD_MOST_TOKENIZER_BYTES)
+        return qd_read_text(&file->source, 0, file->source.size, error);
+    qd_fail(error, QD_TOO_LARGE, "it may take %d MiB", QD_MOST_TOKENIZER_BYTES >> 20);
     return NULL;
 }
 

@@ -84,7 +84,14 @@ extern const qd_writer *const qd_writers[];
 /* The one to use when the request names none. */
 const qd_writer *qd_default_writer(const qd_checkpoint *checkpoint, qd_operation operation);
 
-/* Reads a JSON document, skipping a byte order mark. */
+/* The bytes and a NUL, with spaces for a byte order mark. The caller frees them. */
+char *qd_read_text(const qd_source *source, uint64_t offset, uint64_t bytes, qd_error *error);
+json_t *qd_parse_json(const char *text, size_t bytes, size_t flags, qd_error *error);
+/* About how much memory the first value of `text` takes once it is parsed. */
+size_t qd_json_tree_bytes(const char *text);
+/* Refuses a tree that is large, and out of proportion to its text. */
+bool qd_json_check_tree(size_t tree_bytes, size_t text_bytes, qd_error *error);
+/* Reads, checks and parses a document. An integer past 64 bits becomes a real. */
 json_t *qd_read_json(const qd_source *source, uint64_t offset, uint64_t bytes, size_t flags,
                      qd_error *error);
 json_t *qd_shape_json(const qd_shape *shape);

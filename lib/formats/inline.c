@@ -110,13 +110,18 @@ static bool add_all(qd_checkpoint *checkpoint, json_t *document, const qd_hints 
 }
 
 json_t *qd_read_inline(const qd_source *source, qd_error *error) {
-    if (source->size <= QD_MAX_INLINE_BYTES)
-        return qd_read_json(source, 0, source->size,
-                            JSON_DECODE_INT_AS_REAL | JSON_REJECT_DUPLICATES, error);
-    qd_fail(error, QD_TOO_LARGE,
-            "JSON may take %u MiB; send a larger tensor as .npy or safetensors",
-            QD_MAX_INLINE_BYTES >> 20);
-    return NULL;
+    if (source->size > QD_MAX_INLINE_BYTES) {
+        qd_fail(error, QD_TOO_LARGE,
+                "JSON may take %u MiB; send a larger tensor as .npy or safetensors",
+                QD_MAX_INLINE_BYTES >> 20);
+        return NULL;
+    }
+    /* Short rows make as large a tree as any other JSON, so only the text is limited. */
+    size_t flags = JSON_DECODE_INT_AS_REAL | JSON_REJECT_DUPLICATES;
+    char *text = qd_read_text(source, 0, source->size, error);
+    json_t *document = text ? qd_parse_json(text, source->size, flags, error) : NULL;
+    free(text);
+    return document;
 }
 
 static bool read_inline(qd_checkpoint *checkpoint, const qd_source *source, const qd_hints *hints,

@@ -1,18 +1,91 @@
 /* JSON as the containers use it. */
+#include <ctype.h>
+#include <errno.h>
+
 #include "formats/formats.h"
+
+/* What jansson allocates for each. An object of two bytes takes a hundred times that. */
+enum { OBJECT_BYTES = 224, LIST_BYTES = 128, STRING_BYTES = 80, NUMBER_BYTES = 40 };
+enum {
+    MOST_GROWTH = 20,           /* the densest safetensors header takes 19 times its text */
+    ANY_TREE_BYTES = 96 << 20,  /* which text of any length may take */
+    SHORTEST_HUGE_INTEGER = 19, /* digits */
+};
+
+static bool is_number(const char *text) { return *text == '-' || isdigit((unsigned char)*text); }
+
+/* Of a string, a number or else one byte. `text` ends with a NUL, which it does not start with. */
+static size_t token_length(const char *text) {
+    if (is_number(text))
+        return strspn(text, "0123456789.eE+-");
+    size_t length = 1;
+    while (*text == '"' && text[length] && text[length++] != '"')
+        length += text[length - 1] == '\\' && text[length];
+    return length;
+}
+
+size_t qd_json_tree_bytes(const char *text) {
+    size_t bytes = 0;
+    for (int64_t depth = 0; *text && (depth > 0 || !bytes); text += token_length(text)) {
+        depth += (*text == '{' || *text == '[') - (*text == '}' || *text == ']');
+        bytes += *text == '{'      ? OBJECT_BYTES
+                 : *text == '['    ? LIST_BYTES
+                 : *text == '"'    ? STRING_BYTES
+                 : is_number(text) ? NUMBER_BYTES
+                                   : isalpha((unsigned char)*text) !=
+                                         0; /* a list's room for true, false or null */
+    }
+    return bytes;
+}
+
+bool qd_json_check_tree(size_t tree_bytes, size_t text_bytes, qd_error *error) {
+    size_t most = QD_MAX(ANY_TREE_BYTES, MOST_GROWTH * text_bytes);
+    return tree_bytes <= most ||
+           qd_fail(error, QD_TOO_LARGE,
+                   "its JSON has so many values that they would take over %zu MiB", most >> 20);
+}
+
+/* Python writes integers of any size, such as 10^30 for no limit, and jansson takes those only as
+ * reals. Two last digits that no double would keep make way for an exponent. */
+static void make_huge_integers_real(char *text) {
+    for (size_t length; *text; text += length) {
+        char *end = text;
+        length = token_length(text);
+        errno = 0;
+        if (length >= SHORTEST_HUGE_INTEGER && strtoll(text, &end, 10) && errno == ERANGE &&
+            end == text + length)
+            end[-2] = 'e', end[-1] = '2';
+    }
+}
+
+char *qd_read_text(const qd_source *source, uint64_t offset, uint64_t bytes, qd_error *error) {
+    static const char byte_order_mark[] = "\xef\xbb\xbf";
+    char *text = qd_allocate(bytes + 1, 1, error);
+    if (!text || !qd_source_read(source, offset, text, bytes, error)) {
+        free(text);
+        return NULL;
+    }
+    if (!strncmp(text, byte_order_mark, strlen(byte_order_mark)))
+        memset(text, ' ', strlen(byte_order_mark));
+    return text;
+}
+
+json_t *qd_parse_json(const char *text, size_t bytes, size_t flags, qd_error *error) {
+    json_error_t problem;
+    json_t *json = json_loadb(text, bytes, flags, &problem);
+    if (!json)
+        qd_fail(error, QD_INVALID_JSON, "line %d, column %d: %s", problem.line, problem.column,
+                problem.text);
+    return json;
+}
 
 json_t *qd_read_json(const qd_source *source, uint64_t offset, uint64_t bytes, size_t flags,
                      qd_error *error) {
-    static const char byte_order_mark[] = "\xef\xbb\xbf";
-    char *text = qd_allocate(bytes + sizeof byte_order_mark, 1, error);
+    char *text = qd_read_text(source, offset, bytes, error);
     json_t *json = NULL;
-    if (text && qd_source_read(source, offset, text, bytes, error)) {
-        size_t skip = strncmp(text, byte_order_mark, 3) ? 0 : 3;
-        json_error_t problem;
-        json = json_loadb(text + skip, bytes - skip, flags, &problem);
-        if (!json)
-            qd_fail(error, QD_INVALID_JSON, "line %d, column %d: %s", problem.line, problem.column,
-                    problem.text);
+    if (text && qd_json_check_tree(qd_json_tree_bytes(text), bytes, error)) {
+        make_huge_integers_real(text);
+        json = qd_parse_json(text, bytes, flags, error);
     }
     free(text);
     return json;

@@ -220,8 +220,9 @@ static bool read_native(qd_checkpoint *checkpoint, const qd_source *source, cons
     const char *description =
         ok ? json_string_value(json_object_get(entries->metadata, KEY)) : NULL;
     if (description) {
-        json_t *root = json_loads(description, 0, NULL);
-        ok = add_described(checkpoint, entries, root, error);
+        ok = qd_json_check_tree(qd_json_tree_bytes(description), strlen(description), error);
+        json_t *root = ok ? json_loads(description, 0, NULL) : NULL;
+        ok = ok && add_described(checkpoint, entries, root, error);
         json_decref(root);
         json_object_del(entries->metadata, KEY);
     }

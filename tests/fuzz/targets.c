@@ -84,8 +84,9 @@ static void walk(const input *in) {
     qd_error error = {0};
     qd_torch torch = {qd_checkpoint_new(&error), &storage, .add = add_view};
     qd_pickles pickles = {0};
-    qd_py *root =
-        qd_pickles_open(&pickles, &in->files->source, &error) ? qd_unpickle(&pickles, &error) : NULL;
+    qd_py *root = qd_pickles_open(&pickles, &in->files->source, &error)
+                      ? qd_unpickle(&pickles, &error)
+                      : NULL;
     if (explained(root && qd_torch_walk(&torch, root, "tensor", &error), &error)) {
         qd_options *options = options_of(QD_QUANTIZE, PICK(in, encodings));
         quantize(torch.checkpoint, options, NULL);
@@ -125,11 +126,13 @@ static void request(const input *in) {
 static const struct target {
     const char *name;
     void (*steps[2])(const input *);
-} targets[] = {
-    {"arrays", {encode}},    {"gguf", {encode, decode}}, {"pickle", {encode, walk}},
-    {"importance", {weigh}}, {"options", {request}},     {"results", {decode, encode}},
-    {"folder", {convert}},
-}, *chosen;
+} targets[] =
+    {
+        {"arrays", {encode}},    {"gguf", {encode, decode}}, {"pickle", {encode, walk}},
+        {"importance", {weigh}}, {"options", {request}},     {"results", {decode, encode}},
+        {"folder", {convert}},
+},
+  *chosen;
 
 static void split(const char *at, const char *end, input *in) {
     const size_t mark = strlen(FILE_MARK);
