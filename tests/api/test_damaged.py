@@ -4,8 +4,8 @@ import json
 import struct
 
 import pytest
-from api.test_convert import CONFIG, TOKENIZER, convert
 
+from api.test_convert import CONFIG, TOKENIZER, convert
 from support.files import framed, untar, weights
 from support.server import SANITIZED, ok, refused
 

@@ -12,10 +12,10 @@ from pathlib import Path
 
 import gguf
 import numpy as np
+
 from api import test_convert as llama
 from api import test_pytorch as torch
 from api.test_importance import dat
-
 from support.archives import call, checkpoint, named, npz, ops, tensor
 from support.files import STORED, npy, pack, tar, untar, weights
 from support.server import Server, ok
@@ -58,7 +58,11 @@ def arrays(server):
 
 
 def gguf_models(server):
-    pairs = [("add_file_type", 1), ("add_token_list", ["a", ""]), ("add_array", "x", [[0.5], [1.5]])]
+    pairs = [
+        ("add_file_type", 1),
+        ("add_token_list", ["a", ""]),
+        ("add_array", "x", [[0.5], [1.5]]),
+    ]
     tensors = {"token_embd.weight": (X, None), "blk.0.ffn_up.weight": (X.astype("f2"), None)}
     yield from gguf_files(tensors, pairs).values()
     yield from gguf_files(tensors, [("add_custom_alignment", 64)]).values()

@@ -1,0 +1,59 @@
+"""What earlier versions stored opens whole. tests/fixtures/add.py makes what is missing."""
+
+import gzip
+import json
+
+import pytest
+
+from fixtures.digests import FIXTURES, decoded_digest, digest
+from support.files import untar, weights
+from support.server import ok
+
+RESULTS = json.loads((FIXTURES / "results.json").read_text())
+FOLDERS = {"data-2"} | {path.stem for path in FIXTURES.glob("data-*.json")}
+
+
+def stored(name):
+    return (FIXTURES / "results" / name).read_bytes()
+
+
+def test_stored_results_decode_to_the_same_values(isa_servers):
+    for server in isa_servers:
+        assert {name: decoded_digest(server, stored(name)) for name in RESULTS} == RESULTS
+
+
+def test_every_scheme_has_a_stored_result(server):
+    jobs = [server.job(stored(name), "/dequantize", dry_run=True) for name in RESULTS]
+    covered = {tensor["scheme"] for job in jobs for tensor in job["tensors"]}
+    schemes = {scheme["name"] for scheme in server.get("/schemes").json()["schemes"]}
+    assert schemes - covered == set(), "run tests/fixtures/add.py"
+
+
+def without_additions(found, old):
+    """Replies may gain fields."""
+    if isinstance(found, dict) and isinstance(old, dict):
+        return {key: without_additions(found[key], old[key]) for key in found.keys() & old.keys()}
+    if isinstance(found, list) and isinstance(old, list) and len(found) == len(old):
+        return list(map(without_additions, found, old))
+    return found
+
+
+@pytest.mark.parametrize("name", sorted(FOLDERS))
+def test_a_data_folder_keeps_its_jobs_and_calibrations(start, tmp_path, name):
+    (tmp_path / "data/blobs").mkdir(parents=True)
+    for path, data in untar(gzip.decompress((FIXTURES / f"{name}.tar.gz").read_bytes())).items():
+        (tmp_path / "data" / path).write_bytes(data)
+    expected = json.loads((FIXTURES / f"{name}.json").read_text())
+    for _ in "as it was", "once migrated":
+        server = start()
+        for url, reply in expected["replies"].items():
+            assert without_additions(ok(server.get(url)).json(), reply) == reply
+        for job, result in expected["results"].items():
+            assert digest(server.result(server.finished({"id": job}))) == result
+        for job, values in expected["unfinished"].items():
+            assert decoded_digest(server, server.result(server.finished({"id": job}))) == values
+        server.stop()
+    [url] = (url for url in expected["replies"] if url.startswith("/calibrations"))
+    before = expected["replies"][url]
+    batch = {before["tensors"][0]["name"]: weights(2, 256)}
+    assert start().job(batch, url.split("?")[0])["batches"] == before["batches"] + 1
