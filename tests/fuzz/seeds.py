@@ -99,11 +99,12 @@ def importance(server):
 def options(server):
     rules = [{"match": "*up_proj*", "scheme": "nf4", "group_size": 8}, {"match": "*"}]
     choices = [{"scheme": scheme["name"]} for scheme in server.get("/schemes").json()["schemes"]]
-    choices += [{"method": m} for m in ("mse", "entropy", "moving_average")]
+    choices += [{"method": m} for m in ("mse", "entropy", "percentile", "moving_average")]
     choices += [
         {"rules": rules, "exclude": ["*norm*"], "min_dims": 1, "strict": True, "stats": False},
         {"scales": [0.5, 2], "zero_points": [1, 2], "symmetric": False, "axis": 0},
-        {"method": "percentile", "percentile": 99.5, "granularity": "group", "group_size": 7},
+        {"method": "percentile", "percentile": 99.5, "granularity": "tensor"},
+        {"granularity": "group", "group_size": 7},
         {"method": "sigma", "sigma": 3, "granularity": "tensor", "nonfinite": "replace"},
         {"scheme": "ternary", "threshold": 0.7, "storage": "sparse"},
         {"dtype": "u8", "shape": [len(pack(LAYER))], "format": "raw"},
@@ -141,7 +142,10 @@ def folder(server):
     specials = {"bos_token": {"content": "b"}, "eos_token": "</s>", "add_bos_token": True}
     specials |= {"chat_template": [{"name": "default", "template": "{{x}}"}]}
     specials |= {"added_tokens_decoder": {"4": {"content": "<p>", "special": True}}}
+    spaced = {"type": "Metaspace", "split": False, "prepend_scheme": "first"}
     changes = [
+        llama.tokenizer_with({"byte_fallback": True}, pre_tokenizer=spaced),
+        {"generation_config.json": {"top_k": 5, "temperature": 0.5, "max_length": 10**30}},
         {},
         {"config.json": config | {"rope_scaling": llama3}},
         {"config.json": config | {"rope_parameters": rope | {"type": "yarn", "beta_fast": 32}}},

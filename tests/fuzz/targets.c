@@ -28,7 +28,10 @@ static const char *const encodings[] = {
 static const char *const conversions[] = {
     "{\"scheme\": \"q8_0\", \"format\": \"gguf\"}",
     "{\"scheme\": \"f16\", \"format\": \"gguf\"}",
+};
+static const char *const compressions[] = {
     "{\"scheme\": \"int4\", \"group_size\": 32, \"format\": \"compressed-tensors\"}",
+    "{\"scheme\": \"fp8_e4m3\", \"format\": \"compressed-tensors\"}",
 };
 static const char *const weighings[] = {
     "{\"method\": \"mse\", \"scheme\": \"q4_1\"}",
@@ -56,6 +59,16 @@ static void encode_with(const input *in, const char *json) {
 
 static void encode(const input *in) { encode_with(in, PICK(in, encodings)); }
 static void convert(const input *in) { encode_with(in, PICK(in, conversions)); }
+static void compress(const input *in) { encode_with(in, PICK(in, compressions)); }
+
+static void list_companions(const input *in) {
+    for (size_t i = 0; i < in->count; i++) {
+        qd_error error = {0};
+        char *names = qd_file_companions(&in->files[i], &error);
+        explained(names, &error);
+        free(names);
+    }
+}
 
 static void decode(const input *in) {
     qd_options *options = options_of(QD_DEQUANTIZE, PICK(in, decodings));
@@ -97,8 +110,8 @@ static void walk(const input *in) {
 }
 
 static bool set_query(qd_options *options, const qd_source *query, qd_error *error) {
-    char *text = strndup(query->memory, query->size), *rest = text;
-    bool ok = true;
+    char *text = qd_read_text(query, 0, query->size, error), *rest = text;
+    bool ok = text != NULL;
     for (char *value; ok && (value = strsep(&rest, "&"));) {
         const char *name = strsep(&value, "=");
         ok = qd_options_set(options, name, value ? value : "", error);
@@ -125,12 +138,16 @@ static void request(const input *in) {
 
 static const struct target {
     const char *name;
-    void (*steps[2])(const input *);
+    void (*steps[3])(const input *);
 } targets[] =
     {
-        {"arrays", {encode}},    {"gguf", {encode, decode}}, {"pickle", {encode, walk}},
-        {"importance", {weigh}}, {"options", {request}},     {"results", {decode, encode}},
-        {"folder", {convert}},
+        {"arrays", {encode}},
+        {"gguf", {encode, decode}},
+        {"pickle", {encode, walk}},
+        {"importance", {weigh}},
+        {"options", {request}},
+        {"results", {decode, encode}},
+        {"folder", {convert, compress, list_companions}},
 },
   *chosen;
 
@@ -151,6 +168,14 @@ static void split(const char *at, const char *end, input *in) {
         in->files[in->count++] = (qd_file){"input", qd_source_memory(at, (size_t)(end - at))};
 }
 
+/* Readers take other paths when a file is not in memory. */
+static bool read_copy(const qd_source *self, uint64_t offset, void *buffer, size_t bytes,
+                      qd_error *error) {
+    (void)error;
+    memcpy(buffer, (const char *)self->context + offset, bytes);
+    return true;
+}
+
 int LLVMFuzzerInitialize(int *argc, char ***argv) {
     (void)argc, (void)argv;
     const char *name = getenv("FUZZ_TARGET");
@@ -166,6 +191,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     split((const char *)data, (const char *)data + size, &in);
     for (size_t i = 0; i < size; i++)
         in.pick += data[i];
+    for (size_t i = 0; size % 2 && i < in.count; i++) {
+        qd_source *source = &in.files[i].source;
+        *source = (qd_source){source->size, .read = read_copy, .context = (void *)source->memory};
+    }
     for (size_t i = 0; i < QD_COUNT(chosen->steps) && chosen->steps[i]; i++)
         chosen->steps[i](&in);
     return 0;
