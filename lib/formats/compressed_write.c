@@ -250,6 +250,10 @@ static bool place_weights(const qd_contents *contents, qd_image *image, qd_error
 }
 
 static bool place_copy(const qd_source *source, qd_image *image, qd_error *error) {
+    enum { MOST_COPIED_BYTES = 256 << 20 }; /* they wait in memory */
+    if (image->bytes + source->size > MOST_COPIED_BYTES)
+        return qd_fail(error, QD_TOO_LARGE, "the files beside the weights may take %d MiB in all",
+                       MOST_COPIED_BYTES >> 20);
     return !source->size ||
            (qd_image_append(image, NULL, source->size, error) &&
             qd_source_read(source, 0,

@@ -190,22 +190,23 @@ typedef struct folder {
     size_t count;
     const char **names;
     bool *wanted;
-    json_t *companions;
+    json_t *companions, *places; /* the second from a name to the first file that has it */
 } folder;
 
 /* An upload has only its base name. */
 static size_t place_of(const folder *f, const char *name) {
-    for (int pass = 0; pass < 2; pass++, name = qd_base_name(name))
-        for (size_t i = 0; i < f->count; i++)
-            if (!strcmp(f->names[i], name))
-                return i;
-    return f->count;
+    const json_t *place = json_object_get(f->places, name);
+    place = place ? place : json_object_get(f->places, qd_base_name(name));
+    return place ? (size_t)json_integer_value(place) : f->count;
 }
 
 /* Beside a config, the files are a model's folder, sent whole. Otherwise each was meant. */
 static bool choose(folder *f, qd_error *error) {
-    for (size_t i = 0; i < f->count; i++)
+    for (size_t i = f->count; i-- > 0;) {
         f->names[i] = f->files[i].name;
+        if (json_object_set_new_nocheck(f->places, f->names[i], json_integer((json_int_t)i)))
+            return qd_fail_memory(error);
+    }
     bool is_model = place_of(f, QD_CONFIG_NAME) < f->count;
     if (is_model && qd_folder_choose(f->names, f->count, f->wanted, error))
         return true;
@@ -214,10 +215,14 @@ static bool choose(folder *f, qd_error *error) {
 }
 
 static bool add_companions(folder *f, qd_error *error) {
-    for (size_t i = 0; i < f->count; i++)
-        if (f->wanted[i] && !is_later_part(f->names[i]) &&
-            !list_companions(&f->files[i], f->companions, error))
+    /* Any name can promise 99,999 parts, so those are listed only for the one model chosen. */
+    bool all_wanted = !memchr(f->wanted, false, f->count);
+    for (size_t i = 0; i < f->count; i++) {
+        bool adds_nothing = all_wanted ? matches(SPLIT_GGUF, qd_base_name(f->names[i]))
+                                       : !f->wanted[i] || is_later_part(f->names[i]);
+        if (!adds_nothing && !list_companions(&f->files[i], f->companions, error))
             return false;
+    }
     const char *name;
     json_t *tensors;
     json_object_foreach (f->companions, name, tensors) {
@@ -293,6 +298,7 @@ bool qd_read_folder(qd_checkpoint *checkpoint, const qd_file *files, size_t coun
                 count,
                 qd_allocate(count, sizeof *f.names, error),
                 qd_allocate(count, sizeof *f.wanted, error),
+                json_object(),
                 json_object()};
     bool ok = ordered && f.names && f.wanted, described = false;
     for (size_t i = 0; ok && i < count; i++) {
@@ -306,6 +312,7 @@ bool qd_read_folder(qd_checkpoint *checkpoint, const qd_file *files, size_t coun
         ok = take_file(&f, i, *hints, error);
     ok = ok && check_shards(&f, error);
     json_decref(f.companions);
+    json_decref(f.places);
     free(f.wanted);
     free(f.names);
     free(ordered);

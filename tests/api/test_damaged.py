@@ -6,7 +6,7 @@ import struct
 import pytest
 
 from api.test_convert import CONFIG, TOKENIZER, convert
-from support.files import framed, untar, weights
+from support.files import framed, pack, tar, untar, weights
 from support.server import SANITIZED, ok, refused
 
 LAYER = {"model.layers.0.mlp.up_proj.weight": weights(4, 128)}
@@ -68,3 +68,20 @@ def test_the_densest_safetensors_header_is_still_read(server):
     # The stray byte is found only once all entries are read, and spares a reply that lists them.
     reply = server.send(struct.pack("<Q", len(header)) + header + b"!")
     refused(reply, 400, "malformed_file", "1 bytes follow")
+
+
+def test_names_that_promise_many_parts_cost_no_more_than_others(start):
+    server, parts = start(), {f"{i}-00001-of-99999.gguf": b"" for i in range(40)}
+    refused(server.send(tar(parts)), 422, "empty_input", "0-00001")
+    assert SANITIZED or server.peak_memory() < 128 << 20
+
+
+def test_the_files_that_a_result_carries_are_limited_in_all(server, root):
+    (folder := root / "wordy").mkdir()
+    (folder / "config.json").write_text("{}")
+    (folder / "model.safetensors").write_bytes(pack(LAYER))
+    for number in range(5):
+        with (folder / f"{number}.model").open("wb") as hollow:
+            hollow.truncate(60 << 20)
+    reply = server.send(b"", source=f"file://{folder}", format="compressed-tensors", dry_run=True)
+    refused(reply, 413, "too_large", "256 MiB in all")
