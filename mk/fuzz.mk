@@ -14,6 +14,9 @@ FUZZ_BUILD = $(MAKE) BUILD=build/fuzz CC=clang ISAS=$(FUZZ_ISA) CFLAGS='-O1 -g1 
   FLAGS_$(FUZZ_ISA)='$(filter-out -O3,$(FLAGS_$(FUZZ_ISA))) -fno-sanitize=fuzzer' \
   VARIANT='-fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all'
 
+# The harness does not guide it either.
+$(BUILD)/obj/tests/fuzz/%.o: override VARIANT += -fno-sanitize=fuzzer
+
 $(BUILD)/fuzzer: $(call objects,$(wildcard tests/fuzz/*.c) $(LIB_SOURCES))
 	@$(LINK) $^ $(LIB_LIBS) -o $@
 
