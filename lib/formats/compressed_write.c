@@ -187,10 +187,9 @@ static bool describe(const qd_contents *contents, json_t *groups, json_t *ignore
 static bool place_config(const qd_contents *contents, qd_image *image, qd_error *error) {
     json_t *config = json_copy(contents->checkpoint->config), *groups = json_object(),
            *ignore = json_array();
-    char *text = NULL;
-    bool ok = describe(contents, groups, ignore, config, error) &&
-              ((text = json_dumps(config, JSON_INDENT(2))) || qd_fail_memory(error)) &&
-              qd_image_append(image, text, strlen(text), error);
+    bool ok = describe(contents, groups, ignore, config, error);
+    char *text = ok ? json_dumps(config, JSON_INDENT(2)) : NULL;
+    ok = ok && (text ? qd_image_append(image, text, strlen(text), error) : qd_fail_memory(error));
     free(text);
     json_decref(ignore);
     json_decref(groups);
