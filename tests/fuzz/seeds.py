@@ -89,11 +89,11 @@ def pickles(server):
 
 
 def importance(server):
-    model = pack({"w": weights(2, 2, 32), "v": X})
-    for sums in X[0] ** 2, X**2:
-        modern = gguf_files({"w.in_sum2": (sums, None), "w.counts": (np.ones(1, "f4"), None)})
-        for body in dat(w=sums, v=np.zeros(32, "f4")), *modern.values():
-            yield several({"imatrix": body, "model": model})
+    """For the model in targets.c."""
+    for sums in weights(6) ** 2, weights(2, 6) ** 2:
+        yield dat(w=sums, v=np.zeros(6, "f4"), absent=weights(99))
+        counts = np.ones(1, "f4")
+        yield from gguf_files({"w.in_sum2": (sums, None), "w.counts": (counts, None)}).values()
 
 
 def options(server):

@@ -35,7 +35,7 @@ static const char *const compressions[] = {
 };
 static const char *const weighings[] = {
     "{\"method\": \"mse\", \"scheme\": \"q4_1\"}",
-    "{\"method\": \"mse\", \"scheme\": \"uint3\", \"group_size\": 20}",
+    "{\"method\": \"mse\", \"scheme\": \"uint3\", \"group_size\": 4}",
     "{\"method\": \"mse\", \"scheme\": \"int4\", \"axis\": 1}",
 };
 static const char *const decodings[] = {"{}", "{\"to\": \"bf16\"}", "{\"format\": \"npy\"}"};
@@ -75,10 +75,11 @@ static void decode(const input *in) {
     open_and_run(in->files, in->count, QD_DEQUANTIZE, options, NULL);
 }
 
-/* The first file guides the rest, or itself if it is alone. */
 static void weigh(const input *in) {
-    size_t first = in->count > 1;
-    open_and_run(in->files + first, in->count - first, QD_QUANTIZE,
+#define MATRIX "[[1, -2, 3, 0, 0.5, 9], [4, 4, -7, 1, 2, 3]]"
+    static const char model[] =
+        "{\"tensors\": {\"w\": [" MATRIX "," MATRIX "], \"v\": " MATRIX "}}";
+    open_and_run(&(qd_file){"model", qd_source_memory(model, strlen(model))}, 1, QD_QUANTIZE,
                  options_of(QD_QUANTIZE, PICK(in, weighings)),
                  &(qd_guides){.importance_file = in->files});
 }
