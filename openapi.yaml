@@ -31,6 +31,7 @@ paths:
         - {name: importance, in: query, description: "For method=mse: a calibration's id, or llama-imatrix's file as a reference or a multipart file.", schema: {type: string}}
         - {name: threshold, in: query, description: Ternary only., schema: {type: number, minimum: 0, maximum: 1000, default: 0.5}}
         - {name: storage, in: query, description: Ternary only., schema: {enum: [dense, sparse, auto], default: dense}}
+        - {name: target_bpw, in: query, description: "With scheme=auto, the most bits per weight.", schema: {type: number, minimum: 0.001, maximum: 1000}}
         - {name: min_dims, in: query, description: A checkpoint's tensors of fewer dimensions are kept., schema: {type: integer, minimum: 0, maximum: 16, default: 2}}
         - {name: exclude, in: query, description: Globs of tensors to keep., explode: false, schema: {type: array, items: {type: string}}}
         - name: rules
@@ -226,8 +227,9 @@ paths:
             application/json:
               schema:
                 type: object
-                required: [schemes]
+                required: [schemes, mixes]
                 properties:
+                  mixes: {description: Names for `scheme` that choose one for each tensor., type: array, items: {type: string}}
                   schemes: {type: array, items: {$ref: "#/components/schemas/Scheme"}}
         default: *problem
   /metrics:

@@ -1,7 +1,7 @@
 # Tests, linters and benchmarks. Each public target installs what it needs first.
 
 .PHONY: test test-unit test-isas test-api test-interop test-stress tsan sanitize lint format bench peers \
-  compile_commands.json
+  bench-quality compile_commands.json
 
 VENV = build/venv
 PEERS = build/peers
@@ -130,3 +130,7 @@ bench: peers ## time quantd against its peers, as ratios from one run (BENCH=nam
 	@scripts/install-packages bench
 	@$(MAKE) $(BUILD)/serving-bare
 	$(WITH_PEERS) python -m bench $(BENCH)
+
+bench-quality: peers ## error and KL divergence against llama.cpp (MODELS="owner/name ..." picks models)
+	@scripts/install-packages bench
+	$(WITH_PEERS) python -m bench errors divergence

@@ -161,6 +161,8 @@ bool qd_options_check_so_far(const qd_options *, qd_error *);
 char *qd_options_json(const qd_options *, qd_error *);
 /* Every scheme with its size and options, as a JSON array. The caller frees it. */
 char *qd_schemes_json(qd_error *);
+/* The same of the names for `scheme` that choose one for each tensor. */
+char *qd_mixes_json(qd_error *);
 
 /* ---- Checkpoints ---- */
 

@@ -1,4 +1,5 @@
-/* The scheme table, as JSON. */
+/* The tables of schemes and of mixes, as JSON. */
+#include "model/mix.h"
 #include "model/options.h"
 
 static json_t *options_of(const qd_scheme *scheme) {
@@ -35,14 +36,27 @@ static json_t *describe(const qd_scheme *scheme) {
                      options_of(scheme), "methods", methods_of(scheme));
 }
 
-char *qd_schemes_json(qd_error *error) {
-    json_t *list = json_array();
-    bool ok = true;
-    for (size_t i = 0; ok && i < qd_scheme_count; i++)
-        ok = !json_array_append_new(list, describe(&qd_schemes[i]));
+/* Takes the list. */
+static char *text_of(json_t *list, bool ok, qd_error *error) {
     char *text = ok ? json_dumps(list, JSON_COMPACT) : NULL;
     json_decref(list);
     if (!text)
         qd_fail_memory(error);
     return text;
+}
+
+char *qd_schemes_json(qd_error *error) {
+    json_t *list = json_array();
+    bool ok = true;
+    for (size_t i = 0; ok && i < qd_scheme_count; i++)
+        ok = !json_array_append_new(list, describe(&qd_schemes[i]));
+    return text_of(list, ok, error);
+}
+
+char *qd_mixes_json(qd_error *error) {
+    json_t *list = json_array();
+    bool ok = true;
+    for (const qd_mix *mix = qd_mixes; ok && mix->name; mix++)
+        ok = !json_array_append_new(list, json_string(mix->name));
+    return text_of(list, ok, error);
 }

@@ -24,10 +24,13 @@ step get_readiness(request *self) {
 
 step get_schemes(request *self) {
     qd_error error;
-    char *schemes = qd_schemes_json(&error);
-    if (!schemes)
-        return reply_error(self, &error);
-    reply_text(self, MHD_HTTP_OK, format_text("{\"schemes\":%s}\n", schemes));
+    char *schemes = qd_schemes_json(&error), *mixes = schemes ? qd_mixes_json(&error) : NULL;
+    if (mixes)
+        reply_text(self, MHD_HTTP_OK,
+                   format_text("{\"schemes\":%s,\"mixes\":%s}\n", schemes, mixes));
+    else
+        reply_error(self, &error);
+    free(mixes);
     free(schemes);
     return REPLIED;
 }

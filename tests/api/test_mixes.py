@@ -160,3 +160,12 @@ def test_auto_and_its_target_need_each_other(server):
         "auto does not use",
     )
     refused(server.send(MODEL, scheme="q4_km"), 400, "invalid_option", "nearest is q4_k")
+
+
+def test_every_listed_mix_is_taken(server, as_gguf):
+    mixes = server.get("/schemes").json()["mixes"]
+    assert {"q4_k_m", "auto"} < set(mixes)
+    for name in set(mixes) - {"auto"}:
+        assert (
+            len(set(schemes_of(server.job(as_gguf(MODEL), scheme=name, dry_run=True)).values())) > 2
+        )
