@@ -20,4 +20,12 @@ typedef struct qd_placed {
     uint64_t offsets[QD_PART_COUNT];
 } qd_placed;
 
+/* To read it back from the bytes that it was written to. */
+static inline qd_tensor qd_as_written(const qd_placed *placed, const qd_source *source) {
+    qd_tensor tensor = {placed->input->name, .layout = placed->layout};
+    for (qd_part part = 0; part < QD_PART_COUNT; part++)
+        tensor.parts[part] = (qd_extent){source, placed->offsets[part]};
+    return tensor;
+}
+
 #endif

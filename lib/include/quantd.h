@@ -283,6 +283,10 @@ typedef struct qd_result_file {
 /* NULL past the last one, and so at once for a result of one file. */
 const qd_result_file *qd_plan_file(const qd_plan *, size_t index);
 
+/* The tensors that a plan has written, without parsing them out of the result again. `written` is
+ * the sink's bytes, and must outlive the checkpoint. */
+qd_checkpoint *qd_plan_checkpoint(const qd_plan *, const qd_source *written, qd_error *);
+
 size_t qd_plan_count(const qd_plan *);
 /* Stats are there once the plan has run. */
 void qd_plan_tensor(const qd_plan *, size_t index, qd_tensor_info *);

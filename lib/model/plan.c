@@ -178,6 +178,21 @@ const qd_result_file *qd_plan_file(const qd_plan *plan, size_t index) {
     return index < files->count ? (const qd_result_file *)files->items + index : NULL;
 }
 
+qd_checkpoint *qd_plan_checkpoint(const qd_plan *plan, const qd_source *written, qd_error *error) {
+    qd_checkpoint *checkpoint = qd_checkpoint_new(error);
+    const qd_source *source =
+        checkpoint ? qd_checkpoint_copy(checkpoint, written, sizeof *written, error) : NULL;
+    bool ok = source != NULL;
+    for (size_t i = 0; ok && i < plan->contents.count; i++) {
+        qd_tensor tensor = qd_as_written(&plan->contents.tensors[i], source);
+        ok = qd_checkpoint_add(checkpoint, tensor.name, &tensor, error);
+    }
+    if (ok)
+        return checkpoint;
+    qd_checkpoint_free(checkpoint);
+    return NULL;
+}
+
 size_t qd_plan_count(const qd_plan *plan) { return plan->contents.count; }
 
 void qd_plan_tensor(const qd_plan *plan, size_t index, qd_tensor_info *info) {

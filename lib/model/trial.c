@@ -75,9 +75,7 @@ static float *round_trip(qd_engine *engine, char *name, const sample *s,
     }
     void *encoded = run_into_memory(engine, targets, count, s->importance, &codes, error);
     for (size_t i = 0; encoded && i < count; i++) {
-        stored[i] = (qd_tensor){name, .layout = targets[i].layout};
-        for (qd_part part = 0; part < QD_PART_COUNT; part++)
-            stored[i].parts[part] = (qd_extent){&codes, targets[i].offsets[part]};
+        stored[i] = qd_as_written(&targets[i], &codes);
         targets[i] = (qd_placed){&stored[i], .layout = input.layout};
     }
     float *values =

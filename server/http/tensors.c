@@ -58,7 +58,8 @@ static bool open_listing(listing *l, const stored_job *stored, const char *id, c
     json_t *tensor = allocated(json_loads(l->head, 0, NULL), error);
     omitted[1] = '\0';
     bool ok = tensor && (l->blob = stored_job_open_result(stored, id, error)) &&
-              (l->result = open_result(l->blob, error)) &&
+              (l->result = qd_checkpoint_open(&(qd_file){"result", spool_source(l->blob)}, 1, NULL,
+                                              error)) &&
               scale_printer_init(&l->printer, l->result,
                                  json_string_value(json_object_get(tensor, "name")), error);
     json_decref(tensor);

@@ -166,8 +166,10 @@ bool report_plan(job *self, const qd_plan *plan, qd_error *error) {
         return false;
 
     qd_checkpoint *result = NULL;
+    qd_source written = o->blob ? spool_source(o->blob) : (qd_source){0};
     if (o->blob && self->order.operation == QD_QUANTIZE && total.scale_count &&
-        total.scale_count <= MOST_INLINE_SCALES && !(result = open_result(o->blob, error)))
+        total.scale_count <= MOST_INLINE_SCALES &&
+        !(result = qd_plan_checkpoint(plan, &written, error)))
         return false;
     bool ok = print_tensors(self, plan, result, error);
     qd_checkpoint_free(result);

@@ -3,10 +3,6 @@
 enum { STEP = 4096 };
 enum { SCALES, ZERO_POINTS, OFFSETS };
 
-qd_checkpoint *open_result(const spool *blob, qd_error *error) {
-    return qd_checkpoint_open(&(qd_file){"result", spool_source(blob)}, 1, NULL, error);
-}
-
 bool scale_printer_init(scale_printer *self, const qd_checkpoint *result, const char *name,
                         qd_error *error) {
     *self = (scale_printer){.result = result};

@@ -19,8 +19,6 @@ typedef struct scale_printer {
 /* Nine digits read back as the very same f32. A whole number keeps its point, to stay a float. */
 void print_real(FILE *out, double value);
 
-qd_checkpoint *open_result(const spool *blob, qd_error *error);
-
 bool scale_printer_init(scale_printer *self, const qd_checkpoint *result, const char *name,
                         qd_error *error);
 /* The last step closes the object and sets `done`. */

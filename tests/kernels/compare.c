@@ -112,9 +112,7 @@ static uint64_t round_trip(const qd_tensor *input, const qd_layout *layout, cons
     *encoded = !codes.error.code;
     if (*encoded) {
         qd_source source = qd_source_memory(codes.bytes, codes.size);
-        qd_tensor stored = {.name = input->name, .layout = *layout};
-        for (qd_part part = 0; part < QD_PART_COUNT; part++)
-            stored.parts[part] = (qd_extent){&source, codes.placed.offsets[part]};
+        qd_tensor stored = qd_as_written(&codes.placed, &source);
         result values = run(&stored, &input->layout, runner);
         digest = mix(digest, values.bytes, values.size);
         *encoded = !values.error.code;
