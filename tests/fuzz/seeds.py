@@ -106,6 +106,8 @@ def options(server):
         {"method": "percentile", "percentile": 99.5, "granularity": "tensor"},
         {"granularity": "group", "group_size": 7},
         {"method": "sigma", "sigma": 3, "granularity": "tensor", "nonfinite": "replace"},
+        {"scheme": "auto", "target_bpw": 9},
+        {"scheme": "q4_k_m", "format": "gguf"},
         {"scheme": "ternary", "threshold": 0.7, "storage": "sparse"},
         {"dtype": "u8", "shape": [len(pack(LAYER))], "format": "raw"},
     ]

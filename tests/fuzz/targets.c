@@ -23,10 +23,13 @@ static const char *const encodings[] = {
     "{\"scheme\": \"int4\", \"axis\": -1, \"min_dims\": 0}",
     "{\"scheme\": \"ternary\", \"storage\": \"auto\"}",
     "{\"scheme\": \"q4_0\", \"format\": \"gguf\"}",
+    "{\"scheme\": \"q3_k\"}",
+    "{\"scheme\": \"auto\", \"target_bpw\": 12}",
     "{\"scheme\": \"f16\", \"format\": \"gguf\"}",
 };
 static const char *const conversions[] = {
     "{\"scheme\": \"q8_0\", \"format\": \"gguf\"}",
+    "{\"scheme\": \"q4_k_m\", \"format\": \"gguf\"}",
     "{\"scheme\": \"f16\", \"format\": \"gguf\"}",
 };
 static const char *const compressions[] = {
