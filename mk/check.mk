@@ -39,7 +39,8 @@ $(BUILD)/compare-isas: $(call objects,tests/kernels/compare.c $(KERNEL_SOURCES))
 isa-programs: $(BUILD)/compare-isas
 ifneq ($(filter x86_64-%,$(MACHINE)),)
 	@$(MAKE) BUILD=build/simde VARIANT=-DQD_EMULATE_AVX512 CFLAGS=-O1 \
-	  FLAGS_avx512='-mavx2 -mfma -mf16c -Wno-psabi' build/simde/compare-isas
+	  FLAGS_avx2='-mavx2 -mfma -mf16c' FLAGS_avx512='-mavx2 -mfma -mf16c -Wno-psabi' \
+	  build/simde/compare-isas
 	@$(MAKE) BUILD=build/aarch64 CC=aarch64-linux-gnu-gcc build/aarch64/compare-isas
 endif
 

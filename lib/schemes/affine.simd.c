@@ -160,8 +160,7 @@ static unsigned encode(const qd_layout *layout, const qd_strip *strip, const flo
 
 QD_INLINE vf dequantize(const batch *b, size_t index, vf scale, vi offset) {
     vi code = b->wide ? vi_load_u16(b->codes + 2 * index) : vi_load_u8(b->codes + index);
-    vf value = vf_mul(vi_to_float(vi_sub(code, offset)), scale);
-    return vf_clamp(value, vf_set(-FLT_MAX), vf_set(FLT_MAX));
+    return qd_saturate(vf_mul(vi_to_float(vi_sub(code, offset)), scale));
 }
 
 static void decode_batch(batch b, float *values) {

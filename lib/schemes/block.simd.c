@@ -169,11 +169,16 @@ QD_INLINE void write_codes(kind k, bool searched, qd_stored in, const roundings 
                 vf x = qd_stored_load(in, block * BLOCK + half * LANES);
                 codes[half][i] = code_of(k, searched, x, &r);
                 if (tally)
-                    qd_tally_add(tally, x, decoded(k, codes[half][i], each, block));
+                    (k.has_minimum ? qd_tally_add : qd_tally_error)(
+                        tally, x, decoded(k, codes[half][i], each, block));
             }
         }
-        store_codes(k, vi_pack_signed_bytes(codes[0]), vi_pack_signed_bytes(codes[1]),
-                    blocks + first * block_bytes(k));
+        vi front = vi_pack_signed_bytes(codes[0]), back = vi_pack_signed_bytes(codes[1]);
+        if (tally && !k.has_minimum) {
+            qd_tally_bytes(tally, vi_xor(front, vi_set(zero_point(k) * 0x01010101)));
+            qd_tally_bytes(tally, vi_xor(back, vi_set(zero_point(k) * 0x01010101)));
+        }
+        store_codes(k, front, back, blocks + first * block_bytes(k));
     }
 }
 

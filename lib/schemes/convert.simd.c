@@ -165,8 +165,8 @@ static unsigned encode_plain(const qd_layout *layout, const qd_strip *strip, con
     return 0;
 }
 
-static void decode_plain(const qd_layout *layout, const qd_strip *strip, float *values) {
+void ISA(qd_decode_plain)(const qd_layout *layout, const qd_strip *strip, float *values) {
     ISA(qd_widen)(layout->code_dtype, strip->codes[0], strip->count, values);
 }
 
-const qd_codec ISA(qd_keep_codec) = {.encode = encode_plain, .decode = decode_plain};
+const qd_codec ISA(qd_keep_codec) = {.encode = encode_plain, .decode = ISA(qd_decode_plain)};

@@ -15,19 +15,13 @@ static unsigned encode_cast(const qd_layout *layout, const qd_strip *strip, cons
     return 0;
 }
 
-static void decode_cast(const qd_layout *layout, const qd_strip *strip, float *values) {
-    ISA(qd_widen)(layout->code_dtype, strip->codes[0], strip->count, values);
-}
-
-QD_INLINE vf saturate(vf x) { return vf_clamp(x, vf_set(-FLT_MAX), vf_set(FLT_MAX)); }
-
 static unsigned encode_fp8(const qd_layout *layout, const qd_strip *strip, const float *values) {
     ISA(qd_spread_scales)(layout, strip);
     float *spread = strip->spread;
     qd_ahead ahead = qd_ahead_from(strip, 0);
     for (size_t i = 0, count = strip->count; i < count; i += LANES) {
         qd_fetch(ahead, i);
-        vf_store(spread + i, saturate(vf_div(vf_load(values + i), vf_load(spread + i))));
+        vf_store(spread + i, qd_saturate(vf_div(vf_load(values + i), vf_load(spread + i))));
     }
     ISA(qd_narrow)(layout->code_dtype, spread, strip->count, strip->codes[0]);
     return 0;
@@ -35,9 +29,9 @@ static unsigned encode_fp8(const qd_layout *layout, const qd_strip *strip, const
 
 static void decode_fp8(const qd_layout *layout, const qd_strip *strip, float *values) {
     ISA(qd_spread_scales)(layout, strip);
-    decode_cast(layout, strip, values);
+    ISA(qd_decode_plain)(layout, strip, values);
     for (size_t i = 0; i < strip->count; i += LANES)
-        vf_store(values + i, saturate(vf_mul(vf_load(values + i), vf_load(strip->spread + i))));
+        vf_store(values + i, qd_saturate(vf_mul(vf_load(values + i), vf_load(strip->spread + i))));
 }
 
 /* Quantiles of the normal distribution, from Dettmers et al., "QLoRA" (2023). */
@@ -91,6 +85,6 @@ static void decode_nf4(const qd_layout *layout, const qd_strip *strip, float *va
     }
 }
 
-const qd_codec ISA(qd_cast_codec) = {.encode = encode_cast, .decode = decode_cast};
+const qd_codec ISA(qd_cast_codec) = {.encode = encode_cast, .decode = ISA(qd_decode_plain)};
 const qd_codec ISA(qd_fp8_codec) = {.encode = encode_fp8, .decode = decode_fp8};
 const qd_codec ISA(qd_nf4_codec) = {.encode = encode_nf4, .decode = decode_nf4};

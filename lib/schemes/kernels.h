@@ -44,6 +44,11 @@ QD_INLINE vf qd_dead_zone(vf scale, float threshold) {
 void ISA(qd_widen)(qd_dtype dtype, const uint8_t *stored, size_t count, float *values);
 void ISA(qd_narrow)(qd_dtype dtype, const float *values, size_t count, uint8_t *stored);
 
+/* Of codes that are values of the layout's `code_dtype`. */
+void ISA(qd_decode_plain)(const qd_layout *layout, const qd_strip *strip, float *values);
+
+QD_INLINE vf qd_saturate(vf x) { return vf_clamp(x, vf_set(-FLT_MAX), vf_set(FLT_MAX)); }
+
 /* The largest magnitude; not finite if any value is not. */
 float ISA(qd_absmax)(const float *values, size_t count);
 

@@ -154,7 +154,6 @@ static void survey(const qd_lattice *t, sub *s) {
     s->count = count;
     s->per_count = vf_div(vf_set(1), count);
     s->total = total;
-
     s->gain = vf_set(-1);
     s->best = (sums){vf_zero(), vf_zero(), vf_zero()};
     s->k = vf_set(1);
@@ -211,8 +210,7 @@ QD_INLINE vf nearest_multiple(vf a, vf inverse, int32_t least, int32_t most) {
     return vf_round(vf_clamp(vf_mul(a, inverse), vf_set((float)least), vf_set((float)most)));
 }
 
-/* The factor whose multiples miss the `wanted` least, where a miss costs its square times `cost`.
- */
+/* The factor whose multiples miss the `wanted` least. A miss costs its square times `cost`. */
 static vf choose_factor(const qd_lattice *t, const vf *wanted, const vf *cost) {
     vf extreme = vf_zero(), best = vf_zero(), least = vf_set(INFINITY);
     for (size_t i = 0; i < t->subs; i++)

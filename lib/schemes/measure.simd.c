@@ -17,7 +17,7 @@ static bool all_finite(const float *values, size_t count) {
 bool ISA(qd_tally_close)(const qd_tally *t, size_t count, qd_sums *total) {
     qd_sums sums = {vf_sum(t->signal), vf_sum(t->squared_error), vf_sum(t->absolute_error),
                     vi_reduce(t->max_error, vi_max),
-                    count - qd_float_bits(vi_reduce(t->nonzeros, vi_add))};
+                    count - t->nonzero_bytes - qd_float_bits(vi_reduce(t->nonzeros, vi_add))};
     bool inside = sums.signal < 1e30 && sums.squared_error < 1e30 &&
                   (sums.max_error == 0 || (sums.max_error > 1e-15 && sums.signal > 1e-30));
     if (inside)

@@ -112,9 +112,12 @@ QD_INLINE bool stream_affine(qd_stored in, bool measures, int bits, const qd_lay
                 vf x = qd_stored_load(in, i + k * LANES), q = vf_mul(x, inverse);
                 four[k] = vf_to_int(vf_fma(vf_fnma(q, scale, x), inverse, q));
                 if (measures)
-                    qd_tally_add(&tally, x, vf_mul(vi_to_float(four[k]), scale));
+                    qd_tally_error(&tally, x, vf_mul(vi_to_float(four[k]), scale));
             }
-            vi bytes = vi_xor(vi_pack_signed_bytes(four), flip);
+            vi bytes = vi_pack_signed_bytes(four);
+            if (measures)
+                qd_tally_bytes(&tally, bytes);
+            bytes = vi_xor(bytes, flip);
             if (bypasses) {
                 vi_stream(codes, bytes);
                 continue;

@@ -6,9 +6,10 @@
 
 #include "simd/isa.h"
 
-/* Scalar and sanitized code is many times as long: forcing it inline costs minutes of compiling. */
+/* Scalar, sanitized and emulated code is many times as long: forcing it inline costs minutes of
+ * compiling. */
 #if (defined(QD_ISA_avx512) || defined(QD_ISA_avx2) || defined(QD_ISA_neon)) &&                    \
-    !defined(__SANITIZE_ADDRESS__)
+    !defined(__SANITIZE_ADDRESS__) && !defined(QD_EMULATE_AVX512)
 #define QD_INLINE static inline __attribute__((always_inline))
 #define QD_UNROLL _Pragma("GCC unroll 16")
 #else
