@@ -58,11 +58,11 @@ bool qd_read_finite(const qd_tensor *tensor, uint64_t first, size_t count, float
     qd_view view = qd_tensor_view(tensor);
     uint8_t *buffer = qd_allocate(count, view.element_bytes, error);
     const uint8_t *stored = buffer ? qd_view_read(&view, first, count, buffer, error) : NULL;
-    float most = qd_dtypes[QD_F16].largest;
+
     if (stored)
         qd_values[0]->widen(tensor->layout.code_dtype, stored, count, values);
     for (size_t i = 0; stored && i < count; i++)
-        values[i] = isnan(values[i]) ? 0 : QD_MAX(QD_MIN(values[i], most), -most);
+        values[i] = isfinite(values[i]) ? values[i] : 0;
     free(buffer);
     return stored != NULL;
 }

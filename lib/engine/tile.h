@@ -37,7 +37,7 @@ void qd_input_init(qd_input *input, qd_engine *engine, const qd_tensor *tensor,
 
 qd_view qd_tensor_view(const qd_tensor *tensor);
 
-/* Some values of a plain tensor, to judge it by: NaN reads as 0, and all are held to f16's range.
+/* Some values of a plain tensor, to judge it by: those that are not finite read as 0.
  */
 bool qd_read_finite(const qd_tensor *tensor, uint64_t first, size_t count, float *values,
                     qd_error *error);

@@ -92,15 +92,16 @@ static bool adapt(const qd_checkpoint *checkpoint, const qd_tensor *tensor, qd_r
                   qd_list *warnings, qd_error *error) {
     const qd_recipe wanted = *recipe;
     bool packed = wanted.scheme->uses & QD_USES_AFFINE;
-    if (wanted.granularity == QD_NO_SCALES)
-        return true;
+
     if (!check_recipe(&wanted, error))
         return false;
     *recipe = qd_recipe_for(qd_keep);
     bool untied = json_is_false(json_object_get(checkpoint->config, "tie_word_embeddings"));
     if (matches(NEVER_QUANTIZED, tensor->name) ||
         (matches(OUTPUT, tensor->name) && !(wanted.by_rule && untied)))
-        return true;
+        return !wanted.by_rule || qd_warn(warnings, QD_SCHEME_FALLBACK, tensor->name, error,
+                                          "loaders take embeddings, router gates and a tied "
+                                          "lm_head only as they are, so it is kept");
     if (!is_matrix(tensor))
         return qd_warn(warnings, QD_SCHEME_FALLBACK, tensor->name, error,
                        "it is no linear layer's weight, so it is kept");

@@ -48,8 +48,18 @@ static bool cost_of(const qd_roles *roles, size_t index, double mean_square, dou
 
 /* ---- Candidates ---- */
 
+static bool suits(const qd_scheme *scheme, const qd_layout *stored, float largest) {
+    bool is_cast = scheme->granularity == QD_NO_SCALES,
+         is_16_bits = stored->code_dtype == QD_F16 || stored->code_dtype == QD_BF16;
+    if (is_cast && is_16_bits)
+        return scheme->code_dtype == stored->code_dtype;
+    if (scheme->granularity == QD_PER_BLOCK) /* mostly padding would only waste the trial */
+        return stored->cols * 2 > scheme->block_values && largest <= qd_dtypes[QD_F16].largest;
+    return !is_cast || largest <= qd_dtypes[scheme->code_dtype].largest;
+}
+
 static size_t gather(const qd_writer *writer, const qd_checkpoint *checkpoint,
-                     const qd_tensor *tensor, qd_candidate *candidates) {
+                     const qd_tensor *tensor, float largest, qd_candidate *candidates) {
     static const char *const names[] = {"q2_k", "q3_k", "iq4_xs", "iq4_nl", "q4_k", "q5_0",
                                         "q5_k", "q5_1", "q6_k",   "q8_0",   "f16",  "bf16",
                                         "int2", "int3", "int4",   "int8"};
@@ -60,14 +70,19 @@ static size_t gather(const qd_writer *writer, const qd_checkpoint *checkpoint,
         const qd_scheme *scheme = qd_scheme_find(names[i]);
         qd_recipe recipe = qd_recipe_for(scheme);
         recipe.method = scheme->granularity == QD_PER_BLOCK ? QD_MSE : QD_MINMAX;
-        if (scheme->uses & QD_USES_GRID && stored->cols < recipe.group_size)
+        if (scheme->uses & QD_USES_GRID && stored->cols < QD_SHORT_ROW) {
             recipe.granularity = QD_PER_CHANNEL;
+        } else if (recipe.granularity == QD_PER_CHANNEL
+                       ? stored->shape.rank != 2
+                       : recipe.granularity == QD_PER_GROUP && stored->cols < recipe.group_size) {
+            recipe.granularity = QD_PER_GROUP; /* a scale for each row, as in the sample */
+            recipe.group_size = stored->cols;
+        }
         qd_list warnings = {0};
         qd_error refusal;
         qd_layout layout;
-        /* A block that is mostly padding would only waste the trial. */
         bool held =
-            stored->cols * 2 > scheme->block_values &&
+            suits(scheme, stored, largest) &&
             (!writer->adapt || writer->adapt(checkpoint, tensor, &recipe, &warnings, &refusal)) &&
             recipe.scheme == scheme &&
             qd_layout_init(&layout, &recipe, &stored->shape, stored->code_dtype, &refusal);
@@ -85,25 +100,38 @@ static int by_size(const void *left, const void *right) {
                                   : (int)(a->recipe.scheme - b->recipe.scheme);
 }
 
-bool qd_list_choice(qd_engine *engine, const qd_writer *writer, const qd_roles *roles,
-                    const qd_importance *importance, qd_choice *choice, qd_error *error) {
-    const qd_tensor *tensor = qd_tensor_at(roles->checkpoint, choice->index);
-    qd_candidate all[QD_MOST_CANDIDATES];
-    size_t count = gather(writer, roles->checkpoint, tensor, all);
-    double mean_square, cost;
-    if (count == 0)
-        return true;
-    if (!qd_try_candidates(engine, tensor, importance, all, count, &mean_square, error) ||
-        !cost_of(roles, choice->index, mean_square, &cost, error) ||
-        !(choice->candidates = qd_allocate(count, sizeof *all, error)))
+static bool keep_worthy(qd_candidate *all, size_t count, double cost, bool says_nothing,
+                        qd_choice *choice, qd_error *error) {
+    if (!(choice->candidates = qd_allocate(count, sizeof *all, error)))
         return false;
     qsort(all, count, sizeof *all, by_size);
     for (size_t i = 0; i < count; i++) {
-        all[i].error *= cost;
+        /* A sample of zeros proves nothing of the rest, which gets the bytes that no other wants.
+         */
+        all[i].error = says_nothing ? FLT_MIN / (double)all[i].bytes : all[i].error * cost;
         if (i == 0 || all[i].error < choice->candidates[choice->count - 1].error)
             choice->candidates[choice->count++] = all[i];
     }
     return true;
+}
+
+bool qd_list_choice(qd_engine *engine, const qd_writer *writer, const qd_roles *roles,
+                    const qd_importance *importance, qd_choice *choice, qd_error *error) {
+    const qd_tensor *tensor = qd_tensor_at(roles->checkpoint, choice->index);
+    qd_candidate all[QD_MOST_CANDIDATES];
+    qd_sample sample;
+    double cost;
+    bool ok = qd_sample_init(&sample, tensor, importance, error);
+    size_t count = ok ? gather(writer, roles->checkpoint, tensor, sample.largest, all) : 0;
+    if (count)
+        ok =
+            qd_try_candidates(engine, &sample, all, count, error) &&
+            cost_of(roles, choice->index, sample.mean_square, &cost, error) &&
+            keep_worthy(all, count, cost,
+                        sample.largest == 0 && qd_shape_numel(&sample.shape) < tensor->layout.numel,
+                        choice, error);
+    qd_sample_free(&sample);
+    return ok;
 }
 
 /* ---- Spending ---- */
@@ -127,7 +155,8 @@ static int by_gain(const void *left, const void *right) {
  * up before its tensor has reached its start is part of a longer one that comes later. */
 bool qd_spend(qd_choice *choices, size_t count, uint64_t spare, qd_error *error) {
     qd_list upgrades = {0};
-    for (qd_choice *c = choices; c < choices + count; c++) {
+    for (size_t index = 0; index < count; index++) {
+        qd_choice *c = &choices[index];
         for (size_t to = 1; to < c->count; to++) {
             upgrade *added = qd_list_extend(&upgrades, to, sizeof *added, error);
             if (!added) {

@@ -98,14 +98,18 @@ const qd_mix *qd_mix_find(const char *name) {
 static unsigned facts_of(const qd_roles *roles, qd_part_played part) {
     uint64_t place = part.role == QD_VALUE ? roles->values_before[part.layer] : part.layer;
     uint64_t count = part.role == QD_VALUE ? roles->values_before[QD_MOST_LAYERS] : roles->layers;
-    uint64_t sharing = roles->rows[QD_KEY] ? roles->rows[QD_QUERY] / roles->rows[QD_KEY] : 1;
+    const uint64_t *rows = roles->rows;
+    uint64_t sharing = rows[QD_KEY] ? rows[QD_QUERY] / rows[QD_KEY]
+                       : rows[QD_FUSED_VALUE] > roles->width
+                           ? 2 * roles->width / (rows[QD_FUSED_VALUE] - roles->width)
+                           : 1;
     bool holds[] = {place < 2,
                     place < 4,
                     place < count / 16,
                     place < count / 8,
                     place < count / 8 || place >= 7 * count / 8 || (place - count / 8) % 3 == 2,
                     sharing >= 4,
-                    roles->layers == 80 && sharing > 1 && roles->like_llama,
+                    roles->layers == 80 && (roles->is_qwen2 || (roles->is_llama && sharing > 1)),
                     roles->experts == 8,
                     roles->is_falcon};
     unsigned facts = 0;

@@ -15,8 +15,9 @@ typedef struct planner {
     qd_engine engine;
     const qd_calibration *calibration, *importance;
     qd_checkpoint *importance_sums;
-    qd_roles *roles; /* once a tensor has needed them */
-    qd_list choices; /* qd_choice, for scheme=auto */
+    qd_roles *roles;       /* once a tensor has needed them */
+    uint64_t mixed_values; /* that the request's own mix has placed */
+    qd_list choices;       /* qd_choice, for scheme=auto */
 } planner;
 
 static bool take_given(const qd_rule *rule, qd_task *task, qd_error *error) {
@@ -85,16 +86,22 @@ static bool know_roles(planner *p, qd_error *error) {
                         qd_roles_init(p->roles, p->plan->contents.checkpoint, error));
 }
 
-/* A mix aims at the model's error and not the tensor's, so it guesses where nothing was measured.
- */
+static bool is_gguf_model(const planner *p) {
+    const qd_gguf_metadata *gguf = p->plan->contents.checkpoint->gguf;
+    return gguf && gguf->is_model;
+}
+
+/* In a model it is the model's error that counts, so K-quants guess where nothing was measured. */
 static bool find_importance(planner *p, const qd_rule *rule, size_t index, qd_importance *found,
                             qd_list *warnings, qd_error *error) {
     const qd_tensor *tensor = p->plan->contents.tensors[index].input;
     if ((p->importance_sums || p->importance) &&
         !qd_importance_of(tensor, p->importance_sums, p->importance, found, warnings, error))
         return false;
-    return found->weights || !p->roles || !rule->mix ||
-           qd_importance_from_norm(p->roles, index, found, error);
+    bool guesses = (is_gguf_model(p) && rule->recipe.scheme->methods == 1u << QD_MSE) ||
+                   (rule->mix && !rule->mix->bit);
+    return found->weights || !guesses ||
+           (know_roles(p, error) && qd_importance_from_norm(p->roles, index, found, error));
 }
 
 static bool plan_encoding(planner *p, const qd_rule *rule, qd_recipe recipe, size_t index,
@@ -153,7 +160,7 @@ static bool plan_recipe(planner *p, const qd_rule *rule, qd_recipe recipe, size_
 
 static bool plan_mixed(planner *p, const qd_rule *rule, size_t index, qd_error *error) {
     const qd_checkpoint *checkpoint = p->plan->contents.checkpoint;
-    if (!checkpoint->gguf || !checkpoint->gguf->is_model)
+    if (!is_gguf_model(p))
         return qd_scheme_find(rule->mix->name)
                    ? plan_recipe(p, rule, rule->recipe, index, error)
                    : qd_fail(error, QD_INVALID_OPTION,
@@ -164,7 +171,9 @@ static bool plan_mixed(planner *p, const qd_rule *rule, size_t index, qd_error *
         return false;
     qd_recipe recipe = qd_recipe_for(qd_mix_scheme(rule->mix, p->roles, index));
     recipe.method = QD_MSE;
-    p->plan->contents.file_type = rule->mix->file_type;
+    p->mixed_values += rule->mix == qd_policy_default(&p->policy)->mix
+                           ? qd_tensor_at(checkpoint, index)->layout.numel
+                           : 0;
     return plan_recipe(p, rule, recipe, index, error);
 }
 
@@ -186,23 +195,29 @@ static bool add_choice(planner *p, const qd_rule *rule, size_t index, qd_error *
     return ok || qd_blame(error, "tensor", tensor->name);
 }
 
+static uint64_t count_values(const qd_contents *contents) {
+    uint64_t numel = 0;
+    for (size_t i = 0; i < contents->count; i++)
+        numel += contents->tensors[i].layout.numel;
+    return numel;
+}
+
 static bool plan_choices(planner *p, double target, qd_error *error) {
     const qd_contents *contents = &p->plan->contents;
     qd_choice *choices = p->choices.items;
-    uint64_t least = 0, numel = 0;
-    for (size_t i = 0; i < contents->count; i++) {
+    uint64_t least = 0, numel = count_values(contents);
+    for (size_t i = 0; i < contents->count; i++)
         least += qd_layout_bytes(&contents->tensors[i].layout);
-        numel += contents->tensors[i].layout.numel;
-    }
     for (size_t i = 0; i < p->choices.count; i++)
         least += choices[i].candidates->bytes -
                  qd_layout_bytes(&contents->tensors[choices[i].index].layout);
     uint64_t allowed = (uint64_t)(target * (double)numel / 8);
+    allowed += 8 * (double)(allowed + 1) / (double)numel <= target; /* as the job works it out */
     if (least > allowed)
         return qd_fail(error, QD_OUT_OF_RANGE,
                        "`target_bpw` %g cannot be met; the nearest is %.3f, or %" PRIu64
                        " bytes of tensors",
-                       target, ceil(8000.001 * (double)least / (double)numel) / 1000, least);
+                       target, ceil(8000 * (double)least / (double)numel) / 1000, least);
     bool ok = qd_spend(choices, p->choices.count, allowed - least, error);
     for (size_t i = 0; ok && i < p->choices.count; i++)
         ok = plan_recipe(p, qd_policy_default(&p->policy),
@@ -268,6 +283,8 @@ qd_plan *qd_plan_quantize(const qd_checkpoint *checkpoint, const qd_options *opt
     const json_t *target = json_object_get(options->values, "target_bpw");
     ok = ok && (!target || plan_choices(&p, json_real_value(target), error)) &&
          warn_unmatched(&p, error);
+    if (ok && 2 * p.mixed_values > count_values(&p.plan->contents))
+        p.plan->contents.file_type = qd_policy_default(&p.policy)->mix->file_type;
     for (size_t i = 0; i < p.choices.count; i++)
         free(((qd_choice *)p.choices.items)[i].candidates);
     free(p.choices.items);

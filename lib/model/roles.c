@@ -47,6 +47,8 @@ static void note(qd_roles *roles, size_t index) {
         roles->layers = QD_MAX(roles->layers, part.layer + 1);
     if (part.role == QD_VALUE || part.role == QD_FUSED_VALUE)
         roles->values_before[part.layer + 1] = 1;
+    if (part.role == QD_FUSED_VALUE)
+        roles->width = tensor->layout.cols;
     if (part.role == QD_DOWN && tensor->layout.shape.rank == 3)
         roles->experts = tensor->layout.shape.dims[0];
 }
@@ -58,7 +60,8 @@ bool qd_roles_init(qd_roles *roles, const qd_checkpoint *checkpoint, qd_error *e
         return false;
     const qd_gguf_metadata *gguf = checkpoint->gguf;
     if (gguf && gguf->is_model) {
-        roles->like_llama = qd_gguf_is(gguf, "llama") || qd_gguf_is(gguf, "qwen2");
+        roles->is_llama = qd_gguf_is(gguf, "llama");
+        roles->is_qwen2 = qd_gguf_is(gguf, "qwen2");
         roles->is_falcon = qd_gguf_is(gguf, "falcon");
     }
     for (size_t i = 0; i < count; i++)
@@ -113,7 +116,7 @@ bool qd_input_squares(const qd_roles *roles, size_t index, float **squares, qd_e
     for (size_t i = 0; ok && i < QD_COUNT(vectors) && vectors[i]; i++) {
         ok = qd_read_finite(vectors[i], 0, cols, values, error);
         for (size_t col = 0; ok && col < cols; col++)
-            (*squares)[col] += values[col] * values[col];
+            (*squares)[col] += fminf(values[col] * values[col], FLT_MAX / 2);
     }
     free(values);
     return ok;

@@ -30,9 +30,9 @@ typedef struct qd_roles {
     const qd_checkpoint *checkpoint;
     qd_part_played *of; /* each tensor's */
     uint64_t counts[QD_ROLE_COUNT], layers;
-    uint64_t values_before[QD_MOST_LAYERS + 1]; /* the layers below each that have values */
-    uint64_t rows[QD_ROLE_COUNT], experts;
-    bool like_llama, is_falcon; /* as GGUF says */
+    uint64_t values_before[QD_MOST_LAYERS + 1];   /* the layers below each that have values */
+    uint64_t rows[QD_ROLE_COUNT], experts, width; /* the last is the columns of fused values */
+    bool is_llama, is_qwen2, is_falcon;           /* as GGUF says */
 
 } qd_roles;
 

@@ -1,36 +1,46 @@
 #include "model/trial.h"
 
 /* Enough to tell a scheme's error to about one part in a hundred. */
-enum { SAMPLE_VALUES = 1 << 16, LONGEST_ROW = 1 << 14 };
+enum { SAMPLE_VALUES = 1 << 16, LONGEST_PIECE = 1 << 12 };
 
-typedef struct sample {
-    qd_shape shape;
-    float *values;
-    qd_importance importance; /* with a vector for each row */
-} sample;
-
-/* Rows are taken evenly. Where they are too short for blocks, all but the first axis are one row.
- */
-static bool take_sample(const qd_tensor *tensor, const qd_importance *importance, sample *s,
-                        qd_error *error) {
+/* A piece is a row, or a part of a long one. One comes from each of several even stretches, at a
+ * place that no pattern in the tensor will keep in step with. */
+bool qd_sample_init(qd_sample *s, const qd_tensor *tensor, const qd_importance *importance,
+                    qd_error *error) {
     const qd_layout *layout = &tensor->layout;
-    uint64_t rows =
-                 layout->cols < 32 && layout->shape.rank > 1 ? layout->shape.dims[0] : layout->rows,
-             length = layout->numel / rows;
-    uint64_t cols = QD_MIN(length, LONGEST_ROW),
-             taken = QD_MIN(rows, SAMPLE_VALUES / qd_round_up(cols, 32));
-    *s = (sample){{2, {taken, cols}},
-                  qd_allocate(taken * cols + QD_SLACK, sizeof(float), error),
-                  {qd_allocate(taken * cols, sizeof(float), error), 1}};
+    uint64_t length = layout->cols < QD_SHORT_ROW && layout->shape.rank > 1
+                          ? layout->numel / layout->shape.dims[0]
+                          : layout->cols;
+    uint64_t cols = QD_MIN(length, LONGEST_PIECE), across = length / cols,
+             pieces = layout->numel / length * across;
+    uint64_t taken = QD_MIN(pieces, SAMPLE_VALUES / qd_round_up(cols, QD_SHORT_ROW));
+    *s = (qd_sample){tensor->name,
+                     {2, {taken, cols}},
+                     qd_allocate(taken * cols + QD_SLACK, sizeof(float), error),
+                     {qd_allocate(taken * cols, sizeof(float), error), 1},
+                     0,
+                     0};
     bool ok = s->values && s->importance.weights;
     for (uint64_t row = 0; ok && row < taken; row++) {
-        uint64_t first = (2 * row + 1) * rows / (2 * taken) * length;
-        ok = qd_read_finite(tensor, first, cols, s->values + row * cols, error);
-        for (uint64_t col = 0; col < cols; col++)
+        uint64_t start = row * pieces / taken, stretch = (row + 1) * pieces / taken - start;
+        uint64_t piece = start + ((row + 1) * UINT64_C(0x9e3779b97f4a7c15) >> 32) % stretch,
+                 first = piece / across * length + piece % across * cols;
+        float *values = s->values + row * cols;
+        ok = qd_read_finite(tensor, first, cols, values, error);
+        for (uint64_t col = 0; col < cols; col++) {
             s->importance.weights[row * cols + col] =
                 importance->weights ? *qd_weights_at(layout, importance, first + col) : 1;
+            s->mean_square += (double)values[col] * values[col];
+            s->largest = QD_MAX(s->largest, fabsf(values[col]));
+        }
     }
+    s->mean_square /= (double)(taken * cols);
     return ok;
+}
+
+void qd_sample_free(qd_sample *s) {
+    free(s->values);
+    free(s->importance.weights);
 }
 
 /* Gives the tensor a place at the end of `*bytes`. */
@@ -61,11 +71,11 @@ static void *run_into_memory(qd_engine *engine, qd_placed *targets, size_t count
 }
 
 /* Returns the sample as each candidate decodes it, one after another. */
-static float *round_trip(qd_engine *engine, char *name, const sample *s,
-                         const qd_candidate *candidates, size_t count, qd_error *error) {
+static float *round_trip(qd_engine *engine, const qd_sample *s, const qd_candidate *candidates,
+                         size_t count, qd_error *error) {
     qd_source source = qd_source_memory(s->values, qd_shape_numel(&s->shape) * sizeof(float)),
               codes, decoded;
-    qd_tensor input = {name, qd_layout_plain(&s->shape, QD_F32), .parts = {{&source, 0}}},
+    qd_tensor input = {s->name, qd_layout_plain(&s->shape, QD_F32), .parts = {{&source, 0}}},
               stored[QD_MOST_CANDIDATES];
     qd_placed targets[QD_MOST_CANDIDATES];
     for (size_t i = 0; i < count; i++) {
@@ -85,25 +95,17 @@ static float *round_trip(qd_engine *engine, char *name, const sample *s,
     return values;
 }
 
-bool qd_try_candidates(qd_engine *engine, const qd_tensor *tensor, const qd_importance *importance,
-                       qd_candidate *candidates, size_t count, double *mean_square,
-                       qd_error *error) {
-    sample s;
-    float *decoded = take_sample(tensor, importance, &s, error)
-                         ? round_trip(engine, tensor->name, &s, candidates, count, error)
-                         : NULL;
-    size_t size = decoded ? qd_shape_numel(&s.shape) : 0;
-    *mean_square = 0;
+bool qd_try_candidates(qd_engine *engine, const qd_sample *s, qd_candidate *candidates,
+                       size_t count, qd_error *error) {
+    float *decoded = round_trip(engine, s, candidates, count, error);
+    size_t size = decoded ? qd_shape_numel(&s->shape) : 0;
     for (size_t at = 0; at < size; at++) {
-        *mean_square += (double)s.values[at] * s.values[at] / (double)size;
-        double weight = s.importance.weights[at] / (double)size;
+        double weight = s->importance.weights[at] / (double)size;
         for (size_t i = 0; i < count; i++) {
-            double miss = decoded[i * size + at] - s.values[at];
+            double miss = (double)decoded[i * size + at] - s->values[at];
             candidates[i].error += weight * miss * miss;
         }
     }
-    free(s.values);
-    free(s.importance.weights);
     free(decoded);
     return size > 0;
 }

@@ -129,6 +129,19 @@ QD_INLINE spread spread_of(const sub *s, sums a) {
                     vf_fnma(mean, s->total, a.lx)};
 }
 
+/* What the best fit to some levels takes off the error. A minimum cannot be negative. */
+QD_INLINE vf gain_of(const qd_lattice *t, const sub *s, sums a) {
+    spread p = spread_of(s, a);
+    if (!t->has_minimum)
+        return vf_div(vf_mul(p.covariance, p.covariance), p.variance);
+    vm pinned = vf_less(vf_mul(p.covariance, a.l), vf_mul(s->total, p.variance));
+    vf product = vf_select(pinned, a.lx, p.covariance),
+       of_mean = vf_mul(vf_mul(s->total, s->total), s->per_count);
+    return vf_add(
+        vf_div(vf_mul(product, product), vf_select(pinned, vf_add(a.ll, vf_set(TINY)), p.variance)),
+        vf_select(pinned, vf_zero(), of_mean));
+}
+
 QD_INLINE vf minimum_for(const sub *s, sums a, vf scale) {
     return vf_mul(vf_fma(scale, a.l, vf_negate(s->total)), s->per_count);
 }
@@ -176,8 +189,7 @@ static void try_starts(const qd_lattice *t, const qd_start starts[2], sub *subs,
         sum_up(t, s, r, tried);
         QD_UNROLL
         for (size_t i = 0; i < 2; i++) {
-            spread p = spread_of(s, tried[i]);
-            vf gain = vf_div(vf_mul(p.covariance, p.covariance), p.variance);
+            vf gain = gain_of(t, s, tried[i]);
             s->best = better_of(vf_less(s->gain, gain), tried[i], s->best);
             s->gain = vf_max(gain, s->gain);
         }
@@ -215,14 +227,17 @@ static vf choose_factor(const qd_lattice *t, const vf *wanted, const vf *cost) {
     vf extreme = vf_zero(), best = vf_zero(), least = vf_set(INFINITY);
     for (size_t i = 0; i < t->subs; i++)
         extreme = vf_select(vf_less(vf_abs(extreme), vf_abs(wanted[i])), wanted[i], extreme);
-    /* Too small a factor is better than none while one multiple of it still shows. */
-    vf lowest =
-        vf_select(vf_less(vf_abs(extreme), vf_set(LEAST_F16 / 2)), vf_zero(), vf_set(LEAST_F16));
+    /* Each trial is at least the next f16, as subnormals lie far apart. The least of them is better
+     * than none while one multiple of it shows. */
+    vf step =
+           vf_select(vf_less(vf_abs(extreme), vf_set(LEAST_F16 / 2)), vf_zero(), vf_set(LEAST_F16)),
+       factor = vf_zero();
     for (int trial = 0; trial < FACTOR_TRIALS / (int)t->subs; trial++) {
         float end = (float)(t->least_k ? t->least_k : t->most_k),
               top = end + copysignf(1, end) * 0.4f * (0.5f - (float)trial);
-        vf factor = vf_mul(extreme, vf_set(1 / top));
-        factor = as_factor(vf_with_sign(vf_max(vf_abs(factor), lowest), factor));
+        vf exact = vf_mul(extreme, vf_set(1 / top));
+        factor =
+            as_factor(vf_with_sign(vf_max(vf_abs(exact), vf_add(vf_abs(factor), step)), exact));
         vf inverse = inverse_of(factor), error = vf_zero();
         for (size_t i = 0; i < t->subs; i++) {
             vf miss = vf_fnma(nearest_multiple(wanted[i], inverse, t->least_k, t->most_k), factor,

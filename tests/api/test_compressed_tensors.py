@@ -98,6 +98,8 @@ def test_what_is_no_linear_layer_is_kept_and_ignored(server):
     assert all(
         np.array_equal(entries[f"{name}.weight"], tensors[f"{name}.weight"]) for name in kept
     )
+    named = convert(server, tensors, rules=[{"match": "*embed*", "scheme": "int8"}])[0]
+    assert named["warnings"][0]["tensor"] == "model.embed_tokens.weight"
     rules = [{"match": "lm_head.*", "scheme": "int8"}, {"match": "odd*", "scheme": "int8"}]
     assert convert(server, tensors, {"tie_word_embeddings": False}, rules=rules)[2]["ignore"] == [
         kept[0],

@@ -86,3 +86,9 @@ def test_a_k_quant_has_only_its_search(server):
         "invalid_option",
         "it has mse",
     )
+
+
+@pytest.mark.parametrize("size", [1e-3, 5e-3, 2e-2])
+def test_a_subnormal_factor_does_not_clip(server, size):
+    x = weights(16, 512) * np.float32(size)
+    assert relative_error(x, decode(server.blob(x, scheme="q6_k"), "q6_k")) < 0.04

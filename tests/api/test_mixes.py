@@ -7,7 +7,7 @@ import gguf
 import numpy as np
 import pytest
 
-from support.files import pack, unpack, weights
+from support.files import FLOATS, pack, unpack, weights
 from support.server import ok, refused, warnings_of
 
 MODEL = {"token_embd.weight": weights(64, 256), "output_norm.weight": np.ones(256, "f4")} | {
@@ -169,3 +169,61 @@ def test_every_listed_mix_is_taken(server, as_gguf):
         assert (
             len(set(schemes_of(server.job(as_gguf(MODEL), scheme=name, dry_run=True)).values())) > 2
         )
+
+
+def auto(server, x, target, **options):
+    return server.job(x, scheme="auto", target_bpw=target, **options)["tensors"]
+
+
+@pytest.mark.parametrize("cols", [64, 256])
+def test_auto_never_does_worse_with_more_bytes_on_uneven_experts(server, cols):
+    x = weights(4, 128, cols) * np.exp(60 * weights(4, 128, 1).clip(-0.05, 0.05))
+    errors = [auto(server, x, target)[0]["stats"]["rmse"] for target in (3.9, 4.6, 6.6, 8.2, 8.6)]
+    assert errors == sorted(errors, reverse=True)
+
+
+def test_auto_takes_only_types_that_hold_the_values(server):
+    x = weights(64, 256)
+    assert auto(server, x.astype(FLOATS["bf16"]), 16)[0]["stats"]["rmse"] == 0
+    x[3, 3] = 2**17
+    assert auto(server, x, 17)[0]["scheme"] == "bf16"
+    assert auto(server, x * np.float32(1e10), 4.6)[0]["scheme"] == "int4"
+    x[3, 3] = np.inf
+    a, b = auto(server, {"a": x, "b": weights(64, 256)}, 5.5, nonfinite="replace")
+    assert a["scheme"] == b["scheme"]
+
+
+@pytest.mark.parametrize(
+    "shape, zeros",
+    [((200_000,), np.s_[:16384]), ((1024, 256), np.s_[2::4]), ((4096, 256), np.s_[1:])],
+)
+def test_zeros_in_the_sample_do_not_starve_the_rest(server, shape, zeros):
+    x = weights(*shape)
+    x[zeros] = 0
+    assert auto(server, x, 9)[0]["stats"]["sqnr_db"] > 40
+
+
+def test_auto_gives_compressed_tensors_only_what_it_holds(server):
+    tensors = {"embed_tokens.weight": weights(4, 128), "up_proj.weight": weights(64, 128)}
+    reply = server.send_files(
+        {"config.json": {}, "model.safetensors": tensors},
+        scheme="auto",
+        target_bpw=17,
+        format="compressed-tensors",
+    )
+    assert schemes_of(ok(reply).json()) == {"embed_tokens": "keep", "up_proj": "int8"}
+
+
+def test_a_mix_names_only_a_file_that_it_has_made(server, as_gguf, tmp_path):
+    def file_type(blob):
+        (tmp_path / "out.gguf").write_bytes(blob)
+        return gguf.GGUFReader(tmp_path / "out.gguf").fields["general.file_type"].contents()
+
+    blob = server.blob(
+        as_gguf(MODEL), scheme="q8_0", rules=[{"match": "token*", "scheme": "q3_k_s"}]
+    )
+    assert (
+        file_type(blob)
+        == file_type(server.blob(blob, scheme="q2_k"))
+        == gguf.LlamaFileType.MOSTLY_Q8_0
+    )

@@ -77,3 +77,9 @@ def test_any_bytes_decode_as_libggml_decodes_them(server, scheme):
 def test_our_search_leaves_less_error_than_libggmls(scheme, weighted):
     assert errors.share(errors.synthetic(32), scheme, weighted) < 1
     assert errors.share(errors.real(8), scheme, weighted) < 1
+
+
+@pytest.mark.parametrize("scheme", ["q2_k", "q4_k", "q5_k"])
+def test_values_of_one_sign_fare_about_as_with_libggml(scheme):
+    x = 1 + np.abs(50 * weights(16, 512))
+    assert errors.share([(x, x[0])], scheme, False) < 1.02

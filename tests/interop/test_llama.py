@@ -9,7 +9,12 @@ import pytest
 from support.files import weights
 
 TOKENS = 259
-MIXES = "q2_k q3_k q3_k_s q3_k_m q3_k_l q4_k q4_k_s q4_k_m q5_k q5_k_s q5_k_m q6_k".split()
+MIXES = [
+    "q2_k",
+    "q3_k_l",
+    "q6_k",
+    *(f"q{bits}_k{size}" for bits in "345" for size in ("", "_s", "_m")),
+]
 
 
 def write_model(
@@ -129,6 +134,8 @@ def test_both_forms_that_llama_imatrix_writes_give_the_same_model(server, model,
         {"layers": 2, "experts": 2},
         {"layers": 80, "key_heads": 2, "hidden": 32},
         {"layers": 17, "kind": "falcon"},
+        {"layers": 2, "kind": "falcon", "key_heads": 1},
+        {"layers": 80, "kind": "qwen2", "hidden": 32},
         {"layers": 9, "width": 96, "hidden": 40, "tied": True},
     ],
 )
