@@ -1,0 +1,20 @@
+"""The client of quantd, a quantization service."""
+
+from .calibration import Calibration, Scales
+from .client import Client
+from .errors import QuantdError, QuantdWarning
+from .jobs import Job
+from .results import Result, Stats, Tensor
+
+__version__ = "0.1.0"
+__all__ = [
+    "Calibration",
+    "Client",
+    "Job",
+    "QuantdError",
+    "QuantdWarning",
+    "Result",
+    "Scales",
+    "Stats",
+    "Tensor",
+]

@@ -1,0 +1,130 @@
+"""The way in."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec
+from typing import Any, Literal, get_args
+from urllib.parse import quote
+
+from .calibration import Calibration
+from .errors import QuantdError
+from .inputs import Framework, framework_of
+from .jobs import Job
+from .progress import on_terminal
+from .results import Result, lone_or_all
+from .transport import Transport
+
+DEFAULT_URL = "http://127.0.0.1:8080"
+NOT_IN_NUMPY = {"bf16", "f8_e4m3", "f8_e5m2"}
+
+
+class Client:
+    """Threads may share one. `url` and `api_key` default to QUANTD_URL and QUANTD_API_KEY.
+
+    `timeout` is the longest silence of a request, in seconds, not a limit on a job. `progress`
+    defaults to whether standard error is a terminal.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        retries: int = 6,
+        timeout: float = 600,
+        progress: bool | None = None,
+    ) -> None:
+        url = (url or os.environ.get("QUANTD_URL") or DEFAULT_URL).strip()
+        key = (os.environ.get("QUANTD_API_KEY", "") if api_key is None else api_key).strip()
+        if not (key.isascii() and key.isprintable()):
+            raise ValueError("an API key is one line of ASCII")
+        shown = on_terminal() if progress is None else progress
+        self.transport = Transport(url, key, retries, timeout, shown)
+
+    def close(self) -> None:
+        self.transport.http.close()
+
+    def __enter__(self) -> Client:
+        return self
+
+    def __exit__(self, *raised: object) -> None:
+        self.close()
+
+    def _submit(self, path: str, x: Any, options: dict[str, Any]) -> Job:
+        json = self.transport.post(path, x, options | {"async": True}, keyed=True)
+        return Job(self, json, framework_of(x))
+
+    def submit(self, x: Any, /, **options: Any) -> Job:
+        """Returns once the server has stored the input, which may then change.
+
+        `x` is an array, a tensor, a nested list, a dict of them, a module, a file's bytes, the path
+        of a file or a model folder, a reference such as hf://owner/name, or an earlier Result. The
+        options are those of POST /quantize.
+        """
+        return self._submit("/quantize", x, options)
+
+    def quantize(self, x: Any, /, **options: Any) -> Result:
+        """`submit`, and wait. Ctrl-C cancels the job."""
+        return finish(self.submit(x, **options))
+
+    def dequantize(self, x: Any, /, to: str | None = None, framework: Framework = "numpy") -> Any:
+        """A result or a GGUF file as floats: a lone tensor, or a dict by name. `to` defaults to the
+        original dtypes, but to f32 where NumPy lacks one of them and ml_dtypes is not installed."""
+        from .arrays import decode
+
+        if framework not in get_args(Framework):
+            raise ValueError(f"`framework` is 'numpy' or 'torch', not {framework!r}")
+        decoded = finish(self._submit("/dequantize", x, {"to": to}))
+        try:
+            dtypes = {tensor.json["original_dtype"] for tensor in decoded.tensors.values()}
+            if to or framework == "torch" or not dtypes & NOT_IN_NUMPY or find_spec("ml_dtypes"):
+                return lone_or_all(decode(decoded.read(), framework))
+        finally:
+            with suppress(QuantdError):  # it expires in any case
+                decoded.delete()
+        return self.dequantize(x, "f32")
+
+    def job(self, id: str) -> Job:
+        return Job(self, self.transport.get(f"/jobs/{quote(id, safe='')}"))
+
+    def calibration(self, id: str | None = None, **options: Any) -> Calibration:
+        """The one with this id, or a new one with a `granularity` and an `axis`."""
+        if id and options:
+            raise TypeError("a calibration's options are fixed at its start")
+        id = id or self.transport.post("/calibrations", None, options, keyed=False)["id"]
+        return Calibration(self.transport, str(id))
+
+    @contextmanager
+    def calibrate(
+        self,
+        model: Any,
+        granularity: Literal["channel", "tensor"] = "channel",
+        *,
+        rename: Callable[[str], str | None] = str,
+        buffer_bytes: int = 64 << 20,
+    ) -> Iterator[Calibration]:
+        """Within the block, what enters each torch.nn.Linear of `model` joins a new calibration,
+        under the name of that layer's weight. It is complete when the block ends.
+
+        Per `channel`, it has a scale for each input feature and serves as `importance`. `rename`
+        gives a weight's name in the calibration, or None to leave its layer out.
+        """
+        from .hooks import Buffer, hooked, linear_layers
+
+        layers = linear_layers(model, rename)
+        axis = -1 if granularity == "channel" else None
+        calibration = self.calibration(granularity=granularity, axis=axis)
+        with hooked(layers, Buffer(calibration, buffer_bytes)):
+            yield calibration
+
+
+def finish(job: Job) -> Result:
+    try:
+        return job.wait()
+    except KeyboardInterrupt:
+        with suppress(QuantdError):
+            job.cancel()
+        raise

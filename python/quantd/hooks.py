@@ -1,0 +1,66 @@
+"""The inputs of a torch model's linear layers, gathered into batches of a calibration."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+
+from .calibration import Calibration
+
+Rename = Callable[[str], str | None]
+
+
+def linear_layers(model: Any, rename: Rename) -> dict[str, Any]:
+    """By their weights' names in the state dict, where a shared layer has several."""
+    layers = {
+        name: module
+        for path, module in model.named_modules(remove_duplicate=False)
+        if isinstance(module, torch.nn.Linear) and (name := rename(f"{path}.weight".lstrip(".")))
+    }
+    if not layers:
+        raise ValueError("the model has no torch.nn.Linear layer to calibrate")
+    return layers
+
+
+class Buffer:
+    """The server rewrites a histogram for each name in a batch, so few large batches cost least."""
+
+    def __init__(self, calibration: Calibration, most_bytes: int) -> None:
+        self._calibration, self._most_bytes, self._bytes = calibration, most_bytes, 0
+        self._rows: dict[str, list[Any]] = {}
+        self._lock = threading.Lock()  # DataParallel runs a thread for each device
+
+    def take(self, name: str, module: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        given = (args or tuple(keywords.values()))[0].detach()
+        with self._lock:
+            for x in given.unbind() if given.is_nested else [given]:
+                self._add(name, x)
+
+    def _add(self, name: str, x: Any) -> None:
+        if self._bytes + x.nbytes > self._most_bytes:
+            self.flush()
+        if x.nbytes > self._most_bytes:
+            self._calibration.add({name: x})
+        elif x.nbytes:  # an expert may get no tokens
+            # A copy, since later layers may work in place.
+            copy = x.to("cpu", copy=True, memory_format=torch.contiguous_format)
+            self._rows.setdefault(name, []).append(copy.view(-1, x.shape[-1]))
+            self._bytes += x.nbytes
+
+    def flush(self) -> None:
+        rows, self._rows, self._bytes = self._rows, {}, 0
+        if rows:
+            self._calibration.add({name: torch.cat(rows.pop(name)) for name in list(rows)})
+
+
+@contextmanager
+def hooked(layers: dict[str, Any], buffer: Buffer) -> Iterator[None]:
+    with ExitStack() as hooks:
+        for name, layer in layers.items():
+            hook = partial(buffer.take, name)
+            hooks.enter_context(layer.register_forward_pre_hook(hook, with_kwargs=True))
+        yield
+    buffer.flush()

@@ -1,0 +1,87 @@
+"""From what a caller has, and options, to a query and the fields of a form."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+from .folders import files_of
+
+Framework = Literal["numpy", "torch"]
+Field = tuple[str, tuple[str | None, Any]]  # its name, a file name or None, and its content
+LONE = "tensor"  # the server's name for a tensor without one
+LONGEST_IN_QUERY = 1024  # options there are checked before the upload, but URLs have limits
+# Options that take an input as well as text.
+INPUTS = "source", "calibration", "importance"
+
+
+class Stored:
+    """Something on the server, which stands in an option as its `reference`."""
+
+    reference: str
+
+
+def named(value: Any) -> Mapping[Any, Any]:
+    if hasattr(value, "state_dict"):
+        value = value.state_dict()
+    return value if isinstance(value, Mapping) else {LONE: value}
+
+
+def framework_of(value: Any) -> Framework:
+    torch = sys.modules.get("torch")
+    return "torch" if torch and any(map(torch.is_tensor, named(value).values())) else "numpy"
+
+
+def text_of(value: Any) -> str:
+    """An option's value. Arrays and NumPy's numbers become lists and Python's."""
+    if isinstance(value, str):
+        return value
+    if hasattr(value, "tolist"):
+        value = value.reshape(-1).tolist() if value.ndim else value.tolist()
+    return json.dumps(value, default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x))
+
+
+def is_text(option: str, value: Any) -> bool:
+    """Whether this input is a reference or an id."""
+    if not isinstance(value, str):
+        return False
+    may_be_id = option != "source" and re.fullmatch(r"[\w-]+", value) and not os.path.exists(value)
+    return bool(may_be_id or re.match(r"\w+://", value))
+
+
+def uploads(value: Any, opened: ExitStack) -> list[tuple[str | None, Any]]:
+    if isinstance(value, bytes):
+        return [(LONE, value)]
+    if isinstance(value, str | os.PathLike):
+        files = files_of(Path(value).expanduser())
+        return [(file.name, opened.enter_context(file.open("rb"))) for file in files]
+    from .arrays import Encoded
+
+    return [(LONE, Encoded(named(value)))]
+
+
+@contextmanager
+def form_of(value: Any, options: Mapping[str, Any]) -> Iterator[tuple[dict[str, str], list[Field]]]:
+    """Files stay open meanwhile, so each attempt sends the same ones."""
+    query: dict[str, str] = {}
+    fields: list[Field] = []
+    with ExitStack() as opened:
+        for name, given in [*options.items(), ("source", value)]:
+            if given is None:
+                continue
+            if name not in INPUTS and len(text := text_of(given)) <= LONGEST_IN_QUERY:
+                query[name] = text
+            elif name not in INPUTS:
+                fields.append((name, (None, text)))
+            elif isinstance(given, Stored):
+                fields.append((name, (None, given.reference)))
+            elif is_text(name, given):  # it may be a signed URL, and proxies log queries
+                fields.append((name, (None, given)))
+            else:
+                field = "file" if name == "source" else name
+                fields += [(field, upload) for upload in uploads(given, opened)]
+        yield query, fields

@@ -1,0 +1,149 @@
+"""A finished job: its figures, its scales and its files."""
+
+from __future__ import annotations
+
+import io
+import os
+import tempfile
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from .errors import Json, QuantdError
+from .folders import inside
+from .inputs import LONE, Framework, Stored
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from .client import Client
+
+
+class Stats(NamedTuple):
+    """The input against the decoded values. A figure with no finite value is None."""
+
+    rmse: float | None
+    max_error: float | None
+    mean_error: float | None
+    sqnr_db: float | None
+    sparsity: float | None
+
+
+class Tensor:
+    """value = (code - zero_points) * scales + offsets. What a scheme lacks is None."""
+
+    def __init__(self, client: Client, json: Json) -> None:
+        self._client, self.json = client, json
+        self.name: str = json["name"]
+        self.shape: tuple[int, ...] = tuple(json["shape"])
+        self.scheme: str = json["scheme"]
+        self.size_bytes: int = json["size_bytes"]
+        self.compression_ratio: float | None = json["compression_ratio"]
+        self.stats = Stats(*map(json["stats"].get, Stats._fields)) if json["stats"] else None
+
+    def __repr__(self) -> str:
+        return f"<quantd.Tensor {self.name!r} {list(self.shape)} {self.scheme}>"
+
+    @cached_property
+    def _arrays(self) -> dict[str, Any]:
+        import numpy as np
+
+        whole = self.json
+        if whole["scales"] is None:
+            whole = self._client.transport.get(whole["url"])
+        return {
+            name: np.array(whole[name], dtype).reshape(whole["scales_shape"])
+            for name, dtype in {"scales": "f4", "zero_points": "i4", "offsets": "f4"}.items()
+            if whole.get(name)
+        }
+
+    @property
+    def scales(self) -> NDArray[np.float32] | None:
+        return self._arrays.get("scales")
+
+    @property
+    def zero_points(self) -> NDArray[np.int32] | None:
+        return self._arrays.get("zero_points")
+
+    @property
+    def offsets(self) -> NDArray[np.float32] | None:
+        return self._arrays.get("offsets")
+
+
+class Result(Stored):
+    """`scales`, `zero_points`, `stats` and `dequantize()` give a lone tensor's, or else a dict by
+    name. `tensors` has them with exact types, and `json` is the job as the server told it."""
+
+    def __init__(self, client: Client, json: Json, framework: Framework) -> None:
+        self._client, self.json, self._framework = client, json, framework
+        self.id: str = json["id"]
+        self.reference = f"job://{self.id}"
+        self.size_bytes: int = json["size_bytes"]
+        self.bits_per_weight: float | None = json["bits_per_weight"]
+        self.compression_ratio: float | None = json["compression_ratio"]
+        self.warnings: list[Json] = json["warnings"]
+        self.tensors = {tensor["name"]: Tensor(client, tensor) for tensor in json["tensors"]}
+
+    def __repr__(self) -> str:
+        return f"<quantd.Result {self.id}: {self.size_bytes} bytes, ratio {self.compression_ratio}>"
+
+    def _each(self, attribute: str) -> Any:
+        return lone_or_all({name: getattr(t, attribute) for name, t in self.tensors.items()})
+
+    @property
+    def scales(self) -> Any:
+        return self._each("scales")
+
+    @property
+    def zero_points(self) -> Any:
+        return self._each("zero_points")
+
+    @property
+    def stats(self) -> Any:
+        return self._each("stats")
+
+    @property
+    def _stored(self) -> Json:
+        if not self.json.get("result", {}).get("url"):
+            raise QuantdError("not_found", f"job {self.id} stored no result")
+        return dict(self.json["result"])
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """All of it appears at `path`, or nothing does. A file is replaced. A result of several
+        files makes a folder, which must be new or empty."""
+        target, files = Path(path).expanduser().resolve(), self._stored.get("files")
+        if files and target.exists() and (target.is_file() or any(target.iterdir())):
+            raise FileExistsError(f"this result is a folder, and {path} is not new or empty")
+        if not files and target.exists() and not target.is_file():
+            raise FileExistsError(f"this result is one file, and {path} is something else")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".quantd-", dir=target.parent) as scratch:
+            made = Path(scratch, "result")
+            places = {inside(made, file["name"]): file for file in files or []}
+            for place, stored in (places or {made: self._stored}).items():
+                place.parent.mkdir(parents=True, exist_ok=True)
+                with place.open("xb") as out:
+                    self._client.transport.download(stored, out)
+                    out.flush()
+                    os.fsync(out.fileno())
+            made.replace(target)
+        return Path(path).expanduser()
+
+    def read(self) -> memoryview:
+        """The result's file, or a tar of its files."""
+        out = io.BytesIO()
+        self._client.transport.download(self._stored, out)
+        return out.getbuffer()
+
+    def dequantize(self, to: str | None = None, framework: Framework | None = None) -> Any:
+        """Torch tensors on the CPU if the input was torch's, and else NumPy arrays."""
+        return self._client.dequantize(self, to, framework or self._framework)
+
+    def delete(self) -> None:
+        """Frees the server's disk before the result expires."""
+        self._client.transport.delete(f"/jobs/{self.id}")
+
+
+def lone_or_all(named: dict[str, Any]) -> Any:
+    return named[LONE] if list(named) == [LONE] else named

@@ -1,0 +1,53 @@
+"""The Python client, and programs that use it, aimed at a test's own server."""
+
+import os
+import re
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+import quantd
+from support.server import ENVIRONMENT
+
+# A program that prints how much its peak memory grows in `measured()`, after `warm()`.
+PEAK = """
+warm()
+def peak():
+    return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) << 10
+before = peak()
+measured()
+print(peak() - before)
+"""
+
+
+def connect(url, api_key="", **settings):
+    with mock.patch.dict(os.environ, ENVIRONMENT, clear=True):
+        return quantd.Client(url, api_key, **settings)
+
+
+@contextmanager
+def raises(code, status):
+    with pytest.raises(quantd.QuantdError) as caught:
+        yield caught
+    assert (caught.value.code, caught.value.status) == (code, status), caught.value
+
+
+def python(server, *arguments, env=None, **keywords):
+    own = {"QUANTD_URL": server.url, "QUANTD_API_KEY": "", "PYTHONPATH": os.path.abspath("python")}
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        env=ENVIRONMENT | own | (env or {}),
+        text=True,
+        timeout=600,
+        **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | keywords,
+    )
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def manual():
+    return "".join(re.findall(r"```python\n(.*?)```", Path("docs/python.md").read_text(), re.S))
