@@ -5,12 +5,11 @@
     llama-completion -m model.gguf -p "Once upon a time"
 
 With --text, the model first reads that text, and the columns that matter most to it are quantized
-with most care. That needs torch, transformers and gguf.
+with most care. That needs torch and transformers.
 """
 
 import argparse
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 
 import quantd
@@ -19,17 +18,13 @@ CONTEXT = 512
 
 
 def importance_of(client: quantd.Client, folder: str, text: Path) -> quantd.Calibration:
-    import gguf
     import torch
     import transformers
 
     model = transformers.AutoModelForCausalLM.from_pretrained(folder)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     tokens = tokenizer(text.read_text("utf-8-sig"), return_tensors="pt").input_ids
-    # A GGUF file has other names for the weights, and all supported families use Llama's.
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, model.config.num_hidden_layers)
-    rename = partial(names.get_name, try_suffixes=[".weight"])
-    with torch.inference_mode(), client.calibrate(model, rename=rename) as calibration:
+    with torch.inference_mode(), client.calibrate(model) as calibration:
         for window in tokens.split(CONTEXT, dim=1):
             model(window)
     return calibration

@@ -110,6 +110,7 @@ static bool check(const qd_model *m, const role *r, const qd_layout *layout, qd_
 
 static bool add(qd_model *m, const role *r, qd_tensor *given, const char *name, qd_error *error) {
     qd_tensor tensor = *given;
+    tensor.source_name = given->name;
     qd_strides strides;
     return check(m, r, &given->layout, error) &&
            (r->cols || given->layout.code_dtype == QD_F32 || widen(m, given, &tensor, error)) &&

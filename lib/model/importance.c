@@ -39,6 +39,8 @@ static bool from_sums(const qd_tensor *tensor, const qd_checkpoint *sums, qd_imp
 static bool from_calibration(const qd_tensor *tensor, const qd_calibration *calibration,
                              qd_importance *found, qd_error *error) {
     const qd_observer *observer = qd_calibration_find(calibration, tensor->name, false);
+    if (!observer && tensor->source_name)
+        observer = qd_calibration_find(calibration, tensor->source_name, false);
     if (observer && !make_room(&tensor->layout, observer->units, found, error))
         return false;
     for (size_t col = 0; observer && col < observer->units; col++)

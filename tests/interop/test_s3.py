@@ -12,6 +12,7 @@ import botocore
 import pytest
 
 from support.files import npy, tar, untar, weights
+from support.manual import pages_with, run_requests
 from support.models import FOLDER, INDEX, SECOND, WHOLE
 from support.server import ENVIRONMENT, Server, refused, until
 
@@ -177,3 +178,12 @@ def test_a_prefix_gets_the_results_name_or_its_files(quantd, s3):
     assert objects(s3, "several/") == untar(quantd.result(job))
     decoded = quantd.blob(b"", "/dequantize", source="s3://ours/several")
     assert decoded == quantd.blob(quantd.result(job), "/dequantize")
+
+
+@pytest.mark.parametrize("page", pages_with("s3"))
+def test_the_manuals_requests_succeed(s3, start, tmp_path, page):
+    s3.create_bucket(Bucket="models")
+    s3.put_object(Bucket="models", Key="run-7/w.npy", Body=X)
+    printed = run_requests(page, start("--s3-bucket", "models", env=variables(s3)), tmp_path, "s3")
+    [copied] = s3.list_objects_v2(Bucket="models", Prefix="run-7-int4/")["Contents"]
+    assert copied["Size"] == json.loads(printed)["result"]["bytes"]

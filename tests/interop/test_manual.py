@@ -1,0 +1,54 @@
+"""The manual's requests for real models, which come from the Hub."""
+
+import json
+import shutil
+import subprocess
+
+import pytest
+from huggingface_hub import snapshot_download
+
+from support.manual import pages_with, run_requests
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def answer(model):
+    command = [
+        "llama-completion",
+        "-m",
+        model,
+        "-p",
+        "What is the capital of France?",
+        "--single-turn",
+        "-n",
+        "12",
+        "-c",
+        "128",
+        "-t",
+        "1",
+        "--temp",
+        "0",
+    ]
+    return subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=True
+    ).stdout
+
+
+@pytest.mark.parametrize("page", pages_with("hub"))
+def test_every_request_for_a_real_model_succeeds(server, tmp_path, page):
+    files = ["config.json", "tokenizer*.json", "model.safetensors"]
+    shutil.copytree(snapshot_download(MODEL, allow_patterns=files), tmp_path, dirs_exist_ok=True)
+    if printed := run_requests(page, server, tmp_path, "hub"):
+        assert server.finished(json.loads(printed))["status"] == "succeeded"
+    models = list(tmp_path.glob("*.gguf"))
+    assert printed or models
+    for model in models:
+        assert "Paris" in answer(model)
+
+
+@pytest.mark.parametrize("scheme", ["q8_0", "q4_0"])
+def test_one_request_takes_a_model_from_the_hub_to_llama_cpp(server, tmp_path, scheme):
+    (tmp_path / "model.gguf").write_bytes(
+        server.blob(b"", source=f"hf://{MODEL}", format="gguf", scheme=scheme)
+    )
+    assert "Paris" in answer(tmp_path / "model.gguf")

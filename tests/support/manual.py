@@ -1,0 +1,45 @@
+"""The manual's requests, run as they are written."""
+
+import re
+import subprocess
+from pathlib import Path
+
+from support.server import ENVIRONMENT
+
+# What a request needs beyond the server and some files, and so which suite runs it.
+NEEDS = {"hub": r"hf://|tokenizer\.json", "s3": "s3://"}
+
+
+def requests_of(page, needing=None):
+    blocks = re.findall(r"```sh\n(.*?)```", Path(page).read_text(), re.DOTALL)
+    text = "".join(block for block in blocks if "localhost:8080" in block and "docker" not in block)
+    lines = [line for line in text.replace("\\\n", "").splitlines() if "curl " in line]
+    return [
+        line
+        for line in lines
+        if needing == next((n for n, words in NEEDS.items() if re.search(words, line)), None)
+    ]
+
+
+def pages_with(needing=None):
+    return [
+        str(page)
+        for page in ["README.md", *sorted(Path("docs").glob("*.md"))]
+        if requests_of(page, needing)
+    ]
+
+
+def run_requests(page, server, folder, needing=None):
+    """Returns what they print."""
+    script = "\n".join(
+        ['curl() { command curl --silent --show-error --fail "$@"; }', *requests_of(page, needing)]
+    )
+    done = subprocess.run(
+        ["sh", "-e", "-c", script.replace("localhost:8080", server.url)],
+        cwd=folder,
+        env=ENVIRONMENT,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
