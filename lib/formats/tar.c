@@ -125,16 +125,16 @@ static bool list_members(qd_checkpoint *checkpoint, const qd_source *source, qd_
 
 /* The model is in the outermost folder that has a visible file, whatever path led there. */
 static size_t keep_outermost(qd_file *members, size_t count) {
-    const char *folder = NULL;
-    size_t length = 0, kept = 0;
+    const char *folder = "";
+    size_t length = SIZE_MAX, kept = 0;
     for (size_t i = 0; i < count; i++) {
         const char *base = qd_base_name(members[i].name);
-        if (*base != '.' && (!folder || (size_t)(base - members[i].name) < length)) {
+        if (*base != '.' && (size_t)(base - members[i].name) < length) {
             folder = members[i].name;
             length = (size_t)(base - folder);
         }
     }
-    for (size_t i = 0; folder && i < count; i++)
+    for (size_t i = 0; length != SIZE_MAX && i < count; i++)
         if (!strncmp(members[i].name, folder, length) && *qd_base_name(members[i].name) != '.')
             members[kept++] = (qd_file){members[i].name + length, members[i].source};
     return kept;

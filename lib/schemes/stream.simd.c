@@ -60,16 +60,17 @@ QD_INLINE vi reduce_units(qd_stored in, size_t at, size_t end, size_t run,
     return vi_reduce_each(each, combine);
 }
 
-__attribute__((noinline, noclone)) static vf largest_of_units(qd_stored in, size_t at, size_t end,
-                                                              size_t run, qd_ahead ahead) {
+/* Unrolled as they are, these two are compiled once and not into every kernel. */
+__attribute__((noinline)) static vf largest_of_units(qd_stored in, size_t at, size_t end,
+                                                     size_t run, qd_ahead ahead) {
     return qd_without_noise(in, in.halves ? reduce_units((qd_stored){in.data, true}, at, end, run,
                                                          largest_of, vi_max, ahead)
                                           : reduce_units((qd_stored){in.data, false}, at, end, run,
                                                          largest_of, vi_max, ahead));
 }
 
-__attribute__((noinline, noclone)) static vf sum_of_units(qd_stored in, size_t at, size_t end,
-                                                          size_t run, qd_ahead ahead) {
+__attribute__((noinline)) static vf sum_of_units(qd_stored in, size_t at, size_t end, size_t run,
+                                                 qd_ahead ahead) {
     return vi_as_float(in.halves ? reduce_units((qd_stored){in.data, true}, at, end, run, sum_of,
                                                 vi_add_floats, ahead)
                                  : reduce_units((qd_stored){in.data, false}, at, end, run, sum_of,
