@@ -216,6 +216,31 @@ paths:
       responses:
         "200": {description: The stream., content: {text/event-stream: {}}}
         default: *problem
+  /jobs/{id}/link:
+    parameters: [*id]
+    post:
+      operationId: makeLink
+      summary: A URL for the result that needs no key, for five minutes
+      responses:
+        "201":
+          description: The link. It ends early at a restart, or once 1,024 newer ones have been made.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [url, expires_at]
+                properties:
+                  url: {type: string}
+                  expires_at: {type: string, format: date-time}
+        default: *problem
+  /download:
+    get:
+      operationId: followLink
+      summary: The result that a link was made for
+      security: []
+      parameters:
+        - {name: ticket, in: query, required: true, schema: {type: string}}
+      responses: *stored
   /schemes:
     get:
       operationId: listSchemes
@@ -262,6 +287,24 @@ paths:
       security: []
       responses:
         "200": {description: The contract., content: {application/yaml: {}}}
+        default: *problem
+  /:
+    get:
+      operationId: getPage
+      summary: The page for browsers
+      security: []
+      responses:
+        "200": {description: The page., content: {text/html: {}}}
+        default: *problem
+  /web/{name}:
+    parameters:
+      - {name: name, in: path, required: true, schema: {type: string, examples: [page.css]}}
+    get:
+      operationId: getPageFile
+      summary: One of the page's own files
+      security: []
+      responses:
+        "200": {description: The file., content: {text/css: {}, text/javascript: {}, image/svg+xml: {}}}
         default: *problem
 components:
   securitySchemes:

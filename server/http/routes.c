@@ -14,11 +14,15 @@ static const route routes[] = {
     {"GET", "/jobs/*/files/*", get_result_file, .runs = AS_CHORE},
     {"GET", "/jobs/*/tensors/*", get_tensor, .runs = AS_CHORE},
     {"GET", "/jobs/*/events", get_events, .runs = AS_CHORE},
+    {"POST", "/jobs/*/link", make_link, .runs = AS_CHORE},
+    {"GET", "/download", follow_link, AT_ONCE, .open = true},
     {"GET", "/schemes", get_schemes, .runs = AT_ONCE},
     {"GET", "/metrics", get_metrics, .runs = AS_CHORE},
     {"GET", "/healthz", get_health, AT_ONCE, .open = true},
     {"GET", "/readyz", get_readiness, AT_ONCE, .open = true},
     {"GET", "/openapi.yaml", get_openapi, AT_ONCE, .open = true},
+    {"GET", "/", get_page, AT_ONCE, .open = true},
+    {"GET", "/web/*", get_web_file, AT_ONCE, .open = true},
 };
 _Static_assert(COUNT(routes) < MOST_ROUTES, "the metrics have a place for each, and one for none");
 

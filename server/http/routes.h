@@ -45,6 +45,11 @@ step get_metrics(request *self);
 step get_schemes(request *self);
 step get_openapi(request *self);
 
+step get_page(request *self);
+step get_web_file(request *self);
+step make_link(request *self);
+step follow_link(request *self);
+
 /* The JSON of the job that the request holds. */
 step reply_job(request *self, unsigned status);
 /* The bytes of a blob, which must outlast the reply if it is in memory. */

@@ -80,11 +80,14 @@ def test_every_operation_replies_as_the_spec_says(server):
     call("POST", "/dequantize", 200, json={"source": f"job://{job['id']}"})
     for path in "", "/result", "/files/{name}", "/tensors/{index}", "/events":
         call("GET", "/jobs/{id}" + path, 200, job)
+    link = call("POST", "/jobs/{id}/link", 201, job).json()
+    call("GET", "/download", 200, params=link["url"].split("?")[1])
     call("DELETE", "/jobs/{id}", 204, job)
     calibration = call("POST", "/calibrations", 201, params="axis=1").json()
     call("POST", "/calibrations/{id}", 200, calibration, content=x)
     call("GET", "/calibrations/{id}", 200, calibration)
     call("DELETE", "/calibrations/{id}", 204, calibration)
-    for path in "/jobs", "/schemes", "/metrics", "/healthz", "/readyz", "/openapi.yaml":
+    for path in "/jobs", "/schemes", "/metrics", "/healthz", "/readyz", "/openapi.yaml", "/":
         call("GET", path, 200)
+    call("GET", "/web/{name}", 200, {"name": "page.css"})
     assert seen == set(OPERATIONS)

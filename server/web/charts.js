@@ -1,0 +1,92 @@
+// Charts in SVG, drawn at the width that they are shown, so that their text keeps its size.
+import { figure, svg } from "./dom.js";
+
+const LEFT = 52, RIGHT = 16, TOP = 10;
+const largest = (values) => values.reduce((a, b) => Math.max(a, b), 0);
+const text = (x, y, anchor, words, more = {}) => svg("text", { x, y, "text-anchor": anchor, ...more }, words);
+
+/** Calls `draw` whenever the width of `box` changes. */
+export function keepDrawn(box, draw) {
+  let width = 0;
+  new ResizeObserver(() => {
+    if (box.clientWidth && box.clientWidth !== width) requestAnimationFrame(draw);
+    width = box.clientWidth;
+  }).observe(box);
+}
+
+/** From zero to a round number that holds `values`, onto the pixels `from` to `to`. */
+function axis(values, from, to) {
+  const most = largest(values) || 1, power = 10 ** Math.floor(Math.log10(most / 4));
+  const step = [1, 2, 5, 10].map((n) => n * power).find((each) => each * 5 >= most);
+  const ticks = Array.from({ length: Math.ceil(most / step) + 1 }, (_, n) => n * step);
+  return { ticks, at: (value) => from + ((to - from) * value) / ticks.at(-1) };
+}
+
+function frame(box, height, y, unit) {
+  const width = box.clientWidth;
+  const chart = svg("svg", { viewBox: `0 0 ${width} ${height}`, height, "aria-hidden": true });
+  for (const tick of y.ticks)
+    chart.append(
+      svg("line", { x1: LEFT, x2: width - RIGHT, y1: y.at(tick), y2: y.at(tick) }),
+      text(LEFT - 6, y.at(tick) + 4, "end", figure(tick, unit)));
+  box.replaceChildren(chart);
+  return chart;
+}
+
+/**
+ * A bar for each value; where they would be under three pixels apart, for the largest of each run.
+ * Gives `mark(index)`, and calls `onPoint(index)` for the bar under the pointer.
+ */
+export function drawBars(box, values, unit, onPoint) {
+  const floor = 150, width = Math.max(box.clientWidth - LEFT - RIGHT, 3);
+  const y = axis(values, floor, TOP), chart = frame(box, floor + 22, y, unit);
+  const run = Math.ceil(values.length / (width / 3)), peaks = [];
+  values.forEach((value, index) => {
+    const bar = Math.floor(index / run);
+    if (!(values[peaks[bar]] >= value)) peaks[bar] = index;
+  });
+  const pitch = width / peaks.length, thickness = Math.min(pitch * 0.75, 48);
+  const shape = (index) => {
+    const height = Math.max(floor - y.at(values[index]), 1);
+    const x = LEFT + pitch * (Math.floor(index / run) + 0.5) - thickness / 2;
+    return { x, y: floor - height, width: thickness, height };
+  };
+  const caption = run > 1 ? `Each bar is the worst of ${run} tensors` : "Quantized tensors, in the model's order";
+  let marked = svg("rect", {});
+  chart.append(...peaks.map((index) => svg("rect", { class: "bar", ...shape(index) })), marked,
+    text(LEFT + width / 2, floor + 16, "middle", caption));
+  chart.onpointermove = chart.onpointerdown = ({ clientX }) => {
+    const index = peaks[Math.floor((clientX - chart.getBoundingClientRect().x - LEFT) / pitch)];
+    if (index !== undefined) onPoint(index);
+  };
+  return (index) => marked.replaceWith((marked = svg("rect", { class: "mark", ...shape(index) })));
+}
+
+const overlap = (a, b) =>
+  a.x < b.x + b.width && b.x < a.x + a.width && a.y < b.y + b.height && b.y < a.y + a.height;
+
+// Where a point's name may go: the anchor, and how far right and down.
+const PLACES = [4, -8, 16, -20, 28, -32].flatMap((down) => [["start", 8, down], ["end", -8, down]]);
+
+/** Each point has a `name`, an `x` and a `y`. A name goes to the first place that is free. */
+export function drawPoints(box, points, xTitle, yTitle) {
+  const floor = 190, right = box.clientWidth - RIGHT;
+  const x = axis(points.map((point) => point.x), LEFT, right);
+  const y = axis(points.map((point) => point.y), floor, TOP + 18);
+  const chart = frame(box, floor + 36, y, "");
+  const dots = points.map((point) => svg("circle", { cx: x.at(point.x), cy: y.at(point.y), r: 5 }));
+  chart.append(...x.ticks.map((tick) => text(x.at(tick), floor + 16, "middle", figure(tick))),
+    text((LEFT + right) / 2, floor + 32, "middle", xTitle), text(0, TOP + 2, "start", yTitle), ...dots);
+  const taken = dots.map((dot) => dot.getBBox());
+  for (const point of points)
+    for (const [anchor, across, down] of PLACES) {
+      const name = text(x.at(point.x) + across, y.at(point.y) + down, anchor, point.name, { class: "name" });
+      const room = chart.appendChild(name).getBBox();
+      const fits = room.x >= LEFT && room.x + room.width <= right + RIGHT && room.y + room.height <= floor + 4;
+      if (fits && !taken.some((other) => overlap(room, other))) {
+        taken.push(room);
+        break;
+      }
+      name.remove();
+    }
+}

@@ -1,0 +1,66 @@
+// Elements, and figures as text. A string only ever becomes a text node.
+
+export const $ = (id) => document.getElementById(id);
+
+/** An attribute that is a function listens for the event of its name. */
+function fill(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") node.addEventListener(name, value);
+    else node.setAttribute(name, value);
+  }
+  node.append(...children);
+  return node;
+}
+
+export const html = (tag, attributes, ...children) =>
+  fill(document.createElement(tag), attributes, children);
+export const svg = (tag, attributes, ...children) =>
+  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+export const plainButton = (text, label, click, more = {}) =>
+  html("button", { type: "button", class: "plain", "aria-label": label, click, ...more }, text);
+
+/** `columns` maps each heading to a function of an item. */
+export function table(columns, items) {
+  const row = (tag, cells) => html("tr", {}, ...cells.map((cell) => html(tag, {}, cell)));
+  const cells = (item) => Object.values(columns).map((cell) => cell(item));
+  return html("table", {},
+    html("thead", {}, row("th", Object.keys(columns))),
+    html("tbody", {}, ...items.map((item) => row("td", cells(item)))));
+}
+
+export function figure(value, unit = "") {
+  if (!Number.isFinite(value)) return "–";
+  const rounded = Number(value.toPrecision(3));
+  const isLong = rounded && (Math.abs(rounded) < 1e-4 || Math.abs(rounded) >= 1e6);
+  return (isLong ? rounded.toExponential() : rounded) + unit;
+}
+
+export function size(bytes) {
+  const units = [" B", " kB", " MB", " GB", " TB"];
+  const step = units.findLastIndex((_, power) => !power || bytes >= 999.5 * 1000 ** (power - 1));
+  return figure(bytes / 1000 ** step, units[step]);
+}
+
+export const count = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
+
+/** A problem or a warning, in the server's words. */
+export const said = ({ code, detail, message }) =>
+  detail ? [html("code", {}, code), " ", detail] : [message];
+
+export function report(problem, about = "") {
+  $("problems").append(html("p", {}, about, ...said(problem)));
+  $("problems").scrollIntoView({ block: "nearest" });
+}
+
+export const clearProblems = () => $("problems").replaceChildren();
+
+/** A listener whose failure is shown. */
+export const action = (work) => async (event) => {
+  clearProblems();
+  try {
+    await work(event);
+  } catch (problem) {
+    report(problem);
+  }
+};

@@ -1,0 +1,141 @@
+// The scheme, the options that it takes, and the schemes to compare it with.
+import { $, figure, html, plainButton } from "./dom.js";
+
+const NUMBER = { type: "number", step: "any" };
+const FLAG = ["true", "false"];
+const WIDE = { wide: true, more: true };
+
+// One that is `general` goes to every scheme, and the rest to the chosen one if it lists them.
+// `when` is a function of the options before it.
+const FIELDS = [
+  { name: "target_bpw", label: "Bits per weight", input: { ...NUMBER, value: 4.5, required: "" } },
+  { name: "format", label: "Format", general: true, choices: ["safetensors", "gguf", "compressed-tensors", "raw"] },
+  { name: "method", label: "Method", choices: [] },
+  { name: "percentile", label: "Percentile", input: NUMBER, when: (o) => o.method === "percentile" },
+  { name: "sigma", label: "Sigma", input: NUMBER, when: (o) => o.method === "sigma" },
+  { name: "granularity", label: "Granularity", choices: ["tensor", "channel", "group"] },
+  { name: "group_size", label: "Group size", input: NUMBER, when: (o) => (o.granularity ?? "group") === "group" },
+  { name: "axis", label: "Axis", more: true, input: NUMBER, when: (o) => (o.granularity ?? "channel") === "channel" },
+  { name: "symmetric", label: "Symmetric", more: true, choices: FLAG },
+  { name: "threshold", label: "Threshold", input: NUMBER },
+  { name: "storage", label: "Storage", choices: ["dense", "sparse", "auto"] },
+  { name: "scales", label: "Scales", more: true },
+  { name: "zero_points", label: "Zero points", more: true },
+  { name: "min_dims", label: "Fewest dimensions", general: true, more: true, input: NUMBER },
+  { name: "nonfinite", label: "NaN and Inf", general: true, more: true, choices: ["error", "replace"] },
+  { name: "strict", label: "Fail on warnings", general: true, more: true, choices: FLAG },
+  { name: "dtype", label: "Dtype of raw values", general: true, more: true },
+  { name: "shape", label: "Shape of raw values", general: true, more: true },
+  { name: "exclude", label: "Tensors to keep as they are", general: true, ...WIDE, input: { placeholder: "*.wte.*, lm_head.*" } },
+  { name: "rules", label: "Rules", general: true, ...WIDE, input: { placeholder: '[{"match":"*.mlp.*","scheme":"int4"}]' } },
+  ...["importance", "calibration"].flatMap((name) => [
+    { name, label: `A file for ${name}`, ...WIDE, input: { type: "file" } },
+    { name, label: `Or an id or a reference for ${name}`, ...WIDE },
+  ]),
+];
+
+const FAMILIES = {
+  "Mixes": ({ isMix }) => isMix,
+  "Signed integers": ({ name }) => name.startsWith("int"),
+  "Unsigned integers": ({ name }) => name.startsWith("uint"),
+  "GGUF blocks": ({ granularity }) => granularity === "block",
+  "Others": () => true,
+};
+
+const schemes = new Map();
+const others = new Set();
+
+const choicesOf = (names) => [new Option("default", ""), ...names.map((name) => new Option(name))];
+
+const mix = (name) => ({
+  name,
+  isMix: true,
+  summary: name === "auto" ? "the best scheme for each tensor, within a size" : "llama.cpp's mix, for GGUF models",
+  options: name === "auto" ? ["target_bpw", "importance"] : ["importance"],
+  methods: [],
+});
+
+function groups(list) {
+  const familyOf = (scheme) => Object.keys(FAMILIES).find((label) => FAMILIES[label](scheme));
+  return Object.keys(FAMILIES).map((label) => html("optgroup", { label },
+    ...list.filter((scheme) => familyOf(scheme) === label).map(({ name }) => new Option(name))));
+}
+
+/** What the fields that `applies` picks hold. */
+function read(scheme, applies) {
+  const order = { options: { scheme }, uploads: [] };
+  for (const field of FIELDS) {
+    const { name, control } = field, file = control.files?.[0];
+    if (!applies(field, order.options)) continue;
+    if (file) order.uploads.push({ field: name, file, path: file.name });
+    else if (control.value.trim()) order.options[name] = control.value.trim();
+  }
+  return order;
+}
+
+/** Shows the fields that apply, and gives what they hold. */
+function readChosen() {
+  const scheme = schemes.get($("scheme").value);
+  return read(scheme.name, ({ name, general, when, control }, options) => {
+    const applies = (general || scheme.options.includes(name)) && (when?.(options) ?? true);
+    control.disabled = control.parentNode.hidden = !applies;
+    return applies;
+  });
+}
+
+/** Those that go to every scheme. */
+export const generalOptions = () => read(undefined, (field) => field.general).options;
+
+/** The chosen scheme's, and then one for each that it is compared with. */
+export function orders() {
+  const all = [readChosen(), ...[...others].map((name) => read(name, (field) => field.general))];
+  return all.filter((order, place) => !place || JSON.stringify(order) !== JSON.stringify(all[0]));
+}
+
+/** The scheme, and what sets this use of it apart. */
+export function nameOf({ options, uploads }) {
+  const own = FIELDS.filter(({ name, general }) => !general && name in options).map(({ name }) => name);
+  const settings = [...new Set(own)].map((name) => `${name}=${options[name]}`);
+  return [options.scheme, ...settings, ...uploads.map(({ field }) => field)].join(" ");
+}
+
+function showScheme() {
+  const { summary, bits_per_weight: bits, methods } = schemes.get($("scheme").value);
+  $("about").textContent = summary + (bits ? `; about ${figure(bits)} bits per weight` : "");
+  const { control } = FIELDS.find(({ name }) => name === "method"), method = control.value;
+  control.replaceChildren(...choicesOf(methods));
+  control.value = methods.includes(method) ? method : "";
+  readChosen();
+}
+
+function showOthers() {
+  $("others").replaceChildren(...[...others].map((name) =>
+    html("li", {}, plainButton(`${name} ×`, `Remove ${name} from the comparison`, () => {
+      others.delete(name);
+      showOthers();
+      $("other").focus();
+    }, { class: "" }))));
+}
+
+export function offerSchemes(listed) {
+  for (const scheme of [...listed.mixes.map(mix), ...listed.schemes]) schemes.set(scheme.name, scheme);
+  const all = [...schemes.values()];
+  $("scheme").replaceChildren(...groups(all));
+  $("other").replaceChildren(...groups(all.filter(({ name }) => name !== "auto")));
+  $("scheme").value = "int8";
+  $("other").value = "int4";
+  showScheme();
+}
+
+for (const field of FIELDS) {
+  const { name, label, choices, input, more, wide } = field;
+  field.control = choices
+    ? html("select", { name, change: readChosen }, ...choicesOf(choices))
+    : html("input", { name, spellcheck: false, placeholder: field.input ? "default" : "", ...input });
+  $(more ? "more-fields" : "fields").append(html("label", wide ? { class: "wide" } : {}, label, field.control));
+}
+$("scheme").onchange = showScheme;
+$("add").onclick = () => {
+  others.add($("other").value);
+  showOthers();
+};

@@ -1,0 +1,22 @@
+import pytest
+
+from browser.page import Page, chromium
+
+
+@pytest.fixture(scope="session")
+def driver():
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture
+def visit(driver, tmp_path):
+    """Opens a server's page. A script's error, or a breach of the policy, fails the test."""
+    yield lambda server, **keywords: Page(driver, server.url, tmp_path / "saved", **keywords)
+    driver.get("about:blank")
+    assert [line for line in driver.get_log("browser") if line["source"] != "network"] == []
+
+
+@pytest.fixture
+def page(visit, server):
+    return visit(server)

@@ -1,0 +1,43 @@
+"""The routes that are there for browsers."""
+
+from pathlib import Path
+
+from support.files import weights
+from support.server import ok, refused
+
+
+def test_every_file_of_the_page_is_served_under_a_strict_policy(server):
+    for path in Path("server/web").iterdir():
+        reply = ok(server.get("/" if path.name == "index.html" else f"/web/{path.name}"))
+        assert reply.content == path.read_bytes()
+        policy = reply.headers["Content-Security-Policy"]
+        assert policy.startswith("default-src 'none'") and "unsafe" not in policy
+    refused(server.get("/web/nothing.js"), 404, "not_found")
+
+
+def test_a_link_gives_one_result_without_a_key_and_only_its_owner_makes_one(start, tmp_path):
+    (tmp_path / "keys").write_text("first\nsecond\n")
+    server = start("--api-keys-file", tmp_path / "keys")
+    first, second = ({"Authorization": f"Bearer {key}"} for key in ("first", "second"))
+    server.http.headers.update(second)
+    jobs = [server.job(weights(4, 64, seed=seed)) for seed in (1, 2)]
+    results = [server.result(job) for job in jobs]
+    urls = [ok(server.post(f"/jobs/{job['id']}/link")).json()["url"] for job in jobs]
+    dry = server.job(weights(4, 64), dry_run=True)
+    refused(server.post(f"/jobs/{dry['id']}/link"), 404, "not_found", "dry run")
+    del server.http.headers["Authorization"]
+
+    assert [ok(server.get(url)).content for url in urls] == results
+    assert server.get(urls[0], headers={"Range": "bytes=9-"}).content == results[0][9:]
+    assert urls[0].split("=")[1] not in server.log.read_text()
+    for wrong in "/download", urls[0][:-1], urls[0][:-1] + "x", urls[0] + "0":
+        refused(server.get(wrong), 404, "not_found", "link")
+    path = f"/jobs/{jobs[0]['id']}"
+    refused(server.post(f"{path}/link"), 401, "unauthorized")
+    refused(server.post(f"{path}/link", headers=first), 404, "not_found")
+    ok(server.delete(path, headers=second))
+    refused(server.get(urls[0]), 404, "not_found")
+
+    for _ in range(1024):
+        ok(server.post(f"/jobs/{jobs[1]['id']}/link", headers=second))
+    refused(server.get(urls[1]), 404, "not_found", "expired")
