@@ -2,7 +2,7 @@
 #include <ctype.h>
 #include <errno.h>
 
-#include "formats/formats.h"
+#include "formats/json_text.h"
 
 /* What jansson allocates for each. An object of two bytes takes a hundred times that. */
 enum { OBJECT_BYTES = 224, LIST_BYTES = 128, STRING_BYTES = 80, NUMBER_BYTES = 40 };
@@ -12,11 +12,9 @@ enum {
     SHORTEST_HUGE_INTEGER = 19, /* digits */
 };
 
-static bool is_number(const char *text) { return *text == '-' || isdigit((unsigned char)*text); }
-
 /* Of a string, a number or else one byte. `text` ends with a NUL, which it does not start with. */
 static size_t token_length(const char *text) {
-    if (is_number(text))
+    if (qd_json_is_number(text))
         return strspn(text, "0123456789.eE+-");
     size_t length = 1;
     while (*text == '"' && text[length] && text[length++] != '"')
@@ -24,16 +22,31 @@ static size_t token_length(const char *text) {
     return length;
 }
 
+static int depth_change(char c) { return (c == '{' || c == '[') - (c == '}' || c == ']'); }
+
+char *qd_json_past_value(char *at) {
+    for (int64_t depth = 0; *at && (depth > 0 || !strchr(",:]}", *at)); at += token_length(at))
+        depth += depth_change(*at);
+    return at;
+}
+
+char *qd_json_next_member(char *at) {
+    if (*at != '{' && *at != ',')
+        return NULL;
+    at = qd_json_past_value(at + 1);
+    return *at == ':' ? qd_json_past_space(at + 1) : NULL;
+}
+
 size_t qd_json_tree_bytes(const char *text) {
     size_t bytes = 0;
     for (int64_t depth = 0; *text && (depth > 0 || !bytes); text += token_length(text)) {
-        depth += (*text == '{' || *text == '[') - (*text == '}' || *text == ']');
-        bytes += *text == '{'      ? OBJECT_BYTES
-                 : *text == '['    ? LIST_BYTES
-                 : *text == '"'    ? STRING_BYTES
-                 : is_number(text) ? NUMBER_BYTES
-                                   : isalpha((unsigned char)*text) !=
-                                         0; /* a list's room for true, false or null */
+        depth += depth_change(*text);
+        bytes += *text == '{'              ? OBJECT_BYTES
+                 : *text == '['            ? LIST_BYTES
+                 : *text == '"'            ? STRING_BYTES
+                 : qd_json_is_number(text) ? NUMBER_BYTES
+                                           : isalpha((unsigned char)*text) !=
+                                                 0; /* a list's room for true, false or null */
     }
     return bytes;
 }
@@ -72,6 +85,11 @@ char *qd_read_text(const qd_source *source, uint64_t offset, uint64_t bytes, qd_
 
 json_t *qd_parse_json(const char *text, size_t bytes, size_t flags, qd_error *error) {
     json_error_t problem;
+    size_t length = strnlen(text, bytes);
+    if (length < bytes) { /* jansson would pass one after a number, and so outrun the estimate */
+        qd_fail(error, QD_INVALID_JSON, "byte %zu is a NUL; JSON must be text in UTF-8", length);
+        return NULL;
+    }
     json_t *json = json_loadb(text, bytes, flags, &problem);
     if (!json)
         qd_fail(error, QD_INVALID_JSON, "line %d, column %d: %s", problem.line, problem.column,

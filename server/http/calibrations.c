@@ -19,7 +19,8 @@ static step reply_calibration(request *self, unsigned status, const stored_calib
         reply_text(self, status, job_text(summary, tensors));
         free(summary);
     } else {
-        reply_error(self, error);
+        /* Of the two causes of a cancellation, only a shutdown has anyone left to tell. */
+        reply_error(self, qd_error_is(error, QD_CANCELLED) ? &shutting_down : error);
     }
     free(options);
     free(tensors);
@@ -30,10 +31,7 @@ static step reply_batch(request *self, unsigned status, stored_calibration *stor
     qd_error error;
     progress watch = request_progress(self);
     char *tensors = batch_add(&self->order, stored, &watch, &error);
-    /* Of the two causes of a cancellation, only a shutdown has anyone left to tell. */
-    bool stopped = !tensors && qd_error_is(&error, QD_CANCELLED);
-    return reply_calibration(self, status, stored, NULL, tensors,
-                             stopped ? &shutting_down : &error);
+    return reply_calibration(self, status, stored, NULL, tensors, &error);
 }
 
 step start_calibration(request *self) {
@@ -62,9 +60,11 @@ step get_calibration(request *self) {
     if (!upload_read_query(self, QD_FIT, &error) ||
         !calibration_find(self->parameters[0], self->owner, &stored, &error))
         return reply_error(self, &error);
+    progress watch = request_progress(self);
     char *options = qd_options_json(self->order.options, &error);
     return reply_calibration(self, MHD_HTTP_OK, &stored, options,
-                             options ? batch_fit(&self->order, &stored, &error) : NULL, &error);
+                             options ? batch_fit(&self->order, &stored, &watch, &error) : NULL,
+                             &error);
 }
 
 step delete_calibration(request *self) {

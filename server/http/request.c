@@ -11,7 +11,7 @@
 /* Enough that a few long syncs leave the rest answering. */
 enum { CHORE_THREADS = 8 };
 
-static pool *pools[2];
+static pool *pools[LANE_COUNT];
 static _Atomic size_t open_count, suspended_count;
 static _Atomic bool closed;
 
@@ -225,7 +225,8 @@ void request_free(request *self) {
 
 bool requests_start(qd_error *error) {
     return (pools[CHORES] = pool_start(CHORE_THREADS, error)) &&
-           (pools[COMPUTING] = pool_start(config.workers, error));
+           (pools[COMPUTING] = pool_start(config.workers, error)) &&
+           (pools[PARSING] = pool_start(1, error));
 }
 
 void requests_close(void) { closed = true; }
@@ -236,6 +237,6 @@ void requests_drain(moment deadline) {
 }
 
 void requests_stop(void) {
-    pool_stop(pools[COMPUTING]);
-    pool_stop(pools[CHORES]);
+    for (lane where = LANE_COUNT; where-- > CHORES;)
+        pool_stop(pools[where]);
 }

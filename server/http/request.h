@@ -67,8 +67,9 @@ void reply_error_now(request *self, const qd_error *error);
 void reply_header(request *self, const char *name, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
-/* Chores wait for the disk or the database; computing is apart, so that it cannot hold them up. */
-typedef enum lane { CHORES, COMPUTING } lane;
+/* Chores wait for the disk or the database; computing is apart, so that it cannot hold them up.
+ * Large JSON bodies are parsed one at a time, for the memory that each may take. */
+typedef enum lane { CHORES, COMPUTING, PARSING, LANE_COUNT } lane;
 step request_defer(request *self, lane where, handler work);
 
 /* False once the server is closing. */

@@ -28,8 +28,21 @@ static enum MHD_Result send_reply(request *self) {
                           : MHD_NO;
 }
 
+static step run_route(request *self);
+
+static step parse_body(request *self) {
+    qd_error error;
+    if (!upload_finish(self, &error))
+        return reply_error(self, &error);
+    self->next = run_route;
+    request_resume(self);
+    return PENDING;
+}
+
 static step run_route(request *self) {
     const route *r = self->route;
+    if (upload_is_slow_to_parse(self))
+        return request_defer(self, PARSING, parse_body);
     return r->runs == AT_ONCE
                ? r->handle(self)
                : request_defer(self, r->runs == AS_CHORE ? CHORES : COMPUTING, r->handle);

@@ -9,8 +9,7 @@
 #include "store/results.h"
 
 enum {
-    QUICK_BYTES = 64 << 10, /* a body that is sooner parsed than handed to another thread */
-    CHORE_BYTES = 4 << 20,  /* to hash or parse more is computing */
+    CHORE_BYTES = 4 << 20, /* to hash more is computing */
     BLOCK_BYTES = 256 << 10,
     MOST_KEY = 255,
 };
@@ -169,9 +168,9 @@ static step take_order(request *self) {
 }
 
 step submit_job(request *self) {
-    uint64_t bytes = order_upload_bytes(&self->order);
+    uint64_t bytes = upload_received(self);
     if (bytes <= QUICK_BYTES)
         return take_order(self);
-    bool computes = bytes > CHORE_BYTES && (key_of(self) || bytes <= QD_MAX_INLINE_BYTES);
+    bool computes = bytes > CHORE_BYTES && key_of(self);
     return request_defer(self, computes ? COMPUTING : CHORES, take_order);
 }

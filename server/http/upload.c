@@ -8,6 +8,7 @@
 struct upload {
     form *form; /* NULL if the body is the file */
     uint64_t received;
+    bool like_json, finished;
 };
 
 typedef struct query_reader {
@@ -43,6 +44,8 @@ uint64_t upload_length(const request *self) {
         return UNKNOWN_SIZE;
     return length ? MIN(strtoull(length, NULL, 10), UNKNOWN_SIZE - 1) : 0;
 }
+
+uint64_t upload_received(const request *self) { return self->upload->received; }
 
 static bool has_type(const request *self, const char *type) {
     const char *declared = request_header(self, MHD_HTTP_HEADER_CONTENT_TYPE);
@@ -86,6 +89,8 @@ bool upload_begin(request *self, qd_operation operation, qd_error *error) {
 bool upload_feed(request *self, const char *data, size_t bytes, qd_error *error) {
     upload *u = self->upload;
     file_set *body = &self->order.uploads[INPUT];
+    if (!u->received) /* which may follow spaces or a byte order mark */
+        u->like_json = *data && strchr("{[ \t\r\n\xef", *data);
     u->received += bytes;
     if (!check_size(self, u->received, error))
         return false;
@@ -96,7 +101,16 @@ bool upload_feed(request *self, const char *data, size_t bytes, qd_error *error)
            spool_append(body->items->bytes, data, bytes, error);
 }
 
+bool upload_is_slow_to_parse(const request *self) {
+    const upload *u = self->upload;
+    return u && u->like_json && !u->form && !u->finished && u->received > QUICK_BYTES &&
+           u->received <= QD_MAX_INLINE_BYTES;
+}
+
 bool upload_finish(request *self, qd_error *error) {
+    if (self->upload->finished)
+        return true;
+    self->upload->finished = true;
     if (self->upload->form)
         return form_finish(self->upload->form, error);
     return !self->upload->received ||

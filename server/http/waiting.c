@@ -72,6 +72,7 @@ static void watch(void *context) {
         pause_for(TICK);
         last = stopped;
         connections_judge();
+        queue_judge();
         orphans o = {.count = 0};
         wake_if(is_due, &o);
         for (size_t i = 0; i < o.count; i++) {

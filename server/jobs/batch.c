@@ -1,5 +1,6 @@
 #include "jobs/batch.h"
 
+#include "jobs/inputs.h"
 #include "jobs/threads.h"
 
 /* The granularity and the axis that the order gives, or else those of `fixed`; as JSON. */
@@ -35,19 +36,26 @@ static bool check_settings(const order *self, const stored_calibration *stored, 
     return ok;
 }
 
+static bool still_wanted(void *context, uint64_t bytes) {
+    (void)bytes;
+    const progress *watch = context;
+    return watch->report(watch);
+}
+
 static qd_calibration *observe(order *self, const stored_calibration *stored, progress *watch,
                                qd_error *error) {
     file_set *files = &self->uploads[INPUT];
     if (!check_settings(self, stored, error) || !order_check(self, error) ||
         !order_open_references(self, watch, error))
         return NULL;
-    qd_runner runner = threads_join(NULL, NULL);
+    qd_runner runner = threads_join(still_wanted, watch);
     qd_calibration *empty = calibration_empty(stored, error);
-    qd_checkpoint *checkpoint = empty ? files_open_checkpoint(files, self->options, error) : NULL;
-    qd_calibration *batch =
-        checkpoint ? qd_calibration_observe(empty, checkpoint, &runner, error) : NULL;
+    inputs input = {0};
+    qd_calibration *batch = empty && inputs_open(&input, files, self->options, &runner, error)
+                                ? qd_calibration_observe(empty, input.checkpoint, &runner, error)
+                                : NULL;
     threads_leave();
-    qd_checkpoint_free(checkpoint);
+    inputs_close(&input);
     qd_calibration_free(empty);
     if (files_unchanged(files, error))
         return batch;
@@ -66,9 +74,10 @@ char *batch_add(order *self, stored_calibration *stored, progress *watch, qd_err
     return tensors;
 }
 
-char *batch_fit(const order *self, const stored_calibration *stored, qd_error *error) {
+char *batch_fit(const order *self, const stored_calibration *stored, progress *watch,
+                qd_error *error) {
     qd_calibration *calibration = calibration_load(stored, error);
-    qd_runner runner = threads_join(NULL, NULL);
+    qd_runner runner = threads_join(still_wanted, watch);
     char *tensors =
         calibration ? qd_calibration_json(calibration, self->options, &runner, error) : NULL;
     threads_leave();

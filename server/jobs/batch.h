@@ -11,6 +11,7 @@ bool batch_start(const order *self, stored_calibration *stored, qd_error *error)
 /* Both return the JSON list of tensors, to be freed. */
 /* Observes the order's input, if it has any, and stores the calibration with it. */
 char *batch_add(order *self, stored_calibration *stored, progress *watch, qd_error *error);
-char *batch_fit(const order *self, const stored_calibration *stored, qd_error *error);
+char *batch_fit(const order *self, const stored_calibration *stored, progress *watch,
+                qd_error *error);
 
 #endif

@@ -6,7 +6,7 @@
 
 const char *const status_names[] = {"queued", "running", "succeeded", "failed", "cancelled"};
 
-/* An upload of up to this size takes milliseconds in any scheme. */
+/* An upload of up to this size takes milliseconds, as a rule; see queue_judge(). */
 enum { SMALL_BYTES = 4 << 20 };
 
 static moment unique_moment(void) {

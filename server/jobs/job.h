@@ -11,7 +11,7 @@ typedef enum job_status { QUEUED, RUNNING, SUCCEEDED, FAILED, CANCELLED, STATUS_
 extern const char *const status_names[STATUS_COUNT];
 
 /* Why a job should stop. */
-typedef enum job_stop { GO_ON, STOP_CANCELLED, STOP_SHUTDOWN } job_stop;
+typedef enum job_stop { GO_ON, STOP_CANCELLED, STOP_SHUTDOWN, STOP_OUTGROWN } job_stop;
 
 /* What a successful run leaves. */
 typedef struct outcome {
@@ -29,7 +29,8 @@ typedef struct job {
     order order;
     char *shown_options;
     char *kept; /* an async job's order_keep() text */
-    bool small, keeps_result;
+    _Atomic bool small;
+    bool keeps_result;
     moment created;
     int64_t crashes;
     char idempotency[ID_LENGTH + 1], fingerprint[ID_LENGTH + 1]; /* as in job_row; or empty */

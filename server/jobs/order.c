@@ -160,13 +160,23 @@ char *order_shown(const order *self, qd_error *error) {
     return allocated(json_to_text(json), error);
 }
 
+/* Options that the next start could not read would keep the server from starting. */
+static bool can_restore(const order *self, const char *options, qd_error *error) {
+    order again;
+    bool ok = order_init(&again, self->operation, error) &&
+              (qd_options_set_json(again.options, options, error) ||
+               qd_fail(error, error->code, "the options cannot be stored: %s", error->detail));
+    order_free(&again);
+    return ok;
+}
+
 /* The text is {"operation", "options": "<JSON>", "uploads": [[role, name], ...]}, and may have
  * "bytes" and "request". */
 char *order_keep(order *self, const char *id, qd_error *error) {
     char *options = qd_options_json(self->options, error);
     json_t *uploads = json_array();
     json_int_t bytes = (json_int_t)order_upload_bytes(self);
-    bool ok = options != NULL;
+    bool ok = options && can_restore(self, options, error);
     for (role r = 0; r < ROLE_COUNT; r++) {
         for (size_t i = 0; ok && i < self->uploads[r].count; i++) {
             const held_file *file = &self->uploads[r].items[i];

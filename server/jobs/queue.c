@@ -6,6 +6,7 @@
 
 #include <pthread.h>
 #include <search.h>
+#include <time.h>
 
 #include "base/config.h"
 #include "base/keys.h"
@@ -19,6 +20,8 @@ TAILQ_HEAD(job_list, job);
 
 enum { LARGE, SMALL, SUSPECT, LANES };
 enum { SUSPECT_CRASHES = 2, ROW_BYTES = 1024 };
+/* By the worker's CPU clock, so that a busy machine makes no job large. */
+#define SMALL_TIME SECOND
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t any_queued = PTHREAD_COND_INITIALIZER,
@@ -34,6 +37,12 @@ static bool stopping;
 static void (*notify)(job *);
 static pool *workers;
 static errand *shifts;
+/* What the worker for small jobs has, if anything; its CPU clock; and that when it took the job. */
+static struct {
+    job *job;
+    clockid_t clock;
+    moment since;
+} express;
 
 static int by_id(const void *a, const void *b) { return strcmp(a, b); }
 
@@ -67,6 +76,12 @@ static void put_back(job *self) {
         log_error(self->id, &error);
 }
 
+static void leave_running(job *self) {
+    TAILQ_REMOVE(&running, self, link);
+    running_from[lane_of(self)]--;
+    express.job = express.job == self ? NULL : express.job;
+}
+
 /* An async job that a shutdown stops keeps its row and its uploads. */
 static void retire(job *self, const qd_error *error) {
     bool interrupted = error && self->stop == STOP_SHUTDOWN && qd_error_is(error, QD_CANCELLED);
@@ -78,12 +93,17 @@ static void retire(job *self, const qd_error *error) {
     pthread_mutex_lock(&lock);
     tdelete(self, &unfinished, by_id);
     if (ran)
-        TAILQ_REMOVE(&running, self, link);
-    running_from[lane_of(self)] -= ran;
+        leave_running(self);
     pthread_mutex_unlock(&lock);
     if (job_finished(self))
         notify(self);
     job_release(self);
+}
+
+static void join_lane(job *self) {
+    TAILQ_INSERT_TAIL(&lanes[lane_of(self)], self, link);
+    self->in_lane = true;
+    pthread_cond_signal(lane_of(self) == SMALL && !idle_workers ? &small_queued : &any_queued);
 }
 
 static void leave_lane(job *self) {
@@ -102,6 +122,12 @@ static job *next_job(bool only_small) {
     return oldest;
 }
 
+static moment express_time(void) {
+    struct timespec time = {0};
+    clock_gettime(express.clock, &time);
+    return time.tv_sec * SECOND + time.tv_nsec / (1000000000 / SECOND);
+}
+
 static job *take(bool only_small) {
     job *next = NULL;
     pthread_mutex_lock(&lock);
@@ -116,6 +142,10 @@ static job *take(bool only_small) {
         next->started = now();
         next->status = RUNNING;
     }
+    if (next && only_small && !pthread_getcpuclockid(pthread_self(), &express.clock)) {
+        express.job = next;
+        express.since = express_time();
+    }
     if (idle_workers && next_job(false))
         pthread_cond_signal(&any_queued);
     if (!idle_workers && !TAILQ_EMPTY(&lanes[SMALL]))
@@ -124,11 +154,41 @@ static job *take(bool only_small) {
     return next;
 }
 
+void queue_judge(void) {
+    pthread_mutex_lock(&lock);
+    if (express.job && express.job->stop == GO_ON && !TAILQ_EMPTY(&lanes[SMALL]) &&
+        express_time() - express.since > SMALL_TIME)
+        express.job->stop = STOP_OUTGROWN;
+    pthread_mutex_unlock(&lock);
+}
+
+static void demote(job *self) {
+    work_undo(self);
+    pthread_mutex_lock(&lock);
+    leave_running(self);
+    self->small = false;
+    pthread_mutex_unlock(&lock);
+    put_back(self);
+    pthread_mutex_lock(&lock);
+    if (self->stop == STOP_OUTGROWN)
+        self->stop = stopping ? STOP_SHUTDOWN : GO_ON;
+    bool goes_on = self->stop == GO_ON;
+    waiting += goes_on;
+    if (goes_on)
+        join_lane(self);
+    pthread_mutex_unlock(&lock);
+    if (!goes_on)
+        retire(self, &job_cancelled);
+}
+
 static void work_shift(void *shift) {
     for (job *next; (next = take(shift == shifts));) {
         qd_error error;
         bool ok = (!job_has_early_row(next) || job_save(next, &error)) && work_on(next, &error);
-        retire(next, next->stop == STOP_CANCELLED ? &job_cancelled : ok ? NULL : &error);
+        if (!ok && next->stop == STOP_OUTGROWN)
+            demote(next);
+        else
+            retire(next, next->stop == STOP_CANCELLED ? &job_cancelled : ok ? NULL : &error);
     }
 }
 
@@ -148,9 +208,7 @@ static bool enter_lane(job *self, qd_error *error) {
     pthread_mutex_lock(&lock);
     bool too_late = stopping, ok = too_late || allocated(tsearch(self, &unfinished, by_id), error);
     if (ok && !too_late) {
-        TAILQ_INSERT_TAIL(&lanes[lane_of(self)], self, link);
-        job_hold(self)->in_lane = true;
-        pthread_cond_signal(lane_of(self) == SMALL && !idle_workers ? &small_queued : &any_queued);
+        join_lane(job_hold(self));
     } else {
         waiting--;
     }
@@ -211,7 +269,8 @@ void queue_count(size_t *queued, size_t *at_work) {
 static void stop_job(job *self, job_stop reason) {
     pthread_mutex_lock(&lock);
     bool was_queued = self->in_lane;
-    self->stop = reason;
+    if (self->stop != STOP_CANCELLED) /* or a shutdown would have it run again */
+        self->stop = reason;
     if (was_queued)
         leave_lane(self);
     pthread_mutex_unlock(&lock);

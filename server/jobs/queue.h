@@ -20,5 +20,8 @@ bool queue_resume(job *self, qd_error *error);
 job *queue_find(const char *id, const char *viewer);
 void queue_count(size_t *queued, size_t *at_work);
 void queue_cancel(job *self);
+/* Call it often. A job that keeps the worker for small jobs busy while others wait, as a zip that
+ * expands a thousandfold does, is stopped, and begins again as a large one. */
+void queue_judge(void);
 
 #endif

@@ -5,7 +5,7 @@
 #include "base/common.h"
 
 /* A runner that draws on the budget: alone it gets every thread, among others its share, in turn.
- * `advance` may be NULL. Each call needs its threads_leave(). */
+ * Each call needs its threads_leave(). */
 qd_runner threads_join(bool (*advance)(void *context, uint64_t bytes), void *context);
 void threads_leave(void);
 

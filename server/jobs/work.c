@@ -1,5 +1,6 @@
 #include "jobs/work.h"
 
+#include "jobs/inputs.h"
 #include "jobs/report.h"
 #include "jobs/threads.h"
 #include "store/calibrations.h"
@@ -9,7 +10,7 @@
 typedef struct work {
     job *job;
     qd_runner runner;
-    qd_checkpoint *checkpoint, *samples;
+    inputs input, samples;
     qd_calibration *calibrations[ROLE_COUNT];
     qd_plan *plan;
 } work;
@@ -60,20 +61,20 @@ static bool open_inputs(work *w, qd_error *error) {
     order *o = &w->job->order;
     if (!load_calibration(w, SAMPLES, error) || !load_calibration(w, IMPORTANCE, error))
         return false;
-    return (w->checkpoint = files_open_checkpoint(&o->uploads[INPUT], o->options, error)) &&
+    return inputs_open(&w->input, &o->uploads[INPUT], o->options, &w->runner, error) &&
            (!o->uploads[SAMPLES].count ||
-            (w->samples = files_open_checkpoint(&o->uploads[SAMPLES], NULL, error)));
+            inputs_open(&w->samples, &o->uploads[SAMPLES], NULL, &w->runner, error));
 }
 
 static bool make_plan(work *w, qd_error *error) {
     const order *o = &w->job->order;
     qd_file importance =
         o->uploads[IMPORTANCE].count ? files_at(&o->uploads[IMPORTANCE], 0) : (qd_file){0};
-    qd_guides guides = {w->calibrations[SAMPLES], w->samples, importance.name ? &importance : NULL,
-                        w->calibrations[IMPORTANCE]};
+    qd_guides guides = {w->calibrations[SAMPLES], w->samples.checkpoint,
+                        importance.name ? &importance : NULL, w->calibrations[IMPORTANCE]};
     w->plan = o->operation == QD_QUANTIZE
-                  ? qd_plan_quantize(w->checkpoint, o->options, &guides, &w->runner, error)
-                  : qd_plan_dequantize(w->checkpoint, o->options, error);
+                  ? qd_plan_quantize(w->input.checkpoint, o->options, &guides, &w->runner, error)
+                  : qd_plan_dequantize(w->input.checkpoint, o->options, error);
     return w->plan != NULL;
 }
 
@@ -126,9 +127,16 @@ bool work_on(job *self, qd_error *error) {
         ok = files_unchanged(&self->order.uploads[r], error) && ok;
     ok = ok && report_plan(self, w.plan, error);
     qd_plan_free(w.plan);
-    qd_checkpoint_free(w.checkpoint);
-    qd_checkpoint_free(w.samples);
+    inputs_close(&w.input);
+    inputs_close(&w.samples);
     for (role r = 0; r < ROLE_COUNT; r++)
         qd_calibration_free(w.calibrations[r]);
     return ok && (dry || deliver(self, error));
+}
+
+void work_undo(job *self) {
+    outcome_free(&self->outcome);
+    self->done_bytes = 0;
+    for (role r = 0; self->kept && r < ROLE_COUNT; r++)
+        files_free(&self->order.uploads[r]);
 }

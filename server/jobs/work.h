@@ -5,5 +5,7 @@
 
 /* What a worker does with a job: fetch, plan, run, report and deliver. Fills in its outcome. */
 bool work_on(job *self, qd_error *error);
+/* Makes a job whose work was stopped ready to be worked on again. */
+void work_undo(job *self);
 
 #endif

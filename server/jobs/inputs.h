@@ -1,0 +1,18 @@
+/* Opening a job's files so that it can be stopped: a zip is inflated whole as it is opened. */
+#ifndef JOBS_INPUTS_H
+#define JOBS_INPUTS_H
+
+#include "store/files.h"
+
+typedef struct inputs {
+    qd_checkpoint *checkpoint;
+    struct watched *sources;
+} inputs;
+
+/* Every read asks the runner's `advance` first. `options` may be NULL. The files and the runner
+ * must last until inputs_close(), which is due even after a failure. */
+bool inputs_open(inputs *self, const file_set *files, const qd_options *options,
+                 const qd_runner *runner, qd_error *error);
+void inputs_close(inputs *self);
+
+#endif

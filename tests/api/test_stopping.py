@@ -1,0 +1,52 @@
+"""Work that takes far longer than its input's size suggests."""
+
+import json
+
+import numpy as np
+import pytest
+
+from support import archives
+from support.files import weights
+from support.server import head, listed, read_reply, submit, until
+
+X = weights(4, 256)
+
+
+@pytest.fixture(scope="module")
+def expanding():
+    """Some 260 KB that hold 256 MiB."""
+    return archives.npz({"w": np.broadcast_to(np.float32(1), (1 << 16, 1024))})
+
+
+def test_cancelling_stops_a_zip_while_it_is_opened(start, expanding):
+    server, spent = start(), []
+    damaged = archives.with_entry(expanding, 16, "<I", 0)  # its CRC, so the job ends with that pass
+    for cancels in False, True:
+        before = server.metric("process_cpu_seconds_total")
+        job = submit(server, damaged)
+        if cancels:
+            until(lambda j=job: server.get(f"/jobs/{j['id']}").json()["status"] != "queued")
+            server.delete(f"/jobs/{job['id']}")
+        assert server.finished(job)["status"] == ("cancelled" if cancels else "failed")
+        spent.append(server.metric("process_cpu_seconds_total") - before)
+    assert spent[1] < spent[0] / 2
+
+
+def test_a_small_upload_that_is_much_work_makes_way(lone_worker, endless, expanding):
+    server = lone_worker("--isa", "scalar")
+    submit(server, **endless)
+    until(lambda: listed(server, "running"))
+    slow = submit(server, expanding, method="mse", group_size=32)
+    until(lambda: len(listed(server, "running")) == 2)
+    assert server.job(X)["status"] == "succeeded"
+    assert [job["id"] for job in listed(server, "queued")] == [slow["id"]]
+
+
+def test_a_stop_does_not_wait_for_a_calibration(lone_worker, endless):
+    server, body = lone_worker(), json.dumps({"source": endless["source"]})
+    before = server.metric("process_cpu_seconds_total")
+    with server.connect() as connection:
+        connection.sendall(head("/calibrations", len(body)) + body.encode())
+        until(lambda: server.metric("process_cpu_seconds_total") > before + 0.3)
+        server.stop()
+        assert read_reply(connection)[0] == 503
