@@ -48,7 +48,8 @@ static qd_calibration *observe(order *self, const stored_calibration *stored, pr
     if (!check_settings(self, stored, error) || !order_check(self, error) ||
         !order_open_references(self, watch, error))
         return NULL;
-    qd_runner runner = threads_join(still_wanted, watch);
+    sharer share = {still_wanted, .context = watch};
+    qd_runner runner = threads_join(&share);
     qd_calibration *empty = calibration_empty(stored, error);
     inputs input = {0};
     qd_calibration *batch = empty && inputs_open(&input, files, self->options, &runner, error)
@@ -77,7 +78,8 @@ char *batch_add(order *self, stored_calibration *stored, progress *watch, qd_err
 char *batch_fit(const order *self, const stored_calibration *stored, progress *watch,
                 qd_error *error) {
     qd_calibration *calibration = calibration_load(stored, error);
-    qd_runner runner = threads_join(still_wanted, watch);
+    sharer share = {still_wanted, .context = watch};
+    qd_runner runner = threads_join(&share);
     char *tensors =
         calibration ? qd_calibration_json(calibration, self->options, &runner, error) : NULL;
     threads_leave();

@@ -1,23 +1,38 @@
 #include "jobs/threads.h"
 
 #include <pthread.h>
+#include <time.h>
 
 #include "base/config.h"
+
+/* How often one that waits asks whether it has been stopped. */
+#define PATIENCE (50 * MILLISECOND)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static int members, busy;
-static uint64_t next_ticket, serving;
+static TAILQ_HEAD(, sharer) line = TAILQ_HEAD_INITIALIZER(line);
 
+static bool advance(void *context, uint64_t bytes) {
+    const sharer *self = context;
+    return self->advance(self->context, bytes);
+}
+
+/* One that has been stopped gets a thread beyond the budget, with which it only finds that out. */
 static int acquire(void *context, int wanted) {
-    (void)context;
+    sharer *self = context;
     int budget = (int)config.threads;
     pthread_mutex_lock(&lock);
-    for (uint64_t ticket = next_ticket++; ticket != serving || busy == budget;)
-        pthread_cond_wait(&changed, &lock);
-    int share = (budget + members - 1) / members, granted = MIN(wanted, MIN(share, budget - busy));
+    TAILQ_INSERT_TAIL(&line, self, link);
+    while ((TAILQ_FIRST(&line) != self || busy >= budget) && advance(self, 0)) {
+        moment end = now() + PATIENCE;
+        pthread_cond_timedwait(&changed, &lock,
+                               &(struct timespec){end / SECOND, end % SECOND * 1000});
+    }
+    TAILQ_REMOVE(&line, self, link);
+    int share = (budget + members - 1) / members;
+    int granted = MAX(1, MIN(wanted, MIN(share, budget - busy)));
     busy += granted;
-    serving++;
     pthread_cond_broadcast(&changed);
     pthread_mutex_unlock(&lock);
     return granted;
@@ -35,9 +50,9 @@ static void release(void *context, int granted) {
     adjust(&busy, -granted);
 }
 
-qd_runner threads_join(bool (*advance)(void *context, uint64_t bytes), void *context) {
+qd_runner threads_join(sharer *self) {
     adjust(&members, 1);
-    return (qd_runner){config.isa, (int)config.threads, acquire, release, advance, context};
+    return (qd_runner){config.isa, (int)config.threads, acquire, release, advance, self};
 }
 
 void threads_leave(void) { adjust(&members, -1); }

@@ -118,7 +118,8 @@ static bool deliver(job *self, qd_error *error) {
 bool work_on(job *self, qd_error *error) {
     if (!gather_inputs(self, error))
         return false;
-    work w = {self, .runner = threads_join(advance, self)};
+    sharer share = {advance, .context = self};
+    work w = {self, .runner = threads_join(&share)};
     bool dry = order_flag(&self->order, "dry_run");
     bool ok = open_inputs(&w, error) && make_plan(&w, error) && (dry || run_plan(&w, error));
     threads_leave();

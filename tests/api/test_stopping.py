@@ -42,6 +42,21 @@ def test_a_small_upload_that_is_much_work_makes_way(lone_worker, endless, expand
     assert [job["id"] for job in listed(server, "queued")] == [slow["id"]]
 
 
+def test_cancelling_does_not_wait_for_a_turn_at_the_threads(start, expanding):
+    server = start("--isa", "scalar", "--workers", 2, "--threads", 1)
+    first = submit(server, expanding, method="mse", group_size=32)
+
+    def done():
+        return server.get(f"/jobs/{first['id']}").json()["progress"]["done_bytes"]
+
+    until(done)
+    second = submit(server, X)
+    until(lambda: len(listed(server, "running")) == 2)
+    assert server.delete(f"/jobs/{second['id']}").json()["status"] == "cancelled"
+    assert done() < 32 << 19  # the first one's turn of 32 tiles is not over
+    server.delete(f"/jobs/{first['id']}")
+
+
 def test_a_stop_does_not_wait_for_a_calibration(lone_worker, endless):
     server, body = lone_worker(), json.dumps({"source": endless["source"]})
     before = server.metric("process_cpu_seconds_total")
