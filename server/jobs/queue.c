@@ -156,7 +156,7 @@ static job *take(bool only_small) {
 
 void queue_judge(void) {
     pthread_mutex_lock(&lock);
-    if (express.job && express.job->stop == GO_ON && !TAILQ_EMPTY(&lanes[SMALL]) &&
+    if (express.job && express.job->stop == GO_ON && !idle_workers && !TAILQ_EMPTY(&lanes[SMALL]) &&
         express_time() - express.since > SMALL_TIME)
         express.job->stop = STOP_OUTGROWN;
     pthread_mutex_unlock(&lock);

@@ -42,9 +42,9 @@ def test_a_small_upload_that_is_much_work_makes_way(lone_worker, endless, expand
     assert [job["id"] for job in listed(server, "queued")] == [slow["id"]]
 
 
-def test_cancelling_does_not_wait_for_a_turn_at_the_threads(start, expanding):
+def test_cancelling_does_not_wait_for_a_turn_at_the_threads(start):
     server = start("--isa", "scalar", "--workers", 2, "--threads", 1)
-    first = submit(server, expanding, method="mse", group_size=32)
+    first = submit(server, weights(1 << 17, 32), method="entropy", axis=0)
 
     def done():
         return server.get(f"/jobs/{first['id']}").json()["progress"]["done_bytes"]
@@ -53,7 +53,7 @@ def test_cancelling_does_not_wait_for_a_turn_at_the_threads(start, expanding):
     second = submit(server, X)
     until(lambda: len(listed(server, "running")) == 2)
     assert server.delete(f"/jobs/{second['id']}").json()["status"] == "cancelled"
-    assert done() < 32 << 19  # the first one's turn of 32 tiles is not over
+    assert done() < 16 << 20  # so the first one's turn, of 32 tiles, is not over
     server.delete(f"/jobs/{first['id']}")
 
 
