@@ -13,6 +13,7 @@ all: $(BUILD)/quantd ## build build/quantd; installs nothing
 include mk/build.mk
 include mk/check.mk
 include mk/fuzz.mk
+include mk/install.mk
 
 run: ## install what is missing, build, and serve (flags: ARGS="--listen ...")
 	@scripts/install-packages build

@@ -52,8 +52,10 @@ $(BUILD)/.packages:
 $(BUILD)/libquantd.a: $(call objects,$(LIB_SOURCES))
 	@rm -f $@ && $(AR) rcs $@ $^
 
+# Its number goes up when a program built against quantd.h would no longer run.
+SONAME = libquantd.so.0
 $(BUILD)/libquantd.so: $(call objects,$(LIB_SOURCES))
-	@$(LINK) -shared $^ $(LIB_LIBS) -o $@
+	@$(LINK) -shared -Wl,-soname,$(SONAME) $^ $(LIB_LIBS) -o $@
 
 $(BUILD)/quantd: $(call objects,$(SERVER_SOURCES)) $(BUILD)/libquantd.a
 	@echo "LINK $@"

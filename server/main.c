@@ -6,6 +6,7 @@
 #include "base/config.h"
 #include "base/keys.h"
 #include "base/log.h"
+#include "cli/cli.h"
 #include "http/server.h"
 #include "http/waiting.h"
 #include "jobs/queue.h"
@@ -13,10 +14,7 @@
 #include "jobs/webhooks.h"
 #include "store/database.h"
 
-enum { EXIT_USAGE = 2 };
-
-/* Returns the signals that stop the server. They are blocked, in every thread yet to start. */
-static sigset_t prepare_process(void) {
+static bool prepare_process(qd_error *error) {
     struct rlimit files;
     if (!getrlimit(RLIMIT_NOFILE, &files)) {
         files.rlim_cur = files.rlim_max;
@@ -28,6 +26,12 @@ static sigset_t prepare_process(void) {
     json_object_seed(0); /* or the first threads to use jansson would race to */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
+    return !curl_global_init(CURL_GLOBAL_DEFAULT) ||
+           qd_fail(error, QD_IO_ERROR, "cannot start libcurl");
+}
+
+/* Returns the signals that stop the server. They are blocked, in every thread yet to start. */
+static sigset_t block_stops(void) {
     sigset_t stops;
     sigemptyset(&stops);
     sigaddset(&stops, SIGTERM);
@@ -38,10 +42,8 @@ static sigset_t prepare_process(void) {
 
 static bool serve(qd_error *error) {
     static listener on;
-    sigset_t stops = prepare_process();
-    bool ok = (!curl_global_init(CURL_GLOBAL_DEFAULT) ||
-               qd_fail(error, QD_IO_ERROR, "cannot start libcurl")) &&
-              log_start(error) && blobs_start(error) && listener_open(&on, error) &&
+    sigset_t stops = block_stops();
+    bool ok = log_start(error) && blobs_start(error) && listener_open(&on, error) &&
               keys_start(listener_is_exposed(), error) && database_start(error) &&
               upkeep_recover(error) && webhooks_start(error) &&
               queue_start(waiting_notify, error) && http_start(&on, error);
@@ -60,7 +62,17 @@ static bool serve(qd_error *error) {
     return ok;
 }
 
+static int fail(const qd_error *error, int status) {
+    fprintf(stderr, "quantd: %s\n", error->detail);
+    return status;
+}
+
 int main(int argc, char **argv) {
+    qd_error error;
+    if (!prepare_process(&error))
+        return fail(&error, EXIT_FAILURE);
+    if (argc > 1 && *argv[1] != '-')
+        return cli_run(argc, argv);
     for (int i = 1; i < argc; i++) {
         if (is(argv[i], "--help") || is(argv[i], "-h")) {
             config_print_help(stdout);
@@ -71,10 +83,8 @@ int main(int argc, char **argv) {
             return EXIT_SUCCESS;
         }
     }
-    qd_error error;
-    bool configured = config_load(argc, argv, &error);
-    if (configured && (config.checks_health ? listener_probe(&error) : serve(&error)))
-        return EXIT_SUCCESS;
-    fprintf(stderr, "quantd: %s\n", error.detail);
-    return configured ? EXIT_FAILURE : EXIT_USAGE;
+    if (!config_load(argc, argv, &error))
+        return fail(&error, EXIT_USAGE);
+    bool ok = config.checks_health ? listener_probe(&error) : serve(&error);
+    return ok ? EXIT_SUCCESS : fail(&error, EXIT_FAILURE);
 }

@@ -185,7 +185,13 @@ bool config_load(int argc, char **argv, qd_error *error) {
 }
 
 void config_print_help(FILE *out) {
-    fputs("Usage: quantd [--setting VALUE]...\nServes quantization over HTTP.\n\n", out);
+    fputs(
+        "Usage: quantd [--setting VALUE]...\n"
+        "       quantd quantize IN... -o OUT [--option VALUE]...\n"
+        "       quantd dequantize IN... -o OUT [--option VALUE]...\n"
+        "       quantd inspect IN...\n"
+        "Serves quantization over HTTP. The commands need no server; each has its own --help.\n\n",
+        out);
     for (const setting *s = table; s < table + COUNT(table); s++) {
         fprintf(out, "  --%s %-*s %s", s->name, 24 - (int)strlen(s->name), s->value_name, s->help);
         fprintf(out, s->fallback ? " (%s)\n" : "\n", s->fallback);

@@ -61,6 +61,11 @@ bool blobs_start(qd_error *error) {
     return ok || qd_fail(error, error->code, "--data-dir %s: %s", config.data_dir, error->detail);
 }
 
+void blobs_start_in(int own_folder) {
+    folder = own_folder;
+    disk_limit = UINT64_MAX;
+}
+
 bool blobs_sweep(bool (*wanted)(const char *name), qd_error *error) {
     struct statvfs disk;
     DIR *listing = fstatvfs(folder, &disk) ? NULL : fdopendir(dup(folder));

@@ -7,6 +7,9 @@
 
 /* Makes and locks the data folder. */
 bool blobs_start(qd_error *error);
+/* In place of that and of the sweep: uses an open folder that is the caller's alone, with no limit.
+ */
+void blobs_start_in(int own_folder);
 /* Removes every blob for which `wanted` is false, and spools that a crash has left. Call it once,
  * before any spool is made: it also takes stock of the disk. */
 bool blobs_sweep(bool (*wanted)(const char *name), qd_error *error);

@@ -36,6 +36,12 @@ bool files_add_fd(file_set *files, const char *name, int fd, qd_error *error) {
     return qd_fail(error, QD_SOURCE_FAILED, "'%.200s' is not a regular file", name);
 }
 
+bool files_move(file_set *files, held_file *file, qd_error *error) {
+    held_file taken = *file;
+    *file = (held_file){.fd = -1};
+    return add(files, taken, error);
+}
+
 void files_free(file_set *files) {
     for (size_t i = 0; i < files->count; i++)
         close_file(&files->items[i]);

@@ -25,6 +25,8 @@ typedef struct file_set {
 /* Both take the spool or the descriptor, even when they fail. */
 bool files_add_spool(file_set *files, const char *name, spool *bytes, qd_error *error);
 bool files_add_fd(file_set *files, const char *name, int fd, qd_error *error);
+/* Takes a file of another set, which is then good only for freeing. */
+bool files_move(file_set *files, held_file *file, qd_error *error);
 void files_free(file_set *files);
 
 qd_file files_at(const file_set *files, size_t index);

@@ -1,0 +1,114 @@
+#include "cli/arguments.h"
+
+#include <strings.h>
+
+#include "base/config.h"
+#include "base/values.h"
+
+typedef struct reader {
+    arguments *into;
+    text_list settings; /* as a server's argv */
+    qd_error *error;
+} reader;
+
+static bool add(text_list *list, char *item, qd_error *error) {
+    return text_list_add(list, item) || qd_fail_memory(error);
+}
+
+static bool is_switch_value(const char *text) {
+    return text && !parse_switch(text, &(bool){false});
+}
+
+static bool set(reader *r, const flag *known, const char *name, const char *value) {
+    arguments *a = r->into;
+    if (known && known->kind == SETTING)
+        return add(&r->settings, format_text("--%s=%s", name, value), r->error);
+    if (known && is(name, "output")) {
+        bool first = !a->output;
+        a->output = value;
+        return first || qd_fail(r->error, QD_INVALID_OPTION, "there can be only one -o");
+    }
+    bool *own = is(name, "json") ? &a->json : is(name, "quiet") ? &a->quiet : NULL;
+    if (known && own)
+        return !parse_switch(value, own) ||
+               qd_fail(r->error, QD_INVALID_OPTION, "--%s must be true or false", name);
+    for (role each = SAMPLES; known && each < ROLE_COUNT; each++)
+        if (is(name, role_names[each]))
+            return add(&a->paths[each], strdup(value), r->error) &&
+                   qd_options_set(a->order.options, name, UPLOADED, r->error);
+    return qd_options_set(a->order.options, name, value, r->error);
+}
+
+/* Moves `at` to the flag's value, if that is a word of its own. */
+static bool read_flag(reader *r, char ***at) {
+    const char *word = is(**at, "-o") ? "--output" : **at, *equals = strchrnul(word, '=');
+    const char *start = word + strspn(word, "-"), *next = (*at)[1];
+    char name[64];
+    snprintf(name, sizeof name, "%.*s", (int)(equals - start), start);
+    for (char *dash = name; (dash = strchr(dash, '-'));)
+        *dash = '_';
+    const flag *known = flags_find(r->into->command, name);
+    if (*equals)
+        return set(r, known, name, equals + 1);
+    if (known && !*known->value_name && !is_switch_value(next))
+        return set(r, known, name, "true");
+    if (!next || !strncmp(next, "--", 2) || is(next, "-o"))
+        return known ? qd_fail(r->error, QD_INVALID_OPTION, "%s needs a value: %s", **at,
+                               known->value_name)
+                     : set(r, NULL, name, "");
+    return set(r, known, name, *++*at);
+}
+
+bool has_extension(const char *path, const char *extension) {
+    const char *dot = strrchr(path, '.');
+    return dot && !strcasecmp(dot + 1, extension);
+}
+
+static bool infer_format(arguments *self, qd_error *error) {
+    static const char *const formats[] = {"gguf", "safetensors", "npy"};
+    qd_options *options = self->order.options;
+    for (size_t i = 0; self->output && i < COUNT(formats); i++)
+        if (!qd_options_get(options, "format", NULL) && has_extension(self->output, formats[i]))
+            return qd_options_set(options, "format", formats[i], error) ||
+                   qd_fail(error, error->code, "OUT ends in .%s, but %s", formats[i],
+                           error->detail);
+    return true;
+}
+
+static bool check(arguments *self, qd_error *error) {
+    const command *c = self->command;
+    bool writes = c->operation != INSPECT && !order_flag(&self->order, "dry_run");
+    if (!self->paths[INPUT].count || (writes && !self->output))
+        return qd_fail(error, QD_INVALID_OPTION, "there is no %s: quantd %s %s; see --help",
+                       self->paths[INPUT].count ? "output" : "input", c->name, c->operands);
+    bool ok = c->operation == INSPECT ||
+              (infer_format(self, error) && qd_options_check(self->order.options, error));
+    self->output = writes ? self->output : NULL;
+    return ok;
+}
+
+bool arguments_read(arguments *self, const command *of, int argc, char **argv, qd_error *error) {
+    qd_operation operation = (qd_operation)of->operation;
+    *self = (arguments){of, .order = {operation, .options = NULL}};
+    reader r = {self, .error = error};
+    /* No data folder is used, but without one the settings would ask for a HOME. */
+    bool ok = (self->order.options = qd_options_new(operation, flags_as_extras(), error)) &&
+              add(&r.settings, strdup("quantd"), error) &&
+              add(&r.settings, strdup("--data-dir=unused"), error);
+    bool flags_ended = false;
+    for (char **at = argv; ok && at < argv + argc; at++) {
+        if (flags_ended || **at != '-' || !(*at)[1])
+            ok = add(&self->paths[INPUT], strdup(*at), error);
+        else if (!(flags_ended = is(*at, "--")))
+            ok = read_flag(&r, &at);
+    }
+    ok = ok && check(self, error) && config_load((int)r.settings.count, r.settings.items, error);
+    text_list_free(&r.settings);
+    return ok;
+}
+
+void arguments_free(arguments *self) {
+    order_free(&self->order);
+    for (role r = 0; r < ROLE_COUNT; r++)
+        text_list_free(&self->paths[r]);
+}

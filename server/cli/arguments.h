@@ -1,0 +1,23 @@
+/* A command line, as the order that a request would have made. */
+#ifndef CLI_ARGUMENTS_H
+#define CLI_ARGUMENTS_H
+
+#include "cli/flags.h"
+#include "jobs/order.h"
+
+typedef struct arguments {
+    const command *command;
+    order order;                 /* its files are not yet open */
+    text_list paths[ROLE_COUNT]; /* or URLs */
+    const char *output;          /* NULL if nothing is to be written */
+    bool json, quiet;
+} arguments;
+
+/* Loads the settings too. `argv` is what follows the command's name, and must outlive `self`,
+ * which is to be freed even after a failure. */
+bool arguments_read(arguments *self, const command *of, int argc, char **argv, qd_error *error);
+void arguments_free(arguments *self);
+
+bool has_extension(const char *path, const char *extension);
+
+#endif

@@ -1,0 +1,64 @@
+#include "cli/cli.h"
+
+#include <signal.h>
+
+#include "base/problem.h"
+#include "cli/commands.h"
+#include "cli/table.h"
+#include "cli/terminal.h"
+
+static const command commands[] = {
+    {"quantize", QD_QUANTIZE, "IN... -o OUT", "Quantizes a tensor or a checkpoint.", run_job},
+    {"dequantize", QD_DEQUANTIZE, "IN... -o OUT", "Decodes a result or a GGUF file.", run_job},
+    {"inspect", INSPECT, "IN...", "Lists the tensors of a checkpoint or a result.", run_inspect},
+};
+
+static int fail(const qd_error *error) {
+    terminal_say("error", error->code, NULL, error->detail);
+    return qd_error_is(error, QD_INVALID_OPTION) ? EXIT_USAGE
+           : problem_status(error) < 500         ? EXIT_REFUSED
+                                                 : EXIT_FAILURE;
+}
+
+static bool print_report(const arguments *given, const json_t *report, qd_error *error) {
+    signal(SIGPIPE, SIG_DFL); /* nothing is left to clean up, and `| head` is no fault */
+    if (given->json) {
+        json_dumpf(report, stdout, JSON_COMPACT | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(9));
+        putchar('\n');
+    } else if (!given->quiet) {
+        table_print(report);
+    }
+    bool ok = (!fflush(stdout) && !ferror(stdout)) || qd_fail_errno(error, "print the report");
+    const json_t *warnings = json_object_get(report, "warnings");
+    for (size_t i = 0; i < json_array_size(warnings); i++) {
+        const json_t *w = json_array_get(warnings, i);
+        terminal_say("warning", text_at(w, "code"), text_at(w, "tensor"), text_at(w, "detail"));
+    }
+    return ok;
+}
+
+static bool run(const command *chosen, int argc, char **argv, qd_error *error) {
+    for (int i = 0; i < argc && !is(argv[i], "--"); i++) {
+        if (is(argv[i], "--help") || is(argv[i], "-h"))
+            return flags_print_help(chosen, error);
+        if (is(argv[i], "--version"))
+            return puts("quantd " QD_VERSION) >= 0 || qd_fail_errno(error, "print it");
+    }
+    arguments given;
+    json_t *report =
+        arguments_read(&given, chosen, argc, argv, error) ? chosen->run(&given, error) : NULL;
+    bool ok = report && print_report(&given, report, error);
+    json_decref(report);
+    arguments_free(&given);
+    return ok;
+}
+
+int cli_run(int argc, char **argv) {
+    qd_error error;
+    for (const command *each = commands; each < commands + COUNT(commands); each++)
+        if (is(argv[1], each->name))
+            return run(each, argc - 2, argv + 2, &error) ? EXIT_SUCCESS : fail(&error);
+    qd_fail(&error, QD_INVALID_OPTION,
+            "there is no command '%.100s'; there are quantize, dequantize and inspect", argv[1]);
+    return fail(&error);
+}

@@ -1,0 +1,12 @@
+/* The commands that work without a server: quantize, dequantize and inspect. */
+#ifndef CLI_CLI_H
+#define CLI_CLI_H
+
+#include "base/common.h"
+
+enum { EXIT_USAGE = 2, EXIT_REFUSED = 3 };
+
+/* Runs the command that argv[1] names, and returns the exit status. */
+int cli_run(int argc, char **argv);
+
+#endif

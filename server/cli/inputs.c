@@ -1,0 +1,91 @@
+#include "cli/inputs.h"
+
+#include <strings.h>
+#include <unistd.h>
+
+#include "base/config.h"
+#include "cli/bar.h"
+
+static bool begins(const char *text, const char *prefix) {
+    return !strncasecmp(text, prefix, strlen(prefix));
+}
+
+static char *file_url(const char *path, qd_error *error) {
+    char *here = *path == '/' ? strdup("") : get_current_dir_name();
+    if (!here) {
+        qd_fail_errno(error, "find the current folder");
+        return NULL;
+    }
+    char *whole = allocated(format_text("%s%s%s", here, *here ? "/" : "", path), error);
+    char *escaped = whole ? url_escape(whole, error) : NULL;
+    char *url = escaped ? allocated(format_text("file://%s", escaped), error) : NULL;
+    free(here);
+    free(whole);
+    free(escaped);
+    return url;
+}
+
+/* The limits of a server guard its operator from its clients. Here they are the same person, so
+ * whatever the command line names is allowed. */
+static bool allow(const char *url, qd_error *error) {
+    origin at;
+    config.max_upload = INT64_MAX;
+    if (begins(url, "job://"))
+        return qd_fail(error, QD_INVALID_OPTION, "job:// needs a server; give the result's URL");
+    if (begins(url, "http://") || begins(url, "https://"))
+        return url_origin(url, &at, error) &&
+               (text_list_add(&config.allowed_hosts, format_text("%s:%s", at.host, at.port)) ||
+                qd_fail_memory(error));
+    const char *rest = strstr(url, "://") + 3;
+    return (begins(url, "s3://")
+                ? text_list_add(&config.s3_buckets, strndup(rest, strcspn(rest, "/")))
+                : text_list_add(&config.file_roots, strdup("/"))) ||
+           qd_fail_memory(error);
+}
+
+static bool is_file(const held_file *held, const struct stat *file) {
+    return !held->bytes && held->opened.st_dev == file->st_dev &&
+           held->opened.st_ino == file->st_ino;
+}
+
+/* A shell's * names an index and also the shards that it brings. */
+static bool is_repeat(const file_set *files, const held_file *file) {
+    for (size_t i = 0; !file->bytes && i < files->count; i++)
+        if (is_file(&files->items[i], &file->opened) && is(files->items[i].name, file->name))
+            return true;
+    return false;
+}
+
+static bool open_one(const char *path, file_set *files, progress *watch, qd_error *error) {
+    if (!*path || is(path, "-"))
+        return qd_fail(error, QD_INVALID_OPTION, "an input must be a path or a URL, not '%s'",
+                       path);
+    char *url = strstr(path, "://") ? allocated(strdup(path), error) : file_url(path, error);
+    file_set found = {0};
+    bool ok = url && allow(url, error) && reference_open(url, "", &found, watch, error);
+    for (size_t i = 0; ok && i < found.count; i++)
+        ok = is_repeat(files, &found.items[i]) || files_move(files, &found.items[i], error);
+    files_free(&found);
+    free(url);
+    return ok;
+}
+
+bool inputs_open(arguments *given, qd_error *error) {
+    progress watch = {.report = bar_show_download};
+    for (role r = ROLE_COUNT; r-- > INPUT;) { /* the largest comes last */
+        for (size_t i = 0; i < given->paths[r].count; i++)
+            if (!open_one(given->paths[r].items[i], &given->order.uploads[r], &watch, error))
+                return false;
+        if (given->order.uploads[IMPORTANCE].count > 1)
+            return qd_fail(error, QD_INVALID_OPTION, "--importance takes one file");
+    }
+    return true;
+}
+
+bool inputs_hold(const order *self, const struct stat *file) {
+    for (role r = 0; r < ROLE_COUNT; r++)
+        for (size_t i = 0; i < self->uploads[r].count; i++)
+            if (is_file(&self->uploads[r].items[i], file))
+                return true;
+    return false;
+}

@@ -1,0 +1,106 @@
+#include "cli/output.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <unistd.h>
+
+#include "cli/arguments.h"
+#include "cli/scratch.h"
+#include "store/results.h"
+
+#define STAGED "result"
+enum { COPY_BYTES = 256 << 10 };
+
+static bool is_empty_folder(const char *path) {
+    DIR *listing = opendir(path);
+    if (!listing)
+        return false;
+    const struct dirent *entry;
+    do
+        entry = readdir(listing);
+    while (entry && (is(entry->d_name, ".") || is(entry->d_name, "..")));
+    closedir(listing);
+    return !entry;
+}
+
+/* NULL if there is none. */
+static const char *objection(const output *self, const char *path) {
+    if (!*path || is(path, "-") || strlen(path) >= PATH_MAX)
+        return "must be a path";
+    if (self->is_folder)
+        return !self->exists || is_empty_folder(path)
+                   ? NULL
+                   : "is in the way: this format needs a new or empty folder, or a .tar";
+    if (self->exists ? S_ISDIR(self->earlier.st_mode) : path[strlen(path) - 1] == '/')
+        return "is a folder, and this format is one file";
+    return self->exists && !S_ISREG(self->earlier.st_mode) ? "is not a regular file" : NULL;
+}
+
+bool output_init(output *self, const char *path, const qd_options *options, qd_error *error) {
+    self->is_folder = is(qd_options_get(options, "format", NULL), "compressed-tensors") &&
+                      !has_extension(path, "tar");
+    self->exists = !stat(path, &self->earlier);
+    const char *why = objection(self, path);
+    if (why)
+        return qd_fail(error, QD_INVALID_OPTION, "OUT '%.300s' %s", path, why);
+    if (!realpath(path, self->path))
+        snprintf(self->path, sizeof self->path, "%s", path);
+    char copy[PATH_MAX];
+    snprintf(self->parent, sizeof self->parent, "%s", dirname(memcpy(copy, self->path, PATH_MAX)));
+    return true;
+}
+
+static bool copy_out(const spool *blob, place part, int folder, const char *name, qd_error *error) {
+    int fd = openat(folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (fd < 0)
+        return qd_fail_errno(error, "make a file");
+    qd_source source = spool_source(blob);
+    qd_sink sink = qd_sink_fd(fd);
+    void *buffer = allocated(malloc(COPY_BYTES), error);
+    bool ok = buffer != NULL;
+    for (uint64_t done = 0; ok && done < part.bytes; done += COPY_BYTES) {
+        size_t step = MIN(COPY_BYTES, part.bytes - done);
+        ok = qd_source_read(&source, part.offset + done, buffer, step, error) &&
+             qd_sink_write(&sink, done, buffer, step, error);
+    }
+    ok = ok && (!fdatasync(fd) || qd_fail_errno(error, "save a file"));
+    free(buffer);
+    close(fd);
+    return ok;
+}
+
+static bool stage_folder(const outcome *made, qd_error *error) {
+    const json_t *files = json_object_get(made->result, "files");
+    int folder = mkdirat(scratch_fd(), STAGED, 0777)
+                     ? -1
+                     : openat(scratch_fd(), STAGED, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0)
+        return qd_fail_errno(error, "make a folder");
+    bool ok = true;
+    for (size_t i = 0; ok && i < json_array_size(files); i++) {
+        place file = place_of(json_array_get(files, i));
+        ok = copy_out(made->blob, file, folder, file.filename, error);
+    }
+    ok = ok && (!fsync(folder) || qd_fail_errno(error, "save a folder"));
+    close(folder);
+    return ok;
+}
+
+static bool stage_file(const outcome *made, qd_error *error) {
+    place whole = place_of(made->result);
+    return whole.bytes == spool_source(made->blob).size
+               ? spool_keep(made->blob, STAGED, error)
+               : copy_out(made->blob, whole, scratch_fd(), STAGED, error);
+}
+
+bool output_write(const output *self, const outcome *made, qd_error *error) {
+    mode_t mask = umask(0);
+    umask(mask);
+    mode_t fresh = (self->is_folder ? 0777 : 0666) & ~mask;
+    bool ok = self->is_folder ? stage_folder(made, error) : stage_file(made, error);
+    /* This fails on a file system that has no modes, which is no reason to lose the result. */
+    fchmodat(scratch_fd(), STAGED, self->exists ? self->earlier.st_mode & 0777 : fresh, 0);
+    return (ok && scratch_move_out(STAGED, self->path, error)) ||
+           qd_fail(error, error->code, "OUT '%.300s': %s", self->path, error->detail);
+}

@@ -1,0 +1,20 @@
+/* OUT: a file, or a folder for a result of several. It is made in the scratch folder, on the same
+ * file system, and renamed once it is whole. */
+#ifndef CLI_OUTPUT_H
+#define CLI_OUTPUT_H
+
+#include <limits.h>
+
+#include "jobs/job.h"
+
+typedef struct output {
+    char path[PATH_MAX], parent[PATH_MAX]; /* past any symbolic link */
+    bool is_folder, exists;
+    struct stat earlier; /* if it exists */
+} output;
+
+/* Refuses, before any work, a path that a result of these options may not take. */
+bool output_init(output *self, const char *path, const qd_options *options, qd_error *error);
+bool output_write(const output *self, const outcome *made, qd_error *error);
+
+#endif

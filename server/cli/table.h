@@ -1,0 +1,21 @@
+/* A report as people read it. */
+#ifndef CLI_TABLE_H
+#define CLI_TABLE_H
+
+#include "base/common.h"
+
+typedef struct cell {
+    char text[QD_MAX_RANK * sizeof "x18446744073709551615"];
+} cell;
+
+/* Such as 1.5 MB. */
+cell text_of_size(uint64_t bytes);
+/* A row for each tensor and a line of totals, on standard output. */
+void table_print(const json_t *report);
+
+/* NULL if the member is missing or is no string. */
+static inline const char *text_at(const json_t *object, const char *name) {
+    return json_string_value(json_object_get(object, name));
+}
+
+#endif
