@@ -8,8 +8,12 @@
 /* Inline JSON may hold options beside its data, as the body of a request does. */
 static bool read_inline_options(order *o, qd_error *error) {
     qd_file first = files_at(&o->uploads[INPUT], 0);
-    return o->uploads[INPUT].count > 1 ||
-           qd_options_read_body(o->options, &first.source, error) != QD_BODY_INVALID;
+    if (o->uploads[INPUT].count == 1 &&
+        qd_options_read_body(o->options, &first.source, error) == QD_BODY_INVALID)
+        return false;
+    return !order_refers(o) ||
+           qd_fail(error, QD_INVALID_OPTION,
+                   "`calibration` and `importance` must come from the command line, not from IN");
 }
 
 static bool spares_inputs(const output *out, const order *o, qd_error *error) {
