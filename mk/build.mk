@@ -54,8 +54,8 @@ $(BUILD)/libquantd.a: $(call objects,$(LIB_SOURCES))
 
 # Its number goes up when a program built against quantd.h would no longer run.
 SONAME = libquantd.so.0
-$(BUILD)/libquantd.so: $(call objects,$(LIB_SOURCES))
-	@$(LINK) -shared -Wl,-soname,$(SONAME) $^ $(LIB_LIBS) -o $@
+$(BUILD)/libquantd.so: config/libquantd.map $(call objects,$(LIB_SOURCES))
+	@$(LINK) -shared -Wl,-soname,$(SONAME),--version-script,$< $(filter %.o,$^) $(LIB_LIBS) -o $@
 
 $(BUILD)/quantd: $(call objects,$(SERVER_SOURCES)) $(BUILD)/libquantd.a
 	@echo "LINK $@"

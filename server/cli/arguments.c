@@ -87,7 +87,7 @@ static bool check(arguments *self, qd_error *error) {
     return ok;
 }
 
-bool arguments_read(arguments *self, const command *of, int argc, char **argv, qd_error *error) {
+bool arguments_read(arguments *self, const command *of, char **argv, qd_error *error) {
     qd_operation operation = (qd_operation)of->operation;
     *self = (arguments){of, .order = {operation, .options = NULL}};
     reader r = {self, .error = error};
@@ -96,7 +96,7 @@ bool arguments_read(arguments *self, const command *of, int argc, char **argv, q
               add(&r.settings, strdup("quantd"), error) &&
               add(&r.settings, strdup("--data-dir=unused"), error);
     bool flags_ended = false;
-    for (char **at = argv; ok && at < argv + argc; at++) {
+    for (char **at = argv; ok && *at; at++) {
         if (flags_ended || **at != '-' || !(*at)[1])
             ok = add(&self->paths[INPUT], strdup(*at), error);
         else if (!(flags_ended = is(*at, "--")))

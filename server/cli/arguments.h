@@ -13,9 +13,9 @@ typedef struct arguments {
     bool json, quiet;
 } arguments;
 
-/* Loads the settings too. `argv` is what follows the command's name, and must outlive `self`,
- * which is to be freed even after a failure. */
-bool arguments_read(arguments *self, const command *of, int argc, char **argv, qd_error *error);
+/* Loads the settings too. `argv` is what follows the command's name, up to a NULL. It must outlive
+ * `self`, which is to be freed even after a failure. */
+bool arguments_read(arguments *self, const command *of, char **argv, qd_error *error);
 void arguments_free(arguments *self);
 
 bool has_extension(const char *path, const char *extension);

@@ -46,7 +46,7 @@ static bool run(const command *chosen, int argc, char **argv, qd_error *error) {
     }
     arguments given;
     json_t *report =
-        arguments_read(&given, chosen, argc, argv, error) ? chosen->run(&given, error) : NULL;
+        arguments_read(&given, chosen, argv, error) ? chosen->run(&given, error) : NULL;
     bool ok = report && print_report(&given, report, error);
     json_decref(report);
     arguments_free(&given);

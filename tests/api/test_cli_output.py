@@ -124,7 +124,7 @@ def test_a_failure_midway_leaves_the_earlier_output():
 @pytest.mark.parametrize(
     "words, why",
     [
-        (["w.npy", "-o", "./w.npy"], "one of the inputs"),
+        (["w.npy", "-o", "./w.npy", "--format", "raw"], "one of the inputs"),
         (["w.npy", "-o", "link"], "one of the inputs"),
         (["model", "-o", f"model/{FIRST}"], "one of the inputs"),
         (["model", "--calibration", "w.npy", "-o", "link"], "one of the inputs"),
