@@ -12,6 +12,7 @@ typedef struct qd_tensor {
     /* Only of values that are not quantized. */
     bool big_endian;
     qd_strides *strides;
+    const char *source_name; /* before a conversion, or NULL */
 } qd_tensor;
 
 typedef struct qd_placed {
@@ -19,5 +20,13 @@ typedef struct qd_placed {
     qd_layout layout;
     uint64_t offsets[QD_PART_COUNT];
 } qd_placed;
+
+/* To read it back from the bytes that it was written to. */
+static inline qd_tensor qd_as_written(const qd_placed *placed, const qd_source *source) {
+    qd_tensor tensor = {placed->input->name, .layout = placed->layout};
+    for (qd_part part = 0; part < QD_PART_COUNT; part++)
+        tensor.parts[part] = (qd_extent){source, placed->offsets[part]};
+    return tensor;
+}
 
 #endif
