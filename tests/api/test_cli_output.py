@@ -66,7 +66,8 @@ def watch(screen, wanted=None):
     seen, deadline = b"", time.monotonic() + 60
     with suppress(OSError):
         while not wanted or not re.search(wanted, seen):
-            assert select.select([screen], [], [], 60)[0] and time.monotonic() < deadline, seen[-200:]
+            assert select.select([screen], [], [], 60)[0], seen[-200:]
+            assert time.monotonic() < deadline, seen[-200:]
             if not (more := os.read(screen, 4096)):
                 break
             seen += more
