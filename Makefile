@@ -14,6 +14,7 @@ include mk/build.mk
 include mk/check.mk
 include mk/fuzz.mk
 include mk/install.mk
+include mk/web.mk
 
 run: ## install what is missing, build, and serve (flags: ARGS="--listen ...")
 	@scripts/install-packages build

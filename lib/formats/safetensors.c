@@ -151,7 +151,8 @@ static bool append_header(const json_t *header, qd_image *image, qd_error *error
     memset(spaces, ' ', sizeof spaces);
     bool ok = (length <= MOST_HEADER_BYTES ||
                qd_fail(error, QD_TOO_LARGE,
-                       "the result's header would pass safetensors' limit of %d bytes",
+                       "the result's header would pass safetensors' limit of %d bytes, "
+                       "which some 320,000 quantized tensors fill; send the checkpoint in parts",
                        MOST_HEADER_BYTES)) &&
               qd_image_append(image, &length, sizeof length, error) &&
               qd_image_append(image, text, bytes, error) &&

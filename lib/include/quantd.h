@@ -21,7 +21,7 @@ extern "C" {
 #define QD_VERSION "0.1.0"
 #define QD_MAX_RANK 16
 #define QD_MAX_TENSORS 1000000
-/* A tree of parsed JSON takes some twenty times the size of its text. */
+/* Inline JSON is held in memory whole. */
 #define QD_MAX_INLINE_BYTES (16u << 20)
 
 /* ---- Errors ---- */

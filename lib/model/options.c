@@ -126,6 +126,8 @@ static json_t *parse_integers(const qd_option *option, const qd_options *options
 
 static json_t *parse_globs(const qd_option *option, const qd_options *options, const char *text,
                            qd_error *error) {
+    if (!qd_json_check_tree(qd_json_tree_bytes(text), 0, error))
+        return NULL;
     json_t *list = json_loads(text, 0, NULL);
     bool strings = json_is_array(list);
     for (size_t i = 0; i < json_array_size(list); i++)
@@ -188,6 +190,8 @@ static bool set_members(qd_options *options, json_t *object, qd_error *error);
 static json_t *parse_rules(const qd_option *option, const qd_options *options, const char *text,
                            qd_error *error) {
     (void)options;
+    if (!qd_json_check_tree(qd_json_tree_bytes(text), 0, error))
+        return NULL;
     json_t *list = json_loads(text, JSON_REJECT_DUPLICATES, NULL);
     bool ok = json_is_array(list) || refuse(option, text, "a JSON list of objects", error);
     for (size_t i = 0; ok && i < json_array_size(list); i++) {

@@ -1,9 +1,7 @@
 """The manual's requests, run as they are written."""
 
 import json
-import os
 import re
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -11,29 +9,16 @@ import pytest
 
 from support import files
 from support.files import weights
+from support.manual import pages_with, run_requests
 
-PAGES = ["README.md", "docs/api.md", "docs/calibration.md"]
 
-
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", pages_with())
 def test_every_request_in_the_manual_succeeds(server, tmp_path, page):
     for name in "w", "samples":
         np.save(tmp_path / f"{name}.npy", weights(8, 256))
     names = ["t.wte.weight", "t.mlp.weight", "t.attn.weight"]
     (tmp_path / "model.safetensors").write_bytes(files.pack(dict.fromkeys(names, weights(8, 256))))
-    blocks = re.findall(r"```sh\n(.*?)```", Path(page).read_text(), re.DOTALL)
-    lines = "".join(block for block in blocks if "localhost:8080" in block).splitlines()
-    script = "\n".join(line for line in lines if "huggingface.co" not in line)
-    assert "curl" in script
-    script = 'curl() { command curl --silent --show-error --fail "$@"; }\n' + script
-    done = subprocess.run(
-        ["sh", "-e", "-c", script.replace("localhost:8080", server.url)],
-        cwd=tmp_path,
-        env=os.environ | {"no_proxy": "*"},
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
+    run_requests(page, server, tmp_path)
 
 
 def test_the_readmes_reply_is_the_real_one(server):
@@ -42,3 +27,15 @@ def test_the_readmes_reply_is_the_real_one(server):
     job = server.job(re.search(r"curl -d '(.*?)'", readme)[1].encode())
     assert shown.pop("tensors")[0].items() <= job["tensors"][0].items()
     assert shown.items() <= job.items()
+
+
+def test_every_link_between_pages_leads_somewhere():
+    for page in [*Path().glob("*.md"), *Path("docs").glob("*.md")]:
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page, path)
+            heads = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
+            assert anchor in [
+                "",
+                *(re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in heads),
+            ], (page, anchor)

@@ -69,6 +69,8 @@ def test_json_of_any_shape_fits_in_memory(capped):
     bodies = {
         filled(b"[]"): 422,
         filled(b"{}"): 413,
+        filled(b"{}", b'{"data": [1], "rules": "[', b']"}'): 413,
+        filled(b"{}", b'{"data": [1], "exclude": "[', b']"}'): 413,
         filled(b'{"":{"":{}}}', b'{"data": [1], "exclude": [', b"]}"): 413,
         filled(b"{}", b"[1\0,"): 400,
         filled(b"1", b'{"data": [1], "scales": [', b"]}"): 413,
