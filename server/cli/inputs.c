@@ -70,7 +70,7 @@ static bool open_one(const char *path, file_set *files, progress *watch, qd_erro
     return ok;
 }
 
-bool inputs_open(arguments *given, qd_error *error) {
+bool inputs_gather(arguments *given, qd_error *error) {
     progress watch = {.report = bar_show_download};
     for (role r = ROLE_COUNT; r-- > INPUT;) { /* the largest comes last */
         for (size_t i = 0; i < given->paths[r].count; i++)

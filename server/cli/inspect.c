@@ -45,7 +45,7 @@ static json_t *describe(const qd_checkpoint *checkpoint) {
 }
 
 json_t *run_inspect(arguments *given, qd_error *error) {
-    bool opened = scratch_start(NULL, true, error) && inputs_open(given, error);
+    bool opened = scratch_start(NULL, true, error) && inputs_gather(given, error);
     qd_checkpoint *checkpoint =
         opened ? files_open_checkpoint(&given->order.uploads[INPUT], NULL, error) : NULL;
     json_t *report = checkpoint ? allocated(describe(checkpoint), error) : NULL;

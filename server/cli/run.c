@@ -51,7 +51,7 @@ json_t *run_job(arguments *given, qd_error *error) {
     job *made = NULL;
     bool ok = (!given->output || output_init(&out, given->output, o->options, error)) &&
               scratch_start(given->output ? out.parent : NULL, !given->quiet, error) &&
-              inputs_open(given, error) && spares_inputs(&out, o, error) &&
+              inputs_gather(given, error) && spares_inputs(&out, o, error) &&
               read_inline_options(o, error) && (made = job_new(o, error));
     if (ok) {
         made->keeps_result = false;
