@@ -16,7 +16,8 @@ static bool make_room(const qd_layout *layout, uint64_t count, qd_importance *fo
                        "its rows have %" PRIu64 " values, and its `importance` has %" PRIu64
                        "; a calibration for this needs axis=-1",
                        layout->cols, count);
-    *found = (qd_importance){qd_allocate(count, sizeof(float), error), layout->numel / count};
+    *found =
+        (qd_importance){qd_allocate(count, sizeof(float), error), layout->numel / count, false};
     return found->weights != NULL;
 }
 
@@ -91,7 +92,7 @@ bool qd_importance_from_norm(const qd_roles *roles, size_t index, qd_importance 
                              qd_error *error) {
     const qd_layout *layout = &qd_tensor_at(roles->checkpoint, index)->layout;
     uint64_t zeros = 0;
-    found->rows = layout->rows;
+    *found = (qd_importance){NULL, layout->rows, true};
     if (!qd_input_squares(roles, index, &found->weights, error))
         return false;
     if (!found->weights)

@@ -1,7 +1,7 @@
 #include "model/trial.h"
 
 /* Enough to tell a scheme's error to about one part in a hundred. */
-enum { SAMPLE_VALUES = 1 << 16, LONGEST_PIECE = 1 << 12 };
+enum { SAMPLE_VALUES = 1 << 16, LONGEST_PIECE = 1 << 12, MOST_WEIGHT = 100 };
 
 /* A piece is a row, or a part of a long one. One comes from each of several even stretches, at a
  * place that no pattern in the tensor will keep in step with. */
@@ -17,7 +17,8 @@ bool qd_sample_init(qd_sample *s, const qd_tensor *tensor, const qd_importance *
     *s = (qd_sample){tensor->name,
                      {2, {taken, cols}},
                      qd_allocate(taken * cols + QD_SLACK, sizeof(float), error),
-                     {qd_allocate(taken * cols, sizeof(float), error), 1},
+                     {qd_allocate(taken * cols, sizeof(float), error), 1,
+                      !importance->weights || importance->guessed},
                      0,
                      0};
     bool ok = s->values && s->importance.weights;
@@ -95,12 +96,23 @@ static float *round_trip(qd_engine *engine, const qd_sample *s, const qd_candida
     return values;
 }
 
+/* A few columns can hold nearly all the importance and yet little of what the layer says, and their
+ * errors are the first that a search removes. So columns count against the typical one, up to a
+ * cap. */
+static double typical_weight(const qd_sample *s) {
+    double logs = 0;
+    for (size_t col = 0; col < s->shape.dims[1]; col++)
+        logs += log2((double)s->importance.weights[col]);
+    return exp2(logs / (double)s->shape.dims[1]);
+}
+
 bool qd_try_candidates(qd_engine *engine, const qd_sample *s, qd_candidate *candidates,
                        size_t count, qd_error *error) {
     float *decoded = round_trip(engine, s, candidates, count, error);
     size_t size = decoded ? qd_shape_numel(&s->shape) : 0;
+    double typical = typical_weight(s);
     for (size_t at = 0; at < size; at++) {
-        double weight = s->importance.weights[at] / (double)size;
+        double weight = fmin(s->importance.weights[at] / typical, MOST_WEIGHT) / (double)size;
         for (size_t i = 0; i < count; i++) {
             double miss = (double)decoded[i * size + at] - s->values[at];
             candidates[i].error += weight * miss * miss;

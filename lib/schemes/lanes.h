@@ -27,6 +27,7 @@ typedef struct qd_lane_values {
     vf x[MOST_BLOCK_VALUES];
     vf weight[MOST_BLOCK_VALUES]; /* what each value's squared error counts for; 0 for padding */
     uintptr_t next;               /* where the next sixteen blocks are likely to be */
+    bool thorough;                /* the weights were measured */
     vf largest;                   /* magnitude, which is finite */
 } qd_lane_values;
 

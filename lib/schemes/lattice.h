@@ -9,7 +9,7 @@
 
 #include "schemes/lanes.h"
 
-enum { MOST_STARTS = 12 };
+enum { MOST_STARTS = 20 };
 
 /* A first guess. With a minimum: by how many levels the lowest and the highest value lie beyond the
  * ends. Without: the level of the value of largest magnitude. */
@@ -23,7 +23,9 @@ typedef struct qd_lattice {
     bool uneven;           /* qd_uneven_levels */
     int32_t least_k, most_k, k_bias; /* k + k_bias is stored; j is from 0 to most_k */
     bool has_minimum;
-    size_t start_count; /* even, and at least 4 */
+    /* Both even, and at least 4. Uneven weights make the error rougher, and get all of the starts.
+     */
+    size_t usual_starts, start_count;
     qd_start starts[MOST_STARTS];
 
 } qd_lattice;

@@ -197,9 +197,9 @@ static void try_starts(const qd_lattice *t, const qd_start starts[2], sub *subs,
 }
 
 /* The first two passes fetch the next blocks. */
-static void fit_freely(const qd_lattice *t, sub *subs, uintptr_t next) {
+static void fit_freely(const qd_lattice *t, sub *subs, size_t starts, uintptr_t next) {
     size_t half = t->subs * t->sub_values * LANES / 2 * sizeof(float);
-    for (size_t pass = 0; pass < t->start_count / 2; pass++)
+    for (size_t pass = 0; pass < starts / 2; pass++)
         try_starts(t, t->starts + 2 * pass, subs,
                    (qd_ahead){next + pass * half, pass < 2 ? sizeof(float) : 0});
     for (sub *s = subs; s < subs + t->subs; s++) {
@@ -327,7 +327,7 @@ unsigned ISA(qd_search_lattice)(const qd_lane_format *format, const qd_layout *l
         subs[i].weight = v->weight + i * t->sub_values;
         survey(t, &subs[i]);
     }
-    fit_freely(t, subs, v->next);
+    fit_freely(t, subs, v->thorough ? t->start_count : t->usual_starts, v->next);
     factors f = {as_factor(subs->scale), vf_zero(), vf_zero(), vf_zero()};
     if (t->subs > 1) {
         f = choose_factors(t, subs);

@@ -12,6 +12,7 @@ enum { QD_SLACK = 64 };
 typedef struct qd_importance {
     float *weights; /* NULL where all count alike */
     uint64_t rows;
+    bool guessed; /* and so not worth a longer search */
 } qd_importance;
 
 /* The weights from value `index` of the tensor to the end of its row. */

@@ -114,17 +114,25 @@ def test_auto_spends_bytes_where_they_lower_the_error(server):
     assert bits["steps"] < 3.5 < 4.5 < bits["plain"] < bits["small"]
 
 
-def test_auto_weighs_errors_by_importance(server):
-    x, narrow = weights(64, 256), np.float32(np.arange(256) % 32 == 0)
+def with_importance(server, x, importance, target):
+    """Two copies of a tensor, of which the first has the importance and the second an even one."""
     entries = [
         struct.pack("<icii", 1, name, 1, 256) + w.tobytes()
-        for name, w in {b"a": narrow + 1e-3, b"b": narrow * 0 + 1}.items()
+        for name, w in {b"a": importance, b"b": np.ones(256, "f4")}.items()
     ]
     form = {
         "importance": ("i.dat", struct.pack("<i", 2) + b"".join(entries)),
         "file": pack({"a": x, "b": x}),
     }
-    a, b = ok(server.post("/quantize?scheme=auto&target_bpw=4.5", files=form)).json()["tensors"]
+    return ok(server.post(f"/quantize?scheme=auto&target_bpw={target}", files=form)).json()[
+        "tensors"
+    ]
+
+
+def test_auto_weighs_errors_by_importance(server):
+    matters = np.arange(256) < 224
+    x = weights(64, 256) * np.float32(np.where(matters, 1, 30))
+    a, b = with_importance(server, x, np.float32(np.where(matters, 1, 1e-4)), 4.5)
     assert a["size_bytes"] < b["size_bytes"]
 
 
@@ -227,3 +235,9 @@ def test_a_mix_names_only_a_file_that_it_has_made(server, as_gguf, tmp_path):
         == file_type(server.blob(blob, scheme="q2_k"))
         == gguf.LlamaFileType.MOSTLY_Q8_0
     )
+
+
+def test_a_few_towering_columns_do_not_starve_their_tensor(server):
+    x, towering = weights(64, 256), np.where(np.arange(256) % 64 == 0, 1e5, 1).astype("f4")
+    a, b = with_importance(server, x, towering, 4.6)
+    assert a["size_bytes"] >= b["size_bytes"]
