@@ -6,7 +6,7 @@ WARNINGS = -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes $(WERROR)
 # Contraction would fuse a multiply and an add on some machines only, and so change results.
 LANGUAGE = -std=c11 -D_GNU_SOURCE -fopenmp -ffp-contract=off -fno-math-errno
 LIB_PACKAGES = jansson libzip libarchive
-SERVER_PACKAGES = $(LIB_PACKAGES) libmicrohttpd sqlite3 inih gnutls libcurl expat
+SERVER_PACKAGES = $(LIB_PACKAGES) libmicrohttpd sqlite3 libpq inih gnutls libcurl expat
 package_flags = $(patsubst -I%,-isystem %,$(shell pkg-config --silence-errors --cflags $(1)))
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) $(VARIANT) -MMD -MP -Ilib/include
 LINK = $(CC) -fopenmp $(CFLAGS) $(VARIANT) $(LDFLAGS)
