@@ -223,7 +223,7 @@ paths:
       summary: A URL for the result that needs no key, for five minutes
       responses:
         "201":
-          description: The link. It ends early at a restart, or once 1,024 newer ones have been made.
+          description: The link. It outlasts a restart, and holds on every replica.
           content:
             application/json:
               schema:
@@ -275,7 +275,7 @@ paths:
   /readyz:
     get:
       operationId: getReadiness
-      summary: The same, but 503 once the server is stopping
+      summary: The same, but 503 once the server is stopping, and while it has lost its database or blob store
       security: []
       responses:
         "200": {$ref: "#/components/responses/Health"}

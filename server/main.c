@@ -9,10 +9,12 @@
 #include "cli/cli.h"
 #include "http/server.h"
 #include "http/waiting.h"
-#include "jobs/queue.h"
+#include "jobs/dispatch.h"
 #include "jobs/upkeep.h"
 #include "jobs/webhooks.h"
+#include "store/bucket.h"
 #include "store/database.h"
+#include "store/secrets.h"
 
 static bool prepare_process(qd_error *error) {
     struct rlimit files;
@@ -43,20 +45,22 @@ static sigset_t block_stops(void) {
 static bool serve(qd_error *error) {
     static listener on;
     sigset_t stops = block_stops();
-    bool ok = log_start(error) && blobs_start(error) && listener_open(&on, error) &&
-              keys_start(listener_is_exposed(), error) && database_start(error) &&
-              upkeep_recover(error) && webhooks_start(error) &&
-              queue_start(waiting_notify, error) && http_start(&on, error);
-    while (ok && sigtimedwait(&stops, NULL, &(struct timespec){.tv_sec = 1}) < 0) {
+    bool ok = log_start(error) && folder_start(error) && listener_open(&on, error) &&
+              database_start(error) && bucket_start(error) &&
+              keys_start(listener_is_exposed(), own_secret, error) && webhooks_start(error) &&
+              dispatch_start(waiting_notify, error) && http_start(&on, error);
+    for (bool busy = false;
+         ok && sigtimedwait(&stops, NULL, &(struct timespec){.tv_sec = !busy}) < 0;) {
         database_flush();
-        upkeep_expire();
+        busy = upkeep_step();
         webhooks_wake();
     }
     if (ok)
         log_event("stopping", NULL);
-    queue_stop();
+    dispatch_stop();
     http_stop();
     webhooks_stop();
+    bucket_stop();
     database_stop();
     log_stop();
     return ok;

@@ -4,11 +4,14 @@
 #include <stdarg.h>
 #include <time.h>
 
-moment now(void) {
+static moment time_of(clockid_t clock) {
     struct timespec time;
-    clock_gettime(CLOCK_REALTIME, &time);
+    clock_gettime(clock, &time);
     return time.tv_sec * SECOND + time.tv_nsec / 1000;
 }
+
+moment now(void) { return time_of(CLOCK_REALTIME); }
+moment steady_now(void) { return time_of(CLOCK_MONOTONIC); }
 
 void pause_for(moment duration) {
     nanosleep(&(struct timespec){duration / SECOND, duration % SECOND * 1000}, NULL);
@@ -39,6 +42,10 @@ bool make_id(char id[ID_LENGTH + 1], qd_error *error) {
         return qd_fail(error, QD_IO_ERROR, "the system gave no random bits");
     id_of_digest(id, bits);
     return true;
+}
+
+bool is_id(const char *text) {
+    return strspn(text, "0123456789abcdef") == ID_LENGTH && !text[ID_LENGTH];
 }
 
 json_t *text_json(const char *text) {

@@ -28,6 +28,10 @@
 #define QUEUE_FULL "queue_full"
 #define SHUTTING_DOWN "shutting_down"
 #define DESTINATION_FAILED "destination_failed"
+#define UNAVAILABLE "unavailable"
+/* These two reach no client. */
+#define CONFLICT "conflict"
+#define LEASE_LOST "lease_lost"
 
 /* Microseconds since 1970. */
 typedef int64_t moment;
@@ -35,6 +39,8 @@ typedef int64_t moment;
 #define SECOND ((moment)1000000)
 
 moment now(void);
+/* From a clock that nobody sets; for spans of time. */
+moment steady_now(void);
 void pause_for(moment duration);
 /* RFC 3339; as JSON, 0 is null. */
 typedef struct moment_text {
@@ -46,6 +52,7 @@ json_t *moment_json(moment time);
 /* 128 random bits, in hexadecimal. */
 enum { ID_LENGTH = 32, MOST_REQUEST_ID = 64 };
 bool make_id(char id[ID_LENGTH + 1], qd_error *error);
+bool is_id(const char *text);
 
 /* The first ID_LENGTH digits of a hash. */
 void id_of_digest(char id[ID_LENGTH + 1], const unsigned char *digest);

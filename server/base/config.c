@@ -24,6 +24,13 @@ static const setting table[] = {
      .help = "where to serve"},
     {"data-dir", "DIR", parse_path, &config.data_dir,
      .help = "for jobs and results ($XDG_STATE_HOME/quantd)"},
+    {"database", "URL", parse_url, &config.database,
+     .help = "postgres://..., for a cluster (SQLite in the data folder)"},
+    {"blob-store", "URL", parse_url, &config.blob_store,
+     .help = "s3://bucket/prefix, for uploads and results (the data folder)"},
+    {"role", "NAME", parse_role, &config.role, "all", .help = "in a cluster: api, worker or all"},
+    {"lease", "TIME", parse_lease, &config.lease, "30s",
+     .help = "how long a silent replica keeps its jobs"},
     {"workers", "N", parse_threads, &config.workers, .help = "jobs at once (the usable CPUs)"},
     {"threads", "N", parse_threads, &config.threads,
      .help = "compute threads in all (the usable CPUs)"},
@@ -159,12 +166,18 @@ static bool read_file(loader *l) {
 static bool work_out_the_rest(qd_error *error) {
     const char *state = getenv("XDG_STATE_HOME"), *home = getenv("HOME");
     config.threads = config.threads ? config.threads : usable_cpus();
-    config.workers = config.workers ? config.workers : usable_cpus();
+    config.workers = config.workers ? config.workers : MIN(usable_cpus(), MOST_THREADS);
     config.isa = config.isa ? config.isa : qd_isa_name(0);
     if (!config.data_dir && state && *state)
         config.data_dir = format_text("%s/quantd", state);
     else if (!config.data_dir && home)
         config.data_dir = format_text("%s/.local/state/quantd", home);
+    if (config.database && !config.blob_store)
+        return qd_fail(error, QD_INVALID_OPTION,
+                       "--database needs --blob-store, so that all replicas see the same files");
+    if (config.role != (SERVES | WORKS) && !config.database)
+        return qd_fail(error, QD_INVALID_OPTION,
+                       "--role needs --database, through which replicas share their jobs");
     if (!config.tls_cert != !config.tls_key)
         return qd_fail(error, QD_INVALID_OPTION, "--tls-cert and --tls-key go together");
     if (config.no_auth && config.api_keys_file)

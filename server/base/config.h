@@ -11,6 +11,10 @@ typedef struct place_to_listen {
     char name[256]; /* its host, as it was written */
 } place_to_listen;
 
+enum { MOST_THREADS = 1024 };
+
+typedef enum duties { SERVES = 1, WORKS = 2 } duties;
+
 typedef struct settings {
     bool checks_health; /* in place of serving */
     char *file, *data_dir;
@@ -24,6 +28,11 @@ typedef struct settings {
     moment result_ttl, drain_time, network_timeout, idle_timeout;
     text_list allowed_hosts; /* HOST or HOST:PORT; those of the endpoints too */
     text_list s3_buckets;
+
+    char *database;   /* a URL; NULL for SQLite, and so for a server that is no replica */
+    char *blob_store; /* a URL; NULL for the data folder */
+    duties role;
+    moment lease;
 
     /* From the variables that other tools read too. All but the first two may be NULL. */
     char *hf_endpoint, *s3_region, *s3_endpoint; /* no endpoint ends in a slash */

@@ -3,7 +3,6 @@
 #include <gnutls/crypto.h>
 
 #include "base/config.h"
-#include "base/secrets.h"
 
 static api_key *keys;
 static size_t key_count;
@@ -42,16 +41,17 @@ static bool add_keys(char *text, qd_error *error) {
     return key_count || qd_fail(error, QD_INVALID_OPTION, "it holds no key");
 }
 
-bool keys_start(bool exposed, qd_error *error) {
+bool keys_start(bool exposed, char *(*secret)(const char *, const char *, qd_error *),
+                qd_error *error) {
     const char *file = config.api_keys_file;
     if (!file && (!exposed || config.no_auth))
         return true;
-    char *text =
-        file ? read_text("--api-keys-file", file, error) : own_secret("api-key", "qd_", error);
+    char *text = file ? read_text("--api-keys-file", file, error) : secret("api-key", "qd_", error);
     if (text && !file) { /* not on standard error, which is the log */
         printf("quantd listens beyond loopback, so requests need this header (the key is kept in "
-               "%s/api-key):\nAuthorization: Bearer %.*s\n",
-               config.data_dir, (int)strcspn(text, "\r\n"), text);
+               "%s%s):\nAuthorization: Bearer %.*s\n",
+               config.database ? "the database" : config.data_dir,
+               config.database ? "" : "/api-key", (int)strcspn(text, "\r\n"), text);
         fflush(stdout);
     }
     bool ok =

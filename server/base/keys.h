@@ -11,8 +11,10 @@ typedef struct api_key {
     int line; /* in its file: what the log knows it by */
 } api_key;
 
-/* Reads --api-keys-file. Without one, a server that is `exposed` uses a key of its own. */
-bool keys_start(bool exposed, qd_error *error);
+/* Reads --api-keys-file. Without one, a server that is `exposed` uses a key of its own, which it
+ * gets as from own_secret(). */
+bool keys_start(bool exposed, char *(*secret)(const char *, const char *, qd_error *),
+                qd_error *error);
 bool keys_required(void);
 /* NULL if it is none of them. The time taken says nothing of any key. */
 const api_key *key_find(const char *text);

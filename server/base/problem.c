@@ -43,6 +43,7 @@ static const problem problems[] = {
     {DESTINATION_FAILED, 502, "Destination failed"},
     {TOO_MANY_CONNECTIONS, 503, "Too many connections"},
     {SHUTTING_DOWN, 503, "Shutting down"},
+    {UNAVAILABLE, 503, "Unavailable"},
     {QD_OUT_OF_MEMORY, 503, "Out of memory"},
     {QD_DISK_FULL, 507, "Disk full"},
 };

@@ -52,6 +52,13 @@ const char *parse_timeout(const char *text, void *target) {
                : NULL;
 }
 
+/* A shorter one would run out in a database's ordinary pauses. */
+const char *parse_lease(const char *text, void *target) {
+    return parse_time(text, target) || *(moment *)target < 100 * MILLISECOND
+               ? "a time of at least 100ms, such as 30s"
+               : NULL;
+}
+
 const char *parse_count(const char *text, void *target) {
     double value;
     if (!parse_quantity(text, (const unit[]){{"", 1}, {0}}, &value) || value < 1 ||
@@ -62,8 +69,9 @@ const char *parse_count(const char *text, void *target) {
 }
 
 const char *parse_threads(const char *text, void *target) {
-    return parse_count(text, target) || *(uint64_t *)target > 1024 ? "a whole number from 1 to 1024"
-                                                                   : NULL;
+    return parse_count(text, target) || *(uint64_t *)target > MOST_THREADS
+               ? "a whole number from 1 to 1024"
+               : NULL;
 }
 
 const char *parse_path(const char *text, void *target) {
@@ -72,6 +80,28 @@ const char *parse_path(const char *text, void *target) {
     free(*path);
     *path = home && !strncmp(text, "~/", 2) ? format_text("%s%s", home, text + 1) : strdup(text);
     return *path && *text ? NULL : "a path";
+}
+
+/* Whoever uses it checks it: a message from here would quote it, with any password. One that came
+ * from a secret's file often ends in a line break. */
+const char *parse_url(const char *text, void *target) {
+    char **url = target;
+    size_t length = strlen(text += strspn(text, " \t"));
+    while (length && isspace((unsigned char)text[length - 1]))
+        length--;
+    free(*url);
+    *url = strndup(text, length);
+    return *url && length ? NULL : "a URL";
+}
+
+const char *parse_role(const char *text, void *target) {
+    static const char *const names[] = {
+        [SERVES] = "api", [WORKS] = "worker", [SERVES | WORKS] = "all"};
+    duties *role = target;
+    for (*role = SERVES; *role < COUNT(names); ++*role)
+        if (!strcasecmp(text, names[*role]))
+            return NULL;
+    return "api, worker or all";
 }
 
 const char *parse_folder(const char *text, void *target) {

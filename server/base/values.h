@@ -6,8 +6,9 @@
 typedef const char *parser(const char *text, void *target);
 
 parser parse_size, parse_count, parse_threads; /* into a uint64_t */
-parser parse_time, parse_timeout;              /* a moment */
-parser parse_path, parse_isa;                  /* a text */
+parser parse_time, parse_timeout, parse_lease; /* a moment */
+parser parse_role;                             /* duties */
+parser parse_path, parse_url, parse_isa;       /* a text */
 parser parse_folder, parse_host, parse_bucket; /* one more of a text_list */
 parser parse_address;                          /* a place_to_listen */
 parser parse_switch;                           /* a bool */

@@ -90,7 +90,7 @@ static bool stage_folder(const outcome *made, qd_error *error) {
 static bool stage_file(const outcome *made, qd_error *error) {
     place whole = place_of(made->result);
     return whole.bytes == spool_source(made->blob).size
-               ? spool_keep(made->blob, STAGED, error)
+               ? folder_keep(made->blob, STAGED, error)
                : copy_out(made->blob, whole, scratch_fd(), STAGED, error);
 }
 

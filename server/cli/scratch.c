@@ -75,7 +75,7 @@ bool scratch_start(const char *parent, bool shows_bar, qd_error *error) {
         qd_fail_errno(error, "write there");
         return qd_fail(error, error->code, "'%.300s': %s", parent, error->detail);
     }
-    blobs_start_in(fd);
+    folder_start_in(fd);
     draws = shows_bar && isatty(STDERR_FILENO);
     watched = !(errno = pthread_create(&watcher, NULL, watch, NULL));
     return watched || qd_fail_errno(error, "start a thread");

@@ -3,8 +3,7 @@
 #include "http/routes.h"
 #include "http/stream.h"
 #include "http/waiting.h"
-#include "jobs/queue.h"
-#include "store/results.h"
+#include "jobs/dispatch.h"
 
 #define INTERVAL (200 * MILLISECOND)
 /* A comment this often keeps proxies from closing the stream, and finds a client that has left. */
@@ -20,10 +19,6 @@ typedef struct feed {
 static flow print_event(void *context, FILE *out) {
     feed *f = context;
     const job *watched = f->request->job;
-    if (!watched) {
-        fprintf(out, "data: %s\n\n", f->latest);
-        return FLOW_END;
-    }
     bool finished = job_finished(watched);
     char *summary = f->rests && !finished ? NULL : job_summary(watched);
     bool changed = summary && !is(f->latest, summary);
@@ -52,20 +47,13 @@ static void free_feed(void *context) {
 }
 
 step get_events(request *self) {
-    stored_job stored = {0};
     qd_error error;
-    self->job = queue_find(self->parameters[0], self->owner);
-    feed *f = self->job || stored_job_load(&stored, self->parameters[0], self->owner, &error)
-                  ? allocated(malloc(sizeof *f), &error)
-                  : NULL;
-    if (f) {
-        *f = (feed){.request = self, .latest = stored.summary};
-        stored.summary = NULL;
-        reply_stream(self, "text/event-stream", print_event, free_feed, f);
-        reply_header(self, MHD_HTTP_HEADER_CACHE_CONTROL, "no-store");
-    } else {
-        reply_error(self, &error);
-    }
-    stored_job_free(&stored);
+    self->job = dispatch_find(self->parameters[0], self->owner, &error);
+    feed *f = self->job ? allocated(malloc(sizeof *f), &error) : NULL;
+    if (!f)
+        return reply_error(self, &error);
+    *f = (feed){.request = self};
+    reply_stream(self, "text/event-stream", print_event, free_feed, f);
+    reply_header(self, MHD_HTTP_HEADER_CACHE_CONTROL, "no-store");
     return REPLIED;
 }

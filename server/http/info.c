@@ -1,7 +1,7 @@
 /* What the server says of itself. */
 #include "base/config.h"
 #include "http/routes.h"
-#include "jobs/queue.h"
+#include "jobs/dispatch.h"
 
 __asm__(".pushsection .rodata\n"
         "openapi_text: .incbin \"openapi.yaml\"\n"
@@ -17,9 +17,7 @@ step get_health(request *self) {
 
 step get_readiness(request *self) {
     qd_error error;
-    return queue_has_room(&error) || !qd_error_is(&error, SHUTTING_DOWN)
-               ? get_health(self)
-               : reply_error(self, &error);
+    return dispatch_is_ready(&error) ? get_health(self) : reply_error(self, &error);
 }
 
 step get_schemes(request *self) {

@@ -1,10 +1,10 @@
-/* /jobs and /jobs/{id}. An unfinished job answers from memory, and any other from its row. */
+/* /jobs and /jobs/{id}. */
 #include <strings.h>
 
+#include "base/health.h"
 #include "http/routes.h"
 #include "http/waiting.h"
-#include "jobs/queue.h"
-#include "store/database.h"
+#include "jobs/dispatch.h"
 #include "store/results.h"
 
 enum { DEFAULT_LIMIT = 100, MOST_LIMIT = 1000, MOST_WAIT_SECONDS = 86400 };
@@ -16,12 +16,18 @@ step reply_job(request *self, unsigned status) {
         free(summary);
         return reply_job(self, status);
     }
+    if (finished && !summary && self->job->mirror)
+        return reply_error(self, &self->job->error);
     reply_text(self, status, job_text(summary, finished ? self->job->outcome.tensors : NULL));
     free(summary);
     return REPLIED;
 }
 
-static step reply_current(request *self) { return reply_job(self, MHD_HTTP_OK); }
+static step reply_current(request *self) {
+    qd_error error;
+    return job_finished(self->job) || health_of(DATABASE, &error) ? reply_job(self, MHD_HTTP_OK)
+                                                                  : reply_error(self, &error);
+}
 
 step get_job(request *self) {
     const char *text;
@@ -30,33 +36,25 @@ step get_job(request *self) {
     if (!request_arguments(self, (const char *[]){"wait"}, &text, 1, &error) ||
         !parse_argument("wait", text, 0, MOST_WAIT_SECONDS, &seconds, &error))
         return reply_error(self, &error);
-    self->job = queue_find(self->parameters[0], self->owner);
-    if (self->job)
-        return seconds > 0 ? wait_for_job(self, now() + (moment)(seconds * SECOND), reply_current)
-                           : reply_current(self);
-    stored_job stored;
-    if (stored_job_load(&stored, self->parameters[0], self->owner, &error))
-        reply_text(self, MHD_HTTP_OK, job_text(stored.summary, stored.tensors));
-    else
-        reply_error(self, &error);
-    stored_job_free(&stored);
-    return REPLIED;
+    if (!(self->job = dispatch_find(self->parameters[0], self->owner, &error)))
+        return reply_error(self, &error);
+    return seconds > 0 ? wait_for_job(self, now() + (moment)(seconds * SECOND), reply_current)
+                       : reply_current(self);
 }
 
 step delete_job(request *self) {
-    const char *id = self->parameters[0];
-    self->job = queue_find(id, self->owner);
-    if (self->job && !job_finished(self->job)) {
-        queue_cancel(self->job);
-        return wait_for_job(self, now() + 10 * SECOND, reply_current);
-    }
-    stored_job stored;
     qd_error error;
-    bool ok = stored_job_load(&stored, id, self->owner, &error) && database_delete_job(id, &error);
-    stored_job_free(&stored);
-    if (!ok)
+    job *found = self->job = dispatch_find(self->parameters[0], self->owner, &error);
+    if (!found)
         return reply_error(self, &error);
-    blob_remove(result_blob_name(id).text);
+    if (!job_finished(found))
+        return dispatch_cancel(found, &error)
+                   ? wait_for_job(self, now() + 10 * SECOND, reply_current)
+                   : reply_error(self, &error);
+    if (!database_delete_job(found->id, &error))
+        return reply_error(self, &error);
+    if (found->outcome.result)
+        blob_remove(result_blob_name(found->id, found->outcome.result).text);
     return reply_nothing(self);
 }
 
@@ -73,7 +71,7 @@ static void add_row(const job_row *row, void *context) {
     p->has_more = json_array_size(p->jobs) == p->limit;
     if (p->has_more)
         return;
-    job *live = row->expires ? NULL : queue_find(row->id, p->viewer); /* for its progress */
+    job *live = row->expires ? NULL : dispatch_peek(row->id, p->viewer); /* for its progress */
     char *current = live ? job_summary(live) : NULL;
     json_array_append_new(p->jobs, json_loads(current ? current : row->summary, 0, NULL));
     p->last = row->created;

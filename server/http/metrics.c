@@ -5,7 +5,7 @@
 
 #include "base/config.h"
 #include "http/journal.h"
-#include "jobs/queue.h"
+#include "jobs/dispatch.h"
 #include "jobs/webhooks.h"
 
 static void print_head(FILE *out, const char *name, const char *type, const char *help) {
@@ -75,7 +75,7 @@ static double open_files(void) {
 
 static void print_figures(FILE *out) {
     size_t queued, running;
-    queue_count(&queued, &running);
+    dispatch_count(&queued, &running);
     const struct {
         const char *name, *help;
         double value;

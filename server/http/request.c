@@ -9,7 +9,7 @@
 #include "http/upload.h"
 
 /* Enough that a few long syncs leave the rest answering. */
-enum { CHORE_THREADS = 8 };
+enum { CHORE_THREADS = 8, TRANSFER_THREADS = 16 };
 
 static pool *pools[LANE_COUNT];
 static _Atomic size_t open_count, suspended_count;
@@ -186,8 +186,26 @@ step request_defer(request *self, lane where, handler work) {
         return reply_error(self, &shutting_down);
     self->next = work;
     self->errand = (errand){run_deferred, self, NULL};
-    pool_submit(pools[where], &self->errand);
+    pool_submit(pools[where] ? pools[where] : pools[CHORES], &self->errand);
     return PENDING;
+}
+
+static void run_aside(void *context) {
+    request *self = context;
+    self->aside.run(self->aside.context);
+    request_resume(self);
+}
+
+/* A server that is closing lets replies finish, and has no others to hold up. */
+bool request_aside(request *self, void (*work)(void *), void *context) {
+    if (!pools[FETCHING] || !request_suspend(self)) {
+        work(context);
+        return false;
+    }
+    self->aside = (errand){work, context, NULL};
+    self->errand = (errand){run_aside, self, NULL};
+    pool_submit(pools[FETCHING], &self->errand);
+    return true;
 }
 
 request *request_new(struct MHD_Connection *connection) {
@@ -226,7 +244,9 @@ void request_free(request *self) {
 bool requests_start(qd_error *error) {
     return (pools[CHORES] = pool_start(CHORE_THREADS, error)) &&
            (pools[COMPUTING] = pool_start(config.workers, error)) &&
-           (pools[PARSING] = pool_start(1, error));
+           (pools[PARSING] = pool_start(1, error)) &&
+           (!config.blob_store || ((pools[STORING] = pool_start(TRANSFER_THREADS, error)) &&
+                                   (pools[FETCHING] = pool_start(TRANSFER_THREADS, error))));
 }
 
 void requests_close(void) { closed = true; }

@@ -34,7 +34,7 @@ struct request {
 
     handler next; /* to call once the body is in, or the wait is over */
     bool suspended;
-    errand errand;
+    errand errand, aside;
     moment deadline;
     bool client_left;
     TAILQ_ENTRY(request) link; /* among the waiting */
@@ -68,9 +68,14 @@ void reply_header(request *self, const char *name, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
 /* Chores wait for the disk or the database; computing is apart, so that it cannot hold them up.
- * Large JSON bodies are parsed one at a time, for the memory that each may take. */
-typedef enum lane { CHORES, COMPUTING, PARSING, LANE_COUNT } lane;
+ * Large JSON bodies are parsed one at a time, for the memory that each may take. The last two wait
+ * for the blob store, and are chores where that is the data folder. */
+typedef enum lane { CHORES, COMPUTING, PARSING, STORING, FETCHING, LANE_COUNT } lane;
 step request_defer(request *self, lane where, handler work);
+
+/* While a reply's body is being sent: does `work`, which waits for the blob store. True means that
+ * it is being done elsewhere, with the request suspended until then. */
+bool request_aside(request *self, void (*work)(void *), void *context);
 
 /* False once the server is closing. */
 bool request_suspend(request *self);

@@ -1,23 +1,8 @@
 /* /jobs/{id}/result and /jobs/{id}/files/{name}: stored bytes, whole or by range. */
 #include "store/results.h"
 
-#include <unistd.h>
-
+#include "http/blob_reply.h"
 #include "http/routes.h"
-
-step reply_blob(request *self, unsigned status, const spool *blob, uint64_t offset,
-                uint64_t bytes) {
-    qd_source source = spool_source(blob);
-    int fd = source.memory ? -1 : dup(source.fd);
-    struct MHD_Response *response =
-        source.memory ? MHD_create_response_from_buffer(bytes, (char *)source.memory + offset,
-                                                        MHD_RESPMEM_PERSISTENT)
-        : fd >= 0     ? MHD_create_response_from_fd_at_offset64(bytes, fd, offset)
-                      : NULL;
-    if (!response && fd >= 0)
-        close(fd);
-    return reply(self, status, response, "application/octet-stream");
-}
 
 /* False for a header to ignore, as RFC 9110 allows for anything but one well-formed range. */
 static bool parse_range(const char *header, uint64_t size, uint64_t *first, uint64_t *end) {
@@ -31,9 +16,11 @@ static bool parse_range(const char *header, uint64_t size, uint64_t *first, uint
     if (fields != 2 && (fields != 1 || !is(header + strlen("bytes=") + strlen(from), "-")))
         return false;
     uint64_t last = *to ? strtoull(to, NULL, 10) : UINT64_MAX;
+    if (strtoull(from, NULL, 10) > last)
+        return false;
     *first = strtoull(from, NULL, 10);
     *end = last < size ? last + 1 : size;
-    return *first <= last;
+    return true;
 }
 
 /* A file's name may have come from a client's folder. */
@@ -49,30 +36,38 @@ static void reply_filename(request *self, const char *name) {
 }
 
 /* A result never changes, so its place is its ETag. */
-static void reply_stored(request *self, const spool *blob, place where) {
-    uint64_t offset = where.offset, size = where.bytes, first, end;
+static step reply_stored(request *self, const char *name, place where) {
+    uint64_t size = where.bytes, first = 0, end = size;
     char etag[ID_LENGTH + 32];
-    snprintf(etag, sizeof etag, "\"%.*s-%" PRIx64 "\"", ID_LENGTH, self->parameters[0], offset);
+    snprintf(etag, sizeof etag, "\"%.*s-%" PRIx64 "\"", ID_LENGTH, self->parameters[0],
+             where.offset);
     const char *known = request_header(self, MHD_HTTP_HEADER_IF_NONE_MATCH),
                *condition = request_header(self, MHD_HTTP_HEADER_IF_RANGE);
-    if (known && (strstr(known, etag) || is(known, "*"))) {
-        reply_blob(self, MHD_HTTP_NOT_MODIFIED, blob, offset, size);
-    } else if ((condition && !is(condition, etag)) ||
-               !parse_range(request_header(self, MHD_HTTP_HEADER_RANGE), size, &first, &end)) {
-        reply_blob(self, MHD_HTTP_OK, blob, offset, size);
-    } else if (first < end) {
-        reply_blob(self, MHD_HTTP_PARTIAL_CONTENT, blob, offset + first, end - first);
-        reply_header(self, MHD_HTTP_HEADER_CONTENT_RANGE, "bytes %" PRIu64 "-%" PRIu64 "/%" PRIu64,
-                     first, end - 1, size);
-    } else {
+    bool unchanged = known && (strstr(known, etag) || is(known, "*"));
+    bool partial = !unchanged && (!condition || is(condition, etag)) &&
+                   parse_range(request_header(self, MHD_HTTP_HEADER_RANGE), size, &first, &end);
+    if (partial && first >= end) {
         reply_error(
             self, &(qd_error){RANGE_NOT_SATISFIABLE, "the range begins past the end of the file"});
         reply_header(self, MHD_HTTP_HEADER_CONTENT_RANGE, "bytes */%" PRIu64, size);
-        return;
+        return REPLIED;
     }
+    qd_error error;
+    blob_reader *blob = blob_open(name, where.offset + first, &error);
+    if (!blob)
+        return reply_error(self, &error);
+    reply_blob(self,
+               unchanged ? MHD_HTTP_NOT_MODIFIED
+               : partial ? MHD_HTTP_PARTIAL_CONTENT
+                         : MHD_HTTP_OK,
+               blob, where.offset + first, end - first);
+    if (partial)
+        reply_header(self, MHD_HTTP_HEADER_CONTENT_RANGE, "bytes %" PRIu64 "-%" PRIu64 "/%" PRIu64,
+                     first, end - 1, size);
     reply_header(self, MHD_HTTP_HEADER_ETAG, "%s", etag);
     reply_header(self, MHD_HTTP_HEADER_ACCEPT_RANGES, "bytes");
     reply_filename(self, where.filename);
+    return REPLIED;
 }
 
 /* The result itself for a NULL name, or else its file of that name. */
@@ -90,15 +85,15 @@ static const json_t *find_place(const json_t *result, const char *name, qd_error
 static step reply_place(request *self, const char *name) {
     stored_job stored;
     qd_error error;
-    spool *blob = stored_job_load(&stored, self->parameters[0], self->owner, &error)
-                      ? stored_job_open_result(&stored, self->parameters[0], &error)
-                      : NULL;
-    const json_t *found = blob ? find_place(stored.result, name, &error) : NULL;
+    const char *id = self->parameters[0];
+    const json_t *found = stored_job_load(&stored, id, self->owner, &error) &&
+                                  stored_job_has_result(&stored, id, &error)
+                              ? find_place(stored.result, name, &error)
+                              : NULL;
     if (found)
-        reply_stored(self, blob, place_of(found));
+        reply_stored(self, result_blob_name(id, stored.result).text, place_of(found));
     else
         reply_error(self, &error);
-    spool_free(blob);
     stored_job_free(&stored);
     return REPLIED;
 }

@@ -7,10 +7,11 @@
 typedef struct route {
     const char *method, *path; /* a * stands for one step of the path */
     handler handle;
-    enum { AT_ONCE, AS_CHORE, AS_COMPUTING } runs;
+    enum { AT_ONCE, AS_CHORE, AS_COMPUTING, AS_FETCHING } runs;
     /* With a body: called before it is read. */
     bool (*begin)(request *, qd_error *);
-    bool open; /* it needs no key, and is answered past --max-connections */
+    bool open;       /* it needs no key, and is answered past --max-connections */
+    bool on_workers; /* a replica that only works has it too */
 } route;
 
 enum { MOST_ROUTES = 32 };
@@ -52,7 +53,5 @@ step follow_link(request *self);
 
 /* The JSON of the job that the request holds. */
 step reply_job(request *self, unsigned status);
-/* The bytes of a blob, which must outlast the reply if it is in memory. */
-step reply_blob(request *self, unsigned status, const spool *blob, uint64_t offset, uint64_t bytes);
 
 #endif

@@ -40,12 +40,12 @@ static step parse_body(request *self) {
 }
 
 static step run_route(request *self) {
+    static const lane lanes[] = {
+        [AS_CHORE] = CHORES, [AS_COMPUTING] = COMPUTING, [AS_FETCHING] = FETCHING};
     const route *r = self->route;
     if (upload_is_slow_to_parse(self))
         return request_defer(self, PARSING, parse_body);
-    return r->runs == AT_ONCE
-               ? r->handle(self)
-               : request_defer(self, r->runs == AS_CHORE ? CHORES : COMPUTING, r->handle);
+    return r->runs == AT_ONCE ? r->handle(self) : request_defer(self, lanes[r->runs], r->handle);
 }
 
 static enum MHD_Result take_headers(request *self, const char *method, const char *path) {

@@ -1,16 +1,19 @@
 /* POST /quantize and /dequantize: from a request to a job, and from the finished job to one of
  * three replies. */
+#include "base/config.h"
+#include "base/health.h"
 #include "base/problem.h"
+#include "http/blob_reply.h"
 #include "http/routes.h"
 #include "http/upload.h"
 #include "http/waiting.h"
+#include "jobs/dispatch.h"
 #include "jobs/idempotency.h"
-#include "jobs/queue.h"
 #include "store/results.h"
 
 enum {
-    CHORE_BYTES = 4 << 20, /* to hash more is computing */
-    BLOCK_BYTES = 256 << 10,
+    CHORE_BYTES = 4 << 20, /* to hash or to store more would hold up the chores */
+
     MOST_KEY = 255,
 };
 
@@ -22,7 +25,8 @@ static bool begin(request *self, qd_operation operation, qd_error *error) {
     if (key && (!*key || strlen(key) > MOST_KEY))
         return qd_fail(error, QD_INVALID_OPTION, "an Idempotency-Key has 1 to %d characters",
                        MOST_KEY);
-    return upload_begin(self, operation, error) && (key || queue_has_room(error));
+    return upload_begin(self, operation, error) &&
+           (key ? health_of(DATABASE, error) : dispatch_has_room(error));
 }
 
 bool begin_quantize(request *self, qd_error *error) { return begin(self, QD_QUANTIZE, error); }
@@ -51,90 +55,77 @@ static bool apply_headers(request *self, qd_error *error) {
            qd_options_set(options, "response", "blob", error);
 }
 
-/* The JSON and the blob's headers, the blob, and the closing boundary. */
-typedef struct mixed {
-    qd_source blob;
-    uint64_t offset, bytes;
-    size_t head_bytes, text_bytes;
-    char *text; /* all but the blob */
-} mixed;
-
-static ssize_t read_mixed(void *context, uint64_t at, char *buffer, size_t room) {
-    const mixed *m = context;
-    qd_error error;
-    if (at >= m->head_bytes && at < m->head_bytes + m->bytes) {
-        room = MIN(room, m->head_bytes + m->bytes - at);
-        return qd_source_read(&m->blob, m->offset + at - m->head_bytes, buffer, room, &error)
-                   ? (ssize_t)room
-                   : MHD_CONTENT_READER_END_WITH_ERROR;
-    }
-    size_t from = at < m->head_bytes ? at : at - m->bytes,
-           end = at < m->head_bytes ? m->head_bytes : m->text_bytes;
-    room = MIN(room, end - from);
-    memcpy(buffer, m->text + from, room);
-    return (ssize_t)room;
-}
-
-static void free_mixed(void *context) {
-    free(((mixed *)context)->text);
-    free(context);
-}
-
-static step reply_mixed(request *self) {
+/* The JSON and the blob's headers, the blob, and the closing boundary. Takes `blob`. */
+static void reply_mixed(request *self, blob_reader *blob, place result) {
     const job *j = self->job;
-    place result = place_of(j->outcome.result);
     char boundary[ID_LENGTH + 1], type[128];
     qd_error error;
-    if (!make_id(boundary, &error))
-        return reply_error(self, &error);
-    char *json = job_text(j->summary, j->outcome.tensors);
-    char *text =
-        json ? format_text("--%s\r\nContent-Type: application/json\r\n\r\n%s\r\n"
-                           "--%s\r\nContent-Type: application/octet-stream\r\n"
-                           "Content-Disposition: attachment; filename=\"%s\"\r\n\r\n\r\n--%s--\r\n",
-                           boundary, json, boundary, result.filename, boundary)
+    char *json = make_id(boundary, &error)
+                     ? allocated(job_text(j->summary, j->outcome.tensors), &error)
+                     : NULL;
+    char *frame =
+        json ? allocated(
+                   format_text(
+                       "--%s\r\nContent-Type: application/json\r\n\r\n%s\r\n"
+                       "--%s\r\nContent-Type: application/octet-stream\r\n"
+                       "Content-Disposition: attachment; filename=\"%s\"\r\n\r\n\r\n--%s--\r\n",
+                       boundary, json, boundary, result.filename, boundary),
+                   &error)
              : NULL;
     free(json);
-    mixed *m = text ? malloc(sizeof *m) : NULL;
-    struct MHD_Response *response = NULL;
-    if (m) {
-        *m = (mixed){spool_source(j->outcome.blob),
-                     result.offset,
-                     result.bytes,
-                     strlen(text) - strlen("\r\n----\r\n") - ID_LENGTH,
-                     strlen(text),
-                     text};
-        response = MHD_create_response_from_callback(m->text_bytes + m->bytes, BLOCK_BYTES,
-                                                     read_mixed, m, free_mixed);
-    }
-    if (!response) {
-        free(text);
-        free(m);
+    if (!frame) {
+        blob_close(blob);
+        reply_error(self, &error);
+        return;
     }
     snprintf(type, sizeof type, "multipart/mixed; boundary=%s", boundary);
-    return reply(self, MHD_HTTP_OK, response, type);
+    reply_framed(self, type, frame, strlen(frame) - strlen("\r\n----\r\n") - ID_LENGTH, blob,
+                 result.offset, result.bytes);
 }
 
-static step reply_finished(request *self) {
+static const char *response_of(const job *j) {
+    return qd_options_get(j->order.options, "response", "json");
+}
+
+static void reply_result(request *self) {
     const job *j = self->job;
-    const char *response = qd_options_get(j->order.options, "response", "json");
-    if (!job_finished(j))
-        return reply_error(self, &shutting_down);
-    if (j->status != SUCCEEDED) {
-        reply_error(self, &j->error);
-    } else if (is(response, "json")) {
-        reply_job(self, MHD_HTTP_OK);
-    } else if (is(response, "multipart")) {
-        reply_mixed(self);
+    place result = place_of(j->outcome.result);
+    qd_error error;
+    blob_reader *blob = j->outcome.blob ? blob_of_spool(j->outcome.blob, &error)
+                                        : blob_open(result_blob_name(j->id, j->outcome.result).text,
+                                                    result.offset, &error);
+    if (!blob) {
+        reply_error(self, &error);
+    } else if (is(response_of(j), "multipart")) {
+        reply_mixed(self, blob, result);
     } else {
-        place result = place_of(j->outcome.result);
-        reply_blob(self, MHD_HTTP_OK, j->outcome.blob, result.offset, result.bytes);
+        reply_blob(self, MHD_HTTP_OK, blob, result.offset, result.bytes);
         reply_header(self, "Content-Disposition", "attachment; filename=\"%s\"", result.filename);
     }
+}
+
+static step reply_outcome(request *self) {
+    const job *j = self->job;
+    if (j->status != SUCCEEDED)
+        reply_error(self, &j->error);
+    else if (is(response_of(j), "json"))
+        reply_job(self, MHD_HTTP_OK);
+    else
+        reply_result(self);
     reply_header(self, "Quantd-Job", "%s", j->id);
     if (j->status == SUCCEEDED)
         reply_header(self, "Quantd-Compression-Ratio", "%.9g", j->outcome.compression_ratio);
     return REPLIED;
+}
+
+/* A server that is closing still gives what it has waited for. */
+static step reply_finished(request *self) {
+    const job *j = self->job;
+    if (!job_finished(j))
+        return reply_error(self, &shutting_down);
+    bool fetches = j->status == SUCCEEDED && !j->outcome.blob && !is(response_of(j), "json");
+    return fetches && request_suspend(self) ? request_defer(self, FETCHING, reply_outcome)
+                                            : reply_outcome(self);
 }
 
 static bool submit(request *self, qd_error *error) {
@@ -143,7 +134,7 @@ static bool submit(request *self, qd_error *error) {
         !(self->job = job_new(&self->order, error)))
         return false;
     return key ? (self->job = submit_once(self->job, key, error)) != NULL
-               : queue_submit(self->job, error);
+               : dispatch_submit(self->job, error);
 }
 
 static step enqueue(request *self) {
@@ -158,19 +149,23 @@ static step enqueue(request *self) {
     return REPLIED;
 }
 
+static lane large_lane(const request *self) {
+    return key_of(self) && !config.blob_store ? COMPUTING : STORING;
+}
+
 static step take_order(request *self) {
     qd_error error;
     if (!upload_finish(self, &error) || !apply_headers(self, &error))
         return reply_error(self, &error);
     bool blocks = order_flag(&self->order, "async") || order_refers(&self->order) ||
                   order_destination(&self->order) || order_webhook(&self->order) || key_of(self);
-    return blocks && !self->suspended ? request_defer(self, CHORES, enqueue) : enqueue(self);
+    if (!blocks && !dispatch_shares(&self->order))
+        return enqueue(self);
+    return request_defer(
+        self, order_upload_bytes(&self->order) > CHORE_BYTES ? large_lane(self) : CHORES, enqueue);
 }
 
 step submit_job(request *self) {
-    uint64_t bytes = upload_received(self);
-    if (bytes <= QUICK_BYTES)
-        return take_order(self);
-    bool computes = bytes > CHORE_BYTES && key_of(self);
-    return request_defer(self, computes ? COMPUTING : CHORES, take_order);
+    return upload_received(self) <= QUICK_BYTES ? take_order(self)
+                                                : request_defer(self, CHORES, take_order);
 }

@@ -5,29 +5,40 @@
 #include "store/results.h"
 
 typedef struct listing {
-    char *head; /* the tensor's JSON up to its scales, until it has been printed */
-    spool *blob;
+    request *request;
+    char *next; /* text that is ready to be printed: at first, the tensor's JSON up to its scales */
+    blob_reader *blob;
     qd_checkpoint *result;
     scale_printer printer;
+    bool broken;
 } listing;
+
+static void prepare_step(void *context) {
+    listing *l = context;
+    qd_error error;
+    size_t bytes;
+    FILE *out = open_memstream(&l->next, &bytes);
+    l->broken = !out || !scale_printer_step(&l->printer, out, &error);
+    l->broken |= out && fclose(out);
+}
 
 static flow print_listing(void *context, FILE *out) {
     listing *l = context;
-    qd_error error;
-    if (l->head)
-        fputs(l->head, out);
-    free(l->head);
-    l->head = NULL;
-    if (l->result && !scale_printer_step(&l->printer, out, &error))
+    if (!l->next && !l->broken && request_aside(l->request, prepare_step, l))
+        return FLOW_PAUSED;
+    if (l->broken)
         return FLOW_BROKEN;
+    fputs(l->next, out);
+    free(l->next);
+    l->next = NULL;
     return !l->result || l->printer.done ? FLOW_END : FLOW_MORE;
 }
 
 static void free_listing(void *context) {
     listing *l = context;
-    free(l->head);
+    free(l->next);
     qd_checkpoint_free(l->result);
-    spool_free(l->blob);
+    blob_close(l->blob);
     free(l);
 }
 
@@ -48,20 +59,22 @@ static char *tensor_line(const char *tensors, const char *index, qd_error *error
 static bool open_listing(listing *l, const stored_job *stored, const char *id, const char *index,
                          qd_error *error) {
     if (!stored->tensors)
-        return stored_job_open_result(stored, id, error); /* which says why there are none */
-    l->head = tensor_line(stored->tensors, index, error);
-    if (!l->head)
+        return stored_job_has_result(stored, id, error); /* which says why there are none */
+    l->next = tensor_line(stored->tensors, index, error);
+    if (!l->next)
         return false;
-    char *omitted = strstr(l->head, "]" NO_SCALES); /* after a scales_shape, and outside any name */
-    if (!omitted || !stored->result || !strstr(stored->summary, "\"operation\":\"quantize\""))
+    char *omitted = strstr(l->next, "]" NO_SCALES); /* after a scales_shape, and outside any name */
+    if (!omitted || !stored_job_has_result(stored, id, error) ||
+        !strstr(stored->summary, "\"operation\":\"quantize\""))
         return true;
-    json_t *tensor = allocated(json_loads(l->head, 0, NULL), error);
+    json_t *tensor = allocated(json_loads(l->next, 0, NULL), error);
     omitted[1] = '\0';
-    bool ok = tensor && (l->blob = stored_job_open_result(stored, id, error)) &&
-              (l->result = qd_checkpoint_open(&(qd_file){"result", spool_source(l->blob)}, 1, NULL,
-                                              error)) &&
-              scale_printer_init(&l->printer, l->result,
-                                 json_string_value(json_object_get(tensor, "name")), error);
+    bool ok =
+        tensor && (l->blob = blob_open(result_blob_name(id, stored->result).text, 0, error)) &&
+        (l->result =
+             qd_checkpoint_open(&(qd_file){"result", blob_source(l->blob)}, 1, NULL, error)) &&
+        scale_printer_init(&l->printer, l->result,
+                           json_string_value(json_object_get(tensor, "name")), error);
     json_decref(tensor);
     return ok;
 }
@@ -71,6 +84,7 @@ step get_tensor(request *self) {
     listing *l = allocated(calloc(1, sizeof *l), &error);
     if (!l)
         return reply_error(self, &error);
+    l->request = self;
     stored_job stored;
     bool ok = stored_job_load(&stored, self->parameters[0], self->owner, &error) &&
               open_listing(l, &stored, self->parameters[0], self->parameters[1], &error);

@@ -79,7 +79,7 @@ bool upload_begin(request *self, qd_operation operation, qd_error *error) {
     if (large && !is_form ? !order_check_options(&self->order, error)
                           : !qd_options_check_so_far(self->order.options, error))
         return false;
-    if ((large && !blobs_have_room(length, error)) ||
+    if ((large && !disk_has_room(length, error)) ||
         !(self->upload = allocated(calloc(1, sizeof(upload)), error)))
         return false;
     return !is_form ||

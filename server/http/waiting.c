@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 
+#include "jobs/dispatch.h"
 #include "jobs/queue.h"
 
 #define TICK (50 * MILLISECOND)
@@ -76,7 +77,7 @@ static void watch(void *context) {
         orphans o = {.count = 0};
         wake_if(is_due, &o);
         for (size_t i = 0; i < o.count; i++) {
-            queue_cancel(o.jobs[i]);
+            dispatch_abandon(o.jobs[i]);
             job_release(o.jobs[i]);
         }
     }

@@ -3,8 +3,7 @@
 #include <gnutls/crypto.h>
 #include <pthread.h>
 
-#include "jobs/queue.h"
-#include "jobs/record.h"
+#include "jobs/dispatch.h"
 #include "store/database.h"
 
 enum { BLOCK_BYTES = 64 << 10 };
@@ -111,22 +110,30 @@ static job *first_job(job *fresh, const earlier *first, qd_error *error) {
                 first->id);
         return NULL;
     }
-    job *live = queue_find(first->id, fresh->order.owner);
-    return live ? live : job_reopen(fresh, first->id, error) ? job_hold(fresh) : NULL;
+    return dispatch_rejoin(fresh, first->id, error);
+}
+
+/* Another replica may write the key down between our look and our write. Then its job is the first.
+ */
+static job *find_or_submit(job *fresh, qd_error *error) {
+    earlier first = {"", ""};
+    if (!database_find_job(fresh->idempotency, note_row, &first, error))
+        return NULL;
+    if (!*first.id && order_check(&fresh->order, error) && dispatch_submit(fresh, error))
+        return job_hold(fresh);
+    if (!*first.id && qd_error_is(error, CONFLICT) &&
+        database_find_job(fresh->idempotency, note_row, &first, error) && !*first.id)
+        qd_fail(error, UNAVAILABLE, "another request had this Idempotency-Key just now; try again");
+    return *first.id ? first_job(fresh, &first, error) : NULL;
 }
 
 job *submit_once(job *fresh, const char *key, qd_error *error) {
     job *answer = NULL;
     fresh->keeps_result = true; /* a blob too, to be given again */
     if (hash_request(fresh, key, error)) {
-        earlier first = {"", ""};
         hold mine = {.key = fresh->idempotency};
         take_hold(&mine);
-        bool ok = database_find_job(fresh->idempotency, note_row, &first, error);
-        if (ok && *first.id)
-            answer = first_job(fresh, &first, error);
-        else if (ok && order_check(&fresh->order, error) && queue_submit(fresh, error))
-            answer = job_hold(fresh);
+        answer = find_or_submit(fresh, error);
         drop_hold(&mine);
     }
     job_release(fresh);

@@ -1,13 +1,14 @@
 #include "jobs/job.h"
 
+#include <pthread.h>
+
 #include "base/config.h"
 #include "base/problem.h"
 #include "store/results.h"
 
 const char *const status_names[] = {"queued", "running", "succeeded", "failed", "cancelled"};
 
-/* An upload of up to this size takes milliseconds, as a rule; see queue_judge(). */
-enum { SMALL_BYTES = 4 << 20 };
+static pthread_mutex_t showing = PTHREAD_MUTEX_INITIALIZER;
 
 static moment unique_moment(void) {
     static _Atomic moment latest;
@@ -22,22 +23,29 @@ static bool describe_order(job *self, qd_error *error) {
     const qd_options *options = self->order.options;
     self->shown_options = order_shown(&self->order, error);
     self->total_bytes = files_bytes(&self->order.uploads[INPUT]);
-    self->small = order_upload_bytes(&self->order) + self->order.kept_bytes <= SMALL_BYTES &&
-                  (self->order.uploads[INPUT].count || self->order.kept_bytes) &&
-                  !order_transfers(&self->order);
+    self->small = order_is_small(&self->order);
     self->keeps_result = !is(qd_options_get(options, "response", NULL), "blob");
     return self->shown_options != NULL;
 }
 
-job *job_new(order *from, qd_error *error) {
+job *job_blank(const char *viewer, qd_error *error) {
     job *self = allocated(calloc(1, sizeof *self), error);
+    if (self) {
+        snprintf(self->order.owner, sizeof self->order.owner, "%s", viewer);
+        self->references = 1;
+        self->keeps_result = true;
+    }
+    return self;
+}
+
+job *job_new(order *from, qd_error *error) {
+    job *self = job_blank("", error);
     if (!self) {
         order_free(from);
         return NULL;
     }
     self->order = *from;
     *from = (order){0};
-    self->references = 1;
     self->created = unique_moment();
     if (make_id(self->id, error) && describe_order(self, error))
         return self;
@@ -62,6 +70,8 @@ void outcome_free(outcome *self) {
 void job_release(job *self) {
     if (!self || --self->references > 0)
         return;
+    if (self->mirror && !self->keeps_result && self->outcome.result) /* its reply has been sent */
+        blob_remove(result_blob_name(self->id, self->outcome.result).text);
     order_free(&self->order);
     outcome_free(&self->outcome);
     free(self->shown_options);
@@ -143,9 +153,20 @@ char *job_summary_as(const job *self, job_status status) {
 
 char *job_summary(const job *self) {
     job_status status = self->status;
-    return status <= RUNNING ? job_summary_as(self, status)
-           : self->summary   ? strdup(self->summary)
-                             : NULL;
+    if (status <= RUNNING && !self->mirror)
+        return job_summary_as(self, status);
+    pthread_mutex_lock(&showing);
+    char *copy = self->summary ? strdup(self->summary) : NULL;
+    pthread_mutex_unlock(&showing);
+    return copy;
+}
+
+void job_show(job *self, job_status status, char *summary) {
+    pthread_mutex_lock(&showing);
+    free(self->summary);
+    self->summary = summary;
+    self->status = status;
+    pthread_mutex_unlock(&showing);
 }
 
 char *job_text(const char *summary, const char *tensors) {

@@ -28,13 +28,16 @@ typedef struct job {
     char id[ID_LENGTH + 1];
     order order;
     char *shown_options;
-    char *kept; /* an async job's order_keep() text */
+    char *kept; /* the order_keep() text of a job that is async, or in the shared queue */
     _Atomic bool small;
     bool keeps_result;
     moment created;
     int64_t crashes;
     char idempotency[ID_LENGTH + 1], fingerprint[ID_LENGTH + 1]; /* as in job_row; or empty */
     _Atomic int clients;                                         /* that wait for it as their own */
+
+    char claim[ID_LENGTH + 1]; /* under which it was taken from the shared queue; or empty */
+    bool mirror;               /* see mirrors.h */
 
     _Atomic job_status status;
     _Atomic job_stop stop;
@@ -49,23 +52,29 @@ typedef struct job {
     char *summary;
 
     _Atomic int references;
-    TAILQ_ENTRY(job) link; /* the queue's */
-    bool in_lane;
+    TAILQ_ENTRY(job) link; /* the queue's, or the mirrors' */
+    bool in_lane, stale;
 } job;
 
 /* Takes the order, even when it fails. */
 job *job_new(order *from, qd_error *error);
+/* One without an order, to stand for a stored job that `viewer` sees. */
+job *job_blank(const char *viewer, qd_error *error);
 job *job_hold(job *self);
 /* Takes NULL. */
 void job_release(job *self);
 void outcome_free(outcome *self);
 
+/* A claimed job's reply goes to its client by way of the blob store. */
+static inline bool job_stores_result(const job *self) { return self->keeps_result || *self->claim; }
 static inline bool job_finished(const job *self) { return self->status > RUNNING; }
 
 /* The job's JSON without its tensors, as of now. The caller frees it. */
 char *job_summary(const job *self);
 /* The same, as it is with this status. */
 char *job_summary_as(const job *self, job_status status);
+/* Sets both at once, while others may be reading them. Takes `summary`, which may be NULL. */
+void job_show(job *self, job_status status, char *summary);
 /* Joins the two parts of a job's JSON. `tensors` may be NULL. */
 char *job_text(const char *summary, const char *tensors);
 

@@ -8,6 +8,7 @@
 const char *const role_names[] = {"file", "calibration", "importance"};
 
 enum { JOBS = QD_QUANTIZE | QD_DEQUANTIZE };
+enum { SMALL_BYTES = 4 << 20 };
 
 /* The server's rows of the options table. */
 static const qd_extra_option extras[] = {
@@ -73,6 +74,11 @@ uint64_t order_upload_bytes(const order *self) {
     for (role r = 0; r < ROLE_COUNT; r++)
         bytes += files_bytes(&self->uploads[r]);
     return bytes;
+}
+
+bool order_is_small(const order *self) {
+    return order_upload_bytes(self) + self->kept_bytes <= SMALL_BYTES &&
+           (self->uploads[INPUT].count || self->kept_bytes) && !order_transfers(self);
 }
 
 bool order_read_body(order *self, bool declared, qd_error *error) {
@@ -183,8 +189,8 @@ char *order_keep(order *self, const char *id, qd_error *error) {
             ok = (!json_array_append_new(uploads,
                                          json_pack("[so]", role_names[r], text_json(file->name))) ||
                   qd_fail_memory(error)) &&
-                 spool_keep(file->bytes, input_blob_name(id, json_array_size(uploads) - 1).text,
-                            error);
+                 blob_keep(file->bytes, input_blob_name(id, json_array_size(uploads) - 1).text,
+                           NULL, error);
         }
         files_free(
             &self->uploads[r]); /* ten thousand queued jobs cannot each hold their files open */
@@ -218,7 +224,8 @@ bool order_restore(order *self, const char *text, qd_error *error) {
     return ok;
 }
 
-bool order_open_kept(order *self, const char *text, const char *id, qd_error *error) {
+bool order_open_kept(order *self, const char *text, const char *id, progress *watch,
+                     qd_error *error) {
     json_t *json = allocated(json_loads(text, 0, NULL), error), *upload;
     bool ok = json != NULL;
     size_t index;
@@ -228,7 +235,8 @@ bool order_open_kept(order *self, const char *text, const char *id, qd_error *er
         for (role r = 0; ok && r < ROLE_COUNT; r++)
             if (is(role_name, role_names[r]))
                 ok = files_add_spool(&self->uploads[r], name,
-                                     blob_open(input_blob_name(id, index).text, error), error);
+                                     blob_fetch(input_blob_name(id, index).text, watch, error),
+                                     error);
     }
     json_decref(json);
     return ok;

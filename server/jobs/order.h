@@ -33,6 +33,8 @@ const char *order_webhook(const order *self);
 /* Whether it has a reference or a destination, which may take any time. */
 bool order_transfers(const order *self);
 uint64_t order_upload_bytes(const order *self);
+/* Whether it takes only milliseconds, as a rule; see queue_judge(). */
+bool order_is_small(const order *self);
 
 /* If the one upload is JSON, takes the options from it; and drops it if it holds no data.
  * `declared` says that it must be JSON. */
@@ -51,7 +53,8 @@ char *order_shown(const order *self, qd_error *error);
 char *order_keep(order *self, const char *id, qd_error *error);
 /* Restores the options. The uploads stay closed until order_open_kept(). */
 bool order_restore(order *self, const char *text, qd_error *error);
-bool order_open_kept(order *self, const char *text, const char *id, qd_error *error);
+bool order_open_kept(order *self, const char *text, const char *id, progress *watch,
+                     qd_error *error);
 void order_remove_kept(const char *text, const char *id);
 
 #endif

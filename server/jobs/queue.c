@@ -15,13 +15,14 @@
 #include "base/problem.h"
 #include "jobs/record.h"
 #include "jobs/work.h"
+#include "store/shared_queue.h"
 
 TAILQ_HEAD(job_list, job);
 
 enum { LARGE, SMALL, SUSPECT, LANES };
-enum { SUSPECT_CRASHES = 2, ROW_BYTES = 1024 };
-/* By the worker's CPU clock, so that a busy machine makes no job large. */
-#define SMALL_TIME SECOND
+enum { ROW_BYTES = 1024 };
+/* Before a job that lost an engine is queued again. */
+#define BREATHER (200 * MILLISECOND)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t any_queued = PTHREAD_COND_INITIALIZER,
@@ -33,7 +34,7 @@ static struct job_list running = TAILQ_HEAD_INITIALIZER(running);
 static void *unfinished; /* a tree by id, which is a job's first member */
 static size_t waiting;   /* in the lanes, or about to be */
 static size_t idle_workers, running_from[LANES];
-static bool stopping;
+static _Atomic bool stopping;
 static void (*notify)(job *);
 static pool *workers;
 static errand *shifts;
@@ -50,14 +51,22 @@ static int lane_of(const job *self) {
     return self->crashes >= SUSPECT_CRASHES ? SUSPECT : self->small ? SMALL : LARGE;
 }
 
-static bool check_room(qd_error *error) {
-    if (stopping)
+bool queue_is_open(qd_error *error) {
+    bool open = !stopping;
+    if (!open)
         *error = shutting_down;
-    else if (waiting >= config.max_queue)
-        qd_fail(error, QUEUE_FULL,
-                "%zu jobs are waiting, which is the server's --max-queue; try again shortly",
-                waiting);
-    return !stopping && waiting < config.max_queue;
+    return open;
+}
+
+bool queue_allows(size_t queued, qd_error *error) {
+    return queued < config.max_queue ||
+           qd_fail(error, QUEUE_FULL,
+                   "%zu jobs are waiting, which is the server's --max-queue; try again shortly",
+                   queued);
+}
+
+static bool check_room(qd_error *error) {
+    return queue_is_open(error) && queue_allows(waiting, error);
 }
 
 bool queue_has_room(qd_error *error) {
@@ -67,37 +76,33 @@ bool queue_has_room(qd_error *error) {
     return ok;
 }
 
-/* A row that still says `running` would count as a crash. */
-static void put_back(job *self) {
-    qd_error error;
-    self->status = QUEUED;
-    self->started = 0;
-    if (!job_save(self, &error))
-        log_error(self->id, &error);
-}
-
 static void leave_running(job *self) {
     TAILQ_REMOVE(&running, self, link);
     running_from[lane_of(self)]--;
     express.job = express.job == self ? NULL : express.job;
 }
 
-/* An async job that a shutdown stops keeps its row and its uploads. */
+static void let_go(job *self, bool was_running) {
+    pthread_mutex_lock(&lock);
+    tdelete(self, &unfinished, by_id);
+    if (was_running)
+        leave_running(self);
+    pthread_mutex_unlock(&lock);
+    notify(self);
+    job_release(self);
+}
+
+/* A kept job that a shutdown stops keeps its uploads, and its row; which would count as a crash if
+ * it still said `running`. */
 static void retire(job *self, const qd_error *error) {
-    bool interrupted = error && self->stop == STOP_SHUTDOWN && qd_error_is(error, QD_CANCELLED);
+    bool interrupted = error && self->stop == STOP_SHUTDOWN &&
+                       (qd_error_is(error, QD_CANCELLED) || qd_error_is(error, UNAVAILABLE));
     bool ran = self->started;
     if (!interrupted || !self->kept)
         job_conclude(self, interrupted ? &shutting_down : error);
-    else if (ran)
-        put_back(self);
-    pthread_mutex_lock(&lock);
-    tdelete(self, &unfinished, by_id);
-    if (ran)
-        leave_running(self);
-    pthread_mutex_unlock(&lock);
-    if (job_finished(self))
-        notify(self);
-    job_release(self);
+    else if (ran || *self->claim)
+        job_put_back(self);
+    let_go(self, ran);
 }
 
 static void join_lane(job *self) {
@@ -162,13 +167,18 @@ void queue_judge(void) {
     pthread_mutex_unlock(&lock);
 }
 
-static void demote(job *self) {
+/* To the queue that it came from. */
+static void start_over(job *self) {
     work_undo(self);
     pthread_mutex_lock(&lock);
     leave_running(self);
-    self->small = false;
+    self->small = self->small && self->stop != STOP_OUTGROWN;
     pthread_mutex_unlock(&lock);
-    put_back(self);
+    job_put_back(self);
+    if (*self->claim) {
+        let_go(self, false);
+        return;
+    }
     pthread_mutex_lock(&lock);
     if (self->stop == STOP_OUTGROWN)
         self->stop = stopping ? STOP_SHUTDOWN : GO_ON;
@@ -181,19 +191,28 @@ static void demote(job *self) {
         retire(self, &job_cancelled);
 }
 
-static void work_shift(void *shift) {
-    for (job *next; (next = take(shift == shifts));) {
-        qd_error error;
-        bool ok = (!job_has_early_row(next) || job_save(next, &error)) && work_on(next, &error);
-        if (!ok && next->stop == STOP_OUTGROWN)
-            demote(next);
-        else
-            retire(next, next->stop == STOP_CANCELLED ? &job_cancelled : ok ? NULL : &error);
+static void run(job *self) {
+    qd_error error;
+    bool ok = (*self->claim || !job_has_early_row(self) || job_save(self, &error)) &&
+              work_on(self, &error);
+    bool stranded = !ok && self->kept && self->stop == GO_ON && qd_error_is(&error, UNAVAILABLE);
+    if (stranded) {
+        log_error(self->id, &error);
+        pause_for(BREATHER);
     }
+    if (stranded || (!ok && self->stop == STOP_OUTGROWN))
+        start_over(self);
+    else
+        retire(self, self->stop == STOP_CANCELLED ? &job_cancelled : ok ? NULL : &error);
 }
 
-bool queue_start(void (*on_finish)(job *), qd_error *error) {
-    notify = on_finish;
+static void work_shift(void *shift) {
+    for (job *next; (next = take(shift == shifts));)
+        run(next);
+}
+
+bool queue_start(void (*on_leave)(job *), qd_error *error) {
+    notify = on_leave;
     shifts = allocated(calloc(config.workers + 1, sizeof *shifts), error);
     workers = shifts ? pool_start(config.workers + 1, error) : NULL;
     for (size_t i = 0; workers && i <= config.workers; i++) {
@@ -233,17 +252,13 @@ bool queue_submit(job *self, qd_error *error) {
     pthread_mutex_unlock(&lock);
     if (!ok)
         return false;
-    ok = (!(order_flag(&self->order, "async") || job_has_early_row(self)) ||
-          blobs_have_room(ROW_BYTES, error)) &&
-         (!order_flag(&self->order, "async") ||
-          (self->kept = order_keep(&self->order, self->id, error))) &&
-         (!job_has_early_row(self) || job_save(self, error));
-    if (ok)
-        return enter_lane(self, error);
-    count_waiting(-1);
-    if (self->kept)
-        order_remove_kept(self->kept, self->id);
-    return false;
+    if (order_flag(&self->order, "async"))
+        ok = disk_has_room(ROW_BYTES, error) && job_store(self, error);
+    else if (job_has_early_row(self))
+        ok = disk_has_room(ROW_BYTES, error) && job_save(self, error);
+    if (!ok)
+        count_waiting(-1);
+    return ok && enter_lane(self, error);
 }
 
 bool queue_resume(job *self, qd_error *error) {
@@ -301,15 +316,19 @@ static void stop_all(struct job_list *list, moment not_before) {
     }
 }
 
-void queue_stop(void) {
+void queue_close(void) {
     pthread_mutex_lock(&lock);
     stopping = true;
     pthread_cond_broadcast(&any_queued);
     pthread_cond_broadcast(&small_queued);
     pthread_mutex_unlock(&lock);
+}
+
+void queue_stop(moment deadline) {
     for (int lane = 0; lane < LANES; lane++)
         stop_all(&lanes[lane], 0);
-    stop_all(&running, now() + config.drain_time);
+    stop_all(&running, deadline);
+    records_stop_waiting();
     pool_stop(workers);
     free(shifts);
 }

@@ -1,15 +1,24 @@
-/* The bounded queue of unfinished jobs, and the workers that empty it. */
+/* This process's bounded queue of unfinished jobs, and the workers that empty it. */
 #ifndef JOBS_QUEUE_H
 #define JOBS_QUEUE_H
 
 #include "jobs/job.h"
 
-/* `on_finish` is called, by any thread, after each job's status has become final. */
-bool queue_start(void (*on_finish)(job *), qd_error *error);
-/* Gives running jobs --drain-time, and stops the rest. Async ones run again at the next start. */
-void queue_stop(void);
+/* A small job may compute for this long: by its worker's CPU clock, so that a busy machine makes no
+ * job large. */
+#define SMALL_TIME SECOND
 
-/* Whether a job would be taken now. */
+/* `on_leave` is called, by any thread, after each job has finished or been given up for now. */
+bool queue_start(void (*on_leave)(job *), qd_error *error);
+/* No more jobs are taken or begun. */
+void queue_close(void);
+/* After that: gives running jobs until the deadline, and stops the rest. Kept ones run again. */
+void queue_stop(moment deadline);
+
+bool queue_is_open(qd_error *error);
+/* Whether --max-queue allows one more than so many. */
+bool queue_allows(size_t queued, qd_error *error);
+/* Both, of this queue. */
 bool queue_has_room(qd_error *error);
 /* For an async job, this returns only once the job would survive a crash. */
 bool queue_submit(job *self, qd_error *error);

@@ -7,11 +7,17 @@
 /* A small waiting job is over before anyone could ask for it, so it gets its row only at its end.
  */
 bool job_has_early_row(const job *self);
+/* Keeps a new job's uploads and writes its row, so that it can be run by any process. */
+bool job_store(job *self, qd_error *error);
 /* Writes the row of an unfinished job. */
 bool job_save(const job *self, qd_error *error);
+/* Records that a job that ran is queued again. That gives up any claim on it. */
+void job_put_back(job *self);
+/* Its process died while it ran: puts it back, or ends it if that was its last attempt. */
+void job_count_crash(job *self);
 /* Records the end, in the database and then in `status`. A NULL error means success. */
 void job_conclude(job *self, const qd_error *error);
-/* Makes a new job into the finished one that the stores hold as `id`. */
-bool job_reopen(job *self, const char *id, qd_error *error);
+/* The worker of a claimed job waits for a lost database to record either; until this is called. */
+void records_stop_waiting(void);
 
 #endif

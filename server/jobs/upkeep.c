@@ -1,110 +1,106 @@
 #include "jobs/upkeep.h"
 
 #include "base/config.h"
+#include "base/health.h"
 #include "base/log.h"
 #include "jobs/queue.h"
 #include "jobs/record.h"
-#include "store/database.h"
-#include "store/results.h"
+#include "jobs/restore.h"
+#include "store/ledger.h"
 
 /* A visitor may not use the database, so rows are gathered first. */
-static void gather(const job_row *row, void *list) {
-    json_array_append_new(list, json_pack("{ss sI ss* ss* sI sb ss* ss*}", "id", row->id, "created",
-                                          (json_int_t)row->created, "request", row->request,
-                                          "owner", row->owner, "crashes", (json_int_t)row->crashes,
-                                          "running", is(row->status, "running"), "idempotency",
-                                          row->idempotency, "fingerprint", row->fingerprint));
-}
+typedef struct unfinished {
+    TAILQ_HEAD(, job) jobs;
+    text_list waiting; /* ids of those whose clients went with the old process */
+    qd_error *error;
+    bool ok;
+} unfinished;
 
-static const char *text_in(const json_t *row, const char *name) {
-    const char *text = json_string_value(json_object_get(row, name));
-    return text ? text : "";
-}
-
-static job *restore(const json_t *row, qd_error *error) {
-    order restored = {0};
-    job *again =
-        order_restore(&restored, text_in(row, "request"), error) ? job_new(&restored, error) : NULL;
-    order_free(&restored);
-    if (!again || !(again->kept = allocated(strdup(text_in(row, "request")), error))) {
-        job_release(again);
-        qd_fail(error, error->code, "job %s cannot be resumed: %s", text_in(row, "id"),
-                error->detail);
-        return NULL;
-    }
-    snprintf(again->id, sizeof again->id, "%s", text_in(row, "id"));
-    snprintf(again->order.owner, sizeof again->order.owner, "%s", text_in(row, "owner"));
-    snprintf(again->idempotency, sizeof again->idempotency, "%s", text_in(row, "idempotency"));
-    snprintf(again->fingerprint, sizeof again->fingerprint, "%s", text_in(row, "fingerprint"));
-    again->created = json_integer_value(json_object_get(row, "created"));
-    again->crashes = json_integer_value(json_object_get(row, "crashes"));
-    return again;
-}
-
-static bool requeue(const json_t *row, qd_error *error) {
-    job *again = restore(row, error);
-    if (!again)
-        return false;
-    bool crashed = json_is_true(json_object_get(row, "running")), ok = true;
-    qd_error fault;
-    again->crashes += crashed;
-    if (crashed && (uint64_t)again->crashes >= config.max_attempts) {
-        qd_fail(&fault, CRASHED,
-                "the server died %" PRId64 " times while it ran this job, which is its "
-                "--max-attempts; it may lack the memory for it",
-                again->crashes);
-        job_conclude(again, &fault);
+static void gather(const job_row *row, void *context) {
+    unfinished *u = context;
+    job *again = u->ok && row->request ? job_restore(row, u->error) : NULL;
+    if (again) {
+        again->status = is(row->status, status_names[RUNNING]) ? RUNNING : QUEUED;
+        TAILQ_INSERT_TAIL(&u->jobs, again, link);
     } else {
-        if (crashed && !job_save(again, &fault))
-            log_error(again->id, &fault);
-        ok = queue_resume(again, error);
+        u->ok = u->ok && !row->request &&
+                (text_list_add(&u->waiting, strdup(row->id)) || qd_fail_memory(u->error));
     }
-    job_release(again);
+}
+
+static bool requeue(qd_error *error) {
+    unfinished u = {TAILQ_HEAD_INITIALIZER(u.jobs), .error = error, .ok = true};
+    bool ok = database_unfinished_jobs(gather, &u, error) && u.ok;
+    for (size_t i = 0; ok && i < u.waiting.count; i++)
+        ok = database_delete_job(u.waiting.items[i], error);
+    for (job *again; (again = TAILQ_FIRST(&u.jobs)); job_release(again)) {
+        TAILQ_REMOVE(&u.jobs, again, link);
+        if (ok && again->status == RUNNING)
+            job_count_crash(again);
+        ok = ok && (job_finished(again) || queue_resume(again, error));
+    }
+    text_list_free(&u.waiting);
     return ok;
 }
 
-typedef struct claim {
+typedef struct verdict {
     const char *name;
     bool wanted;
-} claim;
+} verdict;
 
+/* With a bucket, an unfinished job's result may be one that is about to be published. */
 static void judge_blob(const job_row *row, void *context) {
-    claim *c = context;
-    c->wanted = (is(c->name, result_blob_name(row->id).text) ? row->result : row->request) != NULL;
+    verdict *v = context;
+    v->wanted = is_input_blob(v->name) ? row->request != NULL
+                : row->result          ? is(v->name, row_blob_name(row).text)
+                                       : config.blob_store && !row->expires;
 }
 
 static bool belongs_to_a_job(const char *name) {
     char id[ID_LENGTH + 1];
     qd_error error;
-    claim c = {name, false};
+    verdict v = {name, false};
     snprintf(id, sizeof id, "%.*s", ID_LENGTH, name);
-    return database_get_job(id, NULL, judge_blob, &c, &error) ? c.wanted
+    return database_get_job(id, NULL, judge_blob, &v, &error) ? v.wanted
                                                               : !qd_error_is(&error, NOT_FOUND);
 }
 
+/* Any blobs in a replica's folder are from its time as a single server, and are left alone. */
+
 bool upkeep_recover(qd_error *error) {
-    json_t *rows = json_array(), *row;
-    bool ok = blobs_sweep(belongs_to_a_job, error) && database_unfinished_jobs(gather, rows, error);
-    size_t index;
-    json_array_foreach (rows, index, row) {
-        /* Without a request it was a waiting job, whose client went with the old process. */
-        ok = ok && (*text_in(row, "request") ? requeue(row, error)
-                                             : database_delete_job(text_in(row, "id"), error));
-    }
-    json_decref(rows);
-    return ok;
+    return config.database ? folder_sweep(NULL, error)
+                           : folder_sweep(belongs_to_a_job, error) && requeue(error);
 }
 
-void upkeep_expire(void) {
-    for (bool more = true; more;) {
-        json_t *rows = json_array();
-        qd_error error;
-        more = database_expire_jobs(now(), gather, rows, &error);
-        for (size_t i = 0; more && i < json_array_size(rows); i++)
-            blob_remove(result_blob_name(text_in(json_array_get(rows, i), "id")).text);
-        if (!more)
-            log_error(NULL, &error);
-        more &= json_array_size(rows) > 0;
-        json_decref(rows);
-    }
+typedef struct expiry {
+    size_t jobs;
+    text_list blobs;
+} expiry;
+
+static void note_expired(const job_row *row, void *context) {
+    expiry *e = context;
+    e->jobs++;
+    if (row->result)
+        text_list_add(&e->blobs, strdup(row_blob_name(row).text));
+}
+
+bool upkeep_step(void) {
+    qd_error error;
+    if (!health_of_all(&error))
+        return false;
+    expiry e = {0};
+    text_list due = {0};
+    bool ok = database_expire_jobs(note_expired, &e, &error);
+    for (size_t i = 0; ok && i < e.blobs.count; i++)
+        blob_remove(e.blobs.items[i]);
+    ok = ok && (!config.blob_store || ledger_take_due(&due, &error));
+    for (size_t i = 0; ok && i < due.count; i++)
+        if (!belongs_to_a_job(due.items[i]))
+            blob_remove(due.items[i]);
+    if (!ok)
+        log_error(NULL, &error);
+    bool more = ok && (e.jobs || due.count);
+    text_list_free(&e.blobs);
+    text_list_free(&due);
+    return more;
 }

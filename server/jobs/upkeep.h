@@ -4,9 +4,11 @@
 
 #include "base/common.h"
 
-/* At start: queues the async jobs that were unfinished, and removes what belongs to no job. */
+/* At start: clears the data folder of what belongs to no job; and, unless leases see to them,
+ * queues the async jobs that were unfinished. */
 bool upkeep_recover(qd_error *error);
-/* Removes the jobs whose time is up. */
-void upkeep_expire(void);
+/* Removes some of the jobs whose time is up, and of the objects that belong to no job. Returns
+ * whether there may be more. */
+bool upkeep_step(void);
 
 #endif

@@ -7,9 +7,9 @@
 #include "base/log.h"
 #include "base/metrics.h"
 #include "base/pool.h"
-#include "base/secrets.h"
 #include "net/client.h"
 #include "store/database.h"
+#include "store/secrets.h"
 
 #define SECRET_PREFIX "whsec_"
 
@@ -100,8 +100,7 @@ static bool deliver(const delivery *d, qd_error *error) {
                                    "detail", end == DELIVERED ? NULL : text_json(error->detail)));
     if (end != RETRIED)
         return database_delete_webhook(d->job, error);
-    return database_postpone_webhook(
-        d->job, now() + (stopping ? 0 : SECOND << 2 * (d->attempts - 1)), error);
+    return database_postpone_webhook(d->job, stopping ? 0 : SECOND << 2 * (d->attempts - 1), error);
 }
 
 static bool await_call(void) {
@@ -119,12 +118,12 @@ static void send_all(void *unused) {
     while (await_call()) {
         delivery d;
         qd_error error;
-        bool ok = database_take_webhook(now() + 2 * config.network_timeout, &d, &error);
+        bool ok = database_take_webhook(2 * config.network_timeout, &d, &error);
         if (ok && *d.job) {
             webhooks_wake();
             ok = deliver(&d, &error);
         }
-        if (!ok)
+        if (!ok && !qd_error_is(&error, UNAVAILABLE)) /* which is logged once, by its probe */
             log_error(*d.job ? d.job : NULL, &error);
         free(d.url);
         free(d.body);

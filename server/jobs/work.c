@@ -1,11 +1,13 @@
 #include "jobs/work.h"
 
+#include "base/config.h"
 #include "jobs/inputs.h"
 #include "jobs/report.h"
 #include "jobs/threads.h"
 #include "store/calibrations.h"
 #include "store/destination.h"
 #include "store/results.h"
+#include "store/shared_queue.h"
 
 typedef struct work {
     job *job;
@@ -30,6 +32,7 @@ static bool show_transfer(const progress *watch, const char *name) {
     return self->stop == GO_ON;
 }
 
+static bool goes_on(const progress *watch) { return advance(watch->context, 0); }
 static bool show_download(const progress *watch) { return show_transfer(watch, "download"); }
 static bool show_upload(const progress *watch) { return show_transfer(watch, "upload"); }
 
@@ -42,7 +45,8 @@ static void show_work(job *self, uint64_t done_bytes, uint64_t total_bytes) {
 static bool gather_inputs(job *self, qd_error *error) {
     order *o = &self->order;
     const char *url = order_destination(o);
-    if ((self->kept && !order_open_kept(o, self->kept, self->id, error)) ||
+    if ((self->kept &&
+         !order_open_kept(o, self->kept, self->id, &(progress){goes_on, self, 0, 0}, error)) ||
         (url && !destination_try(url, &(progress){show_upload, self, 0, 0}, error)) ||
         !order_open_references(o, &(progress){show_download, self, 0, 0}, error))
         return false;
@@ -88,6 +92,12 @@ static bool add_files(json_t *result, const qd_plan *plan, qd_error *error) {
     return true;
 }
 
+static bool mark_claim(job *self, qd_error *error) {
+    json_t *marks = json_pack("{ss so*}", "claim", self->claim, "reply",
+                              self->keeps_result ? NULL : json_true());
+    return !json_object_update_new(self->outcome.result, marks) || qd_fail_memory(error);
+}
+
 static bool run_plan(work *w, qd_error *error) {
     outcome *o = &w->job->outcome;
     qd_result_info info;
@@ -97,21 +107,39 @@ static bool run_plan(work *w, qd_error *error) {
     o->result =
         place_json(info.offset, info.bytes, json_sprintf("%s.%s", w->job->id, info.extension));
     if (!allocated(o->result, error) || !add_files(o->result, w->plan, error) ||
+        (*w->job->claim && !mark_claim(w->job, error)) ||
         !(o->blob = spool_sized(qd_plan_bytes(w->plan), error)))
         return false;
     qd_sink sink = spool_sink(o->blob);
     return qd_plan_run(w->plan, &sink, &w->runner, error);
 }
 
+/* A short loss of the store should not cost the whole job. */
+static bool keep_result(job *self, qd_error *error) {
+    blob_name name = result_blob_name(self->id, self->outcome.result);
+    moment deadline = 0;
+    while (!blob_keep(self->outcome.blob, name.text, &(progress){goes_on, self, 0, 0}, error)) {
+        deadline = deadline ? deadline : steady_now() + config.network_timeout;
+        if (!self->kept || !qd_error_is(error, UNAVAILABLE) || self->stop != GO_ON ||
+            steady_now() > deadline)
+            return false;
+        pause_for(200 * MILLISECOND);
+    }
+    return true;
+}
+
+/* The database cannot refuse a copy to a destination, so it is asked just before. */
 static bool deliver(job *self, qd_error *error) {
     outcome *o = &self->outcome;
     const char *url = order_destination(&self->order);
     uint64_t work_bytes = self->total_bytes;
     progress watch = {show_upload, self, 0, 0};
+    if (url && *self->claim && !shared_confirm(self->id, self->claim, error))
+        return false;
     if (url && !(o->destination = destination_copy(url, o->blob, o->result, &watch, error)))
         return false;
     show_work(self, work_bytes, work_bytes);
-    return !self->keeps_result || spool_keep(o->blob, result_blob_name(self->id).text, error);
+    return !job_stores_result(self) || keep_result(self, error);
 }
 
 /* Transfers come before and after the job's time among those that share the threads. */

@@ -8,6 +8,29 @@
 
 enum { MOST_TRIES = 3 };
 
+static char reserved_bucket[sizeof((bucket *)0)->name], *reserved_folder;
+
+/* Some stores read several slashes as one. */
+static bool lies_in(const char *key, const char *folder) {
+    for (;;) {
+        key += strspn(key, "/");
+        folder += strspn(folder, "/");
+        size_t step = strcspn(folder, "/");
+        if (!step || strncmp(key, folder, step) != 0 || !strchr("/", key[step]))
+            return !step;
+        key += step;
+        folder += step;
+    }
+}
+
+/* `path` is escaped. The blob store has the results of every key. */
+static bool may_reach(const bucket *to, const char *path, qd_error *error) {
+    return to->reserved || !reserved_folder || strcasecmp(to->name, reserved_bucket) != 0 ||
+           !lies_in(path, reserved_folder) ||
+           qd_fail(error, FORBIDDEN_SOURCE,
+                   "it lies in the server's --blob-store; job://ID names an earlier result");
+}
+
 const char *s3_parse(const char *url, bucket *found, qd_error *error) {
     const char *name =
         strncasecmp(url, S3_PREFIX, strlen(S3_PREFIX)) ? "" : url + strlen(S3_PREFIX);
@@ -20,20 +43,34 @@ const char *s3_parse(const char *url, bucket *found, qd_error *error) {
         qd_fail(error, QD_INVALID_OPTION, "a presigned URL begins with https://, not s3://");
         return NULL;
     }
+    found->reserved = false;
     snprintf(found->name, sizeof found->name, "%.*s", (int)length, name);
     snprintf(found->region, sizeof found->region, "%s", config.s3_region);
     const char *key = name + length + (name[length] == '/');
     char *path = url_escape_path(key, "", error);
-    key = path ? key : NULL;
+    key = path && may_reach(found, path, error) ? key : NULL;
     free(path);
     return key;
+}
+
+const char *s3_reserve(const char *url, bucket *found, qd_error *error) {
+    static char *folder;
+    const char *key = s3_parse(url, found, error);
+    if (!key ||
+        !(folder = allocated(
+              format_text("%s%s", key, *key && key[strlen(key) - 1] != '/' ? "/" : ""), error)))
+        return NULL;
+    found->reserved = true;
+    memcpy(reserved_bucket, found->name, sizeof reserved_bucket);
+    reserved_folder = url_escape_path(folder, "", error);
+    return reserved_folder ? folder : NULL;
 }
 
 bool s3_is_listed(const bucket *self) {
     for (size_t i = 0; i < config.s3_buckets.count; i++)
         if (is(self->name, config.s3_buckets.items[i]))
             return true;
-    return false;
+    return self->reserved;
 }
 
 static bool send_once(client *via, const bucket *to, const s3_request *request, const char *path,
@@ -80,7 +117,7 @@ static bool explain(const client *via, const bucket *to, const char *code, qd_er
 
 bool s3_send(client *via, bucket *to, const s3_request *request, json_t **reply, qd_error *error) {
     char *path = url_escape_path(request->folder, request->name, error);
-    bool ok = false, again = path != NULL;
+    bool ok = false, again = path && may_reach(to, path, error);
     for (int tries = 1; again; tries++) {
         bool sent = send_once(via, to, request, path, error);
         json_t *document = xml_read(via->text, via->text_bytes);

@@ -1,4 +1,5 @@
-/* Requests to S3, path-style. Only those for a bucket of --s3-bucket are signed. */
+/* Requests to S3, path-style. Only those for the blob store, or a bucket of --s3-bucket, are
+ * signed. */
 #ifndef NET_S3_H
 #define NET_S3_H
 
@@ -9,11 +10,15 @@
 typedef struct bucket {
     char name[256];
     char region[64]; /* the operator's, until S3 names another */
+    bool reserved;   /* it is from s3_reserve() */
 } bucket;
 
 /* Returns the key within `url`, which is taken as it is written; or NULL. */
 const char *s3_parse(const char *url, bucket *found, qd_error *error);
 bool s3_is_listed(const bucket *self);
+/* Call it once, at start. Returns the URL's folder, empty or with a slash at its end; or NULL. From
+ * then on, only requests with `found` reach what is in it. */
+const char *s3_reserve(const char *url, bucket *found, qd_error *error);
 
 typedef struct s3_request {
     const char *folder, *name; /* the key, in two parts */

@@ -1,44 +1,32 @@
-/* Bytes that jobs read and write. A spool holds them while they matter only to this process, in
- * memory if they are few; keeping a spool makes it a named blob that outlasts a crash. */
+/* Named bytes that outlast a crash: in the data folder, or with --blob-store in S3. A `watch` can
+ * stop a transfer, and may be NULL. */
 #ifndef STORE_BLOBS_H
 #define STORE_BLOBS_H
 
-#include "base/common.h"
+#include "net/client.h"
+#include "store/spools.h"
 
-/* Makes and locks the data folder. */
-bool blobs_start(qd_error *error);
-/* In place of that and of the sweep: uses an open folder that is the caller's alone, with no limit.
- */
-void blobs_start_in(int own_folder);
-/* Removes every blob for which `wanted` is false, and spools that a crash has left. Call it once,
- * before any spool is made: it also takes stock of the disk. */
-bool blobs_sweep(bool (*wanted)(const char *name), qd_error *error);
-
-typedef struct spool spool;
-
-#define UNKNOWN_SIZE UINT64_MAX
-
-/* An empty spool to append to. `expected` is only a hint. */
-spool *spool_new(uint64_t expected, qd_error *error);
-bool spool_append(spool *self, const void *data, size_t bytes, qd_error *error);
-/* A spool of `size` bytes that are yet to be written through its sink. */
-spool *spool_sized(uint64_t size, qd_error *error);
-qd_sink spool_sink(spool *self);
-qd_source spool_source(const spool *self);
-/* Takes NULL. Leaves a blob that was kept or opened. */
-void spool_free(spool *self);
-
-/* Syncs the bytes and then gives them their name, so that a blob is never partial. */
-bool spool_keep(spool *self, const char *name, qd_error *error);
-/* A blob to read. It stays readable even if it is removed. */
-spool *blob_open(const char *name, qd_error *error);
+/* The spool stays readable. */
+bool blob_keep(spool *bytes, const char *name, progress *watch, qd_error *error);
+/* All of it, on this machine. It stays readable even if the blob is removed. */
+spool *blob_fetch(const char *name, progress *watch, qd_error *error);
 void blob_remove(const char *name);
 
-/* Whether so many more bytes would fit under --max-disk. */
-bool blobs_have_room(uint64_t bytes, qd_error *error);
-/* The database's size, which counts too. */
-void disk_count_database(uint64_t bytes);
-uint64_t disk_in_use(void);
-uint64_t disk_allowed(void);
+/* For one thread at a time to read parts of a blob, without all of it being fetched. */
+typedef struct blob_reader blob_reader;
+
+/* `first` is where reading will likely begin. */
+blob_reader *blob_open(const char *name, uint64_t first, qd_error *error);
+/* One that reads a spool, and holds it. */
+blob_reader *blob_of_spool(spool *bytes, qd_error *error);
+/* Takes NULL. */
+void blob_close(blob_reader *self);
+
+/* Its reads may wait for the network, unless it has a descriptor or is in memory. */
+qd_source blob_source(blob_reader *self);
+/* How many bytes from `offset` on can be read without that. */
+uint64_t blob_at_hand(const blob_reader *self, uint64_t offset);
+/* Makes them more than none. Of what lies past `end`, it fetches nothing. */
+bool blob_bring(blob_reader *self, uint64_t offset, uint64_t end, qd_error *error);
 
 #endif

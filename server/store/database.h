@@ -1,10 +1,11 @@
-/* The job database. Any thread may call any of this. */
+/* The job database: SQLite, or with --database PostgreSQL. Any thread may call any of this. A write
+ * that fails with UNAVAILABLE may have taken effect. */
 #ifndef STORE_DATABASE_H
 #define STORE_DATABASE_H
 
 #include "base/common.h"
 
-/* Opens it in the data folder, and brings its schema up to date. */
+/* Opens it, and brings its schema up to date. */
 bool database_start(qd_error *error);
 void database_stop(void);
 /* Call it every second: it bounds what a crash takes of the LAZY writes. */
@@ -21,6 +22,12 @@ typedef struct job_row {
     const char *owner;   /* see keys.h */
     int64_t crashes;     /* how often the process died while it ran */
     const char *idempotency, *fingerprint; /* hashes of its key and its request; or both NULL */
+
+    /* Only in a cluster; see shared_queue.h. */
+    const char *claim; /* written: ours, or NULL for a new row */
+    bool small;
+    bool awaited;  /* written: it is wanted only while its client waits */
+    bool unwanted; /* read: it has been cancelled, or that client has gone */
 } job_row;
 
 /* The row's texts last only for the call, which must not use the database. */
@@ -28,7 +35,8 @@ typedef void (*row_visitor)(const job_row *row, void *context);
 
 /* What a write survives: a crash; a power cut too; or, until the next flush, neither. */
 typedef enum durability { UNSYNCED, DURABLE, LAZY } durability;
-/* Adds or replaces. */
+/* Adds or replaces. In a cluster, it fails with CONFLICT if another job has the `idempotency`, and
+ * with LEASE_LOST if the `claim` no longer stands. */
 bool database_put_job(const job_row *row, durability promise, qd_error *error);
 /* Fails with NOT_FOUND if there is none that `viewer` sees. A NULL viewer sees all. */
 bool database_get_job(const char *id, const char *viewer, row_visitor visit, void *context,
@@ -44,8 +52,8 @@ bool database_unfinished_jobs(row_visitor visit, void *context, qd_error *error)
 /* Newest first, from before `before`. `status` may be NULL. */
 bool database_list_jobs(const char *viewer, const char *status, moment before, int limit,
                         row_visitor visit, void *context, qd_error *error);
-/* Deletes some of the jobs that expired before `time`, and shows each. */
-bool database_expire_jobs(moment time, row_visitor visit, void *context, qd_error *error);
+/* Deletes some of the jobs that have expired, and shows each. */
+bool database_expire_jobs(row_visitor visit, void *context, qd_error *error);
 
 /* A webhook that is yet to be delivered. It outlasts its job. */
 typedef struct delivery {
@@ -57,10 +65,10 @@ typedef struct delivery {
 /* Writes a finished job's row and its webhook, both or neither, durably. */
 bool database_put_job_and_webhook(const job_row *row, const char *url, const char *body,
                                   qd_error *error);
-/* Takes one that is due, and makes it due again at `lease`. `job` is empty if there is none. The
+/* Takes one that is due, and makes it due again after `lease`. `job` is empty if there is none. The
  * caller frees the texts. */
 bool database_take_webhook(moment lease, delivery *taken, qd_error *error);
-bool database_postpone_webhook(const char *job, moment due, qd_error *error);
+bool database_postpone_webhook(const char *job, moment delay, qd_error *error);
 bool database_delete_webhook(const char *job, qd_error *error);
 
 #endif

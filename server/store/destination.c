@@ -1,22 +1,13 @@
 #include "store/destination.h"
 
-#include "base/log.h"
-#include "net/s3.h"
-#include "net/xml.h"
+#include "net/s3_upload.h"
 #include "store/results.h"
-
-enum {
-    PART_BYTES = 16 << 20, /* what a broken connection costs */
-    MOST_PARTS = 10000,    /* S3's limit */
-};
-/* What a cancelled job still spends on taking its parts back. */
-#define LAST_WORDS (700 * MILLISECOND)
 
 typedef struct copy {
     client client;
     bucket bucket;
     const char *folder, *name; /* of the object being written */
-    char *upload;              /* "uploadId=...", while it goes in parts */
+
 } copy;
 
 static bool parse(copy *self, const char *url, progress *watch, qd_error *error) {
@@ -38,116 +29,23 @@ bool destination_check(const char *url, qd_error *error) {
     return finish(&c, parse(&c, url, NULL, error), error);
 }
 
-static bool ask(copy *self, const char *method, const char *query, const excerpt *body,
-                qd_error *error) {
-    s3_request request = {self->folder, self->name, query, .exchange = {method, .body = body}};
-    return s3_send(&self->client, &self->bucket, &request, NULL, error);
-}
-
-/* Returns the reply, whose root must be `root`; or NULL. */
-static json_t *post(copy *self, const char *query, const char *text, const char *root,
-                    qd_error *error) {
-    excerpt body = {qd_source_memory(text, strlen(text)), 0, strlen(text)};
-    s3_request request = {self->folder, self->name, query, {"POST", .body = &body}, root};
-    json_t *reply = NULL;
-    s3_send(&self->client, &self->bucket, &request, &reply, error);
-    return reply;
-}
-
-static bool begin_parts(copy *self, qd_error *error) {
-    json_t *reply = post(self, "uploads=", "", "/InitiateMultipartUploadResult/UploadId", error);
-    char *id =
-        reply ? url_escape(xml_text(reply, "/InitiateMultipartUploadResult/UploadId", 0), error)
-              : NULL;
-    self->upload = id ? allocated(format_text("uploadId=%s", id), error) : NULL;
-    free(id);
-    json_decref(reply);
-    return self->upload != NULL;
-}
-
-typedef struct grace {
-    progress *watch;
-    moment end;
-} grace;
-
-static bool within_grace(const progress *p) {
-    grace *g = p->context;
-    if (g->watch->report(g->watch))
-        g->end = now() + LAST_WORDS;
-    return now() < g->end;
-}
-
-/* Parts that are neither joined nor aborted are kept and billed, and no listing shows them. */
-static void abort_parts(copy *self) {
-    grace g = {self->client.progress, now() + LAST_WORDS};
-    progress patient = {within_grace, &g, 0, 0};
-    qd_error error;
-    self->client.progress = &patient;
-    if (!ask(self, "DELETE", self->upload, NULL, &error))
-        log_event("error", json_pack("{ss so}", "bucket", self->bucket.name, "detail",
-                                     text_json(error.detail)));
-    self->client.progress = g.watch;
-}
-
-static bool put_part(copy *self, int number, const excerpt *part, FILE *list, qd_error *error) {
-    char *query = allocated(format_text("partNumber=%d&%s", number, self->upload), error);
-    bool ok = query && ask(self, "PUT", query, part, error);
-    free(query);
-    const char *tag = ok ? client_header(&self->client, "ETag") : NULL;
-    if (!tag || strpbrk(tag, "<>&"))
-        return ok && qd_fail(error, DESTINATION_FAILED, "S3 gave part %d no usable ETag", number);
-    fprintf(list, "<Part><PartNumber>%d</PartNumber><ETag>%s</ETag></Part>", number, tag);
-    return true;
-}
-
-static bool put_parts(copy *self, const excerpt *whole, qd_error *error) {
-    char *text = NULL;
-    size_t bytes;
-    FILE *list = allocated(open_memstream(&text, &bytes), error);
-    if (!list)
-        return false;
-    uint64_t step = MAX(PART_BYTES, whole->bytes / MOST_PARTS + 1);
-    bool ok = true;
-    fputs("<CompleteMultipartUpload>", list);
-    for (uint64_t at = 0; ok && at < whole->bytes; at += step)
-        ok = put_part(self, (int)(at / step) + 1,
-                      &(excerpt){whole->source, whole->offset + at, MIN(step, whole->bytes - at)},
-                      list, error);
-    fputs("</CompleteMultipartUpload>", list);
-    ok = (!fclose(list) || qd_fail_memory(error)) && ok;
-    json_t *reply =
-        ok ? post(self, self->upload, text, "/CompleteMultipartUploadResult", error) : NULL;
-    ok = reply != NULL;
-    json_decref(reply);
-    free(text);
-    return ok;
+static s3_object object_of(copy *self) {
+    return (s3_object){&self->client, &self->bucket, self->folder, self->name};
 }
 
 static bool put(copy *self, const spool *blob, place where, qd_error *error) {
-    excerpt whole = {spool_source(blob), where.offset, where.bytes};
-    if (whole.bytes <= PART_BYTES)
-        return ask(self, "PUT", NULL, &whole, error);
-    if (!begin_parts(self, error))
-        return false;
-    bool ok = put_parts(self, &whole, error);
-    if (!ok)
-        abort_parts(self);
-    free(self->upload);
-    return ok;
+    s3_object to = object_of(self);
+    return s3_put(&to, &(excerpt){spool_source(blob), where.offset, where.bytes}, error);
 }
 
 static bool is_folder(const char *key) { return !*key || key[strlen(key) - 1] == '/'; }
 
-/* Beginning an upload takes the right to write, where a look at the bucket takes that to list. */
 bool destination_try(const char *url, progress *watch, qd_error *error) {
     copy c;
     bool ok = parse(&c, url, watch, error);
     c.name = ok && is_folder(c.folder) ? "quantd" : "";
-    ok = ok && begin_parts(&c, error);
-    if (ok)
-        abort_parts(&c);
-    free(c.upload);
-    return finish(&c, ok, error);
+    s3_object to = object_of(&c);
+    return finish(&c, ok && s3_try_put(&to, error), error);
 }
 
 static bool put_files(copy *self, const spool *blob, const json_t *files, qd_error *error) {

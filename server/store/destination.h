@@ -3,7 +3,7 @@
 #define STORE_DESTINATION_H
 
 #include "net/client.h"
-#include "store/blobs.h"
+#include "store/spools.h"
 
 /* Refuses at once what could never be written. It does not use the network. */
 bool destination_check(const char *url, qd_error *error);

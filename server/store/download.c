@@ -49,7 +49,7 @@ static bool learn(reference *self, member *file, uint64_t size, qd_error *error)
         return size == UNKNOWN_SIZE || size == file->size || fail_changed(error);
     file->size = size;
     return expect(self, size, error) &&
-           blobs_have_room(self->expected_bytes - files_bytes(self->files), error);
+           disk_has_room(self->expected_bytes - files_bytes(self->files), error);
 }
 
 /* Whether a 206 has just the rest of the file. */

@@ -4,25 +4,20 @@
 
 #define PREFIX "job://"
 
-static spool *open_blob(const reference *self, qd_error *error) {
-    const char *id = self->url + strlen(PREFIX);
-    stored_job job;
-    spool *blob = stored_job_load(&job, id, self->viewer, error)
-                      ? stored_job_open_result(&job, id, error)
-                      : NULL;
-    stored_job_free(&job);
-    return blob;
+static bool find_blob(const reference *self, blob_name *name, qd_error *error) {
+    return result_find(self->url + strlen(PREFIX), self->viewer, name, error);
 }
 
 static bool parse_job(reference *self, qd_error *error) {
-    spool *blob = open_blob(self, error);
-    bool ok = blob && (self->name = allocated(strdup(self->url), error));
-    spool_free(blob);
-    return ok;
+    blob_name name;
+    return find_blob(self, &name, error) && (self->name = allocated(strdup(self->url), error));
 }
 
 static bool open_job(reference *self, member *file, qd_error *error) {
-    return files_add_spool(self->files, file->name, open_blob(self, error), error);
+    blob_name name;
+    return find_blob(self, &name, error) &&
+           files_add_spool(self->files, file->name,
+                           blob_fetch(name.text, self->client.progress, error), error);
 }
 
 const reference_kind job_references = {PREFIX, parse_job, .open = open_job};

@@ -1,16 +1,27 @@
 #include "store/results.h"
 
-#include "store/database.h"
+#define INPUT_MARK ".input-"
 
-blob_name result_blob_name(const char *id) {
+blob_name result_blob_name(const char *id, const json_t *result) {
+    const char *claim = json_string_value(json_object_get(result, "claim"));
     blob_name name;
-    snprintf(name.text, sizeof name.text, "%.*s.result", ID_LENGTH, id);
+    snprintf(name.text, sizeof name.text, "%.*s.result%s%.*s", ID_LENGTH, id, claim ? "-" : "",
+             ID_LENGTH, claim ? claim : "");
     return name;
 }
 
+blob_name row_blob_name(const job_row *row) {
+    json_t *result = json_loads(row->result, 0, NULL);
+    blob_name name = result_blob_name(row->id, result);
+    json_decref(result);
+    return name;
+}
+
+bool is_input_blob(const char *name) { return strstr(name, INPUT_MARK) != NULL; }
+
 blob_name input_blob_name(const char *id, size_t index) {
     blob_name name;
-    snprintf(name.text, sizeof name.text, "%.*s.input-%zu", ID_LENGTH, id, index);
+    snprintf(name.text, sizeof name.text, "%.*s" INPUT_MARK "%zu", ID_LENGTH, id, index);
     return name;
 }
 
@@ -26,9 +37,9 @@ place place_of(const json_t *json) {
 }
 
 static void copy_row(const job_row *row, void *context) {
-    *(stored_job *)context = (stored_job){strdup(row->status), strdup(row->summary),
-                                          row->tensors ? strdup(row->tensors) : NULL,
-                                          row->result ? json_loads(row->result, 0, NULL) : NULL};
+    *(stored_job *)context = (stored_job){
+        strdup(row->status), strdup(row->summary), row->tensors ? strdup(row->tensors) : NULL,
+        row->expires != 0, row->result ? json_loads(row->result, 0, NULL) : NULL};
 }
 
 bool stored_job_load(stored_job *job, const char *id, const char *viewer, qd_error *error) {
@@ -44,10 +55,10 @@ void stored_job_free(stored_job *job) {
     json_decref(job->result);
 }
 
-spool *stored_job_open_result(const stored_job *job, const char *id, qd_error *error) {
-    if (job->result)
-        return blob_open(result_blob_name(id).text, error);
-    if (is(job->status, "queued") || is(job->status, "running"))
+bool stored_job_has_result(const stored_job *job, const char *id, qd_error *error) {
+    if (job->result && !json_object_get(job->result, "reply"))
+        return true;
+    if (!job->finished)
         qd_fail(error, NOT_READY, "job %s is still %s; GET /jobs/%s?wait=60 waits for it", id,
                 job->status, id);
     else if (is(job->status, "succeeded"))
@@ -55,5 +66,13 @@ spool *stored_job_open_result(const stored_job *job, const char *id, qd_error *e
                 "job %s kept no result: it was a dry run, or its blob was the reply", id);
     else
         qd_fail(error, NOT_FOUND, "job %s has no result: its status is %s", id, job->status);
-    return NULL;
+    return false;
+}
+
+bool result_find(const char *id, const char *viewer, blob_name *name, qd_error *error) {
+    stored_job job;
+    bool ok = stored_job_load(&job, id, viewer, error) && stored_job_has_result(&job, id, error);
+    *name = result_blob_name(id, job.result);
+    stored_job_free(&job);
+    return ok;
 }

@@ -1,15 +1,21 @@
-/* A finished job, as the stores hold it. */
+/* A job as the stores hold it. */
 #ifndef STORE_RESULTS_H
 #define STORE_RESULTS_H
 
 #include "store/blobs.h"
+#include "store/database.h"
 
 typedef struct blob_name {
-    char text[ID_LENGTH + 32];
+    char text[2 * ID_LENGTH + 32];
 } blob_name;
 
-blob_name result_blob_name(const char *id);
+/* `result` is as in stored_job. Each claim on a job has a name of its own, so that a worker that
+ * has lost the job can neither replace nor remove what another has published. */
+blob_name result_blob_name(const char *id, const json_t *result);
+/* The same, of a row that has a result. */
+blob_name row_blob_name(const job_row *row);
 blob_name input_blob_name(const char *id, size_t index);
+bool is_input_blob(const char *name);
 
 /* Where a result, or one of its files, lies in its blob. */
 typedef struct place {
@@ -24,13 +30,19 @@ place place_of(const json_t *json);
 
 typedef struct stored_job {
     char *status, *summary, *tensors; /* as in job_row */
-    json_t *result;                   /* its place, with "files" if it has several; or NULL */
+    bool finished;
+    /* Its place, or NULL. It has "files" if it has several, "claim" if a replica made it, and
+     * "reply" if it is stored only on its way to the replica where its client waits. */
+    json_t *result;
 } stored_job;
 
 /* Fails with NOT_FOUND if `viewer` sees none. Either way, `job` is to be freed. */
 bool stored_job_load(stored_job *job, const char *id, const char *viewer, qd_error *error);
 void stored_job_free(stored_job *job);
-/* The blob of a job's result, or an error that says why it has none. */
-spool *stored_job_open_result(const stored_job *job, const char *id, qd_error *error);
+/* Whether it has a result to give, or an error that says why not. */
+bool stored_job_has_result(const stored_job *job, const char *id, qd_error *error);
+
+/* Both of those, for one that needs only the blob's name. */
+bool result_find(const char *id, const char *viewer, blob_name *name, qd_error *error);
 
 #endif

@@ -1,10 +1,10 @@
-#include "store/sqlite.h"
-
+/* The SQLite engine: one connection to a file in the data folder. */
 #include <pthread.h>
+#include <sqlite3.h>
 
-#include "base/config.h"
 #include "base/log.h"
-#include "store/blobs.h"
+#include "store/spools.h"
+#include "store/sql.h"
 
 /* Migration n takes the schema from version n to n + 1. Released ones never change. */
 static const char *const migrations[] = {
@@ -30,15 +30,19 @@ static const char *const migrations[] = {
     "CREATE TABLE webhooks (job TEXT PRIMARY KEY, due INTEGER NOT NULL, attempts INTEGER NOT NULL,"
     " url TEXT NOT NULL, body TEXT NOT NULL);"
     "CREATE INDEX webhooks_by_due ON webhooks (due);",
-};
 
-enum { MOST_STATEMENTS = 48 };
+    "CREATE TABLE links (ticket TEXT PRIMARY KEY, expires INTEGER NOT NULL, job TEXT NOT NULL, "
+    "owner TEXT NOT NULL, key_line INTEGER NOT NULL);"
+    "CREATE INDEX links_by_expiry ON links (expires);"
+    "CREATE TABLE blobs (name TEXT PRIMARY KEY, due INTEGER NOT NULL);"
+    "CREATE INDEX blobs_by_due ON blobs (due);",
+};
 
 static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static sqlite3 *connection;
 static durability current = UNSYNCED;
 static bool gathering; /* LAZY writes share a transaction, which the next other write commits */
-static uint64_t stock; /* bytes in use, as last counted, and those of the LAZY writes since */
+static int64_t stock;  /* bytes in use, as last counted, and those of the LAZY writes since */
 static struct {
     const char *sql;
     sqlite3_stmt *statement;
@@ -54,19 +58,14 @@ static bool execute(const char *sql, qd_error *error) {
     return sqlite3_exec(connection, sql, NULL, NULL, NULL) == SQLITE_OK || fail_sqlite(error);
 }
 
-static bool take_stock(sqlite3_stmt *row, void *context, qd_error *error) {
-    (void)context, (void)error;
-    disk_count_database(stock = (uint64_t)sqlite3_column_int64(row, 0));
-    return true;
-}
-
 /* Free pages do not count: they are filled again before the file grows. */
 static void count_pages(void) {
     qd_error ignored;
     sql_run(&(query){"SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, "
                      "pragma_freelist_count, pragma_page_size",
-                     .on_row = take_stock},
+                     .on_row = sql_take_number, .context = &stock},
             &ignored);
+    disk_count_database((uint64_t)stock);
 }
 
 /* A failure loses only what was promised nothing. */
@@ -82,7 +81,7 @@ static void end_gathering(void) {
     count_pages();
 }
 
-void database_flush(void) {
+static void flush(void) {
     pthread_mutex_lock(&lock);
     end_gathering();
     pthread_mutex_unlock(&lock);
@@ -114,33 +113,52 @@ static sqlite3_stmt *prepare(const char *sql) {
     return prepared[i].statement;
 }
 
-static int bind_value(sqlite3_stmt *statement, int place, const sql_value *value) {
-    if (value->blob)
-        return sqlite3_bind_blob64(statement, place, value->blob, (uint64_t)value->number,
+/* SQLite takes $2 for a name, and numbers it by where it first stands. */
+static int bind_value(sqlite3_stmt *statement, int place, const query *q) {
+    const sql_value *value =
+        &q->values[strtol(sqlite3_bind_parameter_name(statement, place) + 1, NULL, 10) - 1];
+    if (value->kind == BLOB_VALUE)
+        return sqlite3_bind_blob64(statement, place, value->text, (uint64_t)value->number,
                                    SQLITE_STATIC);
-    return value->is_number ? sqlite3_bind_int64(statement, place, value->number)
-                            : sqlite3_bind_text(statement, place, value->text, -1, SQLITE_STATIC);
+    return value->kind == NUMBER_VALUE
+               ? sqlite3_bind_int64(statement, place, value->number)
+               : sqlite3_bind_text(statement, place, value->text, -1, SQLITE_STATIC);
+}
+
+static bool show_row(sqlite3_stmt *statement, const query *q, qd_error *error) {
+    sql_value row[MOST_VALUES] = {0};
+    for (int i = 0; i < MIN(sqlite3_column_count(statement), MOST_VALUES); i++) {
+        int type = sqlite3_column_type(statement, i);
+        if (type == SQLITE_INTEGER) {
+            row[i] = SQL_NUMBER(sqlite3_column_int64(statement, i));
+        } else if (type != SQLITE_NULL) {
+            const void *data = type == SQLITE_BLOB ? sqlite3_column_blob(statement, i)
+                                                   : sqlite3_column_text(statement, i);
+            row[i] = SQL_BLOB(data, sqlite3_column_bytes(statement, i));
+        }
+    }
+    return q->on_row(row, q->context, error);
 }
 
 static bool step_through(sqlite3_stmt *statement, const query *q, qd_error *error) {
     for (int i = 0; i < sqlite3_bind_parameter_count(statement); i++)
-        if (bind_value(statement, i + 1, &q->values[i]) != SQLITE_OK)
+        if (bind_value(statement, i + 1, q) != SQLITE_OK)
             return fail_sqlite(error);
     int status;
     while ((status = sqlite3_step(statement)) == SQLITE_ROW)
-        if (q->on_row && !q->on_row(statement, q->context, error))
+        if (q->on_row && !show_row(statement, q, error))
             return false;
     return status == SQLITE_DONE || fail_sqlite(error);
 }
 
-static uint64_t bytes_of(const query *q) {
-    uint64_t bytes = 0;
-    for (size_t i = 0; i < COUNT(q->values); i++)
-        bytes += q->values[i].text ? strlen(q->values[i].text) : 0;
-    return bytes;
+static int64_t bytes_of(const query *q) {
+    size_t bytes = 0;
+    for (const sql_value *value = q->values; value < q->values + MOST_VALUES; value++)
+        bytes += value->kind == TEXT_VALUE && value->text ? strlen(value->text) : 0;
+    return (int64_t)bytes;
 }
 
-bool sql_run(const query *q, qd_error *error) {
+static bool run(const query *q, qd_error *error) {
     pthread_mutex_lock(&lock);
     sqlite3_stmt *statement = prepare(q->sql);
     bool writes = statement && !sqlite3_stmt_readonly(statement);
@@ -149,14 +167,14 @@ bool sql_run(const query *q, qd_error *error) {
                   : fail_sqlite(error);
     sqlite3_reset(statement);
     if (writes && gathering)
-        disk_count_database(stock += bytes_of(q));
+        disk_count_database((uint64_t)(stock += bytes_of(q)));
     else if (writes && sqlite3_get_autocommit(connection) && sqlite3_changes(connection))
         count_pages();
     pthread_mutex_unlock(&lock);
     return ok;
 }
 
-bool sql_transaction(bool (*work)(void *context, qd_error *error), void *context, qd_error *error) {
+static bool transaction(sql_work work, void *context, qd_error *error) {
     pthread_mutex_lock(&lock);
     bool ok = promise(DURABLE, error) && execute("BEGIN", error) && work(context, error) &&
               execute("COMMIT", error);
@@ -167,41 +185,47 @@ bool sql_transaction(bool (*work)(void *context, qd_error *error), void *context
     return ok;
 }
 
-static bool take_version(sqlite3_stmt *row, void *version, qd_error *error) {
-    *(size_t *)version = (size_t)sqlite3_column_int(row, 0);
-    return *(size_t *)version <= COUNT(migrations) ||
-           qd_fail(error, QD_IO_ERROR, "the job database in %s is from a newer quantd",
-                   config.data_dir);
-}
-
 static bool migrate(void *context, qd_error *error) {
     (void)context;
-    size_t version = 0;
+    int64_t version = 0;
     char mark[64];
-    bool ok = sql_run(&(query){"PRAGMA user_version", .on_row = take_version, .context = &version},
-                      error);
-    for (; ok && version < COUNT(migrations); version++)
+    bool ok =
+        run(&(query){"PRAGMA user_version", .on_row = sql_take_number, .context = &version}, error);
+    if ((uint64_t)version > COUNT(migrations))
+        return qd_fail(error, QD_IO_ERROR, "the job database in %s is from a newer quantd",
+                       config.data_dir);
+    for (; ok && version < (int64_t)COUNT(migrations); version++)
         ok = execute(migrations[version], error);
-    snprintf(mark, sizeof mark, "PRAGMA user_version = %zu", version);
+    snprintf(mark, sizeof mark, "PRAGMA user_version = %" PRId64, version);
     return ok && execute(mark, error);
 }
 
-bool database_start(qd_error *error) {
+static void tell_time(sqlite3_context *call, int count, sqlite3_value **arguments) {
+    (void)count, (void)arguments;
+    sqlite3_result_int64(call, now());
+}
+
+static bool start(qd_error *error) {
     char *path = allocated(format_text("%s/jobs.sqlite", config.data_dir), error);
     int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX;
     bool ok =
         path &&
-        (sqlite3_open_v2(path, &connection, flags, NULL) == SQLITE_OK || fail_sqlite(error)) &&
+        ((sqlite3_open_v2(path, &connection, flags, NULL) == SQLITE_OK &&
+          sqlite3_create_function(connection, "clock", 0, SQLITE_UTF8, NULL, tell_time, NULL,
+                                  NULL) == SQLITE_OK) ||
+         fail_sqlite(error)) &&
         sqlite3_busy_timeout(connection, 5000) == SQLITE_OK && /* someone may be making a backup */
         execute("PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 8388608", error) &&
-        sql_transaction(migrate, NULL, error);
+        transaction(migrate, NULL, error);
     free(path);
     return ok;
 }
 
-void database_stop(void) {
-    database_flush();
+static void stop(void) {
+    flush();
     for (size_t i = 0; i < MOST_STATEMENTS; i++)
         sqlite3_finalize(prepared[i].statement);
     sqlite3_close(connection);
 }
+
+const sql_engine sqlite_engine = {start, run, transaction, flush, stop};

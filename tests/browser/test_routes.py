@@ -1,5 +1,7 @@
 """The routes that are there for browsers."""
 
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 from support.files import weights
@@ -38,6 +40,7 @@ def test_a_link_gives_one_result_without_a_key_and_only_its_owner_makes_one(star
     ok(server.delete(path, headers=second))
     refused(server.get(urls[0]), 404, "not_found")
 
-    for _ in range(1024):
-        ok(server.post(f"/jobs/{jobs[1]['id']}/link", headers=second))
+    with closing(sqlite3.connect(server.data / "jobs.sqlite", isolation_level=None)) as database:
+        assert urls[1].split("=")[1] not in str(database.execute("SELECT * FROM links").fetchall())
+        database.execute("UPDATE links SET expires = expires - 300e6")
     refused(server.get(urls[1]), 404, "not_found", "expired")

@@ -1,24 +1,25 @@
 #include "base/keys.h"
-#include "store/blobs.h"
 #include "store/calibrations.h"
-#include "store/sqlite.h"
+#include "store/spools.h"
+#include "store/sql.h"
 
-static bool take_calibration(sqlite3_stmt *row, void *context, qd_error *error) {
+static bool take_calibration(const sql_value *row, void *context, qd_error *error) {
     (void)error;
     stored_calibration *found = context;
-    snprintf(found->id, sizeof found->id, "%s", sql_text(row, 0));
-    snprintf(found->settings, sizeof found->settings, "%s", sql_text(row, 1));
-    found->created = sqlite3_column_int64(row, 2);
-    found->batches = sqlite3_column_int64(row, 3);
-    snprintf(found->owner, sizeof found->owner, "%s", sql_text(row, 4));
+    snprintf(found->id, sizeof found->id, "%s", row[0].text);
+    snprintf(found->settings, sizeof found->settings, "%s", row[1].text);
+    found->created = row[2].number;
+    found->batches = row[3].number;
+    snprintf(found->owner, sizeof found->owner, "%s", row[4].text);
     return true;
 }
 
 bool calibration_find(const char *id, const char *viewer, stored_calibration *found,
                       qd_error *error) {
     stored_calibration row = {.created = 0};
-    if (!sql_run(
-            &(query){"SELECT id, settings, created, batches, owner FROM calibrations WHERE id = ?",
+    if (is_id(id) &&
+        !sql_run(
+            &(query){"SELECT id, settings, created, batches, owner FROM calibrations WHERE id = $1",
                      {SQL_TEXT(id)},
                      take_calibration,
                      .context = &row},
@@ -39,10 +40,9 @@ qd_calibration *calibration_empty(const stored_calibration *stored, qd_error *er
     return empty;
 }
 
-static bool take_record(sqlite3_stmt *row, void *calibration, qd_error *error) {
-    const void *data = sqlite3_column_blob(row, 1);
-    return qd_calibration_restore(calibration, sql_text(row, 0), data,
-                                  (size_t)sqlite3_column_bytes(row, 1), error);
+static bool take_record(const sql_value *row, void *calibration, qd_error *error) {
+    return qd_calibration_restore(calibration, row[0].text, row[1].text, (size_t)row[1].number,
+                                  error);
 }
 
 qd_calibration *calibration_load(const stored_calibration *stored, qd_error *error) {
@@ -50,7 +50,7 @@ qd_calibration *calibration_load(const stored_calibration *stored, qd_error *err
     if (calibration &&
         sql_run(
             &(query){
-                "SELECT name, record FROM calibration_tensors WHERE calibration = ? ORDER BY name",
+                "SELECT name, record FROM calibration_tensors WHERE calibration = $1 ORDER BY name",
                 {SQL_TEXT(stored->id)},
                 take_record,
                 .context = calibration},
@@ -83,36 +83,45 @@ static bool merge_records(const addition *a, qd_error *error) {
     for (size_t i = 0; ok && qd_calibration_record(a->batch, i, &name, &data, &bytes); i++)
         ok = sql_run(
             &(query){
-                "SELECT name, record FROM calibration_tensors WHERE calibration = ? AND name = ?",
-                {SQL_TEXT(id), SQL_TEXT(name)},
+                "SELECT name, record FROM calibration_tensors WHERE calibration = $1 AND name = $2",
+                {SQL_TEXT(id), SQL_NAME(name)},
                 take_record,
                 .context = a->totals},
             error);
     uint64_t before = record_bytes(a->totals);
     ok = ok && qd_calibration_merge(a->totals, a->batch, error);
     uint64_t after = record_bytes(a->totals);
-    ok = ok && (after <= before || blobs_have_room(after - before, error));
+    ok = ok && (after <= before || disk_has_room(after - before, error));
     for (size_t i = 0; ok && qd_calibration_record(a->totals, i, &name, &data, &bytes); i++)
-        ok = sql_run(&(query){"INSERT INTO calibration_tensors VALUES (?1, ?2, ?3) ON CONFLICT DO "
-                              "UPDATE SET record = ?3",
-                              .values = {SQL_TEXT(id), SQL_TEXT(name), SQL_BLOB(data, bytes)}},
+        ok = sql_run(&(query){"INSERT INTO calibration_tensors VALUES ($1, $2, $3) ON CONFLICT "
+                              "(calibration, name) DO "
+                              "UPDATE SET record = $3",
+                              .values = {SQL_TEXT(id), SQL_NAME(name), SQL_BLOB(data, bytes)}},
                      error);
     return ok;
+}
+
+/* Batches that come together, to any replicas, take turns by this. */
+static bool lock_row(const char *id, qd_error *error) {
+    return sql_run(&(query){LOCKING("SELECT id FROM calibrations WHERE id = $1", "FOR UPDATE", ""),
+                            .values = {SQL_TEXT(id)}},
+                   error);
 }
 
 static bool add(void *context, qd_error *error) {
     const addition *a = context;
     stored_calibration *s = a->stored;
-    if (s->created && !calibration_find(s->id, s->owner, s,
-                                        error)) /* others may have added to it, or deleted it */
+    /* Others may have added to it, or deleted it. */
+    if (s->created && !(lock_row(s->id, error) && calibration_find(s->id, s->owner, s, error)))
         return false;
-    if (!s->created && !blobs_have_room(sizeof *s, error))
+    if (!s->created && !disk_has_room(sizeof *s, error))
         return false;
     s->created = s->created ? s->created : now();
     s->batches += a->batch != NULL;
     return (!a->batch || merge_records(a, error)) &&
            sql_run(
-               &(query){"REPLACE INTO calibrations VALUES (?, ?, ?, ?, ?)",
+               &(query){"INSERT INTO calibrations VALUES ($1, $2, $3, $4, $5) ON CONFLICT (id) DO "
+                        "UPDATE SET batches = $4",
                         .values = {SQL_TEXT(s->id), SQL_TEXT(s->settings), SQL_NUMBER(s->created),
                                    SQL_NUMBER(s->batches), SQL_TEXT(s->owner)}},
                error);
@@ -129,10 +138,11 @@ qd_calibration *calibration_add(stored_calibration *stored, const qd_calibration
 
 static bool delete_all(void *context, qd_error *error) {
     const char *id = context;
-    return sql_run(&(query){"DELETE FROM calibration_tensors WHERE calibration = ?",
+    return lock_row(id, error) &&
+           sql_run(&(query){"DELETE FROM calibration_tensors WHERE calibration = $1",
                             .values = {SQL_TEXT(id)}},
                    error) &&
-           sql_run(&(query){"DELETE FROM calibrations WHERE id = ?", .values = {SQL_TEXT(id)}},
+           sql_run(&(query){"DELETE FROM calibrations WHERE id = $1", .values = {SQL_TEXT(id)}},
                    error);
 }
 

@@ -1,0 +1,127 @@
+#include "net/s3_upload.h"
+
+#include "base/log.h"
+#include "net/xml.h"
+
+enum {
+    PART_BYTES = 16 << 20, /* what a broken connection costs */
+    MOST_PARTS = 10000,    /* S3's limit */
+};
+/* What a cancelled job still spends on taking its parts back. */
+#define LAST_WORDS (700 * MILLISECOND)
+
+typedef struct upload {
+    s3_object to;
+    char *id; /* "uploadId=...", while it goes in parts */
+} upload;
+
+static bool ask(upload *self, const char *method, const char *query, const excerpt *body,
+                qd_error *error) {
+    s3_request request = {self->to.folder, self->to.name, query,
+                          .exchange = {method, .body = body}};
+    return s3_send(self->to.client, self->to.bucket, &request, NULL, error);
+}
+
+/* Returns the reply, whose root must be `root`; or NULL. */
+static json_t *post(upload *self, const char *query, const char *text, const char *root,
+                    qd_error *error) {
+    excerpt body = {qd_source_memory(text, strlen(text)), 0, strlen(text)};
+    s3_request request = {self->to.folder, self->to.name, query, {"POST", .body = &body}, root};
+    json_t *reply = NULL;
+    s3_send(self->to.client, self->to.bucket, &request, &reply, error);
+    return reply;
+}
+
+static bool begin_parts(upload *self, qd_error *error) {
+    json_t *reply = post(self, "uploads=", "", "/InitiateMultipartUploadResult/UploadId", error);
+    char *id =
+        reply ? url_escape(xml_text(reply, "/InitiateMultipartUploadResult/UploadId", 0), error)
+              : NULL;
+    self->id = id ? allocated(format_text("uploadId=%s", id), error) : NULL;
+    free(id);
+    json_decref(reply);
+    return self->id != NULL;
+}
+
+typedef struct grace {
+    progress *watch;
+    moment end;
+} grace;
+
+static bool within_grace(const progress *p) {
+    grace *g = p->context;
+    if (g->watch->report(g->watch))
+        g->end = now() + LAST_WORDS;
+    return now() < g->end;
+}
+
+/* Parts that are neither joined nor aborted are kept and billed, and no listing shows them. */
+static void abort_parts(upload *self) {
+    grace g = {self->to.client->progress, now() + LAST_WORDS};
+    progress patient = {within_grace, &g, 0, 0};
+    qd_error error;
+    self->to.client->progress = &patient;
+    if (!ask(self, "DELETE", self->id, NULL, &error))
+        log_event("error", json_pack("{ss so}", "bucket", self->to.bucket->name, "detail",
+                                     text_json(error.detail)));
+    self->to.client->progress = g.watch;
+}
+
+static bool put_part(upload *self, int number, const excerpt *part, FILE *list, qd_error *error) {
+    char *query = allocated(format_text("partNumber=%d&%s", number, self->id), error);
+    bool ok = query && ask(self, "PUT", query, part, error);
+    free(query);
+    const char *tag = ok ? client_header(self->to.client, "ETag") : NULL;
+    if (!tag || strpbrk(tag, "<>&"))
+        return ok &&
+               qd_fail(error, self->to.client->failure, "S3 gave part %d no usable ETag", number);
+    fprintf(list, "<Part><PartNumber>%d</PartNumber><ETag>%s</ETag></Part>", number, tag);
+    return true;
+}
+
+static bool put_parts(upload *self, const excerpt *whole, qd_error *error) {
+    char *text = NULL;
+    size_t bytes;
+    FILE *list = allocated(open_memstream(&text, &bytes), error);
+    if (!list)
+        return false;
+    uint64_t step = MAX(PART_BYTES, whole->bytes / MOST_PARTS + 1);
+    bool ok = true;
+    fputs("<CompleteMultipartUpload>", list);
+    for (uint64_t at = 0; ok && at < whole->bytes; at += step)
+        ok = put_part(self, (int)(at / step) + 1,
+                      &(excerpt){whole->source, whole->offset + at, MIN(step, whole->bytes - at)},
+                      list, error);
+    fputs("</CompleteMultipartUpload>", list);
+    ok = (!fclose(list) || qd_fail_memory(error)) && ok;
+    json_t *reply = ok ? post(self, self->id, text, "/CompleteMultipartUploadResult", error) : NULL;
+    ok = reply != NULL;
+    json_decref(reply);
+    free(text);
+    return ok;
+}
+
+bool s3_put(const s3_object *to, const excerpt *whole, qd_error *error) {
+    upload u = {*to, NULL};
+    if (whole->bytes <= PART_BYTES)
+        return ask(&u, "PUT", NULL, whole, error);
+    if (!begin_parts(&u, error))
+        return false;
+    bool ok = put_parts(&u, whole, error);
+    long status = to->client->status;
+    if (!ok)
+        abort_parts(&u);
+    to->client->status = status;
+    free(u.id);
+    return ok;
+}
+
+/* Beginning an upload takes the right to write, where a look at the bucket takes that to list. */
+bool s3_try_put(const s3_object *to, qd_error *error) {
+    upload u = {*to, NULL};
+    bool ok = begin_parts(&u, error);
+    if (ok)
+        abort_parts(&u);
+    free(u.id);
+    return ok;
+}

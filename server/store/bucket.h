@@ -1,0 +1,20 @@
+/* The blobs of --blob-store, as objects in S3. All that fails for the store's sake fails with
+ * UNAVAILABLE. */
+#ifndef STORE_BUCKET_H
+#define STORE_BUCKET_H
+
+#include "net/client.h"
+#include "store/spools.h"
+
+/* Does nothing without --blob-store. Otherwise it starts the store's probe. */
+bool bucket_start(qd_error *error);
+void bucket_stop(void);
+
+bool bucket_put(const char *name, qd_source bytes, progress *watch, qd_error *error);
+/* Up to `most` bytes from `offset` on. `size` is set to that of the whole. */
+spool *bucket_get(const char *name, uint64_t offset, uint64_t most, uint64_t *size, progress *watch,
+                  qd_error *error);
+/* What it cannot remove now, the ledger brings up again. */
+void bucket_remove(const char *name);
+
+#endif

@@ -1,0 +1,46 @@
+/* Bytes that matter only to this process: in memory if they are few, or else in the data folder.
+ * That folder's own blobs are here too, since a spool becomes one by being renamed. */
+#ifndef STORE_SPOOLS_H
+#define STORE_SPOOLS_H
+
+#include "base/common.h"
+
+/* Makes and locks the data folder. */
+bool folder_start(qd_error *error);
+/* In place of that and of the sweep: uses an open folder that is the caller's alone, with no limit.
+ */
+void folder_start_in(int own_folder);
+/* Removes every blob for which `wanted`, if given, is false, and spools that a crash has left. Call
+ * it once, before any spool is made: it also takes stock of the disk. */
+bool folder_sweep(bool (*wanted)(const char *name), qd_error *error);
+
+typedef struct spool spool;
+
+#define UNKNOWN_SIZE UINT64_MAX
+
+/* An empty spool to append to. `expected` is only a hint. */
+spool *spool_new(uint64_t expected, qd_error *error);
+bool spool_append(spool *self, const void *data, size_t bytes, qd_error *error);
+/* A spool of `size` bytes that are yet to be written through its sink. */
+spool *spool_sized(uint64_t size, qd_error *error);
+qd_sink spool_sink(spool *self);
+qd_source spool_source(const spool *self);
+/* Each call needs a spool_free() of its own. */
+spool *spool_hold(spool *self);
+/* Takes NULL. Leaves a blob that was kept or opened. */
+void spool_free(spool *self);
+
+/* For blobs.c. Keeping syncs the bytes and then names them, so that a blob is never partial. */
+bool folder_keep(spool *self, const char *name, qd_error *error);
+spool *folder_open(const char *name, qd_error *error);
+/* Whether it was there. */
+bool folder_remove(const char *name);
+
+/* Whether so many more bytes would fit under --max-disk. */
+bool disk_has_room(uint64_t bytes, qd_error *error);
+/* The database's size, which counts too. */
+void disk_count_database(uint64_t bytes);
+uint64_t disk_in_use(void);
+uint64_t disk_allowed(void);
+
+#endif

@@ -1,0 +1,110 @@
+#include "store/sql_jobs.h"
+
+#include "base/keys.h"
+
+typedef struct visit {
+    row_visitor call;
+    void *context;
+    bool any;
+} visit;
+
+static bool show_row(const sql_value *row, void *context, qd_error *error) {
+    (void)error;
+    visit *v = context;
+    v->any = true;
+    v->call(&(job_row){.created = row[0].number,
+                       .expires = row[1].number,
+                       .id = row[2].text,
+                       .status = row[3].text,
+                       .summary = row[4].text,
+                       .request = row[5].text,
+                       .result = row[6].text,
+                       .tensors = row[7].text,
+                       .owner = row[8].text,
+                       .crashes = row[9].number,
+                       .idempotency = row[10].text,
+                       .fingerprint = row[11].text,
+                       .small = row[12].number,
+                       .unwanted = row[13].number},
+            v->context);
+    return true;
+}
+
+bool sql_visit_jobs(query q, row_visitor call, void *context, qd_error *error) {
+    q.on_row = show_row;
+    q.context = &(visit){call, context, false};
+    return sql_run(&q, error);
+}
+
+bool database_put_job(const job_row *row, durability promise, qd_error *error) {
+    return config.database
+               ? postgres_put_job(row, promise, error)
+               : sql_run(&(query){"REPLACE INTO jobs (" JOB_COLUMNS ") VALUES (" JOB_PARAMETERS ")",
+                                  {JOB_VALUES(row)},
+                                  .promise = promise},
+                         error);
+}
+
+bool database_get_job(const char *id, const char *viewer, row_visitor call, void *context,
+                      qd_error *error) {
+    visit v = {call, context, false};
+    return (!is_id(id) ||
+            sql_run(&(query){"SELECT " JOB_COLUMNS
+                             " FROM jobs WHERE id = $1 AND ($2 IS NULL OR owner IN ($2, $3))",
+                             {SQL_TEXT(id), SQL_TEXT(viewer),
+                              SQL_TEXT(viewer ? owner_also_seen(viewer) : NULL)},
+                             show_row,
+                             .context = &v},
+                    error)) &&
+           (v.any || qd_fail(error, NOT_FOUND,
+                             "there is no job '%.100s'; it may have expired or been deleted", id));
+}
+
+bool database_find_job(const char *idempotency, row_visitor call, void *context, qd_error *error) {
+    return sql_visit_jobs((query){"SELECT " JOB_COLUMNS " FROM jobs WHERE idempotency = $1",
+                                  .values = {SQL_TEXT(idempotency)}},
+                          call, context, error);
+}
+
+bool database_delete_job(const char *id, qd_error *error) {
+    return sql_run(&(query){"DELETE FROM jobs WHERE id = $1", {SQL_TEXT(id)}, .promise = DURABLE},
+                   error);
+}
+
+/* Naming every status lets the one index serve, a range for each. PostgreSQL must be told to stop
+ * early in each range. */
+#define STATUSES                                                                                   \
+    "coalesce($3, 'queued'), coalesce($3, 'running'), coalesce($3, 'succeeded'), coalesce($3, "    \
+    "'failed'), coalesce($3, 'cancelled')"
+#define NEWEST " AND created < $1 ORDER BY created DESC LIMIT $2"
+
+bool database_list_jobs(const char *viewer, const char *status, moment before, int limit,
+                        row_visitor call, void *context, qd_error *error) {
+    return sql_visit_jobs(
+        (query){DIALECTS("SELECT " JOB_HEAD " FROM jobs INDEXED BY jobs_by_owner WHERE owner IN "
+                         "($4, $5) AND status IN (" STATUSES ")" NEWEST,
+                         "SELECT page.* FROM (SELECT DISTINCT who, state FROM unnest(ARRAY[$4, "
+                         "$5]) who, unnest(ARRAY[" STATUSES "]) state) ranges,"
+                         " LATERAL (SELECT " JOB_HEAD
+                         " FROM jobs WHERE owner = who AND status = state" NEWEST
+                         ") page ORDER BY created DESC LIMIT $2"),
+                .values = {SQL_NUMBER(before), SQL_NUMBER(limit), SQL_TEXT(status),
+                           SQL_TEXT(viewer), SQL_TEXT(owner_also_seen(viewer))}},
+        call, context, error);
+}
+
+bool database_unfinished_jobs(row_visitor call, void *context, qd_error *error) {
+    return sql_visit_jobs(
+        (query){.sql = "SELECT " JOB_COLUMNS " FROM jobs WHERE expires = 0 ORDER BY created"}, call,
+        context, error);
+}
+
+bool database_expire_jobs(row_visitor call, void *context, qd_error *error) {
+    return sql_visit_jobs(
+        (query){.sql = LOCKING(
+                    "WITH due AS MATERIALIZED (SELECT id FROM jobs WHERE expires > 0 AND expires "
+                    "<= clock() ORDER BY expires LIMIT 100",
+                    "FOR UPDATE SKIP LOCKED",
+                    ") DELETE FROM jobs WHERE id IN (SELECT id FROM due) RETURNING " JOB_HEAD)},
+        call, context, error);
+}
