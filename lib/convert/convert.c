@@ -44,12 +44,8 @@ static bool describe(qd_model *m, qd_error *error) {
 }
 
 static bool finish(qd_model *m, qd_error *error) {
-    for (size_t i = 0; i < m->folder->warnings.count; i++) {
-        const qd_warning *w = (const qd_warning *)m->folder->warnings.items + i;
-        if (!qd_warn(&m->converted->warnings, w->code, w->tensor, error, "%s", w->detail))
-            return false;
-    }
-    if (!m->header.ok || !qd_gguf_metadata_init(m->converted, error))
+    if (!qd_warn_all(&m->converted->warnings, &m->folder->warnings, error) || !m->header.ok ||
+        !qd_gguf_metadata_init(m->converted, error))
         return false;
     qd_gguf_metadata *gguf = m->converted->gguf;
     gguf->pairs = m->header.bytes;

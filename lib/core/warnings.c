@@ -20,6 +20,15 @@ bool qd_warn(qd_list *warnings, const char *code, const char *tensor, qd_error *
     return true;
 }
 
+bool qd_warn_all(qd_list *warnings, const qd_list *more, qd_error *error) {
+    for (size_t i = 0; i < more->count; i++) {
+        const qd_warning *w = (const qd_warning *)more->items + i;
+        if (!qd_warn(warnings, w->code, w->tensor, error, "%s", w->detail))
+            return false;
+    }
+    return true;
+}
+
 void qd_warnings_free(qd_list *warnings) {
     for (size_t i = 0; i < warnings->count; i++)
         free((char *)((qd_warning *)warnings->items)[i].detail);

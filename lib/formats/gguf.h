@@ -33,6 +33,10 @@ struct qd_gguf_metadata {
 /* Gives the checkpoint empty metadata, which it owns. */
 bool qd_gguf_metadata_init(qd_checkpoint *checkpoint, qd_error *error);
 
+static inline bool qd_is_gguf_model(const qd_checkpoint *checkpoint) {
+    return checkpoint->gguf && checkpoint->gguf->is_model;
+}
+
 bool qd_gguf_is(const qd_gguf_metadata *metadata, const char *architecture);
 
 /* A header, or a part of one, as it grows. After a failure nothing is added, and `ok` stays false.

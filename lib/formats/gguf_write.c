@@ -45,7 +45,7 @@ static bool adapt(const qd_checkpoint *checkpoint, const qd_tensor *tensor, qd_r
                        "GGUF has no `scheme` %s; use one of ggml's, such as q8_0 or q4_0, or "
                        "format=safetensors",
                        scheme->name);
-    if (checkpoint->gguf && checkpoint->gguf->is_model && stays_float(tensor)) {
+    if (qd_is_gguf_model(checkpoint) && stays_float(tensor)) {
         *recipe = qd_recipe_for(qd_keep);
         return true;
     }

@@ -10,6 +10,7 @@
 typedef struct qd_choice {
     size_t index, count, chosen;
     qd_candidate *candidates; /* whose errors are now estimates of the model's */
+    qd_list warnings; /* of its importance, which count only if the chosen recipe searches */
 } qd_choice;
 
 /* Leaves `count` 0 if the writer keeps the tensor as it is. The caller frees the candidates. */

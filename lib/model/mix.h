@@ -16,6 +16,8 @@ extern const qd_mix qd_mixes[];
 
 /* Ignores case. NULL if there is none. */
 const qd_mix *qd_mix_find(const char *name);
+/* `mix` may be NULL. */
+static inline bool qd_is_auto(const qd_mix *mix) { return mix && !mix->bit; }
 /* For a tensor of a GGUF model, under any mix but auto. */
 const qd_scheme *qd_mix_scheme(const qd_mix *mix, const qd_roles *roles, size_t index);
 

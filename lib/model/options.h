@@ -27,6 +27,10 @@ struct qd_option {
 /* Ends with a NULL name. */
 extern const qd_option qd_option_table[];
 
+/* Among the table's and the extras. The error suggests the nearest name. */
+bool qd_option_find(const qd_options *options, const char *name, qd_option *found, qd_error *error);
+bool qd_options_set_members(qd_options *options, json_t *object, qd_error *error);
+
 /* The place of a choice's value among the choices, or `fallback` if it is not set. */
 int qd_option_choice(const json_t *values, const char *name, int fallback);
 const qd_writer *qd_option_writer(const qd_options *options);

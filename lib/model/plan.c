@@ -22,12 +22,7 @@ static bool start(qd_plan *plan, const qd_checkpoint *checkpoint, qd_error *erro
         plan->contents.tensors[i] = (qd_placed){.input = tensor, .layout = tensor->layout};
         plan->tasks[i] = (qd_task){.target = &plan->contents.tensors[i], .copies = true};
     }
-    for (size_t i = 0; i < checkpoint->warnings.count; i++) {
-        const qd_warning *w = (const qd_warning *)checkpoint->warnings.items + i;
-        if (!qd_warn(&plan->warnings, w->code, w->tensor, error, "%s", w->detail))
-            return false;
-    }
-    return true;
+    return qd_warn_all(&plan->warnings, &checkpoint->warnings, error);
 }
 
 qd_plan *qd_plan_start(const qd_checkpoint *checkpoint, const qd_options *options,
@@ -156,6 +151,13 @@ bool qd_plan_run(qd_plan *plan, const qd_sink *sink, const qd_runner *runner, qd
         ok = warn_of_run(plan, &plan->tasks[i], error);
     plan->has_run = ok;
     return ok && check_strict(plan, error);
+}
+
+uint64_t qd_count_values(const qd_contents *contents) {
+    uint64_t numel = 0;
+    for (size_t i = 0; i < contents->count; i++)
+        numel += contents->tensors[i].layout.numel;
+    return numel;
 }
 
 uint64_t qd_plan_bytes(const qd_plan *plan) { return plan->image.bytes; }

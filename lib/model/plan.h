@@ -21,4 +21,6 @@ qd_plan *qd_plan_start(const qd_checkpoint *checkpoint, const qd_options *option
 /* If all is `ok` so far, places the tensors and returns the plan; else frees it. */
 qd_plan *qd_plan_finish(qd_plan *plan, bool ok, qd_error *error);
 
+uint64_t qd_count_values(const qd_contents *contents);
+
 #endif

@@ -70,7 +70,7 @@ static qd_recipe recipe_of(const json_t *values) {
 
 static bool check_together(const json_t *values, const qd_recipe *r, bool calibrated,
                            qd_error *error) {
-    bool is_auto = !strcmp(scheme_name(values), "auto");
+    bool is_auto = qd_is_auto(qd_mix_find(scheme_name(values)));
     const struct {
         const char *option;
         bool unused;

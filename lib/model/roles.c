@@ -59,7 +59,7 @@ bool qd_roles_init(qd_roles *roles, const qd_checkpoint *checkpoint, qd_error *e
     if (!roles->of)
         return false;
     const qd_gguf_metadata *gguf = checkpoint->gguf;
-    if (gguf && gguf->is_model) {
+    if (qd_is_gguf_model(checkpoint)) {
         roles->is_llama = qd_gguf_is(gguf, "llama");
         roles->is_qwen2 = qd_gguf_is(gguf, "qwen2");
         roles->is_falcon = qd_gguf_is(gguf, "falcon");
