@@ -129,9 +129,9 @@ double qd_expected_error(const qd_distribution *d, const qd_scheme *scheme, floa
  * the unclipped part with each level's count shared among the occupied bins of that level. */
 
 enum {
-    MOST_EVEN_BINS = 4096,
-    /* over both signs; magnitudes get half */ VALUES_PER_BIN = 8,
-    THRESHOLDS = 128
+    MOST_EVEN_BINS = 4096, /* over both signs; magnitudes get half */
+    VALUES_PER_BIN = 8,
+    THRESHOLDS = 128,
 };
 
 typedef struct even_bins {

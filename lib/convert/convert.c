@@ -57,17 +57,15 @@ static bool finish(qd_model *m, qd_error *error) {
 }
 
 bool qd_convert_model(const qd_checkpoint *folder, qd_checkpoint **converted, qd_error *error) {
-    qd_model m = {folder, .header = {.ok = true, .error = error}};
+    qd_model m = {folder, .config = folder->config, .header = {.ok = true, .error = error}};
     *converted = NULL;
     if (folder->gguf || !qd_checkpoint_extra(folder, QD_CONFIG_NAME))
         return true;
-    bool ok = qd_read_extra(folder, QD_CONFIG_NAME, &m.config, error) &&
-              (m.converted = qd_checkpoint_new(error)) &&
+    bool ok = qd_check_config(folder, error) && (m.converted = qd_checkpoint_new(error)) &&
               (qd_convert_config(&m, error) || qd_blame(error, "file", QD_CONFIG_NAME)) &&
               qd_convert_tensors(&m, error) &&
               (qd_convert_rope(&m, error) || qd_blame(error, "file", QD_CONFIG_NAME)) &&
               describe(&m, error) && qd_convert_tokenizer(&m, error) && finish(&m, error);
-    json_decref(m.config);
     if (ok) {
         *converted = m.converted;
         return true;

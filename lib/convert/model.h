@@ -41,7 +41,7 @@ typedef enum qd_size {
 typedef struct qd_model {
     const qd_checkpoint *folder;
     qd_checkpoint *converted;
-    json_t *config;
+    const json_t *config; /* the folder's */
     const qd_architecture *architecture;
     uint64_t sizes[QD_SIZE_COUNT];
     unsigned parts;

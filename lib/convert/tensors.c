@@ -2,7 +2,7 @@
 #include <fnmatch.h>
 
 #include "convert/model.h"
-#include "engine/tile.h"
+#include "schemes/strip.h"
 
 enum { SHAPE_TEXT = 96 };
 
@@ -56,7 +56,7 @@ static bool read_widened(const qd_source *self, uint64_t offset, void *buffer, s
             qd_view_read(&view, (offset + done) / sizeof(float), count, stored, error);
         if (!data)
             return false;
-        qd_values[0]->widen(tensor->layout.code_dtype, data, count, values);
+        qd_values[QD_SCALAR]->widen(tensor->layout.code_dtype, data, count, values);
         memcpy((uint8_t *)buffer + done, values, count * sizeof(float));
     }
     return true;

@@ -14,8 +14,8 @@ void qd_round_scales(qd_isa isa, qd_dtype dtype, float *scales, size_t count) {
         size_t length = QD_MIN(CHUNK, count - at);
         qd_values[isa]->narrow(dtype, scales + at, length, (uint8_t *)narrow);
         qd_values[isa]->widen(dtype, (uint8_t *)narrow, length, wide);
-        for (size_t i = 0; i < length;
-             i++) /* a subnormal that fell further would clip the values */
+        /* A subnormal that fell further would clip the values. */
+        for (size_t i = 0; i < length; i++)
             if (wide[i] < scales[at + i] * LEAST_ROUNDED && wide[i] < 1)
                 narrow[i]++;
         qd_values[isa]->widen(dtype, (uint8_t *)narrow, length, wide);
@@ -37,7 +37,7 @@ static bool read_floats(const qd_tensor *tensor, uint64_t first, size_t count, f
         if (!qd_source_read(stored->source, stored->offset + (first + at) * sizeof *narrow, narrow,
                             length * sizeof *narrow, error))
             return false;
-        qd_values[0]->widen(dtype, (uint8_t *)narrow, length, wide);
+        qd_values[QD_SCALAR]->widen(dtype, (uint8_t *)narrow, length, wide);
         memcpy(scales + at, wide, length * sizeof *wide);
     }
     return true;
@@ -53,7 +53,7 @@ static bool write_floats(const qd_placed *tensor, const qd_sink *sink, uint64_t 
     for (size_t at = 0; at < count; at += CHUNK) {
         uint16_t narrow[CHUNK];
         size_t length = QD_MIN(CHUNK, count - at);
-        qd_values[0]->narrow(dtype, scales + at, length, (uint8_t *)narrow);
+        qd_values[QD_SCALAR]->narrow(dtype, scales + at, length, (uint8_t *)narrow);
         if (!qd_sink_write(sink, offset + (first + at) * sizeof *narrow, narrow,
                            length * sizeof *narrow, error))
             return false;
@@ -129,7 +129,7 @@ static size_t list_from_blocks(const qd_tensor *tensor, uint64_t first, size_t c
     size_t listed = 0;
     for (size_t block = 0; block < block_count; block++, skip = 0) {
         qd_scale scales[MOST_SUB_BLOCKS];
-        scheme->codec[0]->block_scales(&tensor->layout, blocks + block * size, scales);
+        scheme->codec[QD_SCALAR]->block_scales(&tensor->layout, blocks + block * size, scales);
         for (size_t i = skip; i < each && listed < count; i++)
             out[listed++] = scales[i];
     }

@@ -3,8 +3,7 @@
 #include "engine/scales.h"
 #include "engine/sparse.h"
 
-/* Some 300 MB while they are observed. Only a channel axis far longer than any model's comes near.
- */
+/* Some 300 MB while they are observed. Only an axis far longer than any model's comes near. */
 enum { MOST_HELD_UNITS = 1 << 22 };
 
 bool qd_grid_init(qd_grid *grid, uint64_t units, qd_error *error) {
@@ -47,20 +46,13 @@ void qd_input_init(qd_input *input, qd_engine *engine, const qd_tensor *tensor,
     qd_engine_reserve(engine, qd_padded_values(layout, &input->tile_size));
 }
 
-qd_view qd_tensor_view(const qd_tensor *tensor) {
-    qd_dtype dtype = tensor->layout.code_dtype;
-    size_t size = qd_dtypes[dtype].bytes, word = dtype == QD_C64 ? size / 2 : size;
-    return (qd_view){tensor->parts[QD_CODES], size, tensor->big_endian ? word : 0, tensor->strides};
-}
-
 bool qd_read_finite(const qd_tensor *tensor, uint64_t first, size_t count, float *values,
                     qd_error *error) {
     qd_view view = qd_tensor_view(tensor);
     uint8_t *buffer = qd_allocate(count, view.element_bytes, error);
     const uint8_t *stored = buffer ? qd_view_read(&view, first, count, buffer, error) : NULL;
-
     if (stored)
-        qd_values[0]->widen(tensor->layout.code_dtype, stored, count, values);
+        qd_values[QD_SCALAR]->widen(tensor->layout.code_dtype, stored, count, values);
     for (size_t i = 0; stored && i < count; i++)
         values[i] = isfinite(values[i]) ? values[i] : 0;
     free(buffer);

@@ -27,7 +27,8 @@ typedef struct qd_input {
     uint64_t tile_count;
     qd_grid grid;             /* a quantized tensor's, if its units do not fit tiles */
     qd_importance importance; /* for its strips */
-                              /* With `replaces`, NaN reads as 0 and the infinities as these. */
+
+    /* With `replaces`, NaN reads as 0 and the infinities as these. */
     bool replaces;
     float lowest, highest;
 } qd_input;
@@ -35,10 +36,7 @@ typedef struct qd_input {
 void qd_input_init(qd_input *input, qd_engine *engine, const qd_tensor *tensor,
                    const qd_layout *layout, bool whole_units);
 
-qd_view qd_tensor_view(const qd_tensor *tensor);
-
-/* Some values of a plain tensor, to judge it by: those that are not finite read as 0.
- */
+/* Some values of a plain tensor, to judge it by: those that are not finite read as 0. */
 bool qd_read_finite(const qd_tensor *tensor, uint64_t first, size_t count, float *values,
                     qd_error *error);
 

@@ -122,6 +122,11 @@ bool qd_checkpoint_find(const qd_checkpoint *checkpoint, const char *name, size_
     return place != NULL;
 }
 
+qd_tensor *qd_tensor_named(const qd_checkpoint *checkpoint, const char *name) {
+    size_t index;
+    return qd_checkpoint_find(checkpoint, name, &index) ? qd_tensor_at(checkpoint, index) : NULL;
+}
+
 void qd_describe(const char *name, const qd_layout *layout, qd_tensor_info *info) {
     const qd_recipe *recipe = &layout->recipe;
     const qd_scheme *scheme = recipe->scheme;

@@ -15,6 +15,7 @@ struct qd_checkpoint {
     qd_gguf_metadata *gguf; /* NULL unless it came from GGUF */
     bool is_result;         /* of a quantizer, so there is something to dequantize */
     json_t *config;         /* a model folder's; NULL if it has none that is JSON */
+    qd_error config_fault;  /* why not, if it has one; else no code */
     qd_list extras;         /* qd_file: the config, the tokenizer and so on */
     qd_list warnings;       /* qd_warning */
     qd_list owned;          /* what qd_checkpoint_own() was given */
@@ -25,6 +26,9 @@ qd_checkpoint *qd_checkpoint_new(qd_error *error);
 static inline qd_tensor *qd_tensor_at(const qd_checkpoint *checkpoint, size_t index) {
     return (qd_tensor *)checkpoint->tensors.items + index;
 }
+
+/* NULL if there is none. */
+qd_tensor *qd_tensor_named(const qd_checkpoint *checkpoint, const char *name);
 
 /* Has `release` called on `object` with the checkpoint, or at once if that cannot be arranged.
  * Returns `object`, or NULL and an error, also when `object` is NULL. */

@@ -1,11 +1,12 @@
 /* compressed-tensors: a Hugging Face folder whose config.json has a `quantization_config`, and in
  * whose safetensors a quantized linear layer `m` is:
  *
- *     integers   m.weight_packed  I32 [rows, columns * bits / 32], each code plus 2^(bits - 1),
- * from the lowest bit up m.weight_shape   I64 [2] fp8        m.weight         F8_E4M3 [rows,
- * columns] both       m.weight_scale   the model's dtype: [1], [rows, 1] or [rows, groups in a row]
+ *     integers  m.weight_packed  I32 [rows, columns * bits / 32], each code plus 2^(bits - 1)
+ *               m.weight_shape   I64 [2]
+ *     fp8       m.weight         F8_E4M3 [rows, columns]
+ *     both      m.weight_scale   the model's dtype: [1], [rows, 1] or [rows, groups in a row]
  *
- * Little-endian words so filled are the bytes of our own packing, but for the offset. */
+ * Words are little-endian and fill from the lowest bit: our own packing, but for the offset. */
 #ifndef QD_FORMATS_COMPRESSED_H
 #define QD_FORMATS_COMPRESSED_H
 

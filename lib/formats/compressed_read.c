@@ -9,13 +9,9 @@ static qd_tensor *sibling(const qd_checkpoint *checkpoint, const qd_tensor *tens
                           const char *leaf) {
     char name[MOST_NAME];
     const char *dot = tensor->name ? strrchr(tensor->name, '.') : NULL;
-    size_t index;
-    return dot &&
-                   snprintf(name, sizeof name, "%.*s.%s", (int)(dot - tensor->name), tensor->name,
-                            leaf) < MOST_NAME &&
-                   qd_checkpoint_find(checkpoint, name, &index)
-               ? qd_tensor_at(checkpoint, index)
-               : NULL;
+    bool fits = dot && snprintf(name, sizeof name, "%.*s.%s", (int)(dot - tensor->name),
+                                tensor->name, leaf) < MOST_NAME;
+    return fits ? qd_tensor_named(checkpoint, name) : NULL;
 }
 
 bool qd_is_foreign_part(const qd_checkpoint *checkpoint, const qd_tensor *tensor) {

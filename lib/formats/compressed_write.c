@@ -32,9 +32,8 @@ static bool check_model(const qd_checkpoint *checkpoint, qd_checkpoint **convert
                         qd_error *error) {
     (void)converted;
     const char *type = json_string_value(json_object_get(checkpoint->config, "model_type"));
-    json_t *again;
     if (!checkpoint->config)
-        return qd_read_extra(checkpoint, QD_CONFIG_NAME, &again, error) &&
+        return qd_check_config(checkpoint, error) &&
                qd_fail(error, QD_UNSUPPORTED_MODEL,
                        "format=" COMPRESSED_TENSORS
                        " needs a model folder; send its " QD_CONFIG_NAME " too");
@@ -92,7 +91,6 @@ static bool adapt(const qd_checkpoint *checkpoint, const qd_tensor *tensor, qd_r
                   qd_list *warnings, qd_error *error) {
     const qd_recipe wanted = *recipe;
     bool packed = wanted.scheme->uses & QD_USES_AFFINE;
-
     if (!check_recipe(&wanted, error))
         return false;
     *recipe = qd_recipe_for(qd_keep);
@@ -151,7 +149,7 @@ static json_t *targets_of(json_t *groups, const qd_recipe *recipe) {
 
 static bool sort_layers(const qd_contents *contents, json_t *groups, json_t *ignore) {
     /* A tied output layer is in the model, but not in its files. */
-    bool ok = json_object_get(contents->checkpoint->index, "lm_head" WEIGHT) ||
+    bool ok = qd_tensor_named(contents->checkpoint, "lm_head" WEIGHT) ||
               !json_array_append_new(ignore, json_string("lm_head"));
     for (const qd_placed *t = contents->tensors; ok && t < contents->tensors + contents->count; t++)
         ok = !is_matrix(t->input) ||

@@ -279,7 +279,7 @@ static bool check_shards(const folder *f, qd_error *error) {
     size_t i;
     json_object_foreach (f->companions, shard, tensors)
         json_array_foreach (tensors, i, tensor)
-            if (!json_object_get(f->checkpoint->index, json_string_value(tensor)))
+            if (!qd_tensor_named(f->checkpoint, json_string_value(tensor)))
                 return qd_fail(error, QD_MALFORMED_FILE,
                                "the index puts tensor '%.200s' in '%.200s', which does not hold it",
                                json_string_value(tensor), shard);
@@ -332,4 +332,9 @@ bool qd_read_extra(const qd_checkpoint *checkpoint, const char *name, json_t **o
     const qd_file *file = qd_checkpoint_extra(checkpoint, name);
     *object = file ? read_object(file, error) : NULL;
     return !file || *object;
+}
+
+bool qd_check_config(const qd_checkpoint *checkpoint, qd_error *error) {
+    const qd_error *fault = &checkpoint->config_fault;
+    return !fault->code || qd_fail(error, fault->code, "%s", fault->detail);
 }

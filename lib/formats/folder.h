@@ -17,5 +17,7 @@ const qd_file *qd_checkpoint_extra(const qd_checkpoint *checkpoint, const char *
 /* The same as a JSON object, which the caller frees; or NULL, and true, if it is absent. */
 bool qd_read_extra(const qd_checkpoint *checkpoint, const char *name, json_t **object,
                    qd_error *error);
+/* For a writer that needs the config: fails if there is one, and it could not be read. */
+bool qd_check_config(const qd_checkpoint *checkpoint, qd_error *error);
 
 #endif

@@ -92,9 +92,8 @@ bool qd_read_file(qd_checkpoint *checkpoint, const qd_file *file, const qd_hints
 qd_checkpoint *qd_read_files(const qd_file *files, size_t count, qd_hints hints, qd_error *error) {
     qd_checkpoint *checkpoint = qd_checkpoint_new(error);
     bool ok = checkpoint && qd_read_folder(checkpoint, files, count, &hints, error);
-    qd_error later; /* Python writes Infinity into some configs, which only some writers need */
-    if (ok)
-        qd_read_extra(checkpoint, QD_CONFIG_NAME, &checkpoint->config, &later);
+    if (ok) /* Python writes Infinity into some configs, which only some writers need */
+        qd_read_extra(checkpoint, QD_CONFIG_NAME, &checkpoint->config, &checkpoint->config_fault);
     for (size_t i = 0; ok && i < QD_COUNT(readers); i++)
         ok = !readers[i]->check_whole || readers[i]->check_whole(checkpoint, error);
     if (ok)

@@ -19,6 +19,7 @@
 enum { GGUF_MOST_RANK = 4, GGUF_MOST_NAME = 63, GGUF_ALIGNMENT = 32 };
 enum { GGUF_U32 = 4, GGUF_I32, GGUF_F32, GGUF_BOOL, GGUF_STRING, GGUF_ARRAY };
 enum { GGUF_NO_FILE_TYPE = -1 };
+enum { GGUF_TYPE_IDS = 64 }; /* above the id of every type in the table */
 
 /* What a checkpoint keeps of its GGUF files beside their tensors. */
 struct qd_gguf_metadata {
@@ -39,8 +40,7 @@ static inline bool qd_is_gguf_model(const qd_checkpoint *checkpoint) {
 
 bool qd_gguf_is(const qd_gguf_metadata *metadata, const char *architecture);
 
-/* A header, or a part of one, as it grows. After a failure nothing is added, and `ok` stays false.
- */
+/* A header, or a part of one, as it grows. After a failure nothing is added, and `ok` is false. */
 typedef struct qd_header {
     qd_list bytes;
     uint64_t pair_count;

@@ -84,7 +84,7 @@ static bool check_tensor(const qd_placed *tensor, qd_error *error) {
 
 /* A named mix's, or that of the type which holds most values, if it has one. */
 static int64_t file_type_of(const qd_contents *contents) {
-    uint64_t values[64] = {0}, most = 0;
+    uint64_t values[GGUF_TYPE_IDS] = {0}, most = 0;
     if (contents->file_type > 0)
         return contents->file_type;
     for (size_t i = 0; i < contents->count; i++) {

@@ -186,7 +186,7 @@ static bool round_to(qd_dtype dtype, const qd_list *values, qd_error *error) {
         if (fabsf(single[0]) >= type->overflows)
             return qd_fail(error, QD_OUT_OF_RANGE, "%g at index %zu is too large for %s", value, i,
                            type->name);
-        qd_values[0]->narrow(dtype, single, 1, (uint8_t *)values->items + i * type->bytes);
+        qd_values[QD_SCALAR]->narrow(dtype, single, 1, (uint8_t *)values->items + i * type->bytes);
     }
     return true;
 }

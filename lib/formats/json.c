@@ -41,12 +41,12 @@ size_t qd_json_tree_bytes(const char *text) {
     size_t bytes = 0;
     for (int64_t depth = 0; *text && (depth > 0 || !bytes); text += token_length(text)) {
         depth += depth_change(*text);
+        /* Of true, false and null, only a list's room for them counts. */
         bytes += *text == '{'              ? OBJECT_BYTES
                  : *text == '['            ? LIST_BYTES
                  : *text == '"'            ? STRING_BYTES
                  : qd_json_is_number(text) ? NUMBER_BYTES
-                                           : isalpha((unsigned char)*text) !=
-                                                 0; /* a list's room for true, false or null */
+                                           : isalpha((unsigned char)*text) != 0;
     }
     return bytes;
 }

@@ -127,7 +127,7 @@ static bool parse_recipe(json_t *json, qd_recipe *recipe, qd_error *error) {
                     &method_name, "threshold", &threshold, "storage", &storage_name);
     int granularity =
         choice(granularity_name, qd_granularity_names, QD_PER_GROUP + 1, (int)scheme->granularity);
-    int method = choice(method_name, qd_method_names, QD_MOVING_AVERAGE + 1, QD_MINMAX);
+    int method = choice(method_name, qd_method_names, QD_METHOD_COUNT, QD_MINMAX);
     int storage = choice(storage_name, qd_storage_names, QD_SPARSE + 1, QD_DENSE);
     if (bad || granularity < 0 || method < 0 || storage < 0 ||
         (granularity == QD_PER_GROUP && group_size < 1))
@@ -167,9 +167,7 @@ static bool claim_part(qd_checkpoint *entries, const char *name, qd_part part, q
     char *entry_name = qd_format(error, "%s%s", name, suffix_of(&tensor->layout, part));
     if (!entry_name)
         return false;
-    size_t index;
-    const qd_tensor *entry =
-        qd_checkpoint_find(entries, entry_name, &index) ? qd_tensor_at(entries, index) : NULL;
+    const qd_tensor *entry = qd_tensor_named(entries, entry_name);
     if (entry && part == QD_CODES && tensor->layout.recipe.storage == QD_SPARSE) {
         tensor->layout.nonzeros = entry->layout.numel;
         qd_layout_entry(&tensor->layout, part, &expected);
@@ -228,7 +226,7 @@ static bool read_native(qd_checkpoint *checkpoint, const qd_source *source, cons
     }
     for (size_t i = 0; ok && i < entries->tensors.count; i++) {
         const qd_tensor *entry = qd_tensor_at(entries, i);
-        ok = !json_object_get(entries->index, entry->name) ||
+        ok = !qd_tensor_named(entries, entry->name) ||
              qd_checkpoint_add(checkpoint, entry->name, entry, error);
     }
     ok = ok && (!json_object_update_missing(checkpoint->metadata, entries->metadata) ||

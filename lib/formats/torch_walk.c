@@ -1,8 +1,8 @@
 /* Finds the model in what a training loop has saved, and names its tensors:
  *
- *     {"epoch": 3, "state_dict": {"fc.weight": T}, "optimizer": {...}}   ->  fc.weight
- *     {"generator": {"fc.weight": T}, "critic": {"fc.weight": T}}        ->  generator.fc.weight,
- * ...
+ *     {"epoch": 3, "state_dict": {"fc.weight": T}, "optimizer": {...}}  ->  fc.weight
+ *     {"generator": {"fc.weight": T}, "critic": {"fc.weight": T}}       ->  generator.fc.weight,
+ *                                                                            critic.fc.weight
  *
  * It steps into the entry with a usual name for a model, or into the only one with tensors, for as
  * long as there is one. Below that, keys are joined by dots, and an nn.Module gives the names of

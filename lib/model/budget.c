@@ -6,6 +6,11 @@
 
 /* ---- What errors cost ---- */
 
+/* In nats, whatever the norm before the output layer says. */
+#define LEAST_OUTPUT_COST 5
+/* Keeps the cost of a tensor of zeros finite. */
+#define LEAST_MEAN_SQUARE (DBL_MIN * 1e9)
+
 /* For all tensors of a role together, in nats. They are rounded from the diagonal of the Fisher
  * information of GPT-2, Pythia-160M and SmolLM2-135M. */
 static const double costs[QD_ROLE_COUNT] = {
@@ -39,9 +44,9 @@ static bool cost_of(const qd_roles *roles, size_t index, double mean_square, dou
         double total = 0;
         for (size_t col = 0; col < cols; col++)
             total += squares[col];
-        *cost = fmax(total * mean_square / 2, 5);
+        *cost = fmax(total * mean_square / 2, LEAST_OUTPUT_COST);
     }
-    *cost /= fmax(mean_square, DBL_MIN * 1e9);
+    *cost /= fmax(mean_square, LEAST_MEAN_SQUARE);
     free(squares);
     return ok;
 }
@@ -106,8 +111,7 @@ static bool keep_worthy(qd_candidate *all, size_t count, double cost, bool says_
         return false;
     qsort(all, count, sizeof *all, by_size);
     for (size_t i = 0; i < count; i++) {
-        /* A sample of zeros proves nothing of the rest, which gets the bytes that no other wants.
-         */
+        /* A sample of zeros proves nothing of the rest, which gets the bytes that are left. */
         all[i].error = says_nothing ? FLT_MIN / (double)all[i].bytes : all[i].error * cost;
         if (i == 0 || all[i].error < choice->candidates[choice->count - 1].error)
             choice->candidates[choice->count++] = all[i];

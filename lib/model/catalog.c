@@ -12,7 +12,7 @@ static json_t *options_of(const qd_scheme *scheme) {
 
 static json_t *methods_of(const qd_scheme *scheme) {
     json_t *names = json_array();
-    for (qd_method method = 0; method <= QD_MOVING_AVERAGE; method++)
+    for (qd_method method = 0; method < QD_METHOD_COUNT; method++)
         if (scheme->methods >> method & 1)
             json_array_append_new(names, json_string(qd_method_names[method]));
     return names;

@@ -26,9 +26,7 @@ static bool from_sums(const qd_tensor *tensor, const qd_checkpoint *sums, qd_imp
     char *name = qd_format(error, "%s" QD_IMATRIX_SUFFIX, tensor->name);
     if (!name)
         return false;
-    size_t index;
-    const qd_tensor *entry =
-        qd_checkpoint_find(sums, name, &index) ? qd_tensor_at(sums, index) : NULL;
+    const qd_tensor *entry = qd_tensor_named(sums, name);
     free(name);
     if (entry && entry->layout.code_dtype != QD_F32)
         return qd_fail(error, QD_MALFORMED_FILE, "its `importance` is not f32");

@@ -103,19 +103,14 @@ static unsigned facts_of(const qd_roles *roles, qd_part_played part) {
                        : rows[QD_FUSED_VALUE] > roles->width
                            ? 2 * roles->width / (rows[QD_FUSED_VALUE] - roles->width)
                            : 1;
-    bool holds[] = {place < 2,
-                    place < 4,
-                    place < count / 16,
-                    place < count / 8,
-                    place < count / 8 || place >= 7 * count / 8 || (place - count / 8) % 3 == 2,
-                    sharing >= 4,
-                    roles->layers == 80 && (roles->is_qwen2 || (roles->is_llama && sharing > 1)),
-                    roles->experts == 8,
-                    roles->is_falcon};
-    unsigned facts = 0;
-    for (size_t bit = 0; bit < QD_COUNT(holds); bit++)
-        facts |= (unsigned)holds[bit] << bit;
-    return facts;
+    uint64_t eighth = count / 8;
+    bool favoured = place < eighth || place >= 7 * count / 8 || (place - eighth) % 3 == 2;
+    bool seventy_b = roles->layers == 80 && (roles->is_qwen2 || (roles->is_llama && sharing > 1));
+    return (place < 2 ? FIRST_TWO : 0u) | (place < 4 ? FIRST_FOUR : 0u) |
+           (place < count / 16 ? FIRST_SIXTEENTH : 0u) | (place < eighth ? FIRST_EIGHTH : 0u) |
+           (favoured ? FAVOURED : 0u) | (sharing >= 4 ? SHARED_KEYS : 0u) |
+           (seventy_b ? SEVENTY_B : 0u) | (roles->experts == 8 ? EIGHT_EXPERTS : 0u) |
+           (roles->is_falcon ? FALCON : 0u);
 }
 
 const qd_scheme *qd_mix_scheme(const qd_mix *mix, const qd_roles *roles, size_t index) {

@@ -41,7 +41,7 @@ static bool check_used(const json_t *values, const qd_scheme *scheme, qd_error *
         return true;
     qd_fail(error, QD_INVALID_OPTION, "scheme %s has no `method` %s; it has", scheme_name(values),
             qd_method_names[method]);
-    for (qd_method other = 0; other <= QD_MOVING_AVERAGE; other++)
+    for (qd_method other = 0; other < QD_METHOD_COUNT; other++)
         if (scheme->methods >> other & 1)
             qd_fail(error, QD_INVALID_OPTION, "%s%s %s", error->detail,
                     scheme->methods & ((1u << other) - 1) ? "," : "", qd_method_names[other]);

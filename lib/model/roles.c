@@ -91,13 +91,12 @@ static const qd_tensor *norm_before(const qd_roles *roles, size_t index, const c
     uint64_t cols = qd_tensor_at(roles->checkpoint, index)->layout.cols;
     char layer[32], name[64];
     snprintf(layer, sizeof layer, "blk.%" PRIu64 ".", part.layer);
-    for (size_t i = 0, found; i < QD_COUNT(norms); i++) {
+    for (size_t i = 0; i < QD_COUNT(norms); i++) {
         snprintf(name, sizeof name, "%s%s.%s", norms[i].in_layer ? layer : "", norms[i].name, leaf);
-        if (part.role < norms[i].first || part.role > norms[i].last ||
-            !qd_checkpoint_find(roles->checkpoint, name, &found))
+        if (part.role < norms[i].first || part.role > norms[i].last)
             continue;
-        const qd_tensor *norm = qd_tensor_at(roles->checkpoint, found);
-        if (norm->layout.numel == cols && cols <= QD_TILE_VALUES &&
+        const qd_tensor *norm = qd_tensor_named(roles->checkpoint, name);
+        if (norm && norm->layout.numel == cols && cols <= QD_TILE_VALUES &&
             !qd_is_quantized(&norm->layout) && qd_dtypes[norm->layout.code_dtype].kind == QD_FLOAT)
             return norm;
     }

@@ -33,7 +33,6 @@ typedef struct qd_roles {
     uint64_t values_before[QD_MOST_LAYERS + 1];   /* the layers below each that have values */
     uint64_t rows[QD_ROLE_COUNT], experts, width; /* the last is the columns of fused values */
     bool is_llama, is_qwen2, is_falcon;           /* as GGUF says */
-
 } qd_roles;
 
 /* The caller frees `of`. */

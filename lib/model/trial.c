@@ -3,6 +3,9 @@
 /* Enough to tell a scheme's error to about one part in a hundred. */
 enum { SAMPLE_VALUES = 1 << 16, LONGEST_PIECE = 1 << 12, MOST_WEIGHT = 100 };
 
+/* Its fraction in 64 bits, whose multiples are spread most evenly. */
+#define GOLDEN_RATIO UINT64_C(0x9e3779b97f4a7c15)
+
 /* A piece is a row, or a part of a long one. One comes from each of several even stretches, at a
  * place that no pattern in the tensor will keep in step with. */
 bool qd_sample_init(qd_sample *s, const qd_tensor *tensor, const qd_importance *importance,
@@ -24,7 +27,7 @@ bool qd_sample_init(qd_sample *s, const qd_tensor *tensor, const qd_importance *
     bool ok = s->values && s->importance.weights;
     for (uint64_t row = 0; ok && row < taken; row++) {
         uint64_t start = row * pieces / taken, stretch = (row + 1) * pieces / taken - start;
-        uint64_t piece = start + ((row + 1) * UINT64_C(0x9e3779b97f4a7c15) >> 32) % stretch,
+        uint64_t piece = start + ((row + 1) * GOLDEN_RATIO >> 32) % stretch,
                  first = piece / across * length + piece % across * cols;
         float *values = s->values + row * cols;
         ok = qd_read_finite(tensor, first, cols, values, error);
@@ -44,23 +47,13 @@ void qd_sample_free(qd_sample *s) {
     free(s->importance.weights);
 }
 
-/* Gives the tensor a place at the end of `*bytes`. */
-static void append(qd_placed *tensor, uint64_t *bytes) {
-    qd_entry entry;
-    for (qd_part part = 0; part < QD_PART_COUNT; part++) {
-        qd_layout_entry(&tensor->layout, part, &entry);
-        tensor->offsets[part] = *bytes;
-        *bytes += qd_round_up(entry.bytes, sizeof(float));
-    }
-}
-
 /* Returns the tensors' bytes, and their count as the source's size. */
 static void *run_into_memory(qd_engine *engine, qd_placed *targets, size_t count,
                              qd_importance importance, qd_source *result, qd_error *error) {
     qd_task tasks[QD_MOST_CANDIDATES];
     uint64_t bytes = 0;
     for (size_t i = 0; i < count; i++) {
-        append(&targets[i], &bytes);
+        bytes = qd_place_parts(&targets[i], bytes);
         tasks[i] = (qd_task){&targets[i], .importance = importance};
     }
     qd_sink sink = qd_sink_memory(qd_allocate(bytes, 1, error));

@@ -23,11 +23,9 @@ typedef struct qd_lattice {
     bool uneven;           /* qd_uneven_levels */
     int32_t least_k, most_k, k_bias; /* k + k_bias is stored; j is from 0 to most_k */
     bool has_minimum;
-    /* Both even, and at least 4. Uneven weights make the error rougher, and get all of the starts.
-     */
+    /* Both even, and at least 4. Measured weights make the error rougher, and get all starts. */
     size_t usual_starts, start_count;
     qd_start starts[MOST_STARTS];
-
 } qd_lattice;
 
 extern const float ISA(qd_uneven_levels)[LANES];

@@ -10,8 +10,9 @@
 
 typedef enum qd_storage { QD_DENSE, QD_SPARSE, QD_SMALLEST } qd_storage;
 
-extern const char *const qd_granularity_names[], *const qd_method_names[],
-                                                     *const qd_storage_names[];
+extern const char *const qd_granularity_names[];
+extern const char *const qd_method_names[QD_METHOD_COUNT];
+extern const char *const qd_storage_names[];
 
 /* A scheme and its options, before they meet a tensor. */
 typedef struct qd_recipe {
@@ -55,7 +56,7 @@ static inline bool qd_is_quantized(const qd_layout *layout) {
 }
 /* False for blocks of a kind that we only know the size of, and so can only copy. */
 static inline bool qd_is_decodable(const qd_layout *layout) {
-    return layout->recipe.scheme->codec[0] != NULL;
+    return layout->recipe.scheme->codec[QD_SCALAR] != NULL;
 }
 /* Whether the scales are stored apart from the codes. */
 static inline bool qd_has_grid(const qd_layout *layout) {

@@ -1,5 +1,5 @@
-/* The scheme table. Option checks, sizes, containers, tests and the benchmark all read it, so a new
- * scheme is one codec and one row. */
+/* The scheme table. Option checks, sizes, containers and tests all read it, so a new scheme
+ * is one codec and one row. */
 #ifndef QD_SCHEMES_SCHEME_H
 #define QD_SCHEMES_SCHEME_H
 
@@ -21,6 +21,7 @@ typedef enum qd_method {
     QD_MSE,
     QD_ENTROPY,
     QD_MOVING_AVERAGE,
+    QD_METHOD_COUNT
 } qd_method;
 
 /* Sets of options that a scheme may take. */
@@ -31,10 +32,9 @@ enum {
     QD_USES_TRITS = 1 << 3,
     QD_USES_METHOD = 1 << 4,
     QD_USES_IMPORTANCE = 1 << 5,
-
 };
 
-/* What an encoder met.  */
+/* What an encoder met. */
 enum {
     QD_FAULT_NONFINITE = 1 << 0,
     QD_FAULT_OVERFLOW = 1 << 1,
@@ -70,9 +70,8 @@ typedef struct qd_scheme {
     unsigned block_values, block_bits;
     bool two_planes;
     qd_dtype code_dtype;
-    const char
-        *fallback;    /* the nearest scheme of smaller blocks, for a container with no padding */
-    bool whole_tiles; /* its codec is better given a tile at once than strips */
+    const char *fallback; /* a scheme of smaller blocks, for a container with no padding */
+    bool whole_tiles;     /* its codec is better given a tile at once than strips */
 
     /* Defaults. For a block scheme, `group_size` values share a scale. */
     bool asymmetric;
@@ -82,7 +81,6 @@ typedef struct qd_scheme {
     int32_t code_min, code_max;
     float reach;  /* a symmetric scale is absmax / reach, */
     bool by_mean; /* or else the mean magnitude */
-
 } qd_scheme;
 
 extern const qd_scheme qd_schemes[];

@@ -58,10 +58,12 @@ QD_DECLARE_ISAS(qd_codec, qd_mxfp4_codec);
     row(2), row(3), row(4), row(5), row(6), row(7), row(8), row(9), row(10), row(11), row(12),     \
         row(13), row(14), row(15), row(16)
 
-#define BLOCK(id, b, bytes)                                                                        \
+#define BLOCKS(id, b, values, bytes, group, by)                                                    \
     .name = #id, .codec = {QD_EACH_ISA(qd_##id##_codec)}, .bits = (b),                             \
-    .uses = QD_USES_METHOD | QD_USES_IMPORTANCE, .methods = SEARCHED, .block_values = 32,          \
-    .block_bits = 8 * (bytes), .code_dtype = QD_U8, .granularity = QD_PER_BLOCK, .group_size = 32
+    .uses = QD_USES_METHOD | QD_USES_IMPORTANCE, .methods = (by), .block_values = (values),        \
+    .block_bits = 8 * (bytes), .code_dtype = QD_U8, .granularity = QD_PER_BLOCK,                   \
+    .group_size = (group)
+#define BLOCK(id, b, bytes) BLOCKS(id, b, 32, bytes, 32, SEARCHED)
 #define BLOCK_0(id, b, bytes, lowest)                                                              \
     {                                                                                              \
         BLOCK(id, b, bytes), .summary = "ggml's blocks of 32 with a scale", .code_min = (lowest),  \
@@ -74,11 +76,7 @@ QD_DECLARE_ISAS(qd_codec, qd_mxfp4_codec);
     }
 
 /* Sixteen blocks are encoded at once, and a short strip would leave many lanes empty. */
-#define LANED(id, b, values, bytes, group, by)                                                     \
-    .name = #id, .codec = {QD_EACH_ISA(qd_##id##_codec)}, .bits = (b),                             \
-    .uses = QD_USES_METHOD | QD_USES_IMPORTANCE, .methods = (by), .block_values = (values),        \
-    .block_bits = 8 * (bytes), .code_dtype = QD_U8, .granularity = QD_PER_BLOCK,                   \
-    .group_size = (group), .whole_tiles = true
+#define LANED(...) BLOCKS(__VA_ARGS__), .whole_tiles = true
 #define K_QUANT(id, b, bytes, group, minimum, narrower)                                            \
     {                                                                                              \
         LANED(id, b, 256, bytes, group, METHOD(MSE)),                                              \

@@ -7,7 +7,7 @@ static const char *const names[QD_ISA_COUNT] = {"scalar", "avx2", "avx512"};
 
 static qd_isa best_isa(void) {
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
-        return 0; /* every CPU with both also has F16C */
+        return QD_SCALAR; /* every CPU with both also has F16C */
 #ifdef QD_EMULATE_AVX512
     return 2;
 #else

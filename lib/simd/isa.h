@@ -20,8 +20,9 @@ enum { QD_ISA_COUNT = 1 };
 #define QD_EACH_ISA(name) &name##_scalar
 #endif
 
-/* 0 is scalar; higher is better. */
+/* Higher is better. Scalar is for the few values that are read outside a run. */
 typedef int qd_isa;
+enum { QD_SCALAR };
 
 /* A NULL name asks for the best set that this CPU runs. */
 bool qd_isa_select(const char *name, qd_isa *isa, qd_error *error);

@@ -79,12 +79,7 @@ typedef struct result {
 
 static result run(const qd_tensor *input, const qd_layout *layout, const qd_runner *runner) {
     result r = {.placed = {.input = input, .layout = *layout}};
-    qd_entry entry;
-    for (qd_part part = 0; part < QD_PART_COUNT; part++) {
-        qd_layout_entry(layout, part, &entry);
-        r.placed.offsets[part] = r.size;
-        r.size += entry.bytes;
-    }
+    r.size = qd_place_parts(&r.placed, 0);
     r.bytes = calloc(r.size + 1, 1);
     qd_sink sink = qd_sink_memory(r.bytes);
     qd_task task = {.target = &r.placed, .measures = !qd_is_quantized(&input->layout)};
@@ -133,7 +128,7 @@ static bool compare(const qd_scheme *scheme, size_t number, uint64_t *digest) {
     uint8_t *stored = malloc(bytes);
     for (size_t i = 0; i < count; i++)
         values[i] = draw_value(style);
-    qd_values[0]->narrow(dtype, values, count, stored);
+    qd_values[QD_SCALAR]->narrow(dtype, values, count, stored);
 
     qd_source source = qd_source_memory(stored, bytes);
     qd_tensor input = {
