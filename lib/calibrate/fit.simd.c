@@ -76,9 +76,8 @@ static bool clip_ranges(const qd_recipe *recipe, const float *values, qd_runs ru
             range = ISA(qd_percentile_of)(recipe, values + at, count);
         } else {
             qd_observer_clear(&observer);
-            ISA(qd_observe_run)
-            (values + at, count, qd_needs_sums(recipe), &observer, 0,
-             (qd_ahead){(uintptr_t)values, 0});
+            qd_ahead nowhere = {(uintptr_t)values, 0};
+            ISA(qd_observe_run)(values + at, count, qd_needs_sums(recipe), &observer, 0, nowhere);
             range = observed_range(recipe, &observer, 0, scratch);
         }
         *low++ = range.low;

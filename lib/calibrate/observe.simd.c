@@ -129,10 +129,11 @@ void ISA(qd_observe)(const qd_layout *layout, const qd_strip *strip, const float
         qd_runs runs = qd_runs_at(layout, strip->first + at, strip->count - at);
         if (runs.length == 1)
             observe_across(values + at, runs.count, with_sums, observer, runs.unit);
-        for (size_t i = 0, unit = runs.unit; runs.length > 1 && i < runs.count; i += runs.length)
-            ISA(qd_observe_run)
-        (values + at + i, QD_MIN(runs.length, runs.count - i), with_sums, observer, unit++,
-         qd_ahead_from(strip, at + i));
+        for (size_t i = 0, unit = runs.unit; runs.length > 1 && i < runs.count; i += runs.length) {
+            qd_ahead ahead = qd_ahead_from(strip, at + i);
+            size_t count = QD_MIN(runs.length, runs.count - i);
+            ISA(qd_observe_run)(values + at + i, count, with_sums, observer, unit++, ahead);
+        }
         at += runs.count;
     }
 }

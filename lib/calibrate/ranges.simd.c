@@ -112,7 +112,7 @@ static size_t count_above(const tail *t, float limit) {
     size_t above = 0;
     for (size_t i = 0; i < t->count; i += LANES) {
         vf x = vi_as_float(vi_xor(vi_mask(vi_load(t->values + i), t->keep), vi_set(t->flip)));
-        unsigned used = (1u << QD_MIN(LANES, t->count - i)) - 1;
+        unsigned used = first_lanes(t->count - i);
         above += (size_t)__builtin_popcount(vm_bits(vf_less(vf_set(limit), x)) & used);
     }
     return above;

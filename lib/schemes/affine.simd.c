@@ -1,18 +1,8 @@
 /* Affine integers: value = (code - zero_point) * scale, and, as in ONNX's QuantizeLinear,
  * code = clamp(round_to_even(x / scale) + zero_point) with a true f32 division.
  *
- * A division would cost more than reading the input. With r the rounded 1 / scale,
- *
- *     q = x * r;   q += fma(-q, scale, x) * r
- *
- * is the correctly rounded quotient (Markstein's correction) as long as nothing overflows or
- * underflows. So x is clamped before it is divided, and extreme scales take the real division.
- *
  * Each run is written in whole vectors; what spills past its end, the next run overwrites. */
 #include "schemes/stream.h"
-
-#define LEAST_ORDINARY_SCALE 0x1p-60f
-#define MOST_ORDINARY_SCALE 0x1p60f
 
 typedef struct divider {
     vf scale, inverse, low, high;
@@ -31,8 +21,8 @@ QD_INLINE divider divider_of(const qd_scheme *scheme, vf scale, vi zero_point) {
 }
 
 QD_INLINE vi quantize(const float *values, const divider *d) {
-    vf x = vf_clamp(vf_load(values), d->low, d->high), q = vf_mul(x, d->inverse);
-    return vi_add(vf_to_int(vf_fma(vf_fnma(q, d->scale, x), d->inverse, q)), d->offset);
+    vf x = vf_clamp(vf_load(values), d->low, d->high);
+    return vi_add(vf_to_int(qd_quotient(x, d->scale, d->inverse)), d->offset);
 }
 
 QD_INLINE void store_codes(uint8_t *codes, size_t index, bool wide, vi code) {
@@ -72,10 +62,9 @@ static batch batch_at(const qd_layout *layout, const qd_strip *strip, size_t at)
 static bool scales_ordinary(const batch *b) {
     bool ordinary = true;
     for (size_t unit = 0; unit < b->units; unit += LANES) {
-        vf scale = vf_load(b->scales + unit);
-        vf held = vf_clamp(scale, vf_set(LEAST_ORDINARY_SCALE), vf_set(MOST_ORDINARY_SCALE));
-        unsigned used = (1u << QD_MIN(LANES, b->units - unit)) - 1;
-        ordinary &= (vm_bits(vf_equal(scale, held)) & used) == used;
+        unsigned lanes = qd_ordinary_lanes(vf_load(b->scales + unit)),
+                 used = first_lanes(b->units - unit);
+        ordinary &= (lanes & used) == used;
     }
     return ordinary;
 }

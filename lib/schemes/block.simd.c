@@ -212,7 +212,7 @@ QD_INLINE unsigned write_factors(kind k, const qd_layout *layout, qd_stored in,
     }
     qd_factors f = minmax_factors(k, in, low, high);
     if (vm_bits(vf_less(vf_max(vf_abs(f.scale), vf_abs(f.minimum)),
-                        vf_set(qd_dtypes[QD_F16].overflows))) != 0xffff)
+                        vf_set(qd_dtypes[QD_F16].overflows))) != ALL_LANES)
         return QD_FAULT_OVERFLOW;
     if (!in.halves && layout->recipe.method == QD_MSE) {
         qd_factors searched = f;

@@ -13,16 +13,12 @@ typedef struct search {
     vf least_error;
 } search;
 
-QD_INLINE vf inverse_of(vf scale) {
-    return vf_select(vf_equal(scale, vf_zero()), vf_zero(), vf_div(vf_set(1), scale));
-}
-
 QD_INLINE vf nearest_code(const search *s, vf x, vf minimum, vf inverse) {
     return vf_round(vf_clamp(vf_mul(vf_sub(x, minimum), inverse), s->lowest, s->highest));
 }
 
 static vf error_of(const search *s, const qd_factors *f) {
-    vf inverse = inverse_of(f->scale), error = vf_zero();
+    vf inverse = vf_inverse(f->scale), error = vf_zero();
     for (size_t i = 0; i < BLOCK; i++) {
         vf code = nearest_code(s, s->x[i], f->minimum, inverse);
         vf miss = vf_sub(s->x[i], vf_fma(code, f->scale, f->minimum));
@@ -32,7 +28,7 @@ static vf error_of(const search *s, const qd_factors *f) {
 }
 
 static qd_factors refit(const search *s, const qd_factors *start) {
-    vf inverse = inverse_of(start->scale), codes = vf_zero(), squares = vf_zero(),
+    vf inverse = vf_inverse(start->scale), codes = vf_zero(), squares = vf_zero(),
        products = vf_zero();
     for (size_t i = 0; i < BLOCK; i++) {
         vf code = nearest_code(s, s->x[i], start->minimum, inverse),

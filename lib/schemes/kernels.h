@@ -34,8 +34,19 @@ QD_INLINE void qd_fetch_output(const uint8_t *start, size_t bytes) {
 /* The longest run to sum in f32: 32 values in each lane. */
 #define QD_PARTIAL_VALUES ((size_t)512)
 
-/* The largest magnitude that ternary makes 0: just under threshold * scale, and never below zero.
- */
+/* A division would cost more than reading the input. With `inverse` the rounded 1 / scale, this is
+ * the correctly rounded x / scale (Markstein's correction) as long as nothing overflows or
+ * underflows: so x must lie within the range of the codes, and the scale must be ordinary. */
+QD_INLINE vf qd_quotient(vf x, vf scale, vf inverse) {
+    vf q = vf_mul(x, inverse);
+    return vf_fma(vf_fnma(q, scale, x), inverse, q);
+}
+
+QD_INLINE unsigned qd_ordinary_lanes(vf scale) {
+    return vm_bits(vf_equal(scale, vf_clamp(scale, vf_set(0x1p-60f), vf_set(0x1p60f))));
+}
+
+/* The largest magnitude that ternary makes 0: just under threshold * scale, and at least zero. */
 QD_INLINE vf qd_dead_zone(vf scale, float threshold) {
     return vi_as_float(
         vi_max(vi_sub(vf_bits(vf_mul(scale, vf_set(threshold))), vi_set(1)), vi_set(0)));

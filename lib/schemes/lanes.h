@@ -33,7 +33,7 @@ typedef struct qd_lane_values {
 
 typedef struct qd_lane_format qd_lane_format;
 struct qd_lane_format {
-    /* Returns faults.  */
+    /* Returns faults. */
     unsigned (*encode)(const qd_lane_format *, const qd_layout *, const qd_lane_values *,
                        vi *items);
     void (*decode)(const qd_lane_format *, const qd_layout *, vi *items, vf *values);

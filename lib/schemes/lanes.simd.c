@@ -183,7 +183,6 @@ unsigned ISA(qd_encode_lanes)(const qd_lane_format *format, const qd_layout *lay
     vi items[ITEM_COUNT];
     unsigned faults = 0;
     v.thorough = strip->importance.weights && !strip->importance.guessed;
-
     bool was_plain = false; /* all weights are 1 */
     for (batch b = batch_before(layout, strip); next_batch(&b, strip);) {
         const float *blocks[LANES];

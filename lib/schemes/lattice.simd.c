@@ -61,12 +61,8 @@ QD_INLINE vf uneven_level(const qd_lattice *t, vf x, rounding r) {
     return look_up(vf_mul(x, r.inverse), levels_below, levels_above);
 }
 
-QD_INLINE vf inverse_of(vf a) {
-    return vf_select(vf_equal(a, vf_zero()), vf_zero(), vf_div(vf_set(1), a));
-}
-
 QD_INLINE rounding rounding_for(vf scale, vf minimum) {
-    vf inverse = inverse_of(scale);
+    vf inverse = vf_inverse(scale);
     return (rounding){inverse, vf_mul(minimum, inverse)};
 }
 
@@ -163,7 +159,7 @@ static void survey(const qd_lattice *t, sub *s) {
     vf reach =
         t->has_minimum ? vf_sub(high, low) : vf_select(vf_less(high, vf_negate(low)), low, high);
     s->low = low;
-    s->per_reach = inverse_of(vf_select(vf_less(vf_abs(reach), vf_set(TINY)), vf_zero(), reach));
+    s->per_reach = vf_inverse(vf_select(vf_less(vf_abs(reach), vf_set(TINY)), vf_zero(), reach));
     s->count = count;
     s->per_count = vf_div(vf_set(1), count);
     s->total = total;
@@ -238,7 +234,7 @@ static vf choose_factor(const qd_lattice *t, const vf *wanted, const vf *cost) {
         vf exact = vf_mul(extreme, vf_set(1 / top));
         factor =
             as_factor(vf_with_sign(vf_max(vf_abs(exact), vf_add(vf_abs(factor), step)), exact));
-        vf inverse = inverse_of(factor), error = vf_zero();
+        vf inverse = vf_inverse(factor), error = vf_zero();
         for (size_t i = 0; i < t->subs; i++) {
             vf miss = vf_fnma(nearest_multiple(wanted[i], inverse, t->least_k, t->most_k), factor,
                               wanted[i]);
@@ -261,7 +257,7 @@ static factors choose_factors(const qd_lattice *t, const sub *subs) {
         cost[i] = spread_of(&subs[i], subs[i].best).variance;
     }
     factors f = {choose_factor(t, wanted, cost), vf_zero(), vf_zero(), vf_zero()};
-    f.per_d = inverse_of(f.d);
+    f.per_d = vf_inverse(f.d);
     if (!t->has_minimum)
         return f;
     for (size_t i = 0; i < t->subs; i++) {
@@ -270,7 +266,7 @@ static factors choose_factors(const qd_lattice *t, const sub *subs) {
         cost[i] = subs[i].count;
     }
     f.dmin = choose_factor(t, wanted, cost);
-    f.per_dmin = inverse_of(f.dmin);
+    f.per_dmin = vf_inverse(f.dmin);
     return f;
 }
 

@@ -2,9 +2,6 @@
 #include "schemes/stream.h"
 
 #define STEP (4 * LANES)
-/* Within these, a corrected product is the true quotient (see affine.simd.c). */
-#define LEAST_SCALE 0x1p-60f
-#define MOST_SCALE 0x1p60f
 
 enum { MOST_UNITS = 64 };
 
@@ -77,11 +74,6 @@ __attribute__((noinline)) static vf sum_of_units(qd_stored in, size_t at, size_t
                                                 vi_add_floats, ahead));
 }
 
-QD_INLINE bool is_ordinary(vf scale) {
-    return vm_bits(vf_equal(scale, vf_clamp(scale, vf_set(LEAST_SCALE), vf_set(MOST_SCALE)))) ==
-           0xffff;
-}
-
 /* No value lies beyond its unit's range, so nothing is clamped. */
 QD_INLINE bool stream_affine(qd_stored in, bool measures, int bits, const qd_layout *layout,
                              const qd_strip *strip, qd_sums *sums) {
@@ -93,7 +85,7 @@ QD_INLINE bool stream_affine(qd_stored in, bool measures, int bits, const qd_lay
         vf largest = largest_of_units(in, unit * run, count, run, ahead);
         vf scale = vf_select(vf_equal(largest, vf_zero()), vf_set(1),
                              vf_div(largest, vf_set(scheme->reach)));
-        if (!is_ordinary(scale))
+        if (qd_ordinary_lanes(scale) != ALL_LANES)
             return false;
         vf_store(scales + unit, scale);
         vf_store(inverses + unit, vf_div(vf_set(1), scale));
@@ -110,8 +102,8 @@ QD_INLINE bool stream_affine(qd_stored in, bool measures, int bits, const qd_lay
             qd_fetch_step(in, ahead, i, 1);
             QD_UNROLL
             for (size_t k = 0; k < 4; k++) {
-                vf x = qd_stored_load(in, i + k * LANES), q = vf_mul(x, inverse);
-                four[k] = vf_to_int(vf_fma(vf_fnma(q, scale, x), inverse, q));
+                vf x = qd_stored_load(in, i + k * LANES);
+                four[k] = vf_to_int(qd_quotient(x, scale, inverse));
                 if (measures)
                     qd_tally_error(&tally, x, vf_mul(vi_to_float(four[k]), scale));
             }

@@ -4,8 +4,6 @@
  * binary:  one plane of bytes; 1 is +scale and 0 is -scale. */
 #include "schemes/stream.h"
 
-QD_INLINE unsigned first_bits(size_t count) { return (1u << QD_MIN(count, LANES)) - 1; }
-
 QD_INLINE void store_trits(vf x, vf above, vf below, uint8_t *plus, uint8_t *minus) {
     memcpy(plus, &(uint16_t){(uint16_t)vm_bits(vf_less(above, x))}, 2);
     memcpy(minus, &(uint16_t){(uint16_t)vm_bits(vf_less(x, below))}, 2);
@@ -78,7 +76,7 @@ static unsigned encode_binary(const qd_layout *layout, const qd_strip *strip, co
         for (size_t col = 0; col < cols; col += LANES) {
             qd_fetch(ahead, start + col);
             unsigned bits = ~vm_bits(vf_less(vf_load(values + start + col), vf_zero())) &
-                            first_bits(cols - col);
+                            first_lanes(cols - col);
             *codes++ = (uint8_t)bits;
             if (cols - col > 8)
                 *codes++ = (uint8_t)(bits >> 8);

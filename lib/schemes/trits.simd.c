@@ -33,7 +33,7 @@ static unsigned encode_trits(const qd_lane_format *format, const qd_layout *layo
                              const qd_lane_values *v, vi *items) {
     if (layout->recipe.method == QD_MSE)
         return ISA(qd_search_lattice)(format, layout, v, items);
-    if (vm_bits(vf_less(v->largest, vf_set(qd_dtypes[QD_F16].overflows))) != 0xffff)
+    if (vm_bits(vf_less(v->largest, vf_set(qd_dtypes[QD_F16].overflows))) != ALL_LANES)
         return QD_FAULT_OVERFLOW;
     vf inverse =
         vf_select(vf_less(v->largest, vf_set(FLT_MIN)), vf_zero(), vf_div(vf_set(1), v->largest));
@@ -76,8 +76,8 @@ static unsigned encode_base_3(const qd_lane_format *format, const qd_layout *lay
 
 static void decode_base_3(const qd_lane_format *format, const qd_layout *layout, vi *items,
                           vf *values) {
-    for (size_t g = QD_COUNT(groups);
-         g-- > 0;) { /* from the back, as the codes take the bytes' place */
+    /* From the back, as the codes take the bytes' place. */
+    for (size_t g = QD_COUNT(groups); g-- > 0;) {
         for (size_t i = 0; i < groups[g].span; i++) {
             vi rest = items[groups[g].at + i];
             for (size_t digit = 0; digit < groups[g].digits; digit++) {

@@ -3,6 +3,8 @@
 #define QD_SIMD_DERIVED_H
 
 #define SIGN_BIT INT32_MIN
+/* What vm_bits() gives when all are true. */
+#define ALL_LANES 0xffff
 /* As an integer, the magnitude of every NaN and infinity is at least this. */
 #define INFINITY_BITS 0x7f800000
 
@@ -23,6 +25,11 @@ QD_INLINE vi vi_select(vm m, vi yes, vi no) {
     return vf_bits(vf_select(m, vi_as_float(yes), vi_as_float(no)));
 }
 
+/* Zero stays zero. */
+QD_INLINE vf vf_inverse(vf a) {
+    return vf_select(vf_equal(a, vf_zero()), vf_zero(), vf_div(vf_set(1), a));
+}
+
 QD_INLINE vi vi_lane_numbers(void) {
     static const int32_t numbers[LANES] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     return vi_load(numbers);
@@ -32,6 +39,9 @@ QD_INLINE vi vi_lane_numbers(void) {
 QD_INLINE vf vf_first(vf a, size_t count) {
     return vf_select(vi_less(vi_lane_numbers(), vi_set((int32_t)count)), a, vf_zero());
 }
+
+/* The same lanes as bits. */
+QD_INLINE unsigned first_lanes(size_t count) { return (1u << QD_MIN(LANES, count)) - 1; }
 
 QD_INLINE vm vm_from_bits(unsigned bits) {
     static const int32_t lane_bits[LANES] = {1,   2,   4,    8,    16,   32,   64,    128,
