@@ -20,8 +20,7 @@ static cell size_at(const json_t *object, const char *name) {
     return text_of_size((uint64_t)json_integer_value(json_object_get(object, name)));
 }
 
-/* ---- One function for each kind of column. It may use `room` for the text that it returns. ----
- */
+/* ---- One function for each kind of column, which may return its text in `room` ---- */
 
 static const char *show_text(const json_t *value, cell *room) {
     (void)room;

@@ -29,7 +29,7 @@ bool inputs_open(inputs *self, const file_set *files, const qd_options *options,
     for (size_t i = 0; i < files->count; i++) {
         list[i] = files_at(files, i);
         self->sources[i] = (watched){list[i].source, runner};
-        if (needs_watching(&list[i].source))
+        if (runner && needs_watching(&list[i].source))
             list[i].source = (qd_source){list[i].source.size, .read = read_watched,
                                          .context = &self->sources[i], .fd = -1};
     }

@@ -9,8 +9,8 @@ typedef struct inputs {
     struct watched *sources;
 } inputs;
 
-/* Every read asks the runner's `advance` first. `options` may be NULL. The files and the runner
- * must last until inputs_close(), which is due even after a failure. */
+/* Every read asks the runner's `advance` first. It and `options` may be NULL. The files and the
+ * runner must last until inputs_close(), which is due even after a failure. */
 bool inputs_open(inputs *self, const file_set *files, const qd_options *options,
                  const qd_runner *runner, qd_error *error);
 void inputs_close(inputs *self);

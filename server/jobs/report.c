@@ -41,16 +41,19 @@ static bool print_json(FILE *out, json_t *json, qd_error *error) {
 }
 
 static double ratio_of(const qd_tensor_info *t) {
-    return 4 * (double)t->numel / (double)t->size_bytes;
+    return sizeof(float) * (double)t->numel / (double)t->size_bytes;
 }
 
 static void print_sizes(FILE *out, const qd_tensor_info *t) {
-    double size = (double)t->size_bytes;
     fprintf(out, ",\"numel\":%" PRIu64 ",\"original_bytes\":%" PRIu64 ",\"size_bytes\":%" PRIu64,
             t->numel, t->original_bytes, t->size_bytes);
-    print_figure(out, "bits_per_weight", 8 * size / (double)t->numel);
+    print_figure(out, "bits_per_weight", 8 * (double)t->size_bytes / (double)t->numel);
+}
+
+static void print_ratios(FILE *out, const qd_tensor_info *t) {
     print_figure(out, "compression_ratio", ratio_of(t));
-    print_figure(out, "compression_ratio_vs_input", (double)t->original_bytes / size);
+    print_figure(out, "compression_ratio_vs_input",
+                 (double)t->original_bytes / (double)t->size_bytes);
 }
 
 static void print_stats(FILE *out, const qd_stats *s) {
@@ -63,8 +66,11 @@ static void print_stats(FILE *out, const qd_stats *s) {
     fputc_unlocked('}', out);
 }
 
-/* Those between its name and its scales. */
-static void print_members(FILE *out, const char *id, size_t index, const qd_tensor_info *t) {
+/* Opens the tensor's object, with its name and how it is stored. */
+static bool print_head(FILE *out, const qd_tensor_info *t, qd_error *error) {
+    fputs_unlocked("{\"name\":", out);
+    if (!print_json(out, text_json(t->name), error))
+        return false;
     print_dims(out, "shape", t->shape, t->rank);
     fprintf(out, ",\"original_dtype\":\"%s\",\"scheme\":\"%s\",\"bits\":%d", t->original_dtype,
             t->scheme, t->bits);
@@ -75,9 +81,15 @@ static void print_members(FILE *out, const char *id, size_t index, const qd_tens
         fprintf(out, ",\"axis\":%d", t->axis);
     if (t->group_size)
         fprintf(out, ",\"group_size\":%" PRIu64, t->group_size);
+    return true;
+}
+
+/* Those between its head and its scales. */
+static void print_members(FILE *out, const char *id, size_t index, const qd_tensor_info *t) {
     print_word(out, "method", t->method);
     print_word(out, "storage", t->storage);
     print_sizes(out, t);
+    print_ratios(out, t);
     print_name(out, "stats");
     if (t->has_stats)
         print_stats(out, &t->stats);
@@ -96,8 +108,7 @@ static bool close_text(FILE *out, qd_error *error) {
 /* `result` is NULL where scales are not to be inline. */
 static bool print_tensor(FILE *out, const char *id, size_t index, const qd_tensor_info *t,
                          const qd_checkpoint *result, qd_error *error) {
-    fputs_unlocked("{\"name\":", out);
-    if (!print_json(out, text_json(t->name), error))
+    if (!print_head(out, t, error))
         return false;
     print_members(out, id, index, t);
     scale_printer printer;
@@ -146,9 +157,17 @@ static bool print_totals(outcome *o, const qd_tensor_info *total, const qd_plan 
     if (!out)
         return false;
     print_sizes(out, total);
+    print_ratios(out, total);
     print_name(out, "warnings");
     bool ok = print_json(out, warnings_json(plan), error);
     return close_text(out, error) && ok;
+}
+
+static void add_sizes(qd_tensor_info *total, const qd_tensor_info *t) {
+    total->numel += t->numel;
+    total->original_bytes += t->original_bytes;
+    total->size_bytes += t->size_bytes;
+    total->scale_count += t->scale_count;
 }
 
 bool report_plan(job *self, const qd_plan *plan, qd_error *error) {
@@ -156,10 +175,7 @@ bool report_plan(job *self, const qd_plan *plan, qd_error *error) {
     qd_tensor_info total = {0}, info;
     for (size_t i = 0; i < qd_plan_count(plan); i++) {
         qd_plan_tensor(plan, i, &info);
-        total.numel += info.numel;
-        total.original_bytes += info.original_bytes;
-        total.size_bytes += info.size_bytes;
-        total.scale_count += info.scale_count;
+        add_sizes(&total, &info);
     }
     o->compression_ratio = isfinite(ratio_of(&total)) ? ratio_of(&total) : 0;
     if (!print_totals(o, &total, plan, error))
@@ -174,4 +190,30 @@ bool report_plan(job *self, const qd_plan *plan, qd_error *error) {
     bool ok = print_tensors(self, plan, result, error);
     qd_checkpoint_free(result);
     return ok;
+}
+
+json_t *report_checkpoint(const qd_checkpoint *checkpoint, qd_error *error) {
+    char *text = NULL;
+    size_t bytes;
+    FILE *out = allocated(open_memstream(&text, &bytes), error);
+    if (!out)
+        return NULL;
+    qd_tensor_info total = {0}, info;
+    bool ok = true;
+    fputs("{\"tensors\":[", out);
+    for (size_t i = 0; ok && i < qd_checkpoint_count(checkpoint); i++) {
+        qd_checkpoint_tensor(checkpoint, i, &info);
+        add_sizes(&total, &info);
+        fputs(i ? "," : "", out);
+        ok = print_head(out, &info, error);
+        print_sizes(out, &info);
+        fputc('}', out);
+    }
+    fputc(']', out);
+    print_sizes(out, &total);
+    fputc('}', out);
+    json_t *report =
+        close_text(out, error) && ok ? allocated(json_loads(text, 0, NULL), error) : NULL;
+    free(text);
+    return report;
 }

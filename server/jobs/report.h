@@ -1,4 +1,4 @@
-/* A plan's figures as JSON. */
+/* The figures of a plan or a checkpoint as JSON. */
 #ifndef JOBS_REPORT_H
 #define JOBS_REPORT_H
 
@@ -6,5 +6,7 @@
 
 /* Fills in the totals and the tensors of the job's outcome, with scales from its blob. */
 bool report_plan(job *self, const qd_plan *plan, qd_error *error);
+/* The tensors and the totals, with those members of a job's that a file can tell. */
+json_t *report_checkpoint(const qd_checkpoint *checkpoint, qd_error *error);
 
 #endif

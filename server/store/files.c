@@ -65,14 +65,6 @@ uint64_t files_bytes(const file_set *files) {
     return bytes;
 }
 
-qd_checkpoint *files_open_checkpoint(const file_set *files, const qd_options *options,
-                                     qd_error *error) {
-    qd_file list[MOST_FILES];
-    for (size_t i = 0; i < files->count; i++)
-        list[i] = files_at(files, i);
-    return qd_checkpoint_open(list, files->count, options, error);
-}
-
 bool files_unchanged(const file_set *files, qd_error *error) {
     for (const held_file *file = files->items; file && file < files->items + files->count; file++) {
         struct stat later;

@@ -31,9 +31,6 @@ void files_free(file_set *files);
 
 qd_file files_at(const file_set *files, size_t index);
 uint64_t files_bytes(const file_set *files);
-/* `options` may be NULL. */
-qd_checkpoint *files_open_checkpoint(const file_set *files, const qd_options *options,
-                                     qd_error *error);
 /* Fails if someone has written to one of them since it was opened. */
 bool files_unchanged(const file_set *files, qd_error *error);
 

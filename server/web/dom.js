@@ -53,11 +53,9 @@ export function report(problem, about = "") {
   $("problems").scrollIntoView({ block: "nearest" });
 }
 
-export const clearProblems = () => $("problems").replaceChildren();
-
 /** A listener whose failure is shown. */
 export const action = (work) => async (event) => {
-  clearProblems();
+  $("problems").replaceChildren();
   try {
     await work(event);
   } catch (problem) {

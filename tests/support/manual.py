@@ -1,18 +1,16 @@
 """The manual's requests, run as they are written."""
 
 import re
-import subprocess
 from pathlib import Path
 
-from support.server import ENVIRONMENT
+from support.cli import blocks, shell
 
 # What a request needs beyond the server and some files, and so which suite runs it.
 NEEDS = {"hub": r"hf://|tokenizer\.json", "s3": "s3://"}
 
 
 def requests_of(page, needing=None):
-    blocks = re.findall(r"```sh\n(.*?)```", Path(page).read_text(), re.DOTALL)
-    text = "".join(block for block in blocks if "localhost:8080" in block and "docker" not in block)
+    text = "".join(b for b in blocks(page, "sh") if "localhost:8080" in b and "docker" not in b)
     lines = [line for line in text.replace("\\\n", "").splitlines() if "curl " in line]
     return [
         line
@@ -34,12 +32,4 @@ def run_requests(page, server, folder, needing=None):
     script = "\n".join(
         ['curl() { command curl --silent --show-error --fail "$@"; }', *requests_of(page, needing)]
     )
-    done = subprocess.run(
-        ["sh", "-e", "-c", script.replace("localhost:8080", server.url)],
-        cwd=folder,
-        env=ENVIRONMENT,
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+    return shell(script.replace("localhost:8080", server.url), folder)
