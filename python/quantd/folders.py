@@ -8,6 +8,7 @@ from pathlib import Path
 # twice, and optimizer state beside them.
 WEIGHTS = [
     "model.safetensors",
+    "model.safetensors.index.json",
     "*.safetensors.index.json",
     "*.safetensors",
     "pytorch_model.bin.index.json",
