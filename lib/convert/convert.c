@@ -16,7 +16,9 @@ static void put_size_label(qd_model *m) {
     for (count /= 1000; count > 1000 && unit[1]; unit++)
         count /= 1000;
     char label[32];
+    locale_t callers = uselocale(qd_c_locale());
     snprintf(label, sizeof label, "%.*f%c", (count < 9.5) + (count <= 0.5), count, *unit);
+    uselocale(callers);
     put_general(&m->header, "size_label", label);
 }
 

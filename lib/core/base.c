@@ -32,6 +32,13 @@ bool qd_blame(qd_error *error, const char *kind, const char *name) {
     return qd_fail(error, error->code, "%s '%.200s': %s", kind, name, error->detail);
 }
 
+char *qd_trim(char *text) {
+    static const char space[] = " \t\r\n\v\f";
+    for (size_t length = strlen(text); length && strchr(space, text[length - 1]); length--)
+        text[length - 1] = '\0';
+    return text + strspn(text, space);
+}
+
 void *qd_allocate(size_t count, size_t size, qd_error *error) {
     void *memory = calloc(QD_MAX(count, 1), size);
     if (!memory)

@@ -4,6 +4,7 @@
 
 #include <float.h>
 #include <inttypes.h>
+#include <locale.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -39,8 +40,15 @@ static inline uint64_t qd_load_uint(const void *data, size_t bytes) {
     return value;
 }
 
+/* For numbers as text: the caller's locale may have a decimal comma. glibc keeps this one ready, so
+ * it cannot fail and need not be freed. */
+static inline locale_t qd_c_locale(void) { return newlocale(LC_ALL_MASK, "C", NULL); }
+
 /* Puts "<kind> '<name>': " before the detail, and returns false. */
 bool qd_blame(qd_error *error, const char *kind, const char *name);
+
+/* Ends `text` before any white space that it ends with, and returns its first other byte. */
+char *qd_trim(char *text);
 
 /* Zeroed memory, or NULL and an error. */
 void *qd_allocate(size_t count, size_t size, qd_error *error);

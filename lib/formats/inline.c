@@ -3,8 +3,6 @@
  *
  * A tree of a tensor would take up to sixty times its text. So jansson judges an outline, in which
  * each list of numbers is cut to its first item, and the numbers are read from the text itself. */
-#include <locale.h>
-
 #include "formats/json_text.h"
 #include "schemes/strip.h"
 
@@ -125,7 +123,7 @@ typedef struct flattening {
     char *at;
     qd_shape shape;
     qd_list values;
-    locale_t numbers; /* the caller's may have a decimal comma */
+    locale_t numbers;
 } flattening;
 
 static bool take_number(flattening *f, qd_error *error) {
@@ -205,13 +203,10 @@ static bool reshape(qd_shape *shape, const qd_hints *hints, qd_error *error) {
 static bool add_tensor(qd_checkpoint *checkpoint, const char *name, char *text,
                        const qd_hints *hints, qd_error *error) {
     qd_dtype dtype = hints->has_dtype ? hints->dtype : QD_F32;
-    flattening f = {text, .numbers = newlocale(LC_ALL_MASK, "C", NULL)};
-    if (!f.numbers)
-        return qd_fail_memory(error);
+    flattening f = {text, .numbers = qd_c_locale()};
     bool ok = qd_list_extend(&f.values, 0, sizeof(double), error) &&
               find_shape(text, &f.shape, error) && flatten(&f, 0, error) &&
               reshape(&f.shape, hints, error) && round_to(dtype, &f.values, error);
-    freelocale(f.numbers);
     if (!ok) {
         free(f.values.items);
         return qd_blame(error, "tensor", name);

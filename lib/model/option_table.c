@@ -60,7 +60,7 @@ static json_t *parse_real(const qd_option *option, const qd_options *options, co
                           qd_error *error) {
     (void)options;
     char *end;
-    double value = strtod(text, &end);
+    double value = strtod_l(text, &end, qd_c_locale());
     if (end != text && !*end && value >= option->least && value <= option->most)
         return or_memory(json_real(value), error);
     qd_fail(error, QD_INVALID_OPTION, "`%s` takes numbers from %.15g to %.15g, not '%.100s'",
@@ -83,7 +83,7 @@ static json_t *parse_scale(const qd_option *option, const qd_options *options, c
                            qd_error *error) {
     (void)options;
     char *end;
-    float value = (float)strtod(text, &end);
+    float value = (float)strtod_l(text, &end, qd_c_locale());
     if (*end)
         return refuse(option, text, "a list of numbers", error);
     if (isfinite(value) && value > 0)
@@ -98,7 +98,7 @@ static json_t *parse_list(const qd_option *item, const qd_options *options, cons
     json_t *list = or_memory(copy ? json_array() : NULL, error);
     for (char *word = list ? strtok_r(copy, separators, &rest) : NULL; word && list;
          word = strtok_r(NULL, separators, &rest)) {
-        json_t *value = item->parse(item, options, word + strspn(word, SPACE), error);
+        json_t *value = item->parse(item, options, qd_trim(word), error);
         if (!value || (json_array_append_new(list, value) && !qd_fail_memory(error))) {
             json_decref(list);
             list = NULL;

@@ -1,22 +1,16 @@
 /* An options object: setting it from text or JSON, and reading it back. */
 #include "model/options.h"
 
-#include <ctype.h>
-
 #include "formats/compressed.h"
 
 bool qd_options_set(qd_options *options, const char *name, const char *value, qd_error *error) {
     qd_option option;
     if (!qd_option_find(options, name, &option, error))
         return false;
-    value += strspn(value, " \t\r\n"); /* a field read from a file ends with a newline */
-    size_t length = strlen(value);
-    while (length && isspace((unsigned char)value[length - 1]))
-        length--;
-    char *text = strndup(value, length);
+    char *text = strdup(value); /* to trim: a field read from a file ends with a newline */
     if (!text)
         return qd_fail_memory(error);
-    json_t *parsed = option.parse(&option, options, text, error);
+    json_t *parsed = option.parse(&option, options, qd_trim(text), error);
     free(text);
     if (!parsed)
         return false;
