@@ -16,7 +16,9 @@ static void put_size_label(qd_model *m) {
     for (count /= 1000; count > 1000 && unit[1]; unit++)
         count /= 1000;
     char label[32];
+    locale_t callers = uselocale(qd_c_locale());
     snprintf(label, sizeof label, "%.*f%c", (count < 9.5) + (count <= 0.5), count, *unit);
+    uselocale(callers);
     put_general(&m->header, "size_label", label);
 }
 
@@ -44,12 +46,8 @@ static bool describe(qd_model *m, qd_error *error) {
 }
 
 static bool finish(qd_model *m, qd_error *error) {
-    for (size_t i = 0; i < m->folder->warnings.count; i++) {
-        const qd_warning *w = (const qd_warning *)m->folder->warnings.items + i;
-        if (!qd_warn(&m->converted->warnings, w->code, w->tensor, error, "%s", w->detail))
-            return false;
-    }
-    if (!m->header.ok || !qd_gguf_metadata_init(m->converted, error))
+    if (!qd_warn_all(&m->converted->warnings, &m->folder->warnings, error) || !m->header.ok ||
+        !qd_gguf_metadata_init(m->converted, error))
         return false;
     qd_gguf_metadata *gguf = m->converted->gguf;
     gguf->pairs = m->header.bytes;
@@ -61,17 +59,15 @@ static bool finish(qd_model *m, qd_error *error) {
 }
 
 bool qd_convert_model(const qd_checkpoint *folder, qd_checkpoint **converted, qd_error *error) {
-    qd_model m = {folder, .header = {.ok = true, .error = error}};
+    qd_model m = {folder, .config = folder->config, .header = {.ok = true, .error = error}};
     *converted = NULL;
     if (folder->gguf || !qd_checkpoint_extra(folder, QD_CONFIG_NAME))
         return true;
-    bool ok = qd_read_extra(folder, QD_CONFIG_NAME, &m.config, error) &&
-              (m.converted = qd_checkpoint_new(error)) &&
+    bool ok = qd_check_config(folder, error) && (m.converted = qd_checkpoint_new(error)) &&
               (qd_convert_config(&m, error) || qd_blame(error, "file", QD_CONFIG_NAME)) &&
               qd_convert_tensors(&m, error) &&
               (qd_convert_rope(&m, error) || qd_blame(error, "file", QD_CONFIG_NAME)) &&
               describe(&m, error) && qd_convert_tokenizer(&m, error) && finish(&m, error);
-    json_decref(m.config);
     if (ok) {
         *converted = m.converted;
         return true;

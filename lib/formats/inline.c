@@ -3,8 +3,6 @@
  *
  * A tree of a tensor would take up to sixty times its text. So jansson judges an outline, in which
  * each list of numbers is cut to its first item, and the numbers are read from the text itself. */
-#include <locale.h>
-
 #include "formats/json_text.h"
 #include "schemes/strip.h"
 
@@ -125,7 +123,7 @@ typedef struct flattening {
     char *at;
     qd_shape shape;
     qd_list values;
-    locale_t numbers; /* the caller's may have a decimal comma */
+    locale_t numbers;
 } flattening;
 
 static bool take_number(flattening *f, qd_error *error) {
@@ -186,7 +184,7 @@ static bool round_to(qd_dtype dtype, const qd_list *values, qd_error *error) {
         if (fabsf(single[0]) >= type->overflows)
             return qd_fail(error, QD_OUT_OF_RANGE, "%g at index %zu is too large for %s", value, i,
                            type->name);
-        qd_values[0]->narrow(dtype, single, 1, (uint8_t *)values->items + i * type->bytes);
+        qd_values[QD_SCALAR]->narrow(dtype, single, 1, (uint8_t *)values->items + i * type->bytes);
     }
     return true;
 }
@@ -205,13 +203,10 @@ static bool reshape(qd_shape *shape, const qd_hints *hints, qd_error *error) {
 static bool add_tensor(qd_checkpoint *checkpoint, const char *name, char *text,
                        const qd_hints *hints, qd_error *error) {
     qd_dtype dtype = hints->has_dtype ? hints->dtype : QD_F32;
-    flattening f = {text, .numbers = newlocale(LC_ALL_MASK, "C", NULL)};
-    if (!f.numbers)
-        return qd_fail_memory(error);
+    flattening f = {text, .numbers = qd_c_locale()};
     bool ok = qd_list_extend(&f.values, 0, sizeof(double), error) &&
               find_shape(text, &f.shape, error) && flatten(&f, 0, error) &&
               reshape(&f.shape, hints, error) && round_to(dtype, &f.values, error);
-    freelocale(f.numbers);
     if (!ok) {
         free(f.values.items);
         return qd_blame(error, "tensor", name);

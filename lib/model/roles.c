@@ -59,7 +59,7 @@ bool qd_roles_init(qd_roles *roles, const qd_checkpoint *checkpoint, qd_error *e
     if (!roles->of)
         return false;
     const qd_gguf_metadata *gguf = checkpoint->gguf;
-    if (gguf && gguf->is_model) {
+    if (qd_is_gguf_model(checkpoint)) {
         roles->is_llama = qd_gguf_is(gguf, "llama");
         roles->is_qwen2 = qd_gguf_is(gguf, "qwen2");
         roles->is_falcon = qd_gguf_is(gguf, "falcon");
@@ -91,13 +91,12 @@ static const qd_tensor *norm_before(const qd_roles *roles, size_t index, const c
     uint64_t cols = qd_tensor_at(roles->checkpoint, index)->layout.cols;
     char layer[32], name[64];
     snprintf(layer, sizeof layer, "blk.%" PRIu64 ".", part.layer);
-    for (size_t i = 0, found; i < QD_COUNT(norms); i++) {
+    for (size_t i = 0; i < QD_COUNT(norms); i++) {
         snprintf(name, sizeof name, "%s%s.%s", norms[i].in_layer ? layer : "", norms[i].name, leaf);
-        if (part.role < norms[i].first || part.role > norms[i].last ||
-            !qd_checkpoint_find(roles->checkpoint, name, &found))
+        if (part.role < norms[i].first || part.role > norms[i].last)
             continue;
-        const qd_tensor *norm = qd_tensor_at(roles->checkpoint, found);
-        if (norm->layout.numel == cols && cols <= QD_TILE_VALUES &&
+        const qd_tensor *norm = qd_tensor_named(roles->checkpoint, name);
+        if (norm && norm->layout.numel == cols && cols <= QD_TILE_VALUES &&
             !qd_is_quantized(&norm->layout) && qd_dtypes[norm->layout.code_dtype].kind == QD_FLOAT)
             return norm;
     }
