@@ -18,6 +18,8 @@ $(VENV)/.linters: tests/lint-requirements.txt $(VENV)/.installed
 $(PEERS)/.installed: tests/interop/conda.txt tests/interop/requirements.txt tests/requirements.txt
 	@scripts/install-peers $(abspath $(PEERS)) && touch $@
 
+include mk/cluster.mk
+
 # ---- Tests ----
 
 test: ## install what is missing, and run the unit, instruction set and API tests
@@ -78,7 +80,7 @@ peers:
 
 WITH_PEERS = QUANTD=$(BUILD)/quantd PATH=$(abspath $(PEERS))/bin:$$PATH
 
-test-interop: peers ## test against PyTorch, llama.cpp and real models (installs them; some GB)
+test-interop: peers $(ENGINES)/.installed ## test against PyTorch, llama.cpp and real models (installs them; some GB)
 	$(WITH_PEERS) python -m pytest tests/interop $(PYTEST)
 
 SANITIZED = $(MAKE) BUILD=build/sanitize CFLAGS='-O1 -g1' \

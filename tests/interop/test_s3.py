@@ -1,109 +1,38 @@
 """s3:// on SeaweedFS, which checks every signature. boto3 is the judge."""
 
 import json
-import socket
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from pathlib import Path
 
-import boto3
-import botocore
 import pytest
 
+from support.engines import Seaweed
 from support.files import npy, tar, untar, weights
 from support.manual import pages_with, run_requests
 from support.models import FOLDER, INDEX, SECOND, WHOLE
-from support.server import ENVIRONMENT, Server, refused, until
+from support.server import Server, refused
 
 X = npy(weights(8, 256))
-ID, SECRET = "quantd", "s3cret/+="
 ODD = "a b+c&d=e%20f?g#hé~*'(<.>)"
-IDENTITIES = [
-    {
-        "name": "owner",
-        "credentials": [{"accessKey": ID, "secretKey": SECRET}],
-        "actions": ["Admin", "Read", "Write", "List"],
-    },
-    {"name": "anonymous", "actions": ["Read:public", "List:public"]},
-]
-
-
-def free_ports(names):
-    with ExitStack() as held:
-        sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in names]
-        return {name: each.getsockname()[1] for name, each in zip(names, sockets, strict=True)}
-
-
-def is_up(weed, client):
-    assert weed.poll() is None
-    try:
-        if not client.list_buckets()["Buckets"]:
-            client.create_bucket(Bucket="ours")
-        return client.put_object(Bucket="ours", Key="w.npy", Body=X)
-    except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError):
-        return False
 
 
 @pytest.fixture(scope="module")
-def s3(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("weed")
-    (folder / "s3.json").write_text(json.dumps({"identities": IDENTITIES}))
-    parts = "master", "volume", "filer", "s3"
-    ports = free_ports([f"{part}.port{kind}" for part in parts for kind in ("", ".grpc")])
-    flags = ports | {
-        "ip": "127.0.0.1",
-        "ip.bind": "127.0.0.1",
-        "dir": folder,
-        "master.telemetry": "false",
-        "master.peers": "none",
-        "master.volumeSizeLimitMB": 256,
-        "volume.max": 64,
-        "volume.minFreeSpace": "100MiB",
-        "s3": "true",
-        "s3.config": "s3.json",
-        "s3.port.iceberg": 0,
-        "s3.localSocket": "s3.sock",
-        "filer.localSocket": "filer.sock",
-    }
-    client = boto3.client(
-        "s3",
-        "us-east-1",
-        endpoint_url=f"http://127.0.0.1:{ports['s3.port']}",
-        aws_access_key_id=ID,
-        aws_secret_access_key=SECRET,
-        config=botocore.config.Config(
-            signature_version="s3v4", proxies={}, retries={"total_max_attempts": 1}
-        ),
-    )
-    command = ["weed", "server", *(f"-{name}={value}" for name, value in flags.items())]
-    with (
-        (folder / "log").open("w") as log,
-        subprocess.Popen(command, cwd=folder, env=ENVIRONMENT, stdout=log, stderr=log) as weed,
-    ):
-        try:
-            until(lambda: is_up(weed, client), 120)
-            for name in "public", "theirs":
-                client.create_bucket(Bucket=name)
-                client.put_object(Bucket=name, Key="w.npy", Body=X)
-            yield client
-        finally:
-            weed.kill()
-            for part in parts:  # no flag moves these
-                Path(f"/tmp/seaweedfs-{part}-grpc-{ports[f'{part}.port.grpc']}.sock").unlink(True)
-
-
-def variables(s3, secret=SECRET):
-    return {
-        "AWS_ENDPOINT_URL_S3": s3.meta.endpoint_url,
-        "AWS_ACCESS_KEY_ID": ID,
-        "AWS_SECRET_ACCESS_KEY": secret,
-    }
+def seaweed():
+    with Seaweed() as engine:
+        for name in "public", "theirs":
+            engine.client.create_bucket(Bucket=name)
+        for name in "ours", "public", "theirs":
+            engine.client.put_object(Bucket=name, Key="w.npy", Body=X)
+        yield engine
 
 
 @pytest.fixture(scope="module")
-def quantd(tmp_path_factory, s3):
-    made = Server(tmp_path_factory.mktemp("quantd"), "--s3-bucket", "ours", env=variables(s3))
+def s3(seaweed):
+    return seaweed.client
+
+
+@pytest.fixture(scope="module")
+def quantd(tmp_path_factory, seaweed):
+    made = Server(tmp_path_factory.mktemp("quantd"), "--s3-bucket", "ours", env=seaweed.variables)
     yield made
     made.stop()
 
@@ -151,8 +80,10 @@ def test_other_buckets_need_to_be_public_or_presigned(quantd, s3):
     assert quantd.result(job) == quantd.blob(X) and "Signature" not in str(job)
 
 
-def test_a_wrong_secret_is_an_error_before_any_work(start, s3):
-    server = start("--s3-bucket", "ours", env=variables(s3, "wrong"))
+def test_a_wrong_secret_is_an_error_before_any_work(start, seaweed):
+    server = start(
+        "--s3-bucket", "ours", env=seaweed.variables | {"AWS_SECRET_ACCESS_KEY": "wrong"}
+    )
     refused(server.send(b"", source="s3://ours/w.npy"), 502, "source_failed", "Signature")
     reply = server.send(X, destination="s3://ours/x", dry_run=True)
     refused(reply, 502, "destination_failed", "Signature")
@@ -181,9 +112,10 @@ def test_a_prefix_gets_the_results_name_or_its_files(quantd, s3):
 
 
 @pytest.mark.parametrize("page", pages_with("s3"))
-def test_the_manuals_requests_succeed(s3, start, tmp_path, page):
+def test_the_manuals_requests_succeed(seaweed, s3, start, tmp_path, page):
     s3.create_bucket(Bucket="models")
     s3.put_object(Bucket="models", Key="run-7/w.npy", Body=X)
-    printed = run_requests(page, start("--s3-bucket", "models", env=variables(s3)), tmp_path, "s3")
+    server = start("--s3-bucket", "models", env=seaweed.variables)
+    printed = run_requests(page, server, tmp_path, "s3")
     [copied] = s3.list_objects_v2(Bucket="models", Prefix="run-7-int4/")["Contents"]
     assert copied["Size"] == json.loads(printed)["result"]["bytes"]

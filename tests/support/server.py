@@ -17,7 +17,7 @@ from support import files
 BINARY = str(Path(os.environ.get("QUANTD", "build/quantd")).resolve())
 SANITIZED = "QUANTD_SANITIZED" in os.environ
 # A developer's own accounts and proxies stay out of it.
-ENVIRONMENT = {k: v for k, v in os.environ.items() if not re.match(r"(?i)HF_|AWS_|\w+_proxy", k)}
+ENVIRONMENT = {k: v for k, v in os.environ.items() if not re.match(r"(?i)HF_|AWS_|PG|\w+_proxy", k)}
 
 
 def until(condition, seconds=60):
