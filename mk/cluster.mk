@@ -1,13 +1,21 @@
 # Replicas on PostgreSQL and S3. The tests start and stop both engines, on loopback.
 
-.PHONY: engines
+.PHONY: engines test-cluster
 
 ENGINES = build/engines
 
 $(ENGINES)/.installed: tests/cluster/conda.txt
 	@scripts/install-conda $< $(abspath $(ENGINES)) && touch $@
 
-engines: $(ENGINES)/.installed $(VENV)/.cluster
-
 $(VENV)/.cluster: tests/cluster/requirements.txt $(VENV)/.installed
 	@$(VENV)/bin/pip install --quiet --requirement $< && touch $@
+
+engines: $(ENGINES)/.installed $(VENV)/.cluster
+
+test-cluster: ## test replicas on PostgreSQL and SeaweedFS (installs them; size: JOBS)
+	@scripts/install-packages build test
+	@$(MAKE) all engines build/promtool
+	QUANTD=$(BUILD)/quantd $(VENV)/bin/pytest -s tests/cluster $(PYTEST)
+	QUANTD=$(BUILD)/quantd QUANTD_BACKEND=cluster $(VENV)/bin/pytest tests/api $(PYTEST)
+	QUANTD=$(BUILD)/quantd QUANTD_BACKEND=s3 $(VENV)/bin/pytest \
+	  $(patsubst %,tests/api/test_%.py,jobs idempotency compatibility) $(PYTEST)

@@ -1,10 +1,43 @@
+from functools import cache
+
 import pytest
 
 pytest.register_assert_rewrite("support")
 
+from support.cluster import Stores  # noqa: E402
 from support.files import hollow  # noqa: E402
 from support.remote import Remote  # noqa: E402
-from support.server import Server  # noqa: E402
+from support.server import BACKEND, Server  # noqa: E402
+
+
+def pytest_runtest_setup(item):
+    for mark in item.iter_markers("not_on"):
+        if BACKEND in mark.args:
+            pytest.skip(mark.kwargs["reason"])
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    from support.engines import Postgres  # only those who ask for an engine need its packages
+
+    with Postgres(fsync=BACKEND == "folder") as engine:
+        yield engine
+
+
+@pytest.fixture(scope="session")
+def seaweed():
+    from support.engines import Seaweed
+
+    with Seaweed() as engine:
+        yield engine
+
+
+@pytest.fixture(scope="session", autouse=True)
+def backend(request):
+    """With QUANTD_BACKEND=s3 each data folder has a prefix; with =cluster, a database too."""
+    names = {"folder": [], "s3": ["seaweed"], "cluster": ["seaweed", "postgres"]}[BACKEND]
+    if engines := [request.getfixturevalue(name) for name in names]:
+        Server.stores_of = staticmethod(cache(lambda _: Stores(*engines)))
 
 
 @pytest.fixture(scope="session")

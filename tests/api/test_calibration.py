@@ -6,7 +6,7 @@ import pytest
 
 from support import files, reference
 from support.files import npy, weights
-from support.server import as_query, ok, refused, warnings_of
+from support.server import BACKEND, as_query, ok, refused, warnings_of
 
 GRIDS = [
     {"granularity": "tensor"},
@@ -161,7 +161,11 @@ def test_a_range_that_grows_by_any_factor_takes_no_more_room(start):
             pytest.approx(1e4 / 127, rel=0.01)
         ]
     server.stop()
-    assert (server.data / "jobs.sqlite").stat().st_size < 2 << 20
+    if BACKEND == "cluster":
+        size = server.stores.value("SELECT pg_table_size('quantd.calibration_tensors')")
+    else:
+        size = (server.data / "jobs.sqlite").stat().st_size
+    assert int(size) < 2 << 20
 
 
 def test_only_the_channel_count_must_agree_and_a_refused_batch_adds_nothing(server):

@@ -7,10 +7,11 @@ import pytest
 
 from fixtures.digests import FIXTURES, decoded_digest, digest
 from support.files import untar, weights
-from support.server import ok
+from support.server import BACKEND, Server, ok
 
 RESULTS = json.loads((FIXTURES / "results.json").read_text())
-FOLDERS = {"data-2"} | {path.stem for path in FIXTURES.glob("data-*.json")}
+FIRST = "cluster-1" if BACKEND == "cluster" else "data-2"
+DATABASES = {FIRST} | {path.stem for path in FIXTURES.glob(f"{FIRST[:-1]}*.json")}
 
 
 def stored(name):
@@ -38,11 +39,21 @@ def without_additions(found, old):
     return found
 
 
-@pytest.mark.parametrize("name", sorted(FOLDERS))
-def test_a_data_folder_keeps_its_jobs_and_calibrations(start, tmp_path, name):
-    (tmp_path / "data/blobs").mkdir(parents=True)
+def restore(name, folder):
+    stores = Server.stores_of(folder)
+    (folder / "data/blobs").mkdir(parents=True)
     for path, data in untar(gzip.decompress((FIXTURES / f"{name}.tar.gz").read_bytes())).items():
-        (tmp_path / "data" / path).write_bytes(data)
+        if path == "dump.sql":
+            stores.database.sql(data.decode())
+        elif stores and path.startswith("blobs/"):
+            stores.prefix.put(path.removeprefix("blobs/"), data)
+        else:
+            (folder / "data" / path).write_bytes(data)
+
+
+@pytest.mark.parametrize("name", sorted(DATABASES))
+def test_a_database_keeps_its_jobs_and_calibrations(start, tmp_path, name):
+    restore(name, tmp_path)
     expected = json.loads((FIXTURES / f"{name}.json").read_text())
     for _ in "as it was", "once migrated":
         server = start()

@@ -1,4 +1,3 @@
-import email
 import json
 import subprocess
 
@@ -6,7 +5,7 @@ import pytest
 
 from support import files
 from support.files import npy, weights
-from support.server import head, ok, read_reply, refused, until
+from support.server import head, ok, parts_of, read_reply, refused, until
 
 X = weights(4, 256)
 
@@ -73,12 +72,7 @@ def test_a_blob_reply_has_its_headers_and_is_not_kept(server, ask):
 )
 def test_a_multipart_reply_has_the_job_and_the_blob(server, ask):
     x = weights(600, 1000)
-    reply = ok(server.post("/quantize", content=npy(x), **ask))
-    start = f"Content-Type: {reply.headers['content-type']}\r\n\r\n".encode()
-    job, blob = (
-        part.get_payload(decode=True)
-        for part in email.message_from_bytes(start + reply.content).get_payload()
-    )
+    job, blob = parts_of(ok(server.post("/quantize", content=npy(x), **ask)))
     assert blob == server.blob(x) == server.result(json.loads(job))
 
 

@@ -9,6 +9,8 @@ from support.files import npy, weights
 from support.remote import redirect, silence, status
 from support.server import refused, until
 
+pytestmark = pytest.mark.not_on("s3", "cluster", reason="the mock takes the one S3 endpoint")
+
 X = npy(weights(4, 64))
 BEGUN = b"<InitiateMultipartUploadResult><UploadId>a+b</UploadId></InitiateMultipartUploadResult>"
 JOINED = b"\n \n<?xml version='1.0'?><CompleteMultipartUploadResult/>"

@@ -23,8 +23,8 @@ def test_a_webhook_is_signed_and_retried_across_a_crash(start, remote):
     )
     server = start(*flags)
     until(lambda: server.metric('quantd_webhooks_total{outcome="delivered"}'), 120)
-    secret = (server.data / "webhook-secret").read_text().strip()
-    assert Webhook(secret).verify(*got[0]) == job and "Authorization" in got[0][1]
+    assert Webhook(server.secret("webhook-secret")).verify(*got[0]) == job
+    assert "Authorization" in got[0][1]
 
 
 def test_a_receiver_that_hangs_holds_no_worker(start, remote):

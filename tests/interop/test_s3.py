@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.engines import Seaweed
 from support.files import npy, tar, untar, weights
 from support.manual import pages_with, run_requests
 from support.models import FOLDER, INDEX, SECOND, WHOLE
@@ -16,22 +15,16 @@ ODD = "a b+c&d=e%20f?g#hé~*'(<.>)"
 
 
 @pytest.fixture(scope="module")
-def seaweed():
-    with Seaweed() as engine:
-        for name in "public", "theirs":
-            engine.client.create_bucket(Bucket=name)
-        for name in "ours", "public", "theirs":
-            engine.client.put_object(Bucket=name, Key="w.npy", Body=X)
-        yield engine
-
-
-@pytest.fixture(scope="module")
 def s3(seaweed):
+    for name in "public", "theirs":
+        seaweed.client.create_bucket(Bucket=name)
+    for name in "ours", "public", "theirs":
+        seaweed.client.put_object(Bucket=name, Key="w.npy", Body=X)
     return seaweed.client
 
 
 @pytest.fixture(scope="module")
-def quantd(tmp_path_factory, seaweed):
+def quantd(tmp_path_factory, seaweed, s3):
     made = Server(tmp_path_factory.mktemp("quantd"), "--s3-bucket", "ours", env=seaweed.variables)
     yield made
     made.stop()
@@ -80,7 +73,7 @@ def test_other_buckets_need_to_be_public_or_presigned(quantd, s3):
     assert quantd.result(job) == quantd.blob(X) and "Signature" not in str(job)
 
 
-def test_a_wrong_secret_is_an_error_before_any_work(start, seaweed):
+def test_a_wrong_secret_is_an_error_before_any_work(start, seaweed, s3):
     server = start(
         "--s3-bucket", "ours", env=seaweed.variables | {"AWS_SECRET_ACCESS_KEY": "wrong"}
     )

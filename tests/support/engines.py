@@ -224,7 +224,9 @@ class Seaweed(Engine):
         with suppress(botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError):
             if not self.client.list_buckets()["Buckets"]:
                 self.client.create_bucket(Bucket=self.BUCKET)
-            return self.client.put_object(Bucket=self.BUCKET, Key="probe", Body=bytes(1 << 16))
+            for _ in range(2):  # after its first write, it takes none until it is 15 s old
+                self.client.put_object(Bucket=self.BUCKET, Key="probe", Body=bytes(1 << 16))
+            return True
 
     def stop(self, how=None):
         super().stop(how)

@@ -100,6 +100,23 @@ def serve(data, version="ETag", ranges=True, cut=None, stalls=False, sized=True)
     return answer
 
 
+class Held:
+    """A file whose second half waits for `release`, and so a job that ends when it is told to."""
+
+    def __init__(self, data):
+        self.data, self.reached, self.released = data, threading.Event(), threading.Event()
+        self.release = self.released.set
+
+    def __call__(self, request):
+        half = len(self.data) // 2
+        request.reply(200, self.data[:half], {"Content-Length": len(self.data)})
+        if request.command == "GET":
+            self.reached.set()
+            while not (self.released.wait(0.05) or request.server.closing.is_set()):
+                pass
+            request.wfile.write(self.data[half:])
+
+
 def status(code, body=b"", **headers):
     body = body if isinstance(body, bytes) else json.dumps(body).encode()
     named = {name.replace("_", "-"): value for name, value in headers.items()}

@@ -1,5 +1,6 @@
 """The real binary on a free loopback port, and the requests that tests make of it."""
 
+import email
 import http.client
 import json
 import os
@@ -8,6 +9,7 @@ import signal
 import socket
 import subprocess
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
@@ -16,6 +18,7 @@ from support import files
 
 BINARY = str(Path(os.environ.get("QUANTD", "build/quantd")).resolve())
 SANITIZED = "QUANTD_SANITIZED" in os.environ
+BACKEND = os.environ.get("QUANTD_BACKEND", "folder")
 # A developer's own accounts and proxies stay out of it.
 ENVIRONMENT = {k: v for k, v in os.environ.items() if not re.match(r"(?i)HF_|AWS_|PG|\w+_proxy", k)}
 
@@ -49,13 +52,18 @@ def as_query(options):
 
 
 class Server:
-    def __init__(self, folder, *flags, env=None, preexec_fn=None, **client):
-        self.data = folder / "data"
+    @staticmethod
+    def stores_of(folder):
+        """None but the data folder, unless $QUANTD_BACKEND has conftest.py replace this."""
+
+    def __init__(self, folder, *flags, env=None, preexec_fn=None, stores=None, **client):
+        self.data, self.stores = folder / "data", stores or self.stores_of(folder)
+        env = ENVIRONMENT | (self.stores.variables if self.stores else {}) | (env or {})
         self.log = folder / f"log-{time.monotonic_ns()}"
         command = [BINARY, "--listen", "127.0.0.1:0", "--data-dir", self.data, *flags]
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
-                map(str, command), stderr=log, env=ENVIRONMENT | (env or {}), preexec_fn=preexec_fn
+                map(str, command), stderr=log, env=env, preexec_fn=preexec_fn
             )
         self.started = until(self._listening)
         self.url = self.started["url"].replace("0.0.0.0", "127.0.0.1")
@@ -108,7 +116,21 @@ class Server:
         return ok(self.get(f"/jobs/{job['id']}", params={"wait": 120})).json()
 
     def stored_files(self):
-        return sorted(path.name for path in (self.data / "blobs").iterdir())
+        local = [path.name for path in (self.data / "blobs").iterdir()]
+        return sorted(local + (self.stores.objects() if self.stores else []))
+
+    def secret(self, name):
+        if self.stores and self.stores.database:
+            return self.stores.value(f"SELECT value FROM quantd.secrets WHERE name = '{name}'")
+        return (self.data / name).read_text().strip()
+
+    @contextmanager
+    def paused(self):
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
     def connect(self):
         host, port = self.address.rsplit(":", 1)
@@ -142,6 +164,13 @@ def refused(response, status, code, *words):
     for word in words:
         assert word in problem["detail"], problem
     return problem
+
+
+def parts_of(response):
+    """The bodies of a multipart reply."""
+    start = f"Content-Type: {response.headers['content-type']}\r\n\r\n".encode()
+    parts = email.message_from_bytes(start + response.content).get_payload()
+    return [part.get_payload(decode=True) for part in parts]
 
 
 def warnings_of(job):

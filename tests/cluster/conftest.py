@@ -1,0 +1,18 @@
+import pytest
+
+from support.cluster import Cluster
+
+
+@pytest.fixture
+def cluster(tmp_path, seaweed, postgres):
+    with Cluster(tmp_path, seaweed, postgres) as made:
+        yield made
+
+
+@pytest.fixture(scope="module")
+def trio(tmp_path_factory, seaweed, postgres):
+    """Two replicas that answer, and one that runs a job at a time."""
+    with Cluster(tmp_path_factory.mktemp("trio"), seaweed, postgres) as made:
+        for role in "api", "api", "worker":
+            made.start(role, "--workers", 1, "--lease", "1m")
+        yield made

@@ -1,0 +1,96 @@
+"""The source differs from one attempt to the next, so a result tells which worker made it."""
+
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import httpx
+import pytest
+
+from support.cluster import LEASE
+from support.files import npy, weights
+from support.remote import Held
+from support.server import listed, submit, until
+
+STALE, FRESH = weights(64, 256), weights(64, 256, seed=1)
+
+
+@pytest.fixture
+def begun(cluster, remote):
+    """An api replica, a worker, and a job that it is in the middle of."""
+    api, worker, held = cluster.start("api"), cluster.start("worker"), Held(npy(STALE))
+    job = submit(api, source=remote.add("/w", held))
+    until(held.reached.is_set)
+    return api, worker, held, job
+
+
+@pytest.mark.parametrize("stage", ["downloading", "storing"])
+@pytest.mark.parametrize("wakes", ["during the next attempt", "after it"])
+def test_a_worker_paused_past_its_lease_publishes_and_removes_nothing(
+    cluster, seaweed, remote, server, begun, stage, wakes
+):
+    api, loser, stale, job = begun
+    fresh = Held(npy(FRESH))
+    remote.add("/w", fresh)
+    with ExitStack() as pause:
+        if stage == "storing":
+            with seaweed.frozen():
+                stale.release()
+                until(lambda: cluster.database.sql("SELECT 1 FROM quantd.blobs"))
+                time.sleep(0.3)
+                pause.enter_context(loser.paused())
+        else:
+            pause.enter_context(loser.paused())
+            stale.release()
+        winner = cluster.start("worker")
+        until(fresh.reached.is_set)
+        if wakes == "after it":
+            fresh.release()
+            api.finished(job)
+    assert until(lambda: loser.events("lease_lost"))[0]["job"] == job["id"]
+    loser.stop()
+    fresh.release()
+    assert api.result(api.finished(job)) == server.blob(FRESH)
+    assert len(until(lambda: winner.events("job"))) == 1 and not loser.events("job")
+    cluster.database.sql("UPDATE quantd.blobs SET due = 0")
+    until(lambda: cluster.objects() == [f"{job['id']}.result"])
+    assert api.result(api.finished(job)) == server.blob(FRESH)
+
+
+def test_a_job_that_outlasts_many_leases_is_run_once(cluster, remote, server, begun):
+    api, _, held, job = begun
+    cluster.start("worker")
+    assert api.get(f"/jobs/{job['id']}", params={"wait": 2 * LEASE}).json()["status"] == "running"
+    held.release()
+    assert api.result(api.finished(job)) == server.blob(STALE) and len(remote.asked()) == 1
+
+
+@pytest.mark.parametrize("how, crashes", [(signal.SIGTERM, "0"), (signal.SIGKILL, "1")])
+def test_another_worker_takes_over_and_only_a_crash_counts(
+    cluster, remote, server, begun, how, crashes
+):
+    api, worker, _, job = begun
+    remote.add("/w", npy(FRESH))
+    cluster.start("worker")
+    worker.stop(how)
+    assert api.result(api.finished(job)) == server.blob(FRESH)
+    assert cluster.value("SELECT crashes FROM quantd.jobs") == crashes
+
+
+def test_a_job_whose_worker_died_can_be_cancelled(begun):
+    api, worker, _, job = begun
+    worker.stop(signal.SIGKILL)
+    assert api.delete(f"/jobs/{job['id']}").json()["status"] == "cancelled"
+
+
+def test_a_waiting_job_is_cancelled_when_its_replica_dies(cluster):
+    one, other = cluster.start("api"), cluster.start("api")
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(one.send, FRESH)
+        [job] = until(lambda: listed(other, "queued"))
+        one.process.kill()
+        assert isinstance(waiting.exception(), httpx.TransportError)
+    one.stop(signal.SIGKILL)
+    assert other.finished(job)["status"] == "cancelled"
+    until(lambda: not cluster.objects())
