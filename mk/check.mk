@@ -65,13 +65,18 @@ test-stress: ## crashes, load, limits and Schemathesis (sizes: KILLS, REQUESTS, 
 	QUANTD=$(BUILD)/quantd $(VENV)/bin/pytest -s tests/stress $(PYTEST)
 
 # ThreadSanitizer cannot see into OpenMP, so the library stays as it is, on one thread.
-tsan: ## run the tests of the queue and of HTTP under ThreadSanitizer
+UNDER_TSAN = QUANTD=build/tsan/quantd QUANTD_SANITIZED=1 QUANTD_THREADS=1
+
+.PHONY: tsan-build
+tsan-build:
 	@scripts/install-packages build test
 	@$(MAKE) $(BUILD)/libquantd.a $(VENV)/.installed
 	@mkdir -p build/tsan && cp -p $(BUILD)/libquantd.a build/tsan
 	@$(MAKE) BUILD=build/tsan CFLAGS='-O1 -g1' VARIANT=-fsanitize=thread \
 	  --assume-old=build/tsan/libquantd.a all
-	QUANTD=build/tsan/quantd QUANTD_SANITIZED=1 QUANTD_THREADS=1 REQUESTS=2000 $(VENV)/bin/pytest \
+
+tsan: tsan-build ## run the tests of the queue and of HTTP under ThreadSanitizer
+	$(UNDER_TSAN) REQUESTS=2000 $(VENV)/bin/pytest \
 	  $(patsubst %,tests/api/test_%.py,jobs idempotency webhooks) tests/stress/test_load.py $(PYTEST)
 
 peers:

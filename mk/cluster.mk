@@ -1,6 +1,6 @@
 # Replicas on PostgreSQL and S3. The tests start and stop both engines, on loopback.
 
-.PHONY: engines test-cluster
+.PHONY: engines test-cluster sanitize-cluster
 
 ENGINES = build/engines
 
@@ -19,3 +19,11 @@ test-cluster: ## test replicas on PostgreSQL and SeaweedFS (installs them; size:
 	QUANTD=$(BUILD)/quantd QUANTD_BACKEND=cluster $(VENV)/bin/pytest tests/api $(PYTEST)
 	QUANTD=$(BUILD)/quantd QUANTD_BACKEND=s3 $(VENV)/bin/pytest \
 	  $(patsubst %,tests/api/test_%.py,jobs idempotency compatibility) $(PYTEST)
+
+SANITIZED_TESTS = $(patsubst %,tests/cluster/test_%.py,any_replica leases outages) \
+  -k 'not seaweed and not during' $(PYTEST)
+
+sanitize-cluster: tsan-build ## run some of those under AddressSanitizer and ThreadSanitizer
+	@+$(SANITIZED) all engines
+	QUANTD=build/sanitize/quantd $(VENV)/bin/pytest $(SANITIZED_TESTS)
+	$(UNDER_TSAN) $(VENV)/bin/pytest $(SANITIZED_TESTS)

@@ -20,7 +20,7 @@ JOBS, ROUND = int(os.environ.get("JOBS", 1000)), 100
 KINDS = [
     (npy(weights(*shape, seed=seed)), options)
     for seed in range(10)
-    for shape, options in [((256, 1024), {"scheme": "q4_k"}), ((32, 64), {"method": "entropy"})]
+    for shape, options in [((256, 1024), {"scheme": "q4_k"}), ((256, 64), {"method": "entropy"})]
 ]
 # PostgreSQL's own record of who claimed each job, and of each write that ended one.
 HISTORY = """
