@@ -11,7 +11,7 @@ import torch
 
 from bench.library import ISA
 
-TABLES = ["affine", "blocks", "kquants", "calibration", "schemes", "convert", "serving"]
+TABLES = ["affine", "blocks", "kquants", "calibration", "schemes", "convert", "serving", "cluster"]
 
 
 def main() -> None:

@@ -29,6 +29,7 @@
 #define SHUTTING_DOWN "shutting_down"
 #define DESTINATION_FAILED "destination_failed"
 #define UNAVAILABLE "unavailable"
+#define IN_DOUBT "in_doubt"
 /* These two reach no client. */
 #define CONFLICT "conflict"
 #define LEASE_LOST "lease_lost"

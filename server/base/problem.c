@@ -39,6 +39,7 @@ static const problem problems[] = {
     {IDEMPOTENCY_MISMATCH, 422, "Idempotency-Key is in use"},
     {QUEUE_FULL, 429, "Queue full"},
     {CRASHED, 500, "Crashed"},
+    {IN_DOUBT, 500, "In doubt"},
     {QD_SOURCE_FAILED, 502, "Source failed"},
     {DESTINATION_FAILED, 502, "Destination failed"},
     {TOO_MANY_CONNECTIONS, 503, "Too many connections"},

@@ -64,6 +64,7 @@ typedef struct addition {
     stored_calibration *stored;
     const qd_calibration *batch;
     qd_calibration *totals;
+    bool written; /* and so all is done but the commit */
 } addition;
 
 static uint64_t record_bytes(const qd_calibration *calibration) {
@@ -109,7 +110,7 @@ static bool lock_row(const char *id, qd_error *error) {
 }
 
 static bool add(void *context, qd_error *error) {
-    const addition *a = context;
+    addition *a = context;
     stored_calibration *s = a->stored;
     /* Others may have added to it, or deleted it. */
     if (s->created && !(lock_row(s->id, error) && calibration_find(s->id, s->owner, s, error)))
@@ -118,20 +119,29 @@ static bool add(void *context, qd_error *error) {
         return false;
     s->created = s->created ? s->created : now();
     s->batches += a->batch != NULL;
-    return (!a->batch || merge_records(a, error)) &&
-           sql_run(
-               &(query){"INSERT INTO calibrations VALUES ($1, $2, $3, $4, $5) ON CONFLICT (id) DO "
-                        "UPDATE SET batches = $4",
-                        .values = {SQL_TEXT(s->id), SQL_TEXT(s->settings), SQL_NUMBER(s->created),
-                                   SQL_NUMBER(s->batches), SQL_TEXT(s->owner)}},
-               error);
+    return a->written =
+               (!a->batch || merge_records(a, error)) &&
+               sql_run(
+                   &(query){
+                       "INSERT INTO calibrations VALUES ($1, $2, $3, $4, $5) ON CONFLICT (id) DO "
+                       "UPDATE SET batches = $4",
+                       .values = {SQL_TEXT(s->id), SQL_TEXT(s->settings), SQL_NUMBER(s->created),
+                                  SQL_NUMBER(s->batches), SQL_TEXT(s->owner)}},
+                   error);
 }
 
 qd_calibration *calibration_add(stored_calibration *stored, const qd_calibration *batch,
                                 qd_error *error) {
-    addition a = {stored, batch, calibration_empty(stored, error)};
+    bool existed = stored->created;
+    addition a = {stored, batch, calibration_empty(stored, error), false};
     if (a.totals && sql_transaction(add, &a, error))
         return a.totals;
+    /* A client that is told 503 sends the batch again, which would count it twice. */
+    if (a.written && existed && qd_error_is(error, UNAVAILABLE))
+        qd_fail(error, IN_DOUBT,
+                "the database was lost just as the batch was committed; if it was added, the "
+                "calibration's `batches` is at least %" PRId64,
+                stored->batches);
     qd_calibration_free(a.totals);
     return NULL;
 }
