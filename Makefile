@@ -12,6 +12,7 @@ all: $(BUILD)/quantd ## build build/quantd; installs nothing
 
 include mk/build.mk
 include mk/check.mk
+include mk/deploy.mk
 include mk/fuzz.mk
 include mk/install.mk
 include mk/web.mk
