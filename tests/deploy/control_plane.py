@@ -1,4 +1,4 @@
-"""Kubernetes with no nodes, on loopback: etcd, the API server and the controllers."""
+"""Kubernetes with no kubelet, on loopback: etcd, the API server and the controllers."""
 
 import json
 import secrets
@@ -89,7 +89,7 @@ class ApiServer(Engine):
 
 
 class Controllers(Engine):
-    NAMES = "serviceaccount,deployment,replicaset,disruption,endpoint"
+    NAMES = "serviceaccount,deployment,replicaset,disruption,endpointslice"
 
     def __init__(self, api):
         self.api = api

@@ -5,47 +5,62 @@ import os
 
 import pytest
 
+from deploy import image
 from deploy.control_plane import ApiServer, Controllers, Etcd
 from support.server import until
 
 APPLY = "apply", "--validate=strict", "--warnings-as-errors"
 KEDA_CRDS = os.environ.get("KEDA_CRDS", "tests/deploy/scaled_objects.yaml")
+NODE = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "only"}}
+ADDRESSES = (f"10.0.0.{last}" for last in range(1, 255))  # which nothing connects to
 
 
 @pytest.fixture(scope="module")
 def kube():
     with Etcd() as etcd, ApiServer(etcd) as api, Controllers(api):
         api.kubectl("create", "--filename", KEDA_CRDS)
+        api.kubectl("create", "--filename=-", input=NODE)
         api.kubectl("wait", "--for=condition=Established", "--timeout=100s", "crd", "--all")
         api.kubectl(*APPLY, "--kustomize", "config/kubernetes")
         yield api
 
 
+def post(kube, pod, part, body):
+    path = f"/api/v1/namespaces/quantd/pods/{pod}/{part}"
+    body = body | {"kind": part.title(), "metadata": {"name": pod}}
+    return kube.run("create", "--raw", path, "--filename=-", input=body)
+
+
 def pods_of(kube, role, count):
-    """Each has an address and is ready."""
-    selector = f"--selector=app.kubernetes.io/component={role}"
-    until(lambda: len(kube.get("pods", selector)["items"]) == count)
-    names = [pod["metadata"]["name"] for pod in kube.get("pods", selector)["items"]]
-    for place, name in enumerate(names, 1):
+    """The names of that many, once each has a node and an address and is ready."""
+    kube.kubectl("scale", f"deployment/quantd-{role}", f"--replicas={count}")
+
+    def living():
+        found = kube.get("pods", f"--selector=app.kubernetes.io/component={role}")["items"]
+        pods = {p["metadata"]["name"]: p for p in found if "deletionTimestamp" not in p["metadata"]}
+        return len(pods) == count and pods
+
+    pods = until(living)
+    for name in (name for name, pod in pods.items() if "nodeName" not in pod["spec"]):
+        bound = post(kube, name, "binding", {"apiVersion": "v1", "target": NODE["metadata"]})
+        assert bound.returncode == 0, bound.stderr
         ready = [{"type": "Ready", "status": "True"}]
-        status = {"phase": "Running", "podIP": f"10.0.0.{place}", "conditions": ready}
-        patch = json.dumps({"status": status})
-        kube.kubectl("patch", "pod", name, "--subresource=status", "--patch", patch)
-    return names
+        patch = {"status": {"phase": "Running", "podIP": next(ADDRESSES), "conditions": ready}}
+        kube.kubectl("patch", "pod", name, "--subresource=status", "--patch", json.dumps(patch))
+    return sorted(pods)
 
 
 def test_the_service_leads_to_the_api_pods_alone(kube):
     pods_of(kube, "worker", 1)
     names = pods_of(kube, "api", 2)
 
-    def subset():
-        found = kube.get("endpoints/quantd").get("subsets", [{}])[0]
-        return len(found.get("addresses", [])) >= len(names) and found
+    def filled():
+        slices = kube.get("endpointslices")["items"]
+        return next((each for each in slices if len(each["endpoints"] or []) >= len(names)), None)
 
-    found = until(subset)
-    assert sorted(each["targetRef"]["name"] for each in found["addresses"]) == names
-    [container] = kube.get("pod", names[0])["spec"]["containers"]
-    assert found["ports"][0]["port"] == container["ports"][0]["containerPort"]
+    found = until(filled)
+    assert sorted(each["targetRef"]["name"] for each in found["endpoints"]) == names
+    assert found["ports"][0]["port"] == image.port_of(image.VARIABLES)
 
 
 def test_applying_again_leaves_the_scaled_workers_alone(kube):
@@ -53,22 +68,14 @@ def test_applying_again_leaves_the_scaled_workers_alone(kube):
     kube.kubectl("scale", "deployment", target, "--replicas=3")
     kube.kubectl(*APPLY, "--kustomize", "config/kubernetes")
     assert kube.get("deployment/quantd-worker")["spec"]["replicas"] == 3
-    kube.kubectl("scale", "deployment", target, "--replicas=1")
 
 
 @pytest.mark.parametrize(("role", "count"), [("api", 2), ("worker", 4)])
 def test_the_budget_lets_one_pod_be_evicted_and_not_a_second(kube, role, count):
-    kube.kubectl("scale", f"deployment/quantd-{role}", f"--replicas={count}")
     first, second, *_ = pods_of(kube, role, count)
     until(lambda: kube.get(f"pdb/quantd-{role}")["status"]["currentHealthy"] == count)
-
-    def evict(name):
-        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
-        path = f"/api/v1/namespaces/quantd/pods/{name}/eviction"
-        return kube.run("create", "--raw", path, "--filename=-", input=eviction)
-
-    assert evict(first).returncode == 0
-    assert "disruption budget" in evict(second).stderr
+    assert post(kube, first, "eviction", {"apiVersion": "policy/v1"}).returncode == 0
+    assert "disruption budget" in post(kube, second, "eviction", {"apiVersion": "policy/v1"}).stderr
 
 
 @pytest.mark.parametrize(
