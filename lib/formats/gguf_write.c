@@ -45,7 +45,7 @@ static bool adapt(const qd_checkpoint *checkpoint, const qd_tensor *tensor, qd_r
                        "GGUF has no `scheme` %s; use one of ggml's, such as q8_0 or q4_0, or "
                        "format=safetensors",
                        scheme->name);
-    if (checkpoint->gguf && checkpoint->gguf->is_model && stays_float(tensor)) {
+    if (qd_is_gguf_model(checkpoint) && stays_float(tensor)) {
         *recipe = qd_recipe_for(qd_keep);
         return true;
     }
@@ -84,7 +84,7 @@ static bool check_tensor(const qd_placed *tensor, qd_error *error) {
 
 /* A named mix's, or that of the type which holds most values, if it has one. */
 static int64_t file_type_of(const qd_contents *contents) {
-    uint64_t values[64] = {0}, most = 0;
+    uint64_t values[GGUF_TYPE_IDS] = {0}, most = 0;
     if (contents->file_type > 0)
         return contents->file_type;
     for (size_t i = 0; i < contents->count; i++) {

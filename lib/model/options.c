@@ -1,9 +1,8 @@
+/* The options table, and a parser for each kind of value. */
 #include "model/options.h"
 
-#include <ctype.h>
 #include <strings.h>
 
-#include "formats/compressed.h"
 #include "model/mix.h"
 #include "model/suggest.h"
 
@@ -32,7 +31,7 @@ static int find_choice(const char *choices, const char *text, const char **spell
     return -1;
 }
 
-/* ---- One parser for each kind of value ---- */
+/* ---- Parsers ---- */
 
 static json_t *parse_text(const qd_option *option, const qd_options *options, const char *text,
                           qd_error *error) {
@@ -62,7 +61,7 @@ static json_t *parse_real(const qd_option *option, const qd_options *options, co
                           qd_error *error) {
     (void)options;
     char *end;
-    double value = strtod(text, &end);
+    double value = strtod_l(text, &end, qd_c_locale());
     if (end != text && !*end && value >= option->least && value <= option->most)
         return or_memory(json_real(value), error);
     qd_fail(error, QD_INVALID_OPTION, "`%s` takes numbers from %.15g to %.15g, not '%.100s'",
@@ -85,7 +84,7 @@ static json_t *parse_scale(const qd_option *option, const qd_options *options, c
                            qd_error *error) {
     (void)options;
     char *end;
-    float value = (float)strtod(text, &end);
+    float value = (float)strtod_l(text, &end, qd_c_locale());
     if (*end)
         return refuse(option, text, "a list of numbers", error);
     if (isfinite(value) && value > 0)
@@ -100,7 +99,7 @@ static json_t *parse_list(const qd_option *item, const qd_options *options, cons
     json_t *list = or_memory(copy ? json_array() : NULL, error);
     for (char *word = list ? strtok_r(copy, separators, &rest) : NULL; word && list;
          word = strtok_r(NULL, separators, &rest)) {
-        json_t *value = item->parse(item, options, word + strspn(word, SPACE), error);
+        json_t *value = item->parse(item, options, qd_trim(word), error);
         if (!value || (json_array_append_new(list, value) && !qd_fail_memory(error))) {
             json_decref(list);
             list = NULL;
@@ -185,8 +184,6 @@ static json_t *parse_format(const qd_option *option, const qd_options *options, 
     return refuse(option, text, names, error);
 }
 
-static bool set_members(qd_options *options, json_t *object, qd_error *error);
-
 static json_t *parse_rules(const qd_option *option, const qd_options *options, const char *text,
                            qd_error *error) {
     (void)options;
@@ -196,7 +193,7 @@ static json_t *parse_rules(const qd_option *option, const qd_options *options, c
     bool ok = json_is_array(list) || refuse(option, text, "a JSON list of objects", error);
     for (size_t i = 0; ok && i < json_array_size(list); i++) {
         qd_options rule = {(qd_operation)QD_IN_RULE, NULL, json_object()};
-        ok = set_members(&rule, json_array_get(list, i), error) &&
+        ok = qd_options_set_members(&rule, json_array_get(list, i), error) &&
              (json_object_get(rule.values, "match") ||
               qd_fail(error, QD_INVALID_OPTION, "it needs a `match`"));
         json_array_set_new(list, i, rule.values);
@@ -252,8 +249,8 @@ const qd_option qd_option_table[] = {
     {0},
 };
 
-static bool find_option(const qd_options *options, const char *name, qd_option *found,
-                        qd_error *error) {
+bool qd_option_find(const qd_options *options, const char *name, qd_option *found,
+                    qd_error *error) {
     for (const qd_option *option = qd_option_table; option->name; option++) {
         if (option->operations & options->operation && !strcmp(name, option->name)) {
             *found = *option;
@@ -280,128 +277,10 @@ static bool find_option(const qd_options *options, const char *name, qd_option *
     return false;
 }
 
-bool qd_options_set(qd_options *options, const char *name, const char *value, qd_error *error) {
-    qd_option option;
-    if (!find_option(options, name, &option, error))
-        return false;
-    value += strspn(value, SPACE); /* a field read from a file ends with a newline */
-    size_t length = strlen(value);
-    while (length && isspace((unsigned char)value[length - 1]))
-        length--;
-    char *text = strndup(value, length);
-    json_t *parsed = text ? option.parse(&option, options, text, error) : or_memory(NULL, error);
-    free(text);
-    if (!parsed)
-        return false;
-    const json_t *earlier = json_object_get(options->values, name);
-    if (earlier && !json_equal(earlier, parsed)) {
-        json_decref(parsed);
-        return qd_fail(error, QD_INVALID_OPTION, "`%s` is given twice, with different values",
-                       name);
-    }
-    return !json_object_set_new(options->values, name, parsed) || qd_fail_memory(error);
-}
-
-static bool set_members(qd_options *options, json_t *object, qd_error *error) {
-    if (!json_is_object(object))
-        return qd_fail(error, QD_INVALID_OPTION, "options must be a JSON object");
-    const char *name;
-    json_t *value;
-    json_object_foreach (object, name, value) {
-        qd_option known;
-        char *dumped = json_is_string(value) ? NULL : json_dumps(value, JSON_ENCODE_ANY);
-        const char *text = json_is_string(value) ? json_string_value(value) : dumped;
-        bool ok = !text                 ? qd_fail_memory(error)
-                  : json_is_null(value) ? find_option(options, name, &known, error)
-                                        : qd_options_set(options, name, text, error);
-        free(dumped);
-        if (!ok)
-            return false;
-    }
-    return true;
-}
-
-bool qd_options_set_json(qd_options *options, const char *json, qd_error *error) {
-    qd_source text = qd_source_memory(json, strlen(json));
-    json_t *object = qd_read_json(&text, 0, text.size, JSON_REJECT_DUPLICATES, error);
-    bool ok = object && set_members(options, object, error);
-    json_decref(object);
-    return ok;
-}
-
-qd_body_kind qd_options_read_body(qd_options *options, const qd_source *body, qd_error *error) {
-    uint8_t head[QD_HEAD_BYTES];
-    if (!qd_read_head(body, head, error))
-        return QD_BODY_INVALID;
-    if (qd_reader_for(head) != &qd_inline_reader)
-        return QD_BODY_OTHER;
-    json_t *document = qd_read_inline(body, error);
-    if (!document) /* raw values can begin like JSON */
-        return json_object_get(options->values, "dtype") &&
-                       json_object_get(options->values, "shape")
-                   ? QD_BODY_OTHER
-                   : QD_BODY_INVALID;
-    bool has_data = json_is_array(document);
-    has_data |= !json_object_del(document, "data");
-    has_data |= !json_object_del(document, "tensors");
-    bool ok = json_is_array(document) || set_members(options, document, error);
-    json_decref(document);
-    return !ok ? QD_BODY_INVALID : has_data ? QD_BODY_DATA : QD_BODY_OPTIONS;
-}
-
-qd_options *qd_options_new(qd_operation operation, const qd_extra_option *extras, qd_error *error) {
-    qd_options *options = qd_allocate(1, sizeof *options, error);
-    if (!options)
-        return NULL;
-    *options = (qd_options){operation, extras, or_memory(json_object(), error)};
-    if (options->values)
-        return options;
-    free(options);
-    return NULL;
-}
-
-void qd_options_free(qd_options *options) {
-    if (options)
-        json_decref(options->values);
-    free(options);
-}
-
-const char *qd_options_get(const qd_options *options, const char *name, const char *fallback) {
-    const json_t *value = json_object_get(options->values, name);
-    if (json_is_boolean(value))
-        return json_is_true(value) ? "true" : "false";
-    return json_is_string(value) ? json_string_value(value) : fallback;
-}
-
 int qd_option_choice(const json_t *values, const char *name, int fallback) {
     const char *text = json_string_value(json_object_get(values, name)), *spelling;
     for (const qd_option *option = qd_option_table; text && option->name; option++)
         if (!strcmp(name, option->name))
             return find_choice(option->choices, text, &spelling);
     return fallback;
-}
-
-const qd_writer *qd_option_writer(const qd_options *options) {
-    const char *name = qd_options_get(options, "format", "");
-    const qd_writer *const *writer = qd_writers;
-    while (*writer && strcmp(name, (*writer)->name) != 0)
-        writer++;
-    return *writer;
-}
-
-qd_checkpoint *qd_checkpoint_open(const qd_file *files, size_t count, const qd_options *options,
-                                  qd_error *error) {
-    const json_t *shape = options ? json_object_get(options->values, "shape") : NULL;
-    const char *dtype = options ? qd_options_get(options, "dtype", NULL) : NULL;
-    qd_hints hints = {.has_shape = shape != NULL};
-    hints.has_dtype = dtype && qd_dtype_parse(dtype, &hints.dtype);
-    if (shape && !qd_shape_from_json(shape, &hints.shape, error))
-        return NULL;
-    qd_checkpoint *checkpoint = qd_read_files(files, count, hints, error);
-    /* To a quantizer, such layers are entries to copy, whether or not we can decode them. */
-    if (!checkpoint || (options && options->operation == QD_QUANTIZE) ||
-        qd_compressed_regroup(checkpoint, error))
-        return checkpoint;
-    qd_checkpoint_free(checkpoint);
-    return NULL;
 }
