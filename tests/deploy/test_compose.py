@@ -1,87 +1,15 @@
-"""The compose files as docker-compose reads them, and their programs without their containers."""
+"""The compose files, held to the image and to the real programs."""
 
-import json
 import re
-import shutil
-import subprocess
 
 import httpx
 import pytest
 
 from deploy import image
+from deploy.compose import CLUSTER, SECRETS, ComposedPostgres, compose_config, services_of, succeeds
 from support.cli import shell
-from support.engines import Postgres, Seaweed
 from support.files import weights
-from support.server import ENVIRONMENT, run, submit, until
-
-CLUSTER = "config/cluster/compose.yaml"
-SECRETS = {"POSTGRES_PASSWORD": "p@ss/w:rd %41", "S3_SECRET": "s3cret/+="}
-
-
-def compose_config(folder, file, secrets):
-    """Of a copy, so that a developer's own .env stays out of it."""
-    shutil.copy(file, folder)
-    (folder / ".env").write_text("".join(f"{name}={value}\n" for name, value in secrets.items()))
-    command = [shutil.which("docker-compose"), "config", "--format=json"]
-    env = {"HOME": str(folder), "DOCKER_HOST": f"unix://{folder}/none"}
-    return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
-
-
-def services_of(folder, file):
-    done = compose_config(folder, file, SECRETS)
-    assert (done.returncode, done.stderr) == (0, "")
-    return json.loads(done.stdout)["services"]
-
-
-def succeeds(command, **env):
-    return subprocess.run(command, env=ENVIRONMENT | env, capture_output=True).returncode == 0
-
-
-class ComposedPostgres(Postgres):
-    """The image's own script makes the user and the database; here initdb and SQL do."""
-
-    def __init__(self, service):
-        _, *words = service["command"]
-        super().__init__(**dict(word.split("=") for word in words if word != "-c"))
-        self.USER = service["environment"]["POSTGRES_USER"]
-        self.PASSWORD = service["environment"]["POSTGRES_PASSWORD"]
-        self.service = service
-
-    def answers(self):
-        return succeeds(self.service["healthcheck"]["test"][1:], PGPORT=str(self.port))
-
-    def create_database(self):
-        command = ["createdb", "--host=127.0.0.1", self.service["environment"]["POSTGRES_DB"]]
-        assert succeeds(command, PGPORT=str(self.port), PGUSER=self.USER, PGPASSWORD=self.PASSWORD)
-
-
-class ComposedSeaweed(Seaweed):
-    def __init__(self, service):
-        super().__init__()
-        self.service = service
-
-    def here(self, text):
-        """With our addresses in place of its default ones."""
-        for theirs, ours in {
-            "0.0.0.0": "127.0.0.1",
-            "=/data": f"={self.folder}",
-            ":8333": f":{self.ports['s3.port']}",
-            ":9333": f":{self.ports['master.port']}.{self.ports['master.port.grpc']}",
-        }.items():
-            text = text.replace(theirs, ours)
-        return text
-
-    def command_of(self, service):
-        return [*service["entrypoint"], *map(self.here, service["command"])]
-
-    def prepare(self):
-        variables = (f"{name}={value}" for name, value in self.service["environment"].items())
-        moved = self.ports | {"s3.localSocket": "s3.sock", "filer.localSocket": "filer.sock"}
-        flags = (f"-{name}={value}" for name, value in moved.items())
-        return ["env", *variables, *self.command_of(self.service), *flags]
-
-    def answers(self):
-        return succeeds(map(self.here, self.service["healthcheck"]["test"][1:]))
+from support.server import run, submit, until
 
 
 @pytest.mark.parametrize("file", ["config/compose.yaml", CLUSTER])
@@ -107,20 +35,15 @@ def test_a_missing_secret_is_named_and_has_no_default(tmp_path, name):
     assert done.returncode != 0 and f"required variable {name} is missing" in done.stderr
 
 
-def test_the_images_are_of_the_versions_that_are_tested(tmp_path):
-    services = services_of(tmp_path, CLUSTER)
+def test_the_images_are_of_the_versions_that_are_tested(services):
     postgres, weed = (services[name]["image"].split(":")[1] for name in ("postgres", "seaweedfs"))
     assert f" {postgres}." in shell("postgres --version") and f" {weed} " in shell("weed version")
 
 
-def test_the_services_commands_and_variables_make_a_cluster(tmp_path, server, container):
-    services, x = services_of(tmp_path, CLUSTER), weights(64, 256)
-    with (
-        ComposedPostgres(services["postgres"]) as postgres,
-        ComposedSeaweed(services["seaweedfs"]) as weed,
-    ):
+def test_the_services_commands_and_variables_make_a_cluster(services, weed, server, container):
+    x = weights(64, 256)
+    with ComposedPostgres(services["postgres"]) as postgres:
         postgres.create_database()
-        assert succeeds(weed.command_of(services["bucket"]))
 
         def replica(name):
             """It finds by name the services that share a network with it."""

@@ -9,7 +9,6 @@ import yaml
 
 from deploy import image
 from support.cli import shell
-from support.engines import Postgres, Seaweed
 from support.files import weights
 from support.server import listed, ok, submit, until
 
@@ -39,21 +38,15 @@ def pods(built):
     return {role: Pod(built["Deployment", f"quantd-{role}"]) for role in ROLES}
 
 
-@pytest.fixture(scope="module")
-def engines():
-    with Postgres() as postgres, Seaweed() as seaweed:
-        yield postgres, seaweed
+@pytest.fixture
+def database(postgres):
+    return postgres.database()
 
 
 @pytest.fixture
-def database(engines):
-    return engines[0].database()
-
-
-@pytest.fixture
-def secret(engines, database):
+def secret(weed, database):
     """The example, filled in."""
-    ours = database.variables | engines[1].prefix().variables
+    ours = database.variables | weed.prefix().variables
     return {name: ours.get(name, value) for name, value in SECRET.items()}
 
 
@@ -85,14 +78,14 @@ def test_scratch_is_full_before_the_pod_would_be_evicted(pods, secret, container
     assert allowed < volume < gibibytes(pod.container["resources"]["limits"]["ephemeral-storage"])
 
 
-def test_a_lost_database_fails_readiness_and_no_other_probe(pods, engines, secret, container):
+def test_a_lost_database_fails_readiness_and_no_other_probe(pods, postgres, secret, container):
     running = [(pod, container(secret | pod.variables)) for pod in pods.values()]
 
     def probes(kind):
         return {pod.probe(server, kind) for pod, server in running}
 
     until(lambda: probes("readiness") == {200})
-    with engines[0].stopped():
+    with postgres.stopped():
         until(lambda: probes("readiness") == {503})
         assert probes("startup") == probes("liveness") == {200}
     until(lambda: probes("readiness") == {200})
