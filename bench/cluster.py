@@ -62,10 +62,10 @@ class Bench:
         (folder / "small").write_bytes(self.small)
 
     @contextmanager
-    def cluster(self, workers: int) -> Iterator[list[Any]]:
+    def cluster(self, workers: int, *flags: str) -> Iterator[list[Any]]:
         """An api replica, and then the workers."""
         with Cluster(self.folder, self.seaweed, self.postgres) as made:
-            yield [made.start(role, *self.flags) for role in ["api"] + ["worker"] * workers]
+            yield [made.start(role, *self.flags, *flags) for role in ["api"] + ["worker"] * workers]
 
     def dry_job(self, api: Any) -> Any:
         """It has nothing to store and next to nothing to compute, and so costs only the queue."""
@@ -115,9 +115,9 @@ class Bench:
         costs = idle, seconds / count, (spent[0] - idle * seconds) / count, spent[1] / count
         return [str(len(rest)), sessions, *(f"{cost * 1e3:.1f}" for cost in costs)]
 
-    def batch(self, workers: int, body: bytes, options: dict[str, str]) -> list[float]:
+    def batch(self, workers: int, body: bytes, options: dict[str, str], *flags: str) -> list[float]:
         """Seconds from the workers' start to the last end; and each part's CPU seconds in them."""
-        with self.cluster(workers) as (api, *rest):
+        with self.cluster(workers, *flags) as (api, *rest):
             for worker in rest:
                 worker.process.send_signal(signal.SIGSTOP)
             jobs = [submit(api, body, **options) for _ in range(24)]
@@ -137,13 +137,15 @@ class Bench:
     def scaling(self) -> Iterator[list[str]]:
         body = body_of({"w": standard_tensor().astype(FLOATS["bf16"])})
         (self.folder / "large").write_bytes(body)
-        ways = {
-            "`file://`": (b"", {"source": f"file://{self.folder}/large"}),
-            "uploaded": (body, {}),
+        # The last makes the workers slow, so that the store's work leaves them the cores.
+        ways: dict[str, tuple[bytes, dict[str, str], list[str]]] = {
+            "`file://`": (b"", {"source": f"file://{self.folder}/large"}, []),
+            "Uploaded": (body, {}, []),
+            "Uploaded, `--isa scalar`": (body, {}, ["--isa", "scalar"]),
         }
-        for name, (data, source) in ways.items():
+        for name, (data, source, flags) in ways.items():
             options = source | {"scheme": "q4_k"}
-            rounds = [[self.batch(count, data, options) for count in (1, 2)] for _ in range(5)]
+            rounds = [[self.batch(n, data, options, *flags) for n in (1, 2)] for _ in range(3)]
             one, two = (min(each[side] for each in rounds) for side in (0, 1))
             ratios = [alone[0] / paired[0] for alone, paired in rounds]
             gain = f"{one[0] / two[0]:.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"

@@ -4,14 +4,15 @@ static void tick(void *context) {
     ticker *self = context;
     pthread_mutex_lock(&self->lock);
     for (moment next = 0; !self->stopping;) {
-        bool due = steady_now() >= next;
-        if (!due && !self->woken) {
+        moment time = steady_now(), end = MIN(next, self->alarm);
+        if (time < end) {
             pthread_cond_clockwait(&self->changed, &self->lock, CLOCK_MONOTONIC,
-                                   &(struct timespec){next / SECOND, next % SECOND * 1000});
+                                   &(struct timespec){end / SECOND, end % SECOND * 1000});
             continue;
         }
-        next = due ? steady_now() + self->interval : next;
-        self->woken = false;
+        bool due = time >= next;
+        next = due ? time + self->interval : next;
+        self->alarm = INT64_MAX;
         pthread_mutex_unlock(&self->lock);
         self->run(due);
         pthread_mutex_lock(&self->lock);
@@ -28,16 +29,19 @@ bool ticker_start(ticker *self, moment interval, qd_error *error) {
     return self->thread != NULL;
 }
 
-static void raise_flag(ticker *self, bool *flag) {
+void ticker_wake(ticker *self, moment by) {
     pthread_mutex_lock(&self->lock);
-    *flag = true;
-    pthread_cond_signal(&self->changed);
+    if (by < self->alarm) {
+        self->alarm = by;
+        pthread_cond_signal(&self->changed);
+    }
     pthread_mutex_unlock(&self->lock);
 }
 
-void ticker_wake(ticker *self) { raise_flag(self, &self->woken); }
-
 void ticker_stop(ticker *self) {
-    raise_flag(self, &self->stopping);
+    pthread_mutex_lock(&self->lock);
+    self->stopping = true;
+    pthread_cond_signal(&self->changed);
+    pthread_mutex_unlock(&self->lock);
     pool_stop(self->thread);
 }

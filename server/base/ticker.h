@@ -11,18 +11,22 @@ typedef struct ticker {
     void (*run)(bool due);
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    moment interval;
-    bool woken, stopping;
+    moment interval, alarm;
+    bool stopping;
     errand errand;
     pool *thread;
 } ticker;
 
 #define TICKER(work)                                                                               \
-    { (work), .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER }
+    {                                                                                              \
+        (work), .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER,            \
+                .alarm = INT64_MAX                                                                 \
+    }
 
 bool ticker_start(ticker *self, moment interval, qd_error *error);
 /* Both may be called on one that never started. */
-void ticker_wake(ticker *self);
+/* Makes it run by this time of steady_now(); for 0, at once. */
+void ticker_wake(ticker *self, moment by);
 void ticker_stop(ticker *self);
 
 #endif

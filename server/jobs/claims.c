@@ -18,6 +18,11 @@ enum { MOST_SEATS = MOST_THREADS + 2 };
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static job *seats[MOST_SEATS];
 
+/* Every replica hears of every job, and only one gets it. One that keeps finding nothing leaves
+ * ever more time between its looks, up to this. */
+#define LONGEST_REST (250 * MILLISECOND)
+static _Atomic moment rests_until;
+
 static size_t seat_count(void) { return config.workers + 2; }
 
 /* A job that is being taken. */
@@ -118,8 +123,11 @@ static bool take_over(pick which) {
 static void take_jobs(bool due) {
     while (due && (take_over(LAPSED) || take_over(UNWANTED)))
         continue;
+    static moment rest;
+    rest = MIN(2 * rest + MILLISECOND / 4, LONGEST_REST);
     while (config.role & WORKS && fill_seat())
-        continue;
+        rest = 0;
+    rests_until = due ? rests_until : steady_now() + rest;
 }
 
 static ticker taker = TICKER(take_jobs);
@@ -129,7 +137,7 @@ void claims_stop(void) { ticker_stop(&taker); }
 
 void claims_hear_queued(const char *id) {
     (void)id;
-    ticker_wake(&taker);
+    ticker_wake(&taker, rests_until);
 }
 
 void claims_hear_cancelled(const char *id) {
@@ -146,7 +154,7 @@ void claims_release(job *self) {
         seats[i] = seats[i] == self ? NULL : seats[i];
     pthread_mutex_unlock(&lock);
     job_release(self);
-    ticker_wake(&taker);
+    ticker_wake(&taker, 0);
 }
 
 static bool describe(const job *held, json_t *list) {

@@ -133,7 +133,7 @@ void mirrors_add(job *self, stored_job *stored) {
     TAILQ_INSERT_TAIL(&mirrors, self, link);
     job_hold(self);
     pthread_mutex_unlock(&lock);
-    ticker_wake(&refresher);
+    ticker_wake(&refresher, 0);
 }
 
 void mirrors_hear_ended(const char *id) {
@@ -144,7 +144,7 @@ void mirrors_hear_ended(const char *id) {
     any |= each->stale |= is(id, each->id);
     pthread_mutex_unlock(&lock);
     if (any)
-        ticker_wake(&refresher);
+        ticker_wake(&refresher, 0);
 }
 
 void mirrors_abandon(job *self) {
