@@ -12,11 +12,15 @@ $(VENV)/.cluster: tests/cluster/requirements.txt $(VENV)/.installed
 
 engines: $(ENGINES)/.installed $(VENV)/.cluster
 
+# These would double the time, and ask nothing more of a database or a store.
+ARITHMETIC_AND_TOOLS = affine cli cli_output docs install kquants round_trip schemes
+
 test-cluster: ## test replicas on PostgreSQL and SeaweedFS (installs them; size: JOBS)
 	@scripts/install-packages build test
 	@$(MAKE) all engines build/promtool
 	QUANTD=$(BUILD)/quantd $(VENV)/bin/pytest -s tests/cluster $(PYTEST)
-	QUANTD=$(BUILD)/quantd QUANTD_BACKEND=cluster $(VENV)/bin/pytest tests/api $(PYTEST)
+	QUANTD=$(BUILD)/quantd QUANTD_BACKEND=cluster $(VENV)/bin/pytest tests/api \
+	  $(patsubst %,--ignore=tests/api/test_%.py,$(ARITHMETIC_AND_TOOLS)) $(PYTEST)
 	QUANTD=$(BUILD)/quantd QUANTD_BACKEND=s3 $(VENV)/bin/pytest \
 	  $(patsubst %,tests/api/test_%.py,jobs idempotency compatibility) $(PYTEST)
 

@@ -157,6 +157,7 @@ def test_only_allowed_hosts_are_reached_at_any_hop(server, start, remote, elsewh
     assert elsewhere.connections == 0
 
 
+@pytest.mark.not_on("s3", "cluster", reason="the mock would be the blob store's proxy too")
 def test_a_proxy_serves_only_the_hosts_that_are_allowed_by_name(start, remote, elsewhere):
     with Remote() as proxy:
         proxy.add("/w", X)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from support.files import hollow, npy, weights
-from support.server import SANITIZED, head, listed, ok, refused, submit, until
+from support.server import BACKEND, SANITIZED, head, listed, ok, refused, submit, until
 
 X = weights(4, 256)
 
@@ -149,8 +149,10 @@ def limit_file_size():
 @pytest.mark.parametrize("flags, limit", [(["--max-disk", "2MiB"], None), ([], limit_file_size)])
 def test_a_full_disk_fails_one_job_and_leaves_no_part_of_it(start, tmp_path, flags, limit):
     server = start("--file-root", tmp_path, *flags, preexec_fn=limit)
-    refused(server.send(weights(3000, 1000)), 507, "disk_full")
-    refused(server.send(weights(3000, 1000), async_=True), 507, "disk_full")
+    # What fits in memory goes to a bucket without touching the disk.
+    x = weights(3000, 1000) if BACKEND == "folder" else np.ones((20000, 1000), "f4")
+    refused(server.send(x), 507, "disk_full")
+    refused(server.send(x, async_=True), 507, "disk_full")
     refused(server.send(b"", source=f"file://{hollow(tmp_path / 'large', 100)}"), 507, "disk_full")
     until(lambda: not server.stored_files())
     assert server.result(server.job(X)) == server.blob(X)

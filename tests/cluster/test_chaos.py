@@ -7,7 +7,7 @@ import signal
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import count, cycle
 
 import httpx
@@ -35,6 +35,16 @@ WHEN (OLD.status = 'queued' AND NEW.status = 'running') EXECUTE FUNCTION record(
 CREATE TRIGGER ends AFTER INSERT OR UPDATE ON quantd.jobs FOR EACH ROW
 WHEN (NEW.status NOT IN ('queued', 'running')) EXECUTE FUNCTION record();
 """
+
+
+@contextmanager
+def pool(threads):
+    """After a failure, what it has not begun is dropped."""
+    made = ThreadPoolExecutor(threads)
+    try:
+        yield made
+    finally:
+        made.shutdown(cancel_futures=True)
 
 
 class Chaos:
@@ -100,7 +110,7 @@ class Chaos:
             self.retries.append(path)
             time.sleep(0.1)
 
-        return until(attempt, 300)
+        return until(attempt, 120)
 
 
 def test_every_accepted_job_ends_once_with_the_bytes_of_one_machine(cluster, server):
@@ -120,7 +130,7 @@ def test_every_accepted_job_ends_once_with_the_bytes_of_one_machine(cluster, ser
             job = chaos.ask(http, "GET", f"/jobs/{submitted.result()}?wait=1").json()
             return job["finished_at"] and job
 
-        job = until(ended, 600)
+        job = until(ended, 180)
         assert job["status"] == "succeeded", job
         is_right = (
             chaos.ask(http, "GET", job["result"]["url"]).content == expected[number % len(KINDS)]
@@ -130,8 +140,8 @@ def test_every_accepted_job_ends_once_with_the_bytes_of_one_machine(cluster, ser
 
     with (
         httpx.Client(timeout=LEASE, trust_env=False) as http,
-        ThreadPoolExecutor(8) as senders,
-        ThreadPoolExecutor(4) as readers,
+        pool(8) as senders,
+        pool(4) as readers,
     ):
         collected = []
         for first, fault in zip(range(0, JOBS, ROUND), plan, strict=False):
@@ -155,18 +165,18 @@ def test_every_accepted_job_ends_once_with_the_bytes_of_one_machine(cluster, ser
     assert cluster.value("SELECT queued, running FROM quantd.load") == "0|0"
 
     orphans = len(cluster.objects()) - JOBS
-    chaos.start()
-    sql("UPDATE quantd.blobs SET due = 0")
-    until(lambda: not sql("SELECT name FROM quantd.blobs WHERE due = 0"), 300)
-    until(lambda: len(cluster.objects()) <= JOBS)
-    assert cluster.objects() == [f"{id}.result" for id in ids]
-
     reruns = len(sql("SELECT job FROM history WHERE status = 'running'")) - JOBS
     lost = len(cluster.events("lease_lost"))
     print(
         f"\n{JOBS} jobs each ended once; {reruns} attempts were repeated, {lost} lost leases were"
-        f" noticed, {len(chaos.retries)} requests were retried, {orphans} orphans were swept"
+        f" noticed, {len(chaos.retries)} requests were retried, {orphans} orphans await the sweep"
     )
     for name, times in faults.items():
         print(f"{name}: {times} times, with {hits[name]} jobs running")
     assert hits["kill"] and hits["pause"] and hits["restart"] + hits["crash"] and reruns and lost
+
+    sweeper = chaos.start()[1]
+    sql("UPDATE quantd.blobs SET due = 0")
+    until(lambda: not sql("SELECT name FROM quantd.blobs WHERE due = 0"), 120)
+    sweeper.stop()
+    assert cluster.objects() == [f"{id}.result" for id in ids]

@@ -45,12 +45,12 @@ def test_the_password_may_be_in_libpqs_variable(cluster, postgres):
 @pytest.mark.parametrize(
     "variable, value, words",
     [
-        ("QUANTD_DATABASE", "postgres://quantd:hidden@{place}/{name}", "password"),
-        ("QUANTD_DATABASE", "postgres://quantd@{place}/{name}?password=hidden", "password"),
+        ("QUANTD_DATABASE", "postgres://tester:hidden@{place}/{name}", "password"),
+        ("QUANTD_DATABASE", "postgres://tester@{place}/{name}?password=hidden", "password"),
         ("QUANTD_DATABASE", "postgres://{login}@{place}/absent", '"absent" does not exist'),
         ("QUANTD_DATABASE", "postgres://{login}@{closed}/{name}", "refused"),
         ("QUANTD_DATABASE", "postgres://{login}@{place}/{name}?colour=red", "--database"),
-        ("QUANTD_DATABASE", "postgres://quantd:hidden%zz@{place}/{name}", "--database"),
+        ("QUANTD_DATABASE", "postgres://tester:hidden%zz@{place}/{name}", "--database"),
         ("QUANTD_DATABASE", "postgres://{login}@[::1/{name}", "--database"),
         ("QUANTD_DATABASE", "mysql://{login}@{place}/{name}", "postgres://"),
         ("QUANTD_BLOB_STORE", None, "--blob-store"),

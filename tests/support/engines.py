@@ -114,7 +114,7 @@ class Postgres(Engine):
     """Keywords are PostgreSQL's settings. `stop(signal.SIGQUIT)` is a crash."""
 
     STOP = signal.SIGINT
-    USER, PASSWORD = "quantd", "pg-s3cret"
+    USER, PASSWORD = "tester", "pg-s3cret"  # not the schema's name, which would be searched unasked
 
     def __init__(self, **settings):
         [self.port] = free_ports(1)
