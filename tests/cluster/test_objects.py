@@ -1,4 +1,6 @@
+import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -69,3 +71,22 @@ def test_an_object_that_was_removed_is_its_jobs_error_and_no_outage(cluster, kin
     refused(api.get(f"/jobs/{job['id']}/result"), 404, "not_found")
     ok(api.get("/readyz"))
     assert api.delete(f"/jobs/{job['id']}").status_code == 204
+
+
+def test_an_object_is_swept_though_the_database_crashed_as_it_was_written(
+    cluster, seaweed, postgres
+):
+    api, sql = cluster.start("api"), cluster.database.sql
+    [writer] = sql("SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'")
+    os.kill(int(writer), signal.SIGSTOP)  # so that only a commit that waits reaches the disk
+    with ThreadPoolExecutor(1) as pool, seaweed.frozen():
+        pool.submit(api.send, X[0], async_=True)
+        until(lambda: sql("SELECT name FROM quantd.blobs"))
+        os.kill(int(writer), signal.SIGKILL)
+        postgres.stop(signal.SIGQUIT)
+    api.stop()
+    postgres.start()
+    assert cluster.objects()
+    sql("UPDATE quantd.blobs SET due = 0")
+    cluster.start("api")
+    until(lambda: not cluster.objects())
