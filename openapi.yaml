@@ -223,7 +223,7 @@ paths:
       summary: A URL for the result that needs no key, for five minutes
       responses:
         "201":
-          description: The link. It outlasts a restart, and holds on every replica.
+          description: The link. It ends early once 1,024 newer ones have been made.
           content:
             application/json:
               schema:

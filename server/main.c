@@ -75,7 +75,7 @@ int main(int argc, char **argv) {
     qd_error error;
     if (!prepare_process(&error))
         return fail(&error, EXIT_FAILURE);
-    if (argc > 1 && *argv[1] != '-')
+    if (argc > 1 && *argv[1] != '-' && !strstr(argv[1], "://"))
         return cli_run(argc, argv);
     for (int i = 1; i < argc; i++) {
         if (is(argv[i], "--help") || is(argv[i], "-h")) {

@@ -109,6 +109,10 @@ static bool read_flags(loader *l, int argc, char **argv) {
         const char *equals = strchrnul(argv[i], '=');
         snprintf(flag, sizeof flag, "%.*s", (int)(equals - argv[i]), argv[i]);
         const setting *s = strncmp(flag, "--", 2) ? NULL : find(flag + 2);
+        if (!s && strstr(argv[i], "://")) /* which may hold a password */
+            return qd_fail(l->error, QD_INVALID_OPTION,
+                           "%.*s is no flag, and a URL needs one before it; see --help",
+                           (int)strcspn(flag, ":"), flag);
         if (!s)
             return qd_fail(l->error, QD_INVALID_OPTION, "there is no flag %s; see --help", flag);
         const char *text = *equals ? equals + 1 : *s->value_name ? argv[++i] : "true";

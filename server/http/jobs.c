@@ -47,7 +47,7 @@ step delete_job(request *self) {
     job *found = self->job = dispatch_find(self->parameters[0], self->owner, &error);
     if (!found)
         return reply_error(self, &error);
-    if (!job_finished(found))
+    if (job_may_change(found))
         return dispatch_cancel(found, &error)
                    ? wait_for_job(self, now() + 10 * SECOND, reply_current)
                    : reply_error(self, &error);

@@ -29,9 +29,15 @@ static step redeem(request *self) {
     const char *ticket;
     result_link found;
     qd_error error;
-    if (!request_arguments(self, (const char *[]){"ticket"}, &ticket, 1, &error) ||
-        !link_find(ticket ? ticket : "", &found, &error))
+    if (!request_arguments(self, (const char *[]){"ticket"}, &ticket, 1, &error))
         return reply_error(self, &error);
+    if (!link_find(ticket ? ticket : "", &found,
+                   &error)) /* a stranger is not told the database's host */
+        return reply_error(
+            self,
+            qd_error_is(&error, UNAVAILABLE)
+                ? &(qd_error){UNAVAILABLE, "the job database cannot be reached; try again shortly"}
+                : &error);
     self->owner = memcpy(self->order.owner, found.owner, sizeof found.owner);
     self->key_line = found.key_line;
     memcpy(self->parameters[0], found.job, sizeof found.job);
@@ -41,6 +47,6 @@ static step redeem(request *self) {
 /* The route is open, but it is no health check. */
 step follow_link(request *self) {
     qd_error error;
-    return peer_admit(self->peer, &error) ? request_defer(self, FETCHING, redeem)
+    return peer_admit(self->peer, &error) ? request_defer(self, BLOBS, redeem)
                                           : reply_error(self, &error);
 }

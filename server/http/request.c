@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/problem.h"
 #include "http/upload.h"
+#include "store/bucket.h"
 
 /* Enough that a few long syncs leave the rest answering. */
 enum { CHORE_THREADS = 8, TRANSFER_THREADS = 16 };
@@ -175,6 +176,8 @@ static bool still_wanted(const progress *watch) {
 
 progress request_progress(request *self) { return (progress){still_wanted, self, 0, 0}; }
 
+static pool *pool_for(lane where) { return pools[where] ? pools[where] : pools[CHORES]; }
+
 static void run_deferred(void *context) {
     request *self = context;
     if (self->next(self) == REPLIED)
@@ -186,7 +189,7 @@ step request_defer(request *self, lane where, handler work) {
         return reply_error(self, &shutting_down);
     self->next = work;
     self->errand = (errand){run_deferred, self, NULL};
-    pool_submit(pools[where] ? pools[where] : pools[CHORES], &self->errand);
+    pool_submit(pool_for(where), &self->errand);
     return PENDING;
 }
 
@@ -198,13 +201,13 @@ static void run_aside(void *context) {
 
 /* A server that is closing lets replies finish, and has no others to hold up. */
 bool request_aside(request *self, void (*work)(void *), void *context) {
-    if (!pools[FETCHING] || !request_suspend(self)) {
+    if (!pools[BLOBS] || !request_suspend(self)) {
         work(context);
         return false;
     }
     self->aside = (errand){work, context, NULL};
     self->errand = (errand){run_aside, self, NULL};
-    pool_submit(pools[FETCHING], &self->errand);
+    pool_submit(pools[BLOBS], &self->errand);
     return true;
 }
 
@@ -236,7 +239,7 @@ void request_free(request *self) {
     self->errand = (errand){dispose, self, NULL};
     /* Removing a file of gigabytes takes a while. */
     if (order_upload_bytes(&self->order) || (self->job && !self->job->small))
-        pool_submit(pools[CHORES], &self->errand);
+        pool_submit(pool_for(BLOBS), &self->errand);
     else
         dispose(self);
 }
@@ -246,14 +249,17 @@ bool requests_start(qd_error *error) {
            (pools[COMPUTING] = pool_start(config.workers, error)) &&
            (pools[PARSING] = pool_start(1, error)) &&
            (!config.blob_store || ((pools[STORING] = pool_start(TRANSFER_THREADS, error)) &&
-                                   (pools[FETCHING] = pool_start(TRANSFER_THREADS, error))));
+                                   (pools[BLOBS] = pool_start(TRANSFER_THREADS, error))));
 }
 
 void requests_close(void) { closed = true; }
 
 void requests_drain(moment deadline) {
-    while (suspended_count || (open_count && now() < deadline))
+    while (suspended_count || (open_count && now() < deadline)) {
+        if (now() >= deadline)
+            bucket_cut_off();
         pause_for(5 * MILLISECOND);
+    }
 }
 
 void requests_stop(void) {

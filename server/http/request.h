@@ -69,8 +69,9 @@ void reply_header(request *self, const char *name, const char *format, ...)
 
 /* Chores wait for the disk or the database; computing is apart, so that it cannot hold them up.
  * Large JSON bodies are parsed one at a time, for the memory that each may take. The last two wait
- * for the blob store, and are chores where that is the data folder. */
-typedef enum lane { CHORES, COMPUTING, PARSING, STORING, FETCHING, LANE_COUNT } lane;
+ * for the blob store, briefly or for a large upload, and are chores where that is the data folder.
+ */
+typedef enum lane { CHORES, COMPUTING, PARSING, BLOBS, STORING, LANE_COUNT } lane;
 step request_defer(request *self, lane where, handler work);
 
 /* While a reply's body is being sent: does `work`, which waits for the blob store. True means that

@@ -7,7 +7,7 @@
 typedef struct route {
     const char *method, *path; /* a * stands for one step of the path */
     handler handle;
-    enum { AT_ONCE, AS_CHORE, AS_COMPUTING, AS_FETCHING } runs;
+    enum { AT_ONCE, AS_CHORE, AS_COMPUTING, WITH_BLOBS } runs;
     /* With a body: called before it is read. */
     bool (*begin)(request *, qd_error *);
     bool open;       /* it needs no key, and is answered past --max-connections */

@@ -41,7 +41,7 @@ static step parse_body(request *self) {
 
 static step run_route(request *self) {
     static const lane lanes[] = {
-        [AS_CHORE] = CHORES, [AS_COMPUTING] = COMPUTING, [AS_FETCHING] = FETCHING};
+        [AS_CHORE] = CHORES, [AS_COMPUTING] = COMPUTING, [WITH_BLOBS] = BLOBS};
     const route *r = self->route;
     if (upload_is_slow_to_parse(self))
         return request_defer(self, PARSING, parse_body);

@@ -124,7 +124,7 @@ static step reply_finished(request *self) {
     if (!job_finished(j))
         return reply_error(self, &shutting_down);
     bool fetches = j->status == SUCCEEDED && !j->outcome.blob && !is(response_of(j), "json");
-    return fetches && request_suspend(self) ? request_defer(self, FETCHING, reply_outcome)
+    return fetches && request_suspend(self) ? request_defer(self, BLOBS, reply_outcome)
                                             : reply_outcome(self);
 }
 
@@ -162,7 +162,7 @@ static step take_order(request *self) {
     if (!blocks && !dispatch_shares(&self->order))
         return enqueue(self);
     return request_defer(
-        self, order_upload_bytes(&self->order) > CHORE_BYTES ? large_lane(self) : CHORES, enqueue);
+        self, order_upload_bytes(&self->order) > CHORE_BYTES ? large_lane(self) : BLOBS, enqueue);
 }
 
 step submit_job(request *self) {

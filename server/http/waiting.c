@@ -16,7 +16,7 @@ static pool *watcher;
 
 bool waiting_add(request *self, moment deadline) {
     pthread_mutex_lock(&lock);
-    bool waits = !stopped && !job_finished(self->job) && request_suspend(self);
+    bool waits = !stopped && job_may_change(self->job) && request_suspend(self);
     if (waits) {
         self->deadline = deadline;
         self->job->clients += deadline == AS_OWNER;

@@ -29,44 +29,51 @@ static size_t seat_count(void) { return config.workers + 2; }
 typedef struct taking {
     char claim[ID_LENGTH + 1];
     job *job;
+    qd_error unreadable; /* if it has a code */
 } taking;
 
-/* One that this version cannot read is left, when its lease has run out, to another. */
 static void restore(const job_row *row, void *context) {
     taking *t = context;
     qd_error error;
     if (!(t->job = job_restore(row, &error))) {
-        log_error(row->id, &error);
-        return;
+        t->unreadable = error;
+        t->job = job_restore_bare(row, &error);
     }
+    if (!t->job)
+        return;
     memcpy(t->job->claim, t->claim, sizeof t->claim);
     t->job->small = row->small;
     t->job->stop = row->unwanted ? STOP_CANCELLED : GO_ON;
 }
 
-/* A job that came before a failure is left to its lease. */
-static job *checked(taking *t, bool ok) {
-    if (!ok)
-        job_release(t->job);
-    return ok ? t->job : NULL;
+/* Returns the job, unless it could be ended at once. One that came before a failure is left to its
+ * lease. */
+static job *sift(taking *t, bool ok) {
+    if (ok && t->job && t->job->stop == GO_ON && !t->unreadable.code)
+        return t->job;
+    if (ok && t->job)
+        job_conclude(t->job, t->job->stop == GO_ON ? &t->unreadable : &job_cancelled);
+    job_release(t->job);
+    return NULL;
 }
 
-static job *take(pick which) {
+/* Returns whether there was one; `*taken` is as from sift(). */
+static bool take(pick which, job **taken) {
     taking t = {.job = NULL};
     qd_error error;
     bool ok = make_id(t.claim, &error) && shared_take(which, t.claim, restore, &t, &error);
     if (!ok)
         log_error(NULL, &error);
-    return checked(&t, ok);
+    bool any = ok && t.job;
+    *taken = sift(&t, ok);
+    return any;
 }
 
 bool claims_cancel(const char *id, qd_error *error) {
     taking t = {.job = NULL};
-    bool ok = make_id(t.claim, error) && shared_cancel(id, t.claim, restore, &t, error);
-    job *queued = checked(&t, ok);
-    if (queued)
-        job_conclude(queued, &job_cancelled);
-    job_release(queued);
+    bool ok = shared_cancel(id, DURABLE, error) && make_id(t.claim, error) &&
+              shared_take_job(id, t.claim, restore, &t, error);
+    job_release(sift(&t, ok));
     return ok;
 }
 
@@ -93,9 +100,10 @@ static bool fill_seat(void) {
     pick which;
     qd_error error;
     job **seat = queue_is_open(&error) && health_of_all(&error) ? free_seat(&which) : NULL;
-    job *taken = seat ? take(which) : NULL;
+    job *taken = NULL;
+    bool any = seat && take(which, &taken);
     if (!taken)
-        return false;
+        return any;
     pthread_mutex_lock(&lock);
     *seat = job_hold(taken);
     pthread_mutex_unlock(&lock);
@@ -109,15 +117,12 @@ static bool fill_seat(void) {
 
 static bool take_over(pick which) {
     qd_error error;
-    job *taken = queue_is_open(&error) && health_of(DATABASE, &error) && database_is_steady()
-                     ? take(which)
-                     : NULL;
-    if (taken && taken->stop == STOP_CANCELLED)
-        job_conclude(taken, &job_cancelled);
-    else if (taken)
+    job *taken = NULL;
+    bool any = queue_is_open(&error) && health_of(DATABASE, &error) && take(which, &taken);
+    if (taken)
         job_count_crash(taken);
     job_release(taken);
-    return taken != NULL;
+    return any;
 }
 
 static void take_jobs(bool due) {

@@ -93,6 +93,7 @@ static bool reopen(job *blank, const char *id, qd_error *error) {
     stored_job stored;
     bool ok = stored_job_load(&stored, id, blank->order.owner, error);
     if (ok) {
+        blank->stands_in = true;
         snprintf(blank->id, sizeof blank->id, "%s", id);
         if (config.database && !stored.finished)
             mirrors_add(blank, &stored);
@@ -123,7 +124,14 @@ bool dispatch_cancel(job *self, qd_error *error) {
     return claims_cancel(self->id, error) && count_shared(error);
 }
 
-void dispatch_abandon(job *self) { (self->mirror ? mirrors_abandon : queue_cancel)(self); }
+void dispatch_abandon(job *self) {
+    if (self->mirror)
+        mirrors_abandon(self);
+    else if (config.database)
+        self->stop = STOP_CANCELLED; /* and its worker records that */
+    else
+        queue_cancel(self);
+}
 
 void dispatch_count(size_t *queued, size_t *running) {
     qd_error ignored;

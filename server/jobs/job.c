@@ -153,7 +153,7 @@ char *job_summary_as(const job *self, job_status status) {
 
 char *job_summary(const job *self) {
     job_status status = self->status;
-    if (status <= RUNNING && !self->mirror)
+    if (status <= RUNNING && !self->stands_in)
         return job_summary_as(self, status);
     pthread_mutex_lock(&showing);
     char *copy = self->summary ? strdup(self->summary) : NULL;

@@ -32,12 +32,13 @@ typedef struct job {
     _Atomic bool small;
     bool keeps_result;
     moment created;
-    int64_t crashes;
+    _Atomic int64_t crashes;
     char idempotency[ID_LENGTH + 1], fingerprint[ID_LENGTH + 1]; /* as in job_row; or empty */
     _Atomic int clients;                                         /* that wait for it as their own */
 
     char claim[ID_LENGTH + 1]; /* under which it was taken from the shared queue; or empty */
-    bool mirror;               /* see mirrors.h */
+    bool stands_in;            /* for a row, whose summary it has; no worker knows it */
+    bool mirror;               /* and is kept in step with that; see mirrors.h */
 
     _Atomic job_status status;
     _Atomic job_stop stop;
@@ -47,6 +48,8 @@ typedef struct job {
 
     /* The worker's alone until `status` says that the job has finished; constant from then on. */
     moment finished;
+    bool blamed;  /* an engine kept failing it, and nothing else */
+    bool doubted; /* a record of its success may have been written */
     qd_error error;
     outcome outcome;
     char *summary;
@@ -68,6 +71,11 @@ void outcome_free(outcome *self);
 /* A claimed job's reply goes to its client by way of the blob store. */
 static inline bool job_stores_result(const job *self) { return self->keeps_result || *self->claim; }
 static inline bool job_finished(const job *self) { return self->status > RUNNING; }
+
+/* A server that is stopping has unfinished jobs that it will not run. */
+static inline bool job_may_change(const job *self) {
+    return !job_finished(self) && (self->mirror || !self->stands_in);
+}
 
 /* The job's JSON without its tensors, as of now. The caller frees it. */
 char *job_summary(const job *self);

@@ -3,7 +3,6 @@
 #include "base/config.h"
 #include "base/problem.h"
 #include "base/ticker.h"
-#include "jobs/claims.h"
 #include "jobs/restore.h"
 #include "store/notices.h"
 #include "store/shared_queue.h"
@@ -39,11 +38,12 @@ static void give_up(job *self, const qd_error *why) {
     drop(self);
 }
 
-/* If it cannot be cancelled now, it is when it has not been wanted for a lease. */
+/* Another thread ends it, since this one must keep up with all who still wait. If even this fails,
+ * it is cancelled when it has not been wanted for a lease. */
 static void cancel(job *self, const qd_error *why) {
     qd_error ignored;
     if (!*self->idempotency)
-        claims_cancel(self->id, &ignored);
+        shared_cancel(self->id, UNSYNCED, &ignored);
     give_up(self, why);
 }
 
@@ -122,7 +122,7 @@ bool mirrors_start(void (*on_finish)(job *), qd_error *error) {
 
 /* It is looked at once more, as its job may have ended before it was listed. */
 void mirrors_add(job *self, stored_job *stored) {
-    self->mirror = true;
+    self->mirror = self->stands_in = true;
     self->small = false; /* so that no HTTP thread frees it */
     if (stored)
         job_adopt(self, stored);

@@ -21,8 +21,6 @@ TAILQ_HEAD(job_list, job);
 
 enum { LARGE, SMALL, SUSPECT, LANES };
 enum { ROW_BYTES = 1024 };
-/* Before a job that lost an engine is queued again. */
-#define BREATHER (200 * MILLISECOND)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t any_queued = PTHREAD_COND_INITIALIZER,
@@ -173,6 +171,8 @@ static void start_over(job *self) {
     pthread_mutex_lock(&lock);
     leave_running(self);
     self->small = self->small && self->stop != STOP_OUTGROWN;
+    self->crashes += self->blamed && self->stop != STOP_OUTGROWN;
+    self->blamed = false;
     pthread_mutex_unlock(&lock);
     job_put_back(self);
     if (*self->claim) {
@@ -196,10 +196,11 @@ static void run(job *self) {
     bool ok = (*self->claim || !job_has_early_row(self) || job_save(self, &error)) &&
               work_on(self, &error);
     bool stranded = !ok && self->kept && self->stop == GO_ON && qd_error_is(&error, UNAVAILABLE);
-    if (stranded) {
+    if (stranded)
         log_error(self->id, &error);
-        pause_for(BREATHER);
-    }
+    if (stranded && self->blamed && (uint64_t)self->crashes + 1 >= config.max_attempts)
+        stranded = qd_fail(&error, QD_IO_ERROR,
+                           "%s; that was the last of the server's --max-attempts", error.detail);
     if (stranded || (!ok && self->stop == STOP_OUTGROWN))
         start_over(self);
     else

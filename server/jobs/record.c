@@ -119,7 +119,7 @@ static bool put_end(const job *self, const job_row *row, qd_error *error) {
     if (!row->result && !job_has_early_row(self))
         return !disk_has_room(bytes, error) || database_put_job(row, LAZY, error) ||
                qd_error_is(error, UNAVAILABLE);
-    if (row->tensors && !disk_has_room(url ? 2 * bytes : bytes, error))
+    if (row->tensors && !config.database && !disk_has_room(url ? 2 * bytes : bytes, error))
         return false;
     return url ? put_with_webhook(row, url, error)
                : database_put_job(row, self->kept || row->result ? DURABLE : UNSYNCED, error);
@@ -136,9 +136,11 @@ static bool save_end(job *self, job_status status, qd_error *error) {
     row.result = result;
     bool ok = allocated(self->summary, error) && (!has_blob || allocated(result, error)),
          again = ok;
-    while (again)
-        again =
-            !(ok = put_end(self, &row, error)) && tries_again(*self->claim && self->started, error);
+    while (again) {
+        ok = put_end(self, &row, error);
+        self->doubted |= !ok && status == SUCCEEDED && qd_error_is(error, UNAVAILABLE);
+        again = !ok && tries_again(*self->claim && self->started, error);
+    }
     free(result);
     return ok;
 }
@@ -161,7 +163,7 @@ static void count_end(const job *self, job_status status) {
 }
 
 static void discard_outcome(job *self) {
-    if (self->outcome.blob && job_stores_result(self))
+    if (self->outcome.blob && job_stores_result(self) && !self->doubted)
         blob_remove(result_blob_name(self->id, self->outcome.result).text);
     outcome_free(&self->outcome);
 }
@@ -173,8 +175,8 @@ void job_conclude(job *self, const qd_error *error) {
     qd_error unsaved;
     self->finished = now();
     bool saved = !error && save_end(self, status, &unsaved);
-    bool in_doubt = !error && !saved && *self->claim && qd_error_is(&unsaved, UNAVAILABLE);
-    if (!saved && !in_doubt) {
+    self->doubted = self->doubted && !saved && !qd_error_is(&unsaved, LEASE_LOST);
+    if (!saved && !(self->doubted && *self->claim)) {
         self->error = error ? *error : unsaved;
         status = qd_error_is(&self->error, QD_CANCELLED) ? CANCELLED : FAILED;
         discard_outcome(self);

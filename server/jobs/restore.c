@@ -6,9 +6,8 @@ static void copy_id(char to[ID_LENGTH + 1], const char *text) {
     snprintf(to, ID_LENGTH + 1, "%s", text ? text : "");
 }
 
-job *job_restore(const job_row *row, qd_error *error) {
-    order restored = {0};
-    job *again = order_restore(&restored, row->request, error) ? job_new(&restored, error) : NULL;
+static job *restore(const job_row *row, order restored, bool ok, qd_error *error) {
+    job *again = ok ? job_new(&restored, error) : NULL;
     order_free(&restored);
     if (!again || !(again->kept = allocated(strdup(row->request), error))) {
         job_release(again);
@@ -23,6 +22,18 @@ job *job_restore(const job_row *row, qd_error *error) {
     again->created = row->created;
     again->crashes = row->crashes;
     return again;
+}
+
+job *job_restore(const job_row *row, qd_error *error) {
+    order restored = {0};
+    bool ok = order_restore(&restored, row->request, error);
+    return restore(row, restored, ok, error);
+}
+
+job *job_restore_bare(const job_row *row, qd_error *error) {
+    order bare;
+    bool ok = order_init(&bare, QD_QUANTIZE, error);
+    return restore(row, bare, ok, error);
 }
 
 void job_adopt(job *self, stored_job *stored) {

@@ -1,6 +1,7 @@
 #include "jobs/work.h"
 
 #include "base/config.h"
+#include "base/health.h"
 #include "jobs/inputs.h"
 #include "jobs/report.h"
 #include "jobs/threads.h"
@@ -114,22 +115,35 @@ static bool run_plan(work *w, qd_error *error) {
     return qd_plan_run(w->plan, &sink, &w->runner, error);
 }
 
-/* A short loss of the store should not cost the whole job. */
-static bool keep_result(job *self, qd_error *error) {
+/* For how long a kept job has been without an engine. */
+typedef struct patience {
+    moment deadline;
+    bool excused; /* the engine's probe has failed too */
+} patience;
+
+static bool waits_out(job *self, patience *p, const qd_error *error) {
+    qd_error ignored;
+    if (!self->kept || !qd_error_is(error, UNAVAILABLE) || self->stop != GO_ON)
+        return false;
+    p->deadline = p->deadline ? p->deadline : steady_now() + config.network_timeout;
+    p->excused |= !health_of_all(&ignored);
+    self->blamed = !p->excused;
+    if (steady_now() > p->deadline)
+        return false;
+    pause_for(200 * MILLISECOND);
+    return true;
+}
+
+static bool keep_result(job *self, patience *p, qd_error *error) {
     blob_name name = result_blob_name(self->id, self->outcome.result);
-    moment deadline = 0;
-    while (!blob_keep(self->outcome.blob, name.text, &(progress){goes_on, self, 0, 0}, error)) {
-        deadline = deadline ? deadline : steady_now() + config.network_timeout;
-        if (!self->kept || !qd_error_is(error, UNAVAILABLE) || self->stop != GO_ON ||
-            steady_now() > deadline)
+    while (!blob_keep(self->outcome.blob, name.text, &(progress){goes_on, self, 0, 0}, error))
+        if (!waits_out(self, p, error))
             return false;
-        pause_for(200 * MILLISECOND);
-    }
     return true;
 }
 
 /* The database cannot refuse a copy to a destination, so it is asked just before. */
-static bool deliver(job *self, qd_error *error) {
+static bool deliver(job *self, patience *p, qd_error *error) {
     outcome *o = &self->outcome;
     const char *url = order_destination(&self->order);
     uint64_t work_bytes = self->total_bytes;
@@ -139,11 +153,11 @@ static bool deliver(job *self, qd_error *error) {
     if (url && !(o->destination = destination_copy(url, o->blob, o->result, &watch, error)))
         return false;
     show_work(self, work_bytes, work_bytes);
-    return !job_stores_result(self) || keep_result(self, error);
+    return !job_stores_result(self) || keep_result(self, p, error);
 }
 
 /* Transfers come before and after the job's time among those that share the threads. */
-bool work_on(job *self, qd_error *error) {
+static bool attempt(job *self, patience *p, qd_error *error) {
     if (!gather_inputs(self, error))
         return false;
     sharer share = {advance, .context = self};
@@ -160,7 +174,14 @@ bool work_on(job *self, qd_error *error) {
     inputs_close(&w.samples);
     for (role r = 0; r < ROLE_COUNT; r++)
         qd_calibration_free(w.calibrations[r]);
-    return ok && (dry || deliver(self, error));
+    return ok && (dry || deliver(self, p, error));
+}
+
+bool work_on(job *self, qd_error *error) {
+    for (patience p = {0, false}; !attempt(self, &p, error); work_undo(self))
+        if (!waits_out(self, &p, error))
+            return false;
+    return true;
 }
 
 void work_undo(job *self) {

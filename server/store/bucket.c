@@ -31,9 +31,9 @@ static _Atomic bool stopping;
 static bool goes_on(const progress *p) {
     const call *c = p->context;
     qd_error ignored;
-    return c->deadline
-               ? !stopping && steady_now() < c->deadline
-               : health_of(BLOB_STORE, &ignored) && (!c->watch || c->watch->report(c->watch));
+    return !stopping && (c->deadline ? steady_now() < c->deadline
+                                     : health_of(BLOB_STORE, &ignored) &&
+                                           (!c->watch || c->watch->report(c->watch)));
 }
 
 static void begin_call(call *c, progress *watch) {
@@ -45,19 +45,14 @@ static void begin_call(call *c, progress *watch) {
                 0};
     pthread_mutex_unlock(&lock);
     c->client.progress = &c->progress;
-}
-
-/* A request that S3 finds fault with would fail again. Credentials and buckets can be mended. */
-static bool is_our_fault(long status) {
-    return status / 100 == 4 && status != 403 && status != 404 && status != 408 && status != 429;
+    c->client.status = 0;
 }
 
 static bool end_call(call *c, bool ok, qd_error *error) {
     if (!ok && qd_error_is(error, QD_CANCELLED) && !(c->watch && !c->watch->report(c->watch)))
         qd_fail(error, UNAVAILABLE, "it does not answer");
     if (!ok && qd_error_is(error, UNAVAILABLE))
-        qd_fail(error, is_our_fault(c->client.status) ? QD_IO_ERROR : UNAVAILABLE,
-                "the blob store: %s", error->detail);
+        qd_fail(error, UNAVAILABLE, "the blob store: %s", error->detail);
     pthread_mutex_lock(&lock);
     memcpy(ours.region, c->bucket.region, sizeof ours.region);
     if (idle_count < MOST_IDLE)
@@ -66,6 +61,11 @@ static bool end_call(call *c, bool ok, qd_error *error) {
         client_free(&c->client);
     pthread_mutex_unlock(&lock);
     return ok;
+}
+
+/* Any other 404 is a bucket's, or a proxy's. */
+static bool has_no_such_key(const call *c, const qd_error *error) {
+    return c->client.status == 404 && strstr(error->detail, "(NoSuchKey)");
 }
 
 static bool ask(call *c, const char *name, exchange x, qd_error *error) {
@@ -126,7 +126,7 @@ static bool get_piece(call *c, const char *name, arrival *a, qd_error *error) {
         a->size = a->offset;
         return (a->bytes = spool_sized(0, error)) != NULL;
     }
-    if (c->client.status == 404 && !strstr(error->detail, "NoSuchBucket"))
+    if (has_no_such_key(c, error))
         qd_fail(error, NOT_FOUND, "the job's file is no longer there");
     return false;
 }
@@ -162,8 +162,8 @@ static bool probe(qd_error *error) {
     call c;
     begin_call(&c, NULL);
     c.deadline = steady_now() + probe_time();
-    bool ok = ask(&c, "probe", (exchange){"GET", .once = true}, error) ||
-              (c.client.status == 404 && strstr(error->detail, "NoSuchKey"));
+    bool ok =
+        ask(&c, "probe", (exchange){"GET", .once = true}, error) || has_no_such_key(&c, error);
     bool refuses = c.client.status / 100 == 4 && c.client.status != 408 && c.client.status != 429;
     return end_call(&c, ok, error) ||
            qd_fail(error, refuses ? QD_INVALID_OPTION : UNAVAILABLE, "%s", error->detail);
@@ -188,8 +188,10 @@ bool bucket_start(qd_error *error) {
            qd_fail(error, error->code, "--blob-store: %s", error->detail);
 }
 
+void bucket_cut_off(void) { stopping = true; }
+
 void bucket_stop(void) {
-    stopping = true;
+    bucket_cut_off();
     ticker_stop(&prober);
     while (idle_count)
         client_free(&idle[--idle_count]);

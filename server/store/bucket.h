@@ -1,5 +1,5 @@
-/* The blobs of --blob-store, as objects in S3. All that fails for the store's sake fails with
- * UNAVAILABLE. */
+/* The blobs of --blob-store, as objects in S3. Whatever the store refuses fails with UNAVAILABLE:
+ * its statuses do not tell what will pass from what will last. */
 #ifndef STORE_BUCKET_H
 #define STORE_BUCKET_H
 
@@ -8,6 +8,8 @@
 
 /* Does nothing without --blob-store. Otherwise it starts the store's probe. */
 bool bucket_start(qd_error *error);
+/* Makes every transfer fail, from now on. */
+void bucket_cut_off(void);
 void bucket_stop(void);
 
 bool bucket_put(const char *name, qd_source bytes, progress *watch, qd_error *error);

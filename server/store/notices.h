@@ -21,8 +21,8 @@ bool notices_start(const hearers *given, qd_error *error);
 void notices_stop(void);
 
 moment beat_time(void);
-/* Whether the database has answered for a whole lease since it last failed to. Until then, a lease
- * that has run out says nothing of its holder. */
-bool database_is_steady(void);
+/* The database's time at the latest beat. But 0 until it has answered us for a whole lease: before
+ * that, a lease that has run out says nothing of its holder. */
+moment trusted_time(void);
 
 #endif

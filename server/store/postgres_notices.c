@@ -19,7 +19,8 @@ static hearers hearing;
 static session own = {.probes = true};
 static pool *thread;
 static _Atomic bool stopping;
-static _Atomic moment steady_from;
+static moment steady_from;
+static _Atomic moment trusted;
 
 /* A statement of its own: a commit that notifies holds a lock of the whole server, and this one has
  * no disk to wait for. */
@@ -33,7 +34,7 @@ void notice_send(notice what, const char *id) {
 /* So that a lease outlasts three beats that fail. */
 moment beat_time(void) { return MIN(SECOND, config.lease / 4); }
 
-bool database_is_steady(void) { return steady_now() >= steady_from; }
+moment trusted_time(void) { return trusted; }
 
 static bool open_and_listen(qd_error *error) {
     bool ok = session_open(&own, error);
@@ -46,13 +47,19 @@ static bool open_and_listen(qd_error *error) {
 
 static bool probe(void) {
     qd_error error;
-    moment began = steady_now();
-    bool unbroken = session_is_open(&own) && session_execute(&own, "", &error);
+    moment began = steady_now(), time = 0;
+    bool unbroken =
+        session_is_open(&own) &&
+        sql_run(&(query){"SELECT clock() WHERE current_setting('transaction_read_only') = 'off'",
+                         .on_row = sql_take_number, .context = &time},
+                &error) &&
+        time;
     if (!unbroken)
         session_close(&own);
     bool ok = unbroken || open_and_listen(&error);
     if (!unbroken || steady_now() - began > config.lease / 2)
         steady_from = steady_now() + config.lease;
+    trusted = steady_now() >= steady_from ? time : 0;
     health_report(DATABASE, ok ? NULL : &error);
     return ok;
 }
@@ -90,6 +97,7 @@ static void keep_listening(void *unused) {
 bool notices_start(const hearers *given, qd_error *error) {
     static errand listening = {.run = keep_listening};
     hearing = *given;
+    steady_from = steady_now() + config.lease;
     thread = open_and_listen(error) ? pool_start(1, error) : NULL;
     if (thread)
         pool_submit(thread, &listening);

@@ -66,29 +66,35 @@ bool postgres_put_job(const job_row *row, durability promise, qd_error *error) {
     " WHERE id = (SELECT id FROM jobs WHERE " choice " LIMIT 1 FOR UPDATE SKIP LOCKED)"            \
     " " TAKEN
 
+/* Leases are not held to clock(): a statement may have waited out a freeze of the server. */
 bool shared_take(pick which, const char *claim, row_visitor visit, void *context, qd_error *error) {
     static const char *const statements[] = {
         [OLDEST] = TAKE("turn IS NOT NULL ORDER BY turn"),
         [OLDEST_TRUSTED] = TAKE("turn IS NOT NULL AND crashes < $4 ORDER BY turn"),
         [OLDEST_SMALL] = TAKE("small_turn IS NOT NULL AND crashes < $4 ORDER BY small_turn"),
-        [LAPSED] = TAKE("status = 'running' AND lease < clock() ORDER BY crashes"),
-        [UNWANTED] = TAKE("status = 'queued' AND wanted < clock() ORDER BY wanted"),
+        [LAPSED] = TAKE("status = 'running' AND lease < $5 ORDER BY crashes"),
+        [UNWANTED] = TAKE("status = 'queued' AND wanted <= $5 ORDER BY wanted"),
     };
     moment_text started = text_of_moment(now());
     return sql_visit_jobs(
-        (query){statements[which], .values = {SQL_TEXT(claim), SQL_NUMBER(config.lease),
-                                              SQL_TEXT(started.text), SQL_NUMBER(SUSPECT_CRASHES)}},
+        (query){statements[which],
+                .values = {SQL_TEXT(claim), SQL_NUMBER(config.lease), SQL_TEXT(started.text),
+                           SQL_NUMBER(SUSPECT_CRASHES), SQL_NUMBER(trusted_time())}},
         visit, context, error);
 }
 
-bool shared_cancel(const char *id, const char *claim, row_visitor visit, void *context,
-                   qd_error *error) {
+bool shared_cancel(const char *id, durability promise, qd_error *error) {
     if (!sql_run(&(query){"UPDATE jobs SET wanted = 0 WHERE id = $1 AND expires = 0",
                           {SQL_TEXT(id)},
-                          .promise = DURABLE},
+                          .promise = promise},
                  error))
         return false;
     notice_send(JOB_CANCELLED, id);
+    return true;
+}
+
+bool shared_take_job(const char *id, const char *claim, row_visitor visit, void *context,
+                     qd_error *error) {
     return sql_visit_jobs(
         (query){"UPDATE jobs SET status = 'running', holder = $1, lease = clock() + $2 WHERE id = "
                 "$3 AND holder IS NULL AND expires = 0 " TAKEN,

@@ -57,7 +57,9 @@ static bool fail_statement(const session *self, const PGresult *result, qd_error
 
 /* Silence is counted in slices, so that time in which this process was paused is none. */
 static bool await_result(session *self, qd_error *error) {
-    moment patience = self->probes ? probe_time() : config.network_timeout, silence = 0;
+    moment patience = self->probes ? MIN(probe_time(), MAX(config.lease / 2, SECOND))
+                                   : config.network_timeout,
+           silence = 0;
     for (int unsent; (unsent = PQflush(self->connection)) || PQisBusy(self->connection);) {
         struct pollfd socket = {PQsocket(self->connection), unsent ? POLLIN | POLLOUT : POLLIN, 0};
         if (unsent < 0)
@@ -176,9 +178,14 @@ bool session_open(session *self, qd_error *error) {
     snprintf(timeout, sizeof timeout, "%" PRId64, MIN(probe_time() / SECOND + 1, INT32_MAX));
     snprintf(setup, sizeof setup, SETTINGS, MIN(config.lease / MILLISECOND, INT32_MAX));
     /* The URL overrides what comes before it. */
-    const char *names[] = {"connect_timeout", "fallback_application_name", "target_session_attrs",
-                           "dbname",          "client_encoding",           NULL},
-               *values[] = {timeout, "quantd", "read-write", config.database, "UTF8", NULL};
+    const char *names[] = {"connect_timeout",
+                           "keepalives_idle",
+                           "fallback_application_name",
+                           "target_session_attrs",
+                           "dbname",
+                           "client_encoding",
+                           NULL},
+               *values[] = {timeout, "60", "quantd", "read-write", config.database, "UTF8", NULL};
     self->connection = PQconnectdbParams(names, values, true);
     if (PQstatus(self->connection) != CONNECTION_OK || PQsetnonblocking(self->connection, true))
         return hang_up(self, NULL, error);

@@ -19,10 +19,11 @@ typedef enum pick {
 
 /* Claims one such job, if there is one, and shows it. */
 bool shared_take(pick which, const char *claim, row_visitor visit, void *context, qd_error *error);
-/* Marks an unfinished job as cancelled, for its holder to see. If it has none, claims and shows it.
- */
-bool shared_cancel(const char *id, const char *claim, row_visitor visit, void *context,
-                   qd_error *error);
+/* The same for this job, if it is queued. */
+bool shared_take_job(const char *id, const char *claim, row_visitor visit, void *context,
+                     qd_error *error);
+/* Marks an unfinished job as cancelled, for whoever holds or takes it to see. */
+bool shared_cancel(const char *id, durability promise, qd_error *error);
 
 /* Fails with LEASE_LOST unless the claim is the job's latest. */
 bool shared_confirm(const char *id, const char *claim, qd_error *error);

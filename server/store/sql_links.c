@@ -1,8 +1,10 @@
 #include <gnutls/crypto.h>
 
 #include "store/links.h"
-#include "store/spools.h"
 #include "store/sql.h"
+
+/* They are made even on a full disk, so that results can be saved before they are deleted. */
+enum { MOST_LINKS = 1024 };
 
 static bool hash_ticket(const char *ticket, char hash[ID_LENGTH + 1], qd_error *error) {
     unsigned char digest[32];
@@ -15,8 +17,10 @@ static bool hash_ticket(const char *ticket, char hash[ID_LENGTH + 1], qd_error *
 bool link_add(const char *ticket, const result_link *link, moment life, qd_error *error) {
     char hash[ID_LENGTH + 1];
     return hash_ticket(ticket, hash, error) &&
-           sql_run(&(query){.sql = "DELETE FROM links WHERE expires < clock()"}, error) &&
-           disk_has_room(2 * sizeof *link, error) &&
+           sql_run(&(query){"DELETE FROM links WHERE expires <= (SELECT expires FROM links ORDER "
+                            "BY expires DESC LIMIT 1 OFFSET $1)",
+                            .values = {SQL_NUMBER(MOST_LINKS - 1)}},
+                   error) &&
            sql_run(&(query){"INSERT INTO links VALUES ($1, clock() + $2, $3, $4, $5)",
                             .values = {SQL_TEXT(hash), SQL_NUMBER(life), SQL_TEXT(link->job),
                                        SQL_TEXT(link->owner), SQL_NUMBER(link->key_line)}},

@@ -136,6 +136,20 @@ def test_sigterm_answers_those_who_wait(lone_worker, endless):
     assert server.process.wait(60) == 0 and server.stored_files() == []
 
 
+def test_a_server_that_drains_still_answers_for_queued_jobs(lone_worker, endless):
+    server = lone_worker("--drain-time", "1h")
+    running = submit(server, **endless)
+    until(lambda: listed(server, "running"))
+    queued = submit(server, **endless)
+    server.process.terminate()
+    until(lambda: not server.get("/readyz").is_success)
+    assert server.get(f"/jobs/{queued['id']}?wait=0.1").json() == queued
+    assert server.delete(f"/jobs/{queued['id']}").status_code in (200, 204)
+    assert listed(server, "queued") == []
+    server.delete(f"/jobs/{running['id']}")
+    assert server.process.wait(60) == 0
+
+
 def test_a_finished_job_expires_with_its_result(start):
     server = start("--result-ttl", "200ms")
     job = server.job(X)
@@ -216,3 +230,13 @@ def test_rows_and_calibrations_count_against_the_disk(start):
     for job in listed(server, "succeeded"):
         server.delete(f"/jobs/{job['id']}")
     assert server.job(X)["status"] == "succeeded"
+
+
+@pytest.mark.not_on("cluster", "s3", reason="results in a bucket fill no disk")
+def test_a_link_is_made_on_a_full_disk(start):
+    server = start()
+    job = server.job(X)
+    server.stop()
+    server = start("--max-disk", "1KiB")
+    link = ok(server.post(f"/jobs/{job['id']}/link")).json()
+    assert server.get(link["url"]).content == server.result(job)

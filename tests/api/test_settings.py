@@ -74,3 +74,9 @@ def test_the_sample_file_explains_every_setting(start):
     settings = set(re.findall(r"^  --([a-z0-9-]+) ", usage, re.MULTILINE)) - {"config", "health"}
     assert settings == set(re.findall(r"^;([a-z0-9-]+) =", sample.read_text(), re.MULTILINE))
     assert start("--config", sample).get("/readyz").status_code == 200
+
+
+@pytest.mark.parametrize("before", [[], ["--workers", "1"]])
+def test_a_url_without_its_flag_is_not_quoted(before):
+    done = run(*before, "postgres://user:hidden@127.0.0.1:1/name")
+    assert done.returncode and "postgres" in done.stderr and "hidden" not in done.stderr

@@ -44,3 +44,8 @@ def test_a_link_gives_one_result_without_a_key_and_only_its_owner_makes_one(star
         assert urls[1].split("=")[1] not in str(database.execute("SELECT * FROM links").fetchall())
         database.execute("UPDATE links SET expires = expires - 300e6")
     refused(server.get(urls[1]), 404, "not_found", "expired")
+
+    oldest = ok(server.post(f"/jobs/{jobs[1]['id']}/link", headers=second)).json()["url"]
+    for _ in range(1024):
+        ok(server.post(f"/jobs/{jobs[1]['id']}/link", headers=second))
+    refused(server.get(oldest), 404, "not_found", "expired")

@@ -94,3 +94,27 @@ def test_a_waiting_job_is_cancelled_when_its_replica_dies(cluster):
     one.stop(signal.SIGKILL)
     assert other.finished(job)["status"] == "cancelled"
     until(lambda: not cluster.objects())
+
+
+def test_time_without_the_database_counts_against_no_lease(cluster, postgres, begun):
+    api, worker, held, job = begun
+    api.get(f"/jobs/{job['id']}", params={"wait": LEASE})
+    with worker.paused():  # so that all the others have their say before it renews
+        with postgres.frozen():
+            time.sleep(LEASE + 1)
+        cluster.start("api")
+        until(lambda: cluster.value("SELECT lease < quantd.clock() FROM quantd.jobs") == "t")
+        time.sleep(0.3)
+    held.release()
+    assert api.finished(job)["status"] == "succeeded"
+    assert cluster.value("SELECT crashes FROM quantd.jobs") == "0"
+
+
+def test_a_job_that_this_version_cannot_read_fails_with_the_cause(cluster):
+    api = cluster.start("api")
+    job = submit(api, FRESH, scheme="int4")
+    cluster.database.sql("UPDATE quantd.jobs SET request = replace(request, 'int4', 'novel')")
+    cluster.start("worker")
+    until(lambda: listed(api, "failed"))
+    assert "novel" in api.finished(job)["error"]["detail"]
+    until(lambda: not cluster.objects())
