@@ -10,6 +10,7 @@ from support.server import fails_to_start, ok, run
 X = weights(4, 256)
 
 
+@pytest.mark.usefixtures("capfd")  # each prints the key
 def test_eight_replicas_migrate_an_empty_database_at_once(cluster, postgres):
     with ThreadPoolExecutor(8) as pool, postgres.frozen():
         starting = [pool.submit(cluster.start, "all", "--listen", "0.0.0.0:0") for _ in range(8)]
