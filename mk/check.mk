@@ -134,10 +134,10 @@ $(BUILD)/libread.so: bench/read.c
 $(BUILD)/serving-bare: bench/serving_bare.c
 	@mkdir -p $(@D) && $(CC) -O2 $< $$(pkg-config --libs libmicrohttpd) -o $@
 
-bench: peers ## time quantd against its peers, as ratios from one run (BENCH=name picks tables)
+bench: peers $(ENGINES)/.installed ## time quantd against its peers, as ratios from one run (BENCH=name picks tables)
 	@scripts/install-packages bench
 	@$(MAKE) $(BUILD)/serving-bare
-	$(WITH_PEERS) python -m bench $(BENCH)
+	$(WITH_PEERS) PYTHONPATH=tests python -m bench $(BENCH)
 
 bench-quality: peers ## error and KL divergence against llama.cpp (MODELS="owner/name ..." picks models)
 	@scripts/install-packages bench

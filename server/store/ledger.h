@@ -9,6 +9,7 @@
 /* Longer than it takes from an object's first byte to the row that wants it. */
 #define LEDGER_GRACE (86400 * SECOND)
 
+/* Durable: an object whose note a crash took would stay for ever. */
 bool ledger_note(const char *name, moment delay, qd_error *error);
 bool ledger_forget(const char *name, qd_error *error);
 /* Adds some of those that are due to `names`, and makes them due again after LEDGER_GRACE. */

@@ -4,7 +4,7 @@
 bool ledger_note(const char *name, moment delay, qd_error *error) {
     return sql_run(&(query){"INSERT INTO blobs VALUES ($1, clock() + $2) ON CONFLICT (name) DO "
                             "UPDATE SET due = excluded.due",
-                            .values = {SQL_TEXT(name), SQL_NUMBER(delay)}},
+                            .values = {SQL_TEXT(name), SQL_NUMBER(delay)}, .promise = DURABLE},
                    error);
 }
 

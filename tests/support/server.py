@@ -79,7 +79,10 @@ class Server:
     def stop(self, how=signal.SIGTERM):
         if self.process.returncode is None:
             self.process.send_signal(how)
-            status = self.process.wait(60)
+            try:
+                status = self.process.wait(60)
+            finally:
+                self.process.kill()
             self.http.close()
             assert status == (0 if how == signal.SIGTERM else -how), self.log.read_text()
 
