@@ -115,12 +115,14 @@ class Bench:
         costs = idle, seconds / count, (spent[0] - idle * seconds) / count, spent[1] / count
         return [str(len(rest)), sessions, *(f"{cost * 1e3:.1f}" for cost in costs)]
 
-    def batch(self, workers: int, body: bytes, options: dict[str, str], *flags: str) -> list[float]:
+    def batch(
+        self, workers: int, count: int, body: bytes, options: dict[str, str], *flags: str
+    ) -> list[float]:
         """Seconds from the workers' start to the last end; and each part's CPU seconds in them."""
         with self.cluster(workers, *flags) as (api, *rest):
             for worker in rest:
                 worker.process.send_signal(signal.SIGSTOP)
-            jobs = [submit(api, body, **options) for _ in range(24)]
+            jobs = [submit(api, body, **options) for _ in range(count)]
             os.sync()
             parts = rest, [self.seaweed], [self.postgres], [api]
             before = [cpu_seconds(*part) for part in parts]
@@ -138,18 +140,27 @@ class Bench:
         body = body_of({"w": standard_tensor().astype(FLOATS["bf16"])})
         (self.folder / "large").write_bytes(body)
         # The last makes the workers slow, so that the store's work leaves them the cores.
-        ways: dict[str, tuple[bytes, dict[str, str], list[str]]] = {
-            "`file://`": (b"", {"source": f"file://{self.folder}/large"}, []),
-            "Uploaded": (body, {}, []),
-            "Uploaded, `--isa scalar`": (body, {}, ["--isa", "scalar"]),
+        ways: dict[str, tuple[int, bytes, dict[str, str], list[str]]] = {
+            "`file://`": (24, b"", {"source": f"file://{self.folder}/large"}, []),
+            "Uploaded": (24, body, {}, []),
+            "Uploaded, `--isa scalar`": (8, body, {}, ["--isa", "scalar"]),
         }
-        for name, (data, source, flags) in ways.items():
+        for name, (count, data, source, flags) in ways.items():
             options = source | {"scheme": "q4_k"}
-            rounds = [[self.batch(n, data, options, *flags) for n in (1, 2)] for _ in range(3)]
+            rounds = [
+                [self.batch(n, count, data, options, *flags) for n in (1, 2)] for _ in range(3)
+            ]
             one, two = (min(each[side] for each in rounds) for side in (0, 1))
             ratios = [alone[0] / paired[0] for alone, paired in rounds]
             gain = f"{one[0] / two[0]:.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
-            yield [name, f"{one[0]:.2f}", f"{two[0]:.2f}", gain, *(f"{s:.2f}" for s in two[1:])]
+            yield [
+                name,
+                str(count),
+                f"{one[0]:.2f}",
+                f"{two[0]:.2f}",
+                gain,
+                *(f"{s:.2f}" for s in two[1:]),
+            ]
 
 
 def run() -> None:
@@ -171,7 +182,7 @@ def run() -> None:
             map(bench.crowd, (1, 10, 100)),
         )
         print_table(
-            "24 jobs of 4096 x 4096 bf16 to q4_k: seconds, and with two workers CPU seconds",
-            ["Input", "One worker", "Two", "Gain", "Workers", "SeaweedFS", "PostgreSQL", "api"],
+            "Jobs of 4096 x 4096 bf16 to q4_k: seconds, and with two workers CPU seconds",
+            ["Input", "Jobs", "One", "Two", "Gain", "Workers", "SeaweedFS", "PostgreSQL", "api"],
             bench.scaling(),
         )
