@@ -126,9 +126,9 @@ static bool take_over(pick which) {
 }
 
 static void take_jobs(bool due) {
+    static moment rest;
     while (due && (take_over(LAPSED) || take_over(UNWANTED)))
         continue;
-    static moment rest;
     rest = MIN(2 * rest + MILLISECOND / 4, LONGEST_REST);
     while (config.role & WORKS && fill_seat())
         rest = 0;

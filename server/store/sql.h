@@ -21,7 +21,7 @@ typedef struct sql_value {
 
 /* For the few queries that must differ. */
 #define DIALECTS(sqlite, postgres) (config.database ? (postgres) : (sqlite))
-/* `select` with a clause that only an engine with several writers needs. */
+/* A query with a clause that only an engine with several writers needs. */
 #define LOCKING(head, clause, tail) DIALECTS(head tail, head " " clause " " tail)
 
 enum { MOST_VALUES = 16, MOST_STATEMENTS = 64 };
