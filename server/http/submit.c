@@ -13,7 +13,6 @@
 
 enum {
     CHORE_BYTES = 4 << 20, /* to hash or to store more would hold up the chores */
-
     MOST_KEY = 255,
 };
 

@@ -64,7 +64,8 @@ const char *order_webhook(const order *self) {
     return qd_options_get(self->options, "webhook", NULL);
 }
 
-bool order_transfers(const order *self) {
+/* A reference or a destination may take any time. */
+static bool order_transfers(const order *self) {
     return order_reference(self, INPUT) || order_reference(self, SAMPLES) ||
            order_reference(self, IMPORTANCE) || order_destination(self);
 }

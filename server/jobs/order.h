@@ -30,8 +30,6 @@ bool order_refers(const order *self);
 /* NULL if there is none. */
 const char *order_destination(const order *self);
 const char *order_webhook(const order *self);
-/* Whether it has a reference or a destination, which may take any time. */
-bool order_transfers(const order *self);
 uint64_t order_upload_bytes(const order *self);
 /* Whether it takes only milliseconds, as a rule; see queue_judge(). */
 bool order_is_small(const order *self);

@@ -1,5 +1,6 @@
 /* A claim and a renewal need not reach the disk: a server that forgets one has given the job to
- * nobody, and refuses that claim's writes. */
+ * nobody, and refuses that claim's writes. What has run out is judged by trusted_time() and not by
+ * clock(), since a statement may have waited out a freeze of the server. */
 #include "store/notices.h"
 #include "store/shared_queue.h"
 #include "store/sql_jobs.h"
@@ -9,9 +10,8 @@ static bool insert(job_row row, durability promise, qd_error *error) {
     for (;; row.created++) {
         if (sql_run(&(query){"INSERT INTO jobs (" JOB_COLUMNS
                              ", small, wanted) VALUES (" JOB_PARAMETERS
-                             ", $13, clock() + nullif($14, 0))"
-                             " ON CONFLICT (id) DO UPDATE SET status = $4, summary = $5, result = "
-                             "$7, tensors = $8",
+                             ", $13, clock() + nullif($14, 0)) ON CONFLICT (id) DO UPDATE"
+                             " SET status = $4, summary = $5, result = $7, tensors = $8",
                              {JOB_VALUES(&row), SQL_NUMBER(row.small),
                               SQL_NUMBER(row.awaited && !row.expires ? config.lease : 0)},
                              .promise = promise},
@@ -35,11 +35,11 @@ bool shared_confirm(const char *id, const char *claim, qd_error *error) {
 /* An ended row keeps its claim, so that a worker that did not hear of its commit may ask again. */
 static bool update(const job_row *row, durability promise, qd_error *error) {
     int64_t ours = 0;
-    return sql_run(&(query){"UPDATE jobs SET expires = $2, status = $4, summary = $5, request = "
-                            "$6, result = $7, tensors = $8, crashes = $10,"
-                            " idempotency = $11, fingerprint = $12, small = $13, holder = CASE "
-                            "WHEN $2 > 0 THEN holder END"
-                            " WHERE id = $3 AND holder = $14 AND expires = 0 RETURNING 1::bigint",
+    return sql_run(&(query){"UPDATE jobs SET expires = $2, status = $4, summary = $5, request = $6,"
+                            " result = $7, tensors = $8, crashes = $10, idempotency = $11,"
+                            " fingerprint = $12, small = $13,"
+                            " holder = CASE WHEN $2 > 0 THEN holder END WHERE id = $3"
+                            " AND holder = $14 AND expires = 0 RETURNING 1::bigint",
                             {JOB_VALUES(row), SQL_NUMBER(row->small), SQL_TEXT(row->claim)},
                             sql_take_number,
                             &ours,
@@ -56,30 +56,27 @@ bool postgres_put_job(const job_row *row, durability promise, qd_error *error) {
     return true;
 }
 
-#define TAKEN "RETURNING " JOB_COLUMNS ", small, (wanted < clock())::int::bigint"
+#define TAKEN " RETURNING " JOB_COLUMNS ", small, (wanted <= $4)::int::bigint"
 /* The summary changes with the status, or a listing of running jobs would show queued ones. */
 #define TAKE(choice)                                                                               \
-    "UPDATE jobs SET status = 'running', holder = $1, lease = clock() + $2, summary = "            \
-    "regexp_replace(summary,"                                                                      \
-    " '\"queued\"(,\"created_at\":\"[^\"]*\",\"started_at\":)null', '\"running\"\\1\"' || $3 || "  \
-    "'\"')"                                                                                        \
-    " WHERE id = (SELECT id FROM jobs WHERE " choice " LIMIT 1 FOR UPDATE SKIP LOCKED)"            \
-    " " TAKEN
+    "UPDATE jobs SET status = 'running', holder = $1, lease = clock() + $2,"                       \
+    " summary = regexp_replace(summary, '\"queued\"(,[^,]*,\"started_at\":)null',"                 \
+    " '\"running\"\\1\"' || $3 || '\"')"                                                           \
+    " WHERE id = (SELECT id FROM jobs WHERE " choice " LIMIT 1 FOR UPDATE SKIP LOCKED)" TAKEN
 
-/* Leases are not held to clock(): a statement may have waited out a freeze of the server. */
 bool shared_take(pick which, const char *claim, row_visitor visit, void *context, qd_error *error) {
     static const char *const statements[] = {
         [OLDEST] = TAKE("turn IS NOT NULL ORDER BY turn"),
-        [OLDEST_TRUSTED] = TAKE("turn IS NOT NULL AND crashes < $4 ORDER BY turn"),
-        [OLDEST_SMALL] = TAKE("small_turn IS NOT NULL AND crashes < $4 ORDER BY small_turn"),
-        [LAPSED] = TAKE("status = 'running' AND lease < $5 ORDER BY crashes"),
-        [UNWANTED] = TAKE("status = 'queued' AND wanted <= $5 ORDER BY wanted"),
+        [OLDEST_TRUSTED] = TAKE("turn IS NOT NULL AND crashes < $5 ORDER BY turn"),
+        [OLDEST_SMALL] = TAKE("small_turn IS NOT NULL AND crashes < $5 ORDER BY small_turn"),
+        [LAPSED] = TAKE("status = 'running' AND lease < $4 ORDER BY crashes"),
+        [UNWANTED] = TAKE("status = 'queued' AND wanted <= $4 ORDER BY wanted"),
     };
     moment_text started = text_of_moment(now());
     return sql_visit_jobs(
         (query){statements[which],
                 .values = {SQL_TEXT(claim), SQL_NUMBER(config.lease), SQL_TEXT(started.text),
-                           SQL_NUMBER(SUSPECT_CRASHES), SQL_NUMBER(trusted_time())}},
+                           SQL_NUMBER(trusted_time()), SQL_NUMBER(SUSPECT_CRASHES)}},
         visit, context, error);
 }
 
@@ -96,32 +93,34 @@ bool shared_cancel(const char *id, durability promise, qd_error *error) {
 bool shared_take_job(const char *id, const char *claim, row_visitor visit, void *context,
                      qd_error *error) {
     return sql_visit_jobs(
-        (query){"UPDATE jobs SET status = 'running', holder = $1, lease = clock() + $2 WHERE id = "
-                "$3 AND holder IS NULL AND expires = 0 " TAKEN,
-                .values = {SQL_TEXT(claim), SQL_NUMBER(config.lease), SQL_TEXT(id)}},
+        (query){"UPDATE jobs SET status = 'running', holder = $1, lease = clock() + $2"
+                " WHERE id = $3 AND holder IS NULL AND expires = 0" TAKEN,
+                .values = {SQL_TEXT(claim), SQL_NUMBER(config.lease), SQL_TEXT(id),
+                           SQL_NUMBER(trusted_time())}},
         visit, context, error);
 }
 
-/* Gives the list to the query as $1. */
+/* Gives the query the list, the lease and the trusted time. */
 static bool run_on_list(query q, const json_t *list, row_visitor visit, qd_error *error) {
     char *text = allocated(json_dumps(list, JSON_COMPACT), error);
     q.values[0] = SQL_TEXT(text);
     q.values[1] = SQL_NUMBER(config.lease);
+    q.values[2] = SQL_NUMBER(trusted_time());
     bool ok = text && (visit ? sql_visit_jobs(q, visit, q.context, error) : sql_run(&q, error));
     free(text);
     return ok;
 }
 
 bool shared_renew(const json_t *held, text_list *good, qd_error *error) {
-    return run_on_list(
-        (query){
-            "WITH renewed AS (UPDATE jobs SET lease = clock() + $2, summary = "
-            "coalesce(held.summary, jobs.summary)"
-            " FROM json_to_recordset($1::json) held(id text, claim text, summary text)"
-            " WHERE jobs.id = held.id AND holder = claim AND expires = 0 RETURNING holder, wanted)"
-            " SELECT holder FROM renewed WHERE wanted < clock() IS NOT TRUE",
-            .on_row = sql_take_text, .context = good},
-        held, NULL, error);
+    return run_on_list((query){"WITH renewed AS (UPDATE jobs SET lease = clock() + $2,"
+                               " summary = coalesce(held.summary, jobs.summary)"
+                               " FROM json_to_recordset($1::json)"
+                               " held(id text, claim text, summary text)"
+                               " WHERE jobs.id = held.id AND holder = claim AND expires = 0"
+                               " RETURNING holder, wanted) SELECT holder FROM renewed"
+                               " WHERE wanted <= $3 IS NOT TRUE",
+                               .on_row = sql_take_text, .context = good},
+                       held, NULL, error);
 }
 
 #define LISTED "id = ANY (ARRAY(SELECT json_array_elements_text($1::json)))"
@@ -136,9 +135,10 @@ bool shared_look(const json_t *ids, row_visitor visit, void *context, qd_error *
 /* It waits for no lock, and so cannot deadlock with a renewal of the same rows. */
 bool shared_still_want(const json_t *ids, qd_error *error) {
     return run_on_list(
-        (query){.sql = "UPDATE jobs SET wanted = clock() + $2 WHERE id = ANY (ARRAY(SELECT id FROM "
-                       "jobs WHERE " LISTED " AND expires = 0 AND wanted BETWEEN 1 AND clock() + "
-                       "$2 * 7 / 8 FOR UPDATE SKIP LOCKED))"},
+        (query){.sql = "UPDATE jobs SET wanted = clock() + $2 WHERE id = ANY (ARRAY(SELECT id"
+                       " FROM jobs WHERE " LISTED
+                       " AND expires = 0 AND wanted BETWEEN 1 AND clock() + $2 * 7 / 8"
+                       " FOR UPDATE SKIP LOCKED))"},
         ids, NULL, error);
 }
 

@@ -30,8 +30,8 @@ static char *from_folder(const char *name, const char *fresh, qd_error *error) {
 
 static char *from_database(const char *name, const char *fresh, qd_error *error) {
     text_list found = {0};
-    bool ok = sql_run(&(query){"INSERT INTO secrets VALUES ($1, $2) ON CONFLICT (name) DO UPDATE "
-                               "SET name = $1 RETURNING value",
+    bool ok = sql_run(&(query){"INSERT INTO secrets VALUES ($1, $2) ON CONFLICT (name) DO UPDATE"
+                               " SET name = $1 RETURNING value",
                                {SQL_TEXT(name), SQL_TEXT(fresh)},
                                sql_take_text,
                                &found,

@@ -94,9 +94,8 @@ static bool merge_records(const addition *a, qd_error *error) {
     uint64_t after = record_bytes(a->totals);
     ok = ok && (after <= before || disk_has_room(after - before, error));
     for (size_t i = 0; ok && qd_calibration_record(a->totals, i, &name, &data, &bytes); i++)
-        ok = sql_run(&(query){"INSERT INTO calibration_tensors VALUES ($1, $2, $3) ON CONFLICT "
-                              "(calibration, name) DO "
-                              "UPDATE SET record = $3",
+        ok = sql_run(&(query){"INSERT INTO calibration_tensors VALUES ($1, $2, $3)"
+                              " ON CONFLICT (calibration, name) DO UPDATE SET record = $3",
                               .values = {SQL_TEXT(id), SQL_NAME(name), SQL_BLOB(data, bytes)}},
                      error);
     return ok;
@@ -119,15 +118,13 @@ static bool add(void *context, qd_error *error) {
         return false;
     s->created = s->created ? s->created : now();
     s->batches += a->batch != NULL;
-    return a->written =
-               (!a->batch || merge_records(a, error)) &&
-               sql_run(
-                   &(query){
-                       "INSERT INTO calibrations VALUES ($1, $2, $3, $4, $5) ON CONFLICT (id) DO "
-                       "UPDATE SET batches = $4",
-                       .values = {SQL_TEXT(s->id), SQL_TEXT(s->settings), SQL_NUMBER(s->created),
-                                  SQL_NUMBER(s->batches), SQL_TEXT(s->owner)}},
-                   error);
+    return a->written = (!a->batch || merge_records(a, error)) &&
+                        sql_run(&(query){"INSERT INTO calibrations VALUES ($1, $2, $3, $4, $5)"
+                                         " ON CONFLICT (id) DO UPDATE SET batches = $4",
+                                         .values = {SQL_TEXT(s->id), SQL_TEXT(s->settings),
+                                                    SQL_NUMBER(s->created), SQL_NUMBER(s->batches),
+                                                    SQL_TEXT(s->owner)}},
+                                error);
 }
 
 qd_calibration *calibration_add(stored_calibration *stored, const qd_calibration *batch,
@@ -139,8 +136,8 @@ qd_calibration *calibration_add(stored_calibration *stored, const qd_calibration
     /* A client that is told 503 sends the batch again, which would count it twice. */
     if (a.written && existed && qd_error_is(error, UNAVAILABLE))
         qd_fail(error, IN_DOUBT,
-                "the database was lost just as the batch was committed; if it was added, the "
-                "calibration's `batches` is at least %" PRId64,
+                "the database was lost just as the batch was committed; if it was added,"
+                " the calibration's `batches` is at least %" PRId64,
                 stored->batches);
     qd_calibration_free(a.totals);
     return NULL;

@@ -81,13 +81,14 @@ bool database_delete_job(const char *id, qd_error *error) {
 bool database_list_jobs(const char *viewer, const char *status, moment before, int limit,
                         row_visitor call, void *context, qd_error *error) {
     return sql_visit_jobs(
-        (query){DIALECTS("SELECT " JOB_HEAD " FROM jobs INDEXED BY jobs_by_owner WHERE owner IN "
-                         "($4, $5) AND status IN (" STATUSES ")" NEWEST,
-                         "SELECT page.* FROM (SELECT DISTINCT who, state FROM unnest(ARRAY[$4, "
-                         "$5]) who, unnest(ARRAY[" STATUSES "]) state) ranges,"
-                         " LATERAL (SELECT " JOB_HEAD
-                         " FROM jobs WHERE owner = who AND status = state" NEWEST
-                         ") page ORDER BY created DESC LIMIT $2"),
+        (query){DIALECTS(
+                    "SELECT " JOB_HEAD " FROM jobs INDEXED BY jobs_by_owner WHERE owner IN ($4, $5)"
+                    " AND status IN (" STATUSES ")" NEWEST,
+                    "SELECT page.* FROM (SELECT DISTINCT who, state"
+                    " FROM unnest(ARRAY[$4, $5]) who, unnest(ARRAY[" STATUSES "]) state) ranges,"
+                    " LATERAL (SELECT " JOB_HEAD
+                    " FROM jobs WHERE owner = who AND status = state" NEWEST
+                    ") page ORDER BY created DESC LIMIT $2"),
                 .values = {SQL_NUMBER(before), SQL_NUMBER(limit), SQL_TEXT(status),
                            SQL_TEXT(viewer), SQL_TEXT(owner_also_seen(viewer))}},
         call, context, error);
@@ -102,8 +103,8 @@ bool database_unfinished_jobs(row_visitor call, void *context, qd_error *error) 
 bool database_expire_jobs(row_visitor call, void *context, qd_error *error) {
     return sql_visit_jobs(
         (query){.sql = LOCKING(
-                    "WITH due AS MATERIALIZED (SELECT id FROM jobs WHERE expires > 0 AND expires "
-                    "<= clock() ORDER BY expires LIMIT 100",
+                    "WITH due AS MATERIALIZED (SELECT id FROM jobs WHERE expires > 0"
+                    " AND expires <= clock() ORDER BY expires LIMIT 100",
                     "FOR UPDATE SKIP LOCKED",
                     ") DELETE FROM jobs WHERE id IN (SELECT id FROM due) RETURNING " JOB_HEAD)},
         call, context, error);

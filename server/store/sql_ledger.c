@@ -2,10 +2,11 @@
 #include "store/sql.h"
 
 bool ledger_note(const char *name, moment delay, qd_error *error) {
-    return sql_run(&(query){"INSERT INTO blobs VALUES ($1, clock() + $2) ON CONFLICT (name) DO "
-                            "UPDATE SET due = excluded.due",
-                            .values = {SQL_TEXT(name), SQL_NUMBER(delay)}, .promise = DURABLE},
-                   error);
+    return sql_run(
+        &(query){"INSERT INTO blobs VALUES ($1, clock() + $2) ON CONFLICT (name) DO UPDATE"
+                 " SET due = excluded.due",
+                 .values = {SQL_TEXT(name), SQL_NUMBER(delay)}, .promise = DURABLE},
+        error);
 }
 
 bool ledger_forget(const char *name, qd_error *error) {
@@ -14,13 +15,14 @@ bool ledger_forget(const char *name, qd_error *error) {
 }
 
 bool ledger_take_due(text_list *names, qd_error *error) {
-    return sql_run(&(query){LOCKING("WITH taken AS MATERIALIZED (SELECT name FROM blobs WHERE due "
-                                    "<= clock() ORDER BY due LIMIT 100",
-                                    "FOR UPDATE SKIP LOCKED",
-                                    ") UPDATE blobs SET due = clock() + $1 WHERE name IN (SELECT "
-                                    "name FROM taken) RETURNING name"),
-                            {SQL_NUMBER(LEDGER_GRACE)},
-                            sql_take_text,
-                            .context = names},
-                   error);
+    return sql_run(
+        &(query){LOCKING("WITH taken AS MATERIALIZED (SELECT name FROM blobs WHERE due <= clock()"
+                         " ORDER BY due LIMIT 100",
+                         "FOR UPDATE SKIP LOCKED",
+                         ") UPDATE blobs SET due = clock() + $1 WHERE name IN (SELECT name"
+                         " FROM taken) RETURNING name"),
+                 {SQL_NUMBER(LEDGER_GRACE)},
+                 sql_take_text,
+                 .context = names},
+        error);
 }

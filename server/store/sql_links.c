@@ -17,8 +17,8 @@ static bool hash_ticket(const char *ticket, char hash[ID_LENGTH + 1], qd_error *
 bool link_add(const char *ticket, const result_link *link, moment life, qd_error *error) {
     char hash[ID_LENGTH + 1];
     return hash_ticket(ticket, hash, error) &&
-           sql_run(&(query){"DELETE FROM links WHERE expires <= (SELECT expires FROM links ORDER "
-                            "BY expires DESC LIMIT 1 OFFSET $1)",
+           sql_run(&(query){"DELETE FROM links WHERE expires <= (SELECT expires FROM links"
+                            " ORDER BY expires DESC LIMIT 1 OFFSET $1)",
                             .values = {SQL_NUMBER(MOST_LINKS - 1)}},
                    error) &&
            sql_run(&(query){"INSERT INTO links VALUES ($1, clock() + $2, $3, $4, $5)",
@@ -40,8 +40,8 @@ bool link_find(const char *ticket, result_link *found, qd_error *error) {
     char hash[ID_LENGTH + 1];
     *found->job = '\0';
     return hash_ticket(ticket, hash, error) &&
-           sql_run(&(query){"SELECT job, owner, key_line FROM links WHERE ticket = $1 AND expires "
-                            ">= clock()",
+           sql_run(&(query){"SELECT job, owner, key_line FROM links WHERE ticket = $1"
+                            " AND expires >= clock()",
                             {SQL_TEXT(hash)},
                             take_link,
                             .context = found},

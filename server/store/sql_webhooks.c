@@ -31,13 +31,13 @@ static bool take_delivery(const sql_value *row, void *context, qd_error *error) 
 bool database_take_webhook(moment lease, delivery *taken, qd_error *error) {
     *taken = (delivery){.attempts = 0};
     return sql_run(
-        &(query){
-            LOCKING("UPDATE webhooks SET due = clock() + $1, attempts = attempts + 1 WHERE job = "
-                    "(SELECT job FROM webhooks WHERE due <= clock() ORDER BY due LIMIT 1",
-                    "FOR UPDATE SKIP LOCKED", ") RETURNING job, attempts, url, body"),
-            {SQL_NUMBER(lease)},
-            take_delivery,
-            .context = taken},
+        &(query){LOCKING("UPDATE webhooks SET due = clock() + $1, attempts = attempts + 1"
+                         " WHERE job = (SELECT job FROM webhooks WHERE due <= clock()"
+                         " ORDER BY due LIMIT 1",
+                         "FOR UPDATE SKIP LOCKED", ") RETURNING job, attempts, url, body"),
+                 {SQL_NUMBER(lease)},
+                 take_delivery,
+                 .context = taken},
         error);
 }
 

@@ -25,12 +25,15 @@ class Gate:
     def get(self, *_):
         return lambda request: (self.fault(request) or self.forward)(request)
 
-    def forward(self, request):
+    def forward(self, request, share=1):
         with closing(http.client.HTTPConnection("127.0.0.1", self.port)) as store:
             store.request(request.command, request.path, request.body, dict(request.headers))
             reply = store.getresponse()
             kept = {name: reply.headers[name] for name in ("ETag", "Content-Range")}
-            request.reply(reply.status, reply.read(), kept)
+            body = reply.read()
+        sent = body[: int(share * len(body))]
+        request.reply(reply.status, sent, kept | {"Content-Length": len(body)})
+        request.close_connection = share < 1
 
 
 @pytest.fixture
@@ -90,3 +93,24 @@ def test_clients_that_leave_cost_one_that_stays_nothing(cluster, gate):
         until(lambda: len(listed(api, "cancelled")) >= 10)
         cluster.start("worker")
         ok(staying.result())
+
+
+def test_large_objects_come_whole_over_connections_that_break(cluster, gate, server):
+    x, cut = weights(17000, 1024), set()  # more than one request fetches
+
+    def break_once(request):
+        if (asked := (request.path, request.headers["Range"])) not in cut and asked[1]:
+            cut.add(asked)
+            return lambda request: gate.forward(request, 0.6)
+
+    replica, gate.fault = cluster.start("all", "--network-timeout", "10s", env=gate.env), break_once
+    job = replica.finished(submit(replica, x, scheme="int2"))
+    assert replica.result(job) == server.blob(x, scheme="int2")
+    assert len({first for path, first in cut if "input" in path}) == 2
+
+
+def test_an_empty_file_passes_through_the_store(cluster, server):
+    files, replica = {"w.npy": X, "README.md": b""}, cluster.start("all")
+    job = replica.finished(replica.send_files(files, async_=True).json())
+    alone = server.finished(server.send_files(files, async_=True).json())
+    assert (job["status"], job.get("error")) == (alone["status"], alone.get("error"))
