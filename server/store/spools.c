@@ -129,6 +129,16 @@ static bool move_to_disk(spool *self, qd_error *error) {
     return ok;
 }
 
+static void destroy(spool *self) {
+    if (*self->name)
+        unlinkat(folder, self->name, 0);
+    if (self->fd >= 0)
+        close(self->fd);
+    disk_used -= self->charged;
+    buffer_give_back(self->memory);
+    free(self);
+}
+
 static spool *create(uint64_t capacity, uint64_t size, qd_error *error) {
     spool *self = allocated(malloc(sizeof *self), error);
     if (!self)
@@ -136,7 +146,7 @@ static spool *create(uint64_t capacity, uint64_t size, qd_error *error) {
     *self = (spool){.memory = buffer_take(capacity), .fd = -1, .size = size};
     if (self->memory.data || move_to_disk(self, error))
         return self;
-    spool_free(self);
+    destroy(self);
     return NULL;
 }
 
@@ -173,15 +183,8 @@ spool *spool_hold(spool *self) {
 }
 
 void spool_free(spool *self) {
-    if (!self || self->other_holders-- > 0)
-        return;
-    if (*self->name)
-        unlinkat(folder, self->name, 0);
-    if (self->fd >= 0)
-        close(self->fd);
-    disk_used -= self->charged;
-    buffer_give_back(self->memory);
-    free(self);
+    if (self && self->other_holders-- == 0)
+        destroy(self);
 }
 
 bool folder_keep(spool *self, const char *name, qd_error *error) {
@@ -209,7 +212,7 @@ spool *folder_open(const char *name, qd_error *error) {
         qd_fail(error, NOT_FOUND, "the job's file is no longer there");
     else
         qd_fail_errno(error, "open a stored file");
-    spool_free(self);
+    destroy(self);
     return NULL;
 }
 
