@@ -52,8 +52,8 @@ void pool_submit(pool *self, errand *work) {
     pthread_mutex_lock(&self->lock);
     *self->end = work;
     self->end = &work->next;
+    pthread_cond_signal(&self->changed); /* after the unlock, the pool may be gone */
     pthread_mutex_unlock(&self->lock);
-    pthread_cond_signal(&self->changed);
 }
 
 void pool_stop(pool *self) {

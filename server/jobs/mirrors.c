@@ -67,8 +67,8 @@ static void gather(survey *r, bool all) {
     job *each;
     size_t total = 0;
     pthread_mutex_lock(&lock);
-    TAILQ_FOREACH(each, &mirrors, link)
-    total++;
+    TAILQ_FOREACH (each, &mirrors, link)
+        total++;
     r->jobs = total ? calloc(total, sizeof(job *)) : NULL;
     for (each = TAILQ_FIRST(&mirrors); each && r->jobs; each = TAILQ_NEXT(each, link)) {
         if (!all && !each->stale)
@@ -140,8 +140,8 @@ void mirrors_hear_ended(const char *id) {
     job *each;
     bool any = false;
     pthread_mutex_lock(&lock);
-    TAILQ_FOREACH(each, &mirrors, link)
-    any |= each->stale |= is(id, each->id);
+    TAILQ_FOREACH (each, &mirrors, link)
+        any |= each->stale |= is(id, each->id);
     pthread_mutex_unlock(&lock);
     if (any)
         ticker_wake(&refresher, 0);

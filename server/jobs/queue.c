@@ -300,9 +300,9 @@ void queue_cancel(job *self) { stop_job(self, STOP_CANCELLED); }
 static job *first_going(struct job_list *list) {
     job *found;
     pthread_mutex_lock(&lock);
-    TAILQ_FOREACH(found, list, link)
-    if (found->stop == GO_ON)
-        break;
+    TAILQ_FOREACH (found, list, link)
+        if (found->stop == GO_ON)
+            break;
     found = found ? job_hold(found) : NULL;
     pthread_mutex_unlock(&lock);
     return found;
