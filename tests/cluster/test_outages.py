@@ -1,9 +1,12 @@
 """A lost engine gives 503, and its return is enough."""
 
+import os
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from support.engines import Database
 from support.files import npy, weights
 from support.remote import Held
 from support.server import listed, ok, refused, submit, until
@@ -75,3 +78,43 @@ def test_a_replica_stops_cleanly_without_its_database(cluster, postgres, remote,
     held.release()
     second = cluster.start("all")
     assert second.result(second.finished(job)) == server.blob(X)
+
+
+def sessions(cluster, last_query):
+    return cluster.database.sql(
+        "SELECT pid FROM pg_stat_activity WHERE datname = current_database()"
+        f" AND application_name = 'quantd' AND state = 'idle' AND query ~ '{last_query}'"
+    )
+
+
+def test_one_connection_that_falls_silent_costs_no_lease(cluster, remote):
+    api, held = cluster.start("api"), Held(npy(X))
+    cluster.start("worker", "--lease", "8s", "--network-timeout", "1h")
+    job = submit(api, source=remote.add("/held", held))
+    [silent] = until(lambda: sessions(cluster, "^WITH renewed"))
+    os.kill(int(silent), signal.SIGSTOP)
+    try:
+        until(lambda: set(sessions(cluster, "^WITH renewed")) - {silent})
+    finally:
+        os.kill(int(silent), signal.SIGCONT)
+    held.release()
+    assert api.finished(job)["status"] == "succeeded"
+
+
+def test_a_stranger_is_not_told_the_databases_host(cluster, postgres):
+    api, admin, name = cluster.start("api"), Database(postgres, "postgres"), cluster.database.name
+    admin.sql(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+    spared = (
+        "state <> 'idle' OR query ~ 'FROM load|read_only|LISTEN'"  # the probe's, which stays well
+    )
+
+    def refusal():
+        admin.sql(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity"
+            f" WHERE datname = '{name}' AND NOT ({spared})"
+        )
+        return "127.0.0.1" in api.get("/jobs").text
+
+    until(refusal)
+    unavailable(reply := api.get("/download?ticket=x"))
+    assert "127.0.0.1" not in reply.text
