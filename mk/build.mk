@@ -23,8 +23,8 @@ objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out %.simd.c,$(1))) \
   $(foreach isa,$(ISAS),$(patsubst %.simd.c,$(BUILD)/obj/%.$(isa).o,$(filter %.simd.c,$(1))))
 
 # These layers need no other library, so they can be cross-compiled anywhere.
-KERNEL_SOURCES = $(wildcard $(patsubst %,lib/%/*.c,core simd schemes calibrate engine))
-LIB_SOURCES = $(wildcard lib/*/*.c)
+KERNEL_SOURCES = $(wildcard $(patsubst %,lib/%/*.c,core simd codecs calibrate tensor engine))
+LIB_SOURCES = $(wildcard lib/*/*.c lib/*/*/*.c)
 SERVER_SOURCES = $(wildcard server/*.c server/*/*.c)
 
 LIB_FLAGS := -Ilib -fPIC -fvisibility=hidden $(call package_flags,$(LIB_PACKAGES))
@@ -50,7 +50,7 @@ $(BUILD)/.packages:
 	@mkdir -p $(@D) && touch $@
 
 $(BUILD)/libquantd.a: $(call objects,$(LIB_SOURCES))
-	@rm -f $@ && $(AR) rcs $@ $^
+	@rm -f $@ && $(AR) qcs $@ $^
 
 # Its number goes up when a program built against quantd.h would no longer run.
 SONAME = libquantd.so.0
@@ -61,4 +61,4 @@ $(BUILD)/quantd: $(call objects,$(SERVER_SOURCES)) $(BUILD)/libquantd.a
 	@echo "LINK $@"
 	@$(LINK) $^ $(shell pkg-config --libs $(SERVER_PACKAGES)) -lm -o $@
 
--include $(wildcard $(BUILD)/obj/*/*.d $(BUILD)/obj/*/*/*.d)
+-include $(wildcard $(BUILD)/obj/*/*.d $(BUILD)/obj/*/*/*.d $(BUILD)/obj/*/*/*/*.d)

@@ -4,7 +4,7 @@
 #define QD_CALIBRATE_CALIBRATE_H
 
 #include "calibrate/observer.h"
-#include "schemes/strip.h"
+#include "codecs/strip.h"
 
 enum { QD_TRIALS = 16 };
 

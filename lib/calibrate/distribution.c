@@ -129,7 +129,7 @@ double qd_expected_error(const qd_distribution *d, const qd_scheme *scheme, floa
  * the unclipped part with each level's count shared among the occupied bins of that level. */
 
 enum {
-    MOST_EVEN_BINS = 4096, /* over both signs; magnitudes get half */
+    MAX_EVEN_BINS = 4096, /* over both signs; magnitudes get half */
     VALUES_PER_BIN = 8,
     THRESHOLDS = 128,
 };
@@ -138,7 +138,7 @@ typedef struct even_bins {
     size_t count, zero; /* bins below `zero` hold negative values */
     double width;
     /* Running sums: of the counts, of count * log(count), and of the occupied bins. */
-    double mass[MOST_EVEN_BINS + 3], information[MOST_EVEN_BINS + 3], occupied[MOST_EVEN_BINS + 3];
+    double mass[MAX_EVEN_BINS + 3], information[MAX_EVEN_BINS + 3], occupied[MAX_EVEN_BINS + 3];
 } even_bins;
 
 static double times_log(double count) { return count > 0 ? count * log(count) : 0; }
@@ -197,7 +197,7 @@ qd_range qd_entropy_range(const qd_distribution *d, const qd_recipe *recipe) {
     even_bins bins = {0};
     fill_even_bins(d, recipe->symmetric,
                    QD_MIN(QD_MAX(values / VALUES_PER_BIN, 4 * levels),
-                          (size_t)MOST_EVEN_BINS >> recipe->symmetric),
+                          (size_t)MAX_EVEN_BINS >> recipe->symmetric),
                    &bins);
     size_t above = bins.count - bins.zero, reach = QD_MAX(above, bins.zero);
     double least = divergence(&bins, 0, bins.count, levels);

@@ -4,7 +4,7 @@
 #define QD_CALIBRATE_DISTRIBUTION_H
 
 #include "calibrate/observer.h"
-#include "schemes/layout.h"
+#include "codecs/layout.h"
 
 /* The count of some values, the sum of their magnitudes, and the sum of their squares. */
 typedef struct qd_mass {

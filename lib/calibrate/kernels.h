@@ -4,7 +4,7 @@
 
 #include "calibrate/calibrate.h"
 #include "calibrate/distribution.h"
-#include "schemes/kernels.h"
+#include "codecs/kernels.h"
 
 /* Sixteen ranges to scales and zero points. A symmetric range counts by its larger end. */
 void ISA(qd_fit_ranges)(const qd_recipe *recipe, const float *low, const float *high, float *scales,

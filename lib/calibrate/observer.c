@@ -1,7 +1,7 @@
 #include "calibrate/observer.h"
 
 enum { VERSION, UNITS, PRECISION, BATCHES, HEADER_WORDS };
-enum { FORMAT_VERSION = 1, LEAST_PRECISION = 3, MOST_PRECISION = 10, HISTOGRAM_BUDGET = 8 << 20 };
+enum { FORMAT_VERSION = 1, MIN_PRECISION = 3, MAX_PRECISION = 10, HISTOGRAM_BUDGET = 8 << 20 };
 
 /* The weight of a new batch, as in PyTorch's MovingAverageMinMaxObserver. */
 #define AVERAGING_CONSTANT 0.01
@@ -11,8 +11,8 @@ size_t qd_observer_bytes(size_t units, int precision) {
 }
 
 int qd_histogram_precision(size_t units) {
-    int precision = MOST_PRECISION;
-    while (precision > LEAST_PRECISION && qd_observer_bytes(units, precision) > HISTOGRAM_BUDGET)
+    int precision = MAX_PRECISION;
+    while (precision > MIN_PRECISION && qd_observer_bytes(units, precision) > HISTOGRAM_BUDGET)
         precision--;
     return precision;
 }
@@ -53,7 +53,7 @@ bool qd_observer_restore(qd_observer *observer, const void *data, size_t bytes, 
     uint64_t header[HEADER_WORDS] = {0};
     memcpy(header, data, QD_MIN(bytes, sizeof header));
     if (header[VERSION] != FORMAT_VERSION || header[UNITS] > QD_MAX_HISTOGRAM_UNITS ||
-        header[PRECISION] < LEAST_PRECISION || header[PRECISION] > MOST_PRECISION ||
+        header[PRECISION] < MIN_PRECISION || header[PRECISION] > MAX_PRECISION ||
         bytes != qd_observer_bytes(header[UNITS], (int)header[PRECISION]))
         return qd_fail(error, QD_MALFORMED_FILE, "its stored calibration is damaged or too new");
     if (!qd_observer_init(observer, header[UNITS], (int)header[PRECISION], error))

@@ -5,12 +5,12 @@
  * clippings, and each later one closes in on the best so far. */
 #include "calibrate/kernels.h"
 
-enum { MOST_ROUNDS = 8, LANE_TERMS = 128 /* summed in f32 before they move to f64 */ };
+enum { MAX_ROUNDS = 8, LANE_TERMS = 128 /* summed in f32 before they move to f64 */ };
 
 /* What each round multiplies the best range by. */
 typedef struct schedule {
     size_t rounds;
-    float low[MOST_ROUNDS][LANES], high[MOST_ROUNDS][LANES];
+    float low[MAX_ROUNDS][LANES], high[MAX_ROUNDS][LANES];
 } schedule;
 
 static float power(float base, size_t exponent) {
@@ -183,7 +183,7 @@ static void comb(leaders *l, int teeth, float spacing, int32_t shift) {
 
 void ISA(qd_search_distribution)(const qd_recipe *recipe, const qd_distribution *distribution,
                                  qd_trials *trials) {
-    enum { MOST_WALKS = 8 }; /* the first round again, to get away from a far outlier */
+    enum { MAX_WALKS = 8 }; /* the first round again, to get away from a far outlier */
     leaders l = {recipe, distribution, trials, {0}};
     for (size_t lane = 1; lane < LANES; lane++) {
         copy_trial(trials, lane, trials, 0);
@@ -206,7 +206,7 @@ void ISA(qd_search_distribution)(const qd_recipe *recipe, const qd_distribution 
             }
         }
         bool at_edge = leader >= LANES - 4 || (!recipe->symmetric && leader % 4 == 3);
-        round -= round == 0 && at_edge && walks++ < MOST_WALKS;
+        round -= round == 0 && at_edge && walks++ < MAX_WALKS;
     }
     if (distribution->precision < qd_histogram_precision(1))
         return;

@@ -3,10 +3,10 @@
 
 enum {
     LLAMA_BIASES = QD_QKV_BIASES | QD_OUTPUT_BIAS | QD_MLP_BIASES,
-    MOST_LAYERS = 512, /* llama.cpp's limit */
+    MAX_LAYERS = 512, /* llama.cpp's limit */
     /* These two size what is held in memory. */
-    MOST_TOKENS = 1 << 20,
-    MOST_HEAD_WIDTH = 1 << 16,
+    MAX_TOKENS = 1 << 20,
+    MAX_HEAD_WIDTH = 1 << 16,
 };
 
 static const qd_architecture architectures[] = {
@@ -47,10 +47,10 @@ static bool take_size(qd_model *m, qd_size size, const char *name, const char *k
 
 static bool take_sizes(qd_model *m, qd_error *error) {
     const qd_architecture *a = m->architecture;
-    return take_size(m, QD_LAYERS, "num_hidden_layers", ".block_count", 0, MOST_LAYERS, error) &&
+    return take_size(m, QD_LAYERS, "num_hidden_layers", ".block_count", 0, MAX_LAYERS, error) &&
            take_size(m, QD_CONTEXT, "max_position_embeddings", ".context_length", a->context,
                      INT32_MAX, error) &&
-           take_size(m, QD_TOKENS, "vocab_size", a->is_llama ? ".vocab_size" : NULL, 0, MOST_TOKENS,
+           take_size(m, QD_TOKENS, "vocab_size", a->is_llama ? ".vocab_size" : NULL, 0, MAX_TOKENS,
                      error) &&
            take_size(m, QD_WIDTH, "hidden_size", ".embedding_length", 0, INT32_MAX, error) &&
            take_size(m, QD_MLP_WIDTH, "intermediate_size", ".feed_forward_length", 0, INT32_MAX,
@@ -65,7 +65,7 @@ static bool take_heads(qd_model *m, qd_error *error) {
     const qd_architecture *a = m->architecture;
     uint64_t *sizes = m->sizes, share = sizes[QD_WIDTH] / sizes[QD_HEADS];
     if (!take_size(m, QD_HEAD_WIDTH, "head_dim", a->is_llama ? ".rope.dimension_count" : NULL,
-                   a->head_dim ? a->head_dim : (double)share, MOST_HEAD_WIDTH, error))
+                   a->head_dim ? a->head_dim : (double)share, MAX_HEAD_WIDTH, error))
         return false;
     sizes[QD_Q_WIDTH] = sizes[QD_HEADS] * sizes[QD_HEAD_WIDTH];
     sizes[QD_KV_WIDTH] = sizes[QD_KV_HEADS] * sizes[QD_HEAD_WIDTH];

@@ -2,8 +2,8 @@
 #ifndef QD_CONVERT_MODEL_H
 #define QD_CONVERT_MODEL_H
 
-#include "formats/folder.h"
-#include "formats/gguf.h"
+#include "formats/folder/folder.h"
+#include "formats/gguf/gguf.h"
 
 /* The tensors that only some models have. */
 enum {

@@ -1,8 +1,8 @@
 /* The tensors under their GGUF names, as views of the folder's files. */
 #include <fnmatch.h>
 
+#include "codecs/strip.h"
 #include "convert/model.h"
-#include "schemes/strip.h"
 
 enum { SHAPE_TEXT = 96 };
 
@@ -121,7 +121,7 @@ static bool add(qd_model *m, const role *r, qd_tensor *given, const char *name, 
 static bool add_roles(qd_model *m, const role *r, const char *prefix, const char *gguf_prefix,
                       bool *used, qd_error *error) {
     for (; r->name; r++) {
-        char name[96], gguf_name[GGUF_MOST_NAME + 1];
+        char name[96], gguf_name[GGUF_MAX_NAME + 1];
         snprintf(name, sizeof name, "%s%s", prefix, r->name);
         snprintf(gguf_name, sizeof gguf_name, "%s%s", gguf_prefix, r->gguf_name);
         size_t index;

@@ -121,8 +121,8 @@ static bool read_settings(const qd_model *m, qd_vocabulary *v, qd_error *error) 
     const qd_file *file = qd_checkpoint_extra(m->folder, "tokenizer_config.json");
     if (!file)
         return true;
-    if (file->source.size > QD_MOST_TREE_BYTES)
-        qd_fail(error, QD_TOO_LARGE, "it may take %d MiB", QD_MOST_TREE_BYTES >> 20);
+    if (file->source.size > QD_MAX_TREE_BYTES)
+        qd_fail(error, QD_TOO_LARGE, "it may take %d MiB", QD_MAX_TREE_BYTES >> 20);
     else
         v->settings = qd_read_json(&file->source, 0, file->source.size, 0, error);
     return v->settings || qd_blame(error, "file", "tokenizer_config.json");

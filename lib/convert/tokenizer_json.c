@@ -26,7 +26,7 @@ static bool expected(walk *w, const char *what) {
 
 static json_t *take_value(walk *w) {
     json_error_t problem;
-    size_t room = QD_MIN(w->size - w->at, QD_MOST_TREE_BYTES - w->kept_text);
+    size_t room = QD_MIN(w->size - w->at, QD_MAX_TREE_BYTES - w->kept_text);
     if (!qd_json_check_tree(w->kept_tree + qd_json_tree_bytes(w->text + w->at), 0, w->error))
         return NULL;
     json_t *value =
@@ -34,7 +34,7 @@ static json_t *take_value(walk *w) {
     w->at += (size_t)problem.position;
     if (!value && w->at < w->size && (size_t)problem.position == room)
         qd_fail(w->error, QD_TOO_LARGE, "beside its vocabulary and merges, it may take %d MiB",
-                QD_MOST_TREE_BYTES >> 20);
+                QD_MAX_TREE_BYTES >> 20);
     else if (!value)
         qd_fail(w->error, QD_INVALID_JSON, "byte %zu: %s", w->at, problem.text);
     return value;
@@ -62,7 +62,7 @@ static bool take_items(walk *w, char close, visitor visit, json_t *parent) {
 static bool keep(walk *w, const char *key, json_t *parent) {
     size_t start = w->at;
     json_t *value = take_value(w);
-    w->kept_text = QD_MIN(w->kept_text + w->at - start + strlen(key), QD_MOST_TREE_BYTES);
+    w->kept_text = QD_MIN(w->kept_text + w->at - start + strlen(key), QD_MAX_TREE_BYTES);
     w->kept_tree += qd_json_tree_bytes("\"key\"") + qd_json_tree_bytes(w->text + start);
     return value && (!json_object_set_new(parent, key, value) || qd_fail_memory(w->error));
 }

@@ -3,9 +3,9 @@
 #define PADDING_SCORE (-10000.0F)
 
 char *qd_read_tokenizer_file(const qd_file *file, qd_error *error) {
-    if (file->source.size <= QD_MOST_TOKENIZER_BYTES)
+    if (file->source.size <= QD_MAX_TOKENIZER_BYTES)
         return qd_read_text(&file->source, 0, file->source.size, error);
-    qd_fail(error, QD_TOO_LARGE, "it may take %d MiB", QD_MOST_TOKENIZER_BYTES >> 20);
+    qd_fail(error, QD_TOO_LARGE, "it may take %d MiB", QD_MAX_TOKENIZER_BYTES >> 20);
     return NULL;
 }
 

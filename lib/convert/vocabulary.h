@@ -5,8 +5,8 @@
 #include "convert/model.h"
 
 enum {
-    QD_MOST_TOKENIZER_BYTES = 32 << 20, /* twice Llama 3's */
-    QD_MOST_TREE_BYTES = 8 << 20,       /* of JSON that is parsed whole: some 40,000 added tokens */
+    QD_MAX_TOKENIZER_BYTES = 32 << 20, /* twice Llama 3's */
+    QD_MAX_TREE_BYTES = 8 << 20,       /* of JSON that is parsed whole: some 40,000 added tokens */
 };
 
 /* GGUF numbers them as SentencePiece does. */

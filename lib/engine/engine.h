@@ -2,7 +2,7 @@
 #ifndef QD_ENGINE_ENGINE_H
 #define QD_ENGINE_ENGINE_H
 
-#include "schemes/strip.h"
+#include "codecs/strip.h"
 
 enum {
     QD_TILE_VALUES = 1 << 17,  /* what is read or written at once: it fits the L2 cache */

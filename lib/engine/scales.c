@@ -1,11 +1,11 @@
 #include "engine/scales.h"
 
-#include "schemes/strip.h"
+#include "codecs/strip.h"
 
-enum { CHUNK = 2048, MOST_SUB_BLOCKS = 16 };
+enum { CHUNK = 2048, MAX_SUB_BLOCKS = 16 };
 
 /* The nearest value of either dtype is within this of a normal scale. */
-#define LEAST_ROUNDED (1 - 0x1p-7f)
+#define MIN_ROUNDED (1 - 0x1p-7f)
 
 void qd_round_scales(qd_isa isa, qd_dtype dtype, float *scales, size_t count) {
     for (size_t at = 0; dtype != QD_F32 && at < count; at += CHUNK) {
@@ -16,7 +16,7 @@ void qd_round_scales(qd_isa isa, qd_dtype dtype, float *scales, size_t count) {
         qd_values[isa]->widen(dtype, (uint8_t *)narrow, length, wide);
         /* A subnormal that fell further would clip the values. */
         for (size_t i = 0; i < length; i++)
-            if (wide[i] < scales[at + i] * LEAST_ROUNDED && wide[i] < 1)
+            if (wide[i] < scales[at + i] * MIN_ROUNDED && wide[i] < 1)
                 narrow[i]++;
         qd_values[isa]->widen(dtype, (uint8_t *)narrow, length, wide);
         memcpy(scales + at, wide, length * sizeof *wide);
@@ -128,7 +128,7 @@ static size_t list_from_blocks(const qd_tensor *tensor, uint64_t first, size_t c
         return 0;
     size_t listed = 0;
     for (size_t block = 0; block < block_count; block++, skip = 0) {
-        qd_scale scales[MOST_SUB_BLOCKS];
+        qd_scale scales[MAX_SUB_BLOCKS];
         scheme->codec[QD_SCALAR]->block_scales(&tensor->layout, blocks + block * size, scales);
         for (size_t i = skip; i < each && listed < count; i++)
             out[listed++] = scales[i];

@@ -2,7 +2,7 @@
 #ifndef QD_ENGINE_SCALES_H
 #define QD_ENGINE_SCALES_H
 
-#include "formats/tensor.h"
+#include "tensor/tensor.h"
 
 /* To values that `dtype` holds, all above zero. */
 void qd_round_scales(qd_isa isa, qd_dtype dtype, float *scales, size_t count);

@@ -2,7 +2,7 @@
 
 #include "engine/engine.h"
 
-enum { WORD_BITS = 32, WORD_BYTES = 4, MOST_ROWS = QD_TILE_VALUES / WORD_BITS };
+enum { WORD_BITS = 32, WORD_BYTES = 4, MAX_ROWS = QD_TILE_VALUES / WORD_BITS };
 
 static size_t item_bytes(const qd_layout *layout, qd_part part) {
     qd_entry entry;
@@ -27,7 +27,7 @@ bool qd_sparse_write(const qd_placed *tensor, const qd_region *region, uint8_t *
     const qd_layout *layout = &tensor->layout;
     size_t size = item_bytes(layout, QD_CODES), offset_size = item_bytes(layout, QD_ROW_OFFSETS);
     size_t words = qd_ceil_div(region->cols, WORD_BITS), count = 0;
-    uint8_t offsets[8 * (MOST_ROWS + 1)] = {0};
+    uint8_t offsets[8 * (MAX_ROWS + 1)] = {0};
     for (size_t row = 0; row < region->rows; row++) {
         for (size_t word = 0; word < words; word++) {
             uint32_t minus = word_at(planes[1], row * words + word);
@@ -99,7 +99,7 @@ static bool find_bounds(const qd_tensor *tensor, const qd_region *region, uint64
 
 bool qd_sparse_read(const qd_tensor *tensor, const qd_region *region, uint8_t *const planes[2],
                     uint8_t *scratch, qd_error *error) {
-    uint64_t bounds[MOST_ROWS + 1] = {0};
+    uint64_t bounds[MAX_ROWS + 1] = {0};
     if (!find_bounds(tensor, region, bounds, scratch, error) ||
         !read_items(tensor, QD_CODES, bounds[0], bounds[region->rows] - bounds[0], scratch, error))
         return false;

@@ -6,7 +6,7 @@
 #ifndef QD_ENGINE_SPARSE_H
 #define QD_ENGINE_SPARSE_H
 
-#include "formats/tensor.h"
+#include "tensor/tensor.h"
 
 uint64_t qd_sparse_count(const qd_layout *layout, const qd_region *region,
                          uint8_t *const planes[2]);

@@ -6,7 +6,7 @@
 #include "calibrate/distribution.h"
 
 enum {
-    MOST_SHARES = 64,
+    MAX_SHARES = 64,
     SHARES_BUDGET = 32 << 20,
     TURN_TILES = 2, /* what a share takes at a time */
     UNITS_PER_WORK = 32,
@@ -27,7 +27,7 @@ struct pass {
 static size_t share_count(const qd_input *input, size_t share_bytes) {
     uint64_t worthwhile =
         QD_MIN(input->tile_count / TURN_TILES, input->layout->numel / (8 * share_bytes));
-    return QD_MAX(QD_MIN(QD_MIN(worthwhile, SHARES_BUDGET / share_bytes), MOST_SHARES), 1);
+    return QD_MAX(QD_MIN(QD_MIN(worthwhile, SHARES_BUDGET / share_bytes), MAX_SHARES), 1);
 }
 
 static bool take_turn(void *context, size_t share, const qd_workspace *workspace, qd_error *error) {
@@ -81,8 +81,8 @@ static void count_nonfinite(const pass *p, size_t share, const qd_strip *strip,
 }
 
 bool qd_survey_nonfinite(qd_engine *engine, qd_input *input, uint64_t *count, qd_error *error) {
-    census shares[MOST_SHARES];
-    for (size_t i = 0; i < MOST_SHARES; i++)
+    census shares[MAX_SHARES];
+    for (size_t i = 0; i < MAX_SHARES; i++)
         shares[i] = (census){0, INFINITY, -INFINITY};
     pass p = {input, count_nonfinite, .takes_nonfinite = true,
               .shares = share_count(input, sizeof(census)), .results = shares};
@@ -107,7 +107,7 @@ static void observe(const pass *p, size_t share, const qd_strip *strip, const fl
 bool qd_survey_observe(qd_engine *engine, const qd_input *input, int precision, bool with_sums,
                        qd_observer *observer, qd_error *error) {
     size_t units = input->layout->units;
-    qd_observer shares[MOST_SHARES] = {0};
+    qd_observer shares[MAX_SHARES] = {0};
     pass p = {input, observe, .with_sums = with_sums, .results = shares,
               .shares = share_count(input, qd_observer_bytes(units, precision))};
     bool ok = true;

@@ -4,13 +4,13 @@
 #include "engine/sparse.h"
 
 /* Some 300 MB while they are observed. Only an axis far longer than any model's comes near. */
-enum { MOST_HELD_UNITS = 1 << 22 };
+enum { MAX_HELD_UNITS = 1 << 22 };
 
 bool qd_grid_init(qd_grid *grid, uint64_t units, qd_error *error) {
-    if (units > MOST_HELD_UNITS)
+    if (units > MAX_HELD_UNITS)
         return qd_fail(error, QD_TOO_LARGE,
                        "it would have %" PRIu64 " channels, and the limit is %d; use groups", units,
-                       MOST_HELD_UNITS);
+                       MAX_HELD_UNITS);
     grid->scales = qd_allocate(units + QD_SLACK, sizeof(float), error);
     grid->zero_points = qd_allocate(units + QD_SLACK, sizeof(int32_t), error);
     return grid->scales && grid->zero_points;

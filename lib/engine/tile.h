@@ -4,7 +4,7 @@
 #define QD_ENGINE_TILE_H
 
 #include "engine/engine.h"
-#include "formats/tensor.h"
+#include "tensor/tensor.h"
 
 /* Scales and zero points of all units of a tensor. */
 typedef struct qd_grid {

@@ -4,7 +4,7 @@
 
 #include <jansson.h>
 
-#include "formats/tensor.h"
+#include "tensor/tensor.h"
 
 typedef struct qd_gguf_metadata qd_gguf_metadata;
 

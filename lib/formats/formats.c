@@ -1,4 +1,4 @@
-#include "formats/folder.h"
+#include "formats/folder/folder.h"
 
 extern const qd_reader qd_npy_reader, qd_gguf_reader, qd_safetensors_reader, qd_zip_reader,
     qd_torch_legacy_reader, qd_tar_reader;

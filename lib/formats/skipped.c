@@ -4,14 +4,14 @@
 
 #include "core/warnings.h"
 
-enum { MOST_NAME_BYTES = 100, PUNCTUATION_BYTES = sizeof ", ''" };
+enum { MAX_NAME_BYTES = 100, PUNCTUATION_BYTES = sizeof ", ''" };
 
 void qd_skip(qd_skipped *skipped, const char *name) {
     size_t used = strlen(skipped->names), room = sizeof skipped->names - used;
-    if (skipped->unnamed || strnlen(name, MOST_NAME_BYTES) + PUNCTUATION_BYTES > room)
+    if (skipped->unnamed || strnlen(name, MAX_NAME_BYTES) + PUNCTUATION_BYTES > room)
         skipped->unnamed++;
     else
-        snprintf(skipped->names + used, room, "%s'%.*s'", used ? ", " : "", MOST_NAME_BYTES, name);
+        snprintf(skipped->names + used, room, "%s'%.*s'", used ? ", " : "", MAX_NAME_BYTES, name);
 }
 
 bool qd_warn_skipped(qd_checkpoint *checkpoint, const qd_skipped *skipped, const char *wanted,

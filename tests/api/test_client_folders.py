@@ -10,7 +10,7 @@ from support.client import connect
 from support.files import pack, weights
 from support.server import ok
 
-SOURCE = Path("lib/formats/folder.c").read_text()
+SOURCE = Path("lib/formats/folder/folder.c").read_text()
 
 
 def server_globs(table):

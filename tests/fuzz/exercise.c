@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 /* A small file may rightly hold a large tensor. Past this, a run would only be slow. */
-enum { MOST_BYTES = 1 << 18, SCALES_AT_ONCE = 8 };
+enum { MAX_BYTES = 1 << 18, SCALES_AT_ONCE = 8 };
 
 static void require(bool kept, const char *promise, const qd_error *error) {
     if (kept)
@@ -26,7 +26,7 @@ qd_options *options_of(qd_operation operation, const char *json) {
 }
 
 static bool within_budget(void *spent, uint64_t bytes) {
-    return (*(uint64_t *)spent += bytes) <= 4 * MOST_BYTES;
+    return (*(uint64_t *)spent += bytes) <= 4 * MAX_BYTES;
 }
 
 static bool write_counted(const qd_sink *sink, uint64_t offset, const void *data, size_t bytes,
@@ -41,7 +41,7 @@ static bool write_counted(const qd_sink *sink, uint64_t offset, const void *data
 static void run(qd_plan *plan, qd_operation operation) {
     qd_error error = {0};
     uint64_t bytes = qd_plan_bytes(plan);
-    if (bytes > MOST_BYTES || qd_plan_work_bytes(plan) > MOST_BYTES)
+    if (bytes > MAX_BYTES || qd_plan_work_bytes(plan) > MAX_BYTES)
         return;
     qd_list result = {qd_allocate(bytes, 1, &error)};
     qd_sink sink = {.write = write_counted, .context = &result};

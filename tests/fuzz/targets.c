@@ -3,14 +3,14 @@
 #include <stdio.h>
 
 #include "exercise.h"
-#include "formats/torch.h"
+#include "formats/torch/torch.h"
 
 #define FILE_MARK "\n==> "
-enum { MOST_FILES = 12, MOST_NAME = 64 };
+enum { MAX_FILES = 12, MAX_NAME = 64 };
 
 typedef struct input {
-    qd_file files[MOST_FILES];
-    char names[MOST_FILES][MOST_NAME];
+    qd_file files[MAX_FILES];
+    char names[MAX_FILES][MAX_NAME];
     size_t count, pick;
 } input;
 
@@ -157,12 +157,12 @@ static const struct target {
 
 static void split(const char *at, const char *end, input *in) {
     const size_t mark = strlen(FILE_MARK);
-    while (in->count < MOST_FILES && (size_t)(end - at) >= mark && !memcmp(at, FILE_MARK, mark)) {
+    while (in->count < MAX_FILES && (size_t)(end - at) >= mark && !memcmp(at, FILE_MARK, mark)) {
         char *name = in->names[in->count];
         const char *start = memchr(at + mark, '\n', (size_t)(end - at) - mark);
         if (!start)
             break;
-        memcpy(name, at + mark, QD_MIN((size_t)(start - at) - mark, MOST_NAME - 1));
+        memcpy(name, at + mark, QD_MIN((size_t)(start - at) - mark, MAX_NAME - 1));
         start++;
         at = memmem(start, (size_t)(end - start), FILE_MARK, mark);
         at = at ? at : end;

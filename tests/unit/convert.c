@@ -1,4 +1,4 @@
-#include "schemes/strip.h"
+#include "codecs/strip.h"
 #include "suites.h"
 
 static const qd_dtype narrow_types[] = {QD_F16, QD_BF16, QD_F8_E4M3, QD_F8_E5M2};

@@ -1,4 +1,4 @@
-#include "core/view.h"
+#include "tensor/view.h"
 #include "suites.h"
 
 static bool read_memory(const qd_source *self, uint64_t offset, void *buffer, size_t bytes,

@@ -1,0 +1,172 @@
+/* Conversions between f32 and the other dtypes, and the codec of plain values. */
+#include "codecs/kernels.h"
+
+/* An 8-bit float: sign, exponent and mantissa, with subnormals. */
+typedef struct minifloat {
+    int mantissa_bits, bias;
+    int32_t largest_code;
+    bool has_infinity; /* at largest_code + 1; every code above is NaN */
+} minifloat;
+
+static const minifloat e4m3 = {3, 7, 0x7e, false}, e5m2 = {2, 15, 0x7b, true};
+
+QD_INLINE float smallest_step(minifloat type) {
+    return 1.0f / (float)(1 << (type.bias - 1 + type.mantissa_bits));
+}
+
+QD_INLINE vf from_minifloat(vi code, minifloat type) {
+    vi rest = vi_mask(code, 0x7f);
+    vi bits = vi_add(vi_shl(rest, 23 - type.mantissa_bits), vi_set((127 - type.bias) << 23));
+    vf subnormal = vf_mul(vi_to_float(rest), vf_set(smallest_step(type)));
+    bits = vi_select(vi_less(rest, vi_set(1 << type.mantissa_bits)), vf_bits(subnormal), bits);
+    bits = vi_select(vi_less(vi_set(type.largest_code), rest), vi_set(INFINITY_BITS), bits);
+    bits = vi_select(vi_less(vi_set(type.largest_code + type.has_infinity), rest),
+                     vf_bits(vf_set(NAN)), bits);
+    return vi_as_float(vi_or(bits, vi_shl(vi_shr(code, 7), 31)));
+}
+
+/* Drops the low `count` bits of a magnitude, ties to even. */
+QD_INLINE vi round_off(vi bits, int count) {
+    vi odd = vi_mask(vi_shr(bits, count), 1);
+    return vi_shr(vi_add(vi_add(bits, odd), vi_set((1 << (count - 1)) - 1)), count);
+}
+
+QD_INLINE vi to_minifloat(vf x, minifloat type) {
+    vi size = vf_magnitude(x), least_normal = vi_set((128 - type.bias) << 23);
+    vi code = vi_sub(round_off(size, 23 - type.mantissa_bits),
+                     vi_set((127 - type.bias) << type.mantissa_bits));
+    vi subnormal = vf_to_int(vf_mul(vi_as_float(size), vf_set(1 / smallest_step(type))));
+    code =
+        vi_select(vi_less(size, least_normal), subnormal, vi_min(code, vi_set(type.largest_code)));
+    code = vi_select(vi_less(size, vi_set(INFINITY_BITS)), code, vi_set(type.largest_code + 1));
+    code = vi_select(vi_less(vi_set(INFINITY_BITS), size), vi_set(0x7f), code);
+    return vi_or(code, vi_shr(vf_sign(x), 24));
+}
+
+QD_INLINE vf saturate(vf x, float largest) {
+    vf held = vf_clamp(x, vf_set(-largest), vf_set(largest));
+    return vf_select(vi_less(vf_magnitude(x), vi_set(INFINITY_BITS)), held, x);
+}
+
+QD_INLINE vf load_f16(const uint8_t *p) { return vf_load_f16(p); }
+QD_INLINE vf load_bf16(const uint8_t *p) { return vf_load_bf16(p); }
+QD_INLINE vf load_e4m3(const uint8_t *p) { return from_minifloat(vi_load_u8(p), e4m3); }
+QD_INLINE vf load_e5m2(const uint8_t *p) { return from_minifloat(vi_load_u8(p), e5m2); }
+
+QD_INLINE void store_f16(uint8_t *p, vf x) { vf_store_f16(p, saturate(x, 65504.0f)); }
+QD_INLINE void store_e4m3(uint8_t *p, vf x) { vi_store_u8(p, to_minifloat(x, e4m3)); }
+QD_INLINE void store_e5m2(uint8_t *p, vf x) { vi_store_u8(p, to_minifloat(x, e5m2)); }
+
+QD_INLINE void store_bf16(uint8_t *p, vf x) {
+    vi size = vf_magnitude(saturate(x, 0x1.fep127f));
+    vi code = vi_select(vi_less(vi_set(INFINITY_BITS), size), vi_set(0x7fc0), round_off(size, 16));
+    vi_store_u16(p, vi_or(code, vi_shr(vf_sign(x), 16)));
+}
+
+QD_INLINE void widen_with(vf (*load)(const uint8_t *), size_t size, const uint8_t *stored,
+                          size_t count, float *values) {
+    size_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        vf_store(values + i, load(stored + i * size));
+    if (i < count) {
+        uint8_t tail[2 * LANES] = {0};
+        memcpy(tail, stored + i * size, (count - i) * size);
+        vf_store(values + i, load(tail));
+    }
+}
+
+QD_INLINE void narrow_with(void (*store)(uint8_t *, vf), size_t size, const float *values,
+                           size_t count, uint8_t *stored) {
+    size_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        store(stored + i * size, vf_load(values + i));
+    if (i < count) {
+        uint8_t tail[2 * LANES];
+        store(tail, vf_load(values + i));
+        memcpy(stored + i * size, tail, (count - i) * size);
+    }
+}
+
+static void widen_doubles(const uint8_t *restrict stored, size_t count, float *restrict values) {
+    for (size_t i = 0; i < count; i++) {
+        double value;
+        memcpy(&value, stored + i * sizeof value, sizeof value);
+        values[i] = (float)value;
+    }
+}
+
+static void narrow_doubles(const float *restrict values, size_t count, uint8_t *restrict stored) {
+    for (size_t i = 0; i < count; i++) {
+        double value = values[i];
+        memcpy(stored + i * sizeof value, &value, sizeof value);
+    }
+}
+
+static void widen_integers(const qd_dtype_traits *type, const uint8_t *stored, size_t count,
+                           float *values) {
+    size_t spare = 64 - 8 * type->bytes;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t word = qd_load_uint(stored + i * type->bytes, type->bytes);
+        values[i] =
+            type->kind == QD_SIGNED ? (float)((int64_t)(word << spare) >> spare) : (float)word;
+    }
+}
+
+static void narrow_integers(const qd_dtype_traits *type, const float *values, size_t count,
+                            uint8_t *stored) {
+    bool is_signed = type->kind == QD_SIGNED;
+    uint64_t largest = UINT64_MAX >> (64 - 8 * type->bytes + is_signed);
+    double limit = ldexp(1, 8 * (int)type->bytes - is_signed), lowest = is_signed ? -limit : 0;
+    for (size_t i = 0; i < count; i++) {
+        double value = fmax(rint((double)values[i]), lowest);
+        uint64_t word = value >= limit ? largest
+                        : value < 0    ? (uint64_t)(int64_t)value
+                                       : (uint64_t)value;
+        memcpy(stored + i * type->bytes, &word, type->bytes);
+    }
+}
+
+void ISA(qd_widen)(qd_dtype dtype, const uint8_t *stored, size_t count, float *values) {
+    if (dtype == QD_F32)
+        memcpy(values, stored, count * sizeof *values);
+    else if (dtype == QD_BF16)
+        widen_with(load_bf16, 2, stored, count, values);
+    else if (dtype == QD_F16)
+        widen_with(load_f16, 2, stored, count, values);
+    else if (dtype == QD_F8_E4M3)
+        widen_with(load_e4m3, 1, stored, count, values);
+    else if (dtype == QD_F8_E5M2)
+        widen_with(load_e5m2, 1, stored, count, values);
+    else if (dtype == QD_F64)
+        widen_doubles(stored, count, values);
+    else
+        widen_integers(&qd_dtypes[dtype], stored, count, values);
+}
+
+void ISA(qd_narrow)(qd_dtype dtype, const float *values, size_t count, uint8_t *stored) {
+    if (dtype == QD_F32)
+        memcpy(stored, values, count * sizeof *values);
+    else if (dtype == QD_BF16)
+        narrow_with(store_bf16, 2, values, count, stored);
+    else if (dtype == QD_F16)
+        narrow_with(store_f16, 2, values, count, stored);
+    else if (dtype == QD_F8_E4M3)
+        narrow_with(store_e4m3, 1, values, count, stored);
+    else if (dtype == QD_F8_E5M2)
+        narrow_with(store_e5m2, 1, values, count, stored);
+    else if (dtype == QD_F64)
+        narrow_doubles(values, count, stored);
+    else
+        narrow_integers(&qd_dtypes[dtype], values, count, stored);
+}
+
+static unsigned encode_plain(const qd_layout *layout, const qd_strip *strip, const float *values) {
+    ISA(qd_narrow)(layout->code_dtype, values, strip->count, strip->codes[0]);
+    return 0;
+}
+
+void ISA(qd_decode_plain)(const qd_layout *layout, const qd_strip *strip, float *values) {
+    ISA(qd_widen)(layout->code_dtype, strip->codes[0], strip->count, values);
+}
+
+const qd_codec ISA(qd_keep_codec) = {.encode = encode_plain, .decode = ISA(qd_decode_plain)};

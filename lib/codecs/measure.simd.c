@@ -1,0 +1,57 @@
+/* Passes over plain f32 values: the largest magnitude, and the error against decoded values. */
+#include "codecs/tally.h"
+
+float ISA(qd_absmax)(const float *values, size_t count) {
+    vi most = vi_set(0);
+    size_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        most = vi_max(most, vf_magnitude(vf_load(values + i)));
+    most = vi_max(most, vf_magnitude(vf_first(vf_load(values + i), count - i)));
+    return vi_reduce(most, vi_max);
+}
+
+static bool all_finite(const float *values, size_t count) {
+    return isfinite(ISA(qd_absmax)(values, count));
+}
+
+bool ISA(qd_tally_close)(const qd_tally *t, size_t count, qd_sums *total) {
+    qd_sums sums = {vf_sum(t->signal), vf_sum(t->squared_error), vf_sum(t->absolute_error),
+                    vi_reduce(t->max_error, vi_max),
+                    count - t->nonzero_bytes - qd_float_bits(vi_reduce(t->nonzeros, vi_add))};
+    bool inside = sums.signal < 1e30 && sums.squared_error < 1e30 &&
+                  (sums.max_error == 0 || (sums.max_error > 1e-15 && sums.signal > 1e-30));
+    if (inside)
+        qd_sums_add(total, &sums);
+    return inside;
+}
+
+static bool measure_in_f32(const float *values, const float *decoded, size_t count,
+                           qd_sums *total) {
+    qd_tally tally = qd_tally_new();
+    size_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        qd_tally_add(&tally, vf_load(values + i), vf_load(decoded + i));
+    if (i < count)
+        qd_tally_add(&tally, vf_first(vf_load(values + i), count - i),
+                     vf_first(vf_load(decoded + i), count - i));
+    qd_tally whole = tally;
+    return ISA(qd_tally_close)(&whole, count, total);
+}
+
+static void measure_in_f64(const float *values, const float *decoded, size_t count,
+                           qd_sums *total) {
+    for (size_t i = 0; i < count; i++) {
+        double x = values[i], error = fabs(x - decoded[i]);
+        qd_sums_add(total, &(qd_sums){x * x, error * error, error, error, decoded[i] == 0});
+    }
+}
+
+static void measure(const float *values, const float *decoded, size_t count, qd_sums *total) {
+    for (size_t i = 0; i < count; i += QD_MAX_TALLIED) {
+        size_t length = QD_MIN(QD_MAX_TALLIED, count - i);
+        if (!measure_in_f32(values + i, decoded + i, length, total))
+            measure_in_f64(values + i, decoded + i, length, total);
+    }
+}
+
+const qd_value_kernels ISA(qd_values) = {ISA(qd_widen), ISA(qd_narrow), all_finite, measure};

@@ -1,0 +1,14 @@
+/* A model folder as one file. libarchive makes and parses the headers; the members' bytes are
+ * written and read where they lie. */
+#ifndef QD_FORMATS_ARCHIVE_TAR_H
+#define QD_FORMATS_ARCHIVE_TAR_H
+
+#include "formats/formats.h"
+
+/* What is put in the image between these two is a member. Its name must outlive the image. */
+bool qd_tar_begin(qd_image *image, const char *name, qd_error *error);
+bool qd_tar_end(qd_image *image, qd_error *error);
+/* After the last member. */
+bool qd_tar_close(qd_image *image, qd_error *error);
+
+#endif

@@ -1,0 +1,160 @@
+#include <fnmatch.h>
+
+#include "convert/convert.h"
+#include "core/warnings.h"
+#include "formats/gguf/gguf.h"
+
+enum { VERSION = 3, QUANTIZATION_VERSION = 2 };
+
+/* The matrices that llama.cpp does not multiply by, or that are too small and sensitive to
+ * quantize. llama-quantize leaves the same ones alone. */
+static bool stays_float(const qd_tensor *tensor) {
+    static const char *const globs[] = {"*_norm.weight*",
+                                        "*ffn_gate_inp.weight*",
+                                        "*altup*",
+                                        "*laurel*",
+                                        "*per_layer_model_proj*",
+                                        "position_embd.weight",
+                                        "token_types.weight",
+                                        "*ssm_conv1d*",
+                                        "*shortconv.conv.weight*",
+                                        "*time_mix_first.weight*",
+                                        "*time_mix_[wva][012].weight*",
+                                        "*time_mix_g[12].weight*",
+                                        "*time_mix_decay_w[12].weight*",
+                                        "*time_mix_lerp_fused.weight*",
+                                        "*attn_rel_b.weight*",
+                                        "*.position_embd*",
+                                        "*sam.pos_embd*",
+                                        "*sam.neck.*",
+                                        "*sam.net_*",
+                                        "*.rel_pos*",
+                                        "*.patch_embd*",
+                                        "*.patch_merger*"};
+    for (size_t i = 0; i < QD_COUNT(globs); i++)
+        if (!fnmatch(globs[i], tensor->name, 0))
+            return true;
+    return tensor->layout.rows < 2 || fnmatch("*weight", tensor->name, 0) != 0;
+}
+
+static bool adapt(const qd_checkpoint *checkpoint, const qd_tensor *tensor, qd_recipe *recipe,
+                  qd_list *warnings, qd_error *error) {
+    const qd_scheme *scheme = recipe->scheme;
+    if (!qd_ggml_type_for(scheme, scheme->code_dtype))
+        return qd_fail(error, QD_INVALID_OPTION,
+                       "GGUF has no `scheme` %s; use one of ggml's, such as q8_0 or q4_0, or "
+                       "format=safetensors",
+                       scheme->name);
+    if (qd_is_gguf_model(checkpoint) && stays_float(tensor)) {
+        *recipe = qd_recipe_for(qd_keep);
+        return true;
+    }
+    if (tensor->layout.cols % scheme->block_values == 0)
+        return true;
+    const qd_scheme *other = scheme->fallback ? qd_scheme_find(scheme->fallback) : NULL;
+    qd_method method = recipe->method;
+    *recipe = qd_recipe_for(
+        other && tensor->layout.cols % other->block_values == 0 ? other : qd_scheme_find("f16"));
+    if (recipe->scheme->methods >> method & 1)
+        recipe->method = method;
+    return qd_warn(warnings, QD_SCHEME_FALLBACK, tensor->name, error,
+                   "rows of %" PRIu64
+                   " values are no whole number of %s blocks, and GGUF has no padding, so it is %s",
+                   tensor->layout.cols, scheme->name, recipe->scheme->name);
+}
+
+static const qd_ggml_type *type_of(const qd_placed *tensor) {
+    return qd_ggml_type_for(tensor->layout.recipe.scheme, tensor->layout.code_dtype);
+}
+
+static bool check_tensor(const qd_placed *tensor, qd_error *error) {
+    const qd_layout *layout = &tensor->layout;
+    const qd_scheme *scheme = layout->recipe.scheme;
+    if (strlen(tensor->input->name) > GGUF_MAX_NAME)
+        return qd_fail(error, QD_UNSUPPORTED_MODEL, "a name in GGUF may have %d bytes",
+                       GGUF_MAX_NAME);
+    if (layout->shape.rank > GGUF_MAX_RANK)
+        return qd_fail(error, QD_UNSUPPORTED_MODEL, "a tensor in GGUF may have %d dimensions",
+                       GGUF_MAX_RANK);
+    if (!type_of(tensor) || layout->cols % scheme->block_values)
+        return qd_fail(error, QD_UNSUPPORTED_DTYPE, "GGUF cannot hold it as %s",
+                       scheme == qd_keep ? qd_dtypes[layout->dtype].name : scheme->name);
+    return true;
+}
+
+/* A named mix's, or that of the type which holds most values, if it has one. */
+static int64_t file_type_of(const qd_contents *contents) {
+    uint64_t values[GGUF_TYPE_IDS] = {0}, most = 0;
+    if (contents->file_type > 0)
+        return contents->file_type;
+    for (size_t i = 0; i < contents->count; i++) {
+        uint32_t id = type_of(&contents->tensors[i])->id;
+        values[id] += contents->tensors[i].layout.numel;
+        most = values[id] > values[most] ? id : most;
+    }
+    const qd_gguf_metadata *given = contents->checkpoint->gguf;
+    int file_type = qd_ggml_type_by_id(most)->file_type;
+    return file_type == GGUF_NO_FILE_TYPE && given ? given->file_type : file_type;
+}
+
+static void put_pairs(qd_header *h, const qd_contents *contents) {
+    const qd_gguf_metadata *given = contents->checkpoint->gguf;
+    json_t *strings = contents->checkpoint->metadata, *value;
+    int64_t file_type = file_type_of(contents);
+    qd_put_uint(h,
+                (given ? given->pair_count : 0) + json_object_size(strings) + 1 +
+                    (file_type != GGUF_NO_FILE_TYPE),
+                8);
+    if (given)
+        qd_put(h, given->pairs.items, given->pairs.count);
+    const char *key;
+    json_object_foreach (strings, key, value)
+        qd_put_text(h, "safetensors.", key, json_string_value(value), json_string_length(value));
+    qd_put_number(h, "", GGUF_QUANTIZATION_VERSION, GGUF_U32, QUANTIZATION_VERSION);
+    if (file_type != GGUF_NO_FILE_TYPE)
+        qd_put_number(h, "", GGUF_FILE_TYPE, GGUF_U32, (double)file_type);
+}
+
+static void put_tensor(qd_header *h, const qd_placed *tensor, uint64_t offset) {
+    qd_shape shape = tensor->layout.shape.rank ? tensor->layout.shape : (qd_shape){1, {1}};
+    qd_put_string(h, tensor->input->name, "", 0);
+    qd_put_uint(h, (uint64_t)shape.rank, 4);
+    while (shape.rank > 0)
+        qd_put_uint(h, shape.dims[--shape.rank], 8);
+    qd_put_uint(h, type_of(tensor)->id, 4);
+    qd_put_uint(h, offset, 8);
+}
+
+static bool align(qd_image *image, uint64_t alignment, qd_error *error) {
+    return qd_image_append(image, NULL, qd_round_up(image->bytes, alignment) - image->bytes, error);
+}
+
+static bool place(const qd_contents *contents, qd_image *image, qd_error *error) {
+    for (size_t i = 0; i < contents->count; i++)
+        if (!check_tensor(&contents->tensors[i], error))
+            return qd_blame(error, "tensor", contents->tensors[i].input->name);
+    uint64_t alignment = contents->checkpoint->gguf ? contents->checkpoint->gguf->alignment
+                                                    : GGUF_ALIGNMENT,
+             offset = 0;
+    qd_header h = {.ok = true, .error = error};
+    qd_put(&h, GGUF_MAGIC, strlen(GGUF_MAGIC));
+    qd_put_uint(&h, VERSION, 4);
+    qd_put_uint(&h, contents->count, 8);
+    put_pairs(&h, contents);
+    for (size_t i = 0; i < contents->count; i++) {
+        put_tensor(&h, &contents->tensors[i], offset);
+        offset += qd_round_up(qd_layout_bytes(&contents->tensors[i].layout), alignment);
+    }
+    bool ok = h.ok && qd_image_append(image, h.bytes.items, h.bytes.count, error) &&
+              align(image, alignment, error);
+    free(h.bytes.items);
+    for (size_t i = 0; ok && i < contents->count; i++) {
+        contents->tensors[i].offsets[QD_CODES] =
+            qd_image_reserve(image, qd_layout_bytes(&contents->tensors[i].layout));
+        ok = align(image, alignment, error);
+    }
+    return ok;
+}
+
+const qd_writer qd_gguf_writer = {"gguf", "gguf",         QD_QUANTIZE,
+                                  place,  .adapt = adapt, .convert = qd_convert_model};

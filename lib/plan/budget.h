@@ -1,0 +1,23 @@
+/* scheme=auto: spends a number of bytes on the tensors where they lower the model's error most. */
+#ifndef QD_PLAN_BUDGET_H
+#define QD_PLAN_BUDGET_H
+
+#include "formats/formats.h"
+#include "plan/roles.h"
+#include "plan/trial.h"
+
+/* A tensor, and the recipes that are worth their bytes, smallest first. */
+typedef struct qd_choice {
+    size_t index, count, chosen;
+    qd_candidate *candidates; /* whose errors are now estimates of the model's */
+    qd_list warnings; /* of its importance, which count only if the chosen recipe searches */
+} qd_choice;
+
+/* Leaves `count` 0 if the writer keeps the tensor as it is. The caller frees the candidates. */
+bool qd_list_choice(qd_engine *engine, const qd_writer *writer, const qd_roles *roles,
+                    const qd_importance *importance, qd_choice *choice, qd_error *error);
+
+/* Sets each `chosen`. `spare` is what may be spent beyond the smallest candidates. */
+bool qd_spend(qd_choice *choices, size_t count, uint64_t spare, qd_error *error);
+
+#endif

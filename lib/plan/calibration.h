@@ -1,0 +1,19 @@
+/* A calibration, as plans use it. */
+#ifndef QD_PLAN_CALIBRATION_H
+#define QD_PLAN_CALIBRATION_H
+
+#include "calibrate/observer.h"
+#include "engine/engine.h"
+
+/* One batch, observed per channel if the recipe chose that, and else per tensor. */
+qd_calibration *qd_calibration_of(qd_engine *engine, const qd_recipe *recipe,
+                                  const qd_checkpoint *batch, qd_error *error);
+
+/* Only the granularity and the axis mean anything. */
+const qd_recipe *qd_calibration_settings(const qd_calibration *calibration);
+
+/* A lone tensor goes with a lone observer, whatever their names. NULL if there is none. */
+const qd_observer *qd_calibration_find(const qd_calibration *calibration, const char *name,
+                                       bool lone);
+
+#endif

@@ -1,0 +1,62 @@
+/* The tables of schemes and of mixes, as JSON. */
+#include "plan/mix.h"
+#include "plan/options.h"
+
+static json_t *options_of(const qd_scheme *scheme) {
+    json_t *names = json_array();
+    for (const qd_option *option = qd_option_table; option->name; option++)
+        if (option->uses & scheme->uses)
+            json_array_append_new(names, json_string(option->name));
+    return names;
+}
+
+static json_t *methods_of(const qd_scheme *scheme) {
+    json_t *names = json_array();
+    for (qd_method method = 0; method < QD_METHOD_COUNT; method++)
+        if (scheme->methods >> method & 1)
+            json_array_append_new(names, json_string(qd_method_names[method]));
+    return names;
+}
+
+static json_t *describe(const qd_scheme *scheme) {
+    static const qd_shape typical = {2, {4096, 4096}};
+    qd_recipe recipe = qd_recipe_for(scheme);
+    qd_layout layout;
+    qd_error error;
+    if (!qd_layout_init(&layout, &recipe, &typical, QD_F32, &error))
+        return NULL;
+    bool grouped = scheme->granularity == QD_PER_GROUP || scheme->granularity == QD_PER_BLOCK;
+    double bits_per_weight = 8.0 * (double)qd_layout_bytes(&layout) / (double)layout.numel;
+    return json_pack("{ss ss so? so? sb ss? so? so so}", "name", scheme->name, "summary",
+                     scheme->summary, "bits", scheme->bits ? json_integer(scheme->bits) : NULL,
+                     "bits_per_weight", scheme->bits ? json_real(bits_per_weight) : NULL,
+                     "symmetric", recipe.symmetric, "granularity",
+                     qd_granularity_names[scheme->granularity], "group_size",
+                     grouped ? json_integer(scheme->group_size) : NULL, "options",
+                     options_of(scheme), "methods", methods_of(scheme));
+}
+
+/* Takes the list. */
+static char *text_of(json_t *list, bool ok, qd_error *error) {
+    char *text = ok ? json_dumps(list, JSON_COMPACT) : NULL;
+    json_decref(list);
+    if (!text)
+        qd_fail_memory(error);
+    return text;
+}
+
+char *qd_schemes_json(qd_error *error) {
+    json_t *list = json_array();
+    bool ok = true;
+    for (size_t i = 0; ok && i < qd_scheme_count; i++)
+        ok = !json_array_append_new(list, describe(&qd_schemes[i]));
+    return text_of(list, ok, error);
+}
+
+char *qd_mixes_json(qd_error *error) {
+    json_t *list = json_array();
+    bool ok = true;
+    for (const qd_mix *mix = qd_mixes; ok && mix->name; mix++)
+        ok = !json_array_append_new(list, json_string(mix->name));
+    return text_of(list, ok, error);
+}

@@ -1,0 +1,125 @@
+/* A named mix gives each tensor the type that llama.cpp's mix of that name does, since people pick
+ * one for its size and for the speed of its types. */
+#include "plan/mix.h"
+
+#include <strings.h>
+
+#include "formats/gguf/gguf.h"
+
+enum {
+    Q2 = 1,
+    Q3_S = 2,
+    Q3_M = 4,
+    Q3_L = 8,
+    Q4_S = 16,
+    Q4_M = 32,
+    Q5_S = 64,
+    Q5_M = 128,
+    Q6 = 256,
+    ALL = 511
+};
+
+const qd_mix qd_mixes[] = {
+    {"q2_k", "q2_k", 10, Q2},
+    {"q3_k_s", "q3_k", 11, Q3_S},
+    {"q3_k_m", "q3_k", 12, Q3_M},
+    {"q3_k", "q3_k", 12, Q3_M},
+    {"q3_k_l", "q3_k", 13, Q3_L},
+    {"q4_k_s", "q4_k", 14, Q4_S},
+    {"q4_k_m", "q4_k", 15, Q4_M},
+    {"q4_k", "q4_k", 15, Q4_M},
+    {"q5_k_s", "q5_k", 16, Q5_S},
+    {"q5_k_m", "q5_k", 17, Q5_M},
+    {"q5_k", "q5_k", 17, Q5_M},
+    {"q6_k", "q6_k", 18, Q6},
+    {"auto", "q4_k", GGUF_NO_FILE_TYPE, 0},
+    {0},
+};
+
+/* What may be true of a tensor. Its place is among the layers, or for values among those that have
+ * them. */
+enum {
+    FIRST_TWO = 1 << 0,
+    FIRST_FOUR = 1 << 1,
+    FIRST_SIXTEENTH = 1 << 2,
+    FIRST_EIGHTH = 1 << 3,
+    FAVOURED = 1 << 4,    /* in the first or last eighth, or every third between */
+    SHARED_KEYS = 1 << 5, /* four heads or more to a key */
+    SEVENTY_B = 1 << 6,
+    EIGHT_EXPERTS = 1 << 7,
+    FALCON = 1 << 8,
+};
+
+/* The first that applies counts. */
+static const struct {
+    qd_role role;
+    unsigned mixes, when;
+    const char *scheme;
+} exceptions[] = {
+    {QD_OUTPUT, ALL, FALCON, "q8_0"},
+    {QD_OUTPUT, ALL, 0, "q6_k"},
+    {QD_KEY, ALL, EIGHT_EXPERTS, "q8_0"},
+    {QD_VALUE, ALL, EIGHT_EXPERTS, "q8_0"},
+    {QD_VALUE, Q4_M | Q5_M, FAVOURED, "q6_k"},
+    {QD_VALUE, ALL & ~Q6, SEVENTY_B, "q5_k"},
+    {QD_VALUE, Q2, SHARED_KEYS, "q4_k"},
+    {QD_VALUE, Q2, 0, "q3_k"},
+    {QD_VALUE, Q3_M, FIRST_TWO, "q5_k"},
+    {QD_VALUE, Q3_M, 0, "q4_k"},
+    {QD_VALUE, Q3_L, 0, "q5_k"},
+    {QD_VALUE, Q4_S, FIRST_FOUR, "q5_k"},
+    {QD_ATTENTION_OUTPUT, Q3_L, FALCON, "q4_k"},
+    {QD_ATTENTION_OUTPUT, ALL, FALCON, NULL},
+    {QD_ATTENTION_OUTPUT, Q2 | Q3_S | Q3_M | Q4_S | Q4_M, EIGHT_EXPERTS, "q5_k"},
+    {QD_ATTENTION_OUTPUT, ALL, EIGHT_EXPERTS, NULL},
+    {QD_ATTENTION_OUTPUT, Q2, 0, "q3_k"},
+    {QD_ATTENTION_OUTPUT, Q3_M, 0, "q4_k"},
+    {QD_ATTENTION_OUTPUT, Q3_L, 0, "q5_k"},
+    {QD_DOWN, Q2, 0, "q3_k"},
+    {QD_DOWN, Q3_M, FIRST_SIXTEENTH, "q5_k"},
+    {QD_DOWN, Q3_M, FAVOURED, "q4_k"},
+    {QD_DOWN, Q3_M | Q4_S, FALCON, NULL},
+    {QD_DOWN, Q3_M, 0, "q4_k"},
+    {QD_DOWN, Q3_L, FALCON, "q4_k"},
+    {QD_DOWN, Q3_L, 0, "q5_k"},
+    {QD_DOWN, Q4_S, FIRST_EIGHTH, "q5_k"},
+    {QD_DOWN, Q4_M, FIRST_SIXTEENTH, "q6_k"},
+    {QD_DOWN, Q4_M, FAVOURED | FALCON, "q5_k"},
+    {QD_DOWN, Q4_M | Q5_M, FAVOURED, "q6_k"},
+};
+
+const qd_mix *qd_mix_find(const char *name) {
+    for (const qd_mix *mix = qd_mixes; mix->name; mix++)
+        if (!strcasecmp(name, mix->name))
+            return mix;
+    return NULL;
+}
+
+static unsigned facts_of(const qd_roles *roles, qd_part_played part) {
+    uint64_t place = part.role == QD_VALUE ? roles->values_before[part.layer] : part.layer;
+    uint64_t count = part.role == QD_VALUE ? roles->values_before[QD_MAX_LAYERS] : roles->layers;
+    const uint64_t *rows = roles->rows;
+    uint64_t sharing = rows[QD_KEY] ? rows[QD_QUERY] / rows[QD_KEY]
+                       : rows[QD_FUSED_VALUE] > roles->width
+                           ? 2 * roles->width / (rows[QD_FUSED_VALUE] - roles->width)
+                           : 1;
+    uint64_t eighth = count / 8;
+    bool favoured = place < eighth || place >= 7 * count / 8 || (place - eighth) % 3 == 2;
+    bool seventy_b = roles->layers == 80 && (roles->is_qwen2 || (roles->is_llama && sharing > 1));
+    return (place < 2 ? FIRST_TWO : 0u) | (place < 4 ? FIRST_FOUR : 0u) |
+           (place < count / 16 ? FIRST_SIXTEENTH : 0u) | (place < eighth ? FIRST_EIGHTH : 0u) |
+           (favoured ? FAVOURED : 0u) | (sharing >= 4 ? SHARED_KEYS : 0u) |
+           (seventy_b ? SEVENTY_B : 0u) | (roles->experts == 8 ? EIGHT_EXPERTS : 0u) |
+           (roles->is_falcon ? FALCON : 0u);
+}
+
+const qd_scheme *qd_mix_scheme(const qd_mix *mix, const qd_roles *roles, size_t index) {
+    qd_part_played part = roles->of[index];
+    part.role = part.role == QD_FUSED_VALUE ? QD_VALUE : part.role;
+    unsigned facts = facts_of(roles, part);
+    for (size_t i = 0; i < QD_COUNT(exceptions); i++)
+        if (exceptions[i].role == part.role && exceptions[i].mixes & mix->bit &&
+            !(exceptions[i].when & ~facts))
+            return qd_scheme_find(exceptions[i].scheme ? exceptions[i].scheme : mix->base);
+    return qd_scheme_find(mix->base);
+}

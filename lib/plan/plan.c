@@ -1,0 +1,222 @@
+/* What all plans share: their start, their placing, their run and their report. */
+#include "plan/plan.h"
+
+#include "core/warnings.h"
+#include "engine/scales.h"
+
+/* Below this, a tensor is more noise than it can bear. */
+#define MIN_SQNR_DB 8.0
+
+static bool start(qd_plan *plan, const qd_checkpoint *checkpoint, qd_error *error) {
+    size_t count = checkpoint->tensors.count;
+    if (count == 0)
+        return qd_fail(error, QD_EMPTY_INPUT, "the input holds no tensors");
+    plan->contents = (qd_contents){checkpoint, plan->options->operation,
+                                   qd_allocate(count, sizeof(qd_placed), error), 0, 0};
+    plan->tasks = qd_allocate(count, sizeof(qd_task), error);
+    if (!plan->contents.tensors || !plan->tasks)
+        return false;
+    plan->contents.count = count;
+    for (size_t i = 0; i < count; i++) {
+        const qd_tensor *tensor = qd_tensor_at(checkpoint, i);
+        plan->contents.tensors[i] = (qd_placed){.input = tensor, .layout = tensor->layout};
+        plan->tasks[i] = (qd_task){.target = &plan->contents.tensors[i], .copies = true};
+    }
+    return qd_warn_all(&plan->warnings, &checkpoint->warnings, error);
+}
+
+qd_plan *qd_plan_start(const qd_checkpoint *checkpoint, const qd_options *options,
+                       qd_error *error) {
+    qd_plan *plan = qd_allocate(1, sizeof *plan, error);
+    if (!plan)
+        return NULL;
+    plan->options = options;
+    plan->writer = qd_option_writer(options);
+    plan->writer = plan->writer ? plan->writer : qd_default_writer(checkpoint, options->operation);
+    bool ok =
+        (!plan->writer->convert || plan->writer->convert(checkpoint, &plan->converted, error)) &&
+        start(plan, plan->converted ? plan->converted : checkpoint, error);
+    return ok ? plan : qd_plan_finish(plan, false, error);
+}
+
+/* What can only be copied can only go back into the container that it came from. */
+static bool check_decodable(const qd_plan *plan, qd_error *error) {
+    const qd_contents *contents = &plan->contents;
+    if (plan->writer == qd_default_writer(contents->checkpoint, QD_QUANTIZE))
+        return true;
+    for (size_t i = 0; i < contents->count; i++) {
+        const qd_tensor *input = contents->tensors[i].input;
+        if (!qd_is_decodable(&input->layout))
+            return qd_fail(
+                error, QD_UNSUPPORTED_DTYPE,
+                "tensor '%.200s': quantd cannot decode %s, only copy it from GGUF to GGUF",
+                input->name, input->layout.recipe.scheme->name);
+    }
+    return true;
+}
+
+static bool check_strict(const qd_plan *plan, qd_error *error) {
+    const qd_warning *warning = qd_plan_warning(plan, 0);
+    if (!warning || !json_is_true(json_object_get(plan->options->values, "strict")))
+        return true;
+    qd_fail(error, warning->code, "%s (strict=true makes this an error)", warning->detail);
+    return warning->tensor && qd_blame(error, "tensor", warning->tensor);
+}
+
+qd_plan *qd_plan_finish(qd_plan *plan, bool ok, qd_error *error) {
+    if (ok && check_decodable(plan, error) && check_strict(plan, error) &&
+        plan->writer->place(&plan->contents, &plan->image, error))
+        return plan;
+    qd_plan_free(plan);
+    return NULL;
+}
+
+void qd_plan_free(qd_plan *plan) {
+    if (!plan)
+        return;
+    for (size_t i = 0; i < plan->contents.count; i++) {
+        qd_grid_free(&plan->tasks[i].given);
+        free(plan->tasks[i].nonzeros_before);
+        free(plan->tasks[i].importance.weights);
+    }
+    free(plan->tasks);
+    free(plan->contents.tensors);
+    qd_image_free(&plan->image);
+    qd_warnings_free(&plan->warnings);
+    qd_calibration_free(plan->from_samples);
+    qd_checkpoint_free(plan->converted);
+    free(plan);
+}
+
+qd_plan *qd_plan_dequantize(const qd_checkpoint *checkpoint, const qd_options *options,
+                            qd_error *error) {
+    if (!checkpoint->is_result) {
+        qd_fail(error, QD_UNKNOWN_FORMAT,
+                "the input is not a quantd result, GGUF or compressed-tensors, so there is nothing "
+                "to dequantize");
+        return NULL;
+    }
+    qd_plan *plan = qd_plan_start(checkpoint, options, error);
+    if (!plan)
+        return NULL;
+    qd_dtype to;
+    bool converts = qd_dtype_parse(qd_options_get(options, "to", ""), &to);
+    for (size_t i = 0; i < plan->contents.count; i++) {
+        qd_placed *target = &plan->contents.tensors[i];
+        const qd_layout *stored = &target->input->layout;
+        bool is_float =
+            stored->recipe.scheme != qd_keep || qd_dtypes[stored->dtype].kind == QD_FLOAT;
+        target->layout = qd_layout_plain(&stored->shape, converts && is_float ? to : stored->dtype);
+        plan->tasks[i].copies =
+            !qd_is_quantized(stored) && stored->code_dtype == target->layout.dtype;
+    }
+    return qd_plan_finish(plan, true, error);
+}
+
+static qd_stats stats_of(const qd_task *task) {
+    const qd_sums *sums = &task->sums;
+    double count = (double)task->target->layout.numel;
+    return (qd_stats){sqrt(sums->squared_error / count), sums->max_error,
+                      sums->absolute_error / count, 10 * log10(sums->signal / sums->squared_error),
+                      (double)sums->zeros / count};
+}
+
+static bool warn_of_run(qd_plan *plan, const qd_task *task, qd_error *error) {
+    const char *name = task->target->input->name,
+               *scheme = task->target->layout.recipe.scheme->name;
+    double sqnr_db = stats_of(task).sqnr_db;
+    return (!task->replaced || qd_warn(&plan->warnings, QD_NONFINITE_VALUE, name, error,
+                                       "%" PRIu64 " values were NaN or infinite, and were replaced",
+                                       task->replaced)) &&
+           (!(task->faults & QD_FAULT_UNDERFLOW) ||
+            qd_warn(&plan->warnings, QD_SCALE_UNDERFLOW, name, error,
+                    "some blocks are too small for the f16 scale of %s, which became zero",
+                    scheme)) &&
+           (!(sqnr_db < MIN_SQNR_DB) ||
+            qd_warn(&plan->warnings, QD_HIGH_ERROR, name, error,
+                    "%s leaves an SQNR of only %.1f dB; use more bits or smaller groups", scheme,
+                    sqnr_db));
+}
+
+bool qd_plan_run(qd_plan *plan, const qd_sink *sink, const qd_runner *runner, qd_error *error) {
+    qd_engine engine;
+    bool ok = qd_engine_start(&engine, runner, error);
+    for (size_t i = 0; ok && i < plan->image.literals.count; i++) {
+        const qd_literal *literal = (const qd_literal *)plan->image.literals.items + i;
+        ok = qd_sink_write(sink, literal->offset, literal->data, literal->bytes, error);
+    }
+    ok = ok && qd_run_tasks(&engine, plan->tasks, plan->contents.count, sink, error);
+    qd_engine_stop(&engine);
+    for (size_t i = 0; ok && i < plan->contents.count; i++)
+        ok = warn_of_run(plan, &plan->tasks[i], error);
+    plan->has_run = ok;
+    return ok && check_strict(plan, error);
+}
+
+uint64_t qd_count_values(const qd_contents *contents) {
+    uint64_t numel = 0;
+    for (size_t i = 0; i < contents->count; i++)
+        numel += contents->tensors[i].layout.numel;
+    return numel;
+}
+
+uint64_t qd_plan_bytes(const qd_plan *plan) { return plan->image.bytes; }
+
+uint64_t qd_plan_work_bytes(const qd_plan *plan) {
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < plan->contents.count; i++)
+        bytes += qd_task_bytes(&plan->tasks[i]);
+    return bytes;
+}
+
+void qd_plan_result(const qd_plan *plan, qd_result_info *info) {
+    const qd_image *image = &plan->image;
+    *info = (qd_result_info){plan->writer->name, plan->writer->extension, image->payload_offset,
+                             image->payload_offset ? image->payload_bytes : image->bytes};
+}
+
+const qd_result_file *qd_plan_file(const qd_plan *plan, size_t index) {
+    const qd_list *files = &plan->image.files;
+    return index < files->count ? (const qd_result_file *)files->items + index : NULL;
+}
+
+qd_checkpoint *qd_plan_checkpoint(const qd_plan *plan, const qd_source *written, qd_error *error) {
+    qd_checkpoint *checkpoint = qd_checkpoint_new(error);
+    const qd_source *source =
+        checkpoint ? qd_checkpoint_copy(checkpoint, written, sizeof *written, error) : NULL;
+    bool ok = source != NULL;
+    for (size_t i = 0; ok && i < plan->contents.count; i++) {
+        qd_tensor tensor = qd_as_written(&plan->contents.tensors[i], source);
+        ok = qd_checkpoint_add(checkpoint, tensor.name, &tensor, error);
+    }
+    if (ok)
+        return checkpoint;
+    qd_checkpoint_free(checkpoint);
+    return NULL;
+}
+
+size_t qd_plan_count(const qd_plan *plan) { return plan->contents.count; }
+
+void qd_plan_tensor(const qd_plan *plan, size_t index, qd_tensor_info *info) {
+    const qd_task *task = &plan->tasks[index];
+    const qd_tensor *input = task->target->input;
+    qd_describe(input->name,
+                plan->contents.operation == QD_DEQUANTIZE ? &input->layout : &task->target->layout,
+                info);
+    if (task->given.scales)
+        info->method = NULL;
+    info->has_stats = plan->has_run && task->measures;
+    if (info->has_stats)
+        info->stats = stats_of(task);
+}
+
+const qd_warning *qd_plan_warning(const qd_plan *plan, size_t index) {
+    return index < plan->warnings.count ? (const qd_warning *)plan->warnings.items + index : NULL;
+}
+
+bool qd_checkpoint_scales(const qd_checkpoint *checkpoint, size_t index, uint64_t first,
+                          size_t count, qd_scale *scales, qd_error *error) {
+    const qd_tensor *tensor = qd_tensor_at(checkpoint, index);
+    return qd_list_scales(tensor, first, count, scales, error) ||
+           qd_blame(error, "tensor", tensor->name);
+}

@@ -1,0 +1,141 @@
+/* Planning one tensor: its layout, and where its scales will come from. */
+#include "plan/planner.h"
+
+#include "core/warnings.h"
+#include "formats/gguf/gguf.h"
+#include "plan/calibration.h"
+#include "plan/importance.h"
+
+static bool take_given(const qd_rule *rule, qd_task *task, qd_error *error) {
+    const qd_layout *layout = &task->target->layout;
+    size_t scales = json_array_size(rule->scales), zero_points = json_array_size(rule->zero_points);
+    if (scales != layout->units || (rule->zero_points && zero_points != scales))
+        return qd_fail(error, QD_DIMENSION_MISMATCH,
+                       "granularity=%s needs %" PRIu64 " `%s`, not %zu",
+                       qd_granularity_names[layout->recipe.granularity], layout->units,
+                       scales != layout->units ? "scales" : "zero_points",
+                       scales != layout->units ? scales : zero_points);
+    if (!qd_grid_init(&task->given, scales, error))
+        return false;
+    for (size_t i = 0; i < scales; i++) {
+        task->given.scales[i] = (float)json_real_value(json_array_get(rule->scales, i));
+        task->given.zero_points[i] =
+            layout->recipe.symmetric
+                ? qd_symmetric_zero_point(layout->recipe.scheme)
+                : (int32_t)json_integer_value(json_array_get(rule->zero_points, i));
+    }
+    return true;
+}
+
+/* Finds the tensor's observer, and has the recipe follow the calibration's granularity. */
+static bool take_calibration(qd_planner *p, const qd_rule *rule, qd_task *task, qd_recipe *recipe,
+                             qd_error *error) {
+    const qd_tensor *tensor = task->target->input;
+    const qd_recipe *settings = qd_calibration_settings(p->calibration);
+    task->observed =
+        qd_calibration_find(p->calibration, tensor->name, p->plan->contents.count == 1);
+    if (!task->observed) {
+        if (recipe->method == QD_MOVING_AVERAGE ||
+            (recipe->method == QD_ENTROPY && recipe->granularity == QD_PER_GROUP))
+            recipe->method = QD_MINMAX;
+        return qd_warn(
+            &p->plan->warnings, QD_MISSING_CALIBRATION, tensor->name, error,
+            "the calibration has no tensor of this name, so its own values set its scales, by %s",
+            qd_method_names[recipe->method]);
+    }
+    int rank = QD_MAX(tensor->layout.shape.rank, 1);
+    if (recipe->granularity_chosen && (recipe->granularity != settings->granularity ||
+                                       (rule->has_axis && (recipe->axis - settings->axis) % rank)))
+        return qd_fail(error, QD_INVALID_OPTION,
+                       "the calibration fixes granularity=%s and its axis; leave them out",
+                       qd_granularity_names[settings->granularity]);
+    recipe->granularity = settings->granularity;
+    recipe->granularity_chosen = true;
+    recipe->axis = settings->axis;
+    return true;
+}
+
+static bool choose_storage(qd_planner *p, qd_task *task, qd_layout *layout, qd_error *error) {
+    qd_storage wanted = layout->recipe.storage;
+    layout->recipe.storage = QD_DENSE;
+    uint64_t dense_bytes = qd_layout_bytes(layout);
+    if (!qd_count_nonzeros(&p->engine, task, &layout->nonzeros, error))
+        return false;
+    layout->recipe.storage = QD_SPARSE;
+    if (wanted == QD_SMALLEST && qd_layout_bytes(layout) >= dense_bytes)
+        layout->recipe.storage = QD_DENSE;
+    return true;
+}
+
+bool qd_know_roles(qd_planner *p, qd_error *error) {
+    return p->roles || ((p->roles = qd_allocate(1, sizeof *p->roles, error)) &&
+                        qd_roles_init(p->roles, p->plan->contents.checkpoint, error));
+}
+
+/* In a model it is the model's error that counts, so K-quants guess where nothing was measured. */
+bool qd_find_importance(qd_planner *p, const qd_rule *rule, size_t index, qd_list *warnings,
+                        qd_error *error) {
+    const qd_tensor *tensor = p->plan->contents.tensors[index].input;
+    qd_importance *found = &p->plan->tasks[index].importance;
+    if ((p->importance_sums || p->importance) &&
+        !qd_importance_of(tensor, p->importance_sums, p->importance, found, warnings, error))
+        return false;
+    bool guesses = (qd_is_gguf_model(p->plan->contents.checkpoint) &&
+                    rule->recipe.scheme->methods == 1u << QD_MSE) ||
+                   qd_is_auto(rule->mix);
+    return found->weights || !guesses ||
+           (qd_know_roles(p, error) && qd_importance_from_norm(p->roles, index, found, error));
+}
+
+static bool plan_encoding(qd_planner *p, const qd_rule *rule, qd_recipe recipe, size_t index,
+                          qd_error *error) {
+    qd_task *task = &p->plan->tasks[index];
+    qd_layout *layout = &p->plan->contents.tensors[index].layout;
+    const qd_tensor *tensor = task->target->input;
+    const json_t *values = p->plan->options->values;
+    qd_dtype dtype = tensor->layout.code_dtype;
+    if (qd_dtypes[dtype].kind == QD_OPAQUE)
+        return qd_fail(error, QD_UNSUPPORTED_DTYPE, "%s values cannot be quantized",
+                       qd_dtypes[dtype].name);
+    if (tensor->layout.numel == 0)
+        return qd_fail(error, QD_EMPTY_INPUT, "it has no values to quantize");
+    task->copies = false;
+    task->measures = !json_is_false(json_object_get(values, "stats"));
+    task->replaces_nonfinite = qd_option_choice(values, "nonfinite", 0);
+    if (p->calibration && recipe.scheme->uses & QD_USES_GRID && !rule->scales &&
+        !take_calibration(p, rule, task, &recipe, error))
+        return false;
+    if (!qd_layout_init(layout, &recipe, &tensor->layout.shape, dtype, error))
+        return false;
+    if (task->observed && task->observed->units != layout->units)
+        return qd_fail(error, QD_DIMENSION_MISMATCH,
+                       "it has %" PRIu64 " channels, and its calibration %zu", layout->units,
+                       task->observed->units);
+    if (rule->scales && !take_given(rule, task, error))
+        return false;
+    bool weighs = recipe.method == QD_MSE && recipe.scheme->uses & QD_USES_IMPORTANCE &&
+                  !task->observed &&
+                  !qd_is_auto(rule->mix); /* which has found the importance for its trials */
+    if (weighs && !qd_find_importance(p, rule, index, &p->plan->warnings, error))
+        return false;
+    return layout->recipe.granularity != QD_PER_GROUP || layout->cols % layout->run == 0 ||
+           qd_warn(&p->plan->warnings, QD_GROUP_SIZE_MISMATCH, tensor->name, error,
+                   "rows of %" PRIu64 " values are no multiple of group_size %" PRIu64
+                   ", so each ends in a group of %" PRIu64,
+                   layout->cols, layout->run, layout->cols % layout->run);
+}
+
+bool qd_plan_recipe(qd_planner *p, const qd_rule *rule, qd_recipe recipe, size_t index,
+                    qd_error *error) {
+    qd_placed *target = &p->plan->contents.tensors[index];
+    const qd_writer *writer = p->plan->writer;
+    if (writer->adapt && !writer->adapt(p->plan->contents.checkpoint, target->input, &recipe,
+                                        &p->plan->warnings, error))
+        return false;
+    if (recipe.scheme == qd_keep)
+        return true;
+    if (!plan_encoding(p, rule, recipe, index, error))
+        return qd_blame(error, "tensor", target->input->name);
+    return target->layout.recipe.storage == QD_DENSE ||
+           choose_storage(p, &p->plan->tasks[index], &target->layout, error);
+}

@@ -1,0 +1,32 @@
+/* A plan to quantize while it is made, and the steps of that. */
+#ifndef QD_PLAN_PLANNER_H
+#define QD_PLAN_PLANNER_H
+
+#include "plan/plan.h"
+#include "plan/policy.h"
+
+typedef struct qd_planner {
+    qd_plan *plan;
+    qd_list policy;
+    qd_engine engine;
+    const qd_calibration *calibration, *importance;
+    qd_checkpoint *importance_sums;
+    qd_roles *roles;       /* once a tensor has needed them */
+    uint64_t mixed_values; /* that the request's own mix has placed */
+    qd_list choices;       /* qd_choice, for scheme=auto */
+} qd_planner;
+
+bool qd_know_roles(qd_planner *p, qd_error *error);
+/* Gives the tensor's task its importance, if there is any to read or to guess. */
+bool qd_find_importance(qd_planner *p, const qd_rule *rule, size_t index, qd_list *warnings,
+                        qd_error *error);
+/* Gives the tensor the layout of this recipe, as far as the writer can hold it. */
+bool qd_plan_recipe(qd_planner *p, const qd_rule *rule, qd_recipe recipe, size_t index,
+                    qd_error *error);
+
+/* scheme=auto: each of its tensors is added, and then all are planned together. */
+bool qd_add_choice(qd_planner *p, const qd_rule *rule, size_t index, qd_error *error);
+bool qd_plan_choices(qd_planner *p, double target, qd_error *error);
+void qd_choices_free(qd_list *choices);
+
+#endif

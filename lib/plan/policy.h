@@ -1,0 +1,27 @@
+/* What the options mean together: which tensor gets which recipe. */
+#ifndef QD_PLAN_POLICY_H
+#define QD_PLAN_POLICY_H
+
+#include "plan/mix.h"
+#include "plan/options.h"
+
+typedef struct qd_rule {
+    const char *match; /* NULL for the request's own options, which match all that is left */
+    bool excludes, matched, has_axis;
+    int min_dims;
+    qd_recipe recipe;
+    const qd_mix *mix;                  /* or NULL */
+    const json_t *scales, *zero_points; /* given, or NULL */
+} qd_rule;
+
+/* A list of qd_rule in the order in which they are tried. It points into the options. */
+bool qd_policy_init(qd_list *policy, const qd_options *options, qd_error *error);
+
+/* The first rule that matches, or NULL if the tensor is to be kept. */
+const qd_rule *qd_policy_match(const qd_list *policy, const qd_tensor *tensor, bool lone);
+
+static inline const qd_rule *qd_policy_default(const qd_list *policy) {
+    return (const qd_rule *)policy->items + policy->count - 1;
+}
+
+#endif

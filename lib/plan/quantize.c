@@ -1,0 +1,93 @@
+/* Planning to quantize: each tensor goes to its rule's recipe, to a mix, or to auto. */
+#include "core/warnings.h"
+#include "formats/gguf/gguf.h"
+#include "formats/gguf/imatrix.h"
+#include "formats/safetensors/compressed.h"
+#include "plan/calibration.h"
+#include "plan/planner.h"
+
+static bool plan_mixed(qd_planner *p, const qd_rule *rule, size_t index, qd_error *error) {
+    const qd_checkpoint *checkpoint = p->plan->contents.checkpoint;
+    if (!qd_is_gguf_model(checkpoint))
+        return qd_scheme_find(rule->mix->name)
+                   ? qd_plan_recipe(p, rule, rule->recipe, index, error)
+                   : qd_fail(error, QD_INVALID_OPTION,
+                             "`scheme` %s is a mix for GGUF models; send one, or a model folder "
+                             "with format=gguf, or use %s or auto",
+                             rule->mix->name, rule->mix->base);
+    if (!qd_know_roles(p, error))
+        return false;
+    qd_recipe recipe = qd_recipe_for(qd_mix_scheme(rule->mix, p->roles, index));
+    recipe.method = QD_MSE;
+    p->mixed_values += rule->mix == qd_policy_default(&p->policy)->mix
+                           ? qd_tensor_at(checkpoint, index)->layout.numel
+                           : 0;
+    return qd_plan_recipe(p, rule, recipe, index, error);
+}
+
+static bool plan_tensor(qd_planner *p, size_t index, qd_error *error) {
+    const qd_tensor *tensor = p->plan->contents.tensors[index].input;
+    const qd_rule *rule = qd_policy_match(&p->policy, tensor, p->plan->contents.count == 1);
+    if (!rule)
+        return true;
+    if (qd_is_quantized(&tensor->layout))
+        return qd_warn(&p->plan->warnings, QD_ALREADY_QUANTIZED, tensor->name, error,
+                       "it is already %s, and is kept as it is",
+                       tensor->layout.recipe.scheme->name);
+    if (qd_is_foreign_part(p->plan->contents.checkpoint, tensor))
+        return qd_warn(&p->plan->warnings, QD_ALREADY_QUANTIZED, tensor->name, error,
+                       "its layer is already quantized, so it is kept as it is");
+    if (!rule->mix)
+        return qd_plan_recipe(p, rule, rule->recipe, index, error);
+    return (qd_is_auto(rule->mix) ? qd_add_choice : plan_mixed)(p, rule, index, error);
+}
+
+static bool warn_unmatched(qd_planner *p, qd_error *error) {
+    for (const qd_rule *rule = p->policy.items; rule->match; rule++)
+        if (!rule->matched &&
+            !qd_warn(&p->plan->warnings, QD_UNMATCHED_PATTERN, NULL, error,
+                     "'%.200s' in `%s` matches no tensor%s", rule->match,
+                     rule->excludes ? "exclude" : "rules",
+                     rule->recipe.scheme == qd_keep ? "" : " of floats with `min_dims` dimensions"))
+            return false;
+    return true;
+}
+
+static bool take_guides(qd_planner *p, const qd_guides *guides, qd_error *error) {
+    p->importance = guides->importance;
+    if (guides->importance_file &&
+        !(p->importance_sums = qd_imatrix_open(guides->importance_file, error)))
+        return false;
+    if (guides->samples) {
+        p->plan->from_samples = qd_calibration_of(
+            &p->engine, &qd_policy_default(&p->policy)->recipe, guides->samples, error);
+        p->calibration = p->plan->from_samples;
+        return p->calibration || qd_fail(error, error->code, "`calibration`: %s", error->detail);
+    }
+    p->calibration = guides->calibration;
+    return true;
+}
+
+qd_plan *qd_plan_quantize(const qd_checkpoint *checkpoint, const qd_options *options,
+                          const qd_guides *guides, const qd_runner *runner, qd_error *error) {
+    qd_planner p = {.plan = qd_plan_start(checkpoint, options, error)};
+    if (!p.plan)
+        return NULL;
+    bool ok = qd_engine_start(&p.engine, runner, error) &&
+              qd_policy_init(&p.policy, options, error) &&
+              (!guides || take_guides(&p, guides, error));
+    for (size_t i = 0; ok && i < p.plan->contents.count; i++)
+        ok = plan_tensor(&p, i, error);
+    const json_t *target = json_object_get(options->values, "target_bpw");
+    ok = ok && (!target || qd_plan_choices(&p, json_real_value(target), error)) &&
+         warn_unmatched(&p, error);
+    if (ok && 2 * p.mixed_values > qd_count_values(&p.plan->contents))
+        p.plan->contents.file_type = qd_policy_default(&p.policy)->mix->file_type;
+    qd_choices_free(&p.choices);
+    free(p.roles ? p.roles->of : NULL);
+    free(p.roles);
+    qd_engine_stop(&p.engine);
+    qd_checkpoint_free(p.importance_sums);
+    free(p.policy.items);
+    return qd_plan_finish(p.plan, ok, error);
+}
