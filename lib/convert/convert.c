@@ -3,7 +3,7 @@
 #include "convert/model.h"
 #include "core/warnings.h"
 
-static void put_general(qd_header *h, const char *key, const char *text) {
+static void put_general(qd_metadata *h, const char *key, const char *text) {
     qd_put_text(h, "general.", key, text, strlen(text));
 }
 
@@ -30,7 +30,7 @@ static bool put_sampling(qd_model *m, qd_error *error) {
                                        {0}};
     json_t *settings;
     bool ok = qd_read_extra(m->folder, "generation_config.json", &settings, error) &&
-              (qd_copy_settings(&m->header, "general.sampling.", settings, copied) ||
+              (qd_copy_settings(&m->header, "general.sampling.", settings, copied, error) ||
                qd_blame(error, "file", "generation_config.json"));
     json_decref(settings);
     return ok;
@@ -46,20 +46,17 @@ static bool describe(qd_model *m, qd_error *error) {
 }
 
 static bool finish(qd_model *m, qd_error *error) {
-    if (!qd_warn_all(&m->converted->warnings, &m->folder->warnings, error) || !m->header.ok ||
-        !qd_gguf_metadata_init(m->converted, error))
+    if (m->header.failed)
+        return qd_fail_memory(error);
+    if (!qd_warn_all(&m->converted->warnings, &m->folder->warnings, error) ||
+        !qd_gguf_init(m->converted, error))
         return false;
-    qd_gguf_metadata *gguf = m->converted->gguf;
-    gguf->pairs = m->header.bytes;
-    gguf->pair_count = m->header.pair_count;
-    gguf->alignment = GGUF_ALIGNMENT;
-    gguf->file_type = GGUF_NO_FILE_TYPE;
-    gguf->is_model = true;
+    m->converted->gguf->metadata = m->header;
     return true;
 }
 
 bool qd_convert_model(const qd_checkpoint *folder, qd_checkpoint **converted, qd_error *error) {
-    qd_model m = {folder, .config = folder->config, .header = {.ok = true, .error = error}};
+    qd_model m = {folder, .config = folder->config};
     *converted = NULL;
     if (folder->gguf || !qd_checkpoint_extra(folder, QD_CONFIG_NAME))
         return true;
@@ -72,7 +69,7 @@ bool qd_convert_model(const qd_checkpoint *folder, qd_checkpoint **converted, qd
         *converted = m.converted;
         return true;
     }
-    free(m.header.bytes.items);
+    qd_metadata_free(&m.header);
     qd_checkpoint_free(m.converted);
     return qd_error_is(error, QD_UNSUPPORTED_MODEL) &&
            qd_fail(error, error->code,

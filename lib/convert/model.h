@@ -45,7 +45,7 @@ typedef struct qd_model {
     const qd_architecture *architecture;
     uint64_t sizes[QD_SIZE_COUNT];
     unsigned parts;
-    qd_header header;
+    qd_metadata header;
 } qd_model;
 
 /* In this order. */
@@ -67,8 +67,8 @@ typedef struct qd_copied {
     const char *name, *key;
     unsigned type;
 } qd_copied;
-bool qd_copy_settings(qd_header *h, const char *prefix, const json_t *object,
-                      const qd_copied *list);
+bool qd_copy_settings(qd_metadata *h, const char *prefix, const json_t *object,
+                      const qd_copied *list, qd_error *error);
 
 /* Fails for a setting that would change the model in a way that GGUF cannot say. */
 bool qd_check_settings(const json_t *object, qd_error *error);

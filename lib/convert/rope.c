@@ -28,7 +28,8 @@ static bool scale_yarn(qd_model *m, const rope *r, qd_error *error) {
     const char *prefix = m->architecture->name;
     qd_put_number(&m->header, prefix, ".rope.scaling.original_context_length", GGUF_U32,
                   r->context);
-    return scale_linear(m, r, error) && qd_copy_settings(&m->header, prefix, r->settings, copied);
+    return scale_linear(m, r, error) &&
+           qd_copy_settings(&m->header, prefix, r->settings, copied, error);
 }
 
 /* What a frequency is divided by: 1 for short waves, the factor for long ones, and a blend between.

@@ -27,17 +27,17 @@ bool qd_setting_number(const json_t *object, const char *name, unsigned type, do
                    type == GGUF_F32 ? "number" : "integer");
 }
 
-bool qd_copy_settings(qd_header *h, const char *prefix, const json_t *object,
-                      const qd_copied *list) {
+bool qd_copy_settings(qd_metadata *h, const char *prefix, const json_t *object,
+                      const qd_copied *list, qd_error *error) {
     for (; list->name; list++) {
         const json_t *given = qd_setting(object, list->name);
         if (given && !fits(given, list->type))
-            return qd_fail(h->error, QD_MALFORMED_FILE, "`%s` must be a 32-bit %s", list->name,
+            return qd_fail(error, QD_MALFORMED_FILE, "`%s` must be a 32-bit %s", list->name,
                            list->type == GGUF_F32 ? "number" : "integer");
         if (given)
             qd_put_number(h, prefix, list->key, list->type, json_number_value(given));
     }
-    return h->ok;
+    return true;
 }
 
 static bool reads_as(const json_t *value, const char *wanted) {

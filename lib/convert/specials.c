@@ -98,7 +98,7 @@ static bool gather_templates(const json_t *list, json_t *named, qd_error *error)
     return true;
 }
 
-static bool put_named_templates(qd_header *h, const json_t *list, qd_error *error) {
+static bool put_named_templates(qd_metadata *h, const json_t *list, qd_error *error) {
     json_t *named = json_object(), *text;
     const char *name;
     bool ok = gather_templates(list, named, error);
@@ -108,9 +108,9 @@ static bool put_named_templates(qd_header *h, const json_t *list, qd_error *erro
     json_object_foreach (named, name, text)
         qd_put_text(h, TEMPLATE ".", name, json_string_value(text), json_string_length(text));
     if (json_object_size(named) > 0)
-        qd_put_array(h, TEMPLATE, "s", GGUF_STRING, json_object_size(named));
+        qd_put_array(h, TEMPLATE, "s", GGUF_STRING);
     json_object_foreach (named, name, text)
-        qd_put_string(h, name, "", 0);
+        qd_add_text(h, name, strlen(name));
     json_decref(named);
     return ok;
 }

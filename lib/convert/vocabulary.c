@@ -57,25 +57,25 @@ int64_t qd_token_find(const qd_vocabulary *v, const char *text) {
     return -1;
 }
 
-void qd_vocabulary_put(const qd_vocabulary *v, qd_header *h) {
+void qd_vocabulary_put(const qd_vocabulary *v, qd_metadata *h) {
     const char *prefix = "tokenizer.ggml.", *model = v->pre ? "gpt2" : "llama",
                *pre = v->pre ? v->pre : "default", *merge = v->merges.items;
     qd_put_text(h, prefix, "model", model, strlen(model));
     qd_put_text(h, prefix, "pre", pre, strlen(pre));
-    qd_put_array(h, prefix, "tokens", GGUF_STRING, v->count);
+    qd_put_array(h, prefix, "tokens", GGUF_STRING);
     for (size_t id = 0; id < v->count; id++)
-        qd_put_string(h, qd_token_text(v, id), "", 0);
-    qd_put_array(h, prefix, "token_type", GGUF_I32, v->count);
+        qd_add_text(h, qd_token_text(v, id), strlen(qd_token_text(v, id)));
+    qd_put_array(h, prefix, "token_type", GGUF_I32);
     for (size_t id = 0; id < v->count; id++)
-        qd_put_uint(h, v->tokens[id].type, 4);
+        qd_add_number(h, v->tokens[id].type);
     if (v->pre) {
-        qd_put_array(h, prefix, "merges", GGUF_STRING, v->merge_count);
+        qd_put_array(h, prefix, "merges", GGUF_STRING);
         for (size_t i = 0; i < v->merge_count; i++, merge += strlen(merge) + 1)
-            qd_put_string(h, merge, "", 0);
+            qd_add_text(h, merge, strlen(merge));
     } else {
-        qd_put_array(h, prefix, "scores", GGUF_F32, v->count);
+        qd_put_array(h, prefix, "scores", GGUF_F32);
         for (size_t id = 0; id < v->count; id++)
-            qd_put_uint(h, qd_float_bits(v->tokens[id].score), 4);
+            qd_add_number(h, v->tokens[id].score);
     }
 }
 

@@ -48,7 +48,7 @@ bool qd_token_set(qd_vocabulary *v, uint64_t id, const char *text, size_t length
 bool qd_vocabulary_close(qd_vocabulary *v, qd_error *error);
 /* -1 if there is none, or if `text` is NULL. */
 int64_t qd_token_find(const qd_vocabulary *v, const char *text);
-void qd_vocabulary_put(const qd_vocabulary *v, qd_header *h);
+void qd_vocabulary_put(const qd_vocabulary *v, qd_metadata *h);
 void qd_vocabulary_free(qd_vocabulary *v);
 
 /* The whole file and a NUL, which the caller frees. */

@@ -2,11 +2,6 @@
 
 #include "core/warnings.h"
 
-typedef struct owned {
-    void *object;
-    void (*release)(void *);
-} owned;
-
 qd_checkpoint *qd_checkpoint_new(qd_error *error) {
     qd_checkpoint *checkpoint = qd_allocate(1, sizeof *checkpoint, error);
     if (!checkpoint)
@@ -23,11 +18,7 @@ qd_checkpoint *qd_checkpoint_new(qd_error *error) {
 void qd_checkpoint_free(qd_checkpoint *checkpoint) {
     if (!checkpoint)
         return;
-    for (size_t i = checkpoint->owned.count; i-- > 0;) {
-        const owned *item = (owned *)checkpoint->owned.items + i;
-        item->release(item->object);
-    }
-    free(checkpoint->owned.items);
+    qd_arena_free(&checkpoint->arena);
     free(checkpoint->tensors.items);
     free(checkpoint->extras.items);
     qd_warnings_free(&checkpoint->warnings);
@@ -35,25 +26,6 @@ void qd_checkpoint_free(qd_checkpoint *checkpoint) {
     json_decref(checkpoint->metadata);
     json_decref(checkpoint->config);
     free(checkpoint);
-}
-
-void *qd_checkpoint_own(qd_checkpoint *checkpoint, void *object, void (*release)(void *),
-                        qd_error *error) {
-    owned *item = object ? qd_list_extend(&checkpoint->owned, 1, sizeof *item, error) : NULL;
-    if (item) {
-        *item = (owned){object, release};
-        return object;
-    }
-    if (object)
-        release(object);
-    qd_fail_memory(error);
-    return NULL;
-}
-
-void *qd_checkpoint_copy(qd_checkpoint *checkpoint, const void *data, size_t bytes,
-                         qd_error *error) {
-    void *copy = qd_checkpoint_own(checkpoint, malloc(bytes + 1), free, error);
-    return copy ? memcpy(copy, data, bytes) : NULL;
 }
 
 /* From a strided tensor's first byte to its last, or UINT64_MAX. */

@@ -4,21 +4,22 @@
 
 #include <jansson.h>
 
+#include "core/arena.h"
 #include "tensor/tensor.h"
 
-typedef struct qd_gguf_metadata qd_gguf_metadata;
+typedef struct qd_gguf qd_gguf;
 
 struct qd_checkpoint {
-    qd_list tensors;        /* qd_tensor */
-    json_t *index;          /* name -> place in `tensors` */
-    json_t *metadata;       /* safetensors' __metadata__, less our own key */
-    qd_gguf_metadata *gguf; /* NULL unless it came from GGUF */
-    bool is_result;         /* of a quantizer, so there is something to dequantize */
-    json_t *config;         /* a model folder's; NULL if it has none that is JSON */
-    qd_error config_fault;  /* why not, if it has one; else no code */
-    qd_list extras;         /* qd_file: the config, the tokenizer and so on */
-    qd_list warnings;       /* qd_warning */
-    qd_list owned;          /* what qd_checkpoint_own() was given */
+    qd_list tensors;       /* qd_tensor */
+    json_t *index;         /* name -> place in `tensors` */
+    json_t *metadata;      /* safetensors' __metadata__, less our own key */
+    qd_gguf *gguf;         /* NULL unless it came from GGUF */
+    bool is_result;        /* of a quantizer, so there is something to dequantize */
+    json_t *config;        /* a model folder's; NULL if it has none that is JSON */
+    qd_error config_fault; /* why not, if it has one; else no code */
+    qd_list extras;        /* qd_file: the config, the tokenizer and so on */
+    qd_list warnings;      /* qd_warning */
+    qd_arena arena;        /* the names and sources that its tensors point to */
 };
 
 qd_checkpoint *qd_checkpoint_new(qd_error *error);
@@ -30,13 +31,16 @@ static inline qd_tensor *qd_tensor_at(const qd_checkpoint *checkpoint, size_t in
 /* NULL if there is none. */
 qd_tensor *qd_tensor_named(const qd_checkpoint *checkpoint, const char *name);
 
-/* Has `release` called on `object` with the checkpoint, or at once if that cannot be arranged.
- * Returns `object`, or NULL and an error, also when `object` is NULL. */
-void *qd_checkpoint_own(qd_checkpoint *checkpoint, void *object, void (*release)(void *),
-                        qd_error *error);
-/* A copy that lasts as long as the checkpoint. */
-void *qd_checkpoint_copy(qd_checkpoint *checkpoint, const void *data, size_t bytes,
-                         qd_error *error);
+/* What a reader makes goes into the checkpoint's arena. */
+static inline void *qd_checkpoint_own(qd_checkpoint *checkpoint, void *object,
+                                      void (*release)(void *), qd_error *error) {
+    return qd_arena_own(&checkpoint->arena, object, release, error);
+}
+
+static inline void *qd_checkpoint_copy(qd_checkpoint *checkpoint, const void *data, size_t bytes,
+                                       qd_error *error) {
+    return qd_arena_copy(&checkpoint->arena, data, bytes, error);
+}
 
 /* Adds a copy of `tensor` under `name`, after checking that its parts lie within their sources. */
 bool qd_checkpoint_add(qd_checkpoint *checkpoint, const char *name, const qd_tensor *tensor,

@@ -80,7 +80,7 @@ bool qd_find_importance(qd_planner *p, const qd_rule *rule, size_t index, qd_lis
     if ((p->importance_sums || p->importance) &&
         !qd_importance_of(tensor, p->importance_sums, p->importance, found, warnings, error))
         return false;
-    bool guesses = (qd_is_gguf_model(p->plan->contents.checkpoint) &&
+    bool guesses = (qd_gguf_architecture(p->plan->contents.checkpoint) &&
                     rule->recipe.scheme->methods == 1u << QD_MSE) ||
                    qd_is_auto(rule->mix);
     return found->weights || !guesses ||

@@ -8,7 +8,7 @@
 
 static bool plan_mixed(qd_planner *p, const qd_rule *rule, size_t index, qd_error *error) {
     const qd_checkpoint *checkpoint = p->plan->contents.checkpoint;
-    if (!qd_is_gguf_model(checkpoint))
+    if (!qd_gguf_architecture(checkpoint))
         return qd_scheme_find(rule->mix->name)
                    ? qd_plan_recipe(p, rule, rule->recipe, index, error)
                    : qd_fail(error, QD_INVALID_OPTION,

@@ -58,12 +58,10 @@ bool qd_roles_init(qd_roles *roles, const qd_checkpoint *checkpoint, qd_error *e
     *roles = (qd_roles){checkpoint, .of = qd_allocate(count, sizeof *roles->of, error)};
     if (!roles->of)
         return false;
-    const qd_gguf_metadata *gguf = checkpoint->gguf;
-    if (qd_is_gguf_model(checkpoint)) {
-        roles->is_llama = qd_gguf_is(gguf, "llama");
-        roles->is_qwen2 = qd_gguf_is(gguf, "qwen2");
-        roles->is_falcon = qd_gguf_is(gguf, "falcon");
-    }
+    const qd_pair *architecture = qd_gguf_architecture(checkpoint);
+    roles->is_llama = qd_pair_is(architecture, "llama");
+    roles->is_qwen2 = qd_pair_is(architecture, "qwen2");
+    roles->is_falcon = qd_pair_is(architecture, "falcon");
     for (size_t i = 0; i < count; i++)
         note(roles, i);
     for (size_t layer = 0; layer < QD_MAX_LAYERS; layer++)

@@ -4,6 +4,7 @@ enum {
     MAX_HEADER_BYTES = 128 << 20, /* the largest vocabularies take some 15 MB */
     MIN_READ = 64 << 10,
     MAX_ALIGNMENT = 1 << 20,
+    MAX_PAIRS = 1 << 16, /* models have some fifty */
 };
 
 /* The header's length is known only once it is parsed, so it is read as far as it is needed. After
@@ -49,50 +50,74 @@ static uint64_t take_string(cursor *c, char *text, size_t room) {
     return length;
 }
 
-/* Passes `count` values of a type, and returns the last if it is a number. */
-static uint64_t take_values(cursor *c, uint64_t type, uint64_t count) {
-    static const uint8_t sizes[] = {1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
-    if (c->ok && (type >= QD_COUNT(sizes) || type == GGUF_ARRAY))
-        c->ok = qd_fail(c->error, QD_MALFORMED_FILE,
-                        "its metadata has a value of type %" PRIu64 " where none can be", type);
-    if (c->ok && type != GGUF_STRING && count > 0)
-        return skip(c, QD_MIN(count - 1, QD_MAX_NUMEL) * sizes[type]) ? take_uint(c, sizes[type])
-                                                                      : 0;
-    while (c->ok && count-- > 0)
+/* Passes the values of a pair, and notes how many bytes they take. */
+static void take_values(cursor *c, qd_pair *pair) {
+    size_t start = c->at;
+    if (pair->type != GGUF_STRING)
+        skip(c, QD_MIN(pair->count, QD_MAX_NUMEL) * qd_gguf_sizes[pair->type]);
+    for (uint64_t i = 0; c->ok && pair->type == GGUF_STRING && i < pair->count; i++)
         skip(c, take_uint(c, 8));
-    return 0;
+    pair->bytes.count = c->at - start;
 }
 
-/* What one file's pairs say. */
+/* The pair points into the cursor's bytes, and so lasts only until the next read. */
+static bool take_pair(cursor *c, qd_pair *pair) {
+    *pair = (qd_pair){.key_length = take_uint(c, 8), .count = 1};
+    size_t key_at = c->at;
+    skip(c, pair->key_length);
+    uint64_t type = take_uint(c, 4);
+    pair->is_array = type == GGUF_ARRAY;
+    if (pair->is_array) {
+        type = take_uint(c, 4);
+        pair->count = take_uint(c, 8);
+    }
+    if (c->ok && (type >= GGUF_TYPE_COUNT || type == GGUF_ARRAY))
+        c->ok = qd_fail(c->error, QD_MALFORMED_FILE,
+                        "its metadata has a value of type %" PRIu64 " where none can be", type);
+    if (!c->ok)
+        return false;
+    pair->type = (qd_gguf_type)type;
+    take_values(c, pair);
+    pair->key = (char *)c->bytes.items + key_at;
+    pair->bytes.items = (char *)c->bytes.items + c->at - pair->bytes.count;
+    return c->ok;
+}
+
+/* One file's pairs. */
 typedef struct summary {
-    qd_list pairs;
-    uint64_t pair_count, alignment, split_number, split_count;
-    int64_t file_type;
-    bool is_model;
+    qd_metadata of_model;
+    qd_metadata of_file; /* these hold for this file alone, so a writer makes them anew */
 } summary;
 
-static void take_pair(cursor *c, summary *s) {
-    char key[64];
-    size_t start = c->at;
-    take_string(c, key, sizeof key);
-    uint64_t type = take_uint(c, 4), count = 1;
-    if (type == GGUF_ARRAY) {
-        type = take_uint(c, 4);
-        count = take_uint(c, 8);
+static bool key_starts(const qd_pair *pair, const char *start) {
+    return pair->key_length >= strlen(start) && !memcmp(pair->key, start, strlen(start));
+}
+
+static bool key_is(const qd_pair *pair, const char *key) {
+    return pair->key_length == strlen(key) && key_starts(pair, key);
+}
+
+static void take_pairs(cursor *c, uint64_t count, summary *s) {
+    qd_pair pair;
+    for (uint64_t i = 0; i < QD_MIN(count, MAX_PAIRS) && take_pair(c, &pair); i++) {
+        bool of_file = key_is(&pair, GGUF_FILE_TYPE) || key_is(&pair, GGUF_QUANTIZATION_VERSION) ||
+                       key_starts(&pair, "split.");
+        qd_put_pair(of_file ? &s->of_file : &s->of_model, &pair);
     }
-    uint64_t value = take_values(c, type, count);
-    s->is_model |= !strcmp(key, "general.architecture");
-    s->alignment = strcmp(key, "general.alignment") ? s->alignment : value;
-    s->split_number = strcmp(key, "split.no") ? s->split_number : value;
-    s->split_count = strcmp(key, "split.count") ? s->split_count : value;
-    if (!strcmp(key, GGUF_FILE_TYPE)) {
-        s->file_type = (uint32_t)value;
-    } else if (c->ok && strcmp(key, GGUF_QUANTIZATION_VERSION) != 0 &&
-               strncmp(key, "split.", strlen("split.")) != 0) {
-        void *copy = qd_list_extend(&s->pairs, c->at - start, 1, c->error);
-        c->ok = copy && memcpy(copy, bytes_at(c, start), c->at - start);
-        s->pair_count++;
-    }
+    if (c->ok && count > MAX_PAIRS)
+        c->ok = qd_fail(c->error, QD_TOO_LARGE, "GGUF metadata may have %d keys", MAX_PAIRS);
+    if (c->ok && (s->of_model.failed || s->of_file.failed))
+        c->ok = qd_fail_memory(c->error);
+}
+
+/* A value that is no number of 32 bits counts as the largest one, which no check passes. */
+static int64_t number_of(const qd_metadata *m, const char *key, int64_t fallback) {
+    const qd_pair *pair = qd_metadata_find(m, "", key);
+    double value;
+    if (!pair)
+        return fallback;
+    return qd_pair_number(pair, 0, &value) && value >= 0 && value < UINT32_MAX ? (int64_t)value
+                                                                               : UINT32_MAX;
 }
 
 static bool make_layout(const uint64_t *dims, uint64_t rank, uint64_t id, qd_layout *layout,
@@ -131,39 +156,44 @@ static void take_tensor(cursor *c, qd_checkpoint *checkpoint, uint64_t data_star
             qd_checkpoint_add(checkpoint, name, &tensor, c->error);
 }
 
-static void free_metadata(void *metadata) {
-    free(((qd_gguf_metadata *)metadata)->pairs.items);
-    free(metadata);
+static void free_gguf(void *gguf) {
+    qd_metadata_free(&((qd_gguf *)gguf)->metadata);
+    free(gguf);
 }
 
-bool qd_gguf_metadata_init(qd_checkpoint *checkpoint, qd_error *error) {
-    checkpoint->gguf =
-        qd_checkpoint_own(checkpoint, calloc(1, sizeof(qd_gguf_metadata)), free_metadata, error);
-    return checkpoint->gguf != NULL;
+bool qd_gguf_init(qd_checkpoint *checkpoint, qd_error *error) {
+    qd_gguf *gguf = qd_checkpoint_own(checkpoint, calloc(1, sizeof *gguf), free_gguf, error);
+    if (!gguf)
+        return false;
+    gguf->alignment = GGUF_ALIGNMENT;
+    gguf->file_type = GGUF_NO_FILE_TYPE;
+    checkpoint->gguf = gguf;
+    return true;
 }
 
 /* The metadata is the first part's. */
-static bool keep_summary(qd_checkpoint *checkpoint, summary *s, qd_error *error) {
-    if (s->alignment == 0 || s->alignment & (s->alignment - 1) || s->alignment > MAX_ALIGNMENT)
-        return qd_fail(error, QD_MALFORMED_FILE, "its general.alignment is %" PRIu64, s->alignment);
-    s->split_count = QD_MAX(s->split_count, 1);
-    if (s->split_number >= s->split_count || s->split_count > UINT16_MAX)
+static bool keep_summary(qd_checkpoint *checkpoint, summary *s, uint64_t alignment,
+                         qd_error *error) {
+    if (alignment == 0 || alignment & (alignment - 1) || alignment > MAX_ALIGNMENT)
+        return qd_fail(error, QD_MALFORMED_FILE, "its general.alignment is %" PRIu64, alignment);
+    uint64_t part = (uint64_t)number_of(&s->of_file, "split.no", 0),
+             parts = (uint64_t)number_of(&s->of_file, "split.count", 1);
+    parts = QD_MAX(parts, 1);
+    if (part >= parts || parts > UINT16_MAX)
         return qd_fail(error, QD_MALFORMED_FILE, "its split.no and split.count do not agree");
-    if (!checkpoint->gguf && !qd_gguf_metadata_init(checkpoint, error))
+    if (!checkpoint->gguf && !qd_gguf_init(checkpoint, error))
         return false;
-    qd_gguf_metadata *m = checkpoint->gguf;
-    if (m->splits_seen[s->split_number] || (m->split_count && m->split_count != s->split_count))
+    qd_gguf *gguf = checkpoint->gguf;
+    if (gguf->splits_seen[part] || (gguf->split_count && gguf->split_count != parts))
         return qd_fail(error, QD_MALFORMED_FILE,
                        "it is not another part of the GGUF model before it");
-    m->splits_seen[s->split_number] = true;
-    m->split_count = s->split_count;
-    if (s->split_number == 0) {
-        m->pairs = s->pairs;
-        m->pair_count = s->pair_count;
-        m->alignment = s->alignment;
-        m->file_type = s->file_type;
-        m->is_model = s->is_model;
-        s->pairs = (qd_list){0};
+    gguf->splits_seen[part] = true;
+    gguf->split_count = parts;
+    if (part == 0) {
+        gguf->metadata = s->of_model;
+        gguf->alignment = alignment;
+        gguf->file_type = number_of(&s->of_file, GGUF_FILE_TYPE, GGUF_NO_FILE_TYPE);
+        s->of_model = (qd_metadata){0};
     }
     return true;
 }
@@ -172,25 +202,26 @@ static bool read_gguf(qd_checkpoint *checkpoint, const qd_source *source, const 
                       qd_error *error) {
     (void)hints;
     cursor c = {source, .ok = true, .error = error};
-    summary s = {.alignment = GGUF_ALIGNMENT, .file_type = GGUF_NO_FILE_TYPE};
+    summary s = {0};
     uint64_t version = take_uint(&c, 8) >> 32, tensors = take_uint(&c, 8), pairs = take_uint(&c, 8);
     if (c.ok && version != 2 && version != 3)
         c.ok =
             qd_fail(error, QD_UNKNOWN_FORMAT, "only little-endian GGUF of version 2 or 3 is read");
-    for (uint64_t i = 0; c.ok && i < pairs; i++)
-        take_pair(&c, &s);
-    c.ok = c.ok && keep_summary(checkpoint, &s, error);
+    take_pairs(&c, pairs, &s);
+    uint64_t alignment = (uint64_t)number_of(&s.of_model, "general.alignment", GGUF_ALIGNMENT);
+    c.ok = c.ok && keep_summary(checkpoint, &s, alignment, error);
 
     size_t descriptions = c.at; /* twice over: the data begins where they end */
     for (uint64_t i = 0; c.ok && i < tensors; i++)
         take_tensor(&c, NULL, 0);
-    uint64_t data_start = c.ok ? qd_round_up(c.at, s.alignment) : 0;
+    uint64_t data_start = c.ok ? qd_round_up(c.at, alignment) : 0;
     c.at = descriptions;
     for (uint64_t i = 0; c.ok && i < tensors; i++)
         take_tensor(&c, checkpoint, data_start);
     checkpoint->is_result = true;
     free(c.bytes.items);
-    free(s.pairs.items);
+    qd_metadata_free(&s.of_model);
+    qd_metadata_free(&s.of_file);
     return c.ok;
 }
 

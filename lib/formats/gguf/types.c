@@ -68,13 +68,3 @@ const qd_scheme *qd_ggml_scheme(const qd_ggml_type *type) {
         return qd_keep;
     return type->blocks.block_values ? &type->blocks : qd_scheme_find(type->blocks.name);
 }
-
-bool qd_gguf_is(const qd_gguf_metadata *metadata, const char *architecture) {
-    qd_error error;
-    qd_header pair = {.ok = true, .error = &error};
-    qd_put_text(&pair, "general.", "architecture", architecture, strlen(architecture));
-    bool found = pair.ok && memmem(metadata->pairs.items, metadata->pairs.count, pair.bytes.items,
-                                   pair.bytes.count);
-    free(pair.bytes.items);
-    return found;
-}

@@ -45,7 +45,7 @@ static bool adapt(const qd_checkpoint *checkpoint, const qd_tensor *tensor, qd_r
                        "GGUF has no `scheme` %s; use one of ggml's, such as q8_0 or q4_0, or "
                        "format=safetensors",
                        scheme->name);
-    if (qd_is_gguf_model(checkpoint) && stays_float(tensor)) {
+    if (qd_gguf_architecture(checkpoint) && stays_float(tensor)) {
         *recipe = qd_recipe_for(qd_keep);
         return true;
     }
@@ -92,37 +92,74 @@ static int64_t file_type_of(const qd_contents *contents) {
         values[id] += contents->tensors[i].layout.numel;
         most = values[id] > values[most] ? id : most;
     }
-    const qd_gguf_metadata *given = contents->checkpoint->gguf;
+    const qd_gguf *given = contents->checkpoint->gguf;
     int file_type = qd_ggml_type_by_id(most)->file_type;
     return file_type == GGUF_NO_FILE_TYPE && given ? given->file_type : file_type;
 }
 
-static void put_pairs(qd_header *h, const qd_contents *contents) {
-    const qd_gguf_metadata *given = contents->checkpoint->gguf;
-    json_t *strings = contents->checkpoint->metadata, *value;
-    int64_t file_type = file_type_of(contents);
-    qd_put_uint(h,
-                (given ? given->pair_count : 0) + json_object_size(strings) + 1 +
-                    (file_type != GGUF_NO_FILE_TYPE),
-                8);
-    if (given)
-        qd_put(h, given->pairs.items, given->pairs.count);
-    const char *key;
-    json_object_foreach (strings, key, value)
-        qd_put_text(h, "safetensors.", key, json_string_value(value), json_string_length(value));
-    qd_put_number(h, "", GGUF_QUANTIZATION_VERSION, GGUF_U32, QUANTIZATION_VERSION);
-    if (file_type != GGUF_NO_FILE_TYPE)
-        qd_put_number(h, "", GGUF_FILE_TYPE, GGUF_U32, (double)file_type);
+/* The header as it grows. After a failure nothing is added, and `ok` is false. */
+typedef struct header {
+    qd_list bytes;
+    bool ok;
+    qd_error *error;
+} header;
+
+static void put(header *h, const void *data, size_t count) {
+    void *room = h->ok ? qd_list_extend(&h->bytes, count, 1, h->error) : NULL;
+    h->ok = room != NULL;
+    if (room && count)
+        memcpy(room, data, count);
 }
 
-static void put_tensor(qd_header *h, const qd_placed *tensor, uint64_t offset) {
+static void put_uint(header *h, uint64_t value, size_t size) { put(h, &value, size); }
+
+static void put_string(header *h, const char *text, size_t length) {
+    put_uint(h, length, 8);
+    put(h, text, length);
+}
+
+static void put_pairs(header *h, const qd_metadata *metadata) {
+    for (size_t i = 0; i < metadata->pairs.count; i++) {
+        const qd_pair *pair = (const qd_pair *)metadata->pairs.items + i;
+        put_string(h, pair->key, pair->key_length);
+        if (pair->is_array)
+            put_uint(h, GGUF_ARRAY, 4);
+        put_uint(h, pair->type, 4);
+        if (pair->is_array)
+            put_uint(h, pair->count, 8);
+        put(h, pair->bytes.items, pair->bytes.count);
+    }
+}
+
+/* The checkpoint's own pairs, then its safetensors metadata, then what describes this file. */
+static void put_metadata(header *h, const qd_contents *contents) {
+    const qd_gguf *gguf = contents->checkpoint->gguf;
+    const qd_metadata *given = gguf ? &gguf->metadata : &(qd_metadata){0};
+    qd_metadata added = {0};
+    const char *key;
+    json_t *value;
+    json_object_foreach (contents->checkpoint->metadata, key, value)
+        qd_put_text(&added, "safetensors.", key, json_string_value(value),
+                    json_string_length(value));
+    qd_put_number(&added, "", GGUF_QUANTIZATION_VERSION, GGUF_U32, QUANTIZATION_VERSION);
+    int64_t file_type = file_type_of(contents);
+    if (file_type != GGUF_NO_FILE_TYPE)
+        qd_put_number(&added, "", GGUF_FILE_TYPE, GGUF_U32, (double)file_type);
+    h->ok = h->ok && (!added.failed || qd_fail_memory(h->error));
+    put_uint(h, given->pairs.count + added.pairs.count, 8);
+    put_pairs(h, given);
+    put_pairs(h, &added);
+    qd_metadata_free(&added);
+}
+
+static void put_tensor(header *h, const qd_placed *tensor, uint64_t offset) {
     qd_shape shape = tensor->layout.shape.rank ? tensor->layout.shape : (qd_shape){1, {1}};
-    qd_put_string(h, tensor->input->name, "", 0);
-    qd_put_uint(h, (uint64_t)shape.rank, 4);
+    put_string(h, tensor->input->name, strlen(tensor->input->name));
+    put_uint(h, (uint64_t)shape.rank, 4);
     while (shape.rank > 0)
-        qd_put_uint(h, shape.dims[--shape.rank], 8);
-    qd_put_uint(h, type_of(tensor)->id, 4);
-    qd_put_uint(h, offset, 8);
+        put_uint(h, shape.dims[--shape.rank], 8);
+    put_uint(h, type_of(tensor)->id, 4);
+    put_uint(h, offset, 8);
 }
 
 static bool align(qd_image *image, uint64_t alignment, qd_error *error) {
@@ -136,11 +173,11 @@ static bool place(const qd_contents *contents, qd_image *image, qd_error *error)
     uint64_t alignment = contents->checkpoint->gguf ? contents->checkpoint->gguf->alignment
                                                     : GGUF_ALIGNMENT,
              offset = 0;
-    qd_header h = {.ok = true, .error = error};
-    qd_put(&h, GGUF_MAGIC, strlen(GGUF_MAGIC));
-    qd_put_uint(&h, VERSION, 4);
-    qd_put_uint(&h, contents->count, 8);
-    put_pairs(&h, contents);
+    header h = {.ok = true, .error = error};
+    put(&h, GGUF_MAGIC, strlen(GGUF_MAGIC));
+    put_uint(&h, VERSION, 4);
+    put_uint(&h, contents->count, 8);
+    put_metadata(&h, contents);
     for (size_t i = 0; i < contents->count; i++) {
         put_tensor(&h, &contents->tensors[i], offset);
         offset += qd_round_up(qd_layout_bytes(&contents->tensors[i].layout), alignment);
