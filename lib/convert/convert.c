@@ -2,6 +2,7 @@
 
 #include "convert/model.h"
 #include "core/warnings.h"
+#include "export/gguf_tokenizer.h"
 
 static void put_general(qd_metadata *h, const char *key, const char *text) {
     qd_put_text(h, "general.", key, text, strlen(text));
@@ -64,7 +65,10 @@ bool qd_convert_model(const qd_checkpoint *folder, qd_checkpoint **converted, qd
               (qd_convert_config(&m, error) || qd_blame(error, "file", QD_CONFIG_NAME)) &&
               qd_convert_tensors(&m, error) &&
               (qd_convert_rope(&m, error) || qd_blame(error, "file", QD_CONFIG_NAME)) &&
-              describe(&m, error) && qd_convert_tokenizer(&m, error) && finish(&m, error);
+              describe(&m, error) &&
+              qd_export_tokenizer(folder, m.sizes[QD_TOKENS], m.architecture->is_llama, &m.header,
+                                  &m.converted->warnings, error) &&
+              finish(&m, error);
     if (ok) {
         *converted = m.converted;
         return true;

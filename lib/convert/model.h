@@ -4,6 +4,7 @@
 
 #include "formats/folder/folder.h"
 #include "formats/gguf/gguf.h"
+#include "formats/json/settings.h"
 
 /* The tensors that only some models have. */
 enum {
@@ -52,12 +53,9 @@ typedef struct qd_model {
 bool qd_convert_config(qd_model *model, qd_error *error);
 bool qd_convert_tensors(qd_model *model, qd_error *error);
 bool qd_convert_rope(qd_model *model, qd_error *error);
-bool qd_convert_tokenizer(qd_model *model, qd_error *error);
 
 /* ---- Settings: members of JSON objects, where null is the same as absent ---- */
 
-const json_t *qd_setting(const json_t *object, const char *name);
-bool qd_setting_is(const json_t *object, const char *name, const char *text);
 /* A number above 0 that fits the GGUF type. With a `fallback` of 0, it must be there. */
 bool qd_setting_number(const json_t *object, const char *name, unsigned type, double fallback,
                        double *value, qd_error *error);

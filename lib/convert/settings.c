@@ -1,16 +1,6 @@
 /* Reading the values of config.json and its like, which may be anything. */
 #include "convert/model.h"
 
-const json_t *qd_setting(const json_t *object, const char *name) {
-    const json_t *value = json_object_get(object, name);
-    return json_is_null(value) ? NULL : value;
-}
-
-bool qd_setting_is(const json_t *object, const char *name, const char *text) {
-    const char *given = json_string_value(json_object_get(object, name));
-    return given && !strcmp(given, text);
-}
-
 static bool fits(const json_t *json, unsigned type) {
     double value = json_number_value(json);
     return json_is_number(json) &&

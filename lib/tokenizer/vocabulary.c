@@ -1,13 +1,8 @@
-#include "convert/vocabulary.h"
+#include "tokenizer/vocabulary.h"
+
+#include <stdio.h>
 
 #define PADDING_SCORE (-10000.0F)
-
-char *qd_read_tokenizer_file(const qd_file *file, qd_error *error) {
-    if (file->source.size <= QD_MAX_TOKENIZER_BYTES)
-        return qd_read_text(&file->source, 0, file->source.size, error);
-    qd_fail(error, QD_TOO_LARGE, "it may take %d MiB", QD_MAX_TOKENIZER_BYTES >> 20);
-    return NULL;
-}
 
 bool qd_token_set(qd_vocabulary *v, uint64_t id, const char *text, size_t length,
                   qd_token_type type, float score, qd_error *error) {
@@ -57,33 +52,9 @@ int64_t qd_token_find(const qd_vocabulary *v, const char *text) {
     return -1;
 }
 
-void qd_vocabulary_put(const qd_vocabulary *v, qd_metadata *h) {
-    const char *prefix = "tokenizer.ggml.", *model = v->pre ? "gpt2" : "llama",
-               *pre = v->pre ? v->pre : "default", *merge = v->merges.items;
-    qd_put_text(h, prefix, "model", model, strlen(model));
-    qd_put_text(h, prefix, "pre", pre, strlen(pre));
-    qd_put_array(h, prefix, "tokens", GGUF_STRING);
-    for (size_t id = 0; id < v->count; id++)
-        qd_add_text(h, qd_token_text(v, id), strlen(qd_token_text(v, id)));
-    qd_put_array(h, prefix, "token_type", GGUF_I32);
-    for (size_t id = 0; id < v->count; id++)
-        qd_add_number(h, v->tokens[id].type);
-    if (v->pre) {
-        qd_put_array(h, prefix, "merges", GGUF_STRING);
-        for (size_t i = 0; i < v->merge_count; i++, merge += strlen(merge) + 1)
-            qd_add_text(h, merge, strlen(merge));
-    } else {
-        qd_put_array(h, prefix, "scores", GGUF_F32);
-        for (size_t id = 0; id < v->count; id++)
-            qd_add_number(h, v->tokens[id].score);
-    }
-}
-
 void qd_vocabulary_free(qd_vocabulary *v) {
     free(v->tokens);
     free(v->text.items);
     free(v->merges.items);
     free(v->sorted);
-    json_decref(v->rest);
-    json_decref(v->settings);
 }

@@ -1,6 +1,6 @@
 /* tokenizer.json. As one tree it would take over 100 MiB, so the brackets around its two long lists
  * are walked here, and jansson parses their items one by one. */
-#include "convert/vocabulary.h"
+#include "tokenizer/files.h"
 
 typedef struct walk {
     qd_vocabulary *v;
@@ -111,12 +111,12 @@ static bool take_of_document(walk *w, const char *key, json_t *parent) {
            take_items(w, '}', take_of_model, json_object_get(parent, key));
 }
 
-bool qd_read_tokenizer_json(qd_vocabulary *v, const qd_file *file, qd_error *error) {
+bool qd_read_tokenizer_json(qd_vocabulary *v, const qd_file *file, json_t **rest, qd_error *error) {
     char *text = qd_read_tokenizer_file(file, error);
     walk w = {v, text, .size = file->source.size, .error = error};
-    bool ok = text && ((v->rest = json_object()) || qd_fail_memory(error)) &&
+    bool ok = text && ((*rest = json_object()) || qd_fail_memory(error)) &&
               (takes(&w, '{') || expected(&w, "an object")) &&
-              take_items(&w, '}', take_of_document, v->rest) &&
+              take_items(&w, '}', take_of_document, *rest) &&
               ((takes(&w, '\0') && w.at > w.size) || expected(&w, "the end"));
     free(text);
     return ok;

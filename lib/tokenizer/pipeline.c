@@ -1,7 +1,7 @@
 /* llama.cpp runs no tokenizer.json: it has a fixed way of splitting text for each of some names. So
  * the steps of a tokenizer are written out as one line, which must be that of a way that we know.
  */
-#include "convert/vocabulary.h"
+#include "tokenizer/files.h"
 
 #define SPLIT(regex) "Split(Regex=" regex ") ByteLevel(use_regex=false) "
 #define WORDS "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|"
@@ -94,16 +94,17 @@ static void describe(const json_t *step, char line[LINE_BYTES]) {
     append(line, ") ", "");
 }
 
-bool qd_recognise_pipeline(qd_vocabulary *v, qd_error *error) {
+bool qd_recognise_pipeline(qd_tokenizer *t, const json_t *rest, qd_error *error) {
     char line[LINE_BYTES] = "";
-    describe(qd_setting(v->rest, "normalizer"), line);
-    describe(qd_setting(v->rest, "pre_tokenizer"), line);
-    describe(qd_setting(v->rest, "model"), line);
+    describe(qd_setting(rest, "normalizer"), line);
+    describe(qd_setting(rest, "pre_tokenizer"), line);
+    describe(qd_setting(rest, "model"), line);
     for (size_t i = 0; i < QD_COUNT(pipelines); i++) {
-        v->pre = pipelines[i].pre;
-        v->adds_space = pipelines[i].adds_space;
+        t->pre = pipelines[i].pre;
+        t->adds_space = pipelines[i].adds_space;
         if (!strcmp(line, pipelines[i].steps))
-            return v->merge_count > 0 || qd_fail(error, QD_MALFORMED_FILE, "it has no merges");
+            return t->vocabulary.merge_count > 0 ||
+                   qd_fail(error, QD_MALFORMED_FILE, "it has no merges");
     }
     return qd_fail(error, QD_UNSUPPORTED_MODEL,
                    "its steps [ %.300s] are those of no tokenizer that quantd knows", line);

@@ -1,10 +1,18 @@
 /* One vocabulary from the several files that may each hold a part of it. */
+#include "tokenizer/files.h"
+
 #include <fnmatch.h>
 
-#include "convert/vocabulary.h"
 #include "core/warnings.h"
 
 #define ADDED_SCORE (-1000.0F)
+
+char *qd_read_tokenizer_file(const qd_file *file, qd_error *error) {
+    if (file->source.size <= QD_MAX_TOKENIZER_BYTES)
+        return qd_read_text(&file->source, 0, file->source.size, error);
+    qd_fail(error, QD_TOO_LARGE, "it may take %d MiB", QD_MAX_TOKENIZER_BYTES >> 20);
+    return NULL;
+}
 
 /* Some models leave such tokens unmarked. llama.cpp's converter marks the same ones. */
 static bool looks_special(const char *text) {
@@ -28,12 +36,12 @@ static void restore_spaces(char *text) {
     *to = '\0';
 }
 
-static bool add_token(qd_model *m, qd_vocabulary *v, int64_t id, const char *text, bool special,
-                      qd_error *error) {
+static bool add_token(qd_tokenizer_files *f, qd_vocabulary *v, int64_t id, const char *text,
+                      bool special, qd_error *error) {
     if (id < 0 || !text)
         return qd_fail(error, QD_MALFORMED_FILE, "an added token lacks its id or its content");
     if ((uint64_t)id >= v->count)
-        return qd_warn(&m->converted->warnings, QD_SKIPPED_OBJECT, NULL, error,
+        return qd_warn(f->warnings, QD_SKIPPED_OBJECT, NULL, error,
                        "the added token '%.100s' has no embedding, and is left out", text);
     special = special || looks_special(text);
     if (!qd_token_set(v, (uint64_t)id, text, strlen(text),
@@ -46,31 +54,31 @@ static bool add_token(qd_model *m, qd_vocabulary *v, int64_t id, const char *tex
 
 static int64_t id_of(const json_t *id) { return json_is_integer(id) ? json_integer_value(id) : -1; }
 
-static bool add_entry(qd_model *m, qd_vocabulary *v, int64_t id, const json_t *entry,
+static bool add_entry(qd_tokenizer_files *f, qd_vocabulary *v, int64_t id, const json_t *entry,
                       qd_error *error) {
-    return add_token(m, v, id, json_string_value(qd_setting(entry, "content")),
+    return add_token(f, v, id, json_string_value(qd_setting(entry, "content")),
                      json_is_true(qd_setting(entry, "special")), error);
 }
 
 /* From the oldest place for them to the one that transformers trusts most. */
-static bool add_tokens(qd_model *m, qd_vocabulary *v, bool has_pieces, qd_error *error) {
+static bool add_tokens(qd_tokenizer_files *f, qd_vocabulary *v, bool has_pieces, qd_error *error) {
     json_t *oldest, *entry;
     const char *key;
     size_t i;
-    bool ok = qd_read_extra(m->folder, "added_tokens.json", &oldest, error);
+    bool ok = qd_read_extra(f->folder, "added_tokens.json", &oldest, error);
     json_object_foreach (oldest, key, entry)
-        ok = ok && add_token(m, v, id_of(entry), key, false, error);
+        ok = ok && add_token(f, v, id_of(entry), key, false, error);
     json_decref(oldest);
-    json_array_foreach (json_object_get(v->rest, "added_tokens"), i, entry) {
+    json_array_foreach (json_object_get(f->rest, "added_tokens"), i, entry) {
         int64_t id = id_of(qd_setting(entry, "id"));
         bool is_piece =
             has_pieces && (uint64_t)id < v->count && v->tokens[id].type != QD_TOKEN_ABSENT;
-        ok = ok && (is_piece || add_entry(m, v, id, entry, error));
+        ok = ok && (is_piece || add_entry(f, v, id, entry, error));
     }
-    json_object_foreach (json_object_get(v->settings, "added_tokens_decoder"), key, entry) {
+    json_object_foreach (json_object_get(f->settings, "added_tokens_decoder"), key, entry) {
         char *end;
         int64_t id = strtoll(key, &end, 10);
-        ok = ok && add_entry(m, v, *key && !*end ? id : -1, entry, error);
+        ok = ok && add_entry(f, v, *key && !*end ? id : -1, entry, error);
     }
     return ok;
 }
@@ -97,44 +105,49 @@ static void score_by_merges(qd_vocabulary *v) {
     }
 }
 
-static bool read_vocabulary(qd_model *m, qd_vocabulary *v, qd_error *error) {
-    const qd_file *json = qd_checkpoint_extra(m->folder, "tokenizer.json");
-    const qd_file *pieces = qd_checkpoint_extra(m->folder, "tokenizer.model");
+static bool read_vocabulary(qd_tokenizer_files *f, qd_tokenizer *t, qd_error *error) {
+    qd_vocabulary *v = &t->vocabulary;
+    const qd_file *json = qd_checkpoint_extra(f->folder, "tokenizer.json");
+    const qd_file *pieces = qd_checkpoint_extra(f->folder, "tokenizer.model");
     if (!json && !pieces)
         return qd_fail(error, QD_UNSUPPORTED_MODEL,
                        "the model has neither a tokenizer.json nor a tokenizer.model");
-    if (json && !qd_read_tokenizer_json(v, json, error))
+    if (json && !qd_read_tokenizer_json(v, json, &f->rest, error))
         return qd_blame(error, "file", "tokenizer.json");
     /* Beside byte-level BPE, a tokenizer.model is tiktoken's. */
-    if (json && !json_is_true(qd_setting(qd_setting(v->rest, "model"), "byte_fallback")))
+    if (json && !json_is_true(qd_setting(qd_setting(f->rest, "model"), "byte_fallback")))
         pieces = NULL;
-    if (!(pieces ? qd_read_sentencepiece(v, pieces, error) : qd_recognise_pipeline(v, error)))
+    if (!(pieces ? qd_read_sentencepiece(t, pieces, error)
+                 : qd_recognise_pipeline(t, f->rest, error)))
         return qd_blame(error, "file", pieces ? "tokenizer.model" : "tokenizer.json");
-    if (!add_tokens(m, v, pieces != NULL, error) || !qd_vocabulary_close(v, error))
+    if (!add_tokens(f, v, pieces != NULL, error) || !qd_vocabulary_close(v, error))
         return false;
-    if (!pieces && !v->pre)
+    if (!pieces && !t->pre)
         score_by_merges(v);
     return true;
 }
 
-static bool read_settings(const qd_model *m, qd_vocabulary *v, qd_error *error) {
-    const qd_file *file = qd_checkpoint_extra(m->folder, "tokenizer_config.json");
+static bool read_settings(qd_tokenizer_files *f, qd_error *error) {
+    const qd_file *file = qd_checkpoint_extra(f->folder, "tokenizer_config.json");
     if (!file)
         return true;
     if (file->source.size > QD_MAX_TREE_BYTES)
         qd_fail(error, QD_TOO_LARGE, "it may take %d MiB", QD_MAX_TREE_BYTES >> 20);
     else
-        v->settings = qd_read_json(&file->source, 0, file->source.size, 0, error);
-    return v->settings || qd_blame(error, "file", "tokenizer_config.json");
+        f->settings = qd_read_json(&file->source, 0, file->source.size, 0, error);
+    return f->settings || qd_blame(error, "file", "tokenizer_config.json");
 }
 
-bool qd_convert_tokenizer(qd_model *m, qd_error *error) {
-    qd_vocabulary v = {qd_allocate(m->sizes[QD_TOKENS], sizeof(qd_token), error),
-                       .count = m->sizes[QD_TOKENS]};
-    bool ok = v.tokens && read_settings(m, &v, error) && read_vocabulary(m, &v, error);
-    if (ok)
-        qd_vocabulary_put(&v, &m->header);
-    ok = ok && qd_put_specials(m, &v, error);
-    qd_vocabulary_free(&v);
+bool qd_tokenizer_from_folder(const qd_checkpoint *folder, size_t vocab_size, qd_tokenizer *t,
+                              qd_list *warnings, qd_error *error) {
+    qd_tokenizer_files f = {.folder = folder, .warnings = warnings};
+    *t = (qd_tokenizer){.vocabulary = {.tokens = qd_allocate(vocab_size, sizeof(qd_token), error),
+                                       .count = vocab_size}};
+    bool ok = t->vocabulary.tokens && read_settings(&f, error) && read_vocabulary(&f, t, error) &&
+              qd_read_specials(&f, t, error);
+    json_decref(f.rest);
+    json_decref(f.settings);
+    if (!ok)
+        qd_tokenizer_free(t);
     return ok;
 }

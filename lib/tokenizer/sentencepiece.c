@@ -4,7 +4,7 @@
  *     2 the trainer:     3 model type   35 byte fallback
  *     3 the normalizer:  2 its character map   3 add dummy prefix
  */
-#include "convert/vocabulary.h"
+#include "tokenizer/files.h"
 
 enum { VARINT = 0, FIXED_64 = 1, BYTES = 2, FIXED_32 = 5 };
 enum { BPE = 2 };
@@ -66,16 +66,16 @@ static bool take_piece(qd_vocabulary *v, size_t id, span piece, bool *intact, qd
                         error);
 }
 
-static bool take_model(qd_vocabulary *v, span model, qd_error *error) {
+static bool take_model(qd_tokenizer *t, span model, qd_error *error) {
     bool intact = true;
     span trainer = find(model, 2, 0, &intact).bytes, normalizer = find(model, 3, 0, &intact).bytes;
     bool is_bpe = find(trainer, 3, 0, &intact).value == BPE;
     bool has_bytes = find(trainer, 35, false, &intact).value;
     bool maps_characters = find(normalizer, 2, 0, &intact).value;
-    v->adds_space = find(normalizer, 3, true, &intact).value;
+    t->adds_space = find(normalizer, 3, true, &intact).value;
     size_t count = 0;
     for (field f; intact && take_field(&model, &f, &intact);)
-        if (f.number == 1 && !take_piece(v, count++, f.bytes, &intact, error))
+        if (f.number == 1 && !take_piece(&t->vocabulary, count++, f.bytes, &intact, error))
             return false;
     if (!intact || count == 0)
         return qd_fail(error, QD_MALFORMED_FILE, "it is not a whole SentencePiece model");
@@ -86,10 +86,10 @@ static bool take_model(qd_vocabulary *v, span model, qd_error *error) {
                                 : "normalizes characters");
 }
 
-bool qd_read_sentencepiece(qd_vocabulary *v, const qd_file *file, qd_error *error) {
+bool qd_read_sentencepiece(qd_tokenizer *t, const qd_file *file, qd_error *error) {
     char *bytes = qd_read_tokenizer_file(file, error);
-    memset(v->tokens, 0, v->count * sizeof *v->tokens);
-    bool ok = bytes && take_model(v, (span){bytes, bytes + file->source.size}, error);
+    memset(t->vocabulary.tokens, 0, t->vocabulary.count * sizeof(qd_token));
+    bool ok = bytes && take_model(t, (span){bytes, bytes + file->source.size}, error);
     free(bytes);
     return ok;
 }
