@@ -12,7 +12,7 @@ import pytest
 from support.files import npy, weights
 from support.models import FIRST, INDEX, SECOND, SHARDED, WHOLE
 from support.remote import Remote, certificate, redirect, serve, silence, status
-from support.server import SANITIZED, Server, ok, refused, until
+from support.server import SANITIZED, Server, ok, refused, settles, until
 
 X, Y = npy(weights(64, 256)), npy(weights(64, 256, seed=1))
 LOOPBACK = "--allow-host", "127.0.0.1"
@@ -112,7 +112,7 @@ def test_a_source_that_stalls_or_is_down_leaves_nothing(start, remote):
     server = start(*LOOPBACK, "--network-timeout", "100ms")
     for answer in silence, serve(bytes(3 << 20), ranges=False, cut=2 << 20, stalls=True):
         refused(server.send(b"", source=remote.add("/w", answer)), 502, "source_failed", "stalled")
-        assert not server.stored_files()
+        settles(server.stored_files, [])
     remote.server_close()
     refused(server.send(b"", source=remote.url), 502, "source_failed", "no connection")
 
@@ -184,7 +184,8 @@ def test_a_download_shows_progress_holds_up_no_job_and_stops_when_told(start, re
     assert server.blob(b"", source=remote.add("/x", X)) == server.blob(X)
     began = time.monotonic()
     assert server.delete(f"/jobs/{job['id']}").json()["status"] == "cancelled"
-    assert time.monotonic() - began < 1 and not server.stored_files()
+    assert time.monotonic() - began < 1
+    settles(server.stored_files, [])
 
 
 def test_a_shutdown_does_not_wait_for_a_batchs_download(start, remote):

@@ -125,9 +125,9 @@ def test_rules_exclude_and_min_dims_choose_each_tensors_scheme(server):
 
 
 def test_a_dry_run_gives_the_exact_sizes_and_stores_nothing(server):
-    before = server.stored_files()
-    planned = server.job(CHECKPOINT, scheme="uint3", dry_run=True)
-    assert server.stored_files() == before and "result" not in planned
+    with server.storing_nothing():
+        planned = server.job(CHECKPOINT, scheme="uint3", dry_run=True)
+    assert "result" not in planned
     real = server.job(CHECKPOINT, scheme="uint3")
     for plan, run in zip(planned["tensors"], real["tensors"], strict=True):
         assert (plan["scheme"], plan["size_bytes"]) == (run["scheme"], run["size_bytes"])
@@ -218,9 +218,8 @@ BAD_FILES = [
 
 @pytest.mark.parametrize("body, status, code, word", BAD_FILES, ids=range(len(BAD_FILES)))
 def test_a_bad_file_is_refused_by_cause_and_leaves_nothing(server, body, status, code, word):
-    before = server.stored_files()
-    refused(server.send(body), status, code, word)
-    assert server.stored_files() == before
+    with server.storing_nothing():
+        refused(server.send(body), status, code, word)
 
 
 def test_raw_values_need_a_dtype_and_a_shape_that_fit(server):

@@ -56,15 +56,14 @@ def test_curl_gets_the_same_blob_by_each_way_in(server, tmp_path):
     "ask", [{"params": {"response": "blob"}}, {"headers": {"Accept": "application/octet-stream"}}]
 )
 def test_a_blob_reply_has_its_headers_and_is_not_kept(server, ask):
-    before = server.stored_files()
-    reply = ok(server.post("/quantize", content=npy(X), **ask))
+    with server.storing_nothing():
+        reply = ok(server.post("/quantize", content=npy(X), **ask))
     assert set(files.unpack(reply.content)) == {"tensor.qdata", "tensor.scales"}
     assert float(reply.headers["Quantd-Compression-Ratio"]) == pytest.approx(4096 / 1040)
     job = reply.headers["Quantd-Job"]
     assert reply.headers["Content-Disposition"] == f'attachment; filename="{job}.safetensors"'
     assert server.get(f"/jobs/{job}").json()["status"] == "succeeded"
     refused(server.get(f"/jobs/{job}/result"), 404, "not_found", "reply")
-    assert server.stored_files() == before
 
 
 @pytest.mark.parametrize(

@@ -3,14 +3,19 @@ import os
 import resource
 import signal
 import threading
+from functools import partial
 
 import numpy as np
 import pytest
 
 from support.files import hollow, npy, weights
-from support.server import BACKEND, SANITIZED, head, listed, ok, refused, submit, until
+from support.server import BACKEND, SANITIZED, head, listed, ok, refused, settles, submit, until
 
 X = weights(4, 256)
+
+
+def files_of(server, job):
+    return [name for name in server.stored_files() if job["id"] in name]
 
 
 def test_an_async_job_ends_with_the_same_result(server):
@@ -20,15 +25,14 @@ def test_an_async_job_ends_with_the_same_result(server):
     assert preferred.status_code == 202
     for job in submit(server, X), preferred.json():
         assert server.result(server.finished(job)) == server.blob(X)
-        own = [f"{job['id']}.result"]
-        assert [name for name in server.stored_files() if job["id"] in name] == own
+        settles(partial(files_of, server, job), [f"{job['id']}.result"])
 
 
 def test_a_failed_async_job_holds_its_problem(server):
     job = server.finished(submit(server, np.array([np.nan])))
     assert (job["status"], job["error"]["code"]) == ("failed", "nonfinite_value")
     refused(server.get(f"/jobs/{job['id']}/result"), 404, "not_found", "failed")
-    assert not any(job["id"] in name for name in server.stored_files())
+    settles(partial(files_of, server, job), [])
 
 
 @pytest.mark.parametrize("format", ["safetensors", "raw"])
@@ -87,7 +91,7 @@ def test_a_full_queue_refuses_and_cancelling_makes_room(lone_worker, endless):
     assert server.get(f"/jobs/{running['id']}?wait=0.05").json()["status"] == "running"
     for job in [*queued, running]:
         assert server.delete(f"/jobs/{job['id']}").json()["status"] == "cancelled"
-    assert len(server.stored_files()) == 1
+    settles(lambda: len(server.stored_files()), 1)
 
 
 def test_a_waiting_client_that_goes_away_cancels_its_job(lone_worker, endless):

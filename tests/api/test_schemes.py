@@ -99,9 +99,8 @@ def test_ordinary_weights_as_ternary_work_with_a_warning(server):
     x = np.random.default_rng(0).normal(size=(64, 256))
     assert warnings_of(server.job(x, scheme="ternary")) == ["high_error"]
     assert warnings_of(server.job(np.sign(x), scheme="ternary")) == []
-    before = server.stored_files()
-    refused(server.send(x, scheme="ternary", strict=True), 422, "high_error", "dB")
-    assert server.stored_files() == before
+    with server.storing_nothing():
+        refused(server.send(x, scheme="ternary", strict=True), 422, "high_error", "dB")
 
 
 @pytest.mark.parametrize("shape", SHAPES)

@@ -232,6 +232,5 @@ def test_the_list_shows_cancels_and_removes_jobs_from_elsewhere(visit, lone_work
     assert page.download() == server.result(oldest)
     page[f"#Remove-{oldest['id']}"].click()
     page.driver.switch_to.alert.accept()
-    until(lambda: len(page.rows("#jobs")) == 1)
+    until(lambda: len(page.rows("#jobs")) == 1 and not page["#result"].is_displayed())
     assert server.get(f"/jobs/{oldest['id']}").status_code == 404
-    assert not page["#result"].is_displayed()

@@ -14,7 +14,7 @@ import httpx
 
 from support.cluster import LEASE
 from support.files import npy, weights
-from support.server import as_query, ok, until
+from support.server import as_query, ok, settles, until
 
 JOBS, ROUND = int(os.environ.get("JOBS", 1000)), 100
 KINDS = [
@@ -84,7 +84,7 @@ class Chaos:
         with self.live[name].paused():
             hit = self.holders().count(name)
             meanwhile()
-            time.sleep(LEASE)
+            time.sleep(LEASE)  # the fault itself, also for a replica that holds no job
             until(lambda: name not in self.holders())
         return hit
 
@@ -178,5 +178,9 @@ def test_every_accepted_job_ends_once_with_the_bytes_of_one_machine(cluster, ser
     sweeper = chaos.start()[1]
     sql("UPDATE quantd.blobs SET due = 0")
     until(lambda: not sql("SELECT name FROM quantd.blobs WHERE due = 0"), 120)
+    # The sweeper postpones a batch's rows before it removes their objects, so the rows only show
+    # that it has taken up every object.
+    results = [f"{id}.result" for id in ids]
+    settles(cluster.objects, results, 120)
     sweeper.stop()
-    assert cluster.objects() == [f"{id}.result" for id in ids]
+    assert cluster.objects() == results

@@ -9,9 +9,10 @@ import httpx
 import pytest
 
 from support.cluster import LEASE
+from support.engines import unread_bytes
 from support.files import npy, weights
 from support.remote import Held
-from support.server import listed, submit, until
+from support.server import listed, settles, submit, until
 
 STALE, FRESH = weights(64, 256), weights(64, 256, seed=1)
 
@@ -37,8 +38,9 @@ def test_a_worker_paused_past_its_lease_publishes_and_removes_nothing(
         if stage == "storing":
             with seaweed.frozen():
                 stale.release()
-                until(lambda: cluster.database.sql("SELECT 1 FROM quantd.blobs"))
-                time.sleep(0.3)
+                # Only the upload of the result, a byte for each value, is this large.
+                port = seaweed.ports["s3.port"]
+                until(lambda: any(count > STALE.size for count in unread_bytes(port)))
                 pause.enter_context(loser.paused())
         else:
             pause.enter_context(loser.paused())
@@ -54,7 +56,7 @@ def test_a_worker_paused_past_its_lease_publishes_and_removes_nothing(
     assert api.result(api.finished(job)) == server.blob(FRESH)
     assert len(until(lambda: winner.events("job"))) == 1 and not loser.events("job")
     cluster.database.sql("UPDATE quantd.blobs SET due = 0")
-    until(lambda: cluster.objects() == [f"{job['id']}.result"])
+    settles(cluster.objects, [f"{job['id']}.result"])
     assert api.result(api.finished(job)) == server.blob(FRESH)
 
 
@@ -101,10 +103,10 @@ def test_time_without_the_database_counts_against_no_lease(cluster, postgres, be
     api.get(f"/jobs/{job['id']}", params={"wait": LEASE})
     with worker.paused():  # so that all the others have their say before it renews
         with postgres.frozen():
-            time.sleep(LEASE + 1)
+            time.sleep(LEASE + 1)  # the outage, which outlasts the lease
         cluster.start("api")
         until(lambda: cluster.value("SELECT lease < quantd.clock() FROM quantd.jobs") == "t")
-        time.sleep(0.3)
+        time.sleep(0.3)  # a chance to take the job, which must change no state
     held.release()
     assert api.finished(job)["status"] == "succeeded"
     assert cluster.value("SELECT crashes FROM quantd.jobs") == "0"

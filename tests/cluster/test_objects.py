@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support.files import npy, weights
-from support.server import ok, refused, submit, until
+from support.server import ok, refused, settles, submit, until
 
 X = weights(1100, 1000)
 
@@ -52,7 +52,7 @@ def test_orphans_are_swept_and_wanted_and_foreign_objects_are_left(cluster):
     cluster.database.sql("UPDATE quantd.blobs SET due = 0")
     until(lambda: cluster.value("SELECT count(*) FROM quantd.blobs WHERE due = 0") == "0")
     kept = sorted([*foreign, f"{done['id']}.result", f"{queued['id']}.input-0"])
-    until(lambda: cluster.objects() == kept)
+    settles(cluster.objects, kept)
     cluster.start("worker")
     assert api.result(api.finished(queued)) == api.result(done)
 

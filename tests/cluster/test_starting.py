@@ -1,11 +1,11 @@
-import time
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.engines import free_ports
+from support.engines import free_ports, unread_bytes
 from support.files import weights
-from support.server import fails_to_start, ok, run
+from support.server import fails_to_start, ok, run, until
 
 X = weights(4, 256)
 
@@ -14,7 +14,8 @@ X = weights(4, 256)
 def test_eight_replicas_migrate_an_empty_database_at_once(cluster, postgres):
     with ThreadPoolExecutor(8) as pool, postgres.frozen():
         starting = [pool.submit(cluster.start, "all", "--listen", "0.0.0.0:0") for _ in range(8)]
-        time.sleep(1)  # so that they find it at the same moment
+        # All have sent their first message, so they find it at the same moment.
+        until(lambda: sum(map(bool, unread_bytes(postgres.port))) >= 8)
     replicas = [each.result() for each in starting]
     assert cluster.value("SELECT count(*) FROM quantd.version") == "1"
     for replica in replicas:
@@ -31,9 +32,15 @@ def test_a_newer_schema_is_refused_and_left_alone(cluster, tmp_path):
 
 
 def test_a_replica_waits_for_its_database(cluster, postgres):
-    with ThreadPoolExecutor(1) as pool, postgres.stopped():
+    with (
+        ThreadPoolExecutor(1) as pool,
+        postgres.stopped(),
+        socket.create_server(("127.0.0.1", postgres.port)) as stand_in,
+    ):
+        stand_in.settimeout(60)
         starting = pool.submit(cluster.start, "all")
-        time.sleep(1)
+        for _ in range(2):  # it has failed once, and is trying again
+            stand_in.accept()[0].close()
     ok(starting.result().get("/readyz"))
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 import httpx
 
 from support.files import npy, weights
-from support.server import listed, submit, until
+from support.server import listed, settles, submit, until
 
 
 def test_no_accepted_job_is_lost_to_kill_9(start):
@@ -38,8 +38,8 @@ def test_no_accepted_job_is_lost_to_kill_9(start):
     for id, index in accepted.items():
         assert server.result(server.finished({"id": id})) == expected[index]
     until(lambda: not listed(server, "queued") + listed(server, "running"))
+    # A job's input is removed after its row says that it has ended.
+    settles(lambda: [name for name in server.stored_files() if not name.endswith(".result")], [])
     for name in server.stored_files():
-        assert (
-            name.endswith(".result") and server.get(f"/jobs/{name[:32]}/result").content in expected
-        )
+        assert server.get(f"/jobs/{name[:32]}/result").content in expected
     print(f"\n{kills} kills, {len(accepted)} accepted jobs")

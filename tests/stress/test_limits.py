@@ -133,7 +133,7 @@ def test_slow_clients(capped):
                     connection.send(b"x")
             time.sleep(0.15)
         assert read_reply(steady)[0] == 200
-    assert server.metric("quantd_slow_clients_total") >= len(slow)
+    until(lambda: server.metric("quantd_slow_clients_total") >= len(slow))
     until(lambda: len(server.stored_files()) == 1)
 
 

@@ -35,6 +35,17 @@ def free_ports(count):
     return list(ports)
 
 
+def unread_bytes(port):
+    """For each connection to a local port, how many bytes wait for its server to read them."""
+    rows = map(str.split, Path("/proc/net/tcp").read_text().splitlines()[1:])
+    established = "01"
+    return [
+        int(queues.split(":")[1], 16)
+        for _, local, _, state, queues, *_ in rows
+        if local.endswith(f":{port:04X}") and state == established
+    ]
+
+
 class Engine:
     """Runs for the length of a `with`, and keeps its ports and data when it is restarted."""
 

@@ -32,6 +32,14 @@ def until(condition, seconds=60):
     return value
 
 
+def settles(observe, expected, seconds=60):
+    """Polls until `observe` gives what is expected. A failure shows the last difference."""
+    deadline = time.monotonic() + seconds
+    while (found := observe()) != expected and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert found == expected
+
+
 def run(*flags, env=None):
     """The binary, for what it does without serving."""
     command, env = [BINARY, *map(str, flags)], ENVIRONMENT | (env or {})
@@ -121,6 +129,13 @@ class Server:
     def stored_files(self):
         local = [path.name for path in (self.data / "blobs").iterdir()]
         return sorted(local + (self.stores.objects() if self.stores else []))
+
+    @contextmanager
+    def storing_nothing(self):
+        """What the block stores must go away, which it may do after the reply was sent."""
+        before = set(self.stored_files())
+        yield
+        settles(lambda: set(self.stored_files()) - before, set())
 
     def secret(self, name):
         if self.stores and self.stores.database:
