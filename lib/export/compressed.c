@@ -187,8 +187,8 @@ static bool place_config(const qd_contents *contents, qd_image *image, qd_error 
     json_t *config = json_copy(contents->checkpoint->config), *groups = json_object(),
            *ignore = json_array();
     bool ok = describe(contents, groups, ignore, config, error);
-    char *text = ok ? json_dumps(config, JSON_INDENT(2)) : NULL;
-    ok = ok && (text ? qd_image_append(image, text, strlen(text), error) : qd_fail_memory(error));
+    char *text = ok ? qd_dump_python_json(config, JSON_INDENT(2), error) : NULL;
+    ok = text && qd_image_append(image, text, strlen(text), error);
     free(text);
     json_decref(ignore);
     json_decref(groups);

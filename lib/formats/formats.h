@@ -24,17 +24,11 @@ typedef struct qd_reader {
     bool (*check_whole)(const qd_checkpoint *, qd_error *);
 } qd_reader;
 
-bool qd_read_head(const qd_source *source, uint8_t head[QD_HEAD_BYTES], qd_error *error);
-/* NULL if none recognises it. */
-const qd_reader *qd_reader_for(const uint8_t head[QD_HEAD_BYTES]);
-
-extern const qd_reader qd_inline_reader;
-/* The document of that reader. */
-json_t *qd_read_inline(const qd_source *source, qd_error *error);
-
-bool qd_read_file(qd_checkpoint *checkpoint, const qd_file *file, const qd_hints *hints,
-                  qd_error *error);
-qd_checkpoint *qd_read_files(const qd_file *files, size_t count, qd_hints hints, qd_error *error);
+static inline bool qd_read_head(const qd_source *source, uint8_t head[QD_HEAD_BYTES],
+                                qd_error *error) {
+    memset(head, 0, QD_HEAD_BYTES);
+    return qd_source_read(source, 0, head, QD_MIN(source->size, QD_HEAD_BYTES), error);
+}
 
 /* Bytes of a result that are known once it is planned: headers, padding, small files. */
 typedef struct qd_literal {
@@ -83,18 +77,5 @@ typedef struct qd_writer {
 extern const qd_writer *const qd_writers[];
 /* The one to use when the request names none. */
 const qd_writer *qd_default_writer(const qd_checkpoint *checkpoint, qd_operation operation);
-
-/* The bytes and a NUL, with spaces for a byte order mark. The caller frees them. */
-char *qd_read_text(const qd_source *source, uint64_t offset, uint64_t bytes, qd_error *error);
-json_t *qd_parse_json(const char *text, size_t bytes, size_t flags, qd_error *error);
-/* About how much memory the first value of `text` takes once it is parsed. */
-size_t qd_json_tree_bytes(const char *text);
-/* Refuses a tree that is large, and out of proportion to its text. */
-bool qd_json_check_tree(size_t tree_bytes, size_t text_bytes, qd_error *error);
-/* Reads, checks and parses a document. An integer past 64 bits becomes a real. */
-json_t *qd_read_json(const qd_source *source, uint64_t offset, uint64_t bytes, size_t flags,
-                     qd_error *error);
-json_t *qd_shape_json(const qd_shape *shape);
-bool qd_shape_from_json(const json_t *list, qd_shape *shape, qd_error *error);
 
 #endif

@@ -1,4 +1,6 @@
 /* A set of options: filling it from text or JSON, and reading it back. */
+#include "formats/json/inline.h"
+#include "formats/open/open.h"
 #include "formats/safetensors/compressed.h"
 #include "plan/options.h"
 
@@ -53,7 +55,7 @@ qd_body_kind qd_options_read_body(qd_options *options, const qd_source *body, qd
     uint8_t head[QD_HEAD_BYTES];
     if (!qd_read_head(body, head, error))
         return QD_BODY_INVALID;
-    if (qd_reader_for(head) != &qd_inline_reader)
+    if (!qd_is_inline(head))
         return QD_BODY_OTHER;
     json_t *document = qd_read_inline(body, error);
     if (!document) /* raw values can begin like JSON */

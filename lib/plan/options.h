@@ -4,6 +4,7 @@
 #define QD_PLAN_OPTIONS_H
 
 #include "formats/formats.h"
+#include "formats/json/json.h"
 
 struct qd_options {
     qd_operation operation;

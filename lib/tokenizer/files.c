@@ -134,7 +134,7 @@ static bool read_settings(qd_tokenizer_files *f, qd_error *error) {
     if (file->source.size > QD_MAX_TREE_BYTES)
         qd_fail(error, QD_TOO_LARGE, "it may take %d MiB", QD_MAX_TREE_BYTES >> 20);
     else
-        f->settings = qd_read_json(&file->source, 0, file->source.size, 0, error);
+        f->settings = qd_read_python_json(&file->source, 0, error);
     return f->settings || qd_blame(error, "file", "tokenizer_config.json");
 }
 

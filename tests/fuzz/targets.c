@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "exercise.h"
+#include "formats/json/json.h"
 #include "formats/torch/torch.h"
 
 #define FILE_MARK "\n==> "

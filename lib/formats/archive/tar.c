@@ -3,7 +3,6 @@
 #include <archive.h>
 #include <archive_entry.h>
 
-#include "formats/folder/folder.h"
 #include "formats/slice.h"
 
 enum { BLOCK = 512, MAGIC_AT = 257, MAX_MEMBERS = 10000 };
@@ -95,8 +94,8 @@ static bool add_member(qd_checkpoint *checkpoint, const qd_extent start,
     return member != NULL;
 }
 
-static bool list_members(qd_checkpoint *checkpoint, const qd_source *source, qd_list *members,
-                         qd_error *error) {
+bool qd_tar_members(qd_checkpoint *checkpoint, const qd_source *source, qd_list *members,
+                    qd_error *error) {
     cursor c = {source, .error = error};
     struct archive *tar = archive_read_new();
     if (!tar)
@@ -123,39 +122,7 @@ static bool list_members(qd_checkpoint *checkpoint, const qd_source *source, qd_
     return ok;
 }
 
-/* The model is in the outermost folder that has a visible file, whatever path led there. */
-static size_t keep_outermost(qd_file *members, size_t count) {
-    const char *folder = "";
-    size_t length = SIZE_MAX, kept = 0;
-    for (size_t i = 0; i < count; i++) {
-        const char *base = qd_base_name(members[i].name);
-        if (*base != '.' && (size_t)(base - members[i].name) < length) {
-            folder = members[i].name;
-            length = (size_t)(base - folder);
-        }
-    }
-    for (size_t i = 0; length != SIZE_MAX && i < count; i++)
-        if (!strncmp(members[i].name, folder, length) && *qd_base_name(members[i].name) != '.')
-            members[kept++] = (qd_file){members[i].name + length, members[i].source};
-    return kept;
-}
-
-static bool read_tar(qd_checkpoint *checkpoint, const qd_source *source, const qd_hints *hints,
-                     qd_error *error) {
-    if (hints->in_tar)
-        return qd_fail(error, QD_UNKNOWN_FORMAT, "it is a tar within a tar");
-    qd_list members = {0};
-    bool ok =
-        list_members(checkpoint, source, &members, error) &&
-        qd_read_folder(checkpoint, members.items, keep_outermost(members.items, members.count),
-                       &(qd_hints){.in_tar = true}, error);
-    free(members.items);
-    return ok;
-}
-
-static bool recognises(const uint8_t head[QD_HEAD_BYTES]) {
+bool qd_is_tar(const uint8_t head[QD_HEAD_BYTES]) {
     return !memcmp(head + MAGIC_AT, "ustar", sizeof "ustar") ||
            !memcmp(head + MAGIC_AT, "ustar  ", sizeof "ustar  ");
 }
-
-const qd_reader qd_tar_reader = {.recognises = recognises, .read = read_tar};

@@ -11,4 +11,9 @@ bool qd_tar_end(qd_image *image, qd_error *error);
 /* After the last member. */
 bool qd_tar_close(qd_image *image, qd_error *error);
 
+bool qd_is_tar(const uint8_t head[QD_HEAD_BYTES]);
+/* Adds a qd_file for each member. Their names and sources last as long as the checkpoint. */
+bool qd_tar_members(qd_checkpoint *checkpoint, const qd_source *source, qd_list *members,
+                    qd_error *error);
+
 #endif

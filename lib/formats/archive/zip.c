@@ -78,21 +78,6 @@ static zip_int64_t serve(void *context, void *data, zip_uint64_t bytes, zip_sour
     }
 }
 
-bool qd_zip_fail(qd_zip *zip, zip_error_t *cause, qd_error *error) {
-    if (zip->fault.code) {
-        *error = zip->fault;
-        zip->fault.code = NULL;
-        return false;
-    }
-    if (zip_error_code_zip(cause) == ZIP_ER_MEMORY)
-        return qd_fail_memory(error);
-    if (zip_error_code_zip(cause) == ZIP_ER_NOZIP)
-        return qd_fail(error, QD_MALFORMED_FILE,
-                       "it is cut short or damaged: its zip directory is missing");
-    return qd_fail(error, QD_MALFORMED_FILE, "its zip data is damaged: %s",
-                   zip_error_strerror(cause));
-}
-
 static bool open_archive(qd_zip *zip, qd_error *error) {
     zip_error_t cause;
     zip_error_init(&cause);
@@ -134,7 +119,7 @@ static void free_zip(void *object) {
     free(zip);
 }
 
-static qd_zip *open_zip(qd_checkpoint *checkpoint, const qd_source *file, qd_error *error) {
+qd_zip *qd_zip_open(qd_checkpoint *checkpoint, const qd_source *file, qd_error *error) {
     qd_zip *zip = qd_checkpoint_own(checkpoint, calloc(1, sizeof *zip), free_zip, error);
     if (!zip)
         return NULL;
@@ -211,19 +196,6 @@ bool qd_zip_settle(qd_zip *zip, size_t index, qd_tensor *tensor, qd_error *error
     return member->checked;
 }
 
-static bool recognises(const uint8_t head[QD_HEAD_BYTES]) {
+bool qd_is_zip(const uint8_t head[QD_HEAD_BYTES]) {
     return !memcmp(head, MEMBER_MAGIC, MAGIC_BYTES) || !memcmp(head, END_MAGIC, MAGIC_BYTES);
 }
-
-static bool read_zip(qd_checkpoint *checkpoint, const qd_source *source, const qd_hints *hints,
-                     qd_error *error) {
-    qd_zip *zip = open_zip(checkpoint, source, error);
-    for (size_t i = 0; zip && i < zip->count; i++) {
-        const char *slash = strchr(qd_zip_name(zip, i), '/');
-        if (slash && !strcmp(slash, "/data.pkl"))
-            return qd_read_torch_zip(zip, i, hints, error);
-    }
-    return zip && qd_read_npz(zip, error);
-}
-
-const qd_reader qd_zip_reader = {.recognises = recognises, .read = read_zip};

@@ -33,6 +33,8 @@ typedef struct qd_zip {
     zip_error_t status;
 } qd_zip;
 
+bool qd_is_zip(const uint8_t head[QD_HEAD_BYTES]);
+qd_zip *qd_zip_open(qd_checkpoint *checkpoint, const qd_source *file, qd_error *error);
 const char *qd_zip_name(const qd_zip *zip, size_t index);
 /* False if there is no member of that name. */
 bool qd_zip_find(const qd_zip *zip, const char *name, size_t *index);
@@ -50,11 +52,5 @@ const qd_source *qd_inflated(qd_zip *zip, size_t index, uint64_t bytes, qd_error
 bool qd_inflated_check(const qd_source *inflated, qd_error *error);
 /* Makes a strided tensor row-major. `passes` are those over its source to read it once. */
 bool qd_band(qd_zip *zip, qd_tensor *tensor, uint64_t *passes, qd_error *error);
-
-/* ---- What an archive may be ---- */
-
-bool qd_read_npz(qd_zip *zip, qd_error *error);
-/* `pickle` is the member FOLDER/data.pkl. */
-bool qd_read_torch_zip(qd_zip *zip, size_t pickle, const qd_hints *hints, qd_error *error);
 
 #endif

@@ -38,6 +38,21 @@ struct qd_inflater {
     gap gaps[GAPS];
 };
 
+bool qd_zip_fail(qd_zip *zip, zip_error_t *cause, qd_error *error) {
+    if (zip->fault.code) {
+        *error = zip->fault;
+        zip->fault.code = NULL;
+        return false;
+    }
+    if (zip_error_code_zip(cause) == ZIP_ER_MEMORY)
+        return qd_fail_memory(error);
+    if (zip_error_code_zip(cause) == ZIP_ER_NOZIP)
+        return qd_fail(error, QD_MALFORMED_FILE,
+                       "it is cut short or damaged: its zip directory is missing");
+    return qd_fail(error, QD_MALFORMED_FILE, "its zip data is damaged: %s",
+                   zip_error_strerror(cause));
+}
+
 static void close_cursor(cursor *c) {
     if (c->file)
         zip_fclose(c->file);

@@ -1,16 +1,15 @@
-/* Models of several files: which of a folder's files hold the weights, and which describe them. */
+/* The files that came beside a model's weights: its config, its tokenizer and the like. */
 #ifndef QD_FORMATS_FOLDER_FOLDER_H
 #define QD_FORMATS_FOLDER_FOLDER_H
 
+#include "formats/folder/names.h"
 #include "formats/formats.h"
+#include "formats/json/json.h"
 
-#define QD_CONFIG_NAME "config.json"
+enum { QD_MAX_EXTRA_BYTES = 64 << 20 /* twice the largest tokenizer.json */ };
 
-const char *qd_base_name(const char *path);
-
-/* Reads the weights among `files` into the checkpoint, and notes the rest as its extras. */
-bool qd_read_folder(qd_checkpoint *checkpoint, const qd_file *files, size_t count,
-                    const qd_hints *hints, qd_error *error);
+/* A file as a JSON object, which the caller frees. */
+json_t *qd_read_object(const qd_file *file, qd_error *error);
 
 /* The config, a tokenizer's file or the like. NULL if the model came without it. */
 const qd_file *qd_checkpoint_extra(const qd_checkpoint *checkpoint, const char *name);

@@ -5,6 +5,8 @@
 
 #include "formats/gguf/gguf.h"
 
+extern const qd_reader qd_gguf_reader;
+
 enum { MAX_NAME = 255 };
 
 static bool add_entry(qd_checkpoint *sums, const qd_source *source, uint64_t *at, qd_error *error) {
@@ -28,14 +30,16 @@ static bool add_entry(qd_checkpoint *sums, const qd_source *source, uint64_t *at
 qd_checkpoint *qd_imatrix_open(const qd_file *file, qd_error *error) {
     uint32_t count = 0;
     bool ok = qd_source_read(&file->source, 0, &count, sizeof count, error);
-    if (ok && !memcmp(&count, GGUF_MAGIC, sizeof count))
-        return qd_read_files(file, 1, (qd_hints){0}, error);
     qd_checkpoint *sums = ok ? qd_checkpoint_new(error) : NULL;
     const qd_source *source =
         sums ? qd_checkpoint_copy(sums, &file->source, sizeof *source, error) : NULL;
     ok = source != NULL;
-    for (uint64_t at = sizeof count; ok && count > 0; count--)
-        ok = add_entry(sums, source, &at, error);
+    if (!memcmp(&count, GGUF_MAGIC, sizeof count))
+        ok = ok && qd_gguf_reader.read(sums, source, &(qd_hints){0}, error) &&
+             qd_gguf_reader.check_whole(sums, error);
+    else
+        for (uint64_t at = sizeof count; ok && count > 0; count--)
+            ok = add_entry(sums, source, &at, error);
     if (ok)
         return sums;
     qd_blame(error, "file", file->name);

@@ -3,6 +3,8 @@
  *
  * A tree of a tensor would take up to sixty times its text. So jansson judges an outline, in which
  * each list of numbers is cut to its first item, and the numbers are read from the text itself. */
+#include "formats/json/inline.h"
+
 #include "codecs/strip.h"
 #include "formats/json/text.h"
 

@@ -1,4 +1,6 @@
-/* JSON as the containers use it. */
+#include "formats/json/json.h"
+
+#include <assert.h>
 #include <ctype.h>
 #include <errno.h>
 
@@ -97,17 +99,84 @@ json_t *qd_parse_json(const char *text, size_t bytes, size_t flags, qd_error *er
     return json;
 }
 
+static json_t *check_and_parse(char *text, size_t bytes, size_t flags, qd_error *error) {
+    if (!qd_json_check_tree(qd_json_tree_bytes(text), bytes, error))
+        return NULL;
+    make_huge_integers_real(text);
+    return qd_parse_json(text, bytes, flags, error);
+}
+
 json_t *qd_read_json(const qd_source *source, uint64_t offset, uint64_t bytes, size_t flags,
                      qd_error *error) {
     char *text = qd_read_text(source, offset, bytes, error);
-    json_t *json = NULL;
-    if (text && qd_json_check_tree(qd_json_tree_bytes(text), bytes, error)) {
-        make_huge_integers_real(text);
-        json = qd_parse_json(text, bytes, flags, error);
-    }
+    json_t *json = text ? check_and_parse(text, bytes, flags, error) : NULL;
     free(text);
     return json;
 }
+
+/* ---- Python's numbers that are not finite ---- */
+
+/* The mark is U+FDD0, which Unicode sets aside for a program's own use. */
+#define MARKED(word) "\"" word "\xef\xb7\x90\""
+typedef enum spelling { AS_NUMBER, AS_STRING } spelling;
+static const char *const not_finite[][2] = {
+    {[AS_NUMBER] = "NaN", [AS_STRING] = MARKED("NaN")},
+    {[AS_NUMBER] = "Infinity", [AS_STRING] = MARKED("Infinity")},
+    {[AS_NUMBER] = "-Infinity", [AS_STRING] = MARKED("-Infinity")},
+};
+
+/* Copies `text` to `out` with those numbers spelled the other way, and returns the copy's length.
+ * With a NULL `out` it only measures. */
+static size_t respell(const char *text, spelling from, char *out) {
+    size_t used = 0;
+    for (size_t length; *text; text += length) {
+        const char *token = text;
+        size_t bytes = length = token_length(text);
+        for (size_t i = 0; i < QD_COUNT(not_finite); i++) {
+            const char *word = not_finite[i][from];
+            if (*text == *word && !strncmp(text, word, strlen(word))) {
+                token = not_finite[i][!from];
+                length = strlen(word), bytes = strlen(token);
+            }
+        }
+        if (out)
+            memcpy(out + used, token, bytes);
+        used += bytes;
+    }
+    return used;
+}
+
+/* Frees `text`, and returns the copy. */
+static char *respelled(char *text, spelling from, qd_error *error) {
+    char *copy = qd_allocate(respell(text, from, NULL) + 1, 1, error);
+    if (copy)
+        respell(text, from, copy);
+    free(text);
+    return copy;
+}
+
+json_t *qd_read_python_json(const qd_source *source, size_t flags, qd_error *error) {
+    size_t bytes = source->size;
+    char *text = qd_read_text(source, 0, bytes, error);
+    bool has_nul = text && strlen(text) < bytes; /* which the parser refuses by name */
+    if (text && !has_nul && (strstr(text, "NaN") || strstr(text, "Infinity"))) {
+        text = respelled(text, AS_NUMBER, error);
+        bytes = text ? strlen(text) : 0;
+    }
+    json_t *json = text ? check_and_parse(text, bytes, flags, error) : NULL;
+    free(text);
+    return json;
+}
+
+char *qd_dump_python_json(const json_t *json, size_t flags, qd_error *error) {
+    assert(!(flags & JSON_ENSURE_ASCII)); /* it would escape the mark */
+    char *text = json_dumps(json, flags);
+    if (!text)
+        qd_fail_memory(error);
+    return text ? respelled(text, AS_STRING, error) : NULL;
+}
+
+/* ---- Shapes ---- */
 
 json_t *qd_shape_json(const qd_shape *shape) {
     json_t *list = json_array();

@@ -2,7 +2,7 @@
 #ifndef QD_FORMATS_JSON_TEXT_H
 #define QD_FORMATS_JSON_TEXT_H
 
-#include "formats/formats.h"
+#include "formats/json/json.h"
 
 static inline char *qd_json_past_space(char *at) {
     while (*at == ' ' || *at == '\n' || *at == '\r' || *at == '\t')

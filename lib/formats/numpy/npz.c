@@ -1,12 +1,10 @@
 /* NumPy's .npz: a zip archive with a member NAME.npy for each array. */
-#include "formats/archive/zip.h"
+#include "formats/numpy/numpy.h"
 #include "formats/skipped.h"
 
 #define SUFFIX ".npy"
 /* Where macOS puts a file's attributes, under the file's own suffix. */
 #define ATTRIBUTES "__MACOSX/"
-
-extern const qd_reader qd_npy_reader;
 
 static bool add_array(qd_zip *zip, size_t index, const qd_source *source, const char *name,
                       qd_error *error) {

@@ -8,6 +8,7 @@
 #define QD_FORMATS_SAFETENSORS_SAFETENSORS_H
 
 #include "formats/formats.h"
+#include "formats/json/json.h"
 
 /* Adds each entry as a plain tensor, in the order of the data, and all of the metadata. */
 bool qd_safetensors_read(qd_checkpoint *entries, const qd_source *source, qd_error *error);

@@ -25,6 +25,9 @@ struct qd_torch {
     uint64_t bytes; /* of the tensors so far */
 };
 
+/* `pickle` is the member FOLDER/data.pkl. */
+bool qd_read_torch_zip(qd_zip *zip, size_t pickle, const qd_hints *hints, qd_error *error);
+
 /* Adds the tensors of the model in `root`. `name` is for a tensor that is all there is. */
 bool qd_torch_walk(qd_torch *torch, qd_py *root, const char *name, qd_error *error);
 

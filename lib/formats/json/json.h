@@ -1,0 +1,29 @@
+/* Reading and writing JSON documents, within a limit on their memory. */
+#ifndef QD_FORMATS_JSON_JSON_H
+#define QD_FORMATS_JSON_JSON_H
+
+#include <jansson.h>
+
+#include "core/shape.h"
+
+/* The bytes and a NUL, with spaces for a byte order mark. The caller frees them. */
+char *qd_read_text(const qd_source *source, uint64_t offset, uint64_t bytes, qd_error *error);
+json_t *qd_parse_json(const char *text, size_t bytes, size_t flags, qd_error *error);
+/* About how much memory the first value of `text` takes once it is parsed. */
+size_t qd_json_tree_bytes(const char *text);
+/* Refuses a tree that is large, and out of proportion to its text. */
+bool qd_json_check_tree(size_t tree_bytes, size_t text_bytes, qd_error *error);
+/* Reads, checks and parses a document. An integer past 64 bits becomes a real. */
+json_t *qd_read_json(const qd_source *source, uint64_t offset, uint64_t bytes, size_t flags,
+                     qd_error *error);
+
+/* The same for a whole file that Python's json module wrote, which may hold NaN, Infinity and
+ * -Infinity. jansson has no such numbers, so each becomes a marked string. */
+json_t *qd_read_python_json(const qd_source *source, size_t flags, qd_error *error);
+/* Writes a document, with those strings as numbers again. The caller frees the text. */
+char *qd_dump_python_json(const json_t *json, size_t flags, qd_error *error);
+
+json_t *qd_shape_json(const qd_shape *shape);
+bool qd_shape_from_json(const json_t *list, qd_shape *shape, qd_error *error);
+
+#endif
