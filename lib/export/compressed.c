@@ -1,6 +1,9 @@
 #include <fnmatch.h>
 
+#include "arch/check.h"
+#include "arch/unwrap.h"
 #include "core/warnings.h"
+#include "export/target.h"
 #include "formats/archive/tar.h"
 #include "formats/safetensors/compressed.h"
 #include "formats/safetensors/safetensors.h"
@@ -18,19 +21,10 @@ static bool is_matrix(const qd_tensor *tensor) {
 
 /* ---- What each tensor may be ---- */
 
-/* Loaders unpack only nn.Linear layers, and a file does not say which those are. So names do. */
-#define LINEAR                                                                                     \
-    "?(*.)@(*proj|*proj_with_mqa|dense*|fc?([12])|fc_in|fc_out|query|key|value|query_key_value|"   \
-    "qkv|[qkvo]|*_lin|lin[12]|w[123qkvio]|wi_[01]|?qkv|c_attn|c_fc)" WEIGHT
-#define NEVER_QUANTIZED                                                                            \
-    "@(*[eE]mbed*|?(*.)@(wte|wpe|shared|relative_attention_bias|*gate|router)" WEIGHT ")"
-#define OUTPUT "?(*.)lm_head" WEIGHT
 /* Their layers are Conv1D, which is a linear layer transposed. */
 #define TRANSPOSED_MODELS "@(gpt2|openai-gpt|imagegpt|decision_transformer|clvp)"
 
-static bool check_model(const qd_checkpoint *checkpoint, qd_checkpoint **converted,
-                        qd_error *error) {
-    (void)converted;
+static bool check_config(const qd_checkpoint *checkpoint, qd_error *error) {
     const char *type = json_string_value(json_object_get(checkpoint->config, "model_type"));
     if (!checkpoint->config)
         return qd_check_config(checkpoint, error) &&
@@ -45,6 +39,21 @@ static bool check_model(const qd_checkpoint *checkpoint, qd_checkpoint **convert
                    "the layers of %s are Conv1D, and loaders of " COMPRESSED_TENSORS
                    " unpack only Linear ones; use format=safetensors",
                    type);
+}
+
+static bool check_tensors(qd_checkpoint *folder, qd_error *error) {
+    qd_model model = qd_model_of(folder);
+    qd_hparams hp;
+    return !model.arch || qd_has_own_code(folder->config) ||
+           (qd_read_sizes(&model, &hp, error) &&
+            qd_check_tensors(&model, &hp, &folder->warnings, error) &&
+            qd_warn_unused(&model, &hp, "are in the result too, but will not be loaded",
+                           &folder->warnings, error));
+}
+
+static bool prepare(const qd_checkpoint *folder, qd_checkpoint **prepared, qd_error *error) {
+    return check_config(folder, error) && (*prepared = qd_unwrap(folder, error)) &&
+           check_tensors(*prepared, error);
 }
 
 static bool check_recipe(const qd_recipe *recipe, qd_error *error) {
@@ -87,23 +96,24 @@ static bool fit_groups(const qd_tensor *tensor, qd_recipe *recipe, qd_list *warn
                    cols, wanted, cols % recipe->group_size ? cols : recipe->group_size);
 }
 
-static bool adapt(const qd_checkpoint *checkpoint, const qd_tensor *tensor, qd_recipe *recipe,
+static bool adapt(const qd_model *model, const qd_tensor *tensor, qd_recipe *recipe,
                   qd_list *warnings, qd_error *error) {
+    const qd_checkpoint *checkpoint = model->checkpoint;
+    const qd_module module = qd_module_of(model, tensor);
     const qd_recipe wanted = *recipe;
     bool packed = wanted.scheme->uses & QD_USES_AFFINE;
     if (!check_recipe(&wanted, error))
         return false;
     *recipe = qd_recipe_for(qd_keep);
     bool untied = json_is_false(json_object_get(checkpoint->config, "tie_word_embeddings"));
-    if (matches(NEVER_QUANTIZED, tensor->name) ||
-        (matches(OUTPUT, tensor->name) && !(wanted.by_rule && untied)))
+    if (module == QD_PLAIN_MODULE || (module == QD_OUTPUT_MODULE && !(wanted.by_rule && untied)))
         return !wanted.by_rule || qd_warn(warnings, QD_SCHEME_FALLBACK, tensor->name, error,
                                           "loaders take embeddings, router gates and a tied "
                                           "lm_head only as they are, so it is kept");
     if (!is_matrix(tensor))
         return qd_warn(warnings, QD_SCHEME_FALLBACK, tensor->name, error,
                        "it is no linear layer's weight, so it is kept");
-    if (!matches(LINEAR, tensor->name) && !wanted.by_rule)
+    if (module != QD_LINEAR_MODULE && !wanted.by_rule)
         return qd_warn(warnings, QD_SCHEME_FALLBACK, tensor->name, error,
                        "its name does not show it to be a linear layer, so it is kept; a rule can "
                        "quantize it");
@@ -272,5 +282,11 @@ static bool place(const qd_contents *contents, qd_image *image, qd_error *error)
            qd_tar_close(image, error);
 }
 
-const qd_writer qd_compressed_writer = {COMPRESSED_TENSORS, "tar", QD_QUANTIZE, place, adapt,
-                                        check_model};
+const qd_target qd_compressed_target = {
+    .name = COMPRESSED_TENSORS,
+    .extension = "tar",
+    .operations = QD_QUANTIZE,
+    .prepare = prepare,
+    .adapt = adapt,
+    .write = place,
+};

@@ -15,6 +15,25 @@ qd_checkpoint *qd_checkpoint_new(qd_error *error) {
     return NULL;
 }
 
+qd_checkpoint *qd_checkpoint_derive(const qd_checkpoint *parent, qd_error *error) {
+    qd_checkpoint *child = qd_checkpoint_new(error);
+    qd_file *extras =
+        child ? qd_list_extend(&child->extras, parent->extras.count, sizeof *extras, error) : NULL;
+    if (!extras || !qd_warn_all(&child->warnings, &parent->warnings, error)) {
+        qd_checkpoint_free(child);
+        return NULL;
+    }
+    for (size_t i = 0; i < parent->extras.count; i++)
+        extras[i] = ((const qd_file *)parent->extras.items)[i];
+    json_decref(child->metadata);
+    child->metadata = json_incref(parent->metadata);
+    child->config = json_incref(parent->config);
+    child->config_fault = parent->config_fault;
+    child->gguf = parent->gguf;
+    child->is_result = parent->is_result;
+    return child;
+}
+
 void qd_checkpoint_free(qd_checkpoint *checkpoint) {
     if (!checkpoint)
         return;

@@ -13,9 +13,9 @@ bool qd_add_choice(qd_planner *p, const qd_rule *rule, size_t index, qd_error *e
     if (qd_dtypes[tensor->layout.code_dtype].kind == QD_OPAQUE || tensor->layout.numel == 0)
         return qd_plan_recipe(p, rule, rule->recipe, index, error); /* which says why not */
     qd_choice choice = {.index = index}, *kept = NULL;
-    bool ok = qd_know_roles(p, error) &&
+    bool ok = qd_take_census(p, error) &&
               qd_find_importance(p, rule, index, &choice.warnings, error) &&
-              qd_list_choice(&p->engine, p->plan->writer, p->roles,
+              qd_list_choice(&p->engine, p->plan->format, p->census,
                              &p->plan->tasks[index].importance, &choice, error) &&
               (!choice.count || (kept = qd_list_extend(&p->choices, 1, sizeof *kept, error)));
     if (kept)

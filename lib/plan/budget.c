@@ -18,28 +18,28 @@ static const double costs[QD_ROLE_COUNT] = {
     [QD_KEY] = 1.8,      [QD_VALUE] = 5,       [QD_FUSED_VALUE] = 8, [QD_ATTENTION_OUTPUT] = 1.4,
     [QD_GATE] = 2.8,     [QD_UP] = 4,          [QD_DOWN] = 4.5};
 
-static double cost_of_place(qd_part_played part, uint64_t layers) {
-    double depth = ((double)part.layer + 0.5) / (double)layers;
-    bool last = part.layer + 1 == layers;
-    if (part.role == QD_DOWN)
+static double cost_of_place(qd_usage usage, uint64_t layers) {
+    double depth = ((double)usage.layer + 0.5) / (double)layers;
+    bool last = usage.layer + 1 == layers;
+    if (usage.role == QD_DOWN)
         return last ? 4 : depth < 0.1 || depth > 0.93 ? 2.5 : 0.85;
-    if (part.role == QD_GATE || part.role == QD_UP)
+    if (usage.role == QD_GATE || usage.role == QD_UP)
         return last ? 3 : depth < 0.1 ? 1.5 : 0.9;
-    if (part.role == QD_ATTENTION_OUTPUT)
+    if (usage.role == QD_ATTENTION_OUTPUT)
         return depth < 0.1 ? 3 : 0.8;
-    return part.role == QD_VALUE ? 1.5 - depth : 1;
+    return usage.role == QD_VALUE ? 1.5 - depth : 1;
 }
 
 /* The output layer's errors are those of the logits, so its cost follows from the size of its
  * inputs. */
-static bool cost_of(const qd_roles *roles, size_t index, double mean_square, double *cost,
+static bool cost_of(const qd_census *census, size_t index, double mean_square, double *cost,
                     qd_error *error) {
-    qd_part_played part = roles->of[index];
-    uint64_t cols = qd_tensor_at(roles->checkpoint, index)->layout.cols;
+    qd_usage usage = census->of[index];
+    uint64_t cols = qd_census_tensor(census, index)->layout.cols;
     float *squares = NULL;
-    bool ok = part.role != QD_OUTPUT || qd_input_squares(roles, index, &squares, error);
-    *cost = costs[part.role] / (double)QD_MAX(roles->counts[part.role], 1) *
-            cost_of_place(part, QD_MAX(roles->layers, 1));
+    bool ok = usage.role != QD_OUTPUT || qd_input_squares(census, index, &squares, error);
+    *cost = costs[usage.role] / (double)QD_MAX(census->counts[usage.role], 1) *
+            cost_of_place(usage, QD_MAX(census->layers, 1));
     if (ok && squares) {
         double total = 0;
         for (size_t col = 0; col < cols; col++)
@@ -63,8 +63,8 @@ static bool suits(const qd_scheme *scheme, const qd_layout *stored, float larges
     return !is_cast || largest <= qd_dtypes[scheme->code_dtype].largest;
 }
 
-static size_t gather(const qd_writer *writer, const qd_checkpoint *checkpoint,
-                     const qd_tensor *tensor, float largest, qd_candidate *candidates) {
+static size_t gather(const qd_target *format, const qd_model *model, const qd_tensor *tensor,
+                     float largest, qd_candidate *candidates) {
     static const char *const names[] = {"q2_k", "q3_k", "iq4_xs", "iq4_nl", "q4_k", "q5_0",
                                         "q5_k", "q5_1", "q6_k",   "q8_0",   "f16",  "bf16",
                                         "int2", "int3", "int4",   "int8"};
@@ -88,7 +88,7 @@ static size_t gather(const qd_writer *writer, const qd_checkpoint *checkpoint,
         qd_layout layout;
         bool held =
             suits(scheme, stored, largest) &&
-            (!writer->adapt || writer->adapt(checkpoint, tensor, &recipe, &warnings, &refusal)) &&
+            (!format->adapt || format->adapt(model, tensor, &recipe, &warnings, &refusal)) &&
             recipe.scheme == scheme &&
             qd_layout_init(&layout, &recipe, &stored->shape, stored->code_dtype, &refusal);
         qd_warnings_free(&warnings);
@@ -119,18 +119,18 @@ static bool keep_worthy(qd_candidate *all, size_t count, double cost, bool says_
     return true;
 }
 
-bool qd_list_choice(qd_engine *engine, const qd_writer *writer, const qd_roles *roles,
+bool qd_list_choice(qd_engine *engine, const qd_target *format, const qd_census *census,
                     const qd_importance *importance, qd_choice *choice, qd_error *error) {
-    const qd_tensor *tensor = qd_tensor_at(roles->checkpoint, choice->index);
+    const qd_tensor *tensor = qd_census_tensor(census, choice->index);
     qd_candidate all[QD_MAX_CANDIDATES];
     qd_sample sample;
     double cost;
     bool ok = qd_sample_init(&sample, tensor, importance, error);
-    size_t count = ok ? gather(writer, roles->checkpoint, tensor, sample.largest, all) : 0;
+    size_t count = ok ? gather(format, census->model, tensor, sample.largest, all) : 0;
     if (count)
         ok =
             qd_try_candidates(engine, &sample, all, count, error) &&
-            cost_of(roles, choice->index, sample.mean_square, &cost, error) &&
+            cost_of(census, choice->index, sample.mean_square, &cost, error) &&
             keep_worthy(all, count, cost,
                         sample.largest == 0 && qd_shape_numel(&sample.shape) < tensor->layout.numel,
                         choice, error);

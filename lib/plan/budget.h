@@ -2,8 +2,8 @@
 #ifndef QD_PLAN_BUDGET_H
 #define QD_PLAN_BUDGET_H
 
-#include "formats/formats.h"
-#include "plan/roles.h"
+#include "export/target.h"
+#include "plan/census.h"
 #include "plan/trial.h"
 
 /* A tensor, and the recipes that are worth their bytes, smallest first. */
@@ -14,7 +14,7 @@ typedef struct qd_choice {
 } qd_choice;
 
 /* Leaves `count` 0 if the writer keeps the tensor as it is. The caller frees the candidates. */
-bool qd_list_choice(qd_engine *engine, const qd_writer *writer, const qd_roles *roles,
+bool qd_list_choice(qd_engine *engine, const qd_target *format, const qd_census *census,
                     const qd_importance *importance, qd_choice *choice, qd_error *error);
 
 /* Sets each `chosen`. `spare` is what may be spent beyond the smallest candidates. */

@@ -86,12 +86,12 @@ bool qd_importance_of(const qd_tensor *tensor, const qd_checkpoint *sums,
 
 /* Inputs are more uneven than the gains that cause them, and a small gain is no proof of a small
  * input. Of the forms tried on four models, this left the least truly weighted error. */
-bool qd_importance_from_norm(const qd_roles *roles, size_t index, qd_importance *found,
+bool qd_importance_from_norm(const qd_census *census, size_t index, qd_importance *found,
                              qd_error *error) {
-    const qd_layout *layout = &qd_tensor_at(roles->checkpoint, index)->layout;
+    const qd_layout *layout = &qd_census_tensor(census, index)->layout;
     uint64_t zeros = 0;
     *found = (qd_importance){NULL, layout->rows, true};
-    if (!qd_input_squares(roles, index, &found->weights, error))
+    if (!qd_input_squares(census, index, &found->weights, error))
         return false;
     if (!found->weights)
         return true;

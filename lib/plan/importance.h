@@ -3,7 +3,7 @@
 #define QD_PLAN_IMPORTANCE_H
 
 #include "codecs/strip.h"
-#include "plan/roles.h"
+#include "plan/census.h"
 
 /* From a file's sums or else a calibration. Leaves `found` empty, with a warning, if they lack the
  * tensor. The caller frees its weights, after a failure too. */
@@ -12,7 +12,7 @@ bool qd_importance_of(const qd_tensor *tensor, const qd_checkpoint *sums,
                       qd_error *error);
 
 /* A guess from the norm before the tensor, for want of a measurement. May leave `found` empty. */
-bool qd_importance_from_norm(const qd_roles *roles, size_t index, qd_importance *found,
+bool qd_importance_from_norm(const qd_census *census, size_t index, qd_importance *found,
                              qd_error *error);
 
 #endif

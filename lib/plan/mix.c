@@ -95,30 +95,32 @@ const qd_mix *qd_mix_find(const char *name) {
     return NULL;
 }
 
-static unsigned facts_of(const qd_roles *roles, qd_part_played part) {
-    uint64_t place = part.role == QD_VALUE ? roles->values_before[part.layer] : part.layer;
-    uint64_t count = part.role == QD_VALUE ? roles->values_before[QD_MAX_LAYERS] : roles->layers;
-    const uint64_t *rows = roles->rows;
+static unsigned facts_of(const qd_census *census, qd_usage usage) {
+    uint64_t place = usage.role == QD_VALUE ? census->values_before[usage.layer] : usage.layer;
+    uint64_t count = usage.role == QD_VALUE ? census->values_before[QD_MAX_LAYERS] : census->layers;
+    const uint64_t *rows = census->rows;
     uint64_t sharing = rows[QD_KEY] ? rows[QD_QUERY] / rows[QD_KEY]
-                       : rows[QD_FUSED_VALUE] > roles->width
-                           ? 2 * roles->width / (rows[QD_FUSED_VALUE] - roles->width)
+                       : rows[QD_FUSED_VALUE] > census->fused_cols
+                           ? 2 * census->fused_cols / (rows[QD_FUSED_VALUE] - census->fused_cols)
                            : 1;
+    const qd_pair *name = qd_gguf_architecture(census->model->checkpoint);
     uint64_t eighth = count / 8;
     bool favoured = place < eighth || place >= 7 * count / 8 || (place - eighth) % 3 == 2;
-    bool seventy_b = roles->layers == 80 && (roles->is_qwen2 || (roles->is_llama && sharing > 1));
+    bool seventy_b = census->layers == 80 &&
+                     (qd_pair_is(name, "qwen2") || (qd_pair_is(name, "llama") && sharing > 1));
     return (place < 2 ? FIRST_TWO : 0u) | (place < 4 ? FIRST_FOUR : 0u) |
            (place < count / 16 ? FIRST_SIXTEENTH : 0u) | (place < eighth ? FIRST_EIGHTH : 0u) |
            (favoured ? FAVOURED : 0u) | (sharing >= 4 ? SHARED_KEYS : 0u) |
-           (seventy_b ? SEVENTY_B : 0u) | (roles->experts == 8 ? EIGHT_EXPERTS : 0u) |
-           (roles->is_falcon ? FALCON : 0u);
+           (seventy_b ? SEVENTY_B : 0u) | (census->experts == 8 ? EIGHT_EXPERTS : 0u) |
+           (qd_pair_is(name, "falcon") ? FALCON : 0u);
 }
 
-const qd_scheme *qd_mix_scheme(const qd_mix *mix, const qd_roles *roles, size_t index) {
-    qd_part_played part = roles->of[index];
-    part.role = part.role == QD_FUSED_VALUE ? QD_VALUE : part.role;
-    unsigned facts = facts_of(roles, part);
+const qd_scheme *qd_mix_scheme(const qd_mix *mix, const qd_census *census, size_t index) {
+    qd_usage usage = census->of[index];
+    usage.role = usage.role == QD_FUSED_VALUE ? QD_VALUE : usage.role;
+    unsigned facts = facts_of(census, usage);
     for (size_t i = 0; i < QD_COUNT(exceptions); i++)
-        if (exceptions[i].role == part.role && exceptions[i].mixes & mix->bit &&
+        if (exceptions[i].role == usage.role && exceptions[i].mixes & mix->bit &&
             !(exceptions[i].when & ~facts))
             return qd_scheme_find(exceptions[i].scheme ? exceptions[i].scheme : mix->base);
     return qd_scheme_find(mix->base);

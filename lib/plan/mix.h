@@ -2,7 +2,7 @@
 #ifndef QD_PLAN_MIX_H
 #define QD_PLAN_MIX_H
 
-#include "plan/roles.h"
+#include "plan/census.h"
 
 typedef struct qd_mix {
     const char *name;
@@ -19,6 +19,6 @@ const qd_mix *qd_mix_find(const char *name);
 /* `mix` may be NULL. */
 static inline bool qd_is_auto(const qd_mix *mix) { return mix && !mix->bit; }
 /* For a tensor of a GGUF model, under any mix but auto. */
-const qd_scheme *qd_mix_scheme(const qd_mix *mix, const qd_roles *roles, size_t index);
+const qd_scheme *qd_mix_scheme(const qd_mix *mix, const qd_census *census, size_t index);
 
 #endif

@@ -96,12 +96,12 @@ const char *qd_options_get(const qd_options *options, const char *name, const ch
     return json_is_string(value) ? json_string_value(value) : fallback;
 }
 
-const qd_writer *qd_option_writer(const qd_options *options) {
+const qd_target *qd_option_target(const qd_options *options) {
     const char *name = qd_options_get(options, "format", "");
-    const qd_writer *const *writer = qd_writers;
-    while (*writer && strcmp(name, (*writer)->name) != 0)
-        writer++;
-    return *writer;
+    const qd_target *const *format = qd_targets;
+    while (*format && strcmp(name, (*format)->name) != 0)
+        format++;
+    return *format;
 }
 
 qd_checkpoint *qd_checkpoint_open(const qd_file *files, size_t count, const qd_options *options,

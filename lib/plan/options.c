@@ -173,13 +173,13 @@ static json_t *parse_dtype(const qd_option *option, const qd_options *options, c
 static json_t *parse_format(const qd_option *option, const qd_options *options, const char *text,
                             qd_error *error) {
     char names[128] = "";
-    for (const qd_writer *const *writer = qd_writers; *writer; writer++) {
-        if (!((*writer)->operations & options->operation))
+    for (const qd_target *const *format = qd_targets; *format; format++) {
+        if (!((*format)->operations & options->operation))
             continue;
-        if (!strcasecmp(text, (*writer)->name))
-            return or_memory(json_string((*writer)->name), error);
+        if (!strcasecmp(text, (*format)->name))
+            return or_memory(json_string((*format)->name), error);
         size_t used = strlen(names);
-        snprintf(names + used, sizeof names - used, "%s%s", used ? "|" : "", (*writer)->name);
+        snprintf(names + used, sizeof names - used, "%s%s", used ? "|" : "", (*format)->name);
     }
     return refuse(option, text, names, error);
 }

@@ -3,7 +3,7 @@
 #ifndef QD_PLAN_OPTIONS_H
 #define QD_PLAN_OPTIONS_H
 
-#include "formats/formats.h"
+#include "export/target.h"
 #include "formats/json/json.h"
 
 struct qd_options {
@@ -34,6 +34,6 @@ bool qd_options_set_members(qd_options *options, json_t *object, qd_error *error
 
 /* The place of a choice's value among the choices, or `fallback` if it is not set. */
 int qd_option_choice(const json_t *values, const char *name, int fallback);
-const qd_writer *qd_option_writer(const qd_options *options);
+const qd_target *qd_option_target(const qd_options *options);
 
 #endif

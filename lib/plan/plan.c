@@ -13,6 +13,7 @@ static bool start(qd_plan *plan, const qd_checkpoint *checkpoint, qd_error *erro
         return qd_fail(error, QD_EMPTY_INPUT, "the input holds no tensors");
     plan->contents = (qd_contents){checkpoint, plan->options->operation,
                                    qd_allocate(count, sizeof(qd_placed), error), 0, 0};
+    plan->model = qd_model_of(checkpoint);
     plan->tasks = qd_allocate(count, sizeof(qd_task), error);
     if (!plan->contents.tensors || !plan->tasks)
         return false;
@@ -31,18 +32,18 @@ qd_plan *qd_plan_start(const qd_checkpoint *checkpoint, const qd_options *option
     if (!plan)
         return NULL;
     plan->options = options;
-    plan->writer = qd_option_writer(options);
-    plan->writer = plan->writer ? plan->writer : qd_default_writer(checkpoint, options->operation);
+    plan->format = qd_option_target(options);
+    plan->format = plan->format ? plan->format : qd_default_target(checkpoint, options->operation);
     bool ok =
-        (!plan->writer->convert || plan->writer->convert(checkpoint, &plan->converted, error)) &&
-        start(plan, plan->converted ? plan->converted : checkpoint, error);
+        (!plan->format->prepare || plan->format->prepare(checkpoint, &plan->prepared, error)) &&
+        start(plan, plan->prepared ? plan->prepared : checkpoint, error);
     return ok ? plan : qd_plan_finish(plan, false, error);
 }
 
 /* What can only be copied can only go back into the container that it came from. */
 static bool check_decodable(const qd_plan *plan, qd_error *error) {
     const qd_contents *contents = &plan->contents;
-    if (plan->writer == qd_default_writer(contents->checkpoint, QD_QUANTIZE))
+    if (plan->format == qd_default_target(contents->checkpoint, QD_QUANTIZE))
         return true;
     for (size_t i = 0; i < contents->count; i++) {
         const qd_tensor *input = contents->tensors[i].input;
@@ -65,7 +66,7 @@ static bool check_strict(const qd_plan *plan, qd_error *error) {
 
 qd_plan *qd_plan_finish(qd_plan *plan, bool ok, qd_error *error) {
     if (ok && check_decodable(plan, error) && check_strict(plan, error) &&
-        plan->writer->place(&plan->contents, &plan->image, error))
+        plan->format->write(&plan->contents, &plan->image, error))
         return plan;
     qd_plan_free(plan);
     return NULL;
@@ -84,7 +85,7 @@ void qd_plan_free(qd_plan *plan) {
     qd_image_free(&plan->image);
     qd_warnings_free(&plan->warnings);
     qd_calibration_free(plan->from_samples);
-    qd_checkpoint_free(plan->converted);
+    qd_checkpoint_free(plan->prepared);
     free(plan);
 }
 
@@ -171,7 +172,7 @@ uint64_t qd_plan_work_bytes(const qd_plan *plan) {
 
 void qd_plan_result(const qd_plan *plan, qd_result_info *info) {
     const qd_image *image = &plan->image;
-    *info = (qd_result_info){plan->writer->name, plan->writer->extension, image->payload_offset,
+    *info = (qd_result_info){plan->format->name, plan->format->extension, image->payload_offset,
                              image->payload_offset ? image->payload_bytes : image->bytes};
 }
 

@@ -6,8 +6,9 @@
 
 struct qd_plan {
     const qd_options *options;
-    const qd_writer *writer;
-    qd_checkpoint *converted; /* by the writer, or NULL */
+    const qd_target *format;
+    qd_checkpoint *prepared; /* by the format, or NULL */
+    qd_model model;
     qd_contents contents;
     qd_task *tasks; /* one for each of the contents' tensors */
     qd_image image;

@@ -67,9 +67,8 @@ static bool choose_storage(qd_planner *p, qd_task *task, qd_layout *layout, qd_e
     return true;
 }
 
-bool qd_know_roles(qd_planner *p, qd_error *error) {
-    return p->roles || ((p->roles = qd_allocate(1, sizeof *p->roles, error)) &&
-                        qd_roles_init(p->roles, p->plan->contents.checkpoint, error));
+bool qd_take_census(qd_planner *p, qd_error *error) {
+    return p->census || (p->census = qd_census_new(&p->plan->model, error));
 }
 
 /* In a model it is the model's error that counts, so K-quants guess where nothing was measured. */
@@ -84,7 +83,7 @@ bool qd_find_importance(qd_planner *p, const qd_rule *rule, size_t index, qd_lis
                     rule->recipe.scheme->methods == 1u << QD_MSE) ||
                    qd_is_auto(rule->mix);
     return found->weights || !guesses ||
-           (qd_know_roles(p, error) && qd_importance_from_norm(p->roles, index, found, error));
+           (qd_take_census(p, error) && qd_importance_from_norm(p->census, index, found, error));
 }
 
 static bool plan_encoding(qd_planner *p, const qd_rule *rule, qd_recipe recipe, size_t index,
@@ -128,9 +127,9 @@ static bool plan_encoding(qd_planner *p, const qd_rule *rule, qd_recipe recipe, 
 bool qd_plan_recipe(qd_planner *p, const qd_rule *rule, qd_recipe recipe, size_t index,
                     qd_error *error) {
     qd_placed *target = &p->plan->contents.tensors[index];
-    const qd_writer *writer = p->plan->writer;
-    if (writer->adapt && !writer->adapt(p->plan->contents.checkpoint, target->input, &recipe,
-                                        &p->plan->warnings, error))
+    const qd_target *format = p->plan->format;
+    if (format->adapt &&
+        !format->adapt(&p->plan->model, target->input, &recipe, &p->plan->warnings, error))
         return false;
     if (recipe.scheme == qd_keep)
         return true;

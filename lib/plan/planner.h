@@ -11,12 +11,12 @@ typedef struct qd_planner {
     qd_engine engine;
     const qd_calibration *calibration, *importance;
     qd_checkpoint *importance_sums;
-    qd_roles *roles;       /* once a tensor has needed them */
+    qd_census *census;     /* once a tensor has needed them */
     uint64_t mixed_values; /* that the request's own mix has placed */
     qd_list choices;       /* qd_choice, for scheme=auto */
 } qd_planner;
 
-bool qd_know_roles(qd_planner *p, qd_error *error);
+bool qd_take_census(qd_planner *p, qd_error *error);
 /* Gives the tensor's task its importance, if there is any to read or to guess. */
 bool qd_find_importance(qd_planner *p, const qd_rule *rule, size_t index, qd_list *warnings,
                         qd_error *error);

@@ -15,9 +15,9 @@ static bool plan_mixed(qd_planner *p, const qd_rule *rule, size_t index, qd_erro
                              "`scheme` %s is a mix for GGUF models; send one, or a model folder "
                              "with format=gguf, or use %s or auto",
                              rule->mix->name, rule->mix->base);
-    if (!qd_know_roles(p, error))
+    if (!qd_take_census(p, error))
         return false;
-    qd_recipe recipe = qd_recipe_for(qd_mix_scheme(rule->mix, p->roles, index));
+    qd_recipe recipe = qd_recipe_for(qd_mix_scheme(rule->mix, p->census, index));
     recipe.method = QD_MSE;
     p->mixed_values += rule->mix == qd_policy_default(&p->policy)->mix
                            ? qd_tensor_at(checkpoint, index)->layout.numel
@@ -84,8 +84,7 @@ qd_plan *qd_plan_quantize(const qd_checkpoint *checkpoint, const qd_options *opt
     if (ok && 2 * p.mixed_values > qd_count_values(&p.plan->contents))
         p.plan->contents.file_type = qd_policy_default(&p.policy)->mix->file_type;
     qd_choices_free(&p.choices);
-    free(p.roles ? p.roles->of : NULL);
-    free(p.roles);
+    qd_census_free(p.census);
     qd_engine_stop(&p.engine);
     qd_checkpoint_free(p.importance_sums);
     free(p.policy.items);

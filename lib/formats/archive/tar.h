@@ -4,6 +4,7 @@
 #define QD_FORMATS_ARCHIVE_TAR_H
 
 #include "formats/formats.h"
+#include "formats/writer.h"
 
 /* What is put in the image between these two is a member. Its name must outlive the image. */
 bool qd_tar_begin(qd_image *image, const char *name, qd_error *error);

@@ -1,67 +1,7 @@
-#include <fnmatch.h>
-
-#include "convert/convert.h"
-#include "core/warnings.h"
 #include "formats/gguf/gguf.h"
+#include "formats/writer.h"
 
 enum { VERSION = 3, QUANTIZATION_VERSION = 2 };
-
-/* The matrices that llama.cpp does not multiply by, or that are too small and sensitive to
- * quantize. llama-quantize leaves the same ones alone. */
-static bool stays_float(const qd_tensor *tensor) {
-    static const char *const globs[] = {"*_norm.weight*",
-                                        "*ffn_gate_inp.weight*",
-                                        "*altup*",
-                                        "*laurel*",
-                                        "*per_layer_model_proj*",
-                                        "position_embd.weight",
-                                        "token_types.weight",
-                                        "*ssm_conv1d*",
-                                        "*shortconv.conv.weight*",
-                                        "*time_mix_first.weight*",
-                                        "*time_mix_[wva][012].weight*",
-                                        "*time_mix_g[12].weight*",
-                                        "*time_mix_decay_w[12].weight*",
-                                        "*time_mix_lerp_fused.weight*",
-                                        "*attn_rel_b.weight*",
-                                        "*.position_embd*",
-                                        "*sam.pos_embd*",
-                                        "*sam.neck.*",
-                                        "*sam.net_*",
-                                        "*.rel_pos*",
-                                        "*.patch_embd*",
-                                        "*.patch_merger*"};
-    for (size_t i = 0; i < QD_COUNT(globs); i++)
-        if (!fnmatch(globs[i], tensor->name, 0))
-            return true;
-    return tensor->layout.rows < 2 || fnmatch("*weight", tensor->name, 0) != 0;
-}
-
-static bool adapt(const qd_checkpoint *checkpoint, const qd_tensor *tensor, qd_recipe *recipe,
-                  qd_list *warnings, qd_error *error) {
-    const qd_scheme *scheme = recipe->scheme;
-    if (!qd_ggml_type_for(scheme, scheme->code_dtype))
-        return qd_fail(error, QD_INVALID_OPTION,
-                       "GGUF has no `scheme` %s; use one of ggml's, such as q8_0 or q4_0, or "
-                       "format=safetensors",
-                       scheme->name);
-    if (qd_gguf_architecture(checkpoint) && stays_float(tensor)) {
-        *recipe = qd_recipe_for(qd_keep);
-        return true;
-    }
-    if (tensor->layout.cols % scheme->block_values == 0)
-        return true;
-    const qd_scheme *other = scheme->fallback ? qd_scheme_find(scheme->fallback) : NULL;
-    qd_method method = recipe->method;
-    *recipe = qd_recipe_for(
-        other && tensor->layout.cols % other->block_values == 0 ? other : qd_scheme_find("f16"));
-    if (recipe->scheme->methods >> method & 1)
-        recipe->method = method;
-    return qd_warn(warnings, QD_SCHEME_FALLBACK, tensor->name, error,
-                   "rows of %" PRIu64
-                   " values are no whole number of %s blocks, and GGUF has no padding, so it is %s",
-                   tensor->layout.cols, scheme->name, recipe->scheme->name);
-}
 
 static const qd_ggml_type *type_of(const qd_placed *tensor) {
     return qd_ggml_type_for(tensor->layout.recipe.scheme, tensor->layout.code_dtype);
@@ -166,7 +106,7 @@ static bool align(qd_image *image, uint64_t alignment, qd_error *error) {
     return qd_image_append(image, NULL, qd_round_up(image->bytes, alignment) - image->bytes, error);
 }
 
-static bool place(const qd_contents *contents, qd_image *image, qd_error *error) {
+bool qd_write_gguf(const qd_contents *contents, qd_image *image, qd_error *error) {
     for (size_t i = 0; i < contents->count; i++)
         if (!check_tensor(&contents->tensors[i], error))
             return qd_blame(error, "tensor", contents->tensors[i].input->name);
@@ -192,6 +132,3 @@ static bool place(const qd_contents *contents, qd_image *image, qd_error *error)
     }
     return ok;
 }
-
-const qd_writer qd_gguf_writer = {"gguf", "gguf",         QD_QUANTIZE,
-                                  place,  .adapt = adapt, .convert = qd_convert_model};

@@ -8,6 +8,7 @@
 #include <stdio.h>
 
 #include "formats/formats.h"
+#include "formats/writer.h"
 
 #define MAGIC "\x93NUMPY"
 enum { MAGIC_BYTES = 6, ALIGNMENT = 64, MAX_HEADER_BYTES = 1 << 16 };
@@ -107,7 +108,7 @@ static bool read_npy(qd_checkpoint *checkpoint, const qd_source *source, const q
 
 const qd_reader qd_npy_reader = {.recognises = recognises, .read = read_npy};
 
-static bool place(const qd_contents *contents, qd_image *image, qd_error *error) {
+bool qd_write_npy(const qd_contents *contents, qd_image *image, qd_error *error) {
     if (contents->count != 1)
         return qd_fail(error, QD_INVALID_OPTION,
                        "format=npy holds one tensor, not %zu; use safetensors", contents->count);
@@ -130,5 +131,3 @@ static bool place(const qd_contents *contents, qd_image *image, qd_error *error)
     contents->tensors->offsets[QD_CODES] = qd_image_reserve(image, qd_layout_bytes(layout));
     return true;
 }
-
-const qd_writer qd_npy_writer = {"npy", "npy", QD_DEQUANTIZE, .place = place};

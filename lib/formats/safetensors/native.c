@@ -61,7 +61,7 @@ static bool list_entries(qd_placed *tensor, qd_list *entries, qd_error *error) {
     return true;
 }
 
-static bool place_native(const qd_contents *contents, qd_image *image, qd_error *error) {
+bool qd_write_native(const qd_contents *contents, qd_image *image, qd_error *error) {
     qd_list entries = {0};
     json_t *metadata = json_copy(contents->checkpoint->metadata);
     bool ok = metadata || qd_fail_memory(error);
@@ -75,31 +75,18 @@ static bool place_native(const qd_contents *contents, qd_image *image, qd_error 
     return ok;
 }
 
-static bool place_raw(const qd_contents *contents, qd_image *image, qd_error *error) {
+bool qd_write_raw(const qd_contents *contents, qd_image *image, qd_error *error) {
     if (contents->count != 1)
         return qd_fail(error, QD_INVALID_OPTION,
                        "format=raw holds one tensor, not %zu; use safetensors", contents->count);
     qd_entry codes;
     qd_layout_entry(&contents->tensors->layout, QD_CODES, &codes);
-    if (!place_native(contents, image, error))
+    if (!qd_write_native(contents, image, error))
         return false;
     image->payload_offset = contents->tensors->offsets[QD_CODES];
     image->payload_bytes = codes.bytes;
     return true;
 }
-
-static bool adapt_raw(const qd_checkpoint *checkpoint, const qd_tensor *tensor, qd_recipe *recipe,
-                      qd_list *warnings, qd_error *error) {
-    (void)checkpoint, (void)tensor, (void)warnings;
-    return recipe->storage == QD_DENSE ||
-           qd_fail(error, QD_INVALID_OPTION,
-                   "format=raw has no place for row offsets, so `storage` must be dense");
-}
-
-const qd_writer qd_safetensors_writer = {"safetensors", "safetensors", QD_QUANTIZE | QD_DEQUANTIZE,
-                                         .place = place_native};
-const qd_writer qd_raw_writer = {"raw", "bin", QD_QUANTIZE | QD_DEQUANTIZE, place_raw,
-                                 .adapt = adapt_raw};
 
 /* ---- Reading ---- */
 

@@ -9,6 +9,7 @@
 
 #include "formats/formats.h"
 #include "formats/json/json.h"
+#include "formats/writer.h"
 
 /* Adds each entry as a plain tensor, in the order of the data, and all of the metadata. */
 bool qd_safetensors_read(qd_checkpoint *entries, const qd_source *source, qd_error *error);

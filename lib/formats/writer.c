@@ -1,15 +1,4 @@
-#include "formats/formats.h"
-
-extern const qd_writer qd_safetensors_writer, qd_raw_writer, qd_npy_writer, qd_gguf_writer,
-    qd_compressed_writer;
-
-const qd_writer *const qd_writers[] = {&qd_safetensors_writer, &qd_raw_writer,
-                                       &qd_npy_writer,         &qd_gguf_writer,
-                                       &qd_compressed_writer,  NULL};
-
-const qd_writer *qd_default_writer(const qd_checkpoint *checkpoint, qd_operation operation) {
-    return checkpoint->gguf && operation == QD_QUANTIZE ? &qd_gguf_writer : &qd_safetensors_writer;
-}
+#include "formats/writer.h"
 
 uint64_t qd_image_reserve(qd_image *image, uint64_t bytes) {
     image->bytes += bytes;

@@ -1,33 +1,35 @@
-/* Reading the values of config.json and its like, which may be anything. */
-#include "convert/model.h"
+#include "arch/config.h"
 
-static bool fits(const json_t *json, unsigned type) {
+#include <stdio.h>
+
+bool qd_setting_on(const json_t *object, const char *name) {
+    const json_t *value = qd_setting(object, name);
+    return json_is_true(value) || json_number_value(value) != 0;
+}
+
+static bool fits(const json_t *json, qd_number_kind kind) {
     double value = json_number_value(json);
     return json_is_number(json) &&
-           (type == GGUF_F32 ? fabs(value) <= FLT_MAX
-                             : fabs(value) <= INT32_MAX && value == floor(value));
+           (kind == QD_REAL ? fabs(value) <= FLT_MAX
+                            : fabs(value) <= INT32_MAX && value == floor(value));
 }
 
-bool qd_setting_number(const json_t *object, const char *name, unsigned type, double fallback,
-                       double *value, qd_error *error) {
+static const char *noun(qd_number_kind kind) { return kind == QD_REAL ? "number" : "integer"; }
+
+bool qd_optional_setting(const json_t *object, const char *name, qd_number_kind kind,
+                         qd_optional *number, qd_error *error) {
+    const json_t *given = qd_setting(object, name);
+    *number = (qd_optional){given != NULL, json_number_value(given)};
+    return !given || fits(given, kind) ||
+           qd_fail(error, QD_MALFORMED_FILE, "`%s` must be a 32-bit %s", name, noun(kind));
+}
+
+bool qd_positive_setting(const json_t *object, const char *name, qd_number_kind kind,
+                         double fallback, double *value, qd_error *error) {
     const json_t *given = qd_setting(object, name);
     *value = given ? json_number_value(given) : fallback;
-    return (*value >= FLT_MIN && (!given || fits(given, type))) ||
-           qd_fail(error, QD_MALFORMED_FILE, "`%s` must be a positive 32-bit %s", name,
-                   type == GGUF_F32 ? "number" : "integer");
-}
-
-bool qd_copy_settings(qd_metadata *h, const char *prefix, const json_t *object,
-                      const qd_copied *list, qd_error *error) {
-    for (; list->name; list++) {
-        const json_t *given = qd_setting(object, list->name);
-        if (given && !fits(given, list->type))
-            return qd_fail(error, QD_MALFORMED_FILE, "`%s` must be a 32-bit %s", list->name,
-                           list->type == GGUF_F32 ? "number" : "integer");
-        if (given)
-            qd_put_number(h, prefix, list->key, list->type, json_number_value(given));
-    }
-    return true;
+    return (*value >= FLT_MIN && (!given || fits(given, kind))) ||
+           qd_fail(error, QD_MALFORMED_FILE, "`%s` must be a positive 32-bit %s", name, noun(kind));
 }
 
 static bool reads_as(const json_t *value, const char *wanted) {
@@ -44,7 +46,6 @@ bool qd_check_settings(const json_t *object, qd_error *error) {
         const char *name, *harmless, *meaning;
     } settings[] = {
         {"quantization_config", "", "weights that are already quantized"},
-        {"hidden_act", "\"silu\"", "an activation other than silu"},
         {"is_causal", "true", "attention that is not causal"},
         {"partial_rotary_factor", "1", "RoPE on a part of each head"},
         {"full_attention", "", "RoPE that differs by layer"},

@@ -1,0 +1,166 @@
+#include "arch/check.h"
+
+#include <fnmatch.h>
+#include <stdio.h>
+
+#include "arch/config.h"
+#include "core/warnings.h"
+#include "formats/json/json.h"
+#include "tensor/lazy.h"
+
+#define SCORE "score."
+
+enum { SHAPE_TEXT = 96, NAMED_TENSORS = 3 };
+
+const qd_tensor *qd_embeddings(const qd_model *model, const qd_hparams *hp) {
+    const qd_tensor *own = qd_model_weight(model, QD_EMBEDDING, 0);
+    bool tied = !(hp->features & QD_UNTIED_OUTPUT) &&
+                qd_setting_on(model->checkpoint->config, "tie_word_embeddings");
+    return own || !tied ? own : qd_model_weight(model, QD_OUTPUT, 0);
+}
+
+/* ---- What must be there ---- */
+
+static const char *shape_text(const qd_shape *shape, char text[SHAPE_TEXT]) {
+    json_t *list = qd_shape_json(shape);
+    memset(text, 0, SHAPE_TEXT);
+    json_dumpb(list, text, SHAPE_TEXT - 1, 0);
+    json_decref(list);
+    return text;
+}
+
+static bool check_values(const qd_layout *layout, const qd_shape *shape, qd_error *error) {
+    const qd_dtype_traits *type = &qd_dtypes[layout->code_dtype];
+    if (qd_is_quantized(layout) || type->kind != QD_FLOAT || type->bytes == 1)
+        return qd_fail(error, QD_UNSUPPORTED_MODEL, "it is %s, not f32, f16 or bf16",
+                       qd_is_quantized(layout) ? layout->recipe.scheme->name : type->name);
+    if (qd_shape_equal(&layout->shape, shape))
+        return true;
+    char found[SHAPE_TEXT], wanted[SHAPE_TEXT];
+    return qd_fail(error, QD_DIMENSION_MISMATCH, "its shape is %s, but config.json makes it %s%s",
+                   shape_text(&layout->shape, found), shape_text(shape, wanted),
+                   layout->shape.rank == 1 && shape->rank == 2
+                       ? "; FSDP leaves such flat shards unless the full state dict is saved"
+                       : "");
+}
+
+static bool fail_missing(const char *name, const char *hint, qd_error *error) {
+    return qd_fail(error, QD_MALFORMED_FILE,
+                   "config.json calls for a tensor '%s', which is missing%s", name, hint);
+}
+
+static bool check_list(const qd_model *model, const qd_hparams *hp, const qd_tensor_spec *spec,
+                       uint64_t layer, qd_error *error) {
+    for (; spec->hub_name; spec++) {
+        const qd_tensor *tensor = spec->role == QD_EMBEDDING ? qd_embeddings(model, hp)
+                                                             : qd_spec_tensor(model, spec, layer);
+        char name[QD_NAME_BYTES];
+        if (!tensor && qd_has_tensor(hp, spec))
+            return fail_missing(
+                qd_spec_name(model, spec, layer, name),
+                spec->role == QD_OUTPUT
+                    ? "; if the output layer is the embeddings, set `tie_word_embeddings`"
+                    : "",
+                error);
+        qd_shape shape = qd_spec_shape(hp, spec);
+        if (tensor && qd_standing_of(model, hp, tensor) == QD_NEEDED &&
+            !check_values(&tensor->layout, &shape, error))
+            return qd_blame(error, "tensor", tensor->name);
+    }
+    return true;
+}
+
+/* Training changes nearly every row of an output layer, so some rows tell. */
+static bool rows_differ(const qd_tensor *a, const qd_tensor *b, bool *differ, qd_error *error) {
+    enum { SAMPLED_ROWS = 32, SAMPLED_COLS = 64 };
+    uint64_t rows = a->layout.rows, cols = a->layout.cols, count = QD_MIN(cols, SAMPLED_COLS);
+    *differ = false;
+    for (uint64_t i = 0; i <= SAMPLED_ROWS && !*differ; i++) {
+        float left[SAMPLED_COLS], right[SAMPLED_COLS];
+        uint64_t first = i * (rows - 1) / SAMPLED_ROWS * cols;
+        if (!qd_read_floats(a, first, count, left, error) ||
+            !qd_read_floats(b, first, count, right, error))
+            return false;
+        *differ = memcmp(left, right, count * sizeof *left) != 0;
+    }
+    return true;
+}
+
+static bool check_head(const qd_model *model, const qd_hparams *hp, qd_list *warnings,
+                       qd_error *error) {
+    if (model->head == QD_CLASSIFIER_HEAD)
+        return qd_tensor_named(model->checkpoint, SCORE "weight") ||
+               fail_missing(SCORE "weight", "", error);
+    const qd_tensor *input = qd_model_weight(model, QD_EMBEDDING, 0),
+                    *output = qd_model_weight(model, QD_OUTPUT, 0);
+    bool differ = false;
+    if (input && output && !(hp->features & QD_UNTIED_OUTPUT) &&
+        qd_setting_on(model->checkpoint->config, "tie_word_embeddings") &&
+        !rows_differ(input, output, &differ, error))
+        return false;
+    return !differ || qd_warn(warnings, QD_ASSUMPTION, NULL, error,
+                              "config.json ties '%s' to the embeddings, but their values differ; "
+                              "as in transformers, each keeps its own",
+                              output->name);
+}
+
+static bool check_type(const qd_model *model, qd_list *warnings, qd_error *error) {
+    const json_t *config = model->checkpoint->config;
+    const char *type = json_string_value(qd_setting(config, "model_type"));
+    return !type || !strcmp(type, model->arch->model_type) ||
+           qd_warn(warnings, QD_ASSUMPTION, NULL, error,
+                   "config.json has the `model_type` '%.100s' and the class %.100s; quantd goes by "
+                   "the class",
+                   type, qd_class_name(config));
+}
+
+bool qd_check_tensors(const qd_model *model, const qd_hparams *hp, qd_list *warnings,
+                      qd_error *error) {
+    bool ok = check_list(model, hp, model->arch->tensors->outer, 0, error);
+    for (uint64_t layer = 0; ok && layer < hp->sizes[QD_LAYERS]; layer++)
+        ok = check_list(model, hp, model->arch->tensors->layer, layer, error);
+    return ok && check_head(model, hp, warnings, error) &&
+           (model->naming == QD_GGUF_NAMES || check_type(model, warnings, error));
+}
+
+/* ---- What is there besides ---- */
+
+static bool starts(const char *text, const char *start) {
+    return !strncmp(text, start, strlen(start));
+}
+
+qd_standing qd_standing_of(const qd_model *model, const qd_hparams *hp, const qd_tensor *tensor) {
+    const qd_tensor_table *table = model->arch->tensors;
+    qd_usage usage = qd_usage_of(model, tensor);
+    /* An output layer that was saved is used, also where the config ties it. */
+    if (usage.spec && usage.role == QD_OUTPUT)
+        return model->head == QD_CLASSIFIER_HEAD ? QD_BESIDE_MODEL : QD_NEEDED;
+    if (usage.spec)
+        return usage.layer < hp->sizes[QD_LAYERS] && qd_has_tensor(hp, usage.spec) ? QD_NEEDED
+                                                                                   : QD_IN_LAYERS;
+    if (model->head == QD_CLASSIFIER_HEAD && starts(tensor->name, SCORE))
+        return QD_NEEDED;
+    if (!fnmatch("*rotary_emb.inv_freq", tensor->name, 0))
+        return QD_HARMLESS;
+    const char *body = model->is_bare ? "" : table->hub_body;
+    return starts(tensor->name, body) && starts(tensor->name + strlen(body), table->hub_layers)
+               ? QD_IN_LAYERS
+               : QD_BESIDE_MODEL;
+}
+
+bool qd_warn_unused(const qd_model *model, const qd_hparams *hp, const char *fate,
+                    qd_list *warnings, qd_error *error) {
+    char names[NAMED_TENSORS * 100 + 32] = "";
+    size_t count = 0, used = 0;
+    for (size_t i = 0; i < model->checkpoint->tensors.count; i++) {
+        const qd_tensor *tensor = qd_tensor_at(model->checkpoint, i);
+        if (qd_standing_of(model, hp, tensor) > QD_HARMLESS && count++ < NAMED_TENSORS)
+            used += (size_t)snprintf(names + used, sizeof names - used, "%s'%.90s'",
+                                     used ? ", " : "", tensor->name);
+    }
+    if (count > NAMED_TENSORS)
+        snprintf(names + used, sizeof names - used, " and %zu more", count - NAMED_TENSORS);
+    return !count ||
+           qd_warn(warnings, QD_SKIPPED_OBJECT, NULL, error,
+                   "tensors that the model in config.json does not use %s: %s", fate, names);
+}

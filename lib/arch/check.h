@@ -1,0 +1,29 @@
+/* Holding the tensors of a described model to its hyperparameters. */
+#ifndef QD_ARCH_CHECK_H
+#define QD_ARCH_CHECK_H
+
+#include "arch/hparams.h"
+
+/* Fails for a tensor that is missing, has another shape, or holds no plain floats. */
+bool qd_check_tensors(const qd_model *model, const qd_hparams *hp, qd_list *warnings,
+                      qd_error *error);
+
+/* What a tensor is to the model that the config describes. */
+typedef enum qd_standing {
+    QD_NEEDED,
+    QD_HARMLESS,     /* a buffer that transformers once saved and now works out */
+    QD_BESIDE_MODEL, /* such as a value head, a projector or a trainer's state */
+    QD_IN_LAYERS, /* in a layer that has no use for it, or past the last: the config may be wrong */
+} qd_standing;
+
+qd_standing qd_standing_of(const qd_model *model, const qd_hparams *hp, const qd_tensor *tensor);
+
+/* One warning that names the tensors which transformers would not load. `fate` ends its sentence.
+ */
+bool qd_warn_unused(const qd_model *model, const qd_hparams *hp, const char *fate,
+                    qd_list *warnings, qd_error *error);
+
+/* A model with tied embeddings may have saved them under either name. */
+const qd_tensor *qd_embeddings(const qd_model *model, const qd_hparams *hp);
+
+#endif

@@ -1,0 +1,27 @@
+/* Reading the values of config.json and its like, which may be anything. */
+#ifndef QD_ARCH_CONFIG_H
+#define QD_ARCH_CONFIG_H
+
+#include "core/base.h"
+#include "formats/json/settings.h"
+
+/* Either must fit 32 bits. */
+typedef enum qd_number_kind { QD_WHOLE, QD_REAL } qd_number_kind;
+
+typedef struct qd_optional {
+    bool given;
+    double value;
+} qd_optional;
+
+/* A flag, which Python also takes as a number. */
+bool qd_setting_on(const json_t *object, const char *name);
+bool qd_optional_setting(const json_t *object, const char *name, qd_number_kind kind,
+                         qd_optional *number, qd_error *error);
+/* A number above 0. With a `fallback` of 0, it must be there. */
+bool qd_positive_setting(const json_t *object, const char *name, qd_number_kind kind,
+                         double fallback, double *value, qd_error *error);
+
+/* Fails for a setting that changes what a model computes in a way that no description covers. */
+bool qd_check_settings(const json_t *object, qd_error *error);
+
+#endif

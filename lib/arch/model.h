@@ -1,0 +1,62 @@
+/* A checkpoint seen as a model: which architecture it is, and what each tensor is for. Where there
+ * is no description, or the description lacks a tensor, the answers are guesses from names. */
+#ifndef QD_ARCH_MODEL_H
+#define QD_ARCH_MODEL_H
+
+#include "arch/description.h"
+#include "arch/usage.h"
+#include "formats/checkpoint.h"
+
+typedef enum qd_naming { QD_HUB_NAMES, QD_GGUF_NAMES } qd_naming;
+
+/* What follows the last norm. */
+typedef enum qd_head {
+    QD_LANGUAGE_HEAD,
+    QD_NO_HEAD,         /* a base class, or an embedding model */
+    QD_CLASSIFIER_HEAD, /* reward models too */
+} qd_head;
+
+typedef struct qd_model {
+    const qd_checkpoint *checkpoint;
+    const qd_arch *arch; /* NULL if it has no description */
+    qd_naming naming;
+    qd_head head;
+    bool is_bare; /* its Hub names lack the body's prefix, as a base class saves them */
+} qd_model;
+
+/* Reads only the config or the metadata, and checks nothing. The checkpoint must outlive it. */
+qd_model qd_model_of(const qd_checkpoint *checkpoint);
+
+qd_usage qd_usage_of(const qd_model *model, const qd_tensor *tensor);
+/* Of a tensor with a Hub name. */
+qd_module qd_module_of(const qd_model *model, const qd_tensor *tensor);
+/* Of a tensor with a GGUF name: whether llama.cpp needs it as floats. */
+bool qd_stays_float(const qd_model *model, const qd_tensor *tensor);
+/* The weight or the bias of the norm whose output a matrix takes, or NULL. */
+const qd_tensor *qd_norm_before(const qd_model *model, qd_usage usage, bool is_bias);
+
+/* ---- Only of models with a description. Tensors outside the layers take any `layer`. ---- */
+
+enum { QD_NAME_BYTES = 128 };
+
+/* NULL if the architecture has no such tensor. */
+const qd_tensor_spec *qd_spec_for(const qd_arch *arch, qd_role role, bool is_bias);
+/* Returns `name`. */
+const char *qd_spec_name(const qd_model *model, const qd_tensor_spec *spec, uint64_t layer,
+                         char name[QD_NAME_BYTES]);
+/* NULL if the checkpoint lacks it, or if `spec` is NULL. */
+const qd_tensor *qd_spec_tensor(const qd_model *model, const qd_tensor_spec *spec, uint64_t layer);
+
+static inline const qd_tensor *qd_model_weight(const qd_model *model, qd_role role,
+                                               uint64_t layer) {
+    return qd_spec_tensor(model, qd_spec_for(model->arch, role, false), layer);
+}
+
+/* ---- The config of a folder ---- */
+
+/* The first of `architectures`, or NULL. */
+const char *qd_class_name(const json_t *config);
+/* Whether it names code of its own for the model, whose tensors may then be any. */
+bool qd_has_own_code(const json_t *config);
+
+#endif

@@ -1,0 +1,103 @@
+/* transformers 5 saves these settings in `rope_parameters`, and older versions in `rope_theta` and
+ * `rope_scaling`. */
+#include "arch/rope.h"
+
+#include "core/warnings.h"
+
+#define DEFAULT_THETA 10000.0
+#define ORIGINAL_CONTEXT "original_max_position_embeddings"
+
+const char *const qd_rope_names[QD_ROPE_TYPE_COUNT] = {[QD_ROPE_PLAIN] = "default",
+                                                       [QD_ROPE_LINEAR] = "linear",
+                                                       [QD_ROPE_YARN] = "yarn",
+                                                       [QD_ROPE_LLAMA3] = "llama3"};
+
+/* It is 1 for short waves, the factor for long ones, and a blend between. Each step rounds as
+ * PyTorch's does, which divides a number by a tensor through its reciprocal. */
+float qd_llama3_divisor(const qd_rope *rope, size_t index, size_t count) {
+    double context = rope->original_context, low = rope->low_frequency_factor,
+           high = rope->high_frequency_factor;
+    float frequency = 1 / (float)pow((float)rope->theta, (double)((float)index / (float)count));
+    float wavelength = 1 / frequency * (float)(2 * M_PI), factor = (float)rope->factor;
+    if (wavelength < context / high)
+        return 1;
+    if (wavelength > context / low)
+        return factor;
+    float blend = (1 / wavelength * (float)context - (float)low) / (float)(high - low);
+    return 1 / ((1 - blend) / factor + blend);
+}
+
+double qd_yarn_gain(const qd_rope *rope) {
+    return rope->factor > 1 ? 1 + 0.1 * log(rope->factor) : 1;
+}
+
+static bool take_type(const json_t *settings, qd_rope *rope, qd_error *error) {
+    const json_t *given =
+        qd_setting(settings, qd_setting(settings, "rope_type") ? "rope_type" : "type");
+    const char *name = given ? json_string_value(given) : qd_rope_names[QD_ROPE_PLAIN];
+    if (!name || (settings && !json_is_object(settings)))
+        return qd_fail(error, QD_MALFORMED_FILE,
+                       "`rope_scaling` or `rope_parameters` must be an object with a `rope_type`");
+    for (rope->type = 0; rope->type < QD_ROPE_TYPE_COUNT; rope->type++)
+        if (!strcmp(name, qd_rope_names[rope->type]))
+            return true;
+    return qd_fail(error, QD_UNSUPPORTED_MODEL,
+                   "its RoPE type is '%.64s', and quantd converts linear, yarn and llama3", name);
+}
+
+/* A `rope_scaling` that was added by hand hides all of `rope_parameters` from transformers, and the
+ * base with it. Nobody means that, so the base is kept. */
+static bool take_theta(const json_t *config, const json_t *settings, qd_rope *rope,
+                       qd_list *warnings, qd_error *error) {
+    const json_t *parameters = qd_setting(config, "rope_parameters");
+    double outer, inner;
+    if (!qd_positive_setting(config, "rope_theta", QD_REAL, DEFAULT_THETA, &outer, error) ||
+        !qd_positive_setting(parameters, "rope_theta", QD_REAL, outer, &inner, error) ||
+        !qd_positive_setting(settings, "rope_theta", QD_REAL, inner, &rope->theta, error))
+        return false;
+    return qd_setting(settings, "rope_theta") || inner == outer ||
+           qd_warn(warnings, QD_ASSUMPTION, NULL, error,
+                   "config.json has both `rope_scaling` and `rope_parameters`; quantd takes the "
+                   "`rope_theta` of the "
+                   "second, %g, where transformers would take %g",
+                   inner, outer);
+}
+
+static bool take_stretch(const json_t *config, const json_t *settings, double context, qd_rope *r,
+                         qd_error *error) {
+    /* As in transformers, one at the top of the config counts before one among the settings. */
+    const json_t *home = qd_setting(config, ORIGINAL_CONTEXT) ? config : settings;
+    if (!qd_positive_setting(home, ORIGINAL_CONTEXT, QD_WHOLE, context, &r->original_context,
+                             error) ||
+        !qd_positive_setting(settings, "factor", QD_REAL,
+                             r->type == QD_ROPE_YARN &&
+                                     json_is_null(json_object_get(settings, "factor"))
+                                 ? context / r->original_context
+                                 : 0,
+                             &r->factor, error))
+        return false;
+    if (r->type == QD_ROPE_LLAMA3)
+        return qd_positive_setting(settings, "low_freq_factor", QD_REAL, 1,
+                                   &r->low_frequency_factor, error) &&
+               qd_positive_setting(settings, "high_freq_factor", QD_REAL, 4,
+                                   &r->high_frequency_factor, error);
+    return r->type != QD_ROPE_YARN ||
+           (qd_optional_setting(settings, "extrapolation_factor", QD_REAL, &r->extrapolation_factor,
+                                error) &&
+            qd_optional_setting(settings, "attention_factor", QD_REAL, &r->attention_factor,
+                                error) &&
+            qd_optional_setting(settings, "beta_fast", QD_REAL, &r->beta_fast, error) &&
+            qd_optional_setting(settings, "beta_slow", QD_REAL, &r->beta_slow, error));
+}
+
+bool qd_read_rope(const json_t *config, uint64_t context, qd_rope *rope, qd_list *warnings,
+                  qd_error *error) {
+    const json_t *settings = qd_setting(config, "rope_scaling");
+    if (!settings || (json_is_object(settings) && json_object_size(settings) == 0))
+        settings = qd_setting(config, "rope_parameters");
+    *rope = (qd_rope){.factor = 1};
+    return qd_check_settings(settings, error) && take_type(settings, rope, error) &&
+           take_theta(config, settings, rope, warnings, error) &&
+           (rope->type == QD_ROPE_PLAIN ||
+            take_stretch(config, settings, (double)context, rope, error));
+}

@@ -1,0 +1,21 @@
+/* What a tensor is for, as a description or a guess tells it. */
+#ifndef QD_ARCH_USAGE_H
+#define QD_ARCH_USAGE_H
+
+#include "arch/description.h"
+
+typedef struct qd_usage {
+    qd_role role;
+    uint64_t layer;
+    const qd_tensor_spec *spec; /* NULL if the rest is a guess */
+} qd_usage;
+
+/* The kind of PyTorch module that holds a tensor, which decides whether a loader can unpack it. */
+typedef enum qd_module {
+    QD_UNKNOWN_MODULE,
+    QD_LINEAR_MODULE,
+    QD_OUTPUT_MODULE, /* linear, but it may share its weights with the embeddings */
+    QD_PLAIN_MODULE,  /* embeddings and routers, which loaders take only as they are */
+} qd_module;
+
+#endif

@@ -1,0 +1,30 @@
+/* The values of `format`. A target knows what its runtime wants of a model, and leaves the bytes to
+ * a writer. */
+#ifndef QD_EXPORT_TARGET_H
+#define QD_EXPORT_TARGET_H
+
+#include "arch/model.h"
+#include "formats/writer.h"
+
+/* Checks the model, and may give a checkpoint to plan from instead, which points into `given`. The
+ * caller frees that, after a failure too. */
+typedef bool qd_prepare(const qd_checkpoint *given, qd_checkpoint **prepared, qd_error *error);
+
+/* Changes the recipe that a tensor is about to get into one that the runtime can load. */
+typedef bool qd_adapt(const qd_model *model, const qd_tensor *tensor, qd_recipe *recipe,
+                      qd_list *warnings, qd_error *error);
+
+typedef struct qd_target {
+    const char *name, *extension;
+    unsigned operations;
+    qd_prepare *prepare; /* optional */
+    qd_adapt *adapt;     /* optional */
+    qd_writer *write;
+} qd_target;
+
+/* Ends with NULL. */
+extern const qd_target *const qd_targets[];
+/* The one to use when the request names none. */
+const qd_target *qd_default_target(const qd_checkpoint *checkpoint, qd_operation operation);
+
+#endif

@@ -1,0 +1,43 @@
+/* Writing a container. A writer only places bytes: which scheme a tensor may have is decided
+ * before, in export/. */
+#ifndef QD_FORMATS_WRITER_H
+#define QD_FORMATS_WRITER_H
+
+#include "formats/checkpoint.h"
+
+/* Bytes of a result that are known once it is planned: headers, padding, small files. */
+typedef struct qd_literal {
+    uint64_t offset;
+    size_t bytes;
+    void *data;
+} qd_literal;
+
+typedef struct qd_image {
+    uint64_t bytes;
+    qd_list literals;
+    uint64_t payload_offset, payload_bytes;
+    qd_list files; /* qd_result_file */
+} qd_image;
+
+/* These put bytes at the image's end. NULL `data` means zeros. */
+bool qd_image_append(qd_image *image, const void *data, size_t bytes, qd_error *error);
+uint64_t qd_image_reserve(qd_image *image, uint64_t bytes);
+/* Fills bytes that were reserved. */
+bool qd_image_put(qd_image *image, uint64_t offset, const void *data, size_t bytes,
+                  qd_error *error);
+void qd_image_free(qd_image *image);
+
+typedef struct qd_contents {
+    const qd_checkpoint *checkpoint;
+    qd_operation operation;
+    qd_placed *tensors;
+    size_t count;
+    int file_type; /* GGUF's for the mix that was asked for, if above 0 */
+} qd_contents;
+
+/* Gives each tensor its offsets, and the image all other bytes. */
+typedef bool qd_writer(const qd_contents *contents, qd_image *image, qd_error *error);
+
+qd_writer qd_write_native, qd_write_raw, qd_write_npy, qd_write_gguf;
+
+#endif

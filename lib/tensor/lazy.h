@@ -1,0 +1,25 @@
+/* Tensors that are defined in terms of others. Each takes a tensor and changes it into a view whose
+ * values are worked out when they are read, so the steps can be chained and no weights are held.
+ * What a view needs goes into the arena, which must last as long as the tensor. */
+#ifndef QD_TENSOR_LAZY_H
+#define QD_TENSOR_LAZY_H
+
+#include "core/arena.h"
+#include "tensor/tensor.h"
+
+/* A vector with a copy of these values. */
+bool qd_lazy_vector(qd_arena *arena, const float *values, size_t count, qd_tensor *tensor,
+                    qd_error *error);
+
+/* Plain numbers of any dtype, as f32. */
+bool qd_lazy_widen(qd_arena *arena, qd_tensor *tensor, qd_error *error);
+
+/* In every `group` rows of a plain vector or matrix, row i of the first half is followed by row i
+ * of the second: [groups, 2, half, cols] is read as [groups, half, 2, cols]. */
+bool qd_lazy_interleave(qd_arena *arena, qd_tensor *tensor, uint64_t group, qd_error *error);
+
+/* Reads values of a plain tensor as f32, outside a run. It writes nothing past `count`. */
+bool qd_read_floats(const qd_tensor *tensor, uint64_t first, size_t count, float *values,
+                    qd_error *error);
+
+#endif
