@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from importlib.util import find_spec
-from typing import Any, Literal, get_args
+from contextlib import contextmanager
+from typing import Any, Literal
 from urllib.parse import quote
 
 from .calibration import Calibration
-from .errors import QuantdError
+from .decoding import dequantize
 from .inputs import Framework, framework_of
 from .jobs import Job
+from .polling import cancelled_by_interrupt, start_job
 from .progress import on_terminal
-from .results import Result, lone_or_all
+from .results import Result
 from .transport import Transport
 
 DEFAULT_URL = "http://127.0.0.1:8080"
-NOT_IN_NUMPY = {"bf16", "f8_e4m3", "f8_e5m2"}
 
 
 class Client:
@@ -53,10 +52,6 @@ class Client:
     def __exit__(self, *raised: object) -> None:
         self.close()
 
-    def _submit(self, path: str, x: Any, options: dict[str, Any]) -> Job:
-        json = self.transport.post(path, x, options | {"async": True}, keyed=True)
-        return Job(self, json, framework_of(x))
-
     def submit(self, x: Any, /, **options: Any) -> Job:
         """Returns once the server has stored the input, which may then change.
 
@@ -64,31 +59,22 @@ class Client:
         of a file or a model folder, a reference such as hf://owner/name, or an earlier Result. The
         options are those of POST /quantize.
         """
-        return self._submit("/quantize", x, options)
+        json = start_job(self.transport, "/quantize", x, options)
+        return Job(self.transport, json, framework_of(x))
 
     def quantize(self, x: Any, /, **options: Any) -> Result:
         """`submit`, and wait. Ctrl-C cancels the job."""
-        return finish(self.submit(x, **options))
+        job = self.submit(x, **options)
+        with cancelled_by_interrupt(job):
+            return job.wait()
 
     def dequantize(self, x: Any, /, to: str | None = None, framework: Framework = "numpy") -> Any:
         """A result or a GGUF file as floats: a lone tensor, or a dict by name. `to` defaults to the
         original dtypes, but to f32 where NumPy lacks one of them and ml_dtypes is not installed."""
-        from .arrays import decode
-
-        if framework not in get_args(Framework):
-            raise ValueError(f"`framework` is 'numpy' or 'torch', not {framework!r}")
-        decoded = finish(self._submit("/dequantize", x, {"to": to}))
-        try:
-            dtypes = {tensor.json["original_dtype"] for tensor in decoded.tensors.values()}
-            if to or framework == "torch" or not dtypes & NOT_IN_NUMPY or find_spec("ml_dtypes"):
-                return lone_or_all(decode(decoded.read(), framework))
-        finally:
-            with suppress(QuantdError):  # it expires in any case
-                decoded.delete()
-        return self.dequantize(x, "f32")
+        return dequantize(self.transport, x, to, framework)
 
     def job(self, id: str) -> Job:
-        return Job(self, self.transport.get(f"/jobs/{quote(id, safe='')}"))
+        return Job(self.transport, self.transport.get(f"/jobs/{quote(id, safe='')}"))
 
     def calibration(self, id: str | None = None, **options: Any) -> Calibration:
         """The one with this id, or a new one with a `granularity` and an `axis`."""
@@ -119,12 +105,3 @@ class Client:
         calibration = self.calibration(granularity=granularity, axis=axis)
         with hooked(layers, Buffer(calibration, buffer_bytes)):
             yield calibration
-
-
-def finish(job: Job) -> Result:
-    try:
-        return job.wait()
-    except KeyboardInterrupt:
-        with suppress(QuantdError):
-            job.cancel()
-        raise

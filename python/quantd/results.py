@@ -9,15 +9,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from .decoding import dequantize, lone_or_all
 from .errors import Json, QuantdError
 from .folders import inside
-from .inputs import LONE, Framework, Stored
+from .inputs import Framework, Stored
+from .transport import Transport
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
-
-    from .client import Client
 
 
 class Stats(NamedTuple):
@@ -33,8 +33,8 @@ class Stats(NamedTuple):
 class Tensor:
     """value = (code - zero_points) * scales + offsets. What a scheme lacks is None."""
 
-    def __init__(self, client: Client, json: Json) -> None:
-        self._client, self.json = client, json
+    def __init__(self, transport: Transport, json: Json) -> None:
+        self._transport, self.json = transport, json
         self.name: str = json["name"]
         self.shape: tuple[int, ...] = tuple(json["shape"])
         self.scheme: str = json["scheme"]
@@ -51,7 +51,7 @@ class Tensor:
 
         whole = self.json
         if whole["scales"] is None:
-            whole = self._client.transport.get(whole["url"])
+            whole = self._transport.get(whole["url"])
         return {
             name: np.array(whole[name], dtype).reshape(whole["scales_shape"])
             for name, dtype in {"scales": "f4", "zero_points": "i4", "offsets": "f4"}.items()
@@ -75,15 +75,15 @@ class Result(Stored):
     """`scales`, `zero_points`, `stats` and `dequantize()` give a lone tensor's, or else a dict by
     name. `tensors` has them with exact types, and `json` is the job as the server told it."""
 
-    def __init__(self, client: Client, json: Json, framework: Framework) -> None:
-        self._client, self.json, self._framework = client, json, framework
+    def __init__(self, transport: Transport, json: Json, framework: Framework) -> None:
+        self._transport, self.json, self._framework = transport, json, framework
         self.id: str = json["id"]
         self.reference = f"job://{self.id}"
         self.size_bytes: int = json["size_bytes"]
         self.bits_per_weight: float | None = json["bits_per_weight"]
         self.compression_ratio: float | None = json["compression_ratio"]
         self.warnings: list[Json] = json["warnings"]
-        self.tensors = {tensor["name"]: Tensor(client, tensor) for tensor in json["tensors"]}
+        self.tensors = {tensor["name"]: Tensor(transport, tensor) for tensor in json["tensors"]}
 
     def __repr__(self) -> str:
         return f"<quantd.Result {self.id}: {self.size_bytes} bytes, ratio {self.compression_ratio}>"
@@ -124,7 +124,7 @@ class Result(Stored):
             for place, stored in (places or {made: self._stored}).items():
                 place.parent.mkdir(parents=True, exist_ok=True)
                 with place.open("xb") as out:
-                    self._client.transport.download(stored, out)
+                    self._transport.download(stored, out)
                     out.flush()
                     os.fsync(out.fileno())
             made.replace(target)
@@ -133,17 +133,13 @@ class Result(Stored):
     def read(self) -> memoryview:
         """The result's file, or a tar of its files."""
         out = io.BytesIO()
-        self._client.transport.download(self._stored, out)
+        self._transport.download(self._stored, out)
         return out.getbuffer()
 
     def dequantize(self, to: str | None = None, framework: Framework | None = None) -> Any:
         """Torch tensors on the CPU if the input was torch's, and else NumPy arrays."""
-        return self._client.dequantize(self, to, framework or self._framework)
+        return dequantize(self._transport, self, to, framework or self._framework)
 
     def delete(self) -> None:
         """Frees the server's disk before the result expires."""
-        self._client.transport.delete(f"/jobs/{self.id}")
-
-
-def lone_or_all(named: dict[str, Any]) -> Any:
-    return named[LONE] if list(named) == [LONE] else named
+        self._transport.delete(f"/jobs/{self.id}")
