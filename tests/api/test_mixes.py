@@ -7,6 +7,7 @@ import gguf
 import numpy as np
 import pytest
 
+from support import seeded
 from support.files import FLOATS, pack, unpack, weights
 from support.server import ok, refused, warnings_of
 
@@ -170,13 +171,42 @@ def test_auto_and_its_target_need_each_other(server):
     refused(server.send(MODEL, scheme="q4_km"), 400, "invalid_option", "nearest is q4_k")
 
 
-def test_every_listed_mix_is_taken(server, as_gguf):
-    mixes = server.get("/schemes").json()["mixes"]
-    assert {"q4_k_m", "auto"} < set(mixes)
-    for name in set(mixes) - {"auto"}:
-        assert (
-            len(set(schemes_of(server.job(as_gguf(MODEL), scheme=name, dry_run=True)).values())) > 2
-        )
+# What `llama-quantize --dry-run` (b9222) gives a Llama of 16 layers with four heads to a key. A
+# digit N is qN_k: first for most tensors, and then layer by layer for attn_v, attn_output and
+# ffn_down. The output layer always gets q6_k.
+LLAMA_CPP_MIXES = {
+    "q2_k": ("2", "4444444444444444", "3333333333333333", "3333333333333333"),
+    "q3_k_s": ("3", "3333333333333333", "3333333333333333", "3333333333333333"),
+    "q3_k_m": ("3", "5544444444444444", "4444444444444444", "5444444444444444"),
+    "q3_k_l": ("3", "5555555555555555", "5555555555555555", "5555555555555555"),
+    "q4_k_s": ("4", "5555444444444444", "4444444444444444", "5544444444444444"),
+    "q4_k_m": ("4", "6644644644644666", "4444444444444444", "6644644644644666"),
+    "q5_k_s": ("5", "5555555555555555", "5555555555555555", "5555555555555555"),
+    "q5_k_m": ("5", "6655655655655666", "5555555555555555", "6655655655655666"),
+    "q6_k": ("6", "6666666666666666", "6666666666666666", "6666666666666666"),
+}
+LLAMA_CPP_MIXES |= {f"q{bits}_k": LLAMA_CPP_MIXES[f"q{bits}_k_m"] for bits in (3, 4, 5)}
+
+
+def test_the_listed_mixes_are_llama_cpps_and_auto(server):
+    assert set(server.get("/schemes").json()["mixes"]) == {*LLAMA_CPP_MIXES, "auto"}
+
+
+@pytest.mark.parametrize("mix", LLAMA_CPP_MIXES)
+def test_a_mix_gives_every_tensor_the_type_that_llama_cpp_does(server, tmp_path, mix):
+    shapes = seeded.gguf_shapes("llama", layers=16)
+    usual, *by_layer = LLAMA_CPP_MIXES[mix]
+    expected = {name: f"q{usual}_k" if len(shape) > 1 else "f32" for name, shape in shapes.items()}
+    expected["output.weight"] = "q6_k"
+    for part, digits in zip(["attn_v", "attn_output", "ffn_down"], by_layer, strict=True):
+        expected |= {f"blk.{layer}.{part}.weight": f"q{n}_k" for layer, n in enumerate(digits)}
+
+    (tmp_path / "out.gguf").write_bytes(server.blob(seeded.gguf_model("llama", shapes), scheme=mix))
+    written = gguf.GGUFReader(tmp_path / "out.gguf")
+    assert {t.name: t.tensor_type.name.lower() for t in written.tensors} == expected
+    full_name = f"{mix}_m" if f"{mix}_m" in LLAMA_CPP_MIXES else mix
+    file_type = gguf.LlamaFileType[f"MOSTLY_{full_name.upper()}"]
+    assert written.fields["general.file_type"].contents() == file_type
 
 
 def auto(server, x, target, **options):
