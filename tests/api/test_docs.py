@@ -2,14 +2,17 @@
 
 import json
 import re
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from support import files
+from support import files, seeded
 from support.files import weights
-from support.manual import pages_with, run_requests
+from support.manual import NEEDS, pages_with, requests_of, run_requests
+from support.remote import status
+from support.server import ENVIRONMENT
 
 
 @pytest.mark.parametrize("page", pages_with())
@@ -27,6 +30,49 @@ def test_the_readmes_reply_is_the_real_one(server):
     job = server.job(re.search(r"curl -d '(.*?)'", readme)[1].encode())
     assert shown.pop("tensors")[0].items() <= job["tensors"][0].items()
     assert shown.items() <= job.items()
+
+
+@pytest.fixture
+def ask_as_the_readme_does(start, remote, tmp_path):
+    """Puts a folder on a mock of the Hub, and runs the README's request for a model unchanged."""
+    [command] = requests_of("README.md", "hub")
+    model, commit = re.search(r"hf://(\S+)", command)[1], "0" * 40
+    server = start(env={"HF_ENDPOINT": remote.url})
+    command = command.replace("localhost:8080", server.url)
+
+    def ask(folder):
+        listing = [{"type": "file", "path": name} for name in folder]
+        remote.add(f"/api/models/{model}/revision/main", status(200, {"sha": commit}))
+        remote.add(f"/api/models/{model}/tree/{commit}", status(200, listing))
+        remote.add_folder(f"/{model}/resolve/{commit}", folder)
+        done = subprocess.run(["sh", "-c", command], cwd=tmp_path, env=ENVIRONMENT, timeout=120)
+        return done.returncode
+
+    return ask
+
+
+def test_the_readmes_request_saves_the_model(ask_as_the_readme_does, server, tmp_path):
+    folder = seeded.folder("Llama")
+    assert ask_as_the_readme_does(folder) == 0
+    expected = server.blob(files.tar(folder), format="gguf", scheme="q4_k_m")
+    assert (tmp_path / "smollm2.gguf").read_bytes() == expected
+    assert not (tmp_path / "reply").exists()
+
+
+def test_the_readmes_request_keeps_a_refusal_apart_from_models(ask_as_the_readme_does, tmp_path):
+    assert ask_as_the_readme_does(seeded.folder("Unheard")) != 0
+    assert not list(tmp_path.glob("*.gguf"))
+    problem = json.loads((tmp_path / "reply").read_text())
+    assert problem["code"] == "unsupported_model" and "UnheardForCausalLM" in problem["detail"]
+
+
+def test_no_request_in_the_manual_saves_an_error_under_a_results_name():
+    needs = None, *NEEDS
+    requests = [line for n in needs for page in pages_with(n) for line in requests_of(page, n)]
+    saving = [line for line in requests if " -o " in line]
+    # --fail writes no file after an error. --fail-with-body does, so that file needs another name.
+    is_safe = re.compile(r"--fail |--fail-with-body .*-o (\S+).* && mv \1 ").search
+    assert saving and [line for line in saving if not is_safe(line)] == []
 
 
 def test_every_link_between_pages_leads_somewhere():

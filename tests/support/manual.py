@@ -7,6 +7,11 @@ from support.cli import blocks, shell
 
 # What a request needs beyond the server and some files, and so which suite runs it.
 NEEDS = {"hub": r"hf://|tokenizer\.json", "s3": "s3://"}
+# Any failed request ends the script. curl refuses to take --fail along with --fail-with-body.
+STRICT_CURL = """curl() {
+    case "$*" in *--fail*) ;; *) set -- --fail "$@" ;; esac
+    command curl --silent --show-error "$@" || exit
+}"""
 
 
 def requests_of(page, needing=None):
@@ -29,7 +34,5 @@ def pages_with(needing=None):
 
 def run_requests(page, server, folder, needing=None):
     """Returns what they print."""
-    script = "\n".join(
-        ['curl() { command curl --silent --show-error --fail "$@"; }', *requests_of(page, needing)]
-    )
+    script = "\n".join([STRICT_CURL, *requests_of(page, needing)])
     return shell(script.replace("localhost:8080", server.url), folder)
