@@ -5,6 +5,7 @@
     ROW(qd_mistral)                                                                                \
     ROW(qd_qwen2)                                                                                  \
     ROW(qd_qwen3)                                                                                  \
+    ROW(qd_granite)                                                                                \
     /* A row names the qd_arch of a file in models/. */
 
 #define DECLARE(name) extern const qd_arch name;
