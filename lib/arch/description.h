@@ -104,11 +104,11 @@ typedef enum qd_scaling {
 typedef struct qd_gguf_traits {
     const char *name;
     qd_rope_order rope_order;
-    unsigned missing_features; /* it has no place for these tensors */
-    bool takes_rope_divisors;  /* in rope_freqs.weight */
-    bool derives_head_width;   /* so it can only be the width / heads */
-    bool has_llama_keys;       /* vocab_size, rope.dimension_count and add_space_prefix */
-    bool has_head_width_keys;  /* also where the config gives no head_dim */
+    bool lacks_output_bias;   /* of attention */
+    bool takes_rope_divisors; /* in rope_freqs.weight */
+    bool derives_head_width;  /* so it can only be the width / heads */
+    bool has_llama_keys;      /* vocab_size, rope.dimension_count and add_space_prefix */
+    bool has_head_width_keys; /* also where the config gives no head_dim */
 } qd_gguf_traits;
 
 /* A decoder: RMS norms before attention and before the feed-forward block, causal grouped-query

@@ -38,8 +38,7 @@ static bool take_sizes(const qd_arch *arch, const json_t *config, uint64_t *s, q
                    arch->default_head_width ? arch->default_head_width : s[QD_WIDTH] / s[QD_HEADS],
                    MAX_HEAD_WIDTH, &s[QD_HEAD_WIDTH], error))
         return false;
-    s[QD_Q_WIDTH] = s[QD_HEADS] * s[QD_HEAD_WIDTH];
-    s[QD_KV_WIDTH] = s[QD_KV_HEADS] * s[QD_HEAD_WIDTH];
+    qd_derive_sizes(s);
     return (s[QD_HEADS] % s[QD_KV_HEADS] == 0 && s[QD_HEAD_WIDTH] % 2 == 0) ||
            qd_fail(
                error, QD_MALFORMED_FILE,

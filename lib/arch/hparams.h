@@ -23,6 +23,12 @@ bool qd_read_sizes(const qd_model *model, qd_hparams *hp, qd_error *error);
 /* Then the second. It fails for a setting that these fields cannot express. */
 bool qd_read_behaviour(const qd_model *model, qd_hparams *hp, qd_list *warnings, qd_error *error);
 
+/* Works out the sizes that follow from the others. */
+static inline void qd_derive_sizes(uint64_t s[QD_SIZE_COUNT]) {
+    s[QD_Q_WIDTH] = s[QD_HEADS] * s[QD_HEAD_WIDTH];
+    s[QD_KV_WIDTH] = s[QD_KV_HEADS] * s[QD_HEAD_WIDTH];
+}
+
 static inline bool qd_has_tensor(const qd_hparams *hp, const qd_tensor_spec *spec) {
     return !(spec->feature & ~hp->features);
 }

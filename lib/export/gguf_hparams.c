@@ -49,7 +49,7 @@ static void put_rope(const char *prefix, const qd_rope *rope, qd_metadata *m) {
         put_yarn_settings(prefix, rope, m);
 }
 
-static bool check_runnable(const qd_gguf_traits *traits, const qd_hparams *hp, qd_error *error) {
+static bool check_limits(const qd_gguf_traits *traits, const qd_hparams *hp, qd_error *error) {
     if (traits->derives_head_width && hp->sizes[QD_Q_WIDTH] != hp->sizes[QD_WIDTH])
         return qd_fail(
             error, QD_UNSUPPORTED_MODEL,
@@ -78,10 +78,13 @@ static bool warn_of_limits(const qd_hparams *hp, qd_list *warnings, qd_error *er
                hp->window);
 }
 
-bool qd_export_hparams(const qd_model *model, const qd_hparams *hp, qd_checkpoint *gguf,
+bool qd_check_runnable(const qd_arch *arch, const qd_hparams *hp, qd_list *warnings,
                        qd_error *error) {
-    const qd_gguf_traits *traits = &model->arch->gguf;
-    qd_metadata *m = &gguf->gguf->metadata;
+    return check_limits(&arch->gguf, hp, error) && warn_of_limits(hp, warnings, error);
+}
+
+void qd_export_hparams(const qd_arch *arch, const qd_hparams *hp, qd_metadata *m) {
+    const qd_gguf_traits *traits = &arch->gguf;
     qd_put_text(m, "", GGUF_ARCHITECTURE, traits->name, strlen(traits->name));
     put_sizes(traits, hp, m);
     qd_put_number(m, traits->name, GGUF_KEY_NORM_EPSILON, GGUF_F32, hp->norm_epsilon);
@@ -89,5 +92,4 @@ bool qd_export_hparams(const qd_model *model, const qd_hparams *hp, qd_checkpoin
     for (size_t i = 0; i < QD_SCALING_COUNT; i++)
         if (hp->scalings[i] != 0)
             qd_put_number(m, traits->name, qd_gguf_scaling_keys[i], GGUF_F32, hp->scalings[i]);
-    return check_runnable(traits, hp, error) && warn_of_limits(hp, &gguf->warnings, error);
 }

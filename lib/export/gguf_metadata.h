@@ -1,14 +1,17 @@
-/* The metadata of a described model, but for its tokenizer's. Both add to `gguf` and its warnings.
- */
+/* The metadata of a described model, but for its tokenizer's. */
 #ifndef QD_EXPORT_GGUF_METADATA_H
 #define QD_EXPORT_GGUF_METADATA_H
 
 #include "arch/hparams.h"
+#include "formats/gguf/metadata.h"
 
-/* What llama.cpp runs the model by. Fails for what it cannot run at all, and warns of what it will
- * run otherwise than transformers does. */
-bool qd_export_hparams(const qd_model *model, const qd_hparams *hp, qd_checkpoint *gguf,
+/* Fails for what llama.cpp cannot run at all, and warns of what it will run otherwise than
+ * transformers does. */
+bool qd_check_runnable(const qd_arch *arch, const qd_hparams *hp, qd_list *warnings,
                        qd_error *error);
+
+/* What llama.cpp runs the model by. */
+void qd_export_hparams(const qd_arch *arch, const qd_hparams *hp, qd_metadata *m);
 
 /* What the folder says beside that: a name, sampling settings and pooling. The tensors must be in
  * `gguf` by now. */

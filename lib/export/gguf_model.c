@@ -3,6 +3,7 @@
 #include "arch/unwrap.h"
 #include "core/warnings.h"
 #include "export/gguf.h"
+#include "export/gguf_bias.h"
 #include "export/gguf_metadata.h"
 #include "export/gguf_tokenizer.h"
 #include "formats/folder/folder.h"
@@ -10,7 +11,7 @@
 
 typedef struct conversion {
     qd_model hub;
-    qd_hparams hp;
+    qd_hparams hp, gguf_hp; /* the second may have more heads */
     qd_checkpoint *gguf;
 } conversion;
 
@@ -50,31 +51,19 @@ static bool check_layers(const conversion *c, qd_error *error) {
     return true;
 }
 
-/* A bias that llama.cpp has no place for can be left out only if it adds nothing. */
-static bool check_all_zero(const conversion *c, const qd_tensor *bias, qd_error *error) {
-    float *values = qd_allocate(bias->layout.numel, sizeof *values, error);
-    bool ok = values && qd_read_floats(bias, 0, bias->layout.numel, values, error);
-    for (size_t i = 0; ok && i < bias->layout.numel; i++)
-        ok =
-            values[i] == 0 || qd_fail(error, QD_UNSUPPORTED_MODEL,
-                                      "it is not all zeros, and llama.cpp's %s has no place for it",
-                                      c->hub.arch->gguf.name);
-    free(values);
-    return ok;
-}
-
 /* ---- The tensors under their GGUF names, as views of the folder's files ---- */
 
 static bool add_tensor(conversion *c, const qd_tensor_spec *spec, uint64_t layer,
                        const qd_tensor *given, qd_error *error) {
     const qd_gguf_traits *traits = &c->hub.arch->gguf;
-    if (spec->feature & traits->missing_features)
-        return check_all_zero(c, given, error);
     if (given->layout.code_dtype == QD_F64)
         return qd_fail(error, QD_UNSUPPORTED_MODEL, "it is f64, not f32, f16 or bf16");
     qd_tensor tensor = *given;
     tensor.source_name = given->name;
     if (!spec->cols && !qd_lazy_widen(&c->gguf->arena, &tensor, error)) /* llama.cpp needs f32 */
+        return false;
+    if (c->gguf_hp.sizes[QD_HEADS] > c->hp.sizes[QD_HEADS] &&
+        !qd_add_bias_heads(&c->hub, &c->gguf_hp, spec, layer, &c->gguf->arena, &tensor, error))
         return false;
     if (spec->meets_rope && traits->rope_order == QD_ROPE_NEIGHBOURS &&
         !qd_lazy_interleave(&c->gguf->arena, &tensor, c->hp.sizes[QD_HEAD_WIDTH], error))
@@ -89,8 +78,9 @@ static bool add_list(conversion *c, const qd_tensor_spec *spec, uint64_t layer, 
     for (; spec->hub_name; spec++) {
         const qd_tensor *given =
             spec->role == QD_EMBEDDING ? embeddings : qd_spec_tensor(&c->hub, spec, layer);
-        bool stands_in = spec->role == QD_OUTPUT && given == embeddings;
-        if (given && !stands_in && !add_tensor(c, spec, layer, given, error))
+        bool wanted =
+            spec->role == QD_OUTPUT ? given != embeddings : qd_has_tensor(&c->gguf_hp, spec);
+        if (given && wanted && !add_tensor(c, spec, layer, given, error))
             return qd_blame(error, "tensor", given->name);
     }
     return true;
@@ -130,14 +120,18 @@ static bool warn_if_headless(conversion *c, qd_error *error) {
 static bool convert(const qd_checkpoint *folder, qd_checkpoint *gguf, qd_error *error) {
     conversion c = {.hub = qd_model_of(folder), .gguf = gguf};
     qd_list *warnings = &gguf->warnings;
-    return qd_warn_all(warnings, &folder->warnings, error) && check_class(&c.hub, error) &&
-           qd_read_sizes(&c.hub, &c.hp, error) &&
-           qd_read_behaviour(&c.hub, &c.hp, warnings, error) &&
-           qd_export_hparams(&c.hub, &c.hp, gguf, error) &&
-           qd_check_tensors(&c.hub, &c.hp, warnings, error) && check_layers(&c, error) &&
-           qd_warn_unused(&c.hub, &c.hp, "are left out", warnings, error) &&
-           warn_if_headless(&c, error) && add_tensors(&c, error) &&
-           qd_export_general(&c.hub, gguf, error) &&
+    bool checked = qd_warn_all(warnings, &folder->warnings, error) && check_class(&c.hub, error) &&
+                   qd_read_sizes(&c.hub, &c.hp, error) &&
+                   qd_read_behaviour(&c.hub, &c.hp, warnings, error) &&
+                   qd_check_runnable(c.hub.arch, &c.hp, warnings, error) &&
+                   qd_check_tensors(&c.hub, &c.hp, warnings, error) && check_layers(&c, error) &&
+                   qd_warn_unused(&c.hub, &c.hp, "are left out", warnings, error) &&
+                   warn_if_headless(&c, error);
+    c.gguf_hp = c.hp;
+    if (!checked || !qd_plan_bias_heads(&c.hub, &c.gguf_hp, warnings, error))
+        return false;
+    qd_export_hparams(c.hub.arch, &c.gguf_hp, &gguf->gguf->metadata);
+    return add_tensors(&c, error) && qd_export_general(&c.hub, gguf, error) &&
            qd_export_tokenizer(folder, c.hp.sizes[QD_VOCABULARY], c.hub.arch->gguf.has_llama_keys,
                                &gguf->gguf->metadata, warnings, error) &&
            (!gguf->gguf->metadata.failed || qd_fail_memory(error));

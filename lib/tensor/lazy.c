@@ -57,6 +57,61 @@ bool qd_lazy_widen(qd_arena *arena, qd_tensor *tensor, qd_error *error) {
     return narrow && point_at(arena, wide, &narrow->layout.shape, tensor, error);
 }
 
+/* Each run of the result is a run of the first part and then one of the second. */
+typedef struct joined {
+    qd_tensor parts[2];
+    uint64_t runs[2];
+} joined;
+
+static bool read_joined(const qd_source *self, uint64_t offset, void *buffer, size_t bytes,
+                        qd_error *error) {
+    assert(offset % sizeof(float) == 0 && bytes % sizeof(float) == 0);
+    const joined *j = self->context;
+    uint64_t first = offset / sizeof(float), both = j->runs[0] + j->runs[1];
+    for (size_t done = 0, count = bytes / sizeof(float), length; done < count; done += length) {
+        uint64_t run = (first + done) / both, into = (first + done) % both;
+        size_t part = into >= j->runs[0];
+        into -= part ? j->runs[0] : 0;
+        length = QD_MIN(count - done, j->runs[part] - into);
+        if (!qd_read_floats(&j->parts[part], run * j->runs[part] + into, length,
+                            (float *)buffer + done, error))
+            return false;
+    }
+    return true;
+}
+
+bool qd_lazy_join(qd_arena *arena, qd_tensor *tensor, const qd_tensor *more, int axis,
+                  qd_error *error) {
+    qd_shape shape = tensor->layout.shape;
+    uint64_t outer = qd_shape_product(&shape, 0, axis),
+             inner = qd_shape_product(&shape, axis + 1, shape.rank);
+    assert(axis < shape.rank && outer * inner > 0 && more->layout.numel % (outer * inner) == 0);
+    shape.dims[axis] += more->layout.numel / (outer * inner);
+    joined both = {.parts = {*tensor, *more},
+                   .runs = {tensor->layout.numel / outer, more->layout.numel / outer}};
+    qd_source source = {.size = qd_shape_numel(&shape) * sizeof(float),
+                        .read = read_joined,
+                        .context = qd_arena_copy(arena, &both, sizeof both, error)};
+    return source.context && point_at(arena, source, &shape, tensor, error);
+}
+
+static bool read_zeros(const qd_source *self, uint64_t offset, void *buffer, size_t bytes,
+                       qd_error *error) {
+    (void)self, (void)offset, (void)error;
+    memset(buffer, 0, bytes);
+    return true;
+}
+
+bool qd_lazy_pad(qd_arena *arena, qd_tensor *tensor, int axis, uint64_t size, qd_error *error) {
+    qd_shape shape = tensor->layout.shape;
+    assert(axis < shape.rank && size >= shape.dims[axis]);
+    shape.dims[axis] = size - shape.dims[axis];
+    qd_source source = {.size = qd_shape_numel(&shape) * sizeof(float), .read = read_zeros};
+    qd_tensor zeros = {0};
+    return source.size == 0 || (point_at(arena, source, &shape, &zeros, error) &&
+                                qd_lazy_join(arena, tensor, &zeros, axis, error));
+}
+
 bool qd_lazy_interleave(qd_arena *arena, qd_tensor *tensor, uint64_t group, qd_error *error) {
     const qd_shape *shape = &tensor->layout.shape;
     assert(!qd_is_quantized(&tensor->layout) && (shape->rank == 1 || shape->rank == 2));

@@ -11,6 +11,14 @@
 bool qd_lazy_vector(qd_arena *arena, const float *values, size_t count, qd_tensor *tensor,
                     qd_error *error);
 
+/* Plain values, followed along `axis` by those of `more`, as f32. `more` must have a whole number
+ * of values for each index of the axes before. */
+bool qd_lazy_join(qd_arena *arena, qd_tensor *tensor, const qd_tensor *more, int axis,
+                  qd_error *error);
+
+/* The same with zeros, up to a size of `size`. */
+bool qd_lazy_pad(qd_arena *arena, qd_tensor *tensor, int axis, uint64_t size, qd_error *error);
+
 /* Plain numbers of any dtype, as f32. */
 bool qd_lazy_widen(qd_arena *arena, qd_tensor *tensor, qd_error *error);
 

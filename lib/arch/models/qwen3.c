@@ -13,6 +13,6 @@ const qd_arch qd_qwen3 = {
     .default_head_width = 128,
     .gguf = {.name = "qwen3",
              .rope_order = QD_ROPE_HALVES,
-             .missing_features = QD_ATTENTION_OUTPUT_BIAS,
+             .lacks_output_bias = true,
              .has_head_width_keys = true},
 };
