@@ -2,7 +2,7 @@
 #include "plan/calibration.h"
 
 #include "engine/survey.h"
-#include "plan/policy.h"
+#include "plan/options/policy.h"
 
 typedef struct record {
     char *name;

@@ -1,10 +1,12 @@
 /* The tables of schemes and of mixes, as JSON. */
-#include "plan/mix.h"
-#include "plan/options.h"
+#include <jansson.h>
+
+#include "plan/options/table.h"
 
 static json_t *options_of(const qd_scheme *scheme) {
     json_t *names = json_array();
-    for (const qd_option *option = qd_option_table; option->name; option++)
+    for (const qd_option *option = qd_option_table; option < qd_option_table + QD_OPTION_COUNT;
+         option++)
         if (option->uses & scheme->uses)
             json_array_append_new(names, json_string(option->name));
     return names;

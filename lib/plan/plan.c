@@ -32,7 +32,7 @@ qd_plan *qd_plan_start(const qd_checkpoint *checkpoint, const qd_options *option
     if (!plan)
         return NULL;
     plan->options = options;
-    plan->format = qd_option_target(options);
+    plan->format = options->values.format;
     plan->format = plan->format ? plan->format : qd_default_target(checkpoint, options->operation);
     bool ok =
         (!plan->format->prepare || plan->format->prepare(checkpoint, &plan->prepared, error)) &&
@@ -58,7 +58,7 @@ static bool check_decodable(const qd_plan *plan, qd_error *error) {
 
 static bool check_strict(const qd_plan *plan, qd_error *error) {
     const qd_warning *warning = qd_plan_warning(plan, 0);
-    if (!warning || !json_is_true(json_object_get(plan->options->values, "strict")))
+    if (!warning || !plan->options->values.strict)
         return true;
     qd_fail(error, warning->code, "%s (strict=true makes this an error)", warning->detail);
     return warning->tensor && qd_blame(error, "tensor", warning->tensor);
@@ -100,8 +100,8 @@ qd_plan *qd_plan_dequantize(const qd_checkpoint *checkpoint, const qd_options *o
     qd_plan *plan = qd_plan_start(checkpoint, options, error);
     if (!plan)
         return NULL;
-    qd_dtype to;
-    bool converts = qd_dtype_parse(qd_options_get(options, "to", ""), &to);
+    qd_dtype to = options->values.to;
+    bool converts = qd_given(&options->values, QD_OPTION_TO);
     for (size_t i = 0; i < plan->contents.count; i++) {
         qd_placed *target = &plan->contents.tensors[i];
         const qd_layout *stored = &target->input->layout;

@@ -2,7 +2,7 @@
 #define QD_PLAN_PLAN_H
 
 #include "engine/run.h"
-#include "plan/options.h"
+#include "plan/options/options.h"
 
 struct qd_plan {
     const qd_options *options;

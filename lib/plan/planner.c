@@ -8,8 +8,8 @@
 
 static bool take_given(const qd_rule *rule, qd_task *task, qd_error *error) {
     const qd_layout *layout = &task->target->layout;
-    size_t scales = json_array_size(rule->scales), zero_points = json_array_size(rule->zero_points);
-    if (scales != layout->units || (rule->zero_points && zero_points != scales))
+    size_t scales = rule->scales.count, zero_points = rule->zero_points.count;
+    if (scales != layout->units || (rule->has_zero_points && zero_points != scales))
         return qd_fail(error, QD_DIMENSION_MISMATCH,
                        "granularity=%s needs %" PRIu64 " `%s`, not %zu",
                        qd_granularity_names[layout->recipe.granularity], layout->units,
@@ -18,11 +18,12 @@ static bool take_given(const qd_rule *rule, qd_task *task, qd_error *error) {
     if (!qd_grid_init(&task->given, scales, error))
         return false;
     for (size_t i = 0; i < scales; i++) {
-        task->given.scales[i] = (float)json_real_value(json_array_get(rule->scales, i));
+        task->given.scales[i] = ((const float *)rule->scales.items)[i];
         task->given.zero_points[i] =
             layout->recipe.symmetric
                 ? qd_symmetric_zero_point(layout->recipe.scheme)
-                : (int32_t)json_integer_value(json_array_get(rule->zero_points, i));
+                : (int32_t)(rule->has_zero_points ? ((const int64_t *)rule->zero_points.items)[i]
+                                                  : 0);
     }
     return true;
 }
@@ -91,7 +92,7 @@ static bool plan_encoding(qd_planner *p, const qd_rule *rule, qd_recipe recipe, 
     qd_task *task = &p->plan->tasks[index];
     qd_layout *layout = &p->plan->contents.tensors[index].layout;
     const qd_tensor *tensor = task->target->input;
-    const json_t *values = p->plan->options->values;
+    const qd_option_values *values = &p->plan->options->values;
     qd_dtype dtype = tensor->layout.code_dtype;
     if (qd_dtypes[dtype].kind == QD_OPAQUE)
         return qd_fail(error, QD_UNSUPPORTED_DTYPE, "%s values cannot be quantized",
@@ -99,9 +100,9 @@ static bool plan_encoding(qd_planner *p, const qd_rule *rule, qd_recipe recipe, 
     if (tensor->layout.numel == 0)
         return qd_fail(error, QD_EMPTY_INPUT, "it has no values to quantize");
     task->copies = false;
-    task->measures = !json_is_false(json_object_get(values, "stats"));
-    task->replaces_nonfinite = qd_option_choice(values, "nonfinite", 0);
-    if (p->calibration && recipe.scheme->uses & QD_USES_GRID && !rule->scales &&
+    task->measures = values->stats;
+    task->replaces_nonfinite = values->nonfinite == QD_REPLACE_NONFINITE;
+    if (p->calibration && recipe.scheme->uses & QD_USES_GRID && !rule->has_scales &&
         !take_calibration(p, rule, task, &recipe, error))
         return false;
     if (!qd_layout_init(layout, &recipe, &tensor->layout.shape, dtype, error))
@@ -110,7 +111,7 @@ static bool plan_encoding(qd_planner *p, const qd_rule *rule, qd_recipe recipe, 
         return qd_fail(error, QD_DIMENSION_MISMATCH,
                        "it has %" PRIu64 " channels, and its calibration %zu", layout->units,
                        task->observed->units);
-    if (rule->scales && !take_given(rule, task, error))
+    if (rule->has_scales && !take_given(rule, task, error))
         return false;
     bool weighs = recipe.method == QD_MSE && recipe.scheme->uses & QD_USES_IMPORTANCE &&
                   !task->observed &&

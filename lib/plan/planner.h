@@ -2,8 +2,8 @@
 #ifndef QD_PLAN_PLANNER_H
 #define QD_PLAN_PLANNER_H
 
+#include "plan/options/policy.h"
 #include "plan/plan.h"
-#include "plan/policy.h"
 
 typedef struct qd_planner {
     qd_plan *plan;

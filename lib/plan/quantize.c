@@ -78,8 +78,8 @@ qd_plan *qd_plan_quantize(const qd_checkpoint *checkpoint, const qd_options *opt
               (!guides || take_guides(&p, guides, error));
     for (size_t i = 0; ok && i < p.plan->contents.count; i++)
         ok = plan_tensor(&p, i, error);
-    const json_t *target = json_object_get(options->values, "target_bpw");
-    ok = ok && (!target || qd_plan_choices(&p, json_real_value(target), error)) &&
+    bool has_target = qd_given(&options->values, QD_OPTION_TARGET_BPW);
+    ok = ok && (!has_target || qd_plan_choices(&p, options->values.target_bpw, error)) &&
          warn_unmatched(&p, error);
     if (ok && 2 * p.mixed_values > qd_count_values(&p.plan->contents))
         p.plan->contents.file_type = qd_policy_default(&p.policy)->mix->file_type;

@@ -43,8 +43,10 @@ def test_the_spec_has_the_routes_of_the_route_table():
 
 
 def test_the_spec_has_the_options_of_the_option_tables(server):
-    sources = Path("lib/plan/options.c").read_text() + Path("server/jobs/order.c").read_text()
-    names = set(re.findall(r'^    \{"(\w+)", [A-Z]', sources, re.MULTILINE))
+    names = set(re.findall(r"\{FIELD\((\w+)\)", Path("lib/plan/options/table.c").read_text()))
+    names |= set(
+        re.findall(r'^    \{"(\w+)", [A-Z]', Path("server/jobs/order.c").read_text(), re.M)
+    )
     for path in "/quantize", "/dequantize", "/calibrations":
         replies = {name: server.post(path, params={name: "", "-": ""}).json() for name in names}
         known = {name for name in names if f"no option `{name}`" not in replies[name]["detail"]}

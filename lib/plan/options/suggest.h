@@ -1,6 +1,6 @@
 /* The valid name that is nearest to a mistyped one. */
-#ifndef QD_PLAN_SUGGEST_H
-#define QD_PLAN_SUGGEST_H
+#ifndef QD_PLAN_OPTIONS_SUGGEST_H
+#define QD_PLAN_OPTIONS_SUGGEST_H
 
 #include <stddef.h>
 

@@ -1,4 +1,4 @@
-#include "plan/suggest.h"
+#include "plan/options/suggest.h"
 
 #include <ctype.h>
 

@@ -1,17 +1,16 @@
 /* What the options mean together: which tensor gets which recipe. */
-#ifndef QD_PLAN_POLICY_H
-#define QD_PLAN_POLICY_H
+#ifndef QD_PLAN_OPTIONS_POLICY_H
+#define QD_PLAN_OPTIONS_POLICY_H
 
-#include "plan/mix.h"
-#include "plan/options.h"
+#include "plan/options/options.h"
 
 typedef struct qd_rule {
     const char *match; /* NULL for the request's own options, which match all that is left */
-    bool excludes, matched, has_axis;
+    bool excludes, matched, has_axis, has_scales, has_zero_points;
     int min_dims;
     qd_recipe recipe;
-    const qd_mix *mix;                  /* or NULL */
-    const json_t *scales, *zero_points; /* given, or NULL */
+    const qd_mix *mix;           /* or NULL */
+    qd_list scales, zero_points; /* as in qd_option_values */
 } qd_rule;
 
 /* A list of qd_rule in the order in which they are tried. It points into the options. */

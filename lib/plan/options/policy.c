@@ -1,0 +1,118 @@
+#include "plan/options/policy.h"
+
+#include <fnmatch.h>
+
+#include "plan/options/recipe.h"
+#include "plan/options/table.h"
+
+/* The request's options, less those that the rule's own leave no use for, and then the rule's. */
+static qd_option_values amend(const qd_option_values *request, const qd_option_values *rule) {
+    qd_recipe r = qd_recipe_of(rule);
+    bool grid = r.granularity_chosen, method = qd_given(rule, QD_OPTION_METHOD),
+         scales = qd_given(rule, QD_OPTION_SCALES);
+    const struct {
+        qd_option_id option;
+        bool dropped;
+    } overridden[] = {
+        {QD_OPTION_GRANULARITY, grid},
+        {QD_OPTION_AXIS, grid && r.granularity != QD_PER_CHANNEL},
+        {QD_OPTION_GROUP_SIZE, grid && r.granularity != QD_PER_GROUP},
+        {QD_OPTION_METHOD, scales},
+        {QD_OPTION_PERCENTILE, (method || scales) && r.method != QD_PERCENTILE},
+        {QD_OPTION_SIGMA, (method || scales) && r.method != QD_SIGMA},
+        {QD_OPTION_THRESHOLD, r.method == QD_MSE},
+        {QD_OPTION_SCALES, method},
+        {QD_OPTION_ZERO_POINTS, method},
+        {QD_OPTION_CALIBRATION, scales},
+        {QD_OPTION_SYMMETRIC, qd_given(rule, QD_OPTION_ZERO_POINTS)},
+    };
+    bool dropped[QD_OPTION_COUNT] = {0};
+    for (size_t i = 0; i < QD_COUNT(overridden); i++)
+        dropped[overridden[i].option] = overridden[i].dropped;
+
+    qd_option_values values = *rule;
+    for (qd_option_id id = 0; id < QD_OPTION_COUNT; id++)
+        if (qd_given(request, id) && !qd_given(rule, id) && !dropped[id])
+            qd_option_copy(id, &values, request);
+    return values;
+}
+
+static qd_rule *add_rule(qd_list *policy, const qd_options *options, const qd_option_values *values,
+                         qd_error *error) {
+    const qd_option_values *request = &options->values;
+    bool calibrated = options->operation == QD_FIT || request->calibration;
+    if (!qd_check_used(values, error) || !qd_check_together(values, calibrated, error))
+        return NULL;
+    qd_rule *rule = qd_list_extend(policy, 1, sizeof *rule, error);
+    if (!rule)
+        return NULL;
+    *rule = (qd_rule){.match = values->match,
+                      .min_dims =
+                          (int)(qd_given(values, QD_OPTION_MIN_DIMS) ? values : request)->min_dims,
+                      .has_axis = qd_given(values, QD_OPTION_AXIS),
+                      .has_scales = qd_given(values, QD_OPTION_SCALES),
+                      .has_zero_points = qd_given(values, QD_OPTION_ZERO_POINTS),
+                      .recipe = qd_recipe_of(values),
+                      .mix = values->scheme.mix,
+                      .scales = values->scales,
+                      .zero_points = values->zero_points};
+    rule->recipe.by_rule = rule->match != NULL;
+    return rule;
+}
+
+/* A rule with a scheme starts from that scheme's defaults. One without amends the request. */
+static bool add_given_rule(qd_list *policy, const qd_options *options,
+                           const qd_option_values *given, qd_error *error) {
+    bool has_scheme = qd_given(given, QD_OPTION_SCHEME);
+    qd_option_values values = has_scheme ? *given : amend(&options->values, given);
+    qd_rule *rule = add_rule(policy, options, &values, error);
+    if (rule && has_scheme && qd_scheme_find(given->scheme.name))
+        rule->mix = NULL; /* Here q4_k is the type, and not the mix of that name. */
+    return rule || qd_blame(error, "rule", given->match);
+}
+
+bool qd_policy_init(qd_list *policy, const qd_options *options, qd_error *error) {
+    const qd_option_values *request = &options->values, *rules = request->rules.items;
+    const char *const *exclude = request->exclude.items;
+    for (size_t i = 0; i < request->exclude.count; i++) {
+        qd_rule *rule = qd_list_extend(policy, 1, sizeof *rule, error);
+        if (!rule)
+            return false;
+        *rule = (qd_rule){.match = exclude[i], .excludes = true, .recipe = qd_recipe_for(qd_keep)};
+    }
+    for (size_t i = 0; i < request->rules.count; i++)
+        if (!add_given_rule(policy, options, &rules[i], error))
+            return false;
+    return add_rule(policy, options, request, error) != NULL;
+}
+
+static bool takes(const qd_rule *rule, const qd_layout *layout, bool lone) {
+    return lone || rule->recipe.scheme == qd_keep ||
+           (qd_dtypes[layout->dtype].kind == QD_FLOAT && layout->shape.rank >= rule->min_dims &&
+            layout->numel > 0);
+}
+
+const qd_rule *qd_policy_match(const qd_list *policy, const qd_tensor *tensor, bool lone) {
+    const qd_rule *first = NULL;
+    for (size_t i = 0; i < policy->count; i++) {
+        qd_rule *rule = (qd_rule *)policy->items + i;
+        /* A glob that an earlier one shadows has still matched something. */
+        if ((first && rule->matched) || (rule->match && fnmatch(rule->match, tensor->name, 0) != 0))
+            continue;
+        rule->matched |= takes(rule, &tensor->layout, lone);
+        first = first ? first : rule;
+    }
+    return first && first->recipe.scheme != qd_keep && takes(first, &tensor->layout, lone) ? first
+                                                                                           : NULL;
+}
+
+bool qd_options_check(const qd_options *options, qd_error *error) {
+    qd_list policy = {0};
+    bool ok = qd_policy_init(&policy, options, error);
+    free(policy.items);
+    return ok;
+}
+
+bool qd_options_check_so_far(const qd_options *options, qd_error *error) {
+    return !qd_given(&options->values, QD_OPTION_SCHEME) || qd_check_used(&options->values, error);
+}

@@ -1,0 +1,15 @@
+/* From the options of a request or of one rule to a recipe. */
+#ifndef QD_PLAN_OPTIONS_RECIPE_H
+#define QD_PLAN_OPTIONS_RECIPE_H
+
+#include "plan/options/values.h"
+
+/* The scheme's defaults, changed by the options that are given. */
+qd_recipe qd_recipe_of(const qd_option_values *values);
+
+/* Whether the scheme takes every option that is given. No further option could put this right. */
+bool qd_check_used(const qd_option_values *values, qd_error *error);
+/* Whether the options fit together. `calibrated` says that the ranges come from a calibration. */
+bool qd_check_together(const qd_option_values *values, bool calibrated, qd_error *error);
+
+#endif

@@ -1,0 +1,50 @@
+/* The one table of options: the name, the type and the limits of each, and where its value goes.
+ * tests/api/test_option_table.py holds the CLI's flags, the page and openapi.yaml to it. */
+#ifndef QD_PLAN_OPTIONS_TABLE_H
+#define QD_PLAN_OPTIONS_TABLE_H
+
+#include "plan/options/values.h"
+
+/* This stands among the qd_operation bits, and means that a rule may have the option. */
+enum { QD_IN_RULE = 1 << 8 };
+
+typedef enum qd_option_type {
+    QD_TYPE_TEXT,
+    QD_TYPE_FLAG,
+    QD_TYPE_CHOICE,
+    QD_TYPE_REAL,
+    QD_TYPE_INTEGER,
+    QD_TYPE_INTEGERS,
+    QD_TYPE_SCALES,
+    QD_TYPE_GLOBS,
+    QD_TYPE_SCHEME,
+    QD_TYPE_DTYPE,
+    QD_TYPE_FORMAT,
+    QD_TYPE_RULES,
+} qd_option_type;
+
+typedef struct qd_option {
+    const char *name;
+    size_t offset, size; /* of its field in qd_option_values; size 0 for a caller's extra option */
+    qd_option_type type;
+    unsigned operations;
+    unsigned uses;       /* only schemes with one of these QD_USES bits take it; 0 for all */
+    const char *choices; /* "a|b|c", in the order of the field's enum */
+    double min, max;
+} qd_option;
+
+extern const qd_option qd_option_table[QD_OPTION_COUNT];
+
+static inline bool qd_option_suits(const qd_option *option, const qd_scheme *scheme) {
+    return !option->uses || option->uses & scheme->uses;
+}
+
+/* Looks in the table and then in `extras`, which may be NULL. Sets `id` to QD_OPTION_COUNT for an
+ * extra option. The error suggests the nearest name. */
+bool qd_option_find(const char *name, unsigned operation, const qd_extra_option *extras,
+                    qd_option *found, qd_option_id *id, qd_error *error);
+
+/* Gives `to` the option's value in `from`, and marks it as given. */
+void qd_option_copy(qd_option_id id, qd_option_values *to, const qd_option_values *from);
+
+#endif

@@ -1,0 +1,80 @@
+/* The options of a request, or of one of its rules, as typed values. */
+#ifndef QD_PLAN_OPTIONS_VALUES_H
+#define QD_PLAN_OPTIONS_VALUES_H
+
+#include "codecs/layout.h"
+#include "export/target.h"
+#include "plan/mix.h"
+
+typedef enum qd_option_id {
+    QD_OPTION_SCHEME,
+    QD_OPTION_SYMMETRIC,
+    QD_OPTION_GRANULARITY,
+    QD_OPTION_AXIS,
+    QD_OPTION_GROUP_SIZE,
+    QD_OPTION_METHOD,
+    QD_OPTION_PERCENTILE,
+    QD_OPTION_SIGMA,
+    QD_OPTION_SCALES,
+    QD_OPTION_ZERO_POINTS,
+    QD_OPTION_THRESHOLD,
+    QD_OPTION_STORAGE,
+    QD_OPTION_CALIBRATION,
+    QD_OPTION_IMPORTANCE,
+    QD_OPTION_TARGET_BPW,
+    QD_OPTION_MIN_DIMS,
+    QD_OPTION_MATCH,
+    QD_OPTION_EXCLUDE,
+    QD_OPTION_RULES,
+    QD_OPTION_DTYPE,
+    QD_OPTION_SHAPE,
+    QD_OPTION_TO,
+    QD_OPTION_FORMAT,
+    QD_OPTION_NONFINITE,
+    QD_OPTION_STRICT,
+    QD_OPTION_STATS,
+    QD_OPTION_COUNT
+} qd_option_id;
+
+/* What the option `scheme` names. A name such as q4_k is both a scheme and a mix. */
+typedef struct qd_named_scheme {
+    const char *name;
+    const qd_scheme *base; /* the scheme of that name, or else that of most tensors of the mix */
+    const qd_mix *mix;     /* or NULL */
+} qd_named_scheme;
+
+typedef enum qd_nonfinite { QD_REFUSE_NONFINITE, QD_REPLACE_NONFINITE } qd_nonfinite;
+
+/* An option that is not given holds its value from qd_default_values(), which for most is zero.
+ * Texts and lists belong to the qd_options that they were set on. */
+typedef struct qd_option_values {
+    uint64_t given; /* a bit for each qd_option_id */
+    qd_named_scheme scheme;
+    bool symmetric, strict, stats;
+    qd_granularity granularity;
+    qd_method method;
+    qd_storage storage;
+    qd_nonfinite nonfinite;
+    qd_dtype dtype, to;
+    int64_t axis, group_size, min_dims;
+    double percentile, sigma, threshold, target_bpw;
+    const char *calibration, *importance, *match;
+    const qd_target *format;
+    qd_list scales;             /* float */
+    qd_list zero_points, shape; /* int64_t */
+    qd_list exclude;            /* const char * */
+    qd_list rules;              /* qd_option_values */
+} qd_option_values;
+
+_Static_assert(QD_OPTION_COUNT <= 64, "each option needs a bit of `given`");
+
+static inline bool qd_given(const qd_option_values *values, qd_option_id id) {
+    return values->given >> id & 1;
+}
+
+static inline qd_option_values qd_default_values(void) {
+    return (qd_option_values){
+        .scheme = {.name = "int8", .base = qd_scheme_find("int8")}, .min_dims = 2, .stats = true};
+}
+
+#endif
