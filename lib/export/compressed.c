@@ -26,9 +26,10 @@ static bool is_matrix(const qd_tensor *tensor) {
 
 static bool check_config(const qd_checkpoint *checkpoint, qd_error *error) {
     const char *type = json_string_value(json_object_get(checkpoint->config, "model_type"));
+    if (!qd_check_config(checkpoint, error))
+        return false;
     if (!checkpoint->config)
-        return qd_check_config(checkpoint, error) &&
-               qd_fail(error, QD_UNSUPPORTED_MODEL,
+        return qd_fail(error, QD_UNSUPPORTED_MODEL,
                        "format=" COMPRESSED_TENSORS
                        " needs a model folder; send its " QD_CONFIG_NAME " too");
     if (json_is_object(json_object_get(checkpoint->config, QUANTIZATION_CONFIG)))

@@ -141,7 +141,7 @@ static void release_checkpoint(void *checkpoint) { qd_checkpoint_free(checkpoint
 
 bool qd_export_gguf_model(const qd_checkpoint *folder, qd_checkpoint **prepared, qd_error *error) {
     if (folder->gguf || !qd_checkpoint_extra(folder, QD_CONFIG_NAME))
-        return true;
+        return folder->gguf || qd_check_config(folder, error);
     if (!qd_check_config(folder, error) || !(*prepared = qd_checkpoint_new(error)) ||
         !qd_gguf_init(*prepared, error))
         return false;

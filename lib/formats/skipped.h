@@ -11,6 +11,9 @@ typedef struct qd_skipped {
 } qd_skipped;
 
 void qd_skip(qd_skipped *skipped, const char *name);
+/* Warns with `opening`, a colon and the names, if there are any. */
+bool qd_warn_names(qd_checkpoint *checkpoint, const qd_skipped *skipped, const char *opening,
+                   qd_error *error);
 /* Warns that they were skipped as not being `wanted`, if there are any. */
 bool qd_warn_skipped(qd_checkpoint *checkpoint, const qd_skipped *skipped, const char *wanted,
                      qd_error *error);

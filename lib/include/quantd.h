@@ -54,10 +54,12 @@ extern "C" {
 #define QD_MISSING_CALIBRATION "missing_calibration"
 #define QD_SKIPPED_OBJECT "skipped_object"
 #define QD_ASSUMPTION "assumption" /* the input could be read in several ways, or was mended */
-#define QD_RUNTIME_LIMIT "runtime_limit" /* the runtime will not apply some setting of the model   \
-                                          */
-#define QD_SUSPECT_MODEL "suspect_model" /* the model looks incomplete, and quantd cannot be sure  \
-                                          */
+#define QD_RUNTIME_LIMIT                                                                           \
+    "runtime_limit" /* the runtime will not apply some setting of the model                        \
+                     */
+#define QD_SUSPECT_MODEL                                                                           \
+    "suspect_model" /* the model looks incomplete, and quantd cannot be sure                       \
+                     */
 
 typedef struct qd_error {
     const char *code; /* a static string: one of the above, or a caller's own */
@@ -176,9 +178,18 @@ typedef struct qd_file {
     qd_source source;
 } qd_file;
 
-/* Of the names in a model's folder, marks as `wanted` the files to open: one set of weights or its
- * index, the config and the tokenizer. */
+/* Of the files in a model's folder, marks as `wanted` those to open: one set of weights or its
+ * index, and the config, the tokenizer and the other files that a result carries. Names are paths
+ * from the top of the folder, and an unlisted subfolder is its path and a slash. Of a source only
+ * the size is needed, but config.json is read if it can be, as it may name the weights. */
+bool qd_folder_select(const qd_file *files, size_t count, bool *wanted, qd_error *);
+/* The same from the names alone. */
 bool qd_folder_choose(const char *const *names, size_t count, bool *wanted, qd_error *);
+/* Whether a subfolder, given as its path and a slash, is worth listing. */
+bool qd_folder_enters(const char *name);
+/* A file of this name, with {"files": [NAME, ...]}, tells qd_checkpoint_open() what else was in the
+ * folder, so that its warnings can name what is left out. */
+#define QD_LEFT_OUT_NAME ".left_out.json"
 /* The files to open with this one, as a JSON list: an index's shards, or a split GGUF's other
  * parts. Each name is relative to the file's folder and stays inside it. The caller frees it. */
 char *qd_file_companions(const qd_file *, qd_error *);

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
-from .folders import files_of
+from .folders import LEFT_OUT, files_of
 
 Framework = Literal["numpy", "torch"]
 Field = tuple[str, tuple[str | None, Any]]  # its name, a file name or None, and its content
@@ -57,8 +57,12 @@ def uploads(value: Any, opened: ExitStack) -> list[tuple[str | None, Any]]:
     if isinstance(value, bytes):
         return [(LONE, value)]
     if isinstance(value, str | os.PathLike):
-        files = files_of(Path(value).expanduser())
-        return [(file.name, opened.enter_context(file.open("rb"))) for file in files]
+        files, left_out = files_of(Path(value).expanduser())
+        parts: list[tuple[str | None, Any]] = [
+            (name, opened.enter_context(file.open("rb"))) for name, file in files.items()
+        ]
+        names = [name.encode(errors="replace").decode() for name in left_out]
+        return parts + [(LEFT_OUT, json.dumps({"files": names}).encode())] * bool(names)
     from .arrays import Encoded
 
     return [(LONE, Encoded(named(value)))]

@@ -1,6 +1,7 @@
 #include "cli/output.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
 #include <unistd.h>
@@ -70,6 +71,25 @@ static bool copy_out(const spool *blob, place part, int folder, const char *name
     return ok;
 }
 
+/* Makes each folder on the way to the file, and saves its entry once the file is there. */
+static bool copy_below(const spool *blob, place part, int folder, const char *path,
+                       qd_error *error) {
+    const char *slash = strchr(path, '/');
+    if (!slash)
+        return copy_out(blob, part, folder, path, error);
+    char step[NAME_MAX + 1];
+    snprintf(step, sizeof step, "%.*s", (int)(slash - path), path);
+    int inner = mkdirat(folder, step, 0777) && errno != EEXIST
+                    ? -1
+                    : openat(folder, step, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (inner < 0)
+        return qd_fail_errno(error, "make a folder");
+    bool ok = copy_below(blob, part, inner, slash + 1, error) &&
+              (!fsync(inner) || qd_fail_errno(error, "save a folder"));
+    close(inner);
+    return ok;
+}
+
 static bool stage_folder(const outcome *made, qd_error *error) {
     const json_t *files = json_object_get(made->result, "files");
     int folder = mkdirat(scratch_fd(), STAGED, 0777)
@@ -80,7 +100,7 @@ static bool stage_folder(const outcome *made, qd_error *error) {
     bool ok = true;
     for (size_t i = 0; ok && i < json_array_size(files); i++) {
         place file = place_of(json_array_get(files, i));
-        ok = copy_out(made->blob, file, folder, file.filename, error);
+        ok = copy_below(made->blob, file, folder, file.filename, error);
     }
     ok = ok && (!fsync(folder) || qd_fail_errno(error, "save a folder"));
     close(folder);

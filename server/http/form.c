@@ -17,6 +17,48 @@ struct form {
     char *text;
 };
 
+static char *base_name(char *path) { return strrchr(path, '/') ? strrchr(path, '/') + 1 : path; }
+
+static void drop_start(char *name, const char *kept) { memmove(name, kept, strlen(kept) + 1); }
+
+/* Whether the names, as they are, are those of a model's folder with weights at its top. */
+static bool is_model(const file_set *files) {
+    const char *names[MOST_FILES];
+    bool wanted[MOST_FILES];
+    qd_error why;
+    for (size_t i = 0; i < files->count; i++) {
+        names[i] = files->items[i].name;
+        if (is(names[i], QD_LEFT_OUT_NAME) || strstr(names[i], "/config.json"))
+            return true;
+    }
+    return qd_folder_choose(names, files->count, wanted, &why) ||
+           !qd_error_is(&why, QD_EMPTY_INPUT);
+}
+
+/* Clients may send any path as a file's name. The files of a model's folder keep theirs from the
+ * outermost config on, and every other file keeps its base name. */
+static void shorten_names(file_set *files) {
+    char top[MOST_NAME] = "";
+    size_t length = SIZE_MAX;
+    for (size_t i = 0; i < files->count; i++) {
+        char *name = files->items[i].name, *base = base_name(name);
+        if ((is(base, "config.json") || is(base, "adapter_config.json") ||
+             is(base, QD_LEFT_OUT_NAME)) &&
+            (size_t)(base - name) < length) {
+            length = (size_t)(base - name);
+            memcpy(top, name, length);
+        }
+    }
+    for (size_t i = 0; i < files->count; i++) {
+        char *name = files->items[i].name;
+        bool inside = length != SIZE_MAX && !strncmp(name, top, length);
+        drop_start(name, inside ? name + length : base_name(name));
+    }
+    bool keeps_paths = length == SIZE_MAX || is_model(files);
+    for (size_t i = 0; !keeps_paths && i < files->count; i++)
+        drop_start(files->items[i].name, base_name(files->items[i].name));
+}
+
 static bool end_part(form *self) {
     bool ok = true;
     if (self->in_part && !self->file) {
@@ -45,14 +87,17 @@ static bool begin_part(form *self, const char *name, const char *filename) {
     for (role r = 0; r < ROLE_COUNT; r++) {
         if (!is(name, role_names[r]) || (r != INPUT && !*filename))
             continue;
-        const char *base = self->filename + strlen(self->filename);
-        while (base > self->filename && !strchr("/\\", base[-1]))
-            base--;
         /* The option of that name shows that the file is there, and is checked like any other. */
         if (r != INPUT && !qd_options_set(self->target->options, name, UPLOADED, &self->error))
             return false;
+        char path[MOST_NAME];
+        snprintf(path, sizeof path, "%s", self->filename);
+        for (char *at = path; (at = strchr(at, '\\'));)
+            *at = '/';
+        if (!*base_name(path))
+            snprintf(path, sizeof path, "%s", role_names[r]);
         spool *file = spool_new(self->length, &self->error);
-        if (!files_add_spool(&self->target->uploads[r], *base ? base : name, file, &self->error))
+        if (!files_add_spool(&self->target->uploads[r], path, file, &self->error))
             return false;
         self->file = file;
     }
@@ -122,6 +167,9 @@ bool form_finish(form *self, qd_error *error) {
     bool whole = MHD_destroy_post_processor(self->parser) == MHD_YES;
     self->parser = NULL;
     self->failed |= whole && !end_part(self);
+    for (role r = 0; r < ROLE_COUNT; r++)
+        shorten_names(&self->target->uploads[r]);
+    files_remove(&self->target->uploads[IMPORTANCE], QD_LEFT_OUT_NAME);
     return (whole && !self->failed) || fail(self, error);
 }
 

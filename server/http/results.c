@@ -66,7 +66,8 @@ static step reply_stored(request *self, const char *name, place where) {
                      first, end - 1, size);
     reply_header(self, MHD_HTTP_HEADER_ETAG, "%s", etag);
     reply_header(self, MHD_HTTP_HEADER_ACCEPT_RANGES, "bytes");
-    reply_filename(self, where.filename);
+    const char *slash = strrchr(where.filename, '/');
+    reply_filename(self, slash ? slash + 1 : where.filename);
     return REPLIED;
 }
 

@@ -13,7 +13,7 @@ static const route routes[] = {
     {"GET", "/jobs/*", get_job, .runs = AS_CHORE},
     {"DELETE", "/jobs/*", delete_job, .runs = WITH_BLOBS},
     {"GET", "/jobs/*/result", get_result, .runs = WITH_BLOBS},
-    {"GET", "/jobs/*/files/*", get_result_file, .runs = WITH_BLOBS},
+    {"GET", "/jobs/*/files/*", get_result_file, .runs = WITH_BLOBS, .ends_in_path = true},
     {"GET", "/jobs/*/tensors/*", get_tensor, .runs = WITH_BLOBS},
     {"GET", "/jobs/*/events", get_events, .runs = AS_CHORE},
     {"POST", "/jobs/*/link", make_link, .runs = AS_CHORE},
@@ -34,6 +34,8 @@ static bool matches(const route *r, const char *path, request *self) {
     const char *pattern = r->path;
     for (size_t found = 0; *pattern; pattern++) {
         size_t length = *pattern == '*' ? strcspn(path, "/") : *pattern == *path;
+        if (length && r->ends_in_path && is(pattern, "*"))
+            length = strlen(path) - (path[strlen(path) - 1] == '/');
         if (length == 0 || length >= MOST_PARAMETER)
             return false;
         if (*pattern == '*')

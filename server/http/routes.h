@@ -10,8 +10,9 @@ typedef struct route {
     enum { AT_ONCE, AS_CHORE, AS_COMPUTING, WITH_BLOBS } runs;
     /* With a body: called before it is read. */
     bool (*begin)(request *, qd_error *);
-    bool open;       /* it needs no key, and is answered past --max-connections */
-    bool on_workers; /* a replica that only works has it too */
+    bool open;         /* it needs no key, and is answered past --max-connections */
+    bool on_workers;   /* a replica that only works has it too */
+    bool ends_in_path; /* its last wildcard also matches slashes */
 } route;
 
 enum { MOST_ROUTES = 32 };

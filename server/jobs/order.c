@@ -142,9 +142,10 @@ bool order_check(const order *self, qd_error *error) {
 bool order_open_references(order *self, progress *watch, qd_error *error) {
     for (role r = ROLE_COUNT; r-- > INPUT;) {
         const char *reference = order_reference(self, r);
-        if ((reference &&
-             !reference_open(reference, self->owner, &self->uploads[r], watch, error)) ||
-            !check_importance(self, error))
+        if (reference && !reference_open(reference, self->owner, &self->uploads[r], watch, error))
+            return false;
+        files_remove(&self->uploads[IMPORTANCE], QD_LEFT_OUT_NAME);
+        if (!check_importance(self, error))
             return false;
     }
     return true;

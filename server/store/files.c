@@ -42,6 +42,17 @@ bool files_move(file_set *files, held_file *file, qd_error *error) {
     return add(files, taken, error);
 }
 
+void files_remove(file_set *files, const char *name) {
+    size_t kept = 0;
+    for (size_t i = 0; i < files->count; i++) {
+        if (is(files->items[i].name, name))
+            close_file(&files->items[i]);
+        else
+            files->items[kept++] = files->items[i];
+    }
+    files->count = kept;
+}
+
 void files_free(file_set *files) {
     for (size_t i = 0; i < files->count; i++)
         close_file(&files->items[i]);

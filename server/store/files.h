@@ -27,6 +27,8 @@ bool files_add_spool(file_set *files, const char *name, spool *bytes, qd_error *
 bool files_add_fd(file_set *files, const char *name, int fd, qd_error *error);
 /* Takes a file of another set, which is then good only for freeing. */
 bool files_move(file_set *files, held_file *file, qd_error *error);
+/* Closes the file of that name, if there is one. */
+void files_remove(file_set *files, const char *name);
 void files_free(file_set *files);
 
 qd_file files_at(const file_set *files, size_t index);

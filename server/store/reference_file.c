@@ -93,21 +93,44 @@ static bool open_file(reference *self, member *file, qd_error *error) {
     return fd >= 0 && files_add_fd(self->files, file->name, fd, error);
 }
 
-static bool list_folder(reference *self, text_list *names, qd_error *error) {
+/* A link is judged like any path. One that leads outside the roots looks like an unreadable file.
+ */
+static bool add_entry(const reference *self, int folder, const char *name, listing *found,
+                      qd_error *error) {
+    struct stat status = {0};
+    qd_error unused;
+    bool readable = !fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) &&
+                    !faccessat(folder, name, R_OK, AT_EACCESS);
+    if (S_ISLNK(status.st_mode)) {
+        int fd = open_member(self, name, &unused);
+        readable = fd >= 0 && !fstat(fd, &status);
+        if (fd >= 0)
+            close(fd);
+    }
+    bool is_folder = S_ISDIR(status.st_mode);
+    readable &= is_folder || S_ISREG(status.st_mode);
+    return listing_add(found, name, is_folder ? "/" : "",
+                       readable ? (uint64_t)status.st_size : UNKNOWN_SIZE, error);
+}
+
+static bool list_folder(reference *self, int most_pages, listing *found, qd_error *error) {
     int fd = open_member(self, "", error);
     if (fd < 0)
         return false;
-    DIR *listing = fdopendir(fd);
-    if (!listing) {
+    DIR *folder = fdopendir(fd);
+    if (!folder) {
         fail_open(self->folder, error);
         close(fd);
         return false;
     }
     bool ok = true;
-    for (const struct dirent *entry; ok && (entry = readdir(listing));)
-        if (entry->d_type != DT_DIR)
-            ok = text_list_add(names, strdup(entry->d_name)) || qd_fail_memory(error);
-    closedir(listing);
+    size_t most = (size_t)most_pages * PAGE_NAMES;
+    for (const struct dirent *entry; ok && (entry = readdir(folder));)
+        if (!is(entry->d_name, ".") && !is(entry->d_name, ".."))
+            ok = found->count < most
+                     ? add_entry(self, fd, entry->d_name, found, error)
+                     : qd_fail(error, QD_TOO_LARGE, "the folder has over %zu files", most);
+    closedir(folder);
     return ok;
 }
 

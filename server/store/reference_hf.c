@@ -89,16 +89,19 @@ static bool send_hf(reference *self, const char *name, exchange x, qd_error *err
     return ok;
 }
 
-static bool read_page(const reference *self, text_list *names, qd_error *error) {
+static bool read_page(const reference *self, listing *found, qd_error *error) {
     json_t *page = reply_json(&self->client);
     bool ok = json_is_array(page) ||
               qd_fail(error, QD_SOURCE_FAILED, "the hub's listing is not a JSON list");
     size_t skip = strlen(self->folder);
     for (size_t i = 0; ok && i < json_array_size(page); i++) {
         const char *type, *path;
-        if (!json_unpack(json_array_get(page, i), "{ss ss}", "type", &type, "path", &path) &&
-            is(type, "file") && !strncmp(path, self->folder, skip) && !strchr(path + skip, '/'))
-            ok = text_list_add(names, strdup(path + skip)) || qd_fail_memory(error);
+        json_t *entry = json_array_get(page, i);
+        json_int_t size = json_integer_value(json_object_get(entry, "size"));
+        if (!json_unpack(entry, "{ss ss}", "type", &type, "path", &path) &&
+            !strncmp(path, self->folder, skip) && !strchr(path + skip, '/'))
+            ok =
+                listing_add(found, path + skip, is(type, "file") ? "" : "/", (uint64_t)size, error);
     }
     json_decref(page);
     return ok;
@@ -113,7 +116,7 @@ static const char *next_page(const client *from, size_t *length) {
     return start ? start + 1 : NULL;
 }
 
-static bool list_hf(reference *self, text_list *names, qd_error *error) {
+static bool list_hf(reference *self, int most_pages, listing *found, qd_error *error) {
     char *path = pin(self, error) ? url_escape_path(self->folder, "", error) : NULL;
     if (!path)
         return false;
@@ -124,11 +127,11 @@ static bool list_hf(reference *self, text_list *names, qd_error *error) {
         url[strlen(url) - 1] = '\0'; /* the folder's slash */
     for (int page = 1;; page++) {
         if (!send_to_hub(self, url, (exchange){.method = "GET"}, error) ||
-            !read_page(self, names, error))
+            !read_page(self, found, error))
             return false;
         size_t length;
         const char *next = next_page(&self->client, &length);
-        if (!next || page == MOST_PAGES)
+        if (!next || page == most_pages)
             return !next || qd_fail(error, QD_TOO_LARGE, "its listing has over %d pages", page);
         url = strndup(next, length);
     }

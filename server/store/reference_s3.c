@@ -36,18 +36,28 @@ static char *decode_key(const json_t *page, const char *listed, qd_error *error)
     return plain;
 }
 
-static bool read_page(const reference *self, const json_t *page, text_list *names,
-                      qd_error *error) {
+/* `listed` is an object's key, or a subfolder's prefix. */
+static bool add_key(const reference *self, const json_t *page, const char *listed, const char *size,
+                    listing *found, qd_error *error) {
     size_t skip = strlen(self->folder);
+    char *key = decode_key(page, listed, error);
+    bool ok = key != NULL;
+    if (ok && !strncmp(key, self->folder, skip) && key[skip]) {
+        const char *slash = strchr(key + skip, '/');
+        if (!slash || !slash[1])
+            ok = listing_add(found, key + skip, "", size ? strtoull(size, NULL, 10) : 0, error);
+    }
+    free(key);
+    return ok;
+}
+
+static bool read_page(const reference *self, const json_t *page, listing *found, qd_error *error) {
     bool ok = true;
     const char *listed;
-    for (size_t i = 0; ok && (listed = xml_text(page, LISTING "/Contents/Key", i)); i++) {
-        char *key = decode_key(page, listed, error);
-        ok = key != NULL;
-        if (ok && !strncmp(key, self->folder, skip) && key[skip] && !strchr(key + skip, '/'))
-            ok = text_list_add(names, strdup(key + skip)) || qd_fail_memory(error);
-        free(key);
-    }
+    for (size_t i = 0; ok && (listed = xml_text(page, LISTING "/Contents/Key", i)); i++)
+        ok = add_key(self, page, listed, xml_text(page, LISTING "/Contents/Size", i), found, error);
+    for (size_t i = 0; ok && (listed = xml_text(page, LISTING "/CommonPrefixes/Prefix", i)); i++)
+        ok = add_key(self, page, listed, NULL, found, error);
     return ok;
 }
 
@@ -71,18 +81,18 @@ static json_t *get_page(reference *self, const char *token, qd_error *error) {
     return page;
 }
 
-static bool list_s3(reference *self, text_list *names, qd_error *error) {
+static bool list_s3(reference *self, int most_pages, listing *found, qd_error *error) {
     json_t *page = get_page(self, NULL, error);
-    bool ok = page && read_page(self, page, names, error);
+    bool ok = page && read_page(self, page, found, error);
     for (int pages = 1; ok && is(xml_text(page, LISTING "/IsTruncated", 0), "true"); pages++) {
         json_t *last = page;
         page = NULL;
-        if (pages == MOST_PAGES)
+        if (pages == most_pages)
             qd_fail(error, QD_TOO_LARGE, "its listing has over %d pages", pages);
         else
             page = get_page(self, xml_text(last, LISTING "/NextContinuationToken", 0), error);
         json_decref(last);
-        ok = page && read_page(self, page, names, error);
+        ok = page && read_page(self, page, found, error);
     }
     json_decref(page);
     return ok;

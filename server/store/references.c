@@ -86,11 +86,17 @@ static bool add_member(walk *w, const char *name, qd_error *error) {
     return allocated(w->members[w->count++].name, error);
 }
 
-static bool want(walk *w, const char *name, qd_error *error) {
-    reference *r = &w->reference;
+static bool is_member(const walk *w, const char *name) {
     for (size_t i = 0; i < w->count; i++)
         if (is(name, w->members[i].name))
             return true;
+    return false;
+}
+
+static bool want(walk *w, const char *name, qd_error *error) {
+    reference *r = &w->reference;
+    if (is_member(w, name))
+        return true;
     return add_member(w, name, error) &&
            (!r->kind->send || download_look_ahead(r, &w->members[w->count - 1], error) ||
             blame(r, name, error));
@@ -135,19 +141,50 @@ static int by_text(const void *a, const void *b) {
     return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
-static bool want_chosen(walk *w, text_list *names, qd_error *error) {
-    if (!names->count) {
+/* The config may name the weights, so the choice needs its text. */
+static bool open_config(walk *w, listing *found, qd_error *error) {
+    for (qd_file *file = found->items; file < found->items + found->count; file++) {
+        if (!is(file->name, "config.json"))
+            continue;
+        if (!want(w, file->name, error) || !open_members(w, error))
+            return false;
+        file->source = files_at(w->reference.files, 0).source;
+    }
+    return true;
+}
+
+static bool want_chosen(walk *w, listing *found, qd_error *error) {
+    if (!found->count) {
         qd_fail(error, QD_SOURCE_FAILED,
                 "there is no such file with data in it, and no folder with files in it");
         return blame(&w->reference, w->reference.name, error);
     }
-    qsort(names->items, names->count, sizeof *names->items, by_text);
-    bool *wanted = allocated(calloc(names->count, sizeof *wanted), error);
-    bool ok =
-        wanted && qd_folder_choose((const char *const *)names->items, names->count, wanted, error);
-    for (size_t i = 0; ok && i < names->count; i++)
-        ok = !wanted[i] || want(w, names->items[i], error);
+    bool *wanted = allocated(calloc(found->count, sizeof *wanted), error);
+    bool ok = wanted && open_config(w, found, error) &&
+              qd_folder_select(found->items, found->count, wanted, error);
+    for (size_t i = 0; ok && i < found->count; i++)
+        ok = !wanted[i] || want(w, found->items[i].name, error);
     free(wanted);
+    return ok;
+}
+
+/* The library never sees the files that were passed over, so it gets their names. */
+static bool add_left_out(walk *w, const listing *found, qd_error *error) {
+    json_t *names = json_array();
+    bool ok = true;
+    for (size_t i = 0; ok && i < found->count; i++)
+        ok = is_member(w, found->items[i].name) ||
+             !json_array_append_new(names, text_json(found->items[i].name)) ||
+             qd_fail_memory(error);
+    if (!ok || !json_array_size(names)) {
+        json_decref(names);
+        return ok;
+    }
+    char *text = allocated(json_to_text(json_pack("{so}", "files", names)), error);
+    spool *bytes = text ? spool_new(strlen(text), error) : NULL;
+    ok = files_add_spool(w->reference.files, QD_LEFT_OUT_NAME, bytes, error) &&
+         spool_append(bytes, text, strlen(text), error);
+    free(text);
     return ok;
 }
 
@@ -159,10 +196,11 @@ static bool open_folder(walk *w, qd_error *error) {
     free(r->folder);
     r->folder = folder;
     *r->name = '\0';
-    text_list names = {0};
-    bool ok = (r->kind->list(r, &names, error) || blame(r, "", error)) &&
-              want_chosen(w, &names, error) && open_members(w, error);
-    text_list_free(&names);
+    listing found = {0};
+    bool ok = (listing_gather(&found, r, error) || blame(r, "", error)) &&
+              want_chosen(w, &found, error) && open_members(w, error) &&
+              add_left_out(w, &found, error);
+    listing_free(&found);
     return ok;
 }
 

@@ -34,7 +34,7 @@ export const isFinished = (job) => job.finished_at !== null;
 /** Starts a job; null if `signal` stopped the upload. Only XMLHttpRequest tells of its progress. */
 export function submit({ options, uploads }, signal, onProgress) {
   const form = new FormData();
-  for (const { field, file } of uploads) form.append(field, file, file.name);
+  for (const { field, file, name } of uploads) form.append(field, file, name ?? file.name);
   const request = new XMLHttpRequest();
   // In the query, a mistake is refused before the upload. A reference may hold a secret.
   const { source, ...query } = options;

@@ -18,6 +18,12 @@ function option([name, value]) {
   return `${isPlain ? "-F" : "--form-string"} ${forShell(`${name}=${value}`)}`;
 }
 
+// By itself curl sends only a base name.
+function upload({ field, path, name }) {
+  const rename = name?.includes("/") ? `;filename=${forCurl(name)}` : "";
+  return `-F ${forShell(`${field}=@${forCurl(path)}${rename}`)}`;
+}
+
 function wrap(parts) {
   const lines = [];
   for (const part of parts)
@@ -31,7 +37,7 @@ export function showCommand({ options, uploads }) {
     `curl --fail-with-body -OJ ${url.includes("[") ? "-g " : ""}${forShell(url)}`,
     ...(key.get() ? ['-H "Authorization: Bearer $key"'] : []),
     ...Object.entries({ ...options, response: "blob" }).map(option),
-    ...uploads.map(({ field, path }) => `-F ${forShell(`${field}=@${forCurl(path)}`)}`),
+    ...uploads.filter(({ path }) => path).map(upload),
   ]);
   $("copy").textContent = "Copy";
   $("command").hidden = false;

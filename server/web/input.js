@@ -1,12 +1,21 @@
-// What to quantize: files, the top level of a folder, or a reference.
+// What to quantize: files, a model's folder, or a reference.
 import { $, action, count, html, plainButton, size } from "./dom.js";
+import { isEntered, sortOut } from "./folder.js";
 
-/** Each has its `file`, and its `path` from where it was chosen. */
+/** Each has its `file`, its `path` from where it was chosen, and the `name` to send it under. */
 let chosen = [];
+/** The names of a folder's other files, for the job's warnings. */
+let leftOut = [];
+
+function leftOutUploads() {
+  const name = ".left_out.json";
+  const file = new File([JSON.stringify({ files: leftOut })], name);
+  return leftOut.length ? [{ field: "file", file, name }] : [];
+}
 
 export function input() {
   const source = $("source").value.trim();
-  if (chosen.length) return { options: {}, uploads: chosen };
+  if (chosen.length) return { options: {}, uploads: [...chosen, ...leftOutUploads()] };
   if (source) return { options: { source }, uploads: [] };
   $("pick-files").focus();
   throw new Error("Choose a file, or give a reference.");
@@ -18,11 +27,11 @@ function show(files) {
   $("by-upload").hidden = !chosen.length;
   $("by-reference").hidden = chosen.length > 0;
   $("total").textContent = `${count(chosen.length, "file")}, ${size(bytes)}`;
-  $("chosen").replaceChildren(...chosen.map(({ file }, place) =>
+  $("chosen").replaceChildren(...chosen.map(({ file, name }, place) =>
     html("li", { class: "row" },
-      html("span", { class: "grow" }, file.name),
+      html("span", { class: "grow" }, name),
       html("span", { class: "quiet" }, size(file.size)),
-      plainButton("×", `Remove ${file.name}`, () => remove(place)))));
+      plainButton("×", `Remove ${name}`, () => remove(place)))));
 }
 
 function remove(place) {
@@ -31,23 +40,26 @@ function remove(place) {
   buttons[Math.min(place + 1, chosen.length)].focus();
 }
 
-/** Of a folder, as with a reference, only the top level counts. */
+/** A file that was chosen by itself is always sent. */
 function choose(files) {
-  const wanted = files.filter(({ path }) => /^([^/]+\/(?!\.))?[^/]+$/.test(path));
+  const named = files.map((each) => ({ ...each, name: each.path.slice(each.path.indexOf("/") + 1) }));
+  const folder = sortOut(named.filter(({ path }) => path.includes("/")));
+  const wanted = [...named.filter(({ path }) => !path.includes("/")), ...folder.sent];
   if (!wanted.length) throw new Error("The folder has no files at its top level.");
   wanted.sort((a, b) => a.path.localeCompare(b.path, "en", { numeric: true }));
+  leftOut = folder.leftOut;
   show(wanted.map((each) => ({ field: "file", ...each })));
 }
 
 async function filesOf(entry) {
-  const entries = entry.isFile ? [entry] : [];
-  const reader = entry.createReader?.();
-  for (let batch; reader && (batch = await new Promise(reader.readEntries.bind(reader))).length; )
-    entries.push(...batch.filter((each) => each.isFile));
-  return Promise.all(entries.map(async (each) => ({
-    file: await new Promise(each.file.bind(each)),
-    path: each.fullPath.slice(1),
-  })));
+  const path = entry.fullPath.slice(1);
+  if (entry.isFile) return [{ file: await new Promise(entry.file.bind(entry)), path }];
+  if (!isEntered(path.split("/").slice(1))) return [{ path: `${path}/` }];
+  const entries = [];
+  const reader = entry.createReader();
+  for (let batch; (batch = await new Promise(reader.readEntries.bind(reader))).length; )
+    entries.push(...batch);
+  return (await Promise.all(entries.map(filesOf))).flat();
 }
 
 for (const id of ["files", "folder"]) {

@@ -10,23 +10,40 @@ from support.client import connect
 from support.files import pack, weights
 from support.server import ok
 
-SOURCE = Path("lib/formats/folder/folder.c").read_text()
+SOURCE = "".join(Path(f"lib/formats/folder/{name}.c").read_text() for name in ("names", "choose"))
+UNSENT_FOLDERS = "ignored_folders", "training_folders", "export_folders"
 
 
-def server_globs(table):
-    return re.findall(r'"(.*?)"', re.search(rf"{table}\[\] = \{{(.*?)\}};", SOURCE, re.DOTALL)[1])
+def quoted(pattern, text):
+    return re.findall(r'"(.*?)"', re.search(pattern, text, re.DOTALL)[1])
+
+
+def server_globs(*tables):
+    return [glob for table in tables for glob in quoted(rf" {table}\[\] = \{{(.*?)\}};", SOURCE)]
 
 
 def test_the_kinds_of_weights_come_in_the_servers_order():
     assert server_globs("weights") == folders.WEIGHTS
 
 
+def test_the_client_and_the_page_tell_files_apart_as_the_server_does():
+    page = Path("server/web/folder.js").read_text()
+    listed = {name: quoted(rf"{name} = (.*?);", page) for name in re.findall(r"(\w+) = \[\n", page)}
+    assert server_globs(*UNSENT_FOLDERS) == folders.UNSENT_FOLDERS == listed["UNSENT_FOLDERS"]
+    assert server_globs("weights_files") == folders.ANY_WEIGHTS == listed["ANY_WEIGHTS"]
+    assert server_globs("training_files") == listed["TRAINING_FILES"]
+    assert server_globs("ignored_files", "training_files") == folders.UNSENT_FILES
+    assert server_globs("settings_files") == folders.SETTINGS
+
+
 def test_all_that_the_server_takes_beside_the_weights_is_sent(tmp_path):
-    extras = {glob.replace("*", part) for glob in server_globs("globs") for part in ("", "x")}
+    globs = server_globs("settings_files")
+    extras = {glob.replace("*", part) for glob in globs for part in ("", "x")}
     names = {name for name in extras if name[0] != "."} | {"config.json", "model.safetensors"}
     assert "tokenizer.json" in names
     write_folder(tmp_path, dict.fromkeys(names | {"optimizer.pt"}, b""))
-    assert {file.name for file in folders.files_of(tmp_path)} == names
+    sent, left_out = folders.files_of(tmp_path)
+    assert (set(sent), left_out) == (names, ["optimizer.pt"])
 
 
 def test_of_two_sharded_copies_the_one_that_a_reference_gives_is_sent(server, root):

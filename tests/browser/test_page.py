@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from selenium.webdriver import Keys
 
-from support.files import npy, pack, unpack, weights
+from support.files import npy, pack, unpack, untar, weights
 from support.models import FOLDER
 from support.server import listed, ok, submit, until
 
@@ -113,7 +113,7 @@ def test_one_bad_tensor_in_a_thousand_stands_out_in_a_narrow_dark_window(visit, 
 
 
 @pytest.mark.parametrize("how", ["dropped", "picked"])
-def test_a_folder_is_its_top_level(page, server, write, tmp_path, how):
+def test_a_folder_is_sent_without_hidden_files_and_exports(page, server, write, tmp_path, how):
     for name, content in (FOLDER | {".gitattributes": b"", "onnx/config.json": b"?"}).items():
         write(name, content)
     if how == "dropped":
@@ -125,6 +125,24 @@ def test_a_folder_is_its_top_level(page, server, write, tmp_path, how):
     page.run()
     expected = ok(server.send_files(FOLDER, format="compressed-tensors", response="blob")).content
     assert page.download() == expected == page.curl(tmp_path)
+
+
+@pytest.mark.parametrize("how", ["picked", "dropped"])
+def test_a_folder_brings_its_small_subfolders_and_no_state_of_training(page, write, tmp_path, how):
+    carried = {"modules.json": b"[]", "1_Pooling/config.json": b"{}"}
+    state = {"optimizer.pt": b"?", "checkpoint-5/config.json": b"{}"}
+    for name, content in (FOLDER | carried | state).items():
+        write(name, content)
+    if how == "dropped":
+        page.drop(tmp_path / "in")
+    else:
+        page.pick(tmp_path / "in", control="#folder")
+    assert sorted(page.each("#chosen .grow")) == sorted(FOLDER | carried)
+    page.set(format="compressed-tensors")
+    page.run()
+    assert "'checkpoint-5/', 'optimizer.pt'" in "".join(page.each("body"))
+    result = page.download()
+    assert carried.items() <= untar(result).items() and result == page.curl(tmp_path)
 
 
 def test_any_name_stays_text_in_the_page_and_in_the_shell(page, write):

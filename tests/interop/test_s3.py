@@ -104,6 +104,17 @@ def test_a_prefix_gets_the_results_name_or_its_files(quantd, s3):
     assert decoded == quantd.blob(quantd.result(job), "/dequantize")
 
 
+def test_subfolders_go_from_a_prefix_to_a_prefix_and_what_stays_is_named(quantd, s3):
+    carried = {"modules.json": b"[]", "1_Pooling/config.json": b"{}", "code/a b/c.py": b"pass"}
+    put(s3, "deep", FOLDER | carried | {"onnx/model.onnx": b"?", "big.txt": bytes(17 << 20)})
+    options = {"format": "compressed-tensors", "destination": "s3://ours/deep-out"}
+    job = quantd.job(b"", source="s3://ours/deep", **options)
+    written = objects(s3, "deep-out/")
+    assert written.keys() - carried.keys() == {"config.json", "merges.txt", "model.safetensors"}
+    assert carried.items() <= written.items()
+    assert "'onnx/'" in str(job["warnings"]) and "'big.txt'" in str(job["warnings"])
+
+
 @pytest.mark.parametrize("page", pages_with("s3"))
 def test_the_manuals_requests_succeed(seaweed, s3, start, tmp_path, page):
     s3.create_bucket(Bucket="models")

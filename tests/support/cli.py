@@ -38,6 +38,7 @@ def blocks(page, language):
 def write_folder(folder, named):
     folder.mkdir(exist_ok=True)
     for name, data in named.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(data)
 
 

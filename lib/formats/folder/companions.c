@@ -58,7 +58,7 @@ bool qd_list_companions(const qd_file *file, json_t *companions, qd_error *error
     const char *name = qd_base_name(file->name);
     if (!companions)
         return qd_fail_memory(error);
-    return qd_name_matches(QD_INDEX, name)
+    return qd_is_index(name)
                ? list_shards(file, companions, error)
                : !qd_name_matches(QD_SPLIT_GGUF, name) || list_parts(name, companions, error);
 }

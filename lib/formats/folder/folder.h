@@ -8,6 +8,15 @@
 
 enum { QD_MAX_EXTRA_BYTES = 64 << 20 /* twice the largest tokenizer.json */ };
 
+/* What a clone without Git LFS has in place of a large file. */
+#define QD_LFS_POINTER "version https://git-lfs"
+#define QD_LFS_ADVICE "it is a Git LFS pointer; fetch the real file with `git lfs pull`"
+
+/* A file that is only listed has a size, and no way to read it. */
+static inline bool qd_can_read(const qd_file *file) {
+    return file->source.memory || file->source.read;
+}
+
 /* A file as a JSON object, which the caller frees. */
 json_t *qd_read_object(const qd_file *file, qd_error *error);
 
@@ -16,7 +25,8 @@ const qd_file *qd_checkpoint_extra(const qd_checkpoint *checkpoint, const char *
 /* The same as a JSON object, which the caller frees; or NULL, and true, if it is absent. */
 bool qd_read_extra(const qd_checkpoint *checkpoint, const char *name, json_t **object,
                    qd_error *error);
-/* For a writer that needs the config: fails if there is one, and it could not be read. */
+/* For a writer of whole models. Fails if the config cannot be read, or if the folder is known to
+ * hold no model that could run: an adapter alone, or a Git LFS pointer for its vocabulary. */
 bool qd_check_config(const qd_checkpoint *checkpoint, qd_error *error);
 
 #endif

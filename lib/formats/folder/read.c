@@ -3,60 +3,123 @@
 #include <stdio.h>
 
 #include "core/warnings.h"
+#include "formats/folder/choose.h"
 #include "formats/folder/companions.h"
+#include "formats/folder/left_out.h"
+
+#define ADAPTER_ADVICE                                                                             \
+    "the folder holds a LoRA adapter (PEFT) and no model; merge it into its base model with "      \
+    "merge_and_unload(), and save that"
 
 typedef struct folder {
     qd_checkpoint *checkpoint;
     const qd_file_reader *reader;
-    const qd_file *files;
-    size_t count;
-    const char **names;
-    bool *wanted;
-    json_t *companions, *places; /* the second from a name to the first file that has it */
+    const qd_hints *hints;
+    qd_listing listing;
+    size_t present;     /* how many of the listed files are not absent */
+    bool is_model;      /* The files are a model's folder, and not each meant for its tensors. */
+    json_t *companions; /* as qd_list_companions() fills it */
 } folder;
 
-/* An upload has only its base name. */
-static size_t place_of(const folder *f, const char *name) {
-    const json_t *place = json_object_get(f->places, name);
-    place = place ? place : json_object_get(f->places, qd_base_name(name));
-    return place ? (size_t)json_integer_value(place) : f->count;
+/* ---- What becomes of each file ---- */
+
+static bool holds_weights(const folder *f, const qd_listed *listed, bool *holds, qd_error *error) {
+    uint8_t head[QD_HEAD_BYTES];
+    if (!qd_read_head(&listed->file.source, head, error))
+        return qd_blame(error, "file", listed->file.name);
+    *holds = f->reader->holds_weights(head);
+    return true;
 }
 
-/* Beside a config, the files are a model's folder, sent whole. Otherwise each was meant. */
-static bool choose(folder *f, qd_error *error) {
-    for (size_t i = f->count; i-- > 0;) {
-        f->names[i] = f->files[i].name;
-        if (json_object_set_new_nocheck(f->places, f->names[i], json_integer((json_int_t)i)))
-            return qd_fail_memory(error);
+/* Weights need no usual name, if the folder has none that has one. Otherwise `error` stays. */
+static bool choose_by_content(folder *f, qd_error *error) {
+    bool found = false, holds = false;
+    QD_EACH_LISTED (listed, &f->listing) {
+        if (listed->absent || listed->kind == QD_FILE_TRAINING ||
+            !qd_name_matches("*", listed->file.name))
+            continue;
+        if (!holds_weights(f, listed, &holds, error))
+            return false;
+        listed->use = holds ? QD_READ_TENSORS : QD_LEAVE_OUT;
+        found |= holds;
     }
-    bool is_model = place_of(f, QD_CONFIG_NAME) < f->count;
-    if (is_model && qd_folder_choose(f->names, f->count, f->wanted, error))
-        return true;
-    memset(f->wanted, true, f->count);
-    return !is_model || qd_error_is(error, QD_EMPTY_INPUT);
+    return found;
+}
+
+/* Loose files were each sent for their tensors, unless they plainly have none. */
+static bool choose_loose(folder *f, qd_error *error) {
+    QD_EACH_LISTED (listed, &f->listing) {
+        bool holds = false;
+        const char *base = qd_base_name(listed->file.name);
+        bool is_state = listed->kind == QD_FILE_TRAINING &&
+                        !qd_name_matches("*.safetensors", base) &&
+                        !qd_name_matches("*.np[yz]", base);
+        if (listed->absent || (f->present > 1 && is_state))
+            continue;
+        if (!holds_weights(f, listed, &holds, error))
+            return false;
+        bool is_bystander =
+            f->hints->in_tar && listed->kind != QD_FILE_WEIGHTS && !qd_name_matches("*.json", base);
+        if (!holds && f->present > 1 && listed->kind == QD_FILE_SETTINGS)
+            listed->use = QD_CARRY;
+        else if (holds || f->present == 1 || !is_bystander)
+            listed->use = QD_READ_TENSORS;
+    }
+    return true;
+}
+
+/* Beside a config, the files are a model's folder. So are files without weights that come with a
+ * list of others, as the choice then explains what is wrong. */
+static bool is_model(const folder *f) {
+    bool has_tensors = false, has_config = false, has_training = false;
+    QD_EACH_LISTED (listed, &f->listing) {
+        const char *name = listed->file.name;
+        has_config |= (!listed->absent && !strcmp(name, QD_CONFIG_NAME)) ||
+                      !strcmp(name, QD_ADAPTER_CONFIG_NAME);
+        has_tensors |= !listed->absent && listed->kind == QD_FILE_WEIGHTS;
+        has_training |= listed->kind == QD_FILE_TRAINING;
+    }
+    bool is_partial = f->present < f->listing.files.count;
+    return (f->listing.files.count > 1 && (has_config || (has_training && !has_tensors))) ||
+           (is_partial && !has_tensors);
 }
 
 static bool add_companions(folder *f, qd_error *error) {
-    /* Any name can promise 99,999 parts, so those are listed only for the one model chosen. */
-    bool all_wanted = !memchr(f->wanted, false, f->count);
-    for (size_t i = 0; i < f->count; i++) {
-        bool adds_nothing = all_wanted ? qd_name_matches(QD_SPLIT_GGUF, qd_base_name(f->names[i]))
-                                       : !f->wanted[i] || qd_is_later_part(f->names[i]);
-        if (!adds_nothing && !qd_list_companions(&f->files[i], f->companions, error))
+    QD_EACH_LISTED (listed, &f->listing) {
+        /* Any name can promise 99,999 parts, so those are listed only for the one model chosen. */
+        bool adds_nothing =
+            listed->use != QD_READ_TENSORS ||
+            (!f->is_model && qd_name_matches(QD_SPLIT_GGUF, qd_base_name(listed->file.name)));
+        if (!adds_nothing && !qd_list_companions(&listed->file, f->companions, error))
             return false;
     }
     const char *name;
     json_t *tensors;
     json_object_foreach (f->companions, name, tensors) {
-        size_t place = place_of(f, name);
-        if (place < f->count)
-            f->wanted[place] = true;
-        else if (json_array_size(tensors)) /* a GGUF's header says itself which parts it needs */
+        qd_listed *listed = qd_listing_find(&f->listing, name);
+        if (!listed) /* An upload may have only its base name. */
+            listed = qd_listing_find(&f->listing, qd_base_name(name));
+        if (listed)
+            listed->use = QD_READ_TENSORS;
+        else if (json_array_size(tensors)) /* A GGUF's header says itself which parts it needs. */
             return qd_fail(error, QD_MALFORMED_FILE,
                            "the shard '%.200s', which the index names, is missing", name);
     }
     return true;
 }
+
+static bool choose(folder *f, qd_error *error) {
+    QD_EACH_LISTED (listed, &f->listing)
+        f->present += !listed->absent;
+    f->is_model = is_model(f);
+    if (!f->is_model)
+        return choose_loose(f, error) && add_companions(f, error);
+    return (qd_choose_weights(&f->listing, error) ||
+            (qd_error_is(error, QD_EMPTY_INPUT) && choose_by_content(f, error))) &&
+           add_companions(f, error) && qd_choose_extras(&f->listing, error);
+}
+
+/* ---- Reading ---- */
 
 static bool add_extra(qd_checkpoint *checkpoint, const qd_file *file, qd_error *error) {
     if (file->source.size > QD_MAX_EXTRA_BYTES)
@@ -71,26 +134,43 @@ static bool add_extra(qd_checkpoint *checkpoint, const qd_file *file, qd_error *
     return extra != NULL;
 }
 
-static bool take_file(const folder *f, size_t index, qd_hints hints, qd_error *error) {
-    const qd_file *file = &f->files[index];
+/* No model runs without its config or its vocabulary, so the writers of whole models refuse. */
+static bool note_pointer(const folder *f, const char *name, qd_error *error) {
+    qd_error fault;
+    qd_fail(&fault, QD_MALFORMED_FILE, "file '%s': " QD_LFS_ADVICE, name);
+    if (!strcmp(name, QD_CONFIG_NAME) || !strcmp(name, "tokenizer.json") ||
+        (qd_name_matches("*.model", name) && !qd_listing_find(&f->listing, "tokenizer.json")))
+        f->checkpoint->config_fault = fault;
+    return qd_warn(&f->checkpoint->warnings, QD_SKIPPED_OBJECT, NULL, error, "left out %s",
+                   fault.detail);
+}
+
+static bool carry(const folder *f, qd_listed *listed, qd_error *error) {
     uint8_t head[QD_HEAD_BYTES];
-    if (!qd_read_head(&file->source, head, error))
-        return qd_blame(error, "file", file->name);
-    bool holds_weights = f->reader->holds_weights(head);
-    if (!f->wanted[index])
-        return !holds_weights ||
-               qd_warn(&f->checkpoint->warnings, QD_SKIPPED_OBJECT, NULL, error,
-                       "the file '%.200s' is not among the model's weights, and was left out",
-                       file->name);
-    if (!holds_weights && qd_name_matches(QD_INDEX, file->name))
+    if (!qd_read_head(&listed->file.source, head, error))
+        return qd_blame(error, "file", listed->file.name);
+    if (!memcmp(head, QD_LFS_POINTER, strlen(QD_LFS_POINTER)))
+        return note_pointer(f, listed->file.name, error);
+    if (listed->kind == QD_FILE_WEIGHTS || !f->reader->holds_weights(head))
+        return add_extra(f->checkpoint, &listed->file, error);
+    listed->kind = QD_FILE_WEIGHTS; /* which its name did not show */
+    listed->use = QD_LEAVE_OUT;
+    return true;
+}
+
+static bool read_tensors(const folder *f, const qd_listed *listed, qd_error *error) {
+    const qd_file *file = &listed->file;
+    bool holds = false;
+    if (!holds_weights(f, listed, &holds, error))
+        return false;
+    if (!holds && qd_is_index(qd_base_name(file->name)))
         return true;
-    if (!holds_weights && f->count > 1 && qd_is_extra(file->name))
-        return add_extra(f->checkpoint, file, error);
     /* Among several, a tensor without a name takes its file's. */
     char stem[256];
     const char *dot = strrchr(file->name, '.');
     snprintf(stem, sizeof stem, "%.*s", dot ? (int)(dot - file->name) : -1, file->name);
-    hints.name = f->count > 1 ? stem : "tensor";
+    qd_hints hints = *f->hints;
+    hints.name = f->present > 1 ? stem : "tensor";
     return f->reader->read(f->checkpoint, file, &hints, error) ||
            qd_blame(error, "file", file->name);
 }
@@ -108,37 +188,65 @@ static bool check_shards(const folder *f, qd_error *error) {
     return true;
 }
 
+/* An adapter's tensors can be quantized like any others, but they make no model. */
+static bool check_adapter(const folder *f, qd_error *error) {
+    bool is_adapter = f->is_model;
+    QD_EACH_LISTED (listed, &f->listing)
+        is_adapter &= listed->use != QD_READ_TENSORS || listed->kind == QD_FILE_ADAPTER;
+    if (!is_adapter)
+        return true;
+    qd_fail(&f->checkpoint->config_fault, QD_UNSUPPORTED_MODEL, ADAPTER_ADVICE);
+    return qd_warn(&f->checkpoint->warnings, QD_SUSPECT_MODEL, NULL, error, ADAPTER_ADVICE);
+}
+
+/* Only some writers need the config, so its faults wait for them. A result has its weights under
+ * the usual name, so the config loses the name of ours. */
+static bool read_config(const folder *f, qd_error *error) {
+    qd_checkpoint *checkpoint = f->checkpoint;
+    qd_read_extra(checkpoint, QD_CONFIG_NAME, &checkpoint->config, &checkpoint->config_fault);
+    const char *name = json_string_value(json_object_get(checkpoint->config, QD_WEIGHTS_KEY));
+    const qd_listed *named = name ? qd_listing_find(&f->listing, name) : NULL;
+    bool ok = !name || (named && named->use == QD_READ_TENSORS) ||
+              qd_warn(&checkpoint->warnings, QD_ASSUMPTION, NULL, error,
+                      "the config's " QD_WEIGHTS_KEY " is '%.200s', but no such weights are there, "
+                      "so the folder's own were read",
+                      name);
+    json_object_del(checkpoint->config, QD_WEIGHTS_KEY);
+    return ok;
+}
+
 static int by_name(const void *left, const void *right) {
     return strcmp(((const qd_file *)left)->name, ((const qd_file *)right)->name);
 }
 
+/* A model gives one result, in whatever order its files were listed. Loose files keep theirs. */
+static qd_file *in_order(const qd_file *files, size_t count, qd_error *error) {
+    qd_file *ordered = qd_allocate(count, sizeof *ordered, error);
+    bool described = false;
+    for (size_t i = 0; ordered && i < count; i++) {
+        ordered[i] = files[i];
+        described |= !strcmp(files[i].name, QD_CONFIG_NAME) || qd_is_index(files[i].name);
+    }
+    if (described)
+        qsort(ordered, count, sizeof *ordered, by_name);
+    return ordered;
+}
+
 bool qd_read_folder(qd_checkpoint *checkpoint, const qd_file *files, size_t count,
                     const qd_hints *hints, const qd_file_reader *reader, qd_error *error) {
-    qd_file *ordered = qd_allocate(count, sizeof *ordered, error);
-    folder f = {checkpoint,
-                reader,
-                ordered,
-                count,
-                qd_allocate(count, sizeof *f.names, error),
-                qd_allocate(count, sizeof *f.wanted, error),
-                json_object(),
-                json_object()};
-    bool ok = ordered && f.names && f.wanted, described = false;
-    for (size_t i = 0; ok && i < count; i++) {
-        ordered[i] = files[i];
-        described |= qd_name_matches(QD_CONFIG_NAME, files[i].name) ||
-                     qd_name_matches(QD_INDEX, files[i].name);
-    }
-    if (described) /* a model gives one result, in whatever order its files were listed */
-        qsort(ordered, count, sizeof *ordered, by_name);
-    ok = ok && choose(&f, error) && add_companions(&f, error);
-    for (size_t i = 0; ok && i < count; i++)
-        ok = take_file(&f, i, *hints, error);
-    ok = ok && check_shards(&f, error);
+    folder f = {
+        .checkpoint = checkpoint, .reader = reader, .hints = hints, .companions = json_object()};
+    qd_file *ordered = in_order(files, count, error);
+    bool ok = ordered && qd_listing_fill(&f.listing, ordered, count, error) && choose(&f, error);
+    QD_EACH_LISTED (listed, &f.listing)
+        if (ok && listed->use != QD_LEAVE_OUT)
+            ok = listed->use == QD_CARRY ? carry(&f, listed, error)
+                                         : read_tensors(&f, listed, error);
+    /* A tar among the files may have brought a config already. */
+    ok = ok && check_shards(&f, error) && (checkpoint->config || read_config(&f, error)) &&
+         check_adapter(&f, error) && qd_warn_left_out(checkpoint, &f.listing, error);
     json_decref(f.companions);
-    json_decref(f.places);
-    free(f.wanted);
-    free(f.names);
+    qd_listing_free(&f.listing);
     free(ordered);
     return ok;
 }

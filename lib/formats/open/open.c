@@ -1,8 +1,8 @@
 #include "formats/open/open.h"
 
 #include "formats/archive/tar.h"
-#include "formats/folder/names.h"
 #include "formats/folder/read.h"
+#include "formats/folder/root.h"
 #include "formats/json/inline.h"
 #include "formats/numpy/numpy.h"
 #include "formats/torch/torch.h"
@@ -26,32 +26,15 @@ static bool read_zip(qd_checkpoint *checkpoint, const qd_source *source, const q
     return zip && qd_read_npz(zip, error);
 }
 
-/* The model is in the outermost folder that has a visible file, whatever path led there. */
-static size_t keep_outermost(qd_file *members, size_t count) {
-    const char *folder = "";
-    size_t length = SIZE_MAX, kept = 0;
-    for (size_t i = 0; i < count; i++) {
-        const char *base = qd_base_name(members[i].name);
-        if (*base != '.' && (size_t)(base - members[i].name) < length) {
-            folder = members[i].name;
-            length = (size_t)(base - folder);
-        }
-    }
-    for (size_t i = 0; length != SIZE_MAX && i < count; i++)
-        if (!strncmp(members[i].name, folder, length) && *qd_base_name(members[i].name) != '.')
-            members[kept++] = (qd_file){members[i].name + length, members[i].source};
-    return kept;
-}
-
 static bool read_tar(qd_checkpoint *checkpoint, const qd_source *source, const qd_hints *hints,
                      qd_error *error) {
     if (hints->in_tar)
         return qd_fail(error, QD_UNKNOWN_FORMAT, "it is a tar within a tar");
     qd_list members = {0};
-    bool ok =
-        qd_tar_members(checkpoint, source, &members, error) &&
-        qd_read_folder(checkpoint, members.items, keep_outermost(members.items, members.count),
-                       &(qd_hints){.in_tar = true}, &any_format, error);
+    bool ok = qd_tar_members(checkpoint, source, &members, error) &&
+              qd_enter_root(checkpoint, &members, error) &&
+              qd_read_folder(checkpoint, members.items, members.count, &(qd_hints){.in_tar = true},
+                             &any_format, error);
     free(members.items);
     return ok;
 }
@@ -112,8 +95,7 @@ static bool fail_unknown(const uint8_t *head, qd_error *error) {
     static const struct {
         const char *start, *advice;
     } mistakes[] = {
-        {"version https://git-lfs",
-         "it is a Git LFS pointer; fetch the real file with `git lfs pull`"},
+        {QD_LFS_POINTER, QD_LFS_ADVICE},
         {"\x1f\x8b", "it is compressed with gzip; send it uncompressed"},
         {"<", "it looks like a web page, as a failed download leaves"},
         {"@", "it looks like a file's name; with curl, use --data-binary @FILE"},
@@ -143,8 +125,6 @@ static bool read_file(qd_checkpoint *checkpoint, const qd_file *file, const qd_h
 qd_checkpoint *qd_read_files(const qd_file *files, size_t count, qd_hints hints, qd_error *error) {
     qd_checkpoint *checkpoint = qd_checkpoint_new(error);
     bool ok = checkpoint && qd_read_folder(checkpoint, files, count, &hints, &any_format, error);
-    if (ok) /* Only some writers need the config, so its faults wait for them. */
-        qd_read_extra(checkpoint, QD_CONFIG_NAME, &checkpoint->config, &checkpoint->config_fault);
     for (size_t i = 0; ok && i < QD_COUNT(readers); i++)
         ok = !readers[i]->check_whole || readers[i]->check_whole(checkpoint, error);
     if (ok)
