@@ -94,7 +94,9 @@ class Bench:
             ]
             for _, worker in shallow, deep:
                 worker.process.send_signal(signal.SIGCONT)
-        for i, name in enumerate(["Accepting a job", "Claiming and ending it", "Listing ten"]):
+        for i, name in enumerate(
+            ["Accepting a job", "Claiming and ending a job", "Listing ten jobs"]
+        ):
             few, many = (median(each[side][i] for each in rounds) for side in (0, 1))
             yield [name, f"{few * 1e3:.2f}", f"{many * 1e3:.2f}", f"{many / few:.2f}"]
 
@@ -172,17 +174,23 @@ def run() -> None:
         bench = Bench(Path(folder), seaweed, postgres)
         print_table(
             "The queue: ms for each, by the jobs that wait",
-            ["", *(f"{depth:,}" for depth in DEPTHS), "Ratio"],
+            ["Operation", *(f"{depth:,} waiting" for depth in DEPTHS), "Ratio"],
             bench.depths(),
         )
         print_table(
             "Idle workers, and waiting jobs of 4 KiB: ms",
-            ["Workers", "Connections", "PostgreSQL CPU, idle, a second", "A job's time"]
-            + ["Its PostgreSQL CPU", "Its SeaweedFS CPU"],
+            [
+                "Workers",
+                "Connections",
+                "PostgreSQL's CPU time in each idle second",
+                "Time for a job",
+            ]
+            + ["PostgreSQL's CPU time for a job", "SeaweedFS's CPU time for a job"],
             map(bench.crowd, (1, 10, 100)),
         )
         print_table(
             "Jobs of 4096 x 4096 bf16 to q4_k: seconds, and with two workers CPU seconds",
-            ["Input", "Jobs", "One", "Two", "Gain", "Workers", "SeaweedFS", "PostgreSQL", "api"],
+            ["Input", "Jobs", "One worker", "Two workers", "Gain"]
+            + ["Workers' CPU", "SeaweedFS's CPU", "PostgreSQL's CPU", "`api`'s CPU"],
             bench.scaling(),
         )
