@@ -52,6 +52,23 @@ test-isas: isa-programs
 test-api: $(BUILD)/quantd $(VENV)/.installed build/promtool
 	QUANTD=$(BUILD)/quantd $(VENV)/bin/pytest tests/api $(PYTEST)
 
+# Two lists of about equal cost, which make runs side by side.
+QUICK_arithmetic = same_bytes schemes kquants importance mixes
+QUICK_service = convert gguf compressed_tensors folders jobs
+QUICK_PARTS = quick-service quick-arithmetic
+
+.PHONY: quick quick-isas $(QUICK_PARTS)
+quick: ## build, and run the most telling tests in under a minute
+	@scripts/install-packages build test
+	@$(MAKE) all $(BUILD)/unit-tests $(BUILD)/compare-isas $(VENV)/.installed
+	@$(MAKE) --output-sync $(QUICK_PARTS) test-unit quick-isas
+
+quick-isas: $(BUILD)/compare-isas
+	$<
+
+$(QUICK_PARTS): quick-%: $(BUILD)/quantd $(VENV)/.installed
+	QUANTD=$(BUILD)/quantd $(VENV)/bin/pytest $(QUICK_$*:%=tests/api/test_%.py) $(PYTEST)
+
 # Unpacked, because to install its package would start a Prometheus server.
 build/promtool:
 	@mkdir -p $@.deb && cd $@.deb && { apt-get download -qq prometheus || \
