@@ -5,7 +5,7 @@ CFLAGS ?= -O2 -g
 WARNINGS = -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes $(WERROR)
 # Contraction would fuse a multiply and an add on some machines only, and so change results.
 LANGUAGE = -std=c11 -D_GNU_SOURCE -fopenmp -ffp-contract=off -fno-math-errno
-LIB_PACKAGES = jansson libzip libarchive
+LIB_PACKAGES = jansson libzip libarchive libprotobuf-c libpcre2-8 libutf8proc
 SERVER_PACKAGES = $(LIB_PACKAGES) libmicrohttpd sqlite3 libpq inih gnutls libcurl expat
 package_flags = $(patsubst -I%,-isystem %,$(shell pkg-config --silence-errors --cflags $(1)))
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) $(VARIANT) -MMD -MP -Ilib/include
@@ -24,7 +24,8 @@ objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out %.simd.c,$(1))) \
 
 # These layers need no other library, so they can be cross-compiled anywhere.
 KERNEL_SOURCES = $(wildcard $(patsubst %,lib/%/*.c,core simd codecs calibrate tensor engine))
-LIB_SOURCES = $(wildcard lib/*/*.c lib/*/*/*.c)
+GENERATED = $(BUILD)/generated
+LIB_SOURCES = $(wildcard lib/*/*.c lib/*/*/*.c) $(GENERATED)/sentencepiece.pb-c.c
 SERVER_SOURCES = $(wildcard server/*.c server/*/*.c)
 
 LIB_FLAGS := -Ilib -fPIC -fvisibility=hidden $(call package_flags,$(LIB_PACKAGES))
@@ -43,6 +44,13 @@ $(BUILD)/obj/%.o: %.c mk/build.mk | $(BUILD)/.packages
 	@$(COMPILE) $(if $(filter server/%,$<),$(SERVER_FLAGS),$(LIB_FLAGS)) -c $< -o $@
 
 $(BUILD)/obj/server/http/info.o: openapi.yaml
+
+$(GENERATED)/%.pb-c.c $(GENERATED)/%.pb-c.h: lib/tokenizer/%.proto | $(BUILD)/.packages
+	@mkdir -p $(@D) && echo "PROTOC $<"
+	@protoc-c --proto_path=$(<D) --c_out=$(@D) $<
+
+$(BUILD)/obj/lib/tokenizer/sentencepiece.o: $(GENERATED)/sentencepiece.pb-c.h
+$(BUILD)/obj/lib/tokenizer/sentencepiece.o: LIB_FLAGS += -isystem $(GENERATED)
 
 $(BUILD)/.packages:
 	@pkg-config --print-errors --short-errors --exists $(SERVER_PACKAGES) || \

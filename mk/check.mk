@@ -98,9 +98,12 @@ tsan: tsan-build ## run the tests of the queue and of HTTP under ThreadSanitizer
 
 peers:
 	@scripts/install-packages build
-	@$(MAKE) all $(BUILD)/libquantd.so $(BUILD)/libread.so $(PEERS)/.installed
+	@$(MAKE) all $(BUILD)/tokenize $(BUILD)/libquantd.so $(BUILD)/libread.so $(PEERS)/.installed
 
 WITH_PEERS = QUANTD=$(BUILD)/quantd PATH=$(abspath $(PEERS))/bin:$$PATH
+
+$(BUILD)/tokenize: $(call objects,tests/tokenizer/tokenize.c) $(BUILD)/libquantd.a
+	@$(LINK) $^ $(LIB_LIBS) -o $@
 
 test-interop: peers $(ENGINES)/.installed ## test against PyTorch, llama.cpp and real models (installs them; some GB)
 	$(WITH_PEERS) python -m pytest tests/interop $(PYTEST)
@@ -116,9 +119,11 @@ sanitize: ## run the tests under AddressSanitizer and UndefinedBehaviorSanitizer
 
 # ---- Linters ----
 
-TIDY_FLAGS = $(LANGUAGE) -Ilib/include -Ilib $(SERVER_FLAGS)
+TIDY_FLAGS = $(LANGUAGE) -Ilib/include -Ilib -isystem $(GENERATED) $(SERVER_FLAGS)
 TIDY_ISA = $(lastword $(ISAS))
 TIDY_STAMPS = $(patsubst %,build/tidy/%.ok,$(filter %.c,$(C_FILES)))
+
+build/tidy/lib/tokenizer/sentencepiece.c.ok: $(GENERATED)/sentencepiece.pb-c.h
 
 build/tidy/%.ok: % .clang-tidy $(filter %.h,$(C_FILES))
 	@mkdir -p $(@D)

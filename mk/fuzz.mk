@@ -3,7 +3,7 @@
 .PHONY: fuzz test-fuzz fuzzer
 
 FUZZ_SECONDS ?= 600
-FUZZ_TARGETS ?= arrays gguf pickle importance options results folder
+FUZZ_TARGETS ?= arrays gguf pickle importance options results folder text
 FUZZ_ISA ?= $(or $(word 2,$(ISAS)),scalar)
 FUZZ_LIMIT = -max_total_time=$(FUZZ_SECONDS)
 

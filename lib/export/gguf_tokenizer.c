@@ -1,9 +1,11 @@
 /* A tokenizer under the keys, and in the order, of llama.cpp's convert_hf_to_gguf.py. */
 #include "export/gguf_tokenizer.h"
 
-#include "tokenizer/files.h"
+#include "core/warnings.h"
+#include "tokenizer/folder.h"
+#include "tokenizer/gguf.h"
 
-#define PREFIX "tokenizer.ggml."
+#define PREFIX QD_GGUF_TOKENIZER
 #define TEMPLATE "tokenizer.chat_template"
 
 static void put_string(qd_metadata *m, const char *key, const char *text) {
@@ -15,17 +17,45 @@ static void put_flag(qd_metadata *m, const char *key, qd_flag flag) {
         qd_put_number(m, PREFIX, key, GGUF_BOOL, flag == QD_YES);
 }
 
+static void put_id(qd_metadata *m, const char *key, int64_t id) {
+    if (id >= 0)
+        qd_put_number(m, PREFIX, key, GGUF_U32, (double)id);
+}
+
+/* llama.cpp looks for user-defined tokens before it turns spaces into SentencePiece's mark. */
+static void add_with_spaces(const qd_vocabulary *v, const char *token, qd_metadata *m) {
+    char *text = strdup(token), *to = text;
+    if (!text) {
+        m->failed = true;
+        return;
+    }
+    for (const char *from = token; *from; to++) {
+        bool is_mark = !strncmp(from, QD_SPACE_MARK, strlen(QD_SPACE_MARK));
+        *to = (char)(is_mark ? ' ' : *from);
+        from += is_mark ? strlen(QD_SPACE_MARK) : 1;
+    }
+    *to = '\0';
+    token = qd_token_find(v, text) < 0 ? text : token; /* llama.cpp loads no token twice */
+    qd_add_text(m, token, strlen(token));
+    free(text);
+}
+
 static void put_vocabulary(const qd_tokenizer *t, qd_metadata *m) {
     const qd_vocabulary *v = &t->vocabulary;
-    put_string(m, "model", t->pre ? "gpt2" : "llama");
-    put_string(m, "pre", t->pre ? t->pre : "default");
+    bool is_byte_level = qd_is_byte_level(&t->pipeline);
+    put_string(m, "model", is_byte_level ? "gpt2" : "llama");
+    put_string(m, "pre", is_byte_level ? t->pipeline.name : "default");
     qd_put_array(m, PREFIX, "tokens", GGUF_STRING);
-    for (size_t id = 0; id < v->count; id++)
-        qd_add_text(m, qd_token_text(v, id), strlen(qd_token_text(v, id)));
+    for (size_t id = 0; id < v->count; id++) {
+        if (!is_byte_level && v->tokens[id].type == QD_TOKEN_USER_DEFINED)
+            add_with_spaces(v, qd_token_text(v, id), m);
+        else
+            qd_add_text(m, qd_token_text(v, id), strlen(qd_token_text(v, id)));
+    }
     qd_put_array(m, PREFIX, "token_type", GGUF_I32);
     for (size_t id = 0; id < v->count; id++)
         qd_add_number(m, v->tokens[id].type);
-    if (t->pre) {
+    if (is_byte_level) {
         const char *merge = v->merges.items;
         qd_put_array(m, PREFIX, "merges", GGUF_STRING);
         for (size_t i = 0; i < v->merge_count; i++, merge += strlen(merge) + 1)
@@ -37,18 +67,65 @@ static void put_vocabulary(const qd_tokenizer *t, qd_metadata *m) {
     }
 }
 
-static void put_specials(const qd_tokenizer *t, qd_metadata *m) {
-    static const char *const keys[QD_SPECIAL_COUNT] = {
-        [QD_BOS] = "bos_token_id",         [QD_EOS] = "eos_token_id",
-        [QD_UNKNOWN] = "unknown_token_id", [QD_SEPARATOR] = "seperator_token_id",
-        [QD_PADDING] = "padding_token_id", [QD_MASK] = "mask_token_id"};
-    for (size_t i = 0; i < QD_SPECIAL_COUNT; i++) {
-        if (t->specials[i] >= 0)
-            qd_put_number(m, PREFIX, keys[i], GGUF_U32, (double)t->specials[i]);
-        if (i <= QD_EOS)
-            put_flag(m, i == QD_BOS ? "add_bos_token" : "add_eos_token", t->adds[i]);
+/* llama.cpp stops at these tokens whatever the metadata says. */
+static bool is_known_stop(const char *text) {
+    static const char *const known[] = {"</s>",
+                                        "<|endoftext|>",
+                                        "<|end_of_text|>",
+                                        "<|im_end|>",
+                                        "<|eot_id|>",
+                                        "<|eom_id|>",
+                                        "<|end|>",
+                                        "<end_of_turn>",
+                                        "<end_of_utterance>",
+                                        "<eos>",
+                                        "<EOT>",
+                                        "[EOT]",
+                                        "[EOS]",
+                                        "<\uff5cend\u2581of\u2581sentence\uff5c>"};
+    for (size_t i = 0; i < QD_COUNT(known); i++)
+        if (!strcmp(text, known[i]))
+            return true;
+    return false;
+}
+
+/* GGUF has two more keys for tokens that end a generated text. If `eos` is not the tokenizer's own
+ * EOS, that one gets the first. */
+static bool put_stops(const qd_tokenizer *t, int64_t eos, qd_metadata *m, qd_list *warnings,
+                      qd_error *error) {
+    int64_t eot = eos == t->specials[QD_EOS] ? -1 : t->specials[QD_EOS], eom = -1, lost = -1;
+    for (size_t i = 0; i < t->stops.count && lost < 0; i++) {
+        uint32_t id = ((const uint32_t *)t->stops.items)[i];
+        if (id != eos && id != eot && id != eom &&
+            !is_known_stop(qd_token_text(&t->vocabulary, id)))
+            *(eot < 0 ? &eot : eom < 0 ? &eom : &lost) = id;
     }
-    put_flag(m, "add_sep_token", t->adds[QD_SEPARATOR]);
+    put_id(m, "eot_token_id", eot);
+    put_id(m, "eom_token_id", eom);
+    return lost < 0 ||
+           qd_warn(warnings, QD_RUNTIME_LIMIT, NULL, error,
+                   "GGUF has keys for three tokens that end a text, so llama.cpp will not stop at "
+                   "'%.100s' (%" PRId64 ") or at those after it in `eos_token_id`",
+                   qd_token_text(&t->vocabulary, (size_t)lost), lost);
+}
+
+/* llama.cpp can add only its BOS and its EOS to a text, so a trailing token becomes the EOS. */
+static bool put_specials(const qd_tokenizer *t, qd_metadata *m, qd_list *warnings,
+                         qd_error *error) {
+    if (t->before.id >= 0 && t->before.id != t->specials[QD_BOS])
+        return qd_fail(
+            error, QD_UNSUPPORTED_MODEL,
+            "tokenizer.json adds '%.100s' to every text, and that is not the `bos_token`",
+            qd_token_text(&t->vocabulary, (size_t)t->before.id));
+    int64_t eos = t->after.id >= 0 ? t->after.id : t->specials[QD_EOS];
+    put_id(m, qd_gguf_special_keys[QD_BOS], t->specials[QD_BOS]);
+    put_flag(m, "add_bos_token", t->before.is_added);
+    put_id(m, qd_gguf_special_keys[QD_EOS], eos);
+    put_flag(m, "add_eos_token", t->after.is_added);
+    for (size_t s = QD_UNK; s < QD_SPECIAL_COUNT; s++)
+        put_id(m, qd_gguf_special_keys[s], t->specials[s]);
+    put_flag(m, "add_sep_token", t->frames_pairs ? QD_NO : QD_UNSET);
+    return put_stops(t, eos, m, warnings, error);
 }
 
 static void put_templates(const qd_tokenizer *t, qd_metadata *m) {
@@ -67,18 +144,46 @@ static void put_templates(const qd_tokenizer *t, qd_metadata *m) {
             qd_add_text(m, name, strlen(name));
 }
 
+/* What the tokenizer does, and GGUF has no key for. */
+static bool warn_of_limits(const qd_tokenizer *t, qd_list *warnings, qd_error *error) {
+    const qd_vocabulary *v = &t->vocabulary;
+    const char *template = json_string_value(json_object_get(t->templates, "default"));
+    if (t->after.id >= 0 && t->after.id != t->specials[QD_EOS] && template &&
+        strstr(template, "eos_token") &&
+        !qd_warn(
+            warnings, QD_RUNTIME_LIMIT, NULL, error,
+            "'%.100s' follows every text and so becomes GGUF's EOS; llama.cpp will also put it "
+            "for `eos_token` in the chat template",
+            qd_token_text(v, (size_t)t->after.id)))
+        return false;
+    if (qd_is_byte_level(&t->pipeline) && t->pipeline.prefix != QD_PREFIX_NONE &&
+        !qd_warn(warnings, QD_RUNTIME_LIMIT, NULL, error,
+                 "llama.cpp does not apply `add_prefix_space` to byte-level BPE"))
+        return false;
+    const qd_added_token *added = t->added.items, *first = NULL;
+    size_t count = 0;
+    for (size_t i = 0; i < t->added.count; i++)
+        if (added[i].lstrip || added[i].rstrip || added[i].single_word)
+            first = count++ ? first : &added[i];
+    return !first ||
+           qd_warn(warnings, QD_RUNTIME_LIMIT, NULL, error,
+                   "llama.cpp does not apply `lstrip`, `rstrip` or `single_word`, which %zu of the "
+                   "added tokens set; the first is '%.100s'",
+                   count, qd_token_text(v, first->id));
+}
+
 bool qd_export_tokenizer(const qd_checkpoint *folder, size_t vocab_size, bool honours_prefix_space,
                          qd_metadata *metadata, qd_list *warnings, qd_error *error) {
     qd_tokenizer t;
     if (!qd_tokenizer_from_folder(folder, vocab_size, &t, warnings, error))
         return false;
     put_vocabulary(&t, metadata);
-    put_specials(&t, metadata);
+    bool ok = put_specials(&t, metadata, warnings, error) && warn_of_limits(&t, warnings, error);
     if (honours_prefix_space && t.prefix_space != QD_UNSET)
         put_flag(metadata, "add_space_prefix", t.prefix_space);
-    else if (!t.pre && !t.adds_space)
+    else if (!qd_is_byte_level(&t.pipeline) && t.pipeline.prefix == QD_PREFIX_NONE)
         put_flag(metadata, "add_space_prefix", QD_NO);
     put_templates(&t, metadata);
     qd_tokenizer_free(&t);
-    return !metadata->failed || qd_fail_memory(error);
+    return ok && (!metadata->failed || qd_fail_memory(error));
 }

@@ -1,4 +1,4 @@
-/* Reading a tokenizer from the files of a model's folder. */
+/* The files of a folder that describe its tokenizer, while they are read. */
 #ifndef QD_TOKENIZER_FILES_H
 #define QD_TOKENIZER_FILES_H
 
@@ -6,29 +6,54 @@
 #include "formats/json/settings.h"
 #include "tokenizer/tokenizer.h"
 
-/* On failure there is nothing to free. */
-bool qd_tokenizer_from_folder(const qd_checkpoint *folder, size_t vocab_size, qd_tokenizer *t,
-                              qd_list *warnings, qd_error *error);
-
 enum {
     QD_MAX_TOKENIZER_BYTES = 32 << 20, /* twice Llama 3's */
     QD_MAX_TREE_BYTES = 8 << 20,       /* of JSON that is parsed whole: some 40,000 added tokens */
 };
 
+/* The class that transformers loads the files with. All but the generic one set up their own steps,
+ * and take their added tokens from tokenizer_config.json. */
+typedef enum qd_tokenizer_class {
+    QD_GENERIC_TOKENIZER,
+    QD_GPT2_TOKENIZER,
+    QD_QWEN2_TOKENIZER,
+    QD_LLAMA_TOKENIZER,
+} qd_tokenizer_class;
+
+/* A document is NULL if its file is absent. */
 typedef struct qd_tokenizer_files {
     const qd_checkpoint *folder;
     qd_list *warnings;
-    json_t *rest;     /* tokenizer.json without its vocabulary and merges, or NULL */
-    json_t *settings; /* tokenizer_config.json, or NULL */
+    qd_tokenizer_class loader;
+    json_t *rest;     /* tokenizer.json without its vocabulary and merges */
+    json_t *settings; /* tokenizer_config.json */
+    json_t *map;      /* special_tokens_map.json */
 } qd_tokenizer_files;
+
+/* Reads all but `rest`. The caller closes them even if this fails. */
+bool qd_tokenizer_files_open(qd_tokenizer_files *f, const qd_checkpoint *folder, qd_list *warnings,
+                             qd_error *error);
+void qd_tokenizer_files_close(qd_tokenizer_files *f);
 
 /* The whole file and a NUL, which the caller frees. */
 char *qd_read_tokenizer_file(const qd_file *file, qd_error *error);
-bool qd_read_tokenizer_json(qd_vocabulary *v, const qd_file *file, json_t **rest, qd_error *error);
-bool qd_read_sentencepiece(qd_tokenizer *t, const qd_file *file, qd_error *error);
-/* Sets `pre` and `adds_space` by the steps of tokenizer.json. */
-bool qd_recognise_pipeline(qd_tokenizer *t, const json_t *rest, qd_error *error);
-/* Special tokens, which of them are added to a text, and chat templates. */
-bool qd_read_specials(const qd_tokenizer_files *f, qd_tokenizer *t, qd_error *error);
+
+/* What transformers takes for a name such as "eos_token", or NULL. */
+const json_t *qd_named_token(const qd_tokenizer_files *f, const char *name);
+
+/* A token is written as its text, or as an object with a `content`. NULL for anything else. */
+static inline const char *qd_content_of(const json_t *token) {
+    return json_string_value(json_is_object(token) ? qd_setting(token, "content") : token);
+}
+
+/* -1 unless it is an id. Some tools write 258 as 258.0. */
+static inline int64_t qd_id_of(const json_t *value) {
+    double id = json_is_number(value) ? json_number_value(value) : -1;
+    return id >= 0 && id < 0x1p62 && id == floor(id) ? (int64_t)id : -1;
+}
+
+static inline qd_flag qd_flag_of(const json_t *value) {
+    return json_is_true(value) ? QD_YES : json_is_false(value) ? QD_NO : QD_UNSET;
+}
 
 #endif

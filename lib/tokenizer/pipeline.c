@@ -1,7 +1,10 @@
 /* llama.cpp runs no tokenizer.json: it has a fixed way of splitting text for each of some names. So
  * the steps of a tokenizer are written out as one line, which must be that of a way that we know.
  */
-#include "tokenizer/files.h"
+#include "tokenizer/pipeline.h"
+
+#include "formats/json/settings.h"
+#include "tokenizer/vocabulary.h"
 
 #define SPLIT(regex) "Split(Regex=" regex ") ByteLevel(use_regex=false) "
 #define WORDS "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|"
@@ -10,26 +13,47 @@
 #define LEAD "[^\\r\\n\\p{L}\\p{N}]?"
 #define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
 #define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
-#define MARK "\u2581"
+#define GPT2_WORDS "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?[^\\s\\p{L}\\p{N}]+"
+
+#define GPT2 GPT2_WORDS "| ?\\p{N}+|\\s+(?!\\S)|\\s+"
+/* The same once each digit is cut out, so that a digit ends white space as the text's end does. */
+#define GPT2_DIGITS GPT2_WORDS "|\\p{N}|\\s+(?![^\\s\\p{N}])|\\s+"
+#define QWEN2 WORDS "\\p{N}" SIGNS SPACES
+#define LLAMA3 WORDS "\\p{N}{1,3}" SIGNS SPACES
+#define TEKKEN                                                                                     \
+    LEAD UPPER "*" LOWER "+|" LEAD UPPER "+" LOWER "*|\\p{N}| "                                    \
+               "?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*" SPACES
+#define PIECES "BPE(byte_fallback=true) "
 
 static const struct {
-    const char *pre, *steps;
-    bool adds_space;
-} pipelines[] = {
-    {"gpt-2", "ByteLevel() BPE() ", false},
-    {"smollm", "Digits(individual_digits=true) ByteLevel() BPE() ", false},
-    {"qwen2", SPLIT(WORDS "\\p{N}" SIGNS SPACES) "BPE() ", false},
-    {"llama-bpe", SPLIT(WORDS "\\p{N}{1,3}" SIGNS SPACES) "BPE(ignore_merges=true) ", false},
-    {"smaug-bpe", SPLIT(WORDS "\\p{N}{1,3}" SIGNS SPACES) "BPE() ", false},
-    {"tekken",
-     SPLIT(LEAD UPPER "*" LOWER "+|" LEAD UPPER "+" LOWER
-                      "*|\\p{N}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*" SPACES) "BPE(ignore_merges=true) ",
-     false},
-    {NULL, "Prepend() Replace() BPE(byte_fallback=true) ", true},
-    {NULL, "Replace() BPE(byte_fallback=true) ", false},
-    {NULL, "Metaspace(split=false) BPE(byte_fallback=true) ", true},
-    {NULL, "Metaspace(prepend_scheme=first,split=false) BPE(byte_fallback=true) ", true},
-    {NULL, "Metaspace(prepend_scheme=never,split=false) BPE(byte_fallback=true) ", false},
+    const char *steps;
+    const char *aliases[3]; /* other names that llama.cpp runs the same way */
+    qd_pipeline pipeline;
+} known[] = {
+    {.steps = "ByteLevel() BPE() ",
+     .aliases = {"phi-2", "mpt", "olmo"},
+     .pipeline = {.name = "gpt-2", .regex = GPT2}},
+    {.steps = "Digits(individual_digits=true) ByteLevel() BPE() ",
+     .aliases = {"refact", "starcoder", "command-r"},
+     .pipeline = {.name = "smollm", .regex = GPT2_DIGITS}},
+    {.steps = SPLIT(QWEN2) "BPE() ",
+     .aliases = {"deepseek-r1-qwen"},
+     .pipeline = {.name = "qwen2", .regex = QWEN2, .composes = true}},
+    {.steps = SPLIT(LLAMA3) "BPE(ignore_merges=true) ",
+     .aliases = {"llama3", "llama-v3"},
+     .pipeline = {.name = "llama-bpe", .regex = LLAMA3, .takes_whole_words = true}},
+    {.steps = SPLIT(LLAMA3) "BPE() ", .pipeline = {.name = "smaug-bpe", .regex = LLAMA3}},
+    {.steps = SPLIT(LLAMA3 ",behavior=Removed,invert=true") "BPE() ",
+     .pipeline = {.name = "dbrx", .regex = LLAMA3}},
+    {.steps = SPLIT(TEKKEN) "BPE(ignore_merges=true) ",
+     .pipeline = {.name = "tekken", .regex = TEKKEN, .takes_whole_words = true}},
+    {.steps = "Prepend() Replace() " PIECES, .pipeline = {.prefix = QD_PREFIX_ALL}},
+    {.steps = "Replace() " PIECES, .pipeline = {.prefix = QD_PREFIX_NONE}},
+    {.steps = "Metaspace(split=false) " PIECES, .pipeline = {.prefix = QD_PREFIX_UNSPACED}},
+    {.steps = "Metaspace(prepend_scheme=first,split=false) " PIECES,
+     .pipeline = {.prefix = QD_PREFIX_FIRST}},
+    {.steps = "Metaspace(prepend_scheme=never,split=false) " PIECES,
+     .pipeline = {.prefix = QD_PREFIX_NONE}},
 };
 
 /* What changes the tokens. A field is left out of the line if it has the value given here. */
@@ -43,9 +67,9 @@ static const struct {
     {"individual_digits", "false"},
     {"add_prefix_space", "false"},
     {"use_regex", "true"},
-    {"prepend", MARK},
-    {"content", MARK},
-    {"replacement", MARK},
+    {"prepend", QD_SPACE_MARK},
+    {"content", QD_SPACE_MARK},
+    {"replacement", QD_SPACE_MARK},
     {"prepend_scheme", "always"},
     {"split", "true"},
     {"byte_fallback", "false"},
@@ -69,18 +93,22 @@ static const char *text_of(const json_t *value) {
                                   : "?";
 }
 
-static void describe(const json_t *step, char line[LINE_BYTES]) {
-    /* llama.cpp runs Qwen without its NFC, which leaves nearly all text as it is. */
+static void describe(const json_t *step, char line[LINE_BYTES], bool *composes) {
+    /* NFC stays out of the line: llama.cpp runs Qwen without it, and nearly all text is in NFC. */
+    *composes |= qd_setting_is(step, "type", "NFC");
     if (!step || qd_setting_is(step, "type", "NFC"))
         return;
     if (qd_setting_is(step, "type", "Sequence")) {
         const json_t *steps =
             qd_setting(step, qd_setting(step, "normalizers") ? "normalizers" : "pretokenizers");
         for (size_t i = 0; i < json_array_size(steps); i++)
-            describe(json_array_get(steps, i), line);
+            describe(json_array_get(steps, i), line, composes);
         return;
     }
-    append(line, text_of(qd_setting(step, "type")), "(");
+    /* Old files, such as GPT-2's, do not name their model's type. */
+    const json_t *type = qd_setting(step, "type");
+    bool is_old_bpe = !type && json_object_get(step, "end_of_word_suffix");
+    append(line, is_old_bpe ? "BPE" : text_of(type), "(");
     const char *comma = "";
     for (size_t i = 0; i < QD_COUNT(fields); i++) {
         const json_t *value = qd_setting(step, fields[i].name);
@@ -94,18 +122,33 @@ static void describe(const json_t *step, char line[LINE_BYTES]) {
     append(line, ") ", "");
 }
 
-bool qd_recognise_pipeline(qd_tokenizer *t, const json_t *rest, qd_error *error) {
+bool qd_pipeline_from_steps(const json_t *document, qd_pipeline *pipeline, qd_error *error) {
     char line[LINE_BYTES] = "";
-    describe(qd_setting(rest, "normalizer"), line);
-    describe(qd_setting(rest, "pre_tokenizer"), line);
-    describe(qd_setting(rest, "model"), line);
-    for (size_t i = 0; i < QD_COUNT(pipelines); i++) {
-        t->pre = pipelines[i].pre;
-        t->adds_space = pipelines[i].adds_space;
-        if (!strcmp(line, pipelines[i].steps))
-            return t->vocabulary.merge_count > 0 ||
-                   qd_fail(error, QD_MALFORMED_FILE, "it has no merges");
+    bool composes = false;
+    describe(qd_setting(document, "normalizer"), line, &composes);
+    describe(qd_setting(document, "pre_tokenizer"), line, &composes);
+    describe(qd_setting(document, "model"), line, &composes);
+    for (size_t i = 0; i < QD_COUNT(known); i++) {
+        if (!strcmp(line, known[i].steps)) {
+            *pipeline = known[i].pipeline;
+            pipeline->composes = composes;
+            return true;
+        }
     }
     return qd_fail(error, QD_UNSUPPORTED_MODEL,
                    "its steps [ %.300s] are those of no tokenizer that quantd knows", line);
+}
+
+bool qd_pipeline_from_name(const char *name, qd_pipeline *pipeline, qd_error *error) {
+    for (size_t i = 0; i < QD_COUNT(known) && qd_is_byte_level(&known[i].pipeline); i++) {
+        bool found = !strcmp(name, known[i].pipeline.name);
+        for (size_t j = 0; j < QD_COUNT(known[i].aliases) && known[i].aliases[j]; j++)
+            found |= !strcmp(name, known[i].aliases[j]);
+        if (found) {
+            *pipeline = known[i].pipeline;
+            return true;
+        }
+    }
+    return qd_fail(error, QD_UNSUPPORTED_MODEL, "quantd does not know the pre-tokenizer '%.60s'",
+                   name);
 }

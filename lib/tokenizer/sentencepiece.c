@@ -1,95 +1,57 @@
-/* tokenizer.model, a protocol buffer. Of its fields, by number, these matter:
- *
- *     1 a piece:         1 text   2 score (f32)   3 type
- *     2 the trainer:     3 model type   35 byte fallback
- *     3 the normalizer:  2 its character map   3 add dummy prefix
- */
-#include "tokenizer/files.h"
+/* SentencePiece's tokenizer.model. */
+#include "sentencepiece.pb-c.h"
+#include "tokenizer/readers.h"
 
-enum { VARINT = 0, FIXED_64 = 1, BYTES = 2, FIXED_32 = 5 };
 enum { BPE = 2 };
+/* A piece of two bytes unpacks to some hundred. This is room for a million real ones. */
+enum { MAX_UNPACKED_BYTES = 192 << 20, ALLOCATION_OVERHEAD = 16 };
 
-typedef struct span {
-    const char *at, *end;
-} span;
-
-typedef struct field {
-    uint64_t number, value;
-    span bytes;
-} field;
-
-static bool take_varint(span *s, uint64_t *value) {
-    *value = 0;
-    for (unsigned shift = 0; s->at < s->end && shift < 64; shift += 7) {
-        uint8_t byte = (uint8_t)*s->at++;
-        *value |= (uint64_t)(byte & 0x7f) << shift;
-        if (byte < 0x80)
-            return true;
-    }
-    return false;
+static void *allocate(void *context, size_t bytes) {
+    size_t *used = context;
+    *used += bytes + ALLOCATION_OVERHEAD;
+    return *used <= MAX_UNPACKED_BYTES ? malloc(bytes) : NULL;
 }
 
-/* False at the end, and at a damaged field, which clears `intact`. */
-static bool take_field(span *s, field *f, bool *intact) {
-    if (s->at == s->end)
-        return false;
-    uint64_t tag, value = 0;
-    bool ok = take_varint(s, &tag);
-    unsigned wire = tag & 7;
-    ok = ok && (wire == VARINT || wire == BYTES ? take_varint(s, &value)
-                                                : wire == FIXED_32 || wire == FIXED_64);
-    uint64_t size = wire == BYTES ? value : wire == FIXED_32 ? 4 : wire == FIXED_64 ? 8 : 0;
-    if (!ok || size > (uint64_t)(s->end - s->at))
-        return *intact = false;
-    *f =
-        (field){tag >> 3, wire == FIXED_32 ? qd_load_uint(s->at, 4) : value, {s->at, s->at + size}};
-    s->at += size;
+static void release(void *context, void *memory) {
+    (void)context;
+    free(memory);
+}
+
+static bool take_model(const Qd__SentencePiece *model, qd_vocabulary *v, bool *adds_space,
+                       qd_error *error) {
+    const char *fault = !model->trainer || model->trainer->model_type != BPE ? "is not BPE"
+                        : !model->trainer->byte_fallback ? "has no byte fallback"
+                        : model->normalizer && model->normalizer->character_map.len
+                            ? "normalizes characters"
+                            : NULL;
+    if (fault)
+        return qd_fail(error, QD_UNSUPPORTED_MODEL,
+                       "llama.cpp would tokenize otherwise, since it %s", fault);
+    *adds_space = !model->normalizer || model->normalizer->add_dummy_prefix;
+    for (size_t id = 0; id < model->n_pieces; id++) {
+        const Qd__Piece *piece = model->pieces[id];
+        const char *text = piece->text.len ? (const char *)piece->text.data : "";
+        if (!qd_token_set(v, id, text, piece->text.len, qd_token_type_of(piece->type), piece->score,
+                          error))
+            return false;
+    }
     return true;
 }
 
-/* The last field of this number. If there is none, it is empty and has the value `fallback`. */
-static field find(span message, uint64_t number, uint64_t fallback, bool *intact) {
-    field found = {number, fallback, {message.at, message.at}}, f;
-    while (take_field(&message, &f, intact))
-        found = f.number == number ? f : found;
-    return found;
-}
-
-static bool take_piece(qd_vocabulary *v, size_t id, span piece, bool *intact, qd_error *error) {
-    span text = find(piece, 1, 0, intact).bytes;
-    float score = qd_bits_float((uint32_t)find(piece, 2, 0, intact).value);
-    uint64_t type = find(piece, 3, QD_TOKEN_NORMAL, intact).value;
-    /* As in llama.cpp's converter, only the JSON files make a token user-defined. */
-    if (type == QD_TOKEN_USER_DEFINED || type == QD_TOKEN_ABSENT || type > QD_TOKEN_BYTE)
-        type = QD_TOKEN_NORMAL;
-    return qd_token_set(v, id, text.at, (size_t)(text.end - text.at), (qd_token_type)type, score,
-                        error);
-}
-
-static bool take_model(qd_tokenizer *t, span model, qd_error *error) {
-    bool intact = true;
-    span trainer = find(model, 2, 0, &intact).bytes, normalizer = find(model, 3, 0, &intact).bytes;
-    bool is_bpe = find(trainer, 3, 0, &intact).value == BPE;
-    bool has_bytes = find(trainer, 35, false, &intact).value;
-    bool maps_characters = find(normalizer, 2, 0, &intact).value;
-    t->adds_space = find(normalizer, 3, true, &intact).value;
-    size_t count = 0;
-    for (field f; intact && take_field(&model, &f, &intact);)
-        if (f.number == 1 && !take_piece(&t->vocabulary, count++, f.bytes, &intact, error))
-            return false;
-    if (!intact || count == 0)
-        return qd_fail(error, QD_MALFORMED_FILE, "it is not a whole SentencePiece model");
-    return (is_bpe && has_bytes && !maps_characters) ||
-           qd_fail(error, QD_UNSUPPORTED_MODEL, "llama.cpp would tokenize otherwise, since it %s",
-                   !is_bpe      ? "is not BPE"
-                   : !has_bytes ? "has no byte fallback"
-                                : "normalizes characters");
-}
-
-bool qd_read_sentencepiece(qd_tokenizer *t, const qd_file *file, qd_error *error) {
+bool qd_read_sentencepiece(const qd_file *file, qd_vocabulary *v, bool *adds_space,
+                           qd_error *error) {
     char *bytes = qd_read_tokenizer_file(file, error);
-    memset(t->vocabulary.tokens, 0, t->vocabulary.count * sizeof(qd_token));
-    bool ok = bytes && take_model(t, (span){bytes, bytes + file->source.size}, error);
+    if (!bytes)
+        return false;
+    size_t used = 0;
+    ProtobufCAllocator allocator = {.alloc = allocate, .free = release, .allocator_data = &used};
+    Qd__SentencePiece *model =
+        qd__sentence_piece__unpack(&allocator, file->source.size, (const uint8_t *)bytes);
     free(bytes);
+    bool ok = model && model->n_pieces > 0 ? take_model(model, v, adds_space, error)
+              : used > MAX_UNPACKED_BYTES
+                  ? qd_fail(error, QD_TOO_LARGE, "it has too many pieces")
+                  : qd_fail(error, QD_MALFORMED_FILE, "it is not a whole SentencePiece model");
+    qd__sentence_piece__free_unpacked(model, &allocator);
     return ok;
 }

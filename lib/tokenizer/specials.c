@@ -1,119 +1,163 @@
-/* Special tokens, which of them are added to a text, and chat templates. */
-#include <ctype.h>
-
-#include "tokenizer/files.h"
+/* Special tokens, which of them are added to a text, and which end a generated one. */
+#include "core/warnings.h"
+#include "tokenizer/readers.h"
 
 static const struct {
-    const char *name, *id_name, *adds;
-} specials[QD_SPECIAL_COUNT] = {
-    [QD_BOS] = {"bos_token", "bos_token_id", "add_bos_token"},
-    [QD_EOS] = {"eos_token", "eos_token_id", "add_eos_token"},
-    [QD_UNKNOWN] = {.name = "unk_token", .id_name = "unk_token_id"},
-    [QD_SEPARATOR] = {.name = "sep_token", .id_name = "sep_token_id"},
-    [QD_PADDING] = {.name = "pad_token", .id_name = "pad_token_id"},
-    [QD_MASK] = {.name = "mask_token", .id_name = "mask_token_id"},
+    const char *token, *id; /* in tokenizer_config.json, and in config.json */
+} names[QD_SPECIAL_COUNT] = {
+    [QD_BOS] = {.token = "bos_token", .id = "bos_token_id"},
+    [QD_EOS] = {.token = "eos_token", .id = "eos_token_id"},
+    [QD_UNK] = {.token = "unk_token", .id = "unk_token_id"},
+    [QD_SEP] = {.token = "sep_token", .id = "sep_token_id"},
+    [QD_PAD] = {.token = "pad_token", .id = "pad_token_id"},
+    [QD_MASK] = {.token = "mask_token", .id = "mask_token_id"},
 };
 
-static qd_flag flag_of(const json_t *value) {
-    return json_is_true(value) ? QD_YES : json_is_false(value) ? QD_NO : QD_UNSET;
+static int64_t find(const qd_vocabulary *v, const json_t *token) {
+    return qd_token_find(v, qd_content_of(token));
 }
 
-static int64_t find_named(const qd_vocabulary *v, const json_t *settings, const char *name) {
-    const json_t *token = qd_setting(settings, name);
-    return qd_token_find(
-        v, json_string_value(json_is_object(token) ? qd_setting(token, "content") : token));
-}
-
-/* The post-processor's template for a "single" text or a "pair", or NULL. */
-static const json_t *find_template(const qd_tokenizer_files *f, const char *name) {
-    const json_t *processor = qd_setting(f->rest, "post_processor");
-    const json_t *steps = qd_setting(processor, "processors"), *found = qd_setting(processor, name);
-    for (size_t i = 0; !found && i < json_array_size(steps); i++)
-        found = qd_setting(json_array_get(steps, i), name);
-    return found;
-}
-
-/* The id of what goes before or after every text, or -1. */
-static int64_t find_added(const qd_tokenizer_files *f, const qd_vocabulary *v, bool leads) {
-    const json_t *single = find_template(f, "single");
-    const json_t *end = json_array_get(single, leads ? 0 : json_array_size(single) - 1);
-    return find_named(v, qd_setting(end, "SpecialToken"), "id");
-}
-
-static int64_t find_configured(const qd_tokenizer_files *f, const qd_vocabulary *v,
-                               const char *name) {
-    const json_t *id = qd_setting(f->folder->config, name);
-    id = json_is_array(id) ? json_array_get(id, 0) : id;
-    return json_is_integer(id) && (uint64_t)json_integer_value(id) < v->count
-               ? json_integer_value(id)
-               : -1;
+/* An item of a list of ids, where one id counts as a list. -1 unless the model has that token. */
+static int64_t id_at(const qd_vocabulary *v, const json_t *ids, size_t index) {
+    int64_t id = qd_id_of(json_is_array(ids) ? json_array_get(ids, index) : ids);
+    return (uint64_t)id < v->count ? id : -1;
 }
 
 static bool read_special(const qd_tokenizer_files *f, qd_tokenizer *t, qd_special s,
-                         const json_t *map, qd_error *error) {
+                         qd_error *error) {
     const qd_vocabulary *v = &t->vocabulary;
-    int64_t added = specials[s].adds ? find_added(f, v, s == QD_BOS) : -1;
-    int64_t places[] = {find_named(v, f->settings, specials[s].name),
-                        find_configured(f, v, specials[s].id_name),
-                        find_named(v, map, specials[s].name), added},
-            id = -1;
-    for (size_t i = 0; id < 0 && i < QD_COUNT(places); i++)
-        id = places[i];
-    if (added >= 0 && added != id)
+    int64_t configured = find(v, qd_setting(f->settings, names[s].token));
+    int64_t mapped = find(v, qd_setting(f->map, names[s].token));
+    int64_t places[] = {find(v, qd_named_token(f, names[s].token)), configured,
+                        id_at(v, qd_setting(f->folder->config, names[s].id), 0), mapped};
+    t->specials[s] = -1;
+    for (size_t i = 0; t->specials[s] < 0 && i < QD_COUNT(places); i++)
+        t->specials[s] = places[i];
+    return configured < 0 || mapped < 0 || configured == mapped ||
+           qd_warn(f->warnings, QD_ASSUMPTION, NULL, error,
+                   "tokenizer_config.json and special_tokens_map.json disagree on the `%s`; "
+                   "'%.100s' is taken, as transformers takes it",
+                   names[s].token, qd_token_text(v, (size_t)t->specials[s]));
+}
+
+/* The step of tokenizer.json's post-processor that has this member, or NULL. */
+static const json_t *find_processor(const qd_tokenizer_files *f, const char *member) {
+    const json_t *processor = qd_setting(f->rest, "post_processor");
+    const json_t *steps = qd_setting(processor, "processors");
+    for (size_t i = 0; !qd_setting(processor, member) && i < json_array_size(steps); i++)
+        processor = json_array_get(steps, i);
+    return qd_setting(processor, member) ? processor : NULL;
+}
+
+static bool set_affix(const qd_vocabulary *v, const json_t *token, qd_affix *affix,
+                      qd_error *error) {
+    if (affix->id >= 0)
         return qd_fail(error, QD_UNSUPPORTED_MODEL,
-                       "tokenizer.json adds '%.100s' to every text, and that is not the `%s`",
-                       qd_token_text(v, (size_t)added), specials[s].name);
-    t->specials[s] = id;
-    t->adds[s] = specials[s].adds ? flag_of(qd_setting(f->settings, specials[s].adds)) : QD_UNSET;
-    /* Left unsaid, llama.cpp would put a BOS first for some pre-tokenizers. */
-    if (t->adds[s] == QD_UNSET && (added >= 0 || (s == QD_BOS && f->rest)))
-        t->adds[s] = added >= 0 ? QD_YES : QD_NO;
+                       "tokenizer.json adds more than one token to the same end of every text");
+    affix->id = find(v, token);
+    return affix->id >= 0 ||
+           qd_fail(error, QD_UNSUPPORTED_MODEL,
+                   "tokenizer.json adds '%.100s' to every text, and the model has no such token",
+                   qd_content_of(token) ? qd_content_of(token) : "");
+}
+
+static bool read_processor(const qd_tokenizer_files *f, qd_tokenizer *t, qd_error *error) {
+    const qd_vocabulary *v = &t->vocabulary;
+    const json_t *bert = find_processor(f, "cls"), *template = find_processor(f, "single");
+    if (bert)
+        return set_affix(v, json_array_get(qd_setting(bert, "cls"), 0), &t->before, error) &&
+               set_affix(v, json_array_get(qd_setting(bert, "sep"), 0), &t->after, error);
+    const json_t *single = qd_setting(template, "single");
+    qd_affix *affix = &t->before;
+    for (size_t i = 0; i < json_array_size(single); i++) {
+        const json_t *token = qd_setting(json_array_get(single, i), "SpecialToken");
+        if (!token)
+            affix = &t->after;
+        else if (!set_affix(v, qd_setting(token, "id"), affix, error))
+            return false;
+    }
+    t->frames_pairs = json_array_size(qd_setting(template, "pair")) > 3;
     return true;
 }
 
-/* A list of {name, template}, by names that GGUF can have in a key. */
-static bool gather_templates(const json_t *list, json_t *named, qd_error *error) {
-    for (size_t i = 0; i < json_array_size(list); i++) {
-        const char *given = json_string_value(qd_setting(json_array_get(list, i), "name"));
-        json_t *text = json_object_get(json_array_get(list, i), "template");
-        if (!given || !*given || !json_is_string(text))
-            return qd_fail(error, QD_MALFORMED_FILE,
-                           "a `chat_template` in tokenizer_config.json lacks its name or its text");
-        char name[64] = "";
-        for (size_t at = 0; given[at] && at < sizeof name - 1; at++)
-            name[at] = (char)(isascii(given[at]) && isalnum(given[at]) ? given[at] : '_');
-        if (json_object_set(named, name, text))
-            return qd_fail_memory(error);
+/* The BOS or EOS that transformers' class has if no file names one, or -1. */
+static int64_t implied(const qd_tokenizer_files *f, const qd_tokenizer *t, qd_special s) {
+    static const char *const texts[][2] = {
+        [QD_GPT2_TOKENIZER] = {[QD_BOS] = "<|endoftext|>", [QD_EOS] = "<|endoftext|>"},
+        [QD_QWEN2_TOKENIZER] = {[QD_EOS] = "<|endoftext|>"},
+        [QD_LLAMA_TOKENIZER] = {[QD_BOS] = "<s>", [QD_EOS] = "</s>"},
+    };
+    return qd_token_find(&t->vocabulary, texts[f->loader][s]);
+}
+
+/* transformers heeds `add_bos_token` and `add_eos_token` only if there is no tokenizer.json. */
+static bool settle_affix(const qd_tokenizer_files *f, qd_tokenizer *t, qd_special s,
+                         qd_error *error) {
+    const char *name = s == QD_BOS ? "add_bos_token" : "add_eos_token";
+    qd_affix *affix = s == QD_BOS ? &t->before : &t->after;
+    qd_flag flag = qd_flag_of(qd_setting(f->settings, name));
+    if (!f->rest) {
+        bool is_usual = s == QD_BOS && !qd_is_byte_level(&t->pipeline);
+        if (t->specials[s] < 0)
+            t->specials[s] = implied(f, t, s);
+        affix->id = flag == QD_YES || (flag == QD_UNSET && is_usual) ? t->specials[s] : -1;
+        affix->is_added = flag;
+        return true;
+    }
+    if (t->specials[s] < 0)
+        t->specials[s] = affix->id;
+    /* Left unsaid, llama.cpp would put a BOS first for some pre-tokenizers. */
+    affix->is_added = affix->id >= 0 ? QD_YES : flag != QD_UNSET || s == QD_BOS ? QD_NO : QD_UNSET;
+    return flag == QD_UNSET || flag == affix->is_added ||
+           qd_warn(f->warnings, QD_ASSUMPTION, NULL, error,
+                   "`%s` is %s in tokenizer_config.json, but tokenizer.json adds %s token there; "
+                   "quantd follows tokenizer.json, as transformers does",
+                   name, flag == QD_YES ? "true" : "false", flag == QD_YES ? "no" : "a");
+}
+
+/* transformers stops at each `eos_token_id` of generation_config.json, or else of config.json. An
+ * ordinary token counts only in a list of the former. Elsewhere it is a class's default, left over
+ * from another vocabulary, and to stop at it would cut answers short. */
+static bool read_stops(const qd_tokenizer_files *f, qd_tokenizer *t, const json_t *generation,
+                       qd_error *error) {
+    const qd_vocabulary *v = &t->vocabulary;
+    const json_t *given = qd_setting(generation, names[QD_EOS].id);
+    const json_t *ids = given ? given : qd_setting(f->folder->config, names[QD_EOS].id);
+    if (t->specials[QD_EOS] < 0)
+        t->specials[QD_EOS] = id_at(v, given, 0);
+    for (size_t i = 0; i < (json_is_array(ids) ? json_array_size(ids) : 1); i++) {
+        int64_t id = id_at(v, ids, i);
+        if (id < 0 || id == t->specials[QD_EOS])
+            continue;
+        qd_token_type type = v->tokens[id].type;
+        if (type == QD_TOKEN_CONTROL || type == QD_TOKEN_USER_DEFINED || json_is_array(given)) {
+            uint32_t *stop = qd_list_extend(&t->stops, 1, sizeof *stop, error);
+            if (!stop)
+                return false;
+            *stop = (uint32_t)id;
+        } else if (given) {
+            return qd_warn(f->warnings, QD_ASSUMPTION, NULL, error,
+                           "the `eos_token_id` of generation_config.json, %" PRId64
+                           ", is the ordinary token '%.100s'; the tokenizer's EOS is taken instead",
+                           id, qd_token_text(v, (size_t)id));
+        }
     }
     return true;
 }
 
-static bool read_templates(const qd_tokenizer_files *f, json_t *named, qd_error *error) {
-    json_t *given = json_object_get(f->settings, "chat_template");
-    const qd_file *file = qd_checkpoint_extra(f->folder, "chat_template.jinja");
-    if (json_is_array(given))
-        return gather_templates(given, named, error);
-    if (json_is_string(given))
-        return !json_object_set(named, "default", given) || qd_fail_memory(error);
-    if (!file)
-        return true;
-    char *text = qd_read_tokenizer_file(file, error);
-    if (!text)
-        return qd_blame(error, "file", "chat_template.jinja");
-    given = json_stringn_nocheck(text, file->source.size);
-    free(text);
-    return !json_object_set_new(named, "default", given) || qd_fail_memory(error);
-}
-
 bool qd_read_specials(const qd_tokenizer_files *f, qd_tokenizer *t, qd_error *error) {
-    json_t *map;
-    bool ok = qd_read_extra(f->folder, "special_tokens_map.json", &map, error);
-    for (qd_special s = 0; ok && s < QD_SPECIAL_COUNT; s++)
-        ok = read_special(f, t, s, map, error);
-    json_decref(map);
-    if (json_array_size(find_template(f, "pair")) > 3) /* a BOS parts the two, not a separator */
-        t->adds[QD_SEPARATOR] = QD_NO;
-    t->prefix_space = flag_of(qd_setting(f->settings, "add_prefix_space"));
-    t->templates = json_object();
-    return ok && read_templates(f, t->templates, error);
+    for (qd_special s = 0; s < QD_SPECIAL_COUNT; s++)
+        if (!read_special(f, t, s, error))
+            return false;
+    t->fallback = f->rest || qd_is_byte_level(&t->pipeline)
+                      ? find(&t->vocabulary, qd_setting(qd_setting(f->rest, "model"), "unk_token"))
+                      : t->specials[QD_UNK];
+    t->before.id = t->after.id = -1;
+    json_t *generation = NULL;
+    bool ok = read_processor(f, t, error) && settle_affix(f, t, QD_BOS, error) &&
+              settle_affix(f, t, QD_EOS, error) &&
+              qd_read_extra(f->folder, "generation_config.json", &generation, error) &&
+              read_stops(f, t, generation, error);
+    json_decref(generation);
+    return ok;
 }

@@ -1,36 +1,57 @@
-/* A model's tokenizer, whichever files it came from. */
+/* A model's tokenizer, whether it came from a folder or from GGUF. */
 #ifndef QD_TOKENIZER_TOKENIZER_H
 #define QD_TOKENIZER_TOKENIZER_H
 
-#include <jansson.h>
-
+#include "tokenizer/pipeline.h"
 #include "tokenizer/vocabulary.h"
 
 typedef enum qd_special {
     QD_BOS,
     QD_EOS,
-    QD_UNKNOWN,
-    QD_SEPARATOR,
-    QD_PADDING,
+    QD_UNK,
+    QD_SEP,
+    QD_PAD,
     QD_MASK,
     QD_SPECIAL_COUNT
 } qd_special;
 
 typedef enum qd_flag { QD_UNSET, QD_NO, QD_YES } qd_flag;
 
+/* A token that is cut out of the text wherever it stands, before the rest is split into words. */
+typedef struct qd_added_token {
+    uint32_t id;
+    bool lstrip, rstrip; /* it takes in the white space on that side */
+    bool single_word;    /* it does not count beside a letter, a digit or an underscore */
+    bool normalized;     /* it is looked for in the normalized text */
+} qd_added_token;
+
+/* What goes before, or after, every text. */
+typedef struct qd_affix {
+    qd_flag is_added;
+    int64_t id; /* -1 if nothing is added */
+} qd_affix;
+
 typedef struct qd_tokenizer {
     qd_vocabulary vocabulary;
-    const char *pre;      /* llama.cpp's name for the pre-tokenizer; NULL for SentencePiece's way */
-    bool adds_space;      /* SentencePiece's way, before the text */
-    qd_flag prefix_space; /* tokenizer_config.json's `add_prefix_space` */
+    qd_pipeline pipeline;
+    qd_list added;                      /* qd_added_token */
     int64_t specials[QD_SPECIAL_COUNT]; /* ids, or -1 */
-    qd_flag adds[QD_SPECIAL_COUNT];     /* whether every text gets that token */
-    json_t *templates;                  /* chat templates by name; the usual one is "default" */
+    int64_t fallback; /* the id for a byte that has no token, or -1 to drop such a byte */
+    qd_affix before, after;
+
+    /* Only a folder gives the rest, which encoding does not need. */
+    qd_list stops;     /* uint32_t ids that end a generated text, beside the EOS */
+    bool frames_pairs; /* each text of a pair gets its own affixes, and no separator parts them */
+    qd_flag prefix_space; /* tokenizer_config.json's `add_prefix_space` */
+    json_t *templates;    /* chat templates by name; the usual one is "default" */
 } qd_tokenizer;
 
 static inline void qd_tokenizer_free(qd_tokenizer *t) {
     qd_vocabulary_free(&t->vocabulary);
+    free(t->added.items);
+    free(t->stops.items);
     json_decref(t->templates);
+    *t = (qd_tokenizer){0};
 }
 
 #endif

@@ -1,6 +1,7 @@
-/* tokenizer.json. As one tree it would take over 100 MiB, so the brackets around its two long lists
+/* tokenizer.json, and the vocab.json and merges.txt that came before it.
+ * As one tree tokenizer.json would take over 100 MiB, so the brackets around its two long lists
  * are walked here, and jansson parses their items one by one. */
-#include "tokenizer/files.h"
+#include "tokenizer/readers.h"
 
 typedef struct walk {
     qd_vocabulary *v;
@@ -71,10 +72,8 @@ static bool take_token(walk *w, const char *key, json_t *parent) {
     (void)parent;
     json_t *id = take_value(w);
     bool ok =
-        id &&
-        ((json_is_integer(id) && json_integer_value(id) >= 0) || expected(w, "a token's id")) &&
-        qd_token_set(w->v, (uint64_t)json_integer_value(id), key, strlen(key), QD_TOKEN_NORMAL, 0,
-                     w->error);
+        id && (qd_id_of(id) >= 0 || expected(w, "a token's id")) &&
+        qd_token_set(w->v, (uint64_t)qd_id_of(id), key, strlen(key), QD_TOKEN_NORMAL, 0, w->error);
     json_decref(id);
     return ok;
 }
@@ -87,13 +86,12 @@ static bool take_merge(walk *w, const char *key, json_t *parent) {
     bool ok = merge &&
               ((left ? strchr(left, ' ') != NULL : !json_unpack(merge, "[ss!]", &left, &right)) ||
                expected(w, "a merge of two tokens"));
-    size_t bytes = ok ? strlen(left) + 1 + (right ? strlen(right) + 1 : 0) : 0;
-    char *text = ok ? qd_list_extend(&w->v->merges, bytes, 1, w->error) : NULL;
-    if (text)
-        snprintf(text, bytes, "%s %s", left, right ? right : "");
-    w->v->merge_count++;
+    char *text =
+        ok ? qd_format(w->error, "%s%s%s", left, right ? " " : "", right ? right : "") : NULL;
+    ok = text && qd_merge_add(w->v, text, strlen(text), w->error);
+    free(text);
     json_decref(merge);
-    return text != NULL;
+    return ok;
 }
 
 static bool take_of_model(walk *w, const char *key, json_t *parent) {
@@ -111,13 +109,39 @@ static bool take_of_document(walk *w, const char *key, json_t *parent) {
            take_items(w, '}', take_of_model, json_object_get(parent, key));
 }
 
-bool qd_read_tokenizer_json(qd_vocabulary *v, const qd_file *file, json_t **rest, qd_error *error) {
+static bool take_file(const qd_file *file, qd_vocabulary *v, visitor visit, json_t *parent,
+                      qd_error *error) {
     char *text = qd_read_tokenizer_file(file, error);
-    walk w = {v, text, .size = file->source.size, .error = error};
-    bool ok = text && ((*rest = json_object()) || qd_fail_memory(error)) &&
-              (takes(&w, '{') || expected(&w, "an object")) &&
-              take_items(&w, '}', take_of_document, *rest) &&
+    walk w = {.v = v, .text = text, .size = file->source.size, .error = error};
+    bool ok = text && (takes(&w, '{') || expected(&w, "an object")) &&
+              take_items(&w, '}', visit, parent) &&
               ((takes(&w, '\0') && w.at > w.size) || expected(&w, "the end"));
+    free(text);
+    return ok;
+}
+
+bool qd_read_tokenizer_json(const qd_file *file, qd_vocabulary *v, json_t **rest, qd_error *error) {
+    return ((*rest = json_object()) || qd_fail_memory(error)) &&
+           take_file(file, v, take_of_document, *rest, error);
+}
+
+bool qd_read_vocab_json(const qd_file *file, qd_vocabulary *v, qd_error *error) {
+    return take_file(file, v, take_token, NULL, error);
+}
+
+bool qd_read_merges_txt(const qd_file *file, qd_vocabulary *v, qd_error *error) {
+    char *text = qd_read_tokenizer_file(file, error), *rest = text;
+    bool ok = text != NULL;
+    for (size_t number = 1; ok && rest; number++) {
+        const char *line = strsep(&rest, "\n");
+        line += strspn(line, " ");
+        size_t length = strcspn(line, "\r");
+        if (length == 0 || !strncmp(line, "#version", strlen("#version")))
+            continue;
+        ok = memchr(line, ' ', length) ? qd_merge_add(v, line, length, error)
+                                       : qd_fail(error, QD_MALFORMED_FILE,
+                                                 "line %zu is not a merge of two tokens", number);
+    }
     free(text);
     return ok;
 }

@@ -1,49 +1,87 @@
 #include "tokenizer/vocabulary.h"
 
+#include <assert.h>
 #include <stdio.h>
 
 #define PADDING_SCORE (-10000.0F)
+
+bool qd_vocabulary_init(qd_vocabulary *v, size_t count, qd_error *error) {
+    assert(count <= INT32_MAX);
+    *v = (qd_vocabulary){.tokens = qd_allocate(count, sizeof(qd_token), error), .count = count};
+    return v->tokens != NULL;
+}
+
+void qd_vocabulary_free(qd_vocabulary *v) {
+    free(v->tokens);
+    free(v->text.items);
+    free(v->merges.items);
+    free(v->sorted.items);
+    *v = (qd_vocabulary){0};
+}
+
+static bool append(qd_list *strings, const char *text, size_t length, qd_error *error) {
+    char *copy = qd_list_extend(strings, length + 1, 1, error);
+    return copy && memcpy(copy, text, length);
+}
 
 bool qd_token_set(qd_vocabulary *v, uint64_t id, const char *text, size_t length,
                   qd_token_type type, float score, qd_error *error) {
     if (id >= v->count)
         return qd_fail(error, QD_DIMENSION_MISMATCH,
-                       "it has a token %" PRIu64 ", but config.json has a `vocab_size` of %zu", id,
+                       "it has a token %" PRIu64 ", but the model has a `vocab_size` of %zu", id,
                        v->count);
-    v->tokens[id] = (qd_token){v->text.count, score, type};
-    char *copy = qd_list_extend(&v->text, length + 1, 1, error);
-    return copy && memcpy(copy, text, length);
+    v->tokens[id] = (qd_token){.at = v->text.count, .score = score, .type = type};
+    return append(&v->text, text, length, error);
+}
+
+bool qd_merge_add(qd_vocabulary *v, const char *merge, size_t length, qd_error *error) {
+    assert(memchr(merge, ' ', length) && !memchr(merge, '\0', length));
+    v->merge_count++;
+    return append(&v->merges, merge, length, error);
 }
 
 static int by_text(const void *a, const void *b, void *v) {
     return strcmp(qd_token_text(v, *(const uint32_t *)a), qd_token_text(v, *(const uint32_t *)b));
 }
 
-bool qd_vocabulary_close(qd_vocabulary *v, qd_error *error) {
-    if (!(v->sorted = qd_allocate(v->count, sizeof *v->sorted, error)))
+bool qd_vocabulary_sort(qd_vocabulary *v, qd_error *error) {
+    v->sorted.count = 0;
+    uint32_t *ids = qd_list_extend(&v->sorted, v->count, sizeof *ids, error);
+    if (!ids)
         return false;
+    v->sorted.count = 0;
+    for (uint32_t id = 0; id < v->count; id++)
+        if (v->tokens[id].type != QD_TOKEN_ABSENT)
+            ids[v->sorted.count++] = id;
+    qsort_r(ids, v->sorted.count, sizeof *ids, by_text, v);
+    for (size_t i = 1; i < v->sorted.count; i++)
+        if (!by_text(&ids[i - 1], &ids[i], v))
+            return qd_fail(error, QD_MALFORMED_FILE, "the tokenizer has the token '%.100s' twice",
+                           qd_token_text(v, ids[i]));
+    return true;
+}
+
+bool qd_vocabulary_close(qd_vocabulary *v, qd_error *error) {
     for (uint32_t id = 0; id < v->count; id++) {
         char text[16];
-        v->sorted[id] = id;
         if (v->tokens[id].type == QD_TOKEN_ABSENT &&
             !qd_token_set(v, id, text, (size_t)snprintf(text, sizeof text, "[PAD%" PRIu32 "]", id),
                           QD_TOKEN_UNUSED, PADDING_SCORE, error))
             return false;
     }
-    qsort_r(v->sorted, v->count, sizeof *v->sorted, by_text, v);
-    for (size_t i = 1; i < v->count; i++)
-        if (!by_text(&v->sorted[i - 1], &v->sorted[i], v))
-            return qd_fail(error, QD_MALFORMED_FILE, "the tokenizer has the token '%.100s' twice",
-                           qd_token_text(v, v->sorted[i]));
-    return true;
+    return qd_vocabulary_sort(v, error);
 }
 
-int64_t qd_token_find(const qd_vocabulary *v, const char *text) {
-    for (size_t low = 0, high = v->count; text && low < high;) {
+/* Finds the token that is `length` bytes without a NUL, and then the string `tail`. */
+static int64_t find_sum(const qd_vocabulary *v, const char *head, size_t length, const char *tail) {
+    const uint32_t *ids = v->sorted.items;
+    for (size_t low = 0, high = v->sorted.count; low < high;) {
         size_t middle = (low + high) / 2;
-        int order = strcmp(text, qd_token_text(v, v->sorted[middle]));
+        const char *token = qd_token_text(v, ids[middle]);
+        int order = strncmp(head, token, length);
+        order = order ? order : strcmp(tail, token + length);
         if (order == 0)
-            return v->sorted[middle];
+            return ids[middle];
         if (order < 0)
             high = middle;
         else
@@ -52,9 +90,21 @@ int64_t qd_token_find(const qd_vocabulary *v, const char *text) {
     return -1;
 }
 
-void qd_vocabulary_free(qd_vocabulary *v) {
-    free(v->tokens);
-    free(v->text.items);
-    free(v->merges.items);
-    free(v->sorted);
+int64_t qd_token_find_bytes(const qd_vocabulary *v, const char *text, size_t length) {
+    return memchr(text, '\0', length) ? -1 : find_sum(v, text, length, "");
+}
+
+int64_t qd_token_find(const qd_vocabulary *v, const char *text) {
+    return text ? find_sum(v, "", 0, text) : -1;
+}
+
+qd_merge qd_merge_next(const qd_vocabulary *v, size_t *at) {
+    assert(*at < v->merges.count);
+    const char *left = (const char *)v->merges.items + *at;
+    size_t length = strcspn(left, " ");
+    const char *right = left + length + 1;
+    *at += strlen(left) + 1;
+    return (qd_merge){.left = find_sum(v, left, length, ""),
+                      .right = qd_token_find(v, right),
+                      .joined = find_sum(v, left, length, right)};
 }

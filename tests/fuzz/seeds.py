@@ -170,7 +170,32 @@ def folder(server):
         yield tar(members, format=form).rstrip(b"\0") + bytes(1536)
 
 
-MAKERS = {make.__name__: make for make in (arrays, importance, options, results, folder)}
+def text(server):
+    flags = {"lstrip": True, "rstrip": True, "single_word": True, "normalized": True}
+    added = [{"id": 3, "content": "</s>", "special": True}, {"id": 4, "content": "b a"} | flags]
+    marked = {"byte_fallback": True, "vocab": {"a": 0, "▁": 1, "▁a": 2}, "merges": ["▁ a"]}
+    spaced = {"type": "Metaspace", "split": False, "prepend_scheme": "first"}
+    gpt2 = {"tokenizer_config.json": {"tokenizer_class": "GPT2Tokenizer", "eos_token": "</s>"}}
+    tokenizers = [
+        llama.tokenizer_with(added_tokens=added, normalizer={"type": "NFC"}) | gpt2,
+        llama.tokenizer_with(marked, added_tokens=added, pre_tokenizer=spaced),
+        {"tokenizer.model": llama.pieces(), "added_tokens.json": {"<q>": 5}},
+        {"vocab.json": llama.TOKENIZER["model"]["vocab"], "merges.txt": b"a b\n"} | gpt2,
+    ]
+    models = [{"config.json": {}, "model.safetensors": pack({"x": X})} | t for t in tokenizers]
+    pairs = [("add_token_list", ["a", "b", "ab", "</s>"]), ("add_token_types", [1, 1, 1, 3])]
+    pairs += [("add_token_merges", ["a b"]), ("add_token_scores", [0.0, -1.0, -2.0, 0.0])]
+    for kind, name in ("llama", "default"), ("gpt2", "tekken"), ("gpt2", "qwen2"):
+        named_pairs = [("add_tokenizer_model", kind), ("add_tokenizer_pre", name), *pairs]
+        models.append(gguf_files({"x": (X, None)}, named_pairs))
+    prose = "\ufeffaab b a\r\n</s>  12 e\u0301 世's<q>".encode()
+    for model in models:
+        yield several(model | {"text": prose})
+        yield several(model | {"text": b'{"text": "ab\\u0000 a"}\n\n{"text": "b"}'})
+    yield npy(np.arange(6, dtype="i4").reshape(2, 3))
+
+
+MAKERS = {make.__name__: make for make in (arrays, importance, options, results, folder, text)}
 MAKERS |= {"gguf": gguf_models, "pickle": pickles}
 
 if __name__ == "__main__":

@@ -1,10 +1,12 @@
 /* The variable FUZZ_TARGET names the target. An input is a file as a user would send it, or else
  * several files, each after the lines "" and "==> NAME". Its bytes also pick the options. */
+#include <assert.h>
 #include <stdio.h>
 
 #include "exercise.h"
 #include "formats/json/json.h"
 #include "formats/torch/torch.h"
+#include "tokenizer/text.h"
 
 #define FILE_MARK "\n==> "
 enum { MAX_FILES = 12, MAX_NAME = 64 };
@@ -141,6 +143,29 @@ static void request(const input *in) {
     qd_options_free(options);
 }
 
+/* The last file is the text, and the others are the model. */
+static void tokenize(const input *in) {
+    enum { VOCAB_SIZE = 64 };
+    static const size_t limits[] = {1, 7, 300, SIZE_MAX};
+    qd_error error = {0};
+    qd_options *options = options_of(QD_QUANTIZE, "{}");
+    qd_checkpoint *model = in->count > 1
+                               ? qd_checkpoint_open(in->files, in->count - 1, options, &error)
+                               : qd_checkpoint_new(&error);
+    qd_tokens tokens = {0};
+    if (explained(model && qd_read_tokens(model, VOCAB_SIZE, &in->files[in->count - 1],
+                                          PICK(in, limits), &tokens, &error),
+                  &error)) {
+        assert(tokens.ids.count > 0 && tokens.ids.count <= PICK(in, limits) &&
+               tokens.bos < VOCAB_SIZE);
+        for (size_t i = 0; i < tokens.ids.count; i++)
+            assert(((const uint32_t *)tokens.ids.items)[i] < VOCAB_SIZE);
+    }
+    qd_tokens_free(&tokens);
+    qd_checkpoint_free(model);
+    qd_options_free(options);
+}
+
 static const struct target {
     const char *name;
     void (*steps[3])(const input *);
@@ -153,6 +178,7 @@ static const struct target {
         {"options", {request}},
         {"results", {decode, encode}},
         {"folder", {convert, compress, list_companions}},
+        {"text", {tokenize}},
 },
   *chosen;
 

@@ -10,6 +10,7 @@ TCase *affine_tests(void);
 TCase *convert_tests(void);
 TCase *fault_tests(void);
 TCase *option_tests(void);
+TCase *text_tests(void);
 TCase *view_tests(void);
 
 /* The result of quantizing `source` with options in JSON, in a buffer to free; or NULL. */

@@ -125,6 +125,16 @@ static const char *const not_finite[][2] = {
     {[AS_NUMBER] = "-Infinity", [AS_STRING] = MARKED("-Infinity")},
 };
 
+bool qd_json_is_not_finite(const json_t *value) {
+    size_t length = json_string_length(value);
+    for (size_t i = 0; i < QD_COUNT(not_finite); i++) {
+        const char *quoted = not_finite[i][AS_STRING];
+        if (length == strlen(quoted) - 2 && !memcmp(json_string_value(value), quoted + 1, length))
+            return true;
+    }
+    return false;
+}
+
 /* Copies `text` to `out` with those numbers spelled the other way, and returns the copy's length.
  * With a NULL `out` it only measures. */
 static size_t respell(const char *text, spelling from, char *out) {

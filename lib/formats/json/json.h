@@ -20,6 +20,8 @@ json_t *qd_read_json(const qd_source *source, uint64_t offset, uint64_t bytes, s
 /* The same for a whole file that Python's json module wrote, which may hold NaN, Infinity and
  * -Infinity. jansson has no such numbers, so each becomes a marked string. */
 json_t *qd_read_python_json(const qd_source *source, size_t flags, qd_error *error);
+/* Whether a value is one of those strings. */
+bool qd_json_is_not_finite(const json_t *value);
 /* Writes a document, with those strings as numbers again. The caller frees the text. */
 char *qd_dump_python_json(const json_t *json, size_t flags, qd_error *error);
 

@@ -1,0 +1,266 @@
+/* A text passes these steps. The file has them from the last to the first.
+ *
+ *     1. The added tokens that are not `normalized` are cut out.
+ *     2. Each stretch between them is normalized, and the other added tokens are cut out.
+ *     3. Each stretch that is left may get a space before it, and is split into words.
+ *     4. Each word becomes one id for each byte or character, and BPE joins those. */
+#include "tokenizer/encoder.h"
+
+#include <assert.h>
+#include <stdio.h>
+
+#include "tokenizer/bpe.h"
+#include "tokenizer/matcher.h"
+#include "tokenizer/words.h"
+
+enum { MARK_BYTES = sizeof QD_SPACE_MARK - 1 };
+
+struct qd_encoder {
+    const qd_tokenizer *t;
+    qd_bpe bpe;
+    qd_matcher raw, normalized;
+    qd_splitter *splitter;             /* NULL for SentencePiece */
+    char spellings[256][8];            /* the token that stands for each byte */
+    int64_t byte_ids[256];             /* its id, or -1 */
+    bool marks_begin_words;            /* no piece has a space mark after another character */
+    qd_list normal, prefixed, spelled; /* bytes: the text in steps 2, 3 and 4 */
+
+    /* Of the current call. */
+    qd_list *ids;
+    size_t limit;
+    qd_error *error;
+};
+
+static qd_span span_of(const char *text) { return (qd_span){text, text + strlen(text)}; }
+
+static bool starts_with(qd_span text, const char *start) {
+    return qd_span_length(text) >= strlen(start) && !memcmp(text.start, start, strlen(start));
+}
+
+static bool is_full(const qd_encoder *e) { return e->ids->count >= e->limit; }
+
+/* Adds nothing for -1. */
+static bool emit(qd_encoder *e, int64_t id) {
+    if (id < 0)
+        return true;
+    uint32_t *room = qd_list_extend(e->ids, 1, sizeof *room, e->error);
+    if (room)
+        *room = (uint32_t)id;
+    return room != NULL;
+}
+
+/* ---- Step 4 ---- */
+
+static bool encode_bytes(qd_encoder *e, qd_span word) {
+    const qd_vocabulary *v = &e->t->vocabulary;
+    size_t start = e->ids->count;
+    if (e->t->pipeline.takes_whole_words) {
+        e->spelled.count = 0;
+        for (const char *at = word.start; at < word.end; at++)
+            if (!qd_span_append(&e->spelled, span_of(e->spellings[(uint8_t)*at]), e->error))
+                return false;
+        int64_t id = qd_token_find_bytes(v, e->spelled.items, e->spelled.count);
+        if (id >= 0 && v->tokens[id].type == QD_TOKEN_NORMAL)
+            return emit(e, id);
+    }
+    for (const char *at = word.start; at < word.end; at++) {
+        int64_t id = e->byte_ids[(uint8_t)*at];
+        if (!emit(e, id >= 0 ? id : e->t->fallback))
+            return false;
+    }
+    return qd_bpe_join(&e->bpe, e->ids, start, e->error);
+}
+
+static bool has_byte_ids(const qd_encoder *e, qd_span character) {
+    while (character.start < character.end && e->byte_ids[(uint8_t)*character.start] >= 0)
+        character.start++;
+    return character.start == character.end;
+}
+
+/* A character that is no piece is spelled in bytes. Failing that, a run of such is one unknown. */
+static bool encode_characters(qd_encoder *e, qd_span word) {
+    size_t start = e->ids->count;
+    bool ok = true;
+    for (bool was_unknown = false; ok && word.start < word.end;) {
+        const char *at = word.start;
+        qd_take_first(&word);
+        int64_t id = qd_token_find_bytes(&e->t->vocabulary, at, (size_t)(word.start - at));
+        bool is_unknown = id < 0 && !has_byte_ids(e, (qd_span){at, word.start});
+        ok = emit(e, is_unknown && !was_unknown ? e->t->fallback : id);
+        for (; ok && id < 0 && !is_unknown && at < word.start; at++)
+            ok = emit(e, e->byte_ids[(uint8_t)*at]);
+        was_unknown = is_unknown;
+    }
+    return ok && qd_bpe_join(&e->bpe, e->ids, start, e->error);
+}
+
+/* ---- Step 3 ---- */
+
+/* Up to the first space mark that follows another character. */
+static qd_span first_marked_word(qd_span text) {
+    qd_span rest = text;
+    while (starts_with(rest, QD_SPACE_MARK))
+        rest.start += MARK_BYTES;
+    const char *mark = memmem(rest.start, qd_span_length(rest), QD_SPACE_MARK, MARK_BYTES);
+    return (qd_span){text.start, mark ? mark : text.end};
+}
+
+/* SentencePiece has no words, but text that no piece spans may as well be cut. */
+static bool encode_words(qd_encoder *e, qd_span text) {
+    bool ok = true;
+    for (qd_span word; ok && text.start < text.end && !is_full(e);) {
+        if (e->splitter) {
+            ok = qd_take_word(e->splitter, &text, &word, e->error) && encode_bytes(e, word);
+        } else {
+            word = e->marks_begin_words ? first_marked_word(text) : text;
+            text.start = word.end;
+            ok = encode_characters(e, word);
+        }
+    }
+    return ok;
+}
+
+static bool append_marked(qd_list *bytes, qd_span text, qd_error *error) {
+    for (const char *space; (space = memchr(text.start, ' ', qd_span_length(text)));
+         text.start = space + 1)
+        if (!qd_span_append(bytes, (qd_span){text.start, space}, error) ||
+            !qd_span_append(bytes, span_of(QD_SPACE_MARK), error))
+            return false;
+    return qd_span_append(bytes, text, error);
+}
+
+static bool encode_stretch(qd_encoder *e, qd_span text, bool is_first) {
+    qd_prefix prefix = e->t->pipeline.prefix;
+    const char *space = e->splitter ? " " : QD_SPACE_MARK;
+    if (text.start == text.end || is_full(e))
+        return true;
+    bool adds_space = (prefix == QD_PREFIX_UNSPACED || (prefix == QD_PREFIX_FIRST && is_first)) &&
+                      *text.start != ' ' && !starts_with(text, space);
+    e->prefixed.count = 0;
+    return (!adds_space || qd_span_append(&e->prefixed, span_of(space), e->error)) &&
+           (e->splitter ? qd_span_append : append_marked)(&e->prefixed, text, e->error) &&
+           encode_words(e, qd_span_of(&e->prefixed));
+}
+
+/* ---- Step 2 ---- */
+
+/* Leaves the result in `normal`. */
+static bool normalize(qd_encoder *e, qd_span text, qd_error *error) {
+    const qd_pipeline *p = &e->t->pipeline;
+    e->normal.count = 0;
+    if (p->prefix != QD_PREFIX_ALL)
+        return (p->composes ? qd_append_composed : qd_span_append)(&e->normal, text, error);
+    e->spelled.count = 0;
+    return (p->composes ? qd_append_composed : qd_span_append)(&e->spelled, text, error) &&
+           qd_span_append(&e->normal, span_of(QD_SPACE_MARK), error) &&
+           append_marked(&e->normal, qd_span_of(&e->spelled), error);
+}
+
+static bool encode_normalized(qd_encoder *e, qd_span text, bool is_first) {
+    if (text.start == text.end)
+        return true;
+    if (!normalize(e, text, e->error))
+        return false;
+    text = qd_span_of(&e->normal);
+    qd_search search = {.text = text, .done = text.start, .next = text.start};
+    const qd_added_token *token;
+    do {
+        qd_span before;
+        token = qd_matcher_next(&e->normalized, &search, &before);
+        if (!encode_stretch(e, before, is_first && before.start == text.start) ||
+            (token && !emit(e, token->id)))
+            return false;
+    } while (token && !is_full(e));
+    return true;
+}
+
+/* ---- Step 1 ---- */
+
+bool qd_encode(qd_encoder *e, qd_span text, size_t limit, qd_list *ids, qd_error *error) {
+    assert(qd_span_length(text) <= QD_MAX_TEXT_BYTES && ids->count <= limit);
+    e->ids = ids, e->limit = limit, e->error = error;
+    qd_search search = {.text = text, .done = text.start, .next = text.start};
+    const qd_added_token *token;
+    do {
+        qd_span before;
+        token = qd_matcher_next(&e->raw, &search, &before);
+        if (!encode_normalized(e, before, before.start == text.start) ||
+            (token && !emit(e, token->id)))
+            return false;
+    } while (token && !is_full(e));
+    ids->count = QD_MIN(ids->count, limit);
+    return true;
+}
+
+/* ---- Setting up ---- */
+
+/* Byte-level BPE writes a byte as that character of Latin-1 if it is visible. The other 68 bytes
+ * take the characters from U+0100 on. */
+static void spell_bytes(qd_encoder *e) {
+    for (unsigned byte = 0, spare = 0x100; byte < 256; byte++) {
+        char *text = e->spellings[byte];
+        bool is_visible = (byte > ' ' && byte < 0x7f) || (byte > 0xa0 && byte != 0xad);
+        unsigned character = is_visible ? byte : spare++;
+        if (!e->splitter)
+            snprintf(text, sizeof e->spellings[byte], "<0x%02X>", byte);
+        else if (character < 0x80)
+            text[0] = (char)character;
+        else
+            text[0] = (char)(0xc0 | character >> 6), text[1] = (char)(0x80 | (character & 0x3f));
+        e->byte_ids[byte] = qd_token_find(&e->t->vocabulary, text);
+    }
+}
+
+static bool marks_begin_words(const qd_vocabulary *v) {
+    for (size_t id = 0; id < v->count; id++) {
+        qd_span text = span_of(qd_token_text(v, id));
+        if (v->tokens[id].type == QD_TOKEN_NORMAL && first_marked_word(text).end != text.end)
+            return false;
+    }
+    return qd_token_find(v, QD_SPACE_MARK) >= 0;
+}
+
+static bool add_patterns(qd_encoder *e, qd_error *error) {
+    const qd_added_token *added = e->t->added.items;
+    for (size_t i = 0; i < e->t->added.count; i++) {
+        qd_span text = span_of(qd_token_text(&e->t->vocabulary, added[i].id));
+        if (text.start == text.end || qd_utf8_valid_end(text) != text.end)
+            continue; /* no text holds it */
+        if (added[i].normalized
+                ? !normalize(e, text, error) ||
+                      !qd_matcher_add(&e->normalized, qd_span_of(&e->normal), added[i], error)
+                : !qd_matcher_add(&e->raw, text, added[i], error))
+            return false;
+    }
+    qd_matcher_close(&e->raw);
+    qd_matcher_close(&e->normalized);
+    return true;
+}
+
+qd_encoder *qd_encoder_new(const qd_tokenizer *t, qd_error *error) {
+    qd_encoder *e = qd_allocate(1, sizeof *e, error);
+    if (!e)
+        return NULL;
+    e->t = t;
+    if (!qd_bpe_init(&e->bpe, &t->vocabulary, error) || !add_patterns(e, error) ||
+        (t->pipeline.regex && !(e->splitter = qd_splitter_new(t->pipeline.regex, error)))) {
+        qd_encoder_free(e);
+        return NULL;
+    }
+    spell_bytes(e);
+    e->marks_begin_words = !e->splitter && marks_begin_words(&t->vocabulary);
+    return e;
+}
+
+void qd_encoder_free(qd_encoder *e) {
+    if (!e)
+        return;
+    qd_bpe_free(&e->bpe);
+    qd_matcher_free(&e->raw);
+    qd_matcher_free(&e->normalized);
+    qd_splitter_free(e->splitter);
+    free(e->normal.items);
+    free(e->prefixed.items);
+    free(e->spelled.items);
+    free(e);
+}

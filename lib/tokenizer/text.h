@@ -1,0 +1,25 @@
+/* A user's file of text, as the token ids that a model is run on. */
+#ifndef QD_TOKENIZER_TEXT_H
+#define QD_TOKENIZER_TEXT_H
+
+#include "formats/checkpoint.h"
+
+typedef struct qd_tokens {
+    qd_list ids; /* uint32_t, each below the vocabulary's size */
+    /* What the tokenizer puts before every text, or -1. It is not in `ids`: the caller starts each
+     * sequence with it. For a file of token ids it is -1. */
+    int64_t bos;
+} qd_tokens;
+
+/* Gives at least one id and at most `max_tokens`, and reads only as much of `text` as those need.
+ * The file is UTF-8 text, JSON Lines with a `text` field, or token ids as .npy. Only the first two
+ * need the tokenizer of `model`, a folder or a GGUF. On failure there is nothing to free. */
+bool qd_read_tokens(const qd_checkpoint *model, size_t vocab_size, const qd_file *text,
+                    size_t max_tokens, qd_tokens *tokens, qd_error *error);
+
+static inline void qd_tokens_free(qd_tokens *tokens) {
+    free(tokens->ids.items);
+    *tokens = (qd_tokens){.bos = -1};
+}
+
+#endif

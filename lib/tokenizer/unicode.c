@@ -1,0 +1,74 @@
+#include "tokenizer/unicode.h"
+
+#include <assert.h>
+#include <utf8proc.h>
+
+static utf8proc_ssize_t decode(qd_span text, int32_t *character) {
+    return utf8proc_iterate((const uint8_t *)text.start, text.end - text.start, character);
+}
+
+const char *qd_utf8_valid_end(qd_span text) {
+    int32_t character;
+    for (utf8proc_ssize_t length; (length = decode(text, &character)) > 0;)
+        text.start += length;
+    return text.start;
+}
+
+int32_t qd_take_first(qd_span *text) {
+    int32_t character;
+    utf8proc_ssize_t length = decode(*text, &character);
+    assert(length > 0);
+    text->start += length;
+    return character;
+}
+
+int32_t qd_take_last(qd_span *text) {
+    assert(text->start < text->end);
+    qd_span last = {text->end - 1, text->end};
+    while (last.start > text->start && (*last.start & 0xc0) == 0x80)
+        last.start--;
+    text->end = last.start;
+    return qd_take_first(&last);
+}
+
+bool qd_is_white_space(int32_t character) {
+    utf8proc_category_t category = utf8proc_category(character);
+    return (character >= '\t' && character <= '\r') || character == 0x85 ||
+           (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
+}
+
+bool qd_is_word_character(int32_t character) {
+    enum { NON_JOINER = 0x200c, JOINER = 0x200d };
+    utf8proc_category_t category = utf8proc_category(character);
+    return (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_NL) ||
+           category == UTF8PROC_CATEGORY_PC || character == NON_JOINER || character == JOINER;
+}
+
+/* utf8proc sorts a run of combining marks in quadratic time, so a run is cut at this length.
+ * Unicode's stream-safe text has at most 30. */
+enum { MAX_MARKS = 256 };
+
+static qd_span take_part(qd_span *text) {
+    const char *start = text->start;
+    for (size_t marks = 0; text->start < text->end && marks < MAX_MARKS;) {
+        utf8proc_category_t category = utf8proc_category(qd_take_first(text));
+        marks =
+            category >= UTF8PROC_CATEGORY_MN && category <= UTF8PROC_CATEGORY_ME ? marks + 1 : 0;
+    }
+    return (qd_span){start, text->start};
+}
+
+bool qd_append_composed(qd_list *bytes, qd_span text, qd_error *error) {
+    bool ok = true;
+    while (ok && text.start < text.end) {
+        qd_span part = take_part(&text);
+        uint8_t *composed;
+        utf8proc_ssize_t length = utf8proc_map((const uint8_t *)part.start, part.end - part.start,
+                                               &composed, UTF8PROC_STABLE | UTF8PROC_COMPOSE);
+        if (length < 0)
+            return qd_fail_memory(error);
+        ok = qd_span_append(bytes, (qd_span){(char *)composed, (char *)composed + length}, error);
+        free(composed);
+    }
+    return ok;
+}

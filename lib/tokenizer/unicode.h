@@ -1,0 +1,40 @@
+/* Text in UTF-8, which must be valid for all but the first function. */
+#ifndef QD_TOKENIZER_UNICODE_H
+#define QD_TOKENIZER_UNICODE_H
+
+#include "core/base.h"
+
+/* The bytes from `start` up to `end`. */
+typedef struct qd_span {
+    const char *start, *end;
+} qd_span;
+
+static inline size_t qd_span_length(qd_span text) { return (size_t)(text.end - text.start); }
+
+static inline qd_span qd_span_of(const qd_list *bytes) {
+    const char *start = bytes->items ? bytes->items : "";
+    return (qd_span){start, start + bytes->count};
+}
+
+static inline bool qd_span_append(qd_list *bytes, qd_span text, qd_error *error) {
+    char *room = qd_list_extend(bytes, qd_span_length(text), 1, error);
+    return room && memcpy(room, text.start, qd_span_length(text));
+}
+
+/* Where the first invalid or unfinished character starts, or the end. */
+const char *qd_utf8_valid_end(qd_span text);
+
+/* These take a text that is not empty, and remove the character that they return. */
+int32_t qd_take_first(qd_span *text);
+int32_t qd_take_last(qd_span *text);
+
+/* Unicode's White_Space property, as the inside of a class of PCRE2 and as a function. */
+#define QD_WHITE_SPACE "\\t-\\r\\x{85}\\p{Z}"
+bool qd_is_white_space(int32_t character);
+/* A letter, a mark, a digit or a connector such as the underscore. */
+bool qd_is_word_character(int32_t character);
+
+/* Adds the text in normal form C to a list of bytes. */
+bool qd_append_composed(qd_list *bytes, qd_span text, qd_error *error);
+
+#endif

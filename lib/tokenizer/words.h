@@ -1,0 +1,16 @@
+/* Splits text into the words of byte-level BPE, which no merge crosses. */
+#ifndef QD_TOKENIZER_WORDS_H
+#define QD_TOKENIZER_WORDS_H
+
+#include "tokenizer/unicode.h"
+
+typedef struct qd_splitter qd_splitter;
+
+/* `regex` is a pipeline's, and so matches at every character. */
+qd_splitter *qd_splitter_new(const char *regex, qd_error *error);
+void qd_splitter_free(qd_splitter *splitter);
+
+/* Moves the first word of a text that is not empty to `word`. */
+bool qd_take_word(qd_splitter *splitter, qd_span *text, qd_span *word, qd_error *error);
+
+#endif

@@ -1,0 +1,153 @@
+"""A folder's tokenizer in GGUF. tests/interop holds the token ids to transformers and llama.cpp."""
+
+import pytest
+
+from api.test_convert import TOKENIZER, convert, field, only_pieces, pieces, read, tokenizer_with
+from support.server import ok, refused
+
+KEY, TEMPLATE = "tokenizer.ggml.", "tokenizer.chat_template"
+
+
+@pytest.fixture
+def converted(server, tmp_path):
+    """Gives the tokenizer's pairs by their short keys, and the text of the warnings."""
+
+    def run(files=(), config=()):
+        pairs, _ = read(tmp_path, convert(server, config, files=files, response="blob"))
+        warnings = ok(convert(server, config, files=files)).json()["warnings"]
+        return {key.removeprefix(KEY): value for key, value in pairs.items()}, " ".join(
+            f"{warning['code']}: {warning['detail']}" for warning in warnings
+        )
+
+    return run
+
+
+def with_added(*texts):
+    more = [{"id": 4 + i, "content": text, "special": True} for i, text in enumerate(texts)]
+    return tokenizer_with(added_tokens=TOKENIZER["added_tokens"] + more)
+
+
+def test_an_id_may_be_written_as_a_float(converted):
+    files = tokenizer_with(
+        {"vocab": {"a": 0.0, "b": 1.0, "ab": 2.0}}, added_tokens=[{"id": 3.0, "content": "</s>"}]
+    )
+    files |= {"added_tokens.json": {"<|go|>": 4.0}, "generation_config.json": {"eos_token_id": 4.0}}
+    pairs, _ = converted(files, {"bos_token_id": 1.0, "eos_token_id": [3.0], "pad_token_id": 0.5})
+    assert pairs["tokens"] == ["a", "b", "ab", "</s>", "<|go|>", "[PAD5]"]
+    assert [pairs.get(f"{key}_token_id") for key in ("bos", "eos", "eot", "padding")] == [
+        1,
+        3,
+        4,
+        None,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("added", "ids", "eot", "eom", "warning"),
+    [
+        (["<|turn|>", "<|call|>"], [3, 4, 5], 4, 5, ""),
+        (["<|im_end|>", "<|turn|>"], [5, 4, 3, 5], 5, None, ""),
+        (["<|turn|>", "<|call|>"], [4, 5, 2], 4, 5, "will not stop at 'ab'"),
+        ([], 2, None, None, "ordinary token 'ab'"),
+    ],
+)
+def test_every_stop_token_gets_a_key_or_a_warning(converted, added, ids, eot, eom, warning):
+    pairs, said = converted(with_added(*added) | {"generation_config.json": {"eos_token_id": ids}})
+    assert [pairs.get(f"{key}_token_id") for key in ("eos", "eot", "eom")] == [3, eot, eom]
+    assert warning in said and bool(said) == bool(warning)
+
+
+def test_merges_may_be_pairs_strings_or_lines(converted):
+    lines = {"tokenizer.json": None, "vocab.json": TOKENIZER["model"]["vocab"]}
+    lines |= {"merges.txt": b"#version: 0.2\r\na b\r\n"}
+    lines |= {"tokenizer_config.json": {"tokenizer_class": "GPT2Tokenizer"}}
+    for files in {}, tokenizer_with({"merges": ["a b"]}), lines:
+        assert converted(files)[0]["merges"] == ["a b"]
+
+
+def test_vocab_json_needs_a_class_and_whole_merges(server):
+    files = {"tokenizer.json": None, "vocab.json": {"a": 0}, "merges.txt": b"a b\nc\n"}
+    refused(convert(server, files=files), 422, "unsupported_model", "tokenizer_class")
+    files["tokenizer_config.json"] = {"tokenizer_class": "Qwen2Tokenizer"}
+    refused(convert(server, files=files), 400, "malformed_file", "merges.txt", "line 2")
+
+
+JINJA = {"chat_template.jinja": b"file"}
+CONFIGURED = {"tokenizer_config.json": {"chat_template": "config"}}
+PROCESSORS = {"chat_template.json": {"chat_template": "processor"}}
+
+
+@pytest.mark.parametrize(
+    ("files", "template", "left_out"),
+    [
+        (JINJA, "file", None),
+        (PROCESSORS, "processor", None),
+        (JINJA | CONFIGURED, "file", "tokenizer_config.json"),
+        (JINJA | PROCESSORS, "file", "chat_template.json"),
+        (CONFIGURED | PROCESSORS, "config", "chat_template.json"),
+        (CONFIGURED | {"chat_template.jinja": b"\xef\xbb\xbfconfig\n"}, "config\n", None),
+        ({"tokenizer_config.json": {"chat_template": {"default": "named"}}}, "named", None),
+    ],
+)
+def test_the_newest_place_gives_the_chat_template(converted, files, template, left_out):
+    pairs, said = converted(files)
+    assert pairs[TEMPLATE] == template
+    assert f"assumption: the chat template in {left_out} differs" in said if left_out else not said
+
+
+def test_named_templates_come_in_the_order_of_their_names(converted):
+    files = {f"additional_chat_templates/{name}.jinja": name.encode() for name in ("z z", "rag")}
+    pairs, said = converted(JINJA | files)
+    assert (pairs[TEMPLATE], pairs[TEMPLATE + "s"], said) == ("file", ["rag", "z_z"], "")
+    assert pairs[TEMPLATE + ".z_z"] == "z z"
+
+
+def test_added_tokens_without_embeddings_make_one_warning(converted):
+    files = with_added("<a>", "<b>", "<c>", "<d>") | {"added_tokens.json": {"<c>": 6, "<d>": 7}}
+    pairs, said = converted(files | {"tokenizer_config.json": {"pad_token": "[PAD]"}})
+    assert (
+        said
+        == "skipped_object: 3 added tokens have no embedding, and are left out; the first is '<c>'"
+    )
+    assert "padding_token_id" not in pairs
+
+
+@pytest.mark.parametrize(
+    ("name", "tokens"),
+    [("TokenizersBackend", ["<old>", "<new>"]), ("Qwen2Tokenizer", ["<new>", "[PAD5]"])],
+)
+def test_the_class_decides_between_two_names_for_one_id(converted, name, tokens):
+    settings = {"tokenizer_class": name, "added_tokens_decoder": {"4": {"content": "<new>"}}}
+    pairs, said = converted(with_added("<old>") | {"tokenizer_config.json": settings})
+    assert pairs["tokens"][4:] == tokens
+    assert said.startswith("assumption") and "<new>" in said
+
+
+def test_a_byte_level_token_keeps_its_space_mark(converted):
+    pairs, _ = converted({"added_tokens.json": {"a▁b": 4}})
+    assert pairs["tokens"][4] == "a▁b"
+
+
+def test_a_prefix_space_that_llama_cpp_ignores_is_named(converted):
+    settings = {"tokenizer_class": "GPT2Tokenizer", "add_prefix_space": True}
+    assert "runtime_limit" in converted({"tokenizer_config.json": settings})[1]
+
+
+def adding(*texts):
+    single = [{"SpecialToken": {"id": text}} for text in texts] + [{"Sequence": {}}]
+    return tokenizer_with(post_processor={"type": "TemplateProcessing", "single": single})
+
+
+@pytest.mark.parametrize(
+    ("files", "status", "code", "word"),
+    [
+        (adding("a", "b"), 422, "unsupported_model", "more than one token"),
+        (adding("<s>"), 422, "unsupported_model", "no such token"),
+        ({"chat_template.jinja": b"caf\xe9"}, 400, "malformed_file", "UTF-8"),
+        ({"chat_template.json": b"{"}, 400, "malformed_file", "chat_template"),
+        (only_pieces(field(1, b"") * (4 << 20) + pieces()), 413, "too_large", "too many pieces"),
+    ],
+    ids=range(5),
+)
+def test_a_tokenizer_that_cannot_be_carried_is_refused(server, files, status, code, word):
+    refused(convert(server, files=files), status, code, word)

@@ -1,0 +1,373 @@
+"""Token ids from quantd's encoder, and from llama.cpp on quantd's GGUF, beside transformers'."""
+
+import ast
+import inspect
+import json
+import random
+import re
+import shutil
+import struct
+import subprocess
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+import transformers
+from huggingface_hub import snapshot_download
+from tokenizers import AddedToken, Tokenizer, normalizers, processors
+from tokenizers import pre_tokenizers as pre
+
+from bench import converter
+from interop import test_convert as models
+from interop.test_convert import edit, read_gguf, tokens_of
+from support.cli import quantd
+from support.server import BINARY
+
+SAMPLES = [
+    models.TEXT,
+    inspect.getsource(ast)[:20000],
+    "自然言語処理は、人間の言葉を扱う。汉字𠀋與한국어 \u1112\u1161\u11ab ภาษาไทย हिन्दी العربية ١٢٣",
+    "👩‍👩‍👧‍👦 🇯🇵 ❤️‍🔥 1️⃣ 🦙🦙",
+    "cafe\u0301 a\u0323\u0307 a\u0307\u0323 \u212b \u0958 \u0301x",
+    "a  1   22\n\n 333\t\t\n \u00a0\u3000\u2028\x85\x0b\x1c\u180e \u180e x" + " " * 300 + "y  ",
+    " I'M sure it'S we'LL they'ſ ½ Ⅷ x² \x01\x04\x7f\ufffd ▁ ▁▁a",
+]
+SCRAPS = [" ", " ", "  ", "\n", "\t", "\r ", "\u3000", "the", "Node", "'s", "'RE", "1", "234", "_"]
+SCRAPS += ["é", "e\u0301", "世", "界", "🦙", "/", "==", ".", "▁", "<", ">", "x", "ǅ", "camelCase "]
+
+
+def texts_with(tokens):
+    """The samples, and one long jumble in which the tokens meet every kind of neighbour."""
+    jumble = "".join(random.Random(0).choices(SCRAPS * 2 + tokens, k=20000))
+    return [*SAMPLES, jumble, *(f"{token}a {token} b" for token in tokens[:2])]
+
+
+def encoded(model, texts, folder, vocab_size, limit=10**9, ending="txt"):
+    paths = [folder / f"{i}.{ending}" for i in range(len(texts))]
+    for path, text in zip(paths, texts, strict=True):
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    files = sorted(model.iterdir()) if model.is_dir() else [model]
+    program = Path(BINARY).with_name("tokenize")
+    lines = converter.run(program, vocab_size, limit, *files, "--", *paths).splitlines()
+    return [json.loads(line) for line in lines]
+
+
+def assert_agree(model, texts, folder, vocab_size, tokenizer, **options):
+    start = tokenizer.encode("a")[: -len(tokenizer.encode("a", add_special_tokens=False))]
+    for text, ours in zip(texts, encoded(model, texts, folder, vocab_size, **options), strict=True):
+        theirs = tokenizer.encode(text, add_special_tokens=False)[: options.get("limit")]
+        assert first_difference(ours["ids"], theirs, tokenizer) is None
+        assert ours["bos"] == (start[0] if start == [tokenizer.bos_token_id] else -1)
+
+
+def first_difference(ours, theirs, tokenizer):
+    """With the tokens around it. pytest takes minutes to compare two long lists."""
+    if ours == theirs:
+        return None
+    at = next((i for i, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b), len(ours))
+    return [tokenizer.convert_ids_to_tokens(ids[max(at - 4, 0) : at + 4]) for ids in (ours, theirs)]
+
+
+def to_gguf(folder):
+    out = folder.with_suffix(".gguf")
+    return out, quantd("quantize", folder, "-o", out, "--scheme", "f32").stderr
+
+
+def make_model(folder, vocab_size, family="Llama"):
+    settings = {"vocab_size": vocab_size, "hidden_size": 16, "tie_word_embeddings": True}
+    models.build(folder, family, "f32", settings | {"bos_token_id": None, "eos_token_id": None})
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "model").mkdir()
+    return tmp_path / "model"
+
+
+# ---- The encoder ----
+
+
+def from_hub(folder, name):
+    patterns = ["*token*.json", "vocab.json", "merges.txt", "*.jinja"]
+    source = Path(snapshot_download(name, allow_patterns=patterns))
+    for path in (path for pattern in patterns for path in source.glob(pattern)):
+        shutil.copyfile(path, folder / path.name)
+
+
+# What writes the files, the size of the embeddings, and llama.cpp's name for the pre-tokenizer.
+BYTE_LEVEL = {
+    "smollm2": (partial(from_hub, name="HuggingFaceTB/SmolLM2-135M-Instruct"), 49152, "smollm"),
+    "gpt2": (partial(from_hub, name="openai-community/gpt2"), 50257, "gpt-2"),
+    "granite4": (partial(from_hub, name="ibm-granite/granite-4.0-350m"), 100352, "dbrx"),
+    "llama3": (models.CASES["llama3"][2], 128256, "llama-bpe"),
+    "qwen2": (models.CASES["qwen2"][2], 151936, "qwen2"),
+    "tekken": (models.CASES["nemo"][2], 928, "tekken"),
+}
+
+
+@pytest.mark.parametrize("case", BYTE_LEVEL)
+def test_a_folder_and_its_gguf_give_the_ids_of_transformers(folder, tmp_path, case):
+    write, size, name = BYTE_LEVEL[case]
+    write(folder)
+    make_model(folder, size)
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
+    texts = texts_with(list(tokenizer.get_added_vocab())[:5])
+    gguf, said = to_gguf(folder)
+    assert "warning" not in said
+    assert read_gguf(gguf)[0]["tokenizer.ggml.pre"][1] == name
+    for model in folder, gguf:
+        assert_agree(model, texts, tmp_path, size, tokenizer)
+    assert_agree(folder, texts[1:3], tmp_path, size, tokenizer, limit=33)
+    (tmp_path / "text").write_text(models.TEXT)
+    assert tokens_of(gguf, tmp_path / "text") == tokenizer.encode(models.TEXT)
+
+
+@pytest.mark.parametrize(("name", "size"), [("llama-spm", 32000), ("llama-bpe", 128256)])
+def test_the_vocabularies_of_llama_cpp_give_the_ids_that_it_records(tmp_path, name, size):
+    path = converter.HOME / "models" / f"ggml-vocab-{name}.gguf"
+    texts = Path(f"{path}.inp").read_text().split("\n__ggml_vocab_test__\n")
+    lines = Path(f"{path}.out").read_text().split("\n")
+    cases = {t: list(map(int, ids.split())) for t, ids in zip(texts, lines, strict=True) if ids}
+    # quantd opens no file without tensors, so this adds one.
+    data = path.read_bytes()
+    data = data[:8] + struct.pack("<Q", 1) + data[16:] + struct.pack("<QcIQIQ", 1, b"x", 1, 8, 0, 0)
+    (tmp_path / "m.gguf").write_bytes(data + bytes(-len(data) % 32 + 32))
+    records = [json.dumps({"text": text}) for text in cases]
+    replies = encoded(tmp_path / "m.gguf", records, tmp_path, size, ending="jsonl")
+    assert [reply["ids"] for reply in replies] == list(cases.values())
+
+
+def with_llama_class(folder, **settings):
+    models.pieces(folder, user_defined_symbols=["<own>"])
+    edit(folder / "tokenizer_config.json", lambda c: c.update(settings))
+    edit(folder / "tokenizer_config.json", lambda c: c.update(tokenizer_class="LlamaTokenizer"))
+    edit(folder / "tokenizer_config.json", lambda c: c["added_tokens_decoder"].update(TOOL))
+
+
+TOOL = {"900": {"content": "<tool>", "special": False}}
+
+
+def with_steps(folder, normalizer=None, splitter=None):
+    models.pieces_as_json(folder)
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizer, splitter
+    models.save(folder, tokenizer, bos="<s>")
+
+
+MARK_SPACES = normalizers.Replace(" ", "▁")
+PIECES = {
+    "model": with_llama_class,
+    "legacy": partial(with_llama_class, legacy=True),
+    "no-prefix": partial(with_llama_class, add_prefix_space=False),
+    "json": models.pieces_as_json,
+    "prepend": partial(
+        with_steps, normalizer=normalizers.Sequence([normalizers.Prepend("▁"), MARK_SPACES])
+    ),
+    "replace": partial(with_steps, normalizer=MARK_SPACES),
+    "always": partial(with_steps, splitter=pre.Metaspace(prepend_scheme="always", split=False)),
+}
+
+
+@pytest.mark.parametrize("case", PIECES)
+def test_sentencepiece_puts_spaces_where_transformers_does(folder, tmp_path, case):
+    PIECES[case](folder)
+    make_model(folder, 928)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    assert_agree(folder, texts_with(list(tokenizer.get_added_vocab())), tmp_path, 928, tokenizer)
+    if case in ("model", "json", "no-prefix"):
+        plain = [text for text in SAMPLES if not text.startswith(" ")]
+        assert_agree(to_gguf(folder)[0], plain, tmp_path, 928, tokenizer)
+
+
+@pytest.mark.parametrize("write", [models.merges_as_strings, PIECES["prepend"], PIECES["json"]])
+def test_added_tokens_strip_and_match_as_their_flags_say(folder, tmp_path, write):
+    write(folder)
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
+    flags = [{"lstrip": True}, {"rstrip": True}, {"single_word": True}, {}]
+    added = [
+        AddedToken(f"[{i}{normalized:d}", normalized=normalized, **flag)
+        for i, flag in enumerate(flags)
+        for normalized in (False, True)
+    ]
+    added += [AddedToken("[31]", normalized=False), AddedToken("x y"), AddedToken("\t\t")]
+    tokenizer.add_tokens(added)
+    tokenizer.save_pretrained(folder)
+    make_model(folder, 928)
+    assert_agree(folder, texts_with([str(token) for token in added]), tmp_path, 928, tokenizer)
+    assert "`lstrip`" in to_gguf(folder)[1]
+
+
+@pytest.mark.parametrize("write", [models.merges_as_strings, models.pieces_as_json])
+def test_a_megabyte_without_spaces_is_one_word(folder, tmp_path, write):
+    write(folder)
+    make_model(folder, 928)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    texts = ["".join(random.Random(0).choices("selfnode", k=1 << 20)), " " * (1 << 19) + "."]
+    assert_agree(folder, texts, tmp_path, 928, tokenizer)
+    assert_agree(folder, texts, tmp_path, 928, tokenizer, limit=100)
+
+
+def test_arrays_that_numpy_saves_give_their_ids_row_by_row(folder, tmp_path):
+    make_model(folder, 100)
+    ids, files = np.arange(3000).reshape(2, 3, 500) % 100, []
+    for dtype in "u1", "i1", "<u2", ">i2", "i4", ">u4", "i8", "u8":
+        for order in "CF":
+            np.save(tmp_path / "ids.npy", ids.astype(dtype, order=order))
+            files.append((tmp_path / "ids.npy").read_bytes())
+    for reply in encoded(folder, files, tmp_path, 100, limit=2500, ending="npy"):
+        assert reply == {"bos": -1, "ids": ids.ravel()[:2500].tolist()}
+
+
+# ---- What fine-tuners do. Each changes a folder, and returns a part of the warning, if any. ----
+
+CHAT = "<|im_start|>user\nThe node[PAD]<extra>value<|im_end|>\n<|endoftext|>"
+
+
+def configure(folder, **settings):
+    edit(folder / "tokenizer_config.json", lambda c: c.update(settings))
+
+
+def with_chat_tokens(folder):
+    models.merges_as_strings(folder)
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.add_special_tokens(["<|im_start|>", "<|im_end|>", "<|endoftext|>"])
+    models.save(folder, tokenizer, eos_token="<|im_end|>")
+    return tokenizer
+
+
+def new_tokens_that_are_only_named(folder):
+    with_chat_tokens(folder)
+    configure(folder, pad_token="[PAD]", additional_special_tokens=["<extra>"])
+
+
+def ordinary_token_as_the_pad(folder):
+    with_chat_tokens(folder)
+    configure(folder, pad_token="ode")
+
+
+def token_renamed_in_the_config_only(folder):
+    at = with_chat_tokens(folder).token_to_id("<|unmarked|>")
+    configure(folder, added_tokens_decoder={at: {"content": "<extra>", "special": True}})
+    return "<extra>"
+
+
+def eos_changed_in_the_map_only(folder):
+    with_chat_tokens(folder)
+    (folder / "special_tokens_map.json").write_text(json.dumps({"eos_token": "</s>"}))
+    return "`eos_token`"
+
+
+def bos_flag_that_the_json_lacks(folder):
+    with_chat_tokens(folder)
+    configure(folder, bos_token="<s>", add_bos_token=True)
+    return "`add_bos_token`"
+
+
+def vocab_and_merges_only(folder, name):
+    tokenizer = with_chat_tokens(folder)
+    tokenizer.model.save(str(folder))
+    added = {t.content: i for i, t in tokenizer.get_added_tokens_decoder().items()}
+    (folder / "added_tokens.json").write_text(json.dumps(added))
+    (folder / "tokenizer.json").unlink()
+    configure(folder, tokenizer_class=name, bos_token="<s>", add_bos_token=True)
+
+
+def both_files(folder, **options):
+    """With no space before a text, since llama.cpp would also put one after each added token."""
+    models.pieces(folder, add_dummy_prefix=False, **options)
+    for name in "added_tokens.json", "tokenizer_config.json":
+        (folder / name).unlink()
+    tokenizer = transformers.LlamaTokenizer.from_pretrained(folder, add_prefix_space=False)
+    tokenizer.add_bos_token = True
+    tokenizer.save_pretrained(folder)
+
+
+def pieces_that_only_the_json_lists(folder):
+    both_files(folder, user_defined_symbols=["<|im_start|>", "<|im_end|>", "<extra>"])
+
+
+def pieces_that_no_json_lists(folder):
+    pieces_that_only_the_json_lists(folder)
+    (folder / "tokenizer.json").unlink()
+    configure(folder, add_bos_token=True)
+
+
+def piece_renamed_in_the_json_only(folder):
+    both_files(folder, control_symbols=["[spare]"])
+    for path in folder.glob("*.json"):
+        path.write_text(path.read_text().replace("[spare]", "<|im_start|>"))
+
+
+def vocabulary_that_outgrew_its_model_file(folder):
+    both_files(folder)
+
+    def grow(document):
+        document["model"]["vocab"]["]<"] = 900
+        document["model"]["merges"].insert(0, ["]", "<"])
+
+    edit(folder / "tokenizer.json", grow)
+    return "tokenizer.model is not used"
+
+
+TRAITS = [
+    new_tokens_that_are_only_named,
+    ordinary_token_as_the_pad,
+    token_renamed_in_the_config_only,
+    eos_changed_in_the_map_only,
+    bos_flag_that_the_json_lacks,
+    pytest.param(partial(vocab_and_merges_only, name="GPT2Tokenizer"), id="gpt2_files"),
+    pytest.param(partial(vocab_and_merges_only, name="Qwen2Tokenizer"), id="qwen2_files"),
+    pieces_that_only_the_json_lists,
+    pieces_that_no_json_lists,
+    piece_renamed_in_the_json_only,
+    vocabulary_that_outgrew_its_model_file,
+]
+
+
+@pytest.mark.parametrize("trait", TRAITS)
+def test_llama_cpp_tokenizes_a_fine_tune_as_transformers_does(folder, tmp_path, trait):
+    warning = trait(folder)
+    make_model(folder, 928)
+    tokenizer, (gguf, said) = transformers.AutoTokenizer.from_pretrained(folder), to_gguf(folder)
+    assert warning in said if warning else "warning" not in said
+    text = CHAT + models.TEXT
+    (tmp_path / "text").write_text(text)
+    assert tokens_of(gguf, tmp_path / "text") == tokenizer.encode(text)
+    for model in folder, gguf:
+        [ours] = encoded(model, [text], tmp_path, 928)
+        assert ours["ids"] == tokenizer.encode(text, add_special_tokens=False)
+    assert read_gguf(gguf)[0]["tokenizer.ggml.eos_token_id"][1] == tokenizer.eos_token_id
+
+
+def test_a_trailing_token_that_is_not_the_eos_follows_the_text_in_llama_cpp(folder):
+    """As Qwen3-Embedding has it. llama-tokenize would add no token after a text."""
+    tokenizer = with_chat_tokens(folder)
+    added = [("<|endoftext|>", tokenizer.token_to_id("<|endoftext|>"))]
+    tokenizer.post_processor = processors.TemplateProcessing("$A <|endoftext|>", None, added)
+    encode = models.save(folder, tokenizer, eos_token="<|im_end|>")
+    make_model(folder, 928, "Qwen3")
+    gguf, said = to_gguf(folder)
+    command = ["llama-embedding", "-m", gguf, "-p", "The node", "--pooling", "last", "-c", "64"]
+    done = subprocess.run([*command, "-t", "1", "--verbose-prompt"], capture_output=True, text=True)
+    ids = re.findall(r"(\d+) -> '", done.stdout + done.stderr)
+    assert list(map(int, ids)) == encode("The node")
+    eot = read_gguf(gguf)[0]["tokenizer.ggml.eot_token_id"][1]
+    assert eot == tokenizer.token_to_id("<|im_end|>") and "warning" not in said
+
+
+def test_chat_templates_are_those_that_transformers_loads(folder):
+    models.merges_as_strings(folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    tokenizer.chat_template = {
+        name: f"{{{{ '{name}' }}}}" for name in ("default", "tool_use", "rag")
+    }
+    tokenizer.save_pretrained(folder)
+    configure(folder, chat_template="{{ 'stale' }}")
+    make_model(folder, 928)
+    gguf, said = to_gguf(folder)
+    key, pairs = "tokenizer.chat_template", read_gguf(gguf)[0]
+    ours = {name: pairs[f"{key}.{name}"][1] for name in pairs[key + "s"][1][1]}
+    theirs = transformers.AutoTokenizer.from_pretrained(folder).chat_template
+    assert ours | {"default": pairs[key][1]} == theirs
+    assert "tokenizer_config.json differs" in said
