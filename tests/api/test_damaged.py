@@ -85,3 +85,12 @@ def test_the_files_that_a_result_carries_are_limited_in_all(server, root):
             hollow.truncate(60 << 20)
     reply = server.send(b"", source=f"file://{folder}", format="compressed-tensors", dry_run=True)
     refused(reply, 413, "too_large", "256 MiB in all")
+
+
+def test_too_many_tensors_are_counted_before_their_header_is_parsed(start):
+    server = start()
+    entry = '{"dtype":"U8","shape":[0],"data_offsets":[0,0]}'
+    header = ("{" + ",".join(f'"{i}":{entry}' for i in range(1_000_001)) + "}").encode()
+    reply = server.send(len(header).to_bytes(8, "little") + header)
+    refused(reply, 413, "too_large", "1000000 tensors")
+    assert SANITIZED or server.peak_memory() < 4 * len(header)

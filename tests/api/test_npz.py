@@ -1,3 +1,4 @@
+import io
 import struct
 import zipfile
 
@@ -125,3 +126,13 @@ def test_damage_early_in_a_long_stream_is_not_taken_for_bad_values(server):
     body = npz({"w": weights(400, 1000)})
     for at in range(5000, 5020):
         refused(server.send(flipped(body, at)), 400, "malformed_file", "damaged")
+
+
+def test_a_fortran_array_that_would_need_many_passes_is_refused_before_it_is_inflated(server):
+    header = io.BytesIO()
+    shape = {"descr": "<f4", "fortran_order": True, "shape": (1 << 15, 3 << 13)}
+    np.lib.format.write_array_header_1_0(header, shape)
+    noise = np.random.default_rng(0).bytes(3 << 20)  # so that the claimed expansion is allowed
+    body = zipped({"w.npy": header.getvalue() + noise}, zipfile.ZIP_DEFLATED)
+    body = with_entry(body, SIZE, "<I", header.tell() + (3 << 30))
+    refused(server.send(body, dry_run=True), 413, "too_large", "8 times", "C order")

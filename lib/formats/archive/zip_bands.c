@@ -5,7 +5,10 @@
 
 #include "formats/archive/zip.h"
 
-enum { BAND_BYTES = 64 << 20 };
+/* Bands grow with the tensor, so that the passes stay few and the time linear. Their memory is held
+ * to a quarter of the archive, or else to LARGE_BAND_BYTES, and what then needs too many is
+ * refused. */
+enum { MIN_BAND_BYTES = 64 << 20, LARGE_BAND_BYTES = 256 << 20, USUAL_PASSES = 4, MAX_PASSES = 8 };
 
 typedef struct banded {
     qd_source source;
@@ -97,13 +100,21 @@ bool qd_band(qd_zip *zip, qd_tensor *tensor, uint64_t *passes, qd_error *error) 
     /* Whole rows make one box, and so one pass; or two, where a band spans an outer axis. */
     size_t size = qd_dtypes[tensor->layout.code_dtype].bytes;
     uint64_t bytes = tensor->layout.numel * size, row = bytes;
-    for (int axis = 0; row > BAND_BYTES; axis++)
+    uint64_t room = QD_MAX(MIN_BAND_BYTES, QD_MIN(bytes / USUAL_PASSES,
+                                                  QD_MAX(LARGE_BAND_BYTES, zip->file->size / 4)));
+    for (int axis = 0; row > room; axis++)
         row /= shape->dims[axis];
     banded b = {{bytes, .read = read_banded, .fd = -1},
                 zip->bands,
                 {tensor->parts[QD_CODES], size, 0, tensor->strides},
-                BAND_BYTES / row * row};
+                room / row * row};
     *passes = qd_ceil_div(bytes, b.band_bytes);
+    if (*passes > MAX_PASSES)
+        return qd_fail(
+            error, QD_TOO_LARGE,
+            "its values lie so far out of order that it would be inflated over %d times; "
+            "save it in C order, or without compression",
+            MAX_PASSES);
     tensor->strides = NULL;
     tensor->parts[QD_CODES] =
         (qd_extent){qd_checkpoint_copy(zip->checkpoint, &b, sizeof b, error), 0};

@@ -39,6 +39,13 @@ char *qd_json_next_member(char *at) {
     return *at == ':' ? qd_json_past_space(at + 1) : NULL;
 }
 
+size_t qd_json_count_members(char *text) {
+    size_t count = 0;
+    for (char *at = qd_json_past_space(text); (at = qd_json_next_member(at)); count++)
+        at = qd_json_past_value(at);
+    return count;
+}
+
 size_t qd_json_tree_bytes(const char *text) {
     size_t bytes = 0;
     for (int64_t depth = 0; *text && (depth > 0 || !bytes); text += token_length(text)) {
@@ -99,7 +106,7 @@ json_t *qd_parse_json(const char *text, size_t bytes, size_t flags, qd_error *er
     return json;
 }
 
-static json_t *check_and_parse(char *text, size_t bytes, size_t flags, qd_error *error) {
+json_t *qd_check_and_parse_json(char *text, size_t bytes, size_t flags, qd_error *error) {
     if (!qd_json_check_tree(qd_json_tree_bytes(text), bytes, error))
         return NULL;
     make_huge_integers_real(text);
@@ -109,7 +116,7 @@ static json_t *check_and_parse(char *text, size_t bytes, size_t flags, qd_error 
 json_t *qd_read_json(const qd_source *source, uint64_t offset, uint64_t bytes, size_t flags,
                      qd_error *error) {
     char *text = qd_read_text(source, offset, bytes, error);
-    json_t *json = text ? check_and_parse(text, bytes, flags, error) : NULL;
+    json_t *json = text ? qd_check_and_parse_json(text, bytes, flags, error) : NULL;
     free(text);
     return json;
 }
@@ -173,7 +180,7 @@ json_t *qd_read_python_json(const qd_source *source, size_t flags, qd_error *err
         text = respelled(text, AS_NUMBER, error);
         bytes = text ? strlen(text) : 0;
     }
-    json_t *json = text ? check_and_parse(text, bytes, flags, error) : NULL;
+    json_t *json = text ? qd_check_and_parse_json(text, bytes, flags, error) : NULL;
     free(text);
     return json;
 }
@@ -184,6 +191,30 @@ char *qd_dump_python_json(const json_t *json, size_t flags, qd_error *error) {
     if (!text)
         qd_fail_memory(error);
     return text ? respelled(text, AS_STRING, error) : NULL;
+}
+
+/* ---- Writing a member at a time ---- */
+
+bool qd_json_put_text(qd_list *text, const char *more, qd_error *error) {
+    size_t bytes = strlen(more);
+    void *room = qd_list_extend(text, bytes, 1, error);
+    if (room)
+        memcpy(room, more, bytes);
+    return room != NULL;
+}
+
+bool qd_json_put_member(qd_list *text, const char *key, json_t *value, size_t flags,
+                        qd_error *error) {
+    assert(text->count > 0); /* The object has been opened. */
+    json_t *object = json_pack("{so}", key, value);
+    char *member = object ? json_dumps(object, flags | JSON_COMPACT | JSON_EMBED) : NULL;
+    bool is_first = ((const char *)text->items)[text->count - 1] == '{';
+    bool ok = member ? (is_first || qd_json_put_text(text, ",", error)) &&
+                           qd_json_put_text(text, member, error)
+                     : qd_fail_memory(error);
+    free(member);
+    json_decref(object);
+    return ok;
 }
 
 /* ---- Shapes ---- */

@@ -25,6 +25,17 @@ bool qd_json_is_not_finite(const json_t *value);
 /* Writes a document, with those strings as numbers again. The caller frees the text. */
 char *qd_dump_python_json(const json_t *json, size_t flags, qd_error *error);
 
+/* Counts the members of the object in `text` without parsing it. */
+size_t qd_json_count_members(char *text);
+/* qd_read_json() for a text that has been read, and which it may change. */
+json_t *qd_check_and_parse_json(char *text, size_t bytes, size_t flags, qd_error *error);
+
+/* These write an object's compact text into a list of char, a member at a time, so that a large
+ * object never needs a tree. The first takes `value`, which is NULL for lack of memory. */
+bool qd_json_put_member(qd_list *text, const char *key, json_t *value, size_t flags,
+                        qd_error *error);
+bool qd_json_put_text(qd_list *text, const char *more, qd_error *error);
+
 json_t *qd_shape_json(const qd_shape *shape);
 bool qd_shape_from_json(const json_t *list, qd_shape *shape, qd_error *error);
 

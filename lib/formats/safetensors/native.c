@@ -33,17 +33,35 @@ static json_t *describe(const qd_layout *layout) {
 }
 
 static bool add_description(const qd_contents *contents, json_t *metadata, qd_error *error) {
-    json_t *tensors = json_object();
-    json_t *root = json_pack("{si so}", "format_version", FORMAT_VERSION, "tensors", tensors);
-    bool ok = root != NULL;
+    qd_list text = {0};
+    bool ok = qd_json_put_text(&text, "{", error) &&
+              qd_json_put_member(&text, "format_version", json_integer(FORMAT_VERSION), 0, error) &&
+              qd_json_put_text(&text, ",\"tensors\":{", error);
     for (size_t i = 0; ok && i < contents->count; i++)
-        ok = !json_object_set_new(tensors, contents->tensors[i].input->name,
-                                  describe(&contents->tensors[i].layout));
-    char *text = ok ? json_dumps(root, JSON_COMPACT | JSON_REAL_PRECISION(9)) : NULL;
-    json_decref(root);
-    ok = text && !json_object_set_new(metadata, KEY, json_string(text));
-    free(text);
-    return ok || qd_fail_memory(error);
+        ok = qd_json_put_member(&text, contents->tensors[i].input->name,
+                                describe(&contents->tensors[i].layout), JSON_REAL_PRECISION(9),
+                                error);
+    ok = ok && qd_json_put_text(&text, "}}", error) &&
+         (!json_object_set_new(metadata, KEY, json_stringn(text.items, text.count)) ||
+          qd_fail_memory(error));
+    free(text.items);
+    return ok;
+}
+
+/* The least that the header will take is known at once, so a hopeless one is never built. */
+static bool check_room(const qd_contents *contents, qd_error *error) {
+    enum { MIN_ENTRY_BYTES = 49, MIN_DESCRIPTION_BYTES = 50 }; /* beside the tensor's name */
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < contents->count; i++) {
+        size_t name = strlen(contents->tensors[i].input->name);
+        qd_entry entry;
+        for (qd_part part = 0; part < QD_PART_COUNT; part++)
+            if (qd_layout_entry(&contents->tensors[i].layout, part, &entry))
+                bytes += name + MIN_ENTRY_BYTES;
+        if (contents->operation != QD_DEQUANTIZE)
+            bytes += name + MIN_DESCRIPTION_BYTES;
+    }
+    return qd_safetensors_check_header(bytes, error);
 }
 
 static bool list_entries(qd_placed *tensor, qd_list *entries, qd_error *error) {
@@ -64,7 +82,7 @@ static bool list_entries(qd_placed *tensor, qd_list *entries, qd_error *error) {
 bool qd_write_native(const qd_contents *contents, qd_image *image, qd_error *error) {
     qd_list entries = {0};
     json_t *metadata = json_copy(contents->checkpoint->metadata);
-    bool ok = metadata || qd_fail_memory(error);
+    bool ok = metadata ? check_room(contents, error) : qd_fail_memory(error);
     for (size_t i = 0; ok && i < contents->count; i++)
         ok = list_entries(&contents->tensors[i], &entries, error);
     ok = ok &&

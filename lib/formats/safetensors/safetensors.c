@@ -85,6 +85,19 @@ static bool take_metadata(qd_checkpoint *checkpoint, json_t *header, qd_error *e
     return true;
 }
 
+/* Tensors are counted first, since the tree of too many would take gigabytes. */
+static json_t *read_header(const qd_source *source, uint64_t length, qd_error *error) {
+    char *text = qd_read_text(source, sizeof length, length, error);
+    json_t *header = NULL;
+    if (text && qd_json_count_members(text) > QD_MAX_TENSORS + (strstr(text, METADATA) != NULL))
+        qd_fail(error, QD_TOO_LARGE, "a checkpoint may have at most %d tensors", QD_MAX_TENSORS);
+    else if (text)
+        header =
+            qd_check_and_parse_json(text, length, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, error);
+    free(text);
+    return header;
+}
+
 bool qd_safetensors_read(qd_checkpoint *entries, const qd_source *source, qd_error *error) {
     uint64_t length;
     if (!qd_source_read(source, 0, &length, sizeof length, error))
@@ -95,8 +108,7 @@ bool qd_safetensors_read(qd_checkpoint *entries, const qd_source *source, qd_err
     if (length > MAX_HEADER_BYTES)
         return qd_fail(error, QD_TOO_LARGE, "a safetensors header may take %d bytes",
                        MAX_HEADER_BYTES);
-    json_t *header =
-        qd_read_json(source, sizeof length, length, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, error);
+    json_t *header = read_header(source, length, error);
     if (!header)
         return qd_error_is(error, QD_INVALID_JSON) &&
                qd_fail(error, QD_MALFORMED_FILE, "its safetensors header is not JSON: %s",
@@ -128,52 +140,59 @@ void qd_safetensors_list_free(qd_list *entries) {
     free(entries->items);
 }
 
-static bool describe_entry(json_t *header, const qd_safetensors_entry *e, uint64_t *end,
-                           qd_error *error) {
-    if (json_object_get(header, e->name))
+bool qd_safetensors_check_header(uint64_t bytes, qd_error *error) {
+    return bytes <= MAX_HEADER_BYTES ||
+           qd_fail(error, QD_TOO_LARGE,
+                   "the result's header would pass safetensors' limit of %d bytes, "
+                   "which some 320,000 quantized tensors fill; send the checkpoint in parts",
+                   MAX_HEADER_BYTES);
+}
+
+static bool describe_entry(qd_list *header, json_t *names, const qd_safetensors_entry *e,
+                           uint64_t *end, qd_error *error) {
+    if (json_object_get(names, e->name))
         return qd_fail(
             error, QD_UNSUPPORTED_MODEL,
             "the result would have two entries called '%.200s'; rename or exclude a tensor",
             e->name);
+    if (json_object_set_new(names, e->name, json_null()))
+        return qd_fail_memory(error);
     *e->offset = *end;
     *end += e->entry.bytes;
     json_t *json = json_pack("{ss so s[II]}", "dtype", qd_dtypes[e->entry.dtype].safetensors,
                              "shape", qd_shape_json(&e->entry.shape), "data_offsets",
                              (json_int_t)*e->offset, (json_int_t)*end);
-    return !json_object_set_new(header, e->name, json) || qd_fail_memory(error);
+    return qd_json_put_member(header, e->name, json, 0, error) &&
+           qd_safetensors_check_header(header->count, error);
 }
 
-static bool append_header(const json_t *header, qd_image *image, qd_error *error) {
-    char *text = json_dumps(header, JSON_COMPACT), spaces[ALIGNMENT];
-    if (!text)
-        return qd_fail_memory(error);
-    uint64_t bytes = strlen(text), length = qd_round_up(8 + bytes, ALIGNMENT) - 8;
+static bool append_header(const qd_list *header, qd_image *image, qd_error *error) {
+    char spaces[ALIGNMENT];
+    uint64_t length = qd_round_up(8 + header->count, ALIGNMENT) - 8;
     memset(spaces, ' ', sizeof spaces);
-    bool ok = (length <= MAX_HEADER_BYTES ||
-               qd_fail(error, QD_TOO_LARGE,
-                       "the result's header would pass safetensors' limit of %d bytes, "
-                       "which some 320,000 quantized tensors fill; send the checkpoint in parts",
-                       MAX_HEADER_BYTES)) &&
-              qd_image_append(image, &length, sizeof length, error) &&
-              qd_image_append(image, text, bytes, error) &&
-              qd_image_append(image, spaces, length - bytes, error);
-    free(text);
-    return ok;
+    return qd_safetensors_check_header(length, error) &&
+           qd_image_append(image, &length, sizeof length, error) &&
+           qd_image_append(image, header->items, header->count, error) &&
+           qd_image_append(image, spaces, length - header->count, error);
 }
 
 bool qd_safetensors_place(const qd_list *entries, json_t *metadata, qd_image *image,
                           qd_error *error) {
     const qd_safetensors_entry *list = entries->items;
-    json_t *header = json_pack("{sO*}", METADATA, json_object_size(metadata) ? metadata : NULL);
-    bool ok = header || qd_fail_memory(error);
+    qd_list header = {0};
+    json_t *names = json_object();
+    bool ok = qd_json_put_text(&header, "{", error) &&
+              (!json_object_size(metadata) ||
+               qd_json_put_member(&header, METADATA, json_incref(metadata), 0, error));
     uint64_t end = 0;
     /* Wider types come first, so that every entry is aligned with no gap. */
     for (size_t width = 8; width; width /= 2)
         for (size_t i = 0; ok && i < entries->count; i++)
             ok = qd_dtypes[list[i].entry.dtype].bytes != width ||
-                 describe_entry(header, &list[i], &end, error);
-    ok = ok && append_header(header, image, error);
-    json_decref(header);
+                 describe_entry(&header, names, &list[i], &end, error);
+    ok = ok && qd_json_put_text(&header, "}", error) && append_header(&header, image, error);
+    json_decref(names);
+    free(header.items);
     uint64_t start = qd_image_reserve(image, end);
     for (size_t i = 0; ok && i < entries->count; i++)
         *list[i].offset += start;

@@ -29,4 +29,7 @@ void qd_safetensors_list_free(qd_list *entries);
 bool qd_safetensors_place(const qd_list *entries, json_t *metadata, qd_image *image,
                           qd_error *error);
 
+/* Fails if a header of so many bytes cannot be written. */
+bool qd_safetensors_check_header(uint64_t bytes, qd_error *error);
+
 #endif
