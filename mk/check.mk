@@ -34,7 +34,7 @@ $(BUILD)/unit-tests: $(call objects,$(wildcard tests/unit/*.c) server/net/addres
 test-unit: $(BUILD)/unit-tests
 	$<
 
-$(BUILD)/compare-isas: $(call objects,tests/kernels/compare.c $(KERNEL_SOURCES))
+$(BUILD)/compare-isas: $(call objects,$(wildcard tests/kernels/*.c) $(KERNEL_SOURCES))
 	@$(LINK) $^ -lm -o $@
 
 .PHONY: isa-programs

@@ -1,8 +1,5 @@
 #include "calibrate/calibrate.h"
 
-QD_DECLARE_ISAS(qd_calibrator, qd_calibrator);
-const qd_calibrator *const qd_calibrators[] = {QD_EACH_ISA(qd_calibrator)};
-
 /* Errors are summed partly in f32, so a smaller gain than this may be none. */
 #define CLEARLY_LESS (1 - 2e-5)
 

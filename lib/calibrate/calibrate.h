@@ -1,5 +1,6 @@
-/* Choosing scales for schemes with a grid. A unit that lies whole in a strip is fitted right there.
- * Any other is first observed, in a pass of its own or over a calibration's batches. */
+/* Chooses the scales of schemes with a grid. A unit that lies whole in a strip is fitted from its
+ * values. Any other unit is first observed, either in a pass of its own or over a calibration's
+ * batches, and is then fitted from the observer. */
 #ifndef QD_CALIBRATE_CALIBRATE_H
 #define QD_CALIBRATE_CALIBRATE_H
 
@@ -8,7 +9,7 @@
 
 enum { QD_TRIALS = 16 };
 
-/* Scales to compare for one unit, a lane each. */
+/* Candidate scales for one unit. They are tried together, one in each lane. */
 typedef struct qd_trials {
     float scales[QD_TRIALS];
     int32_t zero_points[QD_TRIALS];
@@ -19,7 +20,8 @@ typedef struct qd_trial_errors {
 } qd_trial_errors;
 
 typedef struct qd_calibrator {
-    /* Fills in the strip's scales. Returns faults. */
+    /* Fills in the strip's scales, as values of the recipe's `scale_dtype`, and returns faults. The
+     * strip holds its units whole. */
     unsigned (*fit_strip)(const qd_layout *, const qd_strip *, const float *values);
 
     /* Both take finite values. `observe` keeps the sums only `with_sums`. */
@@ -38,7 +40,8 @@ typedef struct qd_calibrator {
 
 extern const qd_calibrator *const qd_calibrators[QD_ISA_COUNT];
 
-/* The lane with the least error. The last one stays unless another is clearly better. */
+/* Returns the lane with the least error. The last lane holds the scale to beat, and wins unless
+ * another is clearly better. */
 size_t qd_best_trial(const qd_trial_errors *errors);
 
 bool qd_needs_histogram(const qd_recipe *recipe);

@@ -19,11 +19,13 @@ static const qd_mass *running_sums(const qd_distribution *d, int side) {
 }
 
 qd_distribution qd_distribution_of(const qd_observer *observer, size_t unit, void *memory) {
-    qd_distribution d = {observer->precision,
-                         qd_histogram_base(observer, unit),
-                         qd_side_bins(observer->precision),
-                         {QD_MAX(observer->max[unit], 0), QD_MAX(-observer->min[unit], 0)},
-                         memory};
+    assert(observer->precision != QD_NO_HISTOGRAM && unit < observer->units);
+    qd_distribution d = {
+        .precision = observer->precision,
+        .base = qd_histogram_base(observer, unit),
+        .side_bins = qd_side_bins(observer->precision),
+        .extreme = {QD_MAX(observer->max[unit], 0), QD_MAX(-observer->min[unit], 0)},
+        .below = memory};
     const uint64_t *counts = observer->bins + 2 * unit * d.side_bins;
     qd_mass *below = memory;
     for (int side = POSITIVE; side <= NEGATIVE; side++) {
@@ -199,10 +201,10 @@ qd_range qd_entropy_range(const qd_distribution *d, const qd_recipe *recipe) {
                    QD_MIN(QD_MAX(values / VALUES_PER_BIN, 4 * levels),
                           (size_t)MAX_EVEN_BINS >> recipe->symmetric),
                    &bins);
-    size_t above = bins.count - bins.zero, reach = QD_MAX(above, bins.zero);
+    size_t above = bins.count - bins.zero, longer_side = QD_MAX(above, bins.zero);
     double least = divergence(&bins, 0, bins.count, levels);
     for (size_t step = THRESHOLDS - 1; step >= THRESHOLDS / 16; step--) {
-        size_t kept = reach * step / THRESHOLDS;
+        size_t kept = longer_side * step / THRESHOLDS;
         size_t from = bins.zero - QD_MIN(kept, bins.zero), to = bins.zero + QD_MIN(kept, above);
         if (to - from < 2 * levels) /* with a bin for each level, Q would simply be P */
             break;

@@ -1,38 +1,14 @@
-/* From a method to a range, and from a range to a scale and a zero point. */
+/* Applies the recipe's method, to the values of a strip or to what an observer has seen. */
 #include "calibrate/kernels.h"
 
-/* Enough for the few thousand values of one channel. */
+/* A histogram of this precision is fine enough for the few thousand values of one channel. */
 #define LOCAL_PRECISION 6
-
-void ISA(qd_fit_ranges)(const qd_recipe *recipe, const float *low, const float *high, float *scales,
-                        int32_t *zero_points) {
-    const qd_scheme *scheme = recipe->scheme;
-    vf lo = vf_min(vf_load(low), vf_zero()), hi = vf_max(vf_load(high), vf_zero());
-    vm empty = vf_equal(lo, hi);
-    if (recipe->symmetric) {
-        vf scale = vf_div(vf_max(vf_negate(lo), hi), vf_set(scheme->reach));
-        vf_store(scales, vf_select(empty, vf_set(1), vf_max(scale, vf_set(FLT_MIN))));
-        vi_store(zero_points, vi_set(qd_symmetric_zero_point(scheme)));
-        return;
-    }
-    float lows[LANES], highs[LANES], steps[LANES];
-    vf_store(lows, lo);
-    vf_store(highs, hi);
-    double intervals = scheme->code_max - scheme->code_min;
-    for (size_t lane = 0; lane < LANES; lane++)
-        steps[lane] = (float)(((double)highs[lane] - lows[lane]) / intervals);
-    vf scale = vf_clamp(vf_load(steps), vf_set(FLT_MIN), vf_set(FLT_MAX));
-    vi zero_point = vi_sub(vi_set(scheme->code_min), vf_to_int(vf_div(lo, scale)));
-    vf_store(scales, vf_select(empty, vf_set(1), scale));
-    vi_store(zero_points,
-             vi_select(empty, vi_set(0), vi_min(zero_point, vi_set(scheme->code_max))));
-}
 
 static qd_range sigma_range(const qd_recipe *recipe, const qd_observer *observer, size_t unit) {
     double count = (double)observer->counts[unit], mean = observer->sums[unit] / count;
-    double spread = recipe->sigma * sqrt(fmax(observer->squares[unit] / count - mean * mean, 0));
-    return (qd_range){(float)fmax(mean - spread, observer->min[unit]),
-                      (float)fmin(mean + spread, observer->max[unit])};
+    double margin = recipe->sigma * sqrt(fmax(observer->squares[unit] / count - mean * mean, 0));
+    return (qd_range){(float)fmax(mean - margin, observer->min[unit]),
+                      (float)fmin(mean + margin, observer->max[unit])};
 }
 
 static qd_range observed_range(const qd_recipe *recipe, const qd_observer *observer, size_t unit,
@@ -109,10 +85,13 @@ static unsigned fit_runs(const qd_layout *layout, const qd_strip *strip, const f
         return QD_FAULT_NONFINITE;
     if (searched)
         ISA(qd_search_runs)(layout, strip, values, at, runs, low, high);
+    if (recipe->scale_dtype != QD_F32)
+        ISA(qd_round_scales)(recipe->scale_dtype, scales, qd_ceil_div(runs.count, runs.length));
     return 0;
 }
 
-static unsigned fit_strip(const qd_layout *layout, const qd_strip *strip, const float *values) {
+unsigned ISA(qd_fit_strip)(const qd_layout *layout, const qd_strip *strip, const float *values) {
+    assert(qd_has_grid(layout) && strip->scales && strip->zero_points);
     unsigned faults = 0;
     for (size_t at = 0; at < strip->count && !faults;) {
         qd_runs runs = qd_runs_at(layout, strip->first + at, strip->count - at);
@@ -122,5 +101,7 @@ static unsigned fit_strip(const qd_layout *layout, const qd_strip *strip, const 
     return faults;
 }
 
-const qd_calibrator ISA(qd_calibrator) = {fit_strip, ISA(qd_observe), ISA(qd_try_strip),
-                                          fit_observed};
+const qd_calibrator ISA(qd_calibrator) = {.fit_strip = ISA(qd_fit_strip),
+                                          .observe = ISA(qd_observe),
+                                          .try_strip = ISA(qd_try_strip),
+                                          .fit_observed = fit_observed};

@@ -6,7 +6,9 @@
 #include "calibrate/distribution.h"
 #include "codecs/kernels.h"
 
-/* Sixteen ranges to scales and zero points. A symmetric range counts by its larger end. */
+unsigned ISA(qd_fit_strip)(const qd_layout *, const qd_strip *, const float *values);
+
+/* Turns sixteen ranges into scales and zero points. A symmetric range counts by its larger end. */
 void ISA(qd_fit_ranges)(const qd_recipe *recipe, const float *low, const float *high, float *scales,
                         int32_t *zero_points);
 

@@ -16,7 +16,7 @@ static void add_extremes(const float *values, size_t count, qd_observer *observe
         min = QD_MIN(min, values[i]);
         max = QD_MAX(max, values[i]);
     }
-    qd_observer_reach(observer, unit, min, max);
+    qd_observer_extend(observer, unit, min, max);
 }
 
 static void add_each(const float *restrict values, size_t count, double *restrict sums,
@@ -81,6 +81,7 @@ static void add_bins(const float *values, size_t count, qd_observer *observer, s
 
 void ISA(qd_observe_run)(const float *values, size_t count, bool with_sums, qd_observer *observer,
                          size_t unit, qd_ahead ahead) {
+    assert(count >= 1 && unit < observer->units);
     observer->counts[unit] += count;
     add_extremes(values, count, observer, unit);
     if (with_sums)
@@ -114,7 +115,7 @@ static void observe_across(const float *values, size_t count, bool with_sums, qd
         uint32_t places[LANES];
         size_t length = QD_MIN(LANES, count - at);
         for (size_t i = at; i < at + length; i++) {
-            qd_observer_reach(o, unit + i, values[i], values[i]);
+            qd_observer_extend(o, unit + i, values[i], values[i]);
             bases[i - at] = qd_histogram_base(o, unit + i);
         }
         vi_store(places, bins_of(vf_load(values + at), o->precision, vi_load(bases)));
@@ -125,6 +126,7 @@ static void observe_across(const float *values, size_t count, bool with_sums, qd
 
 void ISA(qd_observe)(const qd_layout *layout, const qd_strip *strip, const float *values,
                      bool with_sums, qd_observer *observer) {
+    assert(qd_has_grid(layout) && observer->units == layout->units);
     for (size_t at = 0; at < strip->count;) {
         qd_runs runs = qd_runs_at(layout, strip->first + at, strip->count - at);
         if (runs.length == 1)

@@ -78,7 +78,7 @@ int32_t qd_histogram_base(const qd_observer *observer, size_t unit) {
     return QD_MAX(top - (int32_t)qd_side_bins(observer->precision), 0);
 }
 
-void qd_observer_reach(qd_observer *observer, size_t unit, float min, float max) {
+void qd_observer_extend(qd_observer *observer, size_t unit, float min, float max) {
     if (min >= observer->min[unit] && max <= observer->max[unit])
         return;
     bool empty = observer->min[unit] > observer->max[unit];
@@ -115,7 +115,7 @@ void qd_observer_merge(qd_observer *observer, const qd_observer *later) {
     for (size_t unit = 0; unit < observer->units; unit++) {
         if (later->counts[unit] == 0)
             continue;
-        qd_observer_reach(observer, unit, later->min[unit], later->max[unit]);
+        qd_observer_extend(observer, unit, later->min[unit], later->max[unit]);
         merge_bins(observer, later, unit);
         observer->counts[unit] += later->counts[unit];
         observer->sums[unit] += later->sums[unit];

@@ -37,7 +37,7 @@ void qd_observer_clear(qd_observer *observer);
 void qd_observer_free(qd_observer *observer);
 
 /* Widens a unit's extremes, and moves its histogram along with them. */
-void qd_observer_reach(qd_observer *observer, size_t unit, float min, float max);
+void qd_observer_extend(qd_observer *observer, size_t unit, float min, float max);
 /* Both must have the same units and precision. `later` counts as one more batch if it is one. */
 void qd_observer_merge(qd_observer *observer, const qd_observer *later);
 /* Marks all that has been seen as one batch. */

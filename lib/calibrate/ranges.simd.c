@@ -1,11 +1,11 @@
-/* Statistics of runs that are at hand, sixteen runs at a time.
+/* The ranges and means of runs that are in memory, and the scales for ranges, sixteen at a time.
  *
  * Extremes are taken on the bits. As signed integers, floats above zero are in order; as unsigned
  * ones, those below zero are in order of magnitude. Either way NaN and infinity come out on top,
  * so the same pass finds them. */
 #include "calibrate/kernels.h"
 
-/* A common group, and so short that looping over it would cost as much as reading it. */
+/* Groups of this size are common, and so short that a loop would cost as much as reading them. */
 #define SHORT_RUN (4 * LANES)
 
 QD_INLINE vi reduce_run(const float *values, size_t count, vi (*map)(vf), vi_combine combine,
@@ -57,6 +57,7 @@ QD_INLINE bool reduce_runs(const float *values, qd_runs runs, vi (*map)(vf), vi_
 
 bool ISA(qd_run_ranges)(const float *values, qd_runs runs, qd_ahead ahead, bool symmetric,
                         float *low, float *high) {
+    assert(runs.length >= 1 && runs.count <= runs.length * QD_MAX_RUNS);
     bool finite = symmetric ? reduce_runs(values, runs, vf_magnitude, vi_max, ahead, high)
                             : reduce_runs(values, runs, vf_bits, vi_max, ahead, high) &&
                                   reduce_runs(values, runs, vf_bits, vi_max_unsigned, ahead, low);
@@ -82,6 +83,7 @@ static float long_mean(const float *values, size_t count, qd_ahead ahead) {
 
 bool ISA(qd_run_means)(const float *values, qd_runs runs, qd_ahead ahead, float *means) {
     size_t units = qd_ceil_div(runs.count, runs.length);
+    assert(units >= 1);
     if (runs.length <= QD_PARTIAL_VALUES &&
         reduce_runs(values, runs, vf_magnitude, vi_add_floats, ahead, means)) {
         float last = means[units - 1] / (float)(runs.count - (units - 1) * runs.length);
@@ -99,9 +101,36 @@ bool ISA(qd_run_means)(const float *values, qd_runs runs, qd_ahead ahead, float 
     return true;
 }
 
+/* ---- From ranges to scales ---- */
+
+void ISA(qd_fit_ranges)(const qd_recipe *recipe, const float *low, const float *high, float *scales,
+                        int32_t *zero_points) {
+    const qd_scheme *scheme = recipe->scheme;
+    vf lo = vf_min(vf_load(low), vf_zero()), hi = vf_max(vf_load(high), vf_zero());
+    vm empty = vf_equal(lo, hi);
+    if (recipe->symmetric) {
+        vf scale = vf_div(vf_max(vf_negate(lo), hi), vf_set(scheme->max_level));
+        vf_store(scales, vf_select(empty, vf_set(1), vf_max(scale, vf_set(FLT_MIN))));
+        vi_store(zero_points, vi_set(qd_symmetric_zero_point(scheme)));
+        return;
+    }
+    float lows[LANES], highs[LANES], steps[LANES];
+    vf_store(lows, lo);
+    vf_store(highs, hi);
+    double intervals = scheme->code_max - scheme->code_min;
+    for (size_t lane = 0; lane < LANES; lane++)
+        steps[lane] = (float)(((double)highs[lane] - lows[lane]) / intervals);
+    vf scale = vf_clamp(vf_load(steps), vf_set(FLT_MIN), vf_set(FLT_MAX));
+    vi zero_point = vi_sub(vi_set(scheme->code_min), vf_to_int(vf_div(lo, scale)));
+    vf_store(scales, vf_select(empty, vf_set(1), scale));
+    vi_store(zero_points,
+             vi_select(empty, vi_set(0), vi_min(zero_point, vi_set(scheme->code_max))));
+}
+
 /* ---- Percentiles, by bisecting on the bits and counting ---- */
 
-/* Values as one tail sees them: (bits & keep) ^ flip. */
+/* Each value is read as (bits & keep) ^ flip: itself, its negative or its magnitude. So the tail
+ * that is wanted is always the upper one. */
 typedef struct tail {
     const float *values;
     size_t count;
@@ -144,6 +173,7 @@ static float tail_start(tail t, double percentile) {
 }
 
 qd_range ISA(qd_percentile_of)(const qd_recipe *recipe, const float *values, size_t count) {
+    assert(count >= 1);
     if (recipe->symmetric)
         return (qd_range){0, tail_start((tail){values, count, INT32_MAX, 0}, recipe->percentile)};
     return (qd_range){-tail_start((tail){values, count, -1, SIGN_BIT}, recipe->percentile),

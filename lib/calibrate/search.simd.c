@@ -30,6 +30,7 @@ static void plan_rounds(const qd_recipe *recipe, size_t rounds, schedule *s) {
                                    : (bits <= 3   ? 0.33f
                                       : bits <= 5 ? 0.22f
                                                   : 0.12f);
+    assert(rounds <= MAX_ROUNDS);
     s->rounds = rounds;
     for (size_t round = 0; round < rounds; round++) {
         float start = round ? 1 / power(sqrtf(1 - step), points - 1) : 1;
@@ -107,7 +108,7 @@ static void copy_trial(qd_trials *to, size_t to_lane, const qd_trials *from, siz
     to->zero_points[to_lane] = from->zero_points[from_lane];
 }
 
-static size_t least_lane(const qd_trial_errors *errors, size_t lanes) {
+static size_t best_lane(const qd_trial_errors *errors, size_t lanes) {
     size_t best = 0;
     for (size_t lane = 1; lane < lanes; lane++)
         best = errors->of[lane] < errors->of[best] ? lane : best;
@@ -117,6 +118,7 @@ static size_t least_lane(const qd_trial_errors *errors, size_t lanes) {
 void ISA(qd_search_runs)(const qd_layout *layout, const qd_strip *strip, const float *values,
                          size_t at, qd_runs runs, const float *low, const float *high) {
     const qd_recipe *recipe = &layout->recipe;
+    assert(recipe->method == QD_MSE && at + runs.count <= strip->count);
     schedule s;
     plan_rounds(recipe, recipe->symmetric ? 3 : 5, &s);
     float *scale = strip->scales + (runs.unit - strip->first_unit);
@@ -127,15 +129,15 @@ void ISA(qd_search_runs)(const qd_layout *layout, const qd_strip *strip, const f
             round_of_trials r;
             qd_trial_errors errors = {0};
             start_round(recipe, &s, round, range, &r);
-            r.trials.scales[LANES - 1] = *scale; /* the best so far defends its place */
+            r.trials.scales[LANES - 1] = *scale; /* the best so far is the scale to beat */
             r.trials.zero_points[LANES - 1] = *zero_point;
             add_errors_at(layout, strip, values, at, QD_MIN(runs.length, end - at), &r.trials,
                           &errors);
             size_t best = qd_best_trial(&errors);
             *scale = r.trials.scales[best];
             *zero_point = r.trials.zero_points[best];
-            if (round == 0) /* the scale to beat need not stand for any range */
-                best = least_lane(&errors, LANES - 1);
+            if (round == 0) /* the scale to beat may come from a mean, and have no range */
+                best = best_lane(&errors, LANES - 1);
             if (best < LANES - 1)
                 range = (qd_range){r.low[best], r.high[best]};
         }
@@ -144,76 +146,77 @@ void ISA(qd_search_runs)(const qd_layout *layout, const qd_strip *strip, const f
 
 /* ---- On a histogram, where a trial costs little, and the best few are kept ---- */
 
-typedef struct leaders {
+typedef struct ranking {
     const qd_recipe *recipe;
     const qd_distribution *distribution;
     qd_trials *trials; /* best first, in all lanes but the last */
     double errors[LANES - 1];
-} leaders;
+} ranking;
 
 /* Returns whether the trial took the lead. */
-static bool enter(leaders *l, float scale, int32_t zero_point) {
-    double error = qd_expected_error(l->distribution, l->recipe->scheme, scale, zero_point);
+static bool rank_trial(ranking *best, float scale, int32_t zero_point) {
+    double error = qd_expected_error(best->distribution, best->recipe->scheme, scale, zero_point);
     size_t place = 0;
-    while (place < LANES - 1 && !(error <= l->errors[place]))
+    while (place < LANES - 1 && !(error <= best->errors[place]))
         place++;
-    if (place == LANES - 1 || error == l->errors[place])
+    if (place == LANES - 1 || error == best->errors[place])
         return false;
     for (size_t lane = LANES - 2; lane > place; lane--) {
-        copy_trial(l->trials, lane, l->trials, lane - 1);
-        l->errors[lane] = l->errors[lane - 1];
+        copy_trial(best->trials, lane, best->trials, lane - 1);
+        best->errors[lane] = best->errors[lane - 1];
     }
-    l->errors[place] = error;
-    l->trials->scales[place] = scale;
-    l->trials->zero_points[place] = zero_point;
+    best->errors[place] = error;
+    best->trials->scales[place] = scale;
+    best->trials->zero_points[place] = zero_point;
     return place == 0;
 }
 
 /* Near its minimum the error is rough: rounding is luckier at some scales than at their neighbours.
- * A fine histogram shows that, so comb through them. */
-static void comb(leaders *l, int teeth, float spacing, int32_t shift) {
-    const qd_scheme *scheme = l->recipe->scheme;
-    float scale = l->trials->scales[0];
-    int32_t zero_point = l->trials->zero_points[0] + shift;
+ * A fine histogram shows that, so this tries `steps` scales on either side of the best. */
+static void scan_nearby(ranking *best, int steps, float spacing, int32_t shift) {
+    const qd_scheme *scheme = best->recipe->scheme;
+    float scale = best->trials->scales[0];
+    int32_t zero_point = best->trials->zero_points[0] + shift;
     if (zero_point < scheme->code_min || zero_point > scheme->code_max)
         return;
-    for (int tooth = -teeth; tooth <= teeth; tooth++)
-        enter(l, fminf(fmaxf(scale * (1 + spacing * (float)tooth), FLT_MIN), FLT_MAX), zero_point);
+    for (int step = -steps; step <= steps; step++)
+        rank_trial(best, fminf(fmaxf(scale * (1 + spacing * (float)step), FLT_MIN), FLT_MAX),
+                   zero_point);
 }
 
 void ISA(qd_search_distribution)(const qd_recipe *recipe, const qd_distribution *distribution,
                                  qd_trials *trials) {
-    enum { MAX_WALKS = 8 }; /* the first round again, to get away from a far outlier */
-    leaders l = {recipe, distribution, trials, {0}};
+    enum { MAX_REPEATS = 8 }; /* of the first round, while its best trial is the narrowest range */
+    ranking best = {.recipe = recipe, .distribution = distribution, .trials = trials};
     for (size_t lane = 1; lane < LANES; lane++) {
         copy_trial(trials, lane, trials, 0);
-        l.errors[lane - 1] = INFINITY;
+        best.errors[lane - 1] = INFINITY;
     }
     qd_range range = {-distribution->extreme[1], distribution->extreme[0]};
     if (range.low == range.high)
         return;
-    enter(&l, trials->scales[0], trials->zero_points[0]);
+    rank_trial(&best, trials->scales[0], trials->zero_points[0]);
     schedule s;
     plan_rounds(recipe, recipe->symmetric ? 2 : 5, &s);
-    for (size_t round = 0, walks = 0; round < s.rounds; round++) {
+    for (size_t round = 0, repeats = 0; round < s.rounds; round++) {
         round_of_trials r;
         size_t leader = 0;
         start_round(recipe, &s, round, range, &r);
         for (size_t lane = 0; lane < LANES; lane++) {
-            if (enter(&l, r.trials.scales[lane], r.trials.zero_points[lane])) {
+            if (rank_trial(&best, r.trials.scales[lane], r.trials.zero_points[lane])) {
                 range = (qd_range){r.low[lane], r.high[lane]};
                 leader = lane;
             }
         }
         bool at_edge = leader >= LANES - 4 || (!recipe->symmetric && leader % 4 == 3);
-        round -= round == 0 && at_edge && walks++ < MAX_WALKS;
+        round -= round == 0 && at_edge && repeats++ < MAX_REPEATS;
     }
     if (distribution->precision < qd_histogram_precision(1))
         return;
-    /* Skewed values, such as a GELU's, have a valley of their own at each zero point. */
+    /* Skewed values, such as a GELU's, have a local minimum of the error at each zero point. */
     for (int32_t shift = -2; shift <= 2 && !recipe->symmetric; shift++)
-        comb(&l, 12, 0.02f, shift);
+        scan_nearby(&best, 12, 0.02f, shift);
     for (int32_t shift = -1; shift <= 1 && !recipe->symmetric; shift++)
-        comb(&l, 8, 2.5e-3f, shift);
-    comb(&l, 40, 5e-4f, 0);
+        scan_nearby(&best, 8, 2.5e-3f, shift);
+    scan_nearby(&best, 40, 5e-4f, 0);
 }

@@ -2,6 +2,7 @@
  * code = clamp(round_to_even(x / scale) + zero_point) with a true f32 division.
  *
  * Each run is written in whole vectors; what spills past its end, the next run overwrites. */
+#include "codecs/steps.h"
 #include "codecs/stream.h"
 
 typedef struct divider {
@@ -49,14 +50,14 @@ static batch batch_at(const qd_layout *layout, const qd_strip *strip, size_t at)
     qd_runs runs = qd_runs_at(layout, strip->first + at, strip->count - at);
     size_t unit = runs.unit - strip->first_unit;
     bool wide = scheme->bits > 8;
-    return (batch){scheme,
-                   runs,
-                   qd_ceil_div(runs.count, runs.length),
-                   strip->scales + unit,
-                   strip->zero_points + unit,
-                   strip->flat_codes + (wide ? 2 * at : at),
-                   wide,
-                   strip->codes[0]};
+    return (batch){.scheme = scheme,
+                   .runs = runs,
+                   .units = qd_ceil_div(runs.count, runs.length),
+                   .scales = strip->scales + unit,
+                   .zero_points = strip->zero_points + unit,
+                   .codes = strip->flat_codes + (wide ? 2 * at : at),
+                   .wide = wide,
+                   .output = strip->codes[0]};
 }
 
 static bool scales_ordinary(const batch *b) {
@@ -69,29 +70,29 @@ static bool scales_ordinary(const batch *b) {
     return ordinary;
 }
 
-QD_INLINE vi divide(const qd_scheme *scheme, const float *values, vf scale, vi zero_point) {
+QD_INLINE vi divide(const qd_scheme *scheme, vf x, vf scale, vi zero_point) {
     vi offset = offset_of(scheme, zero_point);
     vf low = vi_to_float(vi_sub(vi_set(0), offset));
     vf high = vi_to_float(vi_sub(vi_set(scheme->code_max), zero_point));
-    return vi_add(vf_to_int(vf_clamp(vf_div(vf_load(values), scale), low, high)), offset);
+    return vi_add(vf_to_int(vf_clamp(vf_div(x, scale), low, high)), offset);
 }
 
 /* Runs of one value: every lane has its own scale, so an inverse would save nothing. */
 static void encode_across(batch b, const float *values, qd_ahead ahead) {
     for (size_t i = 0; i < b.runs.count; i += LANES) {
         qd_fetch(ahead, i);
-        store_codes(
-            b.codes, i, b.wide,
-            divide(b.scheme, values + i, vf_load(b.scales + i), vi_load(b.zero_points + i)));
+        store_codes(b.codes, i, b.wide,
+                    divide(b.scheme, vf_load(values + i), vf_load(b.scales + i),
+                           vi_load(b.zero_points + i)));
     }
 }
 
 static void encode_dividing(batch b, const float *values) {
     for (size_t unit = 0, start = 0; unit < b.units; unit++, start += b.runs.length)
         for (size_t i = start; i < QD_MIN(start + b.runs.length, b.runs.count); i += LANES)
-            store_codes(
-                b.codes, i, b.wide,
-                divide(b.scheme, values + i, vf_set(b.scales[unit]), vi_set(b.zero_points[unit])));
+            store_codes(b.codes, i, b.wide,
+                        divide(b.scheme, vf_load(values + i), vf_set(b.scales[unit]),
+                               vi_set(b.zero_points[unit])));
 }
 
 QD_INLINE void encode_run(const float *values, size_t i, size_t end, const divider *d, bool wide,
@@ -133,6 +134,7 @@ static void encode_along(batch b, const float *values, qd_ahead ahead) {
 }
 
 static unsigned encode(const qd_layout *layout, const qd_strip *strip, const float *values) {
+    assert(qd_is_strip(layout, strip));
     for (size_t at = 0; at < strip->count;) {
         batch b = batch_at(layout, strip, at);
         if (b.runs.length == 1)
@@ -143,13 +145,17 @@ static unsigned encode(const qd_layout *layout, const qd_strip *strip, const flo
             encode_dividing(b, values + at);
         at += b.runs.count;
     }
-    ISA(qd_pack)(layout, strip);
+    ISA(qd_pack_bits)(layout, strip);
     return 0;
+}
+
+QD_INLINE vf value_of(vi code, vf scale, vi offset) {
+    return qd_saturate(vf_mul(vi_to_float(vi_sub(code, offset)), scale));
 }
 
 QD_INLINE vf dequantize(const batch *b, size_t index, vf scale, vi offset) {
     vi code = b->wide ? vi_load_u16(b->codes + 2 * index) : vi_load_u8(b->codes + index);
-    return qd_saturate(vf_mul(vi_to_float(vi_sub(code, offset)), scale));
+    return value_of(code, scale, offset);
 }
 
 static void decode_batch(batch b, float *values) {
@@ -168,7 +174,8 @@ static void decode_batch(batch b, float *values) {
 }
 
 static void decode(const qd_layout *layout, const qd_strip *strip, float *values) {
-    ISA(qd_unpack)(layout, strip);
+    assert(qd_is_strip(layout, strip));
+    ISA(qd_unpack_bits)(layout, strip);
     for (size_t at = 0; at < strip->count;) {
         batch b = batch_at(layout, strip, at);
         decode_batch(b, values + at);
@@ -176,5 +183,16 @@ static void decode(const qd_layout *layout, const qd_strip *strip, float *values
     }
 }
 
-const qd_codec ISA(qd_affine_codec) = {
-    .encode = encode, .decode = decode, .stream = QD_STREAM(ISA(qd_stream_affine))};
+static vf round_column(const qd_layout *layout, const qd_group_scale *s, vf values, vi *codes) {
+    const qd_scheme *scheme = layout->recipe.scheme;
+    *codes = divide(scheme, values, s->scale, s->zero_point);
+    return value_of(*codes, s->scale, offset_of(scheme, s->zero_point));
+}
+
+static const qd_steps steps = {
+    .round = round_column, .pack = ISA(qd_pack_integers), .unpack = ISA(qd_unpack_integers)};
+
+const qd_codec ISA(qd_affine_codec) = {.encode = encode,
+                                       .decode = decode,
+                                       .stream = QD_STREAM(ISA(qd_stream_affine)),
+                                       .steps = &steps};

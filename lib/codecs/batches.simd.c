@@ -12,13 +12,12 @@ typedef struct walk {
 
 static walk walk_of(const qd_layout *layout, const qd_strip *strip) {
     size_t size = layout->recipe.scheme->block_values, cols = strip->region.cols;
-    walk w = {size,
-              layout->block_bits / 8,
-              BATCH_VALUES / size,
-              cols,
-              QD_MAX(qd_ceil_div(cols, size), 1),
-              0,
-              0};
+    assert(BATCH_VALUES % size == 0 && layout->block_bits <= 16 * size);
+    walk w = {.block_values = size,
+              .block_bytes = layout->block_bits / 8,
+              .batch_blocks = BATCH_VALUES / size,
+              .cols = cols,
+              .row_blocks = QD_MAX(qd_ceil_div(cols, size), 1)};
     w.blocks = w.row_blocks * strip->region.rows;
     w.direct = (cols % size ? cols : strip->count) / BATCH_VALUES * w.batch_blocks;
     return w;
@@ -44,24 +43,25 @@ bool ISA(qd_stream_batches)(const qd_layout *layout, const qd_strip *strip, qd_d
                             const uint8_t *stored, qd_sums *sums, qd_batch_encoder encode) {
     const size_t size = layout->recipe.scheme->block_values, width = qd_dtypes[dtype].bytes,
                  block_bytes = layout->block_bits / 8;
+    assert(qd_can_stream(layout, dtype));
     if (strip->region.cols % size)
         return false;
     qd_tally tally = qd_tally_new();
     for (size_t at = 0, values; at < strip->count; at += values) {
         float padded[BATCH_VALUES];
         uint8_t last[BATCH_BYTES], *to = strip->codes[0] + at / size * block_bytes;
-        qd_batches b = {stored + at * width,
-                        dtype,
-                        QD_MIN((strip->count - at) / BATCH_VALUES, MAX_BATCHES),
-                        strip->bypasses ? strip->flat_codes : to,
-                        qd_ahead_from(strip, at),
-                        NULL,
-                        sums ? &tally : NULL};
+        qd_batches b = {.stored = stored + at * width,
+                        .dtype = dtype,
+                        .count = QD_MIN((strip->count - at) / BATCH_VALUES, MAX_BATCHES),
+                        .blocks = strip->bypass_cache ? strip->flat_codes : to,
+                        .ahead = qd_ahead_from(strip, at),
+                        .tally = sums ? &tally : NULL};
         values = b.count ? b.count * BATCH_VALUES : strip->count - at;
         if (!b.count) { /* blocks of zeros fill the batch, and add nothing to the tally */
             memset(padded, 0, BATCH_VALUES * width);
-            b = (qd_batches){
-                memcpy(padded, b.stored, values * width), dtype, 1, last, b.ahead, NULL, b.tally};
+            b.stored = memcpy(padded, b.stored, values * width);
+            b.count = 1;
+            b.blocks = last;
         }
         size_t bytes = values / size * block_bytes;
         qd_fetch((qd_ahead){(uintptr_t)to, 1}, bytes); /* the line that two pieces share */
@@ -69,7 +69,7 @@ bool ISA(qd_stream_batches)(const qd_layout *layout, const qd_strip *strip, qd_d
             return false;
         if (b.blocks == last)
             memcpy(to, last, bytes);
-        else if (strip->bypasses)
+        else if (strip->bypass_cache)
             stream_out(b.blocks, bytes, to);
     }
     return !sums || ISA(qd_tally_close)(&tally, strip->count, sums);
@@ -77,14 +77,17 @@ bool ISA(qd_stream_batches)(const qd_layout *layout, const qd_strip *strip, qd_d
 
 unsigned ISA(qd_encode_batches)(const qd_layout *layout, const qd_strip *strip, const float *values,
                                 qd_batch_encoder encode) {
+    assert(qd_is_strip(layout, strip));
     walk w = walk_of(layout, strip);
     unsigned faults = 0;
     size_t block = 0;
     for (; block < w.direct && !strip->importance.weights; block += w.batch_blocks)
-        faults |=
-            encode(layout, &(qd_batches){(const uint8_t *)(values + block * w.block_values), QD_F32,
-                                         1, strip->codes[0] + block * w.block_bytes,
-                                         .ahead = qd_ahead_from(strip, block * w.block_values)});
+        faults |= encode(layout,
+                         &(qd_batches){.stored = (const uint8_t *)(values + block * w.block_values),
+                                       .dtype = QD_F32,
+                                       .count = 1,
+                                       .blocks = strip->codes[0] + block * w.block_bytes,
+                                       .ahead = qd_ahead_from(strip, block * w.block_values)});
     for (; block < w.blocks; block += w.batch_blocks) {
         float padded[BATCH_VALUES] = {0}, weights[BATCH_VALUES] = {0};
         uint8_t bytes[BATCH_BYTES];
@@ -99,9 +102,13 @@ unsigned ISA(qd_encode_batches)(const qd_layout *layout, const qd_strip *strip, 
             for (size_t i = 0; i < count; i++)
                 weights[k * w.block_values + i] = given ? given[i] : 1;
         }
-        faults |= encode(layout, &(qd_batches){(uint8_t *)padded, QD_F32, 1, bytes,
-                                               qd_ahead_from(strip, block_start(&w, block, &count)),
-                                               weights, NULL});
+        qd_ahead ahead = qd_ahead_from(strip, block_start(&w, block, &count));
+        faults |= encode(layout, &(qd_batches){.stored = (uint8_t *)padded,
+                                               .dtype = QD_F32,
+                                               .count = 1,
+                                               .blocks = bytes,
+                                               .ahead = ahead,
+                                               .weights = weights});
         memcpy(strip->codes[0] + block * w.block_bytes, bytes, blocks * w.block_bytes);
     }
     return faults;
@@ -109,6 +116,7 @@ unsigned ISA(qd_encode_batches)(const qd_layout *layout, const qd_strip *strip, 
 
 void ISA(qd_decode_batches)(const qd_layout *layout, const qd_strip *strip, float *values,
                             qd_batch_decoder decode) {
+    assert(qd_is_strip(layout, strip));
     walk w = walk_of(layout, strip);
     size_t block = 0;
     for (; block < w.direct; block += w.batch_blocks)

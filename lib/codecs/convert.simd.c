@@ -8,7 +8,9 @@ typedef struct minifloat {
     bool has_infinity; /* at largest_code + 1; every code above is NaN */
 } minifloat;
 
-static const minifloat e4m3 = {3, 7, 0x7e, false}, e5m2 = {2, 15, 0x7b, true};
+static const minifloat e4m3 = {.mantissa_bits = 3, .bias = 7, .largest_code = 0x7e};
+static const minifloat e5m2 = {
+    .mantissa_bits = 2, .bias = 15, .largest_code = 0x7b, .has_infinity = true};
 
 QD_INLINE float smallest_step(minifloat type) {
     return 1.0f / (float)(1 << (type.bias - 1 + type.mantissa_bits));
@@ -160,12 +162,35 @@ void ISA(qd_narrow)(qd_dtype dtype, const float *values, size_t count, uint8_t *
         narrow_integers(&qd_dtypes[dtype], values, count, stored);
 }
 
+/* The nearest f16 or bf16 to a scale in their normal range is at least this fraction of it. */
+#define MIN_ROUNDED (1 - 0x1p-7f)
+
+void ISA(qd_round_scales)(qd_dtype dtype, float *scales, size_t count) {
+    enum { CHUNK = 2048 };
+    assert(dtype == QD_F32 || dtype == QD_F16 || dtype == QD_BF16);
+    for (size_t at = 0; dtype != QD_F32 && at < count; at += CHUNK) {
+        uint16_t narrow[CHUNK];
+        float wide[CHUNK + QD_SLACK];
+        size_t length = QD_MIN(CHUNK, count - at);
+        ISA(qd_narrow)(dtype, scales + at, length, (uint8_t *)narrow);
+        ISA(qd_widen)(dtype, (uint8_t *)narrow, length, wide);
+        /* A subnormal that fell further than that would clip the values, so it is rounded up. */
+        for (size_t i = 0; i < length; i++)
+            if (wide[i] < scales[at + i] * MIN_ROUNDED && wide[i] < 1)
+                narrow[i]++;
+        ISA(qd_widen)(dtype, (uint8_t *)narrow, length, wide);
+        memcpy(scales + at, wide, length * sizeof *wide);
+    }
+}
+
 static unsigned encode_plain(const qd_layout *layout, const qd_strip *strip, const float *values) {
+    assert(qd_is_strip(layout, strip));
     ISA(qd_narrow)(layout->code_dtype, values, strip->count, strip->codes[0]);
     return 0;
 }
 
 void ISA(qd_decode_plain)(const qd_layout *layout, const qd_strip *strip, float *values) {
+    assert(qd_is_strip(layout, strip));
     ISA(qd_widen)(layout->code_dtype, strip->codes[0], strip->count, values);
 }
 

@@ -5,7 +5,21 @@
 #include "codecs/strip.h"
 #include "simd/simd.h"
 
-/* A copy of a strip's fetch-ahead that the compiler can keep in registers. */
+QD_INLINE const qd_codec *qd_codec_of(const qd_layout *layout) {
+    return layout->recipe.scheme->codec[THIS_ISA];
+}
+
+/* The contract of every encoder and decoder: a strip is whole rows, or a piece of one row that
+ * begins on a block and on a byte, and it has the buffers that its layout calls for. */
+QD_INLINE bool qd_is_strip(const qd_layout *layout, const qd_strip *strip) {
+    const qd_region *region = &strip->region;
+    uint64_t step = QD_MAX(layout->recipe.scheme->block_values, 8); /* a power of two */
+    return strip->count == region->rows * region->cols &&
+           (region->cols == layout->cols || (region->rows == 1 && !(region->col & (step - 1)))) &&
+           strip->codes[0] && (!qd_has_grid(layout) || (strip->scales && strip->zero_points));
+}
+
+/* Where to prefetch from: a copy of a strip's `ahead` that the compiler can keep in registers. */
 typedef struct qd_ahead {
     uintptr_t start;
     size_t step;
@@ -19,8 +33,8 @@ QD_INLINE qd_ahead qd_ahead_from(const qd_strip *strip, size_t index) {
     return qd_ahead_by((qd_ahead){strip->ahead, strip->ahead_step}, index);
 }
 
-/* Memory is the limit only if it never rests, so every pass over a strip fetches some of the next.
- */
+/* Kernels run at the speed of memory only if memory is never idle, so every pass over a strip
+ * prefetches some of the next strip. */
 QD_INLINE void qd_fetch(qd_ahead ahead, size_t index) {
     /* NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie past the input's end */
     __builtin_prefetch((const void *)(ahead.start + index * ahead.step), 0, 2);
@@ -54,19 +68,20 @@ QD_INLINE vf qd_dead_zone(vf scale, float threshold) {
 
 void ISA(qd_widen)(qd_dtype dtype, const uint8_t *stored, size_t count, float *values);
 void ISA(qd_narrow)(qd_dtype dtype, const float *values, size_t count, uint8_t *stored);
+void ISA(qd_round_scales)(qd_dtype dtype, float *scales, size_t count);
 
-/* Of codes that are values of the layout's `code_dtype`. */
-void ISA(qd_decode_plain)(const qd_layout *layout, const qd_strip *strip, float *values);
+/* Decodes codes that are plain values of the layout's `code_dtype`. */
+qd_decoder ISA(qd_decode_plain);
 
 QD_INLINE vf qd_saturate(vf x) { return vf_clamp(x, vf_set(-FLT_MAX), vf_set(FLT_MAX)); }
 
 /* The largest magnitude; not finite if any value is not. */
 float ISA(qd_absmax)(const float *values, size_t count);
 
-/* Between `flat_codes`, a byte each (two above 8 bits) and counted from the lowest code, and the
- * strip's stored rows. */
-void ISA(qd_pack)(const qd_layout *layout, const qd_strip *strip);
-void ISA(qd_unpack)(const qd_layout *layout, const qd_strip *strip);
+/* These convert between the strip's stored rows and its `flat_codes`. There a code has a byte, or
+ * two above 8 bits, and counts from the lowest code. */
+void ISA(qd_pack_bits)(const qd_layout *layout, const qd_strip *strip);
+void ISA(qd_unpack_bits)(const qd_layout *layout, const qd_strip *strip);
 
 /* Fills `spread` with each value's scale. */
 void ISA(qd_spread_scales)(const qd_layout *layout, const qd_strip *strip);

@@ -1,4 +1,4 @@
-/* ggml's K-quants and its two 4-bit types of uneven levels. Blocks hold 256 values, iq4_nl's 32:
+/* ggml's K-quants and its two 4-bit types with a codebook. Blocks hold 256 values, iq4_nl's 32:
  *
  *     q2_k    16 x (k, j) of 4 bits   2-bit codes                       d  dmin
  *     q3_k    the codes' top bits     their low 2     16 x k of 6 bits  d
@@ -10,101 +10,178 @@
  *
  * The starts were picked greedily from a fine grid: each is the one that, added to those before it,
  * most lowered the error on Student-t samples and on SmolLM2's weights. */
-#include "codecs/lattice.h"
+#include "codecs/superblock.h"
 
-/* Fields are {first, count, from, bits, at, shift, span}. */
-#define CODES(from, bits, at, span)                                                                \
-    { 0, 256, from, bits, at, 0, span }
-#define HALVES(count, at)                                                                          \
-    { FACTORS, count, 0, 16, at, 0, 1 }
-/* The first four of each have a byte, whose spare bits hold the top of the last four. */
-#define SIX_BIT_PAIRS                                                                              \
-    {SUB_SCALES, 4, 0, 6, 4, 0, 4}, {SUB_MINIMUMS, 4, 0, 6, 8, 0, 4},                              \
-        {SUB_SCALES + 4, 4, 0, 4, 12, 0, 4}, {SUB_MINIMUMS + 4, 4, 0, 4, 12, 4, 4},                \
-        {SUB_SCALES + 4, 4, 4, 2, 4, 6, 4}, {                                                      \
-        SUB_MINIMUMS + 4, 4, 4, 2, 8, 6, 4                                                         \
-    }
+#define KERNELS                                                                                    \
+    .fit = ISA(qd_fit_superblock), .read_group = ISA(qd_read_sub_block),                           \
+    .encode = ISA(qd_encode_superblock), .decode = ISA(qd_decode_superblock)
 
-#define STARTS(usual, ...)                                                                         \
-    .usual_starts = (usual), .starts = {__VA_ARGS__},                                              \
-    .start_count = QD_COUNT(((qd_start[]){__VA_ARGS__}))
-#define FORMAT(name, ...)                                                                          \
-    static const qd_lane_format name = {                                                           \
-        ISA(qd_search_lattice), ISA(qd_decode_lattice), &name##_lattice, {__VA_ARGS__}};           \
-    QD_LANE_CODEC(name, ISA(qd_lattice_scales))
+#define RANGE(below, above)                                                                        \
+    { .low = (below), .high = (above) }
 
-static const qd_lattice q2_k_lattice = {
-    16,
-    16,
-    0,
-    3,
-    .most_k = 15,
+/* Eight pairs (k, j) of 6 bits, in bytes 4 to 15. The first four k and the first four j have a byte
+ * each. The other four pairs have their low 4 bits in the last four bytes, and their top 2 bits in
+ * the spare bits of the first eight. */
+/* clang-format off */
+#define SIX_BIT_PAIRS \
+    {.first = SUB_SCALES, .count = 4, .bits = 6, .at = 4, .width = 4}, \
+    {.first = SUB_MINIMUMS, .count = 4, .bits = 6, .at = 8, .width = 4}, \
+    {.first = SUB_SCALES + 4, .count = 4, .bits = 4, .at = 12, .width = 4}, \
+    {.first = SUB_MINIMUMS + 4, .count = 4, .bits = 4, .at = 12, .shift = 4, .width = 4}, \
+    {.first = SUB_SCALES + 4, .count = 4, .low_bit = 4, .bits = 2, .at = 4, .shift = 6, .width = 4}, \
+    {.first = SUB_MINIMUMS + 4, .count = 4, .low_bit = 4, .bits = 2, .at = 8, .shift = 6, .width = 4}
+/* clang-format on */
+
+static const qd_superblock q2_k_superblock = {
+    .sub_blocks = 16,
+    .sub_values = 16,
+    .min_level = 0,
+    .max_level = 3,
     .has_minimum = true,
-    STARTS(6, {0.3f, 0.3f}, {0.0f, 0.5f}, {0.5f, 0.0f}, {0.0f, 0.1f}, {1.1f, 0.2f}, {0.2f, 1.1f},
-           {0.3f, 0.1f}, {0.2f, 0.5f}, {-0.9f, 0.2f}, {0.8f, 0.5f}, {-0.3f, 0.5f}, {0.6f, -0.3f},
-           {0.0f, 1.4f}, {0.1f, -0.2f})};
-FORMAT(q2_k, {SUB_SCALES, 32, 0, 4, 0, 0, 16}, CODES(0, 2, 16, 32), HALVES(2, 80));
+    .max_k = 15,
+    .usual_starts = 6,
+    QD_STARTS(RANGE(0.3f, 0.3f), RANGE(0.0f, 0.5f), RANGE(0.5f, 0.0f), RANGE(0.0f, 0.1f),
+              RANGE(1.1f, 0.2f), RANGE(0.2f, 1.1f), RANGE(0.3f, 0.1f), RANGE(0.2f, 0.5f),
+              RANGE(-0.9f, 0.2f), RANGE(0.8f, 0.5f), RANGE(-0.3f, 0.5f), RANGE(0.6f, -0.3f),
+              RANGE(0.0f, 1.4f), RANGE(0.1f, -0.2f)),
+};
+static const qd_block_format q2_k = {
+    KERNELS,
+    .superblock = &q2_k_superblock,
+    .fields = {{.first = SUB_SCALES, .count = 16, .bits = 4, .at = 0, .width = 16},
+               {.first = SUB_MINIMUMS, .count = 16, .bits = 4, .at = 0, .shift = 4, .width = 16},
+               {.first = CODES, .count = 256, .bits = 2, .at = 16, .width = 32},
+               F16_FACTORS(2, 80)},
+};
+const qd_codec ISA(qd_q2_k_codec) = QD_SUPERBLOCK_CODEC(q2_k);
 
-static const qd_lattice q3_k_lattice = {
-    16,
-    16,
-    -4,
-    3,
-    .least_k = -32,
-    .most_k = 31,
+static const qd_superblock q3_k_superblock = {
+    .sub_blocks = 16,
+    .sub_values = 16,
+    .min_level = -4,
+    .max_level = 3,
+    .min_k = -32,
+    .max_k = 31,
     .k_bias = 32,
-    STARTS(4, {-4.1f, 0}, {-3.15f, 0}, {-4.65f, 0}, {-3.8f, 0}, {-5.7f, 0}, {4.65f, 0}, {-4.35f, 0},
-           {-2.95f, 0}, {-3.35f, 0}, {-5, 0}, {4.05f, 0}, {-2.05f, 0}, {5.9f, 0}, {-6.4f, 0})};
-FORMAT(q3_k, CODES(0, 2, 32, 32), CODES(2, 1, 0, 32), {SUB_SCALES, 16, 0, 4, 96, 0, 8},
-       {SUB_SCALES, 16, 4, 2, 104, 0, 4}, HALVES(1, 108));
+    .usual_starts = 4,
+    QD_STARTS({.level = -4.1f}, {.level = -3.15f}, {.level = -4.65f}, {.level = -3.8f},
+              {.level = -5.7f}, {.level = 4.65f}, {.level = -4.35f}, {.level = -2.95f},
+              {.level = -3.35f}, {.level = -5}, {.level = 4.05f}, {.level = -2.05f},
+              {.level = 5.9f}, {.level = -6.4f}),
+};
+static const qd_block_format q3_k = {
+    KERNELS,
+    .superblock = &q3_k_superblock,
+    .fields = {{.first = CODES, .count = 256, .bits = 2, .at = 32, .width = 32},
+               {.first = CODES, .count = 256, .low_bit = 2, .bits = 1, .at = 0, .width = 32},
+               {.first = SUB_SCALES, .count = 16, .bits = 4, .at = 96, .width = 8},
+               {.first = SUB_SCALES, .count = 16, .low_bit = 4, .bits = 2, .at = 104, .width = 4},
+               F16_FACTORS(1, 108)},
+};
+const qd_codec ISA(qd_q3_k_codec) = QD_SUPERBLOCK_CODEC(q3_k);
 
-static const qd_lattice q4_k_lattice = {
-    32,
-    8,
-    0,
-    15,
-    .most_k = 63,
+static const qd_superblock q4_k_superblock = {
+    .sub_blocks = 8,
+    .sub_values = 32,
+    .min_level = 0,
+    .max_level = 15,
     .has_minimum = true,
-    STARTS(8, {0.1f, 0.1f}, {0.4f, -0.2f}, {-0.1f, 0.4f}, {0.1f, -0.9f}, {0.2f, -0.1f},
-           {0.0f, 0.2f}, {-0.9f, -0.9f}, {-0.1f, -0.8f}, {0.3f, -1.1f}, {-0.2f, 0.7f}, {0.8f, 0.2f},
-           {0.5f, 0.4f}, {-0.2f, -0.1f}, {0.2f, 0.6f}, {1.0f, -0.1f}, {0.0f, 1.4f}, {-0.7f, -1.1f},
-           {-0.3f, 0.1f}, {0.0f, -0.3f}, {-1.1f, -0.8f})};
-FORMAT(q4_k, HALVES(2, 0), SIX_BIT_PAIRS, CODES(0, 4, 16, 32));
+    .max_k = 63,
+    .usual_starts = 8,
+    QD_STARTS(RANGE(0.1f, 0.1f), RANGE(0.4f, -0.2f), RANGE(-0.1f, 0.4f), RANGE(0.1f, -0.9f),
+              RANGE(0.2f, -0.1f), RANGE(0.0f, 0.2f), RANGE(-0.9f, -0.9f), RANGE(-0.1f, -0.8f),
+              RANGE(0.3f, -1.1f), RANGE(-0.2f, 0.7f), RANGE(0.8f, 0.2f), RANGE(0.5f, 0.4f),
+              RANGE(-0.2f, -0.1f), RANGE(0.2f, 0.6f), RANGE(1.0f, -0.1f), RANGE(0.0f, 1.4f),
+              RANGE(-0.7f, -1.1f), RANGE(-0.3f, 0.1f), RANGE(0.0f, -0.3f), RANGE(-1.1f, -0.8f)),
+};
+static const qd_block_format q4_k = {
+    KERNELS,
+    .superblock = &q4_k_superblock,
+    .fields = {F16_FACTORS(2, 0),
+               SIX_BIT_PAIRS,
+               {.first = CODES, .count = 256, .bits = 4, .at = 16, .width = 32}},
+};
+const qd_codec ISA(qd_q4_k_codec) = QD_SUPERBLOCK_CODEC(q4_k);
 
-static const qd_lattice q5_k_lattice = {
-    32,
-    8,
-    0,
-    31,
-    .most_k = 63,
+static const qd_superblock q5_k_superblock = {
+    .sub_blocks = 8,
+    .sub_values = 32,
+    .min_level = 0,
+    .max_level = 31,
     .has_minimum = true,
-    STARTS(8, {0.1f, 0.1f}, {-0.9f, 0.1f}, {0.3f, -0.2f}, {-0.2f, 0.3f}, {-1.0f, -1.0f},
-           {-0.8f, -0.2f}, {-1.2f, 0.2f}, {-0.2f, -0.1f}, {-1.6f, -0.8f}, {-0.8f, -1.1f},
-           {0.2f, -0.1f}, {-1.1f, -0.8f}, {0.0f, 0.3f}, {0.6f, -0.2f}, {-0.9f, -1.6f},
-           {-0.1f, 0.7f})};
-FORMAT(q5_k, HALVES(2, 0), SIX_BIT_PAIRS, CODES(0, 4, 48, 32), CODES(4, 1, 16, 32));
+    .max_k = 63,
+    .usual_starts = 8,
+    QD_STARTS(RANGE(0.1f, 0.1f), RANGE(-0.9f, 0.1f), RANGE(0.3f, -0.2f), RANGE(-0.2f, 0.3f),
+              RANGE(-1.0f, -1.0f), RANGE(-0.8f, -0.2f), RANGE(-1.2f, 0.2f), RANGE(-0.2f, -0.1f),
+              RANGE(-1.6f, -0.8f), RANGE(-0.8f, -1.1f), RANGE(0.2f, -0.1f), RANGE(-1.1f, -0.8f),
+              RANGE(0.0f, 0.3f), RANGE(0.6f, -0.2f), RANGE(-0.9f, -1.6f), RANGE(-0.1f, 0.7f)),
+};
+static const qd_block_format q5_k = {
+    KERNELS,
+    .superblock = &q5_k_superblock,
+    .fields = {F16_FACTORS(2, 0),
+               SIX_BIT_PAIRS,
+               {.first = CODES, .count = 256, .bits = 4, .at = 48, .width = 32},
+               {.first = CODES, .count = 256, .low_bit = 4, .bits = 1, .at = 16, .width = 32}},
+};
+const qd_codec ISA(qd_q5_k_codec) = QD_SUPERBLOCK_CODEC(q5_k);
 
-static const qd_lattice q6_k_lattice = {
-    16,
-    16,
-    -32,
-    31,
-    .least_k = -128,
-    .most_k = 127,
-    STARTS(8, {-32, 0}, {-31, 0}, {-30, 0}, {-29, 0}, {-28, 0}, {-27, 0}, {-26, 0}, {-32.4f, 0},
-           {-25, 0}, {-23.9f, 0}, {-31.7f, 0}, {-30.7f, 0}, {-31.3f, 0}, {-22.9f, 0})};
-FORMAT(q6_k, CODES(0, 4, 0, 64), CODES(4, 2, 128, 32), {SUB_SCALES, 16, 0, 8, 192, 0, 16},
-       HALVES(1, 208));
+static const qd_superblock q6_k_superblock = {
+    .sub_blocks = 16,
+    .sub_values = 16,
+    .min_level = -32,
+    .max_level = 31,
+    .min_k = -128,
+    .max_k = 127,
+    .usual_starts = 8,
+    QD_STARTS({.level = -32}, {.level = -31}, {.level = -30}, {.level = -29}, {.level = -28},
+              {.level = -27}, {.level = -26}, {.level = -32.4f}, {.level = -25}, {.level = -23.9f},
+              {.level = -31.7f}, {.level = -30.7f}, {.level = -31.3f}, {.level = -22.9f}),
+};
+static const qd_block_format q6_k = {
+    KERNELS,
+    .superblock = &q6_k_superblock,
+    .fields = {{.first = CODES, .count = 256, .bits = 4, .at = 0, .width = 64},
+               {.first = CODES, .count = 256, .low_bit = 4, .bits = 2, .at = 128, .width = 32},
+               {.first = SUB_SCALES, .count = 16, .bits = 8, .at = 192, .width = 16},
+               F16_FACTORS(1, 208)},
+};
+const qd_codec ISA(qd_q6_k_codec) = QD_SUPERBLOCK_CODEC(q6_k);
 
-#define UNEVEN                                                                                     \
-    -127, 113, true,                                                                               \
-        STARTS(12, {-129, 0}, {114, 0}, {-109, 0}, {-122, 0}, {-136, 0}, {122, 0}, {109, 0},       \
-               {-103, 0}, {-147, 0}, {91, 0}, {-126, 0}, {132, 0}, {-132, 0}, {-86, 0}, {118, 0},  \
-               {-118, 0}, {-141, 0}, {-157, 0})
-static const qd_lattice iq4_nl_lattice = {32, 1, UNEVEN, .most_k = 1};
-FORMAT(iq4_nl, HALVES(1, 0), {0, 32, 0, 4, 2, 0, 16});
+#define IQ4_LEVELS                                                                                 \
+    .min_level = -127, .max_level = 113, .has_codebook = true, .usual_starts = 12,                 \
+    QD_STARTS({.level = -129}, {.level = 114}, {.level = -109}, {.level = -122}, {.level = -136},  \
+              {.level = 122}, {.level = 109}, {.level = -103}, {.level = -147}, {.level = 91},     \
+              {.level = -126}, {.level = 132}, {.level = -132}, {.level = -86}, {.level = 118},    \
+              {.level = -118}, {.level = -141}, {.level = -157})
 
-static const qd_lattice iq4_xs_lattice = {32,           8,           UNEVEN, .least_k = -32,
-                                          .most_k = 31, .k_bias = 32};
-FORMAT(iq4_xs, HALVES(1, 0), {SUB_SCALES, 8, 0, 4, 4, 0, 1}, {SUB_SCALES, 8, 4, 2, 2, 0, 1},
-       CODES(0, 4, 8, 16));
+static const qd_superblock iq4_nl_superblock = {
+    .sub_blocks = 1,
+    .sub_values = 32,
+    .max_k = 1,
+    IQ4_LEVELS,
+};
+static const qd_block_format iq4_nl = {
+    KERNELS,
+    .superblock = &iq4_nl_superblock,
+    .fields = {F16_FACTORS(1, 0), {.first = CODES, .count = 32, .bits = 4, .at = 2, .width = 16}},
+};
+const qd_codec ISA(qd_iq4_nl_codec) = QD_SUPERBLOCK_CODEC(iq4_nl);
+
+static const qd_superblock iq4_xs_superblock = {
+    .sub_blocks = 8,
+    .sub_values = 32,
+    .min_k = -32,
+    .max_k = 31,
+    .k_bias = 32,
+    IQ4_LEVELS,
+};
+static const qd_block_format iq4_xs = {
+    KERNELS,
+    .superblock = &iq4_xs_superblock,
+    .fields = {F16_FACTORS(1, 0),
+               {.first = SUB_SCALES, .count = 8, .bits = 4, .at = 4, .width = 1},
+               {.first = SUB_SCALES, .count = 8, .low_bit = 4, .bits = 2, .at = 2, .width = 1},
+               {.first = CODES, .count = 256, .bits = 4, .at = 8, .width = 16}},
+};
+const qd_codec ISA(qd_iq4_xs_codec) = QD_SUPERBLOCK_CODEC(iq4_xs);

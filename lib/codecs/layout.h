@@ -1,7 +1,9 @@
 /* A scheme applied to a shape: which values share a scale, and which bytes hold them.
  *
  * A tensor is seen as rows: the last axis is the row, and the other axes count rows. The values
- * that share one scale are a unit. A unit lies in memory as one or more runs. */
+ * that share one scale are a unit. A unit lies in memory as one or more runs of consecutive values.
+ * A layout has a grid if its scales are stored apart from its codes, as an array with one for each
+ * unit. Block schemes have no grid: their scales lie inside their blocks. */
 #ifndef QD_CODECS_LAYOUT_H
 #define QD_CODECS_LAYOUT_H
 
@@ -18,7 +20,7 @@ extern const char *const qd_storage_names[];
 typedef struct qd_recipe {
     const qd_scheme *scheme;
     bool symmetric;
-    bool granularity_chosen; /* by the user, so it does not bend to a 1-D tensor */
+    bool granularity_chosen; /* the user chose it, so it holds for a 1-D tensor too */
     qd_granularity granularity;
     int axis;
     uint64_t group_size;
@@ -29,7 +31,7 @@ typedef struct qd_recipe {
     bool by_rule; /* a rule named the tensor */
     /* What a container may ask for. Scales are rounded to their dtype before codes are chosen. */
     qd_dtype scale_dtype;
-    bool offset_codes; /* counted from the lowest, not in two's complement */
+    bool offset_codes; /* codes count from the lowest, and are not in two's complement */
 } qd_recipe;
 
 /* The scheme's defaults. */
@@ -42,8 +44,9 @@ struct qd_layout {
     qd_dtype code_dtype;
     unsigned block_bits;
     uint64_t numel, rows, cols, row_bytes;
-    uint64_t units, row_units, run;
-    uint64_t nonzeros; /* with sparse storage */
+    uint64_t units, row_units; /* in all, and with groups or blocks in each row */
+    uint64_t run;              /* the length of a unit's runs */
+    uint64_t nonzeros;         /* with sparse storage */
 };
 
 bool qd_layout_init(qd_layout *layout, const qd_recipe *recipe, const qd_shape *shape,
@@ -114,7 +117,8 @@ typedef struct qd_runs {
 
 enum { QD_MAX_RUNS = 512 };
 
-/* As many as form such a batch, at most QD_MAX_RUNS, of the `left` values from index `at`. */
+/* The runs that begin at value `at` of the tensor. They are at most QD_MAX_RUNS, and cover at most
+ * `left` values, so callers go on from the end of each result. */
 qd_runs qd_runs_at(const qd_layout *layout, uint64_t at, size_t left);
 
 #endif

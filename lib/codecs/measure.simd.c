@@ -2,12 +2,12 @@
 #include "codecs/tally.h"
 
 float ISA(qd_absmax)(const float *values, size_t count) {
-    vi most = vi_set(0);
+    vi largest = vi_set(0);
     size_t i = 0;
     for (; i + LANES <= count; i += LANES)
-        most = vi_max(most, vf_magnitude(vf_load(values + i)));
-    most = vi_max(most, vf_magnitude(vf_first(vf_load(values + i), count - i)));
-    return vi_reduce(most, vi_max);
+        largest = vi_max(largest, vf_magnitude(vf_load(values + i)));
+    largest = vi_max(largest, vf_magnitude(vf_first(vf_load(values + i), count - i)));
+    return vi_reduce(largest, vi_max);
 }
 
 static bool all_finite(const float *values, size_t count) {
@@ -15,14 +15,17 @@ static bool all_finite(const float *values, size_t count) {
 }
 
 bool ISA(qd_tally_close)(const qd_tally *t, size_t count, qd_sums *total) {
-    qd_sums sums = {vf_sum(t->signal), vf_sum(t->squared_error), vf_sum(t->absolute_error),
-                    vi_reduce(t->max_error, vi_max),
-                    count - t->nonzero_bytes - qd_float_bits(vi_reduce(t->nonzeros, vi_add))};
-    bool inside = sums.signal < 1e30 && sums.squared_error < 1e30 &&
-                  (sums.max_error == 0 || (sums.max_error > 1e-15 && sums.signal > 1e-30));
-    if (inside)
+    qd_sums sums = {.signal = vf_sum(t->signal),
+                    .squared_error = vf_sum(t->squared_error),
+                    .absolute_error = vf_sum(t->absolute_error),
+                    .max_error = vi_reduce(t->max_error, vi_max),
+                    .zeros =
+                        count - t->nonzero_bytes - qd_float_bits(vi_reduce(t->nonzeros, vi_add))};
+    bool in_range = sums.signal < 1e30 && sums.squared_error < 1e30 &&
+                    (sums.max_error == 0 || (sums.max_error > 1e-15 && sums.signal > 1e-30));
+    if (in_range)
         qd_sums_add(total, &sums);
-    return inside;
+    return in_range;
 }
 
 static bool measure_in_f32(const float *values, const float *decoded, size_t count,
@@ -54,4 +57,8 @@ static void measure(const float *values, const float *decoded, size_t count, qd_
     }
 }
 
-const qd_value_kernels ISA(qd_values) = {ISA(qd_widen), ISA(qd_narrow), all_finite, measure};
+const qd_value_kernels ISA(qd_values) = {.widen = ISA(qd_widen),
+                                         .narrow = ISA(qd_narrow),
+                                         .round_scales = ISA(qd_round_scales),
+                                         .all_finite = all_finite,
+                                         .measure = measure};

@@ -1,7 +1,7 @@
 /* OCP's MXFP4 as ggml stores it: 32 values in an exponent byte e and 16 bytes of nibbles, with
  * value = level * 2^(e - 128). A nibble is a sign and one of eight sizes, twice those of E2M1.
  * With minmax the bytes are ggml's; mse also tries the exponents on either side. */
-#include "codecs/lanes.h"
+#include "codecs/block_format.h"
 
 enum {
     VALUES = 32,
@@ -33,42 +33,51 @@ static vi exponent_of(vf largest) {
     return vi_sub(vi_load(exponents), vi_set(2));
 }
 
-/* A tie goes to the smaller size. Returns the error, in units of `unit`. */
-static vf round_to(const qd_lane_values *v, vi exponent, vf per_unit, vi *codes) {
+/* Half of 1 / scale_of(exponent). */
+QD_INLINE vf half_inverse_of(vi exponent) { return scale_of(vi_sub(vi_set(255), exponent)); }
+
+/* A tie goes to the smaller size. */
+QD_INLINE vi code_of(vf x, vf half_inverse) {
     static const float by_ceiling[LANES] = {4, 4, 4, 4, 4, 4, 5, 5, 6, 6, 6, 7, 7, 7, 7, 7};
-    vf scale = scale_of(exponent), half_inverse = scale_of(vi_sub(vi_set(255), exponent)),
-       error = vf_zero();
+    vf half = vf_min(vf_mul(vf_abs(x), half_inverse), vf_set(7)), size = vf_add(half, half);
+    vf float_before = vi_as_float(vi_max(vi_sub(vf_bits(size), vi_set(1)), vi_set(0)));
+    vi whole = vf_truncate(float_before);
+    vi small = vi_select(vf_less(vf_add(vi_to_float(whole), vf_set(0.5f)), size),
+                         vi_add(whole, vi_set(1)), whole);
+    vi code = vi_select(vi_less(whole, vi_set(4)), small,
+                        vf_truncate(vf_lookup(by_ceiling, vi_add(whole, vi_set(1)))));
+    return vi_select(vi_less(vi_set(0), code), vi_or(code, vi_mask(vi_shr(vf_bits(x), 28), SIGN)),
+                     code);
+}
+
+/* Returns the squared error. Each miss is multiplied by `per_unit`, so that its square is finite.
+ */
+static vf round_to(const qd_block_values *v, vi exponent, vf per_unit, vi *codes) {
+    vf scale = scale_of(exponent), half_inverse = half_inverse_of(exponent), error = vf_zero();
     for (size_t i = 0; i < VALUES; i++) {
-        vf half = vf_min(vf_mul(vf_abs(v->x[i]), half_inverse), vf_set(7)),
-           size = vf_add(half, half);
-        vf below = vi_as_float(
-            vi_max(vi_sub(vf_bits(size), vi_set(1)), vi_set(0))); /* the float before it */
-        vi whole = vf_truncate(below);
-        vi small = vi_select(vf_less(vf_add(vi_to_float(whole), vf_set(0.5f)), size),
-                             vi_add(whole, vi_set(1)), whole);
-        vi code = vi_select(vi_less(whole, vi_set(4)), small,
-                            vf_truncate(vf_lookup(by_ceiling, vi_add(whole, vi_set(1)))));
-        codes[i] = vi_select(vi_less(vi_set(0), code),
-                             vi_or(code, vi_mask(vi_shr(vf_bits(v->x[i]), 28), SIGN)), code);
+        codes[i] = code_of(v->x[i], half_inverse);
         vf miss = vf_mul(vf_fnma(vf_lookup(levels, codes[i]), scale, v->x[i]), per_unit);
         error = vf_fma(vf_mul(miss, v->weight[i]), miss, error);
     }
     return error;
 }
 
-QD_INLINE vi held(vi exponent) { return vi_min(vi_max(exponent, vi_set(0)), vi_set(MAX_EXPONENT)); }
+QD_INLINE vi clamp_exponent(vi exponent) {
+    return vi_min(vi_max(exponent, vi_set(0)), vi_set(MAX_EXPONENT));
+}
 
-static unsigned encode(const qd_lane_format *format, const qd_layout *layout,
-                       const qd_lane_values *v, vi *items) {
+/* The search rounds the values under each exponent, so this is the fit too. */
+static unsigned encode(const qd_block_format *format, const qd_layout *layout,
+                       const qd_block_values *v, vi *items) {
     (void)format;
-    vi first = held(exponent_of(v->largest)), codes[VALUES];
-    vf per_unit = scale_of(vi_sub(vi_set(255), first)), least = round_to(v, first, per_unit, items);
+    vi first = clamp_exponent(exponent_of(v->largest)), codes[VALUES];
+    vf per_unit = half_inverse_of(first), min_error = round_to(v, first, per_unit, items);
     items[FACTORS] = first;
     for (int step = -1; layout->recipe.method == QD_MSE && step <= 1; step += 2) {
-        vi exponent = held(vi_add(first, vi_set(step)));
+        vi exponent = clamp_exponent(vi_add(first, vi_set(step)));
         vf error = round_to(v, exponent, per_unit, codes);
-        vm better = vf_less(error, least);
-        least = vf_min(error, least);
+        vm better = vf_less(error, min_error);
+        min_error = vf_min(error, min_error);
         items[FACTORS] = vi_select(better, exponent, items[FACTORS]);
         for (size_t i = 0; i < VALUES; i++)
             items[i] = vi_select(better, codes[i], items[i]);
@@ -76,18 +85,42 @@ static unsigned encode(const qd_lane_format *format, const qd_layout *layout,
     return 0;
 }
 
-static void decode(const qd_lane_format *format, const qd_layout *layout, vi *items, vf *values) {
-    (void)format, (void)layout;
+static void decode(const qd_block_format *format, const vi *items, vf *values) {
+    (void)format;
     vf scale = scale_of(items[FACTORS]);
     for (size_t i = 0; i < VALUES; i++)
         values[i] = vf_mul(vf_lookup(levels, items[i]), scale);
 }
 
-static void block_scales(const qd_lane_format *format, const uint32_t *items, qd_scale *scales) {
-    (void)format;
-    *scales = (qd_scale){.scale = ldexpf(1, (int)items[FACTORS] - 128)};
+static void block_scales(const qd_layout *layout, const uint8_t *block, qd_scale *scales) {
+    (void)layout;
+    *scales = (qd_scale){.scale = ldexpf(1, block[0] - 128)};
 }
 
-static const qd_lane_format mxfp4 = {
-    encode, decode, NULL, {{FACTORS, 1, 0, 8, 0, 0, 1}, {0, VALUES, 0, 4, 1, 0, 16}}};
-QD_LANE_CODEC(mxfp4, block_scales);
+static void read_group(const qd_block_format *format, const qd_layout *layout, const vi *items,
+                       size_t group, qd_group_scale *s) {
+    (void)format, (void)layout, (void)group;
+    *s = (qd_group_scale){.scale = scale_of(items[FACTORS]), .d = items[FACTORS]};
+}
+
+static vf round_column(const qd_layout *layout, const qd_group_scale *s, vf values, vi *codes) {
+    (void)layout;
+    *codes = code_of(values, half_inverse_of(s->d));
+    return vf_mul(vf_lookup(levels, *codes), s->scale);
+}
+
+static const qd_block_format mxfp4 = {
+    .fit = encode,
+    .read_group = read_group,
+    .encode = encode,
+    .decode = decode,
+    .fields = {{.first = FACTORS, .count = 1, .bits = 8, .at = 0, .width = 1},
+               {.first = CODES, .count = VALUES, .bits = 4, .at = 1, .width = 16}},
+};
+static const qd_steps steps = QD_BLOCK_STEPS(round_column);
+
+const qd_codec ISA(qd_mxfp4_codec) = {.encode = ISA(qd_encode_blocks),
+                                      .decode = ISA(qd_decode_blocks),
+                                      .block_scales = block_scales,
+                                      .steps = &steps,
+                                      .format = &mxfp4};

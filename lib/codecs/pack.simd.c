@@ -89,18 +89,18 @@ static void pack_row(const uint8_t *codes, size_t count, int bits, uint32_t flip
                           : 0;
     row += i * (size_t)bits / 8;
     uint64_t pending = 0;
-    int held = 0;
+    int pending_bits = 0;
     for (; i < count; i++) {
-        pending |= ((bits > 8 ? qd_load_uint(codes + 2 * i, 2) : codes[i]) ^ flip) << held;
-        held += bits;
-        if (held >= 32) {
+        pending |= ((bits > 8 ? qd_load_uint(codes + 2 * i, 2) : codes[i]) ^ flip) << pending_bits;
+        pending_bits += bits;
+        if (pending_bits >= 32) {
             memcpy(row, &pending, 4);
             row += 4;
             pending >>= 32;
-            held -= 32;
+            pending_bits -= 32;
         }
     }
-    for (; held > 0; held -= 8, pending >>= 8)
+    for (; pending_bits > 0; pending_bits -= 8, pending >>= 8)
         *row++ = (uint8_t)pending;
 }
 
@@ -110,10 +110,10 @@ static void unpack_row(const uint8_t *row, size_t count, int bits, uint32_t flip
                           : 0;
     row += i * (size_t)bits / 8;
     uint32_t pending = 0;
-    int held = 0;
-    for (; i < count; i++, held -= bits, pending >>= bits) {
-        for (; held < bits; held += 8)
-            pending |= (uint32_t)*row++ << held;
+    int pending_bits = 0;
+    for (; i < count; i++, pending_bits -= bits, pending >>= bits) {
+        for (; pending_bits < bits; pending_bits += 8)
+            pending |= (uint32_t)*row++ << pending_bits;
         uint32_t code = (pending & ((1u << bits) - 1)) ^ flip;
         if (bits > 8)
             memcpy(codes + 2 * i, &code, 2);
@@ -130,6 +130,7 @@ typedef struct packing {
 
 static packing packing_of(const qd_layout *layout, const qd_strip *strip) {
     const qd_scheme *scheme = layout->recipe.scheme;
+    assert(scheme->block_values == 1 && scheme->bits <= 16 && strip->flat_codes);
     size_t bits = (size_t)scheme->bits;
     bool padded = strip->region.cols * bits % 8 != 0;
     size_t cols = padded ? strip->region.cols : strip->count;
@@ -144,7 +145,7 @@ static packing packing_of(const qd_layout *layout, const qd_strip *strip) {
     return p;
 }
 
-void ISA(qd_pack)(const qd_layout *layout, const qd_strip *strip) {
+void ISA(qd_pack_bits)(const qd_layout *layout, const qd_strip *strip) {
     packing p = packing_of(layout, strip);
     if (p.bits % 8 == 0) {
         copy_flipped(strip->flat_codes, p.row_bytes, p.flip, strip->codes[0]);
@@ -155,7 +156,7 @@ void ISA(qd_pack)(const qd_layout *layout, const qd_strip *strip) {
                  strip->codes[0] + row * p.row_bytes);
 }
 
-void ISA(qd_unpack)(const qd_layout *layout, const qd_strip *strip) {
+void ISA(qd_unpack_bits)(const qd_layout *layout, const qd_strip *strip) {
     packing p = packing_of(layout, strip);
     if (p.bits % 8 == 0) {
         copy_flipped(strip->codes[0], p.row_bytes, p.flip, strip->flat_codes);

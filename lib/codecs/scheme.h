@@ -3,6 +3,8 @@
 #ifndef QD_CODECS_SCHEME_H
 #define QD_CODECS_SCHEME_H
 
+#include <assert.h>
+
 #include "core/dtype.h"
 #include "simd/isa.h"
 
@@ -34,7 +36,8 @@ enum {
     QD_USES_IMPORTANCE = 1 << 5,
 };
 
-/* What an encoder met. */
+/* What can go wrong in a kernel. All but an underflow, where small values become zero, end a job.
+ */
 enum {
     QD_FAULT_NONFINITE = 1 << 0,
     QD_FAULT_OVERFLOW = 1 << 1,
@@ -47,31 +50,44 @@ typedef struct qd_layout qd_layout;
 typedef struct qd_strip qd_strip;
 typedef struct qd_sums qd_sums;
 
+typedef struct qd_steps qd_steps;
+typedef struct qd_block_format qd_block_format;
+
+/* Writes the strip's codes, and returns faults. For a scheme with a grid, the values are finite and
+ * the strip already has its scales. */
+typedef unsigned qd_encoder(const qd_layout *, const qd_strip *, const float *values);
+typedef void qd_decoder(const qd_layout *, const qd_strip *, float *values);
+/* Reads the scales of one stored block, one for each of its sub-blocks. */
+typedef void qd_scale_reader(const qd_layout *, const uint8_t *block, qd_scale *scales);
+/* Fits with minmax, encodes and, unless `sums` is NULL, measures f32 or bf16 values in one pass.
+ * It returns false for a strip that it cannot take; `encode` then overwrites what it wrote. */
+typedef bool qd_streamer(const qd_layout *, const qd_strip *, qd_dtype, const uint8_t *stored,
+                         qd_sums *sums);
+
+/* A scheme's kernels for one instruction set. */
 typedef struct qd_codec {
-    /* Returns faults. A scheme with a grid is given finite values and its scales. */
-    unsigned (*encode)(const qd_layout *, const qd_strip *, const float *values);
-    void (*decode)(const qd_layout *, const qd_strip *, float *values);
-    /* Block schemes: the scales of one block, one for each of its sub-blocks. */
-    void (*block_scales)(const qd_layout *, const uint8_t *block, qd_scale *scales);
-    /* Optional, for minmax. Fits, encodes and, unless `sums` is NULL, measures f32 or bf16 values
-     * in one go. If it gives up, the general way overwrites what it wrote. */
-    bool (*stream)(const qd_layout *, const qd_strip *, qd_dtype, const uint8_t *stored,
-                   qd_sums *sums);
+    qd_encoder *encode;
+    qd_decoder *decode;
+    qd_streamer *stream;   /* optional */
+    const qd_steps *steps; /* the same codec a column at a time: see steps.h */
+    /* Only for block schemes. */
+    qd_scale_reader *block_scales;
+    const qd_block_format *format;
 } qd_codec;
 
 typedef struct qd_scheme {
     const char *name, *summary;
     const qd_codec *codec[QD_ISA_COUNT];
     int bits;
-    unsigned uses;
-    unsigned methods; /* 1 << qd_method */
+    unsigned uses;    /* QD_USES_* */
+    unsigned methods; /* a bit for each qd_method that it takes */
 
     /* A row is stored as whole blocks, then padded to a whole byte, in each plane. */
     unsigned block_values, block_bits;
     bool two_planes;
     qd_dtype code_dtype;
     const char *fallback; /* a scheme of smaller blocks, for a container with no padding */
-    bool whole_tiles;     /* its codec is better given a tile at once than strips */
+    bool whole_tiles;     /* its codec is faster on a whole tile than on strips */
 
     /* Defaults. For a block scheme, `group_size` values share a scale. */
     bool asymmetric;
@@ -79,13 +95,13 @@ typedef struct qd_scheme {
     unsigned group_size;
 
     int32_t code_min, code_max;
-    float reach;  /* a symmetric scale is absmax / reach, */
-    bool by_mean; /* or else the mean magnitude */
+    float max_level; /* a symmetric scale is the largest magnitude divided by this */
+    bool by_mean;    /* the scale is the mean magnitude instead */
 } qd_scheme;
 
 extern const qd_scheme qd_schemes[];
 extern const size_t qd_scheme_count;
-/* Plain values of any dtype. */
+/* The scheme of plain values, of any dtype. */
 extern const qd_scheme *const qd_keep;
 
 /* Ignores case. NULL if there is none. */

@@ -1,6 +1,7 @@
 #include "codecs/kernels.h"
 
 void ISA(qd_spread_scales)(const qd_layout *layout, const qd_strip *strip) {
+    assert(qd_has_grid(layout) && strip->spread);
     for (size_t at = 0; at < strip->count;) {
         qd_runs runs = qd_runs_at(layout, strip->first + at, strip->count - at);
         const float *scale = strip->scales + (runs.unit - strip->first_unit);

@@ -25,7 +25,7 @@ QD_INLINE vi largest_of(qd_stored in, size_t at, size_t run, qd_ahead ahead) {
     return largest;
 }
 
-/* In the order of qd_run_means(). */
+/* This adds in the same order as qd_run_means(), so that both give the same scale. */
 QD_INLINE vi sum_of(qd_stored in, size_t at, size_t run, qd_ahead ahead) {
     vf sum = vf_zero();
     for (size_t i = at; i < at + run; i += STEP) {
@@ -38,7 +38,7 @@ QD_INLINE vi sum_of(qd_stored in, size_t at, size_t run, qd_ahead ahead) {
     return vf_bits(sum);
 }
 
-/* Of sixteen units from value `at`, or of as many as come before `end`. */
+/* Reduces each of the sixteen units from value `at`, or as many as come before `end`, to a lane. */
 QD_INLINE vi reduce_units(qd_stored in, size_t at, size_t end, size_t run,
                           vi (*of_unit)(qd_stored, size_t, size_t, qd_ahead), vi_combine combine,
                           qd_ahead ahead) {
@@ -57,21 +57,21 @@ QD_INLINE vi reduce_units(qd_stored in, size_t at, size_t end, size_t run,
     return vi_reduce_each(each, combine);
 }
 
-/* Unrolled as they are, these two are compiled once and not into every kernel. */
+/* These two are long when unrolled, so they are compiled once and not inlined into each kernel. */
 __attribute__((noinline)) static vf largest_of_units(qd_stored in, size_t at, size_t end,
                                                      size_t run, qd_ahead ahead) {
-    return qd_without_noise(in, in.halves ? reduce_units((qd_stored){in.data, true}, at, end, run,
-                                                         largest_of, vi_max, ahead)
-                                          : reduce_units((qd_stored){in.data, false}, at, end, run,
-                                                         largest_of, vi_max, ahead));
+    return qd_clear_low_halves(in, in.is_bf16 ? reduce_units((qd_stored){in.data, true}, at, end,
+                                                             run, largest_of, vi_max, ahead)
+                                              : reduce_units((qd_stored){in.data, false}, at, end,
+                                                             run, largest_of, vi_max, ahead));
 }
 
 __attribute__((noinline)) static vf sum_of_units(qd_stored in, size_t at, size_t end, size_t run,
                                                  qd_ahead ahead) {
-    return vi_as_float(in.halves ? reduce_units((qd_stored){in.data, true}, at, end, run, sum_of,
-                                                vi_add_floats, ahead)
-                                 : reduce_units((qd_stored){in.data, false}, at, end, run, sum_of,
-                                                vi_add_floats, ahead));
+    return vi_as_float(in.is_bf16 ? reduce_units((qd_stored){in.data, true}, at, end, run, sum_of,
+                                                 vi_add_floats, ahead)
+                                  : reduce_units((qd_stored){in.data, false}, at, end, run, sum_of,
+                                                 vi_add_floats, ahead));
 }
 
 /* No value lies beyond its unit's range, so nothing is clamped. */
@@ -84,7 +84,7 @@ QD_INLINE bool stream_affine(qd_stored in, bool measures, int bits, const qd_lay
     for (size_t unit = 0; unit * run < count; unit += LANES) {
         vf largest = largest_of_units(in, unit * run, count, run, ahead);
         vf scale = vf_select(vf_equal(largest, vf_zero()), vf_set(1),
-                             vf_div(largest, vf_set(scheme->reach)));
+                             vf_div(largest, vf_set(scheme->max_level)));
         if (qd_ordinary_lanes(scale) != ALL_LANES)
             return false;
         vf_store(scales + unit, scale);
@@ -93,7 +93,7 @@ QD_INLINE bool stream_affine(qd_stored in, bool measures, int bits, const qd_lay
     bool offset = scheme->code_min == 0 || layout->recipe.offset_codes;
     vi flip = vi_set(!offset ? 0 : bits == 8 ? (int32_t)0x80808080 : 0x08080808);
     uint8_t *codes = strip->codes[0];
-    bool bypasses = bits == 8 && strip->bypasses && (uintptr_t)codes % STEP == 0;
+    bool bypass_cache = bits == 8 && strip->bypass_cache && (uintptr_t)codes % STEP == 0;
     qd_tally tally = qd_tally_new();
     for (size_t unit = 0, i = 0; i < count; unit++) {
         vf scale = vf_set(scales[unit]), inverse = vf_set(inverses[unit]);
@@ -111,7 +111,7 @@ QD_INLINE bool stream_affine(qd_stored in, bool measures, int bits, const qd_lay
             if (measures)
                 qd_tally_bytes(&tally, bytes);
             bytes = vi_xor(bytes, flip);
-            if (bypasses) {
+            if (bypass_cache) {
                 vi_stream(codes, bytes);
                 continue;
             }
@@ -128,6 +128,7 @@ QD_INLINE bool stream_affine(qd_stored in, bool measures, int bits, const qd_lay
 
 bool ISA(qd_stream_affine)(const qd_layout *layout, const qd_strip *strip, qd_dtype dtype,
                            const uint8_t *stored, qd_sums *sums) {
+    assert(qd_can_stream(layout, dtype));
     int bits = layout->recipe.scheme->bits;
     if (!layout->recipe.symmetric || (bits != 4 && bits != 8) || !has_whole_steps(layout, strip))
         return false;
@@ -173,6 +174,7 @@ QD_INLINE bool stream_ternary(qd_stored in, bool measures, const qd_layout *layo
 
 bool ISA(qd_stream_ternary)(const qd_layout *layout, const qd_strip *strip, qd_dtype dtype,
                             const uint8_t *stored, qd_sums *sums) {
+    assert(qd_can_stream(layout, dtype));
     return layout->run <= QD_PARTIAL_VALUES && has_whole_steps(layout, strip) &&
            QD_SPECIALISED(stream_ternary, dtype, stored, sums, layout, strip, sums);
 }

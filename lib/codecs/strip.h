@@ -12,7 +12,7 @@ enum { QD_SLACK = 64 };
 typedef struct qd_importance {
     float *weights; /* NULL where all count alike */
     uint64_t rows;
-    bool guessed; /* and so not worth a longer search */
+    bool guessed; /* they were not measured, and are not worth a longer search */
 } qd_importance;
 
 /* The weights from value `index` of the tensor to the end of its row. */
@@ -27,9 +27,9 @@ struct qd_strip {
     uint64_t first; /* the index of the first value in the tensor */
     size_t count;
     uint8_t *codes[2]; /* the region's stored bytes, in each plane */
-    bool bypasses; /* they are in a result too large for the caches, so kernels may bypass those */
+    bool bypass_cache; /* the result is too large for the caches, so stores may go past them */
 
-    /* Of unit `first_unit` and on. */
+    /* The grid, beginning with unit `first_unit`. */
     float *scales;
     int32_t *zero_points;
     uint64_t first_unit;
@@ -37,9 +37,10 @@ struct qd_strip {
     qd_importance importance;
 
     uint8_t *flat_codes; /* scratch: two bytes a value */
-    float *spread;       /* scratch: one float a value */
+    float *spread;       /* scratch: one float a value, usually its scale */
 
-    /* Input that comes next, to fetch while this strip is encoded; and the size of its values. */
+    /* The address of the input that comes next, which is prefetched while this strip is encoded,
+     * and the size of each of its values. */
     uintptr_t ahead;
     size_t ahead_step;
 };
@@ -65,6 +66,8 @@ typedef struct qd_value_kernels {
     /* f32 to any numeric dtype, ties to even. Finite values saturate. Writes nothing past `count`.
      */
     void (*narrow)(qd_dtype, const float *values, size_t count, uint8_t *stored);
+    /* Rounds scales, in place, to values of `dtype`. A scale above zero stays above zero. */
+    void (*round_scales)(qd_dtype dtype, float *scales, size_t count);
     bool (*all_finite)(const float *values, size_t count);
     void (*measure)(const float *values, const float *decoded, size_t count, qd_sums *total);
 } qd_value_kernels;

@@ -29,123 +29,134 @@ QD_DECLARE_ISAS(qd_codec, qd_tq2_0_codec);
 QD_DECLARE_ISAS(qd_codec, qd_mxfp4_codec);
 
 #define METHOD(name) (1u << QD_##name)
-#define SEARCHED (METHOD(MINMAX) | METHOD(MSE))
-/* Past 8 bits there are more levels than a histogram can tell apart. */
-#define RANGED(b)                                                                                  \
-    (SEARCHED | METHOD(PERCENTILE) | METHOD(SIGMA) | METHOD(MOVING_AVERAGE) |                      \
+#define MINMAX_OR_MSE (METHOD(MINMAX) | METHOD(MSE))
+/* Past 8 bits there are more levels than a histogram can tell apart, so entropy is left out. */
+#define INTEGER_METHODS(b)                                                                         \
+    (MINMAX_OR_MSE | METHOD(PERCENTILE) | METHOD(SIGMA) | METHOD(MOVING_AVERAGE) |                 \
      ((b) <= 8 ? METHOD(ENTROPY) : 0))
 
-#define AFFINE(b)                                                                                  \
-    .codec = {QD_EACH_ISA(qd_affine_codec)}, .bits = (b), .methods = RANGED(b),                    \
-    .uses = QD_USES_GRID | QD_USES_AFFINE | QD_USES_SCALES | QD_USES_METHOD | QD_USES_IMPORTANCE,  \
-    .block_values = 1, .block_bits = (b), .granularity = (b) > 4 ? QD_PER_CHANNEL : QD_PER_GROUP,  \
-    .group_size = 128, .reach = (float)((1 << ((b)-1)) - 1)
+/* The macros below give the members that the rows of one family share. */
+#define CODEC(id) .codec = {QD_EACH_ISA(qd_##id##_codec)}
+#define BITS_EACH(b) .bits = (b), .block_values = 1, .block_bits = (b)
+#define GRID_OPTIONS (QD_USES_GRID | QD_USES_SCALES | QD_USES_METHOD)
+
+#define INTEGERS(b)                                                                                \
+    CODEC(affine), BITS_EACH(b),                                                                   \
+        .methods = INTEGER_METHODS(b), .uses = GRID_OPTIONS | QD_USES_AFFINE | QD_USES_IMPORTANCE, \
+        .granularity = (b) > 4 ? QD_PER_CHANNEL : QD_PER_GROUP, .group_size = 128,                 \
+        .max_level = (float)((1 << ((b)-1)) - 1)
 #define INT(b)                                                                                     \
     {                                                                                              \
-        "int" #b, "signed integers with a scale", AFFINE(b),                                       \
-            .code_dtype = (b) == 8    ? QD_I8                                                      \
-                          : (b) == 16 ? QD_I16                                                     \
-                                      : QD_U8,                                                     \
-            .code_min = -(1 << ((b)-1)), .code_max = (1 << ((b)-1)) - 1                            \
+        .name = "int" #b, .summary = "signed integers with a scale", INTEGERS(b),                  \
+        .code_dtype = (b) == 8    ? QD_I8                                                          \
+                      : (b) == 16 ? QD_I16                                                         \
+                                  : QD_U8,                                                         \
+        .code_min = -(1 << ((b)-1)), .code_max = (1 << ((b)-1)) - 1                                \
     }
 #define UINT(b)                                                                                    \
     {                                                                                              \
-        "uint" #b, "unsigned integers with a scale and a zero point", AFFINE(b),                   \
-            .code_dtype = (b) == 16 ? QD_U16 : QD_U8, .asymmetric = true,                          \
-            .code_max = (1 << (b)) - 1                                                             \
+        .name = "uint" #b, .summary = "unsigned integers with a scale and a zero point",           \
+        INTEGERS(b), .code_dtype = (b) == 16 ? QD_U16 : QD_U8, .asymmetric = true,                 \
+        .code_max = (1 << (b)) - 1                                                                 \
     }
 #define WIDTHS(row)                                                                                \
     row(2), row(3), row(4), row(5), row(6), row(7), row(8), row(9), row(10), row(11), row(12),     \
         row(13), row(14), row(15), row(16)
 
-#define BLOCKS(id, b, values, bytes, group, by)                                                    \
-    .name = #id, .codec = {QD_EACH_ISA(qd_##id##_codec)}, .bits = (b),                             \
-    .uses = QD_USES_METHOD | QD_USES_IMPORTANCE, .methods = (by), .block_values = (values),        \
-    .block_bits = 8 * (bytes), .code_dtype = QD_U8, .granularity = QD_PER_BLOCK,                   \
-    .group_size = (group)
-#define BLOCK(id, b, bytes) BLOCKS(id, b, 32, bytes, 32, SEARCHED)
-#define BLOCK_0(id, b, bytes, lowest)                                                              \
-    {                                                                                              \
-        BLOCK(id, b, bytes), .summary = "ggml's blocks of 32 with a scale", .code_min = (lowest),  \
-                             .code_max = (1 << ((b)-1)) - 1                                        \
-    }
-#define BLOCK_1(id, b, bytes)                                                                      \
-    {                                                                                              \
-        BLOCK(id, b, bytes), .summary = "ggml's blocks of 32 with a scale and a minimum",          \
-                             .asymmetric = true, .code_max = (1 << (b)) - 1                        \
-    }
-
+#define BLOCKS(id)                                                                                 \
+    .name = #id, CODEC(id), .uses = QD_USES_METHOD | QD_USES_IMPORTANCE, .code_dtype = QD_U8,      \
+    .granularity = QD_PER_BLOCK
+#define BLOCK_BYTES(bytes) .block_bits = (8 * (bytes))
+#define BLOCKS_OF_32(id) BLOCKS(id), .block_values = 32, .group_size = 32
+#define WITH_SCALE(id)                                                                             \
+    BLOCKS_OF_32(id), .summary = "ggml's blocks of 32 with a scale", .methods = MINMAX_OR_MSE
+#define WITH_MINIMUM(id)                                                                           \
+    BLOCKS_OF_32(id), .summary = "ggml's blocks of 32 with a scale and a minimum",                 \
+                      .methods = MINMAX_OR_MSE, .asymmetric = true
 /* Sixteen blocks are encoded at once, and a short strip would leave many lanes empty. */
-#define LANED(...) BLOCKS(__VA_ARGS__), .whole_tiles = true
-#define K_QUANT(id, b, bytes, group, minimum, narrower)                                            \
-    {                                                                                              \
-        LANED(id, b, 256, bytes, group, METHOD(MSE)),                                              \
-            .summary = "ggml's K-quant: 256 values in sub-blocks with quantized scales",           \
-            .asymmetric = (minimum), .fallback = #narrower                                         \
-    }
+#define BLOCKS_OF_256(id) BLOCKS(id), .block_values = 256, .whole_tiles = true
+#define K_QUANT(id)                                                                                \
+    BLOCKS_OF_256(id), .methods = METHOD(MSE),                                                     \
+                       .summary = "ggml's K-quant: 256 values in sub-blocks with quantized scales"
+#define TERNARY_BLOCKS(id)                                                                         \
+    BLOCKS_OF_256(id), .bits = 2, .group_size = 256, .methods = MINMAX_OR_MSE, .fallback = "q4_0"
 
-#define CAST(id, dtype, b)                                                                         \
-    {                                                                                              \
-#id, "a plain cast",                                                                       \
-            .codec = {QD_EACH_ISA(qd_cast_codec) }, .bits = (b), .block_values = 1,                \
-                                                    .block_bits = (b), .code_dtype = (dtype),      \
-                                                    .granularity = QD_NO_SCALES                    \
-    }
-
-#define SCALED (QD_USES_GRID | QD_USES_SCALES | QD_USES_METHOD)
-#define FP8(id, dtype, largest)                                                                    \
-    {                                                                                              \
-#id, "8-bit floats with a scale",                                                          \
-            .codec = {QD_EACH_ISA(qd_fp8_codec) },                                                 \
-                      .bits = 8, .uses = SCALED,                                                   \
-                      .methods = METHOD(MINMAX) | METHOD(MOVING_AVERAGE), .block_values = 1,       \
-                      .block_bits = 8, .code_dtype = (dtype), .granularity = QD_PER_CHANNEL,       \
-                      .group_size = 128, .reach = (largest)                                        \
-    }
+#define SIGNS                                                                                      \
+    .granularity = QD_PER_GROUP, .code_min = -1, .code_max = 1, .max_level = 1, .by_mean = true
+#define CAST .summary = "a plain cast", CODEC(cast), .granularity = QD_NO_SCALES
+#define FP8                                                                                        \
+    .summary = "8-bit floats with a scale", CODEC(fp8), BITS_EACH(8), .uses = GRID_OPTIONS,        \
+    .methods = METHOD(MINMAX) | METHOD(MOVING_AVERAGE), .granularity = QD_PER_CHANNEL,             \
+    .group_size = 128
 
 const qd_scheme qd_schemes[] = {
-    {"keep", "copied bit for bit", .codec = {QD_EACH_ISA(qd_keep_codec)}, .block_values = 1,
+    {.name = "keep",
+     .summary = "copied bit for bit",
+     CODEC(keep),
+     .block_values = 1,
      .granularity = QD_NO_SCALES},
     WIDTHS(INT),
     UINT(1),
     WIDTHS(UINT),
-    BLOCK_0(q8_0, 8, 34, -127),
-    BLOCK_0(q4_0, 4, 18, -8),
-    BLOCK_1(q4_1, 4, 20),
-    BLOCK_0(q5_0, 5, 22, -16),
-    BLOCK_1(q5_1, 5, 24),
-    K_QUANT(q2_k, 2, 84, 16, true, iq4_nl),
-    K_QUANT(q3_k, 3, 110, 16, false, iq4_nl),
-    K_QUANT(q4_k, 4, 144, 32, true, q5_0),
-    K_QUANT(q5_k, 5, 176, 32, true, q5_1),
-    K_QUANT(q6_k, 6, 210, 16, false, q8_0),
-    {LANED(iq4_nl, 4, 32, 18, 32, METHOD(MSE)),
-     .summary = "ggml's sixteen uneven levels, in blocks of 32"},
-    {LANED(iq4_xs, 4, 256, 136, 32, METHOD(MSE)),
-     .summary = "ggml's sixteen uneven levels, with quantized scales", .fallback = "iq4_nl"},
-    {LANED(tq1_0, 2, 256, 54, 256, SEARCHED),
-     .summary = "ggml's ternary blocks, five values to a byte", .fallback = "q4_0"},
-    {LANED(tq2_0, 2, 256, 66, 256, SEARCHED),
-     .summary = "ggml's ternary blocks, four values to a byte", .fallback = "q4_0"},
-    {LANED(mxfp4, 4, 32, 17, 32, SEARCHED),
-     .summary = "4-bit floats with a power of two for every 32"},
-    {"ternary", "BitNet b1.58: -1, 0 or 1 times the mean magnitude",
-     .codec = {QD_EACH_ISA(qd_ternary_codec)}, .bits = 2, .uses = SCALED | QD_USES_TRITS,
-     .methods = SEARCHED, .block_values = 32, .block_bits = 32, .two_planes = true,
-     .code_dtype = QD_U32, .granularity = QD_PER_GROUP, .group_size = 64, .code_min = -1,
-     .code_max = 1, .reach = 1, .by_mean = true},
-    {"binary", "the sign times the mean magnitude", .codec = {QD_EACH_ISA(qd_binary_codec)},
-     .bits = 1, .uses = SCALED, .methods = METHOD(MINMAX), .block_values = 1, .block_bits = 1,
-     .code_dtype = QD_U8, .granularity = QD_PER_GROUP, .group_size = 128, .code_min = -1,
-     .code_max = 1, .reach = 1, .by_mean = true},
-    CAST(f32, QD_F32, 32),
-    CAST(f16, QD_F16, 16),
-    CAST(bf16, QD_BF16, 16),
-    FP8(fp8_e4m3, QD_F8_E4M3, 448),
-    FP8(fp8_e5m2, QD_F8_E5M2, 57344),
-    {"nf4", "QLoRA's sixteen normal levels with a scale", .codec = {QD_EACH_ISA(qd_nf4_codec)},
-     .bits = 4, .uses = SCALED, .methods = METHOD(MINMAX), .block_values = 1, .block_bits = 4,
-     .code_dtype = QD_U8, .granularity = QD_PER_GROUP, .group_size = 64, .reach = 1},
+    {WITH_SCALE(q8_0), .bits = 8, BLOCK_BYTES(34), .code_min = -127, .code_max = 127},
+    {WITH_SCALE(q4_0), .bits = 4, BLOCK_BYTES(18), .code_min = -8, .code_max = 7},
+    {WITH_MINIMUM(q4_1), .bits = 4, BLOCK_BYTES(20), .code_max = 15},
+    {WITH_SCALE(q5_0), .bits = 5, BLOCK_BYTES(22), .code_min = -16, .code_max = 15},
+    {WITH_MINIMUM(q5_1), .bits = 5, BLOCK_BYTES(24), .code_max = 31},
+    {K_QUANT(q2_k), .bits = 2, BLOCK_BYTES(84), .group_size = 16, .asymmetric = true,
+     .fallback = "iq4_nl"},
+    {K_QUANT(q3_k), .bits = 3, BLOCK_BYTES(110), .group_size = 16, .fallback = "iq4_nl"},
+    {K_QUANT(q4_k), .bits = 4, BLOCK_BYTES(144), .group_size = 32, .asymmetric = true,
+     .fallback = "q5_0"},
+    {K_QUANT(q5_k), .bits = 5, BLOCK_BYTES(176), .group_size = 32, .asymmetric = true,
+     .fallback = "q5_1"},
+    {K_QUANT(q6_k), .bits = 6, BLOCK_BYTES(210), .group_size = 16, .fallback = "q8_0"},
+    {BLOCKS_OF_32(iq4_nl), .summary = "ggml's sixteen uneven levels, in blocks of 32", .bits = 4,
+     BLOCK_BYTES(18), .methods = METHOD(MSE), .whole_tiles = true},
+    {BLOCKS_OF_256(iq4_xs), .summary = "ggml's sixteen uneven levels, with quantized scales",
+     .bits = 4, BLOCK_BYTES(136), .group_size = 32, .methods = METHOD(MSE), .fallback = "iq4_nl"},
+    {TERNARY_BLOCKS(tq1_0), .summary = "ggml's ternary blocks, five values to a byte",
+     BLOCK_BYTES(54)},
+    {TERNARY_BLOCKS(tq2_0), .summary = "ggml's ternary blocks, four values to a byte",
+     BLOCK_BYTES(66)},
+    {BLOCKS_OF_32(mxfp4), .summary = "4-bit floats with a power of two for every 32", .bits = 4,
+     BLOCK_BYTES(17), .methods = MINMAX_OR_MSE, .whole_tiles = true},
+    {.name = "ternary",
+     .summary = "BitNet b1.58: -1, 0 or 1 times the mean magnitude",
+     CODEC(ternary),
+     SIGNS,
+     .bits = 2,
+     .uses = GRID_OPTIONS | QD_USES_TRITS,
+     .methods = MINMAX_OR_MSE,
+     .block_values = 32,
+     .block_bits = 32,
+     .two_planes = true,
+     .code_dtype = QD_U32,
+     .group_size = 64},
+    {.name = "binary",
+     .summary = "the sign times the mean magnitude",
+     CODEC(binary),
+     SIGNS,
+     BITS_EACH(1),
+     .uses = GRID_OPTIONS,
+     .methods = METHOD(MINMAX),
+     .code_dtype = QD_U8,
+     .group_size = 128},
+    {.name = "f32", CAST, BITS_EACH(32), .code_dtype = QD_F32},
+    {.name = "f16", CAST, BITS_EACH(16), .code_dtype = QD_F16},
+    {.name = "bf16", CAST, BITS_EACH(16), .code_dtype = QD_BF16},
+    {.name = "fp8_e4m3", FP8, .code_dtype = QD_F8_E4M3, .max_level = 448},
+    {.name = "fp8_e5m2", FP8, .code_dtype = QD_F8_E5M2, .max_level = 57344},
+    {.name = "nf4",
+     .summary = "QLoRA's sixteen normal levels with a scale",
+     CODEC(nf4),
+     BITS_EACH(4),
+     .uses = GRID_OPTIONS,
+     .methods = METHOD(MINMAX),
+     .code_dtype = QD_U8,
+     .granularity = QD_PER_GROUP,
+     .group_size = 64,
+     .max_level = 1},
 };
 
 const size_t qd_scheme_count = QD_COUNT(qd_schemes);

@@ -4,8 +4,8 @@
 
 #include "codecs/kernels.h"
 
-/* For one tally: each lane then adds up 2,048 values in f32. It holds the longest rows of models.
- */
+/* The most values for one tally, so that each lane adds up no more than 2,048 in f32. That is
+ * enough for the longest rows of models. */
 #define QD_MAX_TALLIED (2048 * LANES)
 
 typedef struct qd_tally {
@@ -27,7 +27,7 @@ QD_INLINE void qd_tally_error(qd_tally *t, vf x, vf decoded) {
     t->max_error = vi_max(t->max_error, vf_bits(error));
 }
 
-/* Of 64 values, a byte each, which is zero where the value decodes to zero. */
+/* Counts the nonzeros among 64 values. Each has a byte, which is zero if it decodes to zero. */
 QD_INLINE void qd_tally_bytes(qd_tally *t, vi bytes) {
     t->nonzero_bytes +=
         (size_t)__builtin_popcountll(vi_byte_bits(vi_min_bytes(bytes, vi_set(0x01010101)), 0));

@@ -2,6 +2,7 @@
  *
  * ternary: two planes, plus and minus, of u32 words; bit j of word w is column 32 w + j.
  * binary:  one plane of bytes; 1 is +scale and 0 is -scale. */
+#include "codecs/steps.h"
 #include "codecs/stream.h"
 
 QD_INLINE void store_trits(vf x, vf above, vf below, uint8_t *plus, uint8_t *minus) {
@@ -9,7 +10,7 @@ QD_INLINE void store_trits(vf x, vf above, vf below, uint8_t *plus, uint8_t *min
     memcpy(minus, &(uint16_t){(uint16_t)vm_bits(vf_less(x, below))}, 2);
 }
 
-/* For rows of whole words and runs of whole words. */
+/* Rows and runs are both multiples of 32 values. */
 static void encode_words(const qd_layout *layout, const qd_strip *strip, const float *values) {
     uint8_t *plus = strip->codes[0], *minus = strip->codes[1];
     qd_ahead ahead = qd_ahead_from(strip, 0);
@@ -48,11 +49,17 @@ static void encode_ragged(const qd_layout *layout, const qd_strip *strip, const 
 
 static unsigned encode_ternary(const qd_layout *layout, const qd_strip *strip,
                                const float *values) {
+    assert(qd_is_strip(layout, strip));
     (layout->cols % 32 || layout->run % 32 ? encode_ragged : encode_words)(layout, strip, values);
     return 0;
 }
 
+QD_INLINE vf trit_value(vm plus, vm minus, vf scale) {
+    return vf_select(plus, scale, vf_select(minus, vf_negate(scale), vf_zero()));
+}
+
 static void decode_ternary(const qd_layout *layout, const qd_strip *strip, float *values) {
+    assert(qd_is_strip(layout, strip));
     ISA(qd_spread_scales)(layout, strip);
     size_t cols = strip->region.cols, row_bytes = qd_ceil_div(cols, 32) * 4;
     for (size_t row = 0; row < strip->region.rows; row++) {
@@ -60,15 +67,13 @@ static void decode_ternary(const qd_layout *layout, const qd_strip *strip, float
             size_t at = row * row_bytes + col / 8, i = row * cols + col;
             vm plus = vm_from_bits((unsigned)qd_load_uint(strip->codes[0] + at, 2));
             vm minus = vm_from_bits((unsigned)qd_load_uint(strip->codes[1] + at, 2));
-            vf scale = vf_load(strip->spread + i);
-            vf_store(values + i,
-                     vf_select(plus, scale, vf_select(minus, vf_negate(scale), vf_zero())));
+            vf_store(values + i, trit_value(plus, minus, vf_load(strip->spread + i)));
         }
     }
 }
 
 static unsigned encode_binary(const qd_layout *layout, const qd_strip *strip, const float *values) {
-    (void)layout;
+    assert(qd_is_strip(layout, strip));
     size_t cols = strip->region.cols;
     uint8_t *codes = strip->codes[0];
     qd_ahead ahead = qd_ahead_from(strip, 0);
@@ -86,6 +91,7 @@ static unsigned encode_binary(const qd_layout *layout, const qd_strip *strip, co
 }
 
 static void decode_binary(const qd_layout *layout, const qd_strip *strip, float *values) {
+    assert(qd_is_strip(layout, strip));
     ISA(qd_spread_scales)(layout, strip);
     size_t cols = strip->region.cols;
     const uint8_t *codes = strip->codes[0];
@@ -100,7 +106,64 @@ static void decode_binary(const qd_layout *layout, const qd_strip *strip, float 
     }
 }
 
+/* ---- Steps. Bit p of a code is the value's bit in plane p. ---- */
+
+static vf round_ternary(const qd_layout *layout, const qd_group_scale *s, vf values, vi *codes) {
+    vf zone = qd_dead_zone(s->scale, layout->recipe.threshold);
+    vm plus = vf_less(zone, values), minus = vf_less(values, vf_negate(zone));
+    *codes = vi_select(plus, vi_set(1), vi_select(minus, vi_set(2), vi_set(0)));
+    return trit_value(plus, minus, s->scale);
+}
+
+static vf round_binary(const qd_layout *layout, const qd_group_scale *s, vf values, vi *codes) {
+    (void)layout;
+    vm negative = vf_less(values, vf_zero());
+    *codes = vi_select(negative, vi_set(0), vi_set(1));
+    return vf_select(negative, vf_negate(s->scale), s->scale);
+}
+
+static void pack_planes(const qd_layout *layout, const qd_panel *panel, const qd_strip *strip) {
+    assert(qd_is_panel(layout, strip));
+    for (size_t plane = 0; plane <= layout->recipe.scheme->two_planes; plane++) {
+        for (size_t byte = 0; byte < layout->row_bytes; byte++) {
+            vi bits = vi_set(0);
+            for (size_t col = 8 * byte; col < QD_MIN(8 * byte + 8, layout->cols); col++)
+                bits = vi_or(bits, vi_shl(vi_mask(vi_shr(panel->codes[col], (int)plane), 1),
+                                          (int)(col % 8)));
+            uint8_t each[LANES];
+            vi_store_u8(each, bits);
+            for (size_t row = 0; row < strip->region.rows; row++)
+                strip->codes[plane][row * layout->row_bytes + byte] = each[row];
+        }
+    }
+    ISA(qd_store_grid)(layout, panel->scales, strip);
+}
+
+static void unpack_planes(const qd_layout *layout, const qd_strip *strip, const qd_panel *panel) {
+    assert(qd_is_panel(layout, strip));
+    memset(panel->codes, 0, layout->cols * sizeof *panel->codes);
+    for (size_t plane = 0; plane <= layout->recipe.scheme->two_planes; plane++) {
+        for (size_t byte = 0; byte < layout->row_bytes; byte++) {
+            uint8_t each[LANES] = {0};
+            for (size_t row = 0; row < strip->region.rows; row++)
+                each[row] = strip->codes[plane][row * layout->row_bytes + byte];
+            for (size_t col = 8 * byte; col < QD_MIN(8 * byte + 8, layout->cols); col++) {
+                vi bit = vi_mask(vi_shr(vi_load_u8(each), (int)(col % 8)), 1);
+                panel->codes[col] = vi_or(panel->codes[col], vi_shl(bit, (int)plane));
+            }
+        }
+    }
+    ISA(qd_load_grid)(layout, strip, panel->scales);
+}
+
+static const qd_steps ternary_steps = {
+    .round = round_ternary, .pack = pack_planes, .unpack = unpack_planes};
+static const qd_steps binary_steps = {
+    .round = round_binary, .pack = pack_planes, .unpack = unpack_planes};
+
 const qd_codec ISA(qd_ternary_codec) = {.encode = encode_ternary,
                                         .decode = decode_ternary,
-                                        .stream = QD_STREAM(ISA(qd_stream_ternary))};
-const qd_codec ISA(qd_binary_codec) = {.encode = encode_binary, .decode = decode_binary};
+                                        .stream = QD_STREAM(ISA(qd_stream_ternary)),
+                                        .steps = &ternary_steps};
+const qd_codec ISA(qd_binary_codec) = {
+    .encode = encode_binary, .decode = decode_binary, .steps = &binary_steps};

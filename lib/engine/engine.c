@@ -23,12 +23,12 @@ void qd_engine_reserve(qd_engine *engine, size_t values) {
     engine->capacity = QD_MAX(engine->capacity, values);
 }
 
-static void *carve(uint8_t **next, size_t bytes) {
+static void *take_bytes(uint8_t **next, size_t bytes) {
     *next += bytes;
     return *next - bytes;
 }
 
-static bool equip(qd_workspace *w, size_t capacity, qd_error *error) {
+static bool reserve_workspace(qd_workspace *w, size_t capacity, qd_error *error) {
     if (w->input && w->capacity >= capacity)
         return true;
     free(w->input);
@@ -37,15 +37,15 @@ static bool equip(qd_workspace *w, size_t capacity, qd_error *error) {
     *w = (qd_workspace){.capacity = capacity};
     if (!next)
         return qd_fail_memory(error);
-    w->input = carve(&next, 8 * n);
-    w->output = carve(&next, 8 * n);
-    w->spare = carve(&next, 8 * n);
-    w->flat_codes = carve(&next, 2 * n);
-    w->values = carve(&next, 4 * n);
-    w->decoded = carve(&next, 4 * n);
-    w->spread = carve(&next, 4 * n);
-    w->scales = carve(&next, 4 * n);
-    w->zero_points = carve(&next, 4 * n);
+    w->input = take_bytes(&next, 8 * n);
+    w->output = take_bytes(&next, 8 * n);
+    w->spare = take_bytes(&next, 8 * n);
+    w->flat_codes = take_bytes(&next, 2 * n);
+    w->values = take_bytes(&next, 4 * n);
+    w->decoded = take_bytes(&next, 4 * n);
+    w->spread = take_bytes(&next, 4 * n);
+    w->scales = take_bytes(&next, 4 * n);
+    w->zero_points = take_bytes(&next, 4 * n);
     return true;
 }
 
@@ -62,7 +62,8 @@ static bool run_burst(qd_engine *engine, size_t first, size_t end, int threads, 
         qd_workspace *workspace = &engine->workspaces[omp_get_thread_num()];
         qd_error fault;
         if (index > __atomic_load_n(&failed, __ATOMIC_RELAXED) ||
-            (qd_advance(engine, 0, &fault) && equip(workspace, engine->capacity, &fault) &&
+            (qd_advance(engine, 0, &fault) &&
+             reserve_workspace(workspace, engine->capacity, &fault) &&
              work(context, index, workspace, &fault)))
             continue;
 #pragma omp critical(qd_failure)

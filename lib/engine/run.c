@@ -2,33 +2,34 @@
  * wave's results are added up in tile order, whatever the threads did. */
 #include "engine/run.h"
 
+#include "engine/prepass.h"
 #include "engine/scales.h"
 #include "engine/sparse.h"
-#include "engine/survey.h"
 
 enum { WAVE_TILES = 1024, COPY_BYTES = 4 * QD_TILE_VALUES, CACHED_BYTES = 4 << 20 };
 
 /* A task while it runs. */
-typedef struct active {
+typedef struct running_task {
     qd_task *task;
     qd_input input;
-    qd_grid grid; /* the scales, if they are settled before the tiles are encoded */
-} active;
+    qd_grid grid; /* the scales, if they are chosen before the tiles are encoded */
+} running_task;
 
-typedef struct slot {
-    const active *owner;
+/* One tile of a task, and what came of it. */
+typedef struct tile_work {
+    const running_task *owner;
     qd_part part; /* of a copy */
     uint64_t tile, nonzeros;
     qd_sums sums;
     unsigned faults;
-} slot;
+} tile_work;
 
 typedef struct run {
     qd_engine *engine;
     const qd_sink *sink; /* NULL to count nonzeros */
-    active *actives;
-    slot *slots;
-    size_t slot_count;
+    running_task *running;
+    tile_work *wave;
+    size_t wave_size;
 } run;
 
 uint64_t qd_task_bytes(const qd_task *task) {
@@ -37,7 +38,8 @@ uint64_t qd_task_bytes(const qd_task *task) {
                         : layout->numel * qd_dtypes[layout->code_dtype].bytes;
 }
 
-static bool copy_tile(const run *r, const slot *s, const qd_workspace *workspace, qd_error *error) {
+static bool copy_tile(const run *r, const tile_work *s, const qd_workspace *workspace,
+                      qd_error *error) {
     const qd_placed *target = s->owner->task->target;
     qd_entry entry;
     qd_layout_entry(&target->layout, s->part, &entry);
@@ -51,21 +53,9 @@ static bool copy_tile(const run *r, const slot *s, const qd_workspace *workspace
            qd_advance(r->engine, bytes, error);
 }
 
-static unsigned fit_strip(qd_isa isa, const qd_layout *layout, const qd_strip *strip,
-                          const float *values) {
-    unsigned faults = qd_calibrators[isa]->fit_strip(layout, strip, values);
-    if (!faults && layout->recipe.scale_dtype != QD_F32) {
-        uint64_t first = qd_runs_at(layout, strip->first, 1).unit,
-                 last = qd_runs_at(layout, strip->first + strip->count - 1, 1).unit;
-        qd_round_scales(isa, layout->recipe.scale_dtype,
-                        strip->scales + (first - strip->first_unit), last + 1 - first);
-    }
-    return faults;
-}
-
-static bool encode_strip(const run *r, slot *s, const qd_tile *tile, qd_strip *strip,
+static bool encode_strip(const run *r, tile_work *s, const qd_tile *tile, qd_strip *strip,
                          const uint8_t *stored, qd_error *error) {
-    const active *a = s->owner;
+    const running_task *a = s->owner;
     const qd_layout *layout = &a->task->target->layout;
     const qd_workspace *w = tile->workspace;
     qd_isa isa = r->engine->isa;
@@ -77,18 +67,18 @@ static bool encode_strip(const run *r, slot *s, const qd_tile *tile, qd_strip *s
 
     bool streams = codec->stream && !a->grid.scales && layout->recipe.method == QD_MINMAX &&
                    layout->recipe.scale_dtype == QD_F32;
-    bool halves = stored && a->input.tensor->layout.code_dtype == QD_BF16 && !a->input.replaces;
-    if (streams && halves && codec->stream(layout, strip, QD_BF16, stored, sums))
+    bool is_bf16 = stored && a->input.tensor->layout.code_dtype == QD_BF16 && !a->input.replaces;
+    if (streams && is_bf16 && codec->stream(layout, strip, QD_BF16, stored, sums))
         return true;
     const float *values = qd_tile_values(tile, strip);
-    if (streams && !halves && codec->stream(layout, strip, QD_F32, (const uint8_t *)values, sums))
+    if (streams && !is_bf16 && codec->stream(layout, strip, QD_F32, (const uint8_t *)values, sums))
         return true;
 
     unsigned faults = 0;
     if (a->grid.scales)
         faults = qd_values[isa]->all_finite(values, strip->count) ? 0 : QD_FAULT_NONFINITE;
     else if (qd_has_grid(layout))
-        faults = fit_strip(isa, layout, strip, values);
+        faults = qd_calibrators[isa]->fit_strip(layout, strip, values);
     s->faults |= faults ? faults : codec->encode(layout, strip, values);
     if (s->faults & QD_FATAL_FAULTS)
         return qd_tile_fail(tile, strip, values, s->faults, error);
@@ -105,8 +95,8 @@ static uint64_t plane_offset(const qd_placed *target, const qd_region *region, s
            qd_codes_offset(layout, region);
 }
 
-static bool write_codes(const run *r, const slot *s, const qd_tile *tile, uint8_t *const planes[2],
-                        qd_error *error) {
+static bool write_codes(const run *r, const tile_work *s, const qd_tile *tile,
+                        uint8_t *const planes[2], qd_error *error) {
     const qd_task *task = s->owner->task;
     const qd_layout *layout = &task->target->layout;
     if (layout->recipe.storage == QD_SPARSE) {
@@ -123,8 +113,8 @@ static bool write_codes(const run *r, const slot *s, const qd_tile *tile, uint8_
     return true;
 }
 
-static bool encode_tile(const run *r, slot *s, const qd_workspace *w, qd_error *error) {
-    const active *a = s->owner;
+static bool encode_tile(const run *r, tile_work *s, const qd_workspace *w, qd_error *error) {
+    const running_task *a = s->owner;
     const qd_placed *target = a->task->target;
     const qd_layout *layout = &target->layout;
     qd_tile tile;
@@ -132,7 +122,7 @@ static bool encode_tile(const run *r, slot *s, const qd_workspace *w, qd_error *
         return false;
     uint8_t *planes[2] = {w->output, w->output + qd_codes_bytes(layout, &tile.region)};
     bool direct = r->sink && r->sink->memory && layout->recipe.storage == QD_DENSE;
-    bool bypasses = direct && layout->rows * layout->row_bytes > CACHED_BYTES;
+    bool bypass_cache = direct && layout->rows * layout->row_bytes > CACHED_BYTES;
     for (size_t plane = 0; direct && plane <= layout->recipe.scheme->two_planes; plane++)
         planes[plane] = (uint8_t *)r->sink->memory + plane_offset(target, &tile.region, plane);
 
@@ -141,13 +131,13 @@ static bool encode_tile(const run *r, slot *s, const qd_workspace *w, qd_error *
         qd_strip strip;
         const uint8_t *stored = qd_tile_place(&tile, i, &strip);
         size_t offset = qd_codes_offset(layout, &strip.region) - start;
-        strip.bypasses = bypasses;
+        strip.bypass_cache = bypass_cache;
         strip.codes[0] = planes[0] + offset;
         strip.codes[1] = layout->recipe.scheme->two_planes ? planes[1] + offset : NULL;
         if (!encode_strip(r, s, &tile, &strip, stored, error))
             return false;
     }
-    __atomic_thread_fence(__ATOMIC_SEQ_CST); /* streamed stores are ordered by nothing less */
+    __atomic_thread_fence(__ATOMIC_SEQ_CST); /* stores past the caches need a full fence */
     if (!r->sink) {
         s->nonzeros = qd_sparse_count(layout, &tile.region, planes);
         return true;
@@ -162,39 +152,39 @@ static bool encode_tile(const run *r, slot *s, const qd_workspace *w, qd_error *
                       error);
 }
 
-static bool do_slot(void *context, size_t index, const qd_workspace *workspace, qd_error *error) {
+static bool do_tile(void *context, size_t index, const qd_workspace *workspace, qd_error *error) {
     const run *r = context;
-    slot s = r->slots[index]; /* a copy: neighbours share cache lines */
+    tile_work s = r->wave[index]; /* a copy, as its neighbours share its cache line */
     bool ok = s.owner->task->copies ? copy_tile(r, &s, workspace, error)
                                     : encode_tile(r, &s, workspace, error);
-    r->slots[index] = s;
+    r->wave[index] = s;
     return ok || qd_blame(error, "tensor", s.owner->task->target->input->name);
 }
 
 static bool flush(run *r, qd_error *error) {
-    if (!qd_parallel(r->engine, r->slot_count, do_slot, r, error))
+    if (!qd_parallel(r->engine, r->wave_size, do_tile, r, error))
         return false;
-    for (const slot *s = r->slots; s < r->slots + r->slot_count; s++) {
+    for (const tile_work *s = r->wave; s < r->wave + r->wave_size; s++) {
         qd_task *task = s->owner->task;
         qd_sums_add(&task->sums, &s->sums);
         task->faults |= s->faults;
         if (!r->sink)
             task->nonzeros_before[s->tile + 1] = task->nonzeros_before[s->tile] + s->nonzeros;
     }
-    r->slot_count = 0;
+    r->wave_size = 0;
     return true;
 }
 
-static bool enqueue(run *r, const active *a, qd_part part, uint64_t tiles, qd_error *error) {
+static bool enqueue(run *r, const running_task *a, qd_part part, uint64_t tiles, qd_error *error) {
     for (uint64_t tile = 0; tile < tiles; tile++) {
-        r->slots[r->slot_count++] = (slot){.owner = a, .part = part, .tile = tile};
-        if (r->slot_count == WAVE_TILES && !flush(r, error))
+        r->wave[r->wave_size++] = (tile_work){.owner = a, .part = part, .tile = tile};
+        if (r->wave_size == WAVE_TILES && !flush(r, error))
             return false;
     }
     return true;
 }
 
-static bool enqueue_copy(run *r, const active *a, qd_error *error) {
+static bool enqueue_copy(run *r, const running_task *a, qd_error *error) {
     qd_entry entry;
     for (qd_part part = 0; part < QD_PART_COUNT; part++) {
         qd_layout_entry(&a->task->target->layout, part, &entry);
@@ -208,14 +198,14 @@ static bool enqueue_copy(run *r, const active *a, qd_error *error) {
 static bool fits_locally(const qd_task *task, const qd_layout *layout) {
     if (!qd_has_grid(layout))
         return true;
-    /* A lone scale is worth the finest histogram and the longest search. */
+    /* A tensor's only scale is worth the finest histogram and the longest search. */
     bool searched = layout->units == 1 &&
                     (layout->recipe.method == QD_MSE || layout->recipe.method == QD_ENTROPY);
     return qd_units_fit_tiles(layout) && !task->observed && !task->given.scales && !searched;
 }
 
 /* Gets the scales of all units: from the input if it is being decoded, else for the target. */
-static bool settle_scales(run *r, active *a, qd_error *error) {
+static bool prepare_grid(run *r, running_task *a, qd_error *error) {
     const qd_task *task = a->task;
     const qd_layout *layout = a->input.layout;
     if (layout != &task->target->layout)
@@ -227,17 +217,18 @@ static bool settle_scales(run *r, active *a, qd_error *error) {
     if (task->given.scales) {
         memcpy(a->grid.scales, task->given.scales, layout->units * sizeof(float));
         memcpy(a->grid.zero_points, task->given.zero_points, layout->units * sizeof(int32_t));
-    } else if (task->observed
-                   ? !qd_survey_fit(r->engine, &layout->recipe, task->observed, &a->grid, error)
-                   : !qd_survey(r->engine, &a->input, &a->grid, error)) {
+    } else if (task->observed ? !qd_fit_observed_units(r->engine, &layout->recipe, task->observed,
+                                                       &a->grid, error)
+                              : !qd_prepass_fit(r->engine, &a->input, &a->grid, error)) {
         return false;
     }
-    qd_round_scales(r->engine->isa, layout->recipe.scale_dtype, a->grid.scales, layout->units);
+    qd_values[r->engine->isa]->round_scales(layout->recipe.scale_dtype, a->grid.scales,
+                                            layout->units);
     return !r->sink || qd_write_scales(task->target, r->sink, 0, layout->units, a->grid.scales,
                                        a->grid.zero_points, error);
 }
 
-static bool start_task(run *r, active *a, qd_error *error) {
+static bool start_task(run *r, running_task *a, qd_error *error) {
     qd_task *task = a->task;
     const qd_tensor *tensor = task->target->input;
     if (task->copies)
@@ -256,26 +247,26 @@ static bool start_task(run *r, active *a, qd_error *error) {
     if (!local && !flush(r, error))
         return false;
     if ((task->replaces_nonfinite &&
-         !qd_survey_nonfinite(r->engine, &a->input, &task->replaced, error)) ||
-        (!local && !settle_scales(r, a, error)))
+         !qd_prepass_nonfinite(r->engine, &a->input, &task->replaced, error)) ||
+        (!local && !prepare_grid(r, a, error)))
         return qd_blame(error, "tensor", tensor->name);
     return enqueue(r, a, QD_CODES, a->input.tile_count, error) && (local || flush(r, error));
 }
 
 static bool run_all(run *r, qd_task *tasks, size_t count, qd_error *error) {
-    r->actives = qd_allocate(count, sizeof *r->actives, error);
-    r->slots = malloc(WAVE_TILES * sizeof *r->slots);
-    bool ok = r->actives && r->slots;
+    r->running = qd_allocate(count, sizeof *r->running, error);
+    r->wave = malloc(WAVE_TILES * sizeof *r->wave);
+    bool ok = r->running && r->wave;
     if (!ok)
         qd_fail_memory(error);
     for (size_t i = 0; ok && i < count; i++) {
-        r->actives[i].task = &tasks[i];
-        ok = start_task(r, &r->actives[i], error);
-        qd_grid_free(&r->actives[i].grid); /* a task with a grid has finished by now */
-        qd_grid_free(&r->actives[i].input.grid);
+        r->running[i].task = &tasks[i];
+        ok = start_task(r, &r->running[i], error);
+        qd_grid_free(&r->running[i].grid); /* a task with a grid has finished by now */
+        qd_grid_free(&r->running[i].input.grid);
     }
     ok = ok && flush(r, error);
-    free(r->slots);
+    free(r->wave);
     return ok;
 }
 
@@ -283,15 +274,16 @@ bool qd_run_tasks(qd_engine *engine, qd_task *tasks, size_t count, const qd_sink
                   qd_error *error) {
     run r = {.engine = engine, .sink = sink};
     bool ok = run_all(&r, tasks, count, error);
-    free(r.actives);
+    free(r.running);
     return ok;
 }
 
 bool qd_count_nonzeros(qd_engine *engine, qd_task *task, uint64_t *nonzeros, qd_error *error) {
+    assert(task->target->layout.recipe.scheme->two_planes);
     run r = {.engine = engine};
     bool ok = run_all(&r, task, 1, error);
     if (ok)
-        *nonzeros = task->nonzeros_before[r.actives->input.tile_count];
-    free(r.actives);
+        *nonzeros = task->nonzeros_before[r.running->input.tile_count];
+    free(r.running);
     return ok;
 }

@@ -28,7 +28,7 @@ bool qd_run_tasks(qd_engine *engine, qd_task *tasks, size_t count, const qd_sink
 /* Encodes a ternary tensor and writes nothing, to learn the size of its sparse form. */
 bool qd_count_nonzeros(qd_engine *engine, qd_task *task, uint64_t *nonzeros, qd_error *error);
 
-/* What the runner is told of the task in all. */
+/* The bytes of progress that the task reports to the runner, in all. */
 uint64_t qd_task_bytes(const qd_task *task);
 
 #endif

@@ -4,25 +4,6 @@
 
 enum { CHUNK = 2048, MAX_SUB_BLOCKS = 16 };
 
-/* The nearest value of either dtype is within this of a normal scale. */
-#define MIN_ROUNDED (1 - 0x1p-7f)
-
-void qd_round_scales(qd_isa isa, qd_dtype dtype, float *scales, size_t count) {
-    for (size_t at = 0; dtype != QD_F32 && at < count; at += CHUNK) {
-        uint16_t narrow[CHUNK];
-        float wide[CHUNK + QD_SLACK];
-        size_t length = QD_MIN(CHUNK, count - at);
-        qd_values[isa]->narrow(dtype, scales + at, length, (uint8_t *)narrow);
-        qd_values[isa]->widen(dtype, (uint8_t *)narrow, length, wide);
-        /* A subnormal that fell further would clip the values. */
-        for (size_t i = 0; i < length; i++)
-            if (wide[i] < scales[at + i] * MIN_ROUNDED && wide[i] < 1)
-                narrow[i]++;
-        qd_values[isa]->widen(dtype, (uint8_t *)narrow, length, wide);
-        memcpy(scales + at, wide, length * sizeof *wide);
-    }
-}
-
 static bool read_floats(const qd_tensor *tensor, uint64_t first, size_t count, float *scales,
                         qd_error *error) {
     const qd_extent *stored = &tensor->parts[QD_SCALES];

@@ -4,16 +4,13 @@
 
 #include "tensor/tensor.h"
 
-/* To values that `dtype` holds, all above zero. */
-void qd_round_scales(qd_isa isa, qd_dtype dtype, float *scales, size_t count);
-
-/* Of units `first` to `first + count` of a layout with a grid. */
+/* These read and write the scales of `count` units from unit `first`. The layout has a grid. */
 bool qd_read_scales(const qd_tensor *tensor, uint64_t first, size_t count, float *scales,
                     int32_t *zero_points, qd_error *error);
 bool qd_write_scales(const qd_placed *tensor, const qd_sink *sink, uint64_t first, size_t count,
                      const float *scales, const int32_t *zero_points, qd_error *error);
 
-/* The same of any quantized tensor, as the API gives them. */
+/* Reads the scales of any quantized tensor, in the form that the API gives them. */
 bool qd_list_scales(const qd_tensor *tensor, uint64_t first, size_t count, qd_scale *scales,
                     qd_error *error);
 

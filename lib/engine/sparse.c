@@ -26,6 +26,7 @@ bool qd_sparse_write(const qd_placed *tensor, const qd_region *region, uint8_t *
                      uint64_t first, uint8_t *scratch, const qd_sink *sink, qd_error *error) {
     const qd_layout *layout = &tensor->layout;
     size_t size = item_bytes(layout, QD_CODES), offset_size = item_bytes(layout, QD_ROW_OFFSETS);
+    assert(region->rows <= MAX_ROWS);
     size_t words = qd_ceil_div(region->cols, WORD_BITS), count = 0;
     uint8_t offsets[8 * (MAX_ROWS + 1)] = {0};
     for (size_t row = 0; row < region->rows; row++) {
@@ -99,6 +100,7 @@ static bool find_bounds(const qd_tensor *tensor, const qd_region *region, uint64
 
 bool qd_sparse_read(const qd_tensor *tensor, const qd_region *region, uint8_t *const planes[2],
                     uint8_t *scratch, qd_error *error) {
+    assert(region->rows <= MAX_ROWS);
     uint64_t bounds[MAX_ROWS + 1] = {0};
     if (!find_bounds(tensor, region, bounds, scratch, error) ||
         !read_items(tensor, QD_CODES, bounds[0], bounds[region->rows] - bounds[0], scratch, error))

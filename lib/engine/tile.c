@@ -3,7 +3,7 @@
 #include "engine/scales.h"
 #include "engine/sparse.h"
 
-/* Some 300 MB while they are observed. Only an axis far longer than any model's comes near. */
+/* Observing this many units takes some 300 MB. No model has an axis nearly as long. */
 enum { MAX_HELD_UNITS = 1 << 22 };
 
 bool qd_grid_init(qd_grid *grid, uint64_t units, qd_error *error) {
@@ -85,8 +85,11 @@ static bool open_quantized(qd_tile *tile, qd_error *error) {
 bool qd_tile_open(qd_tile *tile, const qd_input *input, uint64_t index,
                   const qd_workspace *workspace, qd_error *error) {
     const qd_layout *layout = input->layout;
+    assert(index < input->tile_count);
     qd_region whole = whole_of(layout);
-    *tile = (qd_tile){input, workspace, .region = qd_piece(&whole, &input->tile_size, index)};
+    *tile = (qd_tile){.input = input,
+                      .workspace = workspace,
+                      .region = qd_piece(&whole, &input->tile_size, index)};
     tile->strip_count = qd_piece_count(&tile->region, &input->strip_size);
     uint64_t first = qd_region_first(layout, &tile->region),
              count = tile->region.rows * tile->region.cols;
@@ -148,9 +151,9 @@ const uint8_t *qd_tile_place(const qd_tile *tile, uint64_t index, qd_strip *stri
     const qd_input *input = tile->input;
     const qd_workspace *w = tile->workspace;
     qd_region region = qd_piece(&tile->region, &input->strip_size, index);
-    *strip = (qd_strip){region,
-                        qd_region_first(input->layout, &region),
-                        region.rows * region.cols,
+    *strip = (qd_strip){.region = region,
+                        .first = qd_region_first(input->layout, &region),
+                        .count = region.rows * region.cols,
                         .importance = input->importance,
                         .flat_codes = w->flat_codes,
                         .spread = w->spread,

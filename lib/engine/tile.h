@@ -36,7 +36,7 @@ typedef struct qd_input {
 void qd_input_init(qd_input *input, qd_engine *engine, const qd_tensor *tensor,
                    const qd_layout *layout, bool whole_units);
 
-/* Some values of a plain tensor, to judge it by: those that are not finite read as 0. */
+/* Reads a sample of a plain tensor. Values that are not finite read as 0. */
 bool qd_read_finite(const qd_tensor *tensor, uint64_t first, size_t count, float *values,
                     qd_error *error);
 

@@ -1,7 +1,7 @@
 /* A calibration is an observer for each tensor name. */
 #include "plan/calibration.h"
 
-#include "engine/survey.h"
+#include "engine/prepass.h"
 #include "plan/options/policy.h"
 
 typedef struct record {
@@ -104,8 +104,8 @@ static bool observe_tensor(qd_engine *engine, qd_calibration *calibration, const
         return false;
     qd_input_init(&input, engine, tensor, &layout, false);
     record *added = add_record(calibration, tensor->name, error);
-    return added && qd_survey_observe(engine, &input, qd_histogram_precision(layout.units), true,
-                                      &added->observer, error);
+    return added && qd_prepass_observe(engine, &input, qd_histogram_precision(layout.units), true,
+                                       &added->observer, error);
 }
 
 qd_calibration *qd_calibration_of(qd_engine *engine, const qd_recipe *recipe,
@@ -187,7 +187,7 @@ static bool add_scales(json_t *json, qd_engine *engine, const qd_recipe *recipe,
                        const qd_observer *observer, qd_error *error) {
     qd_grid grid = {0};
     bool ok = qd_grid_init(&grid, observer->units, error) &&
-              qd_survey_fit(engine, recipe, observer, &grid, error);
+              qd_fit_observed_units(engine, recipe, observer, &grid, error);
     if (ok) {
         json_t *zero_points = json_array();
         for (size_t i = 0; i < observer->units; i++)

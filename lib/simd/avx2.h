@@ -5,6 +5,7 @@
 #include <immintrin.h>
 
 #define ISA(name) name##_avx2
+#define THIS_ISA QD_AVX2
 #define PARTS 2
 
 typedef __m256 pf;

@@ -9,6 +9,7 @@
 #endif
 
 #define ISA(name) name##_avx512
+#define THIS_ISA QD_AVX512
 #define PARTS 1
 
 typedef __m512 pf;

@@ -25,7 +25,7 @@ QD_INLINE vi vi_select(vm m, vi yes, vi no) {
     return vf_bits(vf_select(m, vi_as_float(yes), vi_as_float(no)));
 }
 
-/* Zero stays zero. */
+/* 1 / a, except that the inverse of zero is zero. */
 QD_INLINE vf vf_inverse(vf a) {
     return vf_select(vf_equal(a, vf_zero()), vf_zero(), vf_div(vf_set(1), a));
 }
@@ -40,7 +40,7 @@ QD_INLINE vf vf_first(vf a, size_t count) {
     return vf_select(vi_less(vi_lane_numbers(), vi_set((int32_t)count)), a, vf_zero());
 }
 
-/* The same lanes as bits. */
+/* A bit for each of the first `count` lanes, as vm_bits() gives them. */
 QD_INLINE unsigned first_lanes(size_t count) { return (1u << QD_MIN(LANES, count)) - 1; }
 
 QD_INLINE vm vm_from_bits(unsigned bits) {
@@ -53,8 +53,8 @@ QD_INLINE unsigned vf_nonfinite_lanes(vf a) {
     return vm_bits(vi_less(vi_set(INFINITY_BITS - 1), vf_magnitude(a)));
 }
 
-/* Has later reads of an array come from memory. Left alone, the compiler takes pieces out of the
- * vector that was stored there, with shuffles that the arithmetic is waiting for. */
+/* Makes later reads of an array load from memory. Otherwise the compiler extracts the pieces from
+ * the vector that was stored there, and those shuffles hold up the arithmetic. */
 #define KEEP_IN_MEMORY(array) __asm__("" : "+m"(array))
 
 /* Rounds to the nearest f16. */
@@ -64,7 +64,7 @@ QD_INLINE vf vf_round_f16(vf a) {
     return vf_load_f16(halves);
 }
 
-/* The ways to reduce: on the bits, so that one function serves both types. */
+/* How a reduction combines two vectors. It takes bits, so that it serves floats and integers. */
 typedef vi (*vi_combine)(vi, vi);
 QD_INLINE vi vi_min_floats(vi a, vi b) { return vf_bits(vf_min(vi_as_float(a), vi_as_float(b))); }
 QD_INLINE vi vi_max_floats(vi a, vi b) { return vf_bits(vf_max(vi_as_float(a), vi_as_float(b))); }

@@ -9,11 +9,11 @@ static qd_isa best_isa(void) {
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
         return QD_SCALAR; /* every CPU with both also has F16C */
 #ifdef QD_EMULATE_AVX512
-    return 2;
+    return QD_AVX512;
 #else
     bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                   __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-    return avx512 ? 2 : 1;
+    return avx512 ? QD_AVX512 : QD_AVX2;
 #endif
 }
 #else

@@ -5,6 +5,7 @@
 #include <arm_neon.h>
 
 #define ISA(name) name##_neon
+#define THIS_ISA QD_NEON
 #define PARTS 4
 
 typedef float32x4_t pf;

@@ -4,6 +4,7 @@
 #define QD_SIMD_SCALAR_H
 
 #define ISA(name) name##_scalar
+#define THIS_ISA QD_SCALAR
 #define PARTS 16
 
 typedef float pf;
@@ -14,7 +15,7 @@ QD_INLINE pf pf_set(float x) { return x; }
 QD_INLINE pi pi_set(int32_t x) { return (pi)x; }
 QD_INLINE pi pi_load(const void *p) { return (pi)qd_load_uint(p, 4); }
 QD_INLINE void pi_store(void *p, pi a) { memcpy(p, &a, 4); }
-/* The same to a 64-byte boundary, past the caches where a set can. */
+/* A store that bypasses the caches, if the set can. The vector must be aligned to 64 bytes. */
 QD_INLINE void pi_stream(void *p, pi a) { pi_store(p, a); }
 QD_INLINE pi pf_bits(pf a) { return qd_float_bits(a); }
 QD_INLINE pf pi_as_float(pi a) { return qd_bits_float(a); }
@@ -67,7 +68,7 @@ QD_INLINE pf pf_load_bf16(const uint8_t *p) { return qd_bits_float(pi_load_u16(p
 QD_INLINE void pi_store_u8(uint8_t *p, pi a) { *p = (uint8_t)a; }
 QD_INLINE void pi_store_u16(uint8_t *p, pi a) { memcpy(p, &a, 2); }
 
-/* On a part's bytes. Packing gives the lanes of a, b, c and d, which must fit, a byte each. */
+/* These treat a part as bytes. Packing gives each lane of a, b, c and d one byte; it must fit. */
 QD_INLINE pi pi_pack_bytes(pi a, pi b, pi c, pi d) {
     return (a & 255) | (b & 255) << 8 | (c & 255) << 16 | d << 24;
 }

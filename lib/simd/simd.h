@@ -6,8 +6,8 @@
 
 #include "simd/isa.h"
 
-/* Scalar, sanitized and emulated code is many times as long: forcing it inline costs minutes of
- * compiling. */
+/* Scalar, sanitized and emulated code is many times as long as native code, and forcing it inline
+ * would add minutes to a build. */
 #if (defined(QD_ISA_avx512) || defined(QD_ISA_avx2) || defined(QD_ISA_neon)) &&                    \
     !defined(__SANITIZE_ADDRESS__) && !defined(QD_EMULATE_AVX512)
 #define QD_INLINE static inline __attribute__((always_inline))

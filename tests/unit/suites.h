@@ -9,6 +9,7 @@ TCase *address_tests(void);
 TCase *affine_tests(void);
 TCase *convert_tests(void);
 TCase *fault_tests(void);
+TCase *kquant_tests(void);
 TCase *option_tests(void);
 TCase *text_tests(void);
 TCase *view_tests(void);

@@ -1,20 +1,20 @@
 /* The batch is transposed, so that each lane searches for one block and no step is horizontal.
  * From each of several starts the values are rounded to codes, the factors are refitted to those
  * codes by least squares and rounded to f16, and the real error decides. */
-#include "codecs/block_search.h"
+#include "codecs/block32_search.h"
 
 enum { BLOCK = 32 };
 
 typedef struct search {
     vf x[BLOCK], weight[BLOCK], sum, count; /* the sum and the count are weighted */
-    vf lowest, highest;
+    vf min_code, max_code;
     bool has_minimum;
     qd_factors best;
-    vf least_error;
+    vf min_error;
 } search;
 
 QD_INLINE vf nearest_code(const search *s, vf x, vf minimum, vf inverse) {
-    return vf_round(vf_clamp(vf_mul(vf_sub(x, minimum), inverse), s->lowest, s->highest));
+    return vf_round(vf_clamp(vf_mul(vf_sub(x, minimum), inverse), s->min_code, s->max_code));
 }
 
 static vf error_of(const search *s, const qd_factors *f) {
@@ -49,8 +49,8 @@ static qd_factors refit(const search *s, const qd_factors *start) {
 static void try_start(search *s, vf scale, vf minimum) {
     qd_factors fitted = refit(s, &(qd_factors){scale, minimum});
     vf error = error_of(s, &fitted);
-    vm better = vf_less(error, vf_mul(s->least_error, vf_set(0.9999f))); /* by more than rounding */
-    s->least_error = vf_select(better, error, s->least_error);
+    vm better = vf_less(error, vf_mul(s->min_error, vf_set(0.9999f))); /* by more than rounding */
+    s->min_error = vf_select(better, error, s->min_error);
     s->best = (qd_factors){vf_select(better, fitted.scale, s->best.scale),
                            vf_select(better, fitted.minimum, s->best.minimum)};
 }
@@ -66,8 +66,9 @@ static void load_transposed(const float *values, vf columns[BLOCK]) {
     }
 }
 
-void ISA(qd_search_blocks)(const qd_scheme *scheme, const float *values, const float *weights,
-                           qd_factors *factors) {
+void ISA(qd_search_block32)(const qd_scheme *scheme, const float *values, const float *weights,
+                            qd_factors *factors) {
+    assert(scheme->block_values == BLOCK);
     search s;
     load_transposed(values, s.x);
     if (weights)
@@ -78,17 +79,17 @@ void ISA(qd_search_blocks)(const qd_scheme *scheme, const float *values, const f
         s.sum = vf_fma(s.weight[i], s.x[i], s.sum);
         s.count = vf_add(s.count, s.weight[i]);
     }
-    s.lowest = vf_set((float)scheme->code_min);
-    s.highest = vf_set((float)scheme->code_max);
+    s.min_code = vf_set((float)scheme->code_min);
+    s.max_code = vf_set((float)scheme->code_max);
     s.has_minimum = scheme->asymmetric;
     s.best = (qd_factors){vf_round_f16(factors->scale), vf_round_f16(factors->minimum)};
-    s.least_error = error_of(&s, &s.best);
+    s.min_error = error_of(&s, &s.best);
 
     /* Each start moves the ends of the range, by fractions of a step. */
-    float span = (float)(s.has_minimum ? scheme->code_max : -scheme->code_min);
+    float steps = (float)(s.has_minimum ? scheme->code_max : -scheme->code_min);
     for (int stretch = -4; stretch <= 4; stretch += s.has_minimum ? 2 : 1) {
         float extra = 0.25f * (float)stretch;
-        vf scale = vf_mul(factors->scale, vf_set(span / (span + extra)));
+        vf scale = vf_mul(factors->scale, vf_set(steps / (steps + extra)));
         if (!s.has_minimum)
             try_start(&s, scale, vf_zero());
         for (int shift = -1; s.has_minimum && shift <= 1; shift++)

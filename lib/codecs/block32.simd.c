@@ -10,7 +10,8 @@
  * fifth bit. With minmax the bytes are those of ggml's reference quantizers, which is why codes
  * come from the scale before it is rounded to f16, why no multiply and add are fused, and why, of
  * equal extremes, the first counts. */
-#include "codecs/block_search.h"
+#include "codecs/block32_search.h"
+#include "codecs/block_format.h"
 
 #define BLOCK (2 * LANES)
 
@@ -19,6 +20,11 @@ typedef struct kind {
     bool has_minimum;
 } kind;
 
+QD_INLINE kind kind_of(const qd_layout *layout) {
+    return (kind){.bits = layout->recipe.scheme->bits,
+                  .has_minimum = layout->recipe.scheme->asymmetric};
+}
+
 QD_INLINE size_t fifth_bits_at(kind k) { return k.has_minimum ? 4 : 2; }
 QD_INLINE size_t codes_at(kind k) { return fifth_bits_at(k) + (k.bits == 5 ? 4 : 0); }
 QD_INLINE size_t block_bytes(kind k) { return codes_at(k) + (k.bits == 8 ? BLOCK : LANES); }
@@ -26,7 +32,7 @@ QD_INLINE int32_t zero_point(kind k) {
     return k.has_minimum || k.bits == 8 ? 0 : 1 << (k.bits - 1);
 }
 
-/* In each of the lanes named, the block's first value of that magnitude. */
+/* For each block in `lanes`, replaces `found` with the block's first value of that magnitude. */
 static vf first_of_magnitude(qd_stored in, vf found, unsigned lanes) {
     float each[LANES];
     vf_store(each, found);
@@ -51,7 +57,7 @@ QD_INLINE vf reduce_blocks(qd_stored in, vi (*map)(vf), vi_combine combine, cons
             qd_fetch_step(in, *ahead, block * BLOCK, 2);
         each[block] = qd_stored_pair(in, block * BLOCK, map, combine);
     }
-    return qd_without_noise(in, vi_reduce_each(each, combine));
+    return qd_clear_low_halves(in, vi_reduce_each(each, combine));
 }
 
 /* Each block's extremes on either side of zero, taken on the bits so that NaN comes out on top. For
@@ -61,8 +67,9 @@ QD_INLINE void find_extremes(kind k, qd_stored in, vf *low, vf *high, qd_ahead a
     *low = k.bits == 8 ? vf_zero() : reduce_blocks(in, vf_bits, vi_max_unsigned, NULL);
 }
 
-/* In a block of one sign, the bits give the largest magnitude twice over. */
-static void mend_extremes(qd_stored in, vf *low, vf *high) {
+/* If a block's values all have one sign, find_extremes() gives the one of largest magnitude as both
+ * extremes. This compares them as floats instead. */
+static void compare_extremes(qd_stored in, vf *low, vf *high) {
     float values[BATCH_VALUES];
     for (size_t i = 0; i < BATCH_VALUES; i += LANES)
         vf_store(values + i, qd_stored_load(in, i));
@@ -116,7 +123,8 @@ QD_INLINE void plan_rounding(kind k, qd_factors f, roundings *each) {
              vf_select(vf_equal(f.scale, vf_zero()), offset, vf_select(usable, offset, vf_zero())));
 }
 
-/* Of four blocks: the codes of their first halves, and of their second, a byte each. */
+/* Stores the codes of four blocks. `front` has the first sixteen of each, a byte a code, and `back`
+ * has the rest. */
 QD_INLINE void store_codes(kind k, vi front, vi back, uint8_t *blocks) {
     if (!k.has_minimum && k.bits < 8) { /* the extreme's opposite is one past the last code */
         front = vi_min_bytes(front, vi_set(((1 << k.bits) - 1) * 0x01010101));
@@ -183,7 +191,7 @@ QD_INLINE void write_codes(kind k, bool searched, qd_stored in, const roundings 
 }
 
 /* Writes each block's f16 factors, and returns them as they will be read. */
-QD_INLINE qd_factors write_halves(kind k, qd_factors f, uint8_t *blocks) {
+QD_INLINE qd_factors write_f16_factors(kind k, qd_factors f, uint8_t *blocks) {
     uint8_t scales[2 * LANES], minimums[2 * LANES];
     uint32_t both[LANES];
     vf_store_f16(scales, f.scale);
@@ -206,7 +214,7 @@ QD_INLINE unsigned write_factors(kind k, const qd_layout *layout, qd_stored in,
         return QD_FAULT_NONFINITE;
     if (k.has_minimum && vm_bits(vi_less(vi_set(-1), vi_xor(vf_bits(low), vf_bits(high))))) {
         vf true_low, true_high;
-        mend_extremes(in, &true_low, &true_high);
+        compare_extremes(in, &true_low, &true_high);
         low = true_low;
         high = true_high;
     }
@@ -214,13 +222,13 @@ QD_INLINE unsigned write_factors(kind k, const qd_layout *layout, qd_stored in,
     if (vm_bits(vf_less(vf_max(vf_abs(f.scale), vf_abs(f.minimum)),
                         vf_set(qd_dtypes[QD_F16].overflows))) != ALL_LANES)
         return QD_FAULT_OVERFLOW;
-    if (!in.halves && layout->recipe.method == QD_MSE) {
+    if (!in.is_bf16 && layout->recipe.method == QD_MSE) {
         qd_factors searched = f;
-        ISA(qd_search_blocks)(layout->recipe.scheme, (const float *)in.data, weights, &searched);
+        ISA(qd_search_block32)(layout->recipe.scheme, (const float *)in.data, weights, &searched);
         f = searched;
     }
     plan_rounding(k, f, each);
-    f = write_halves(k, f, blocks);
+    f = write_f16_factors(k, f, blocks);
     vf_store(each->scale, f.scale);
     vf_store(each->base,
              k.has_minimum ? f.minimum : vf_mul(f.scale, vf_set((float)-zero_point(k))));
@@ -233,6 +241,7 @@ QD_INLINE unsigned write_factors(kind k, const qd_layout *layout, qd_stored in,
 
 QD_INLINE unsigned encode_batches(qd_stored in, bool measures, kind k, const qd_layout *layout,
                                   const qd_batches *b) {
+    assert(b->count <= MAX_BATCHES);
     vf lows[MAX_BATCHES], highs[MAX_BATCHES];
     roundings each[MAX_BATCHES];
     const size_t bytes = LANES * block_bytes(k), count = b->count;
@@ -249,7 +258,7 @@ QD_INLINE unsigned encode_batches(qd_stored in, bool measures, kind k, const qd_
     for (size_t i = 0; i < count && !(faults & QD_FATAL_FAULTS); i++) {
         qd_stored batch = qd_stored_at(in, i * BATCH_VALUES);
         qd_ahead later = qd_ahead_by(ahead, i * BATCH_VALUES);
-        if (!in.halves && !measures && layout->recipe.method == QD_MSE)
+        if (!in.is_bf16 && !measures && layout->recipe.method == QD_MSE)
             write_codes(k, true, batch, &each[i], blocks + i * bytes, NULL, later);
         else
             write_codes(k, false, batch, &each[i], blocks + i * bytes, measures ? &tally : NULL,
@@ -260,8 +269,8 @@ QD_INLINE unsigned encode_batches(qd_stored in, bool measures, kind k, const qd_
     return faults;
 }
 
-QD_INLINE void read_halves(const uint8_t *first, size_t stride, size_t count,
-                           float factors[LANES]) {
+QD_INLINE void read_f16_factors(const uint8_t *first, size_t stride, size_t count,
+                                float factors[LANES]) {
     uint8_t halves[2 * LANES] = {0};
     for (size_t block = 0; block < count; block++)
         memcpy(halves + 2 * block, first + block * stride, 2);
@@ -283,8 +292,8 @@ QD_INLINE vi read_codes(kind k, const uint8_t *block, size_t half) {
 
 QD_INLINE void decode_batch(kind k, const uint8_t *blocks, float *values) {
     float scales[LANES], minimums[LANES];
-    read_halves(blocks, block_bytes(k), LANES, scales);
-    read_halves(blocks + 2, block_bytes(k), k.has_minimum ? LANES : 0, minimums);
+    read_f16_factors(blocks, block_bytes(k), LANES, scales);
+    read_f16_factors(blocks + 2, block_bytes(k), k.has_minimum ? LANES : 0, minimums);
     for (size_t block = 0; block < LANES; block++) {
         QD_UNROLL
         for (size_t half = 0; half < 2; half++) {
@@ -297,11 +306,77 @@ QD_INLINE void decode_batch(kind k, const uint8_t *blocks, float *values) {
 }
 
 static void block_scales(const qd_layout *layout, const uint8_t *block, qd_scale *scales) {
-    kind k = {layout->recipe.scheme->bits, layout->recipe.scheme->asymmetric};
+    kind k = kind_of(layout);
     float factors[LANES];
-    read_halves(block, 2, k.has_minimum ? 2 : 1, factors);
+    read_f16_factors(block, 2, k.has_minimum ? 2 : 1, factors);
     *scales = (qd_scale){.scale = factors[0], .offset = factors[1], .zero_point = zero_point(k)};
 }
+
+/* ---- Steps ---- */
+
+/* The lanes become a batch, so that the factors are chosen by the encoder's own code. */
+static unsigned fit(const qd_block_format *format, const qd_layout *layout,
+                    const qd_block_values *v, vi *items) {
+    (void)format;
+    kind k = kind_of(layout);
+    float values[BATCH_VALUES], weights[BATCH_VALUES];
+    uint8_t blocks[2 * BATCH_VALUES];
+    ISA(qd_lanes_to_rows)((const vi *)v->x, LANES, BLOCK, sizeof(float), values);
+    ISA(qd_lanes_to_rows)((const vi *)v->weight, LANES, BLOCK, sizeof(float), weights);
+    qd_stored in = {.data = (const uint8_t *)values};
+    vf low, high;
+    roundings each;
+    find_extremes(k, in, &low, &high, (qd_ahead){.start = v->next});
+    unsigned faults = write_factors(k, layout, in, weights, low, high, blocks, &each);
+    if (!(faults & QD_FATAL_FAULTS)) {
+        items[FACTORS] = vf_to_f16_bits(vf_load(each.scale));
+        items[FACTORS + 1] = vf_to_f16_bits(k.has_minimum ? vf_load(each.base) : vf_zero());
+    }
+    return faults;
+}
+
+static void read_group(const qd_block_format *format, const qd_layout *layout, const vi *items,
+                       size_t group, qd_group_scale *s) {
+    (void)format, (void)group;
+    kind k = kind_of(layout);
+    vi minimum = k.has_minimum ? items[FACTORS + 1] : vi_set(0);
+    *s = (qd_group_scale){.scale = vf_from_f16_bits(items[FACTORS]),
+                          .offset = vf_from_f16_bits(minimum),
+                          .zero_point = vi_set(zero_point(k)),
+                          .d = items[FACTORS],
+                          .dmin = minimum};
+}
+
+/* This takes the code nearest under the stored factors, as the encoder does with mse. */
+static vf round_column(const qd_layout *layout, const qd_group_scale *s, vf values, vi *codes) {
+    kind k = kind_of(layout);
+    rounding r = {.inverse = vf_inverse(s->scale),
+                  .minimum = s->offset,
+                  .offset = vf_set((float)zero_point(k) + 0.5f)};
+    vi code = code_of(k, true, values, &r);
+    vf value = vf_mul(vi_to_float(vi_sub(code, s->zero_point)), s->scale);
+    *codes = vi_mask(code, 255);
+    return k.has_minimum ? vf_add(value, s->offset) : value;
+}
+
+static const qd_steps steps = QD_BLOCK_STEPS(round_column);
+
+#define FORMAT(...)                                                                                \
+    {                                                                                              \
+        .fit = fit, .read_group = read_group, .fields = { __VA_ARGS__ }                            \
+    }
+#define LOW_BITS(n, byte)                                                                          \
+    { .first = CODES, .count = BLOCK, .bits = (n), .at = (byte), .width = BLOCK * (n) / 8 }
+#define FIFTH_BITS(byte)                                                                           \
+    { .first = CODES, .count = BLOCK, .low_bit = 4, .bits = 1, .at = (byte), .width = 1 }
+
+static const qd_block_format q8_0 = FORMAT(F16_FACTORS(1, 0), LOW_BITS(8, 2));
+static const qd_block_format q4_0 = FORMAT(F16_FACTORS(1, 0), LOW_BITS(4, 2));
+static const qd_block_format q4_1 = FORMAT(F16_FACTORS(2, 0), LOW_BITS(4, 4));
+static const qd_block_format q5_0 = FORMAT(F16_FACTORS(1, 0), LOW_BITS(4, 6), FIFTH_BITS(2));
+static const qd_block_format q5_1 = FORMAT(F16_FACTORS(2, 0), LOW_BITS(4, 8), FIFTH_BITS(4));
+
+/* ---- The codecs. Each gets its own copy of the kernels, compiled for a constant `kind`. ---- */
 
 #define CODEC(name, ...)                                                                           \
     static unsigned encode_##name##_batches(const qd_layout *layout, const qd_batches *b) {        \
@@ -323,11 +398,15 @@ static void block_scales(const qd_layout *layout, const uint8_t *block, qd_scale
     static void decode_##name(const qd_layout *layout, const qd_strip *strip, float *values) {     \
         ISA(qd_decode_batches)(layout, strip, values, decode_##name##_batch);                      \
     }                                                                                              \
-    const qd_codec ISA(qd_##name##_codec) = {encode_##name, decode_##name, block_scales,           \
-                                             QD_STREAM(stream_##name)}
+    const qd_codec ISA(qd_##name##_codec) = {.encode = encode_##name,                              \
+                                             .decode = decode_##name,                              \
+                                             .stream = QD_STREAM(stream_##name),                   \
+                                             .steps = &steps,                                      \
+                                             .block_scales = block_scales,                         \
+                                             .format = &(name)}
 
-CODEC(q8_0, 8, false);
-CODEC(q4_0, 4, false);
-CODEC(q4_1, 4, true);
-CODEC(q5_0, 5, false);
-CODEC(q5_1, 5, true);
+CODEC(q8_0, .bits = 8);
+CODEC(q4_0, .bits = 4);
+CODEC(q4_1, .bits = 4, .has_minimum = true);
+CODEC(q5_0, .bits = 5);
+CODEC(q5_1, .bits = 5, .has_minimum = true);

@@ -1,26 +1,26 @@
-#include "codecs/lanes.h"
+#include "codecs/block_format.h"
 
 /* No block takes more than a byte a value. */
 enum { MAX_WORDS = MAX_BLOCK_VALUES / 4 };
 
 /* ---- Items and bytes ---- */
 
-/* Calls `move` for the four items that begin in each word of a field, or for fewer where the span
- * is shorter, with the place of the first one's lowest bit. */
+/* Walks a field, and calls `move` with the place of each item's lowest bit in the block. Where the
+ * field is aligned to 32-bit words, a call takes the four items that share a word. */
 QD_INLINE void each_word(qd_field f,
                          void (*move)(qd_field, unsigned item, unsigned count, unsigned bit,
                                       const void *from, void *to),
                          const void *from, void *to) {
-    bool by_words = f.span % 4 == 0 && f.at % 4 == 0;
-    for (unsigned item = f.first; item < f.first + f.count; item += f.span) {
-        for (unsigned i = 0; i < f.span; i += by_words ? 4 : 1) {
+    bool by_words = f.width % 4 == 0 && f.at % 4 == 0;
+    for (unsigned item = f.first; item < f.first + f.count; item += f.width) {
+        for (unsigned i = 0; i < f.width; i += by_words ? 4 : 1) {
             if (by_words)
                 move(f, item + i, 4, 8 * (f.at + i) + f.shift, from, to);
             else
                 move(f, item + i, 1, 8 * (f.at + i) + f.shift, from, to);
         }
         f.shift += f.bits;
-        f.at += f.span * (f.shift / 8);
+        f.at += f.width * (f.shift / 8);
         f.shift %= 8;
     }
 }
@@ -32,7 +32,7 @@ QD_INLINE void pack_items(qd_field f, unsigned item, unsigned count, unsigned bi
     QD_UNROLL
     for (unsigned i = 1; i < count; i++)
         bytes = vi_or(bytes, vi_shl(((const vi *)items)[item + i], (int)(8 * i)));
-    *word = vi_or(*word, vi_shl(vi_mask(vi_shr(bytes, (int)f.from), mask), (int)(bit % 32)));
+    *word = vi_or(*word, vi_shl(vi_mask(vi_shr(bytes, (int)f.low_bit), mask), (int)(bit % 32)));
 }
 
 QD_INLINE void unpack_items(qd_field f, unsigned item, unsigned count, unsigned bit,
@@ -41,7 +41,7 @@ QD_INLINE void unpack_items(qd_field f, unsigned item, unsigned count, unsigned 
     QD_UNROLL
     for (unsigned i = 0; i < count; i++) {
         vi part = vi_mask(vi_shr(bytes, (int)(8 * i)), (1 << f.bits) - 1);
-        whole[i] = f.from ? vi_or(whole[i], vi_shl(part, (int)f.from)) : part;
+        whole[i] = f.low_bit ? vi_or(whole[i], vi_shl(part, (int)f.low_bit)) : part;
     }
 }
 
@@ -50,12 +50,12 @@ QD_INLINE void read_items(qd_field f, unsigned item, unsigned count, unsigned bi
     for (unsigned i = 0; i < count; i++) {
         uint64_t stored = qd_load_uint((const uint8_t *)block + bit / 8 + i, (f.bits + 7) / 8);
         ((uint32_t *)items)[item + i] |= (uint32_t)(stored >> bit % 8 & ((1u << f.bits) - 1))
-                                         << f.from;
+                                         << f.low_bit;
     }
 }
 
-void ISA(qd_read_factors)(const qd_lane_format *format, const uint8_t *block,
-                          uint32_t items[ITEM_COUNT]) {
+void ISA(qd_read_scale_items)(const qd_block_format *format, const uint8_t *block,
+                              uint32_t items[ITEM_COUNT]) {
     memset(items, 0, ITEM_COUNT * sizeof *items);
     for (const qd_field *f = format->fields; f->count; f++)
         if (f->first >= SUB_SCALES)
@@ -90,17 +90,25 @@ static void store_lanes(const vi *from, size_t words, void *const to[LANES]) {
     }
 }
 
-/* The next sixteen blocks of a strip. Lanes past its end have a length of 0. */
+/* Sixteen blocks of a strip. A lane without a block has a length of 0. */
 typedef struct batch {
-    size_t size, bytes, words; /* of a block */
-    size_t next, col;          /* the first value that is in no batch yet */
+    size_t size, bytes,
+        words;        /* a block's values, its bytes, and the words that are moved for it */
+    size_t stride;    /* the bytes from one lane's block to the next one's */
+    size_t next, col; /* the first value that is in no batch yet */
     size_t count, starts[LANES], lengths[LANES];
     uint8_t *stored;
 } batch;
 
+/* An empty batch, after which next_batch() gives the first. */
 static batch batch_before(const qd_layout *layout, const qd_strip *strip) {
+    assert(layout->recipe.scheme->block_values <= MAX_BLOCK_VALUES &&
+           layout->block_bits <= 32 * MAX_WORDS);
     size_t bytes = layout->block_bits / 8;
-    return (batch){layout->recipe.scheme->block_values, bytes, qd_round_up(bytes, 4 * LANES) / 4,
+    return (batch){.size = layout->recipe.scheme->block_values,
+                   .bytes = bytes,
+                   .words = qd_round_up(bytes, 4 * LANES) / 4,
+                   .stride = bytes,
                    .stored = strip->codes[0]};
 }
 
@@ -150,10 +158,12 @@ static void load_weights(const batch *b, const qd_layout *layout, const qd_strip
         weights[i] = vf_select(vi_less(vi_set((int32_t)i), vi_load(lengths)), vf_set(1), vf_zero());
 }
 
-static void write_blocks(const qd_lane_format *format, const batch *b, const vi *items) {
+static void write_blocks(const qd_block_format *format, const batch *b, vi *items) {
     vi words[MAX_WORDS];
     uint32_t blocks[LANES][MAX_WORDS];
     void *to[LANES];
+    if (format->join_codes)
+        format->join_codes(items);
     memset(words, 0, b->words * sizeof *words);
     for (const qd_field *f = format->fields; f->count; f++)
         each_word(*f, pack_items, items, words);
@@ -161,29 +171,48 @@ static void write_blocks(const qd_lane_format *format, const batch *b, const vi 
         to[lane] = blocks[lane];
     store_lanes(words, b->words, to);
     for (size_t lane = 0; lane < b->count; lane++)
-        memcpy(b->stored + lane * b->bytes, blocks[lane], b->bytes);
+        memcpy(b->stored + lane * b->stride, blocks[lane], b->bytes);
 }
 
-static void read_blocks(const qd_lane_format *format, const batch *b, vi *items) {
+static void read_blocks(const qd_block_format *format, const batch *b, vi *items) {
     vi words[MAX_WORDS];
     uint8_t copy[(LANES + 1) * MAX_BLOCK_VALUES];
     const void *from[LANES];
-    memcpy(copy, b->stored, b->count * b->bytes);
+    if (b->stride == b->bytes)
+        memcpy(copy, b->stored, b->count * b->bytes);
+    else
+        for (size_t lane = 0; lane < b->count; lane++)
+            memcpy(copy + lane * b->bytes, b->stored + lane * b->stride, b->bytes);
     memset(copy + b->count * b->bytes, 0, (LANES - b->count) * b->bytes + 4 * LANES);
     for (size_t lane = 0; lane < LANES; lane++)
         from[lane] = copy + lane * b->bytes;
     load_lanes(from, b->words, words);
     for (const qd_field *f = format->fields; f->count; f++)
         each_word(*f, unpack_items, words, items);
+    if (format->split_codes)
+        format->split_codes(items);
 }
 
-unsigned ISA(qd_encode_lanes)(const qd_lane_format *format, const qd_layout *layout,
-                              const qd_strip *strip, const float *values) {
-    qd_lane_values v;
+/* Sets `largest`, and returns whether all values are finite. */
+static bool find_largest(qd_block_values *v, size_t size) {
+    vi largest = vi_set(0);
+    for (size_t i = 0; i < size; i++)
+        largest = vi_max(largest, vf_magnitude(v->x[i]));
+    v->largest = vi_as_float(largest);
+    return !vf_nonfinite_lanes(v->largest);
+}
+
+/* ---- Strips: the lanes hold consecutive blocks ---- */
+
+unsigned ISA(qd_encode_blocks)(const qd_layout *layout, const qd_strip *strip,
+                               const float *values) {
+    assert(qd_is_strip(layout, strip));
+    const qd_block_format *format = qd_format_of(layout);
+    qd_block_values v;
     vi items[ITEM_COUNT];
     unsigned faults = 0;
-    v.thorough = strip->importance.weights && !strip->importance.guessed;
-    bool was_plain = false; /* all weights are 1 */
+    v.measured = strip->importance.weights && !strip->importance.guessed;
+    bool was_plain = false; /* the last batch left all weights at 1 */
     for (batch b = batch_before(layout, strip); next_batch(&b, strip);) {
         const float *blocks[LANES];
         for (size_t lane = 0; lane < LANES; lane++)
@@ -194,12 +223,8 @@ unsigned ISA(qd_encode_lanes)(const qd_lane_format *format, const qd_layout *lay
         if (!plain || !was_plain)
             load_weights(&b, layout, strip, v.weight);
         was_plain = plain;
-        vi largest = vi_set(0);
-        for (size_t i = 0; i < b.size; i++)
-            largest = vi_max(largest, vf_magnitude(v.x[i]));
-        v.largest = vi_as_float(largest);
-        faults |= vf_nonfinite_lanes(v.largest) ? QD_FAULT_NONFINITE
-                                                : format->encode(format, layout, &v, items);
+        faults |= find_largest(&v, b.size) ? format->encode(format, layout, &v, items)
+                                           : QD_FAULT_NONFINITE;
         if (faults & QD_FATAL_FAULTS)
             break;
         write_blocks(format, &b, items);
@@ -207,8 +232,9 @@ unsigned ISA(qd_encode_lanes)(const qd_lane_format *format, const qd_layout *lay
     return faults;
 }
 
-void ISA(qd_decode_lanes)(const qd_lane_format *format, const qd_layout *layout,
-                          const qd_strip *strip, float *values) {
+void ISA(qd_decode_blocks)(const qd_layout *layout, const qd_strip *strip, float *values) {
+    assert(qd_is_strip(layout, strip));
+    const qd_block_format *format = qd_format_of(layout);
     vi items[ITEM_COUNT];
     vf decoded[MAX_BLOCK_VALUES];
     float padded[LANES][MAX_BLOCK_VALUES];
@@ -217,10 +243,82 @@ void ISA(qd_decode_lanes)(const qd_lane_format *format, const qd_layout *layout,
         for (size_t lane = 0; lane < LANES; lane++)
             to[lane] = b.lengths[lane] < b.size ? padded[lane] : values + b.starts[lane];
         read_blocks(format, &b, items);
-        format->decode(format, layout, items, decoded);
+        format->decode(format, items, decoded);
         store_lanes((const vi *)decoded, b.size, to);
         for (size_t lane = 0; lane < b.count; lane++)
             if (b.lengths[lane] < b.size)
                 memcpy(values + b.starts[lane], padded[lane], b.lengths[lane] * sizeof(float));
+    }
+}
+
+/* ---- Steps: the lanes hold the same block of consecutive rows ---- */
+
+static size_t block_groups(const qd_layout *layout) {
+    return qd_span_cols(layout) / qd_group_cols(layout);
+}
+
+static void read_groups(const qd_layout *layout, const vi *items, qd_group_scale *scales) {
+    const qd_block_format *format = qd_format_of(layout);
+    for (size_t group = 0, groups = block_groups(layout); group < groups; group++)
+        format->read_group(format, layout, items, group, &scales[group]);
+}
+
+unsigned ISA(qd_fit_blocks)(const qd_layout *layout, const qd_span *span, qd_group_scale *scales) {
+    const qd_block_format *format = qd_format_of(layout);
+    size_t size = qd_span_cols(layout);
+    assert(span->cols >= 1 && span->cols <= size);
+    qd_block_values v;
+    vi items[ITEM_COUNT];
+    for (size_t i = 0; i < size; i++) {
+        v.x[i] = i < span->cols ? span->values[i] : vf_zero();
+        v.weight[i] = vf_set(i >= span->cols ? 0 : span->weights ? span->weights[i] : 1);
+    }
+    v.next = (uintptr_t)(span->values + span->cols);
+    v.measured = span->weights && !span->guessed;
+    unsigned faults =
+        find_largest(&v, size) ? format->fit(format, layout, &v, items) : QD_FAULT_NONFINITE;
+    if (!(faults & QD_FATAL_FAULTS))
+        read_groups(layout, items, scales);
+    return faults;
+}
+
+/* The first block of each of a panel's rows. */
+static batch panel_batch(const qd_layout *layout, const qd_strip *strip) {
+    assert(qd_is_panel(layout, strip));
+    batch b = batch_before(layout, strip);
+    b.count = strip->region.rows;
+    b.stride = layout->row_bytes;
+    return b;
+}
+
+void ISA(qd_pack_blocks)(const qd_layout *layout, const qd_panel *panel, const qd_strip *strip) {
+    qd_round_step *round_column = qd_codec_of(layout)->steps->round;
+    const qd_group_scale *scales = panel->scales;
+    size_t groups = block_groups(layout);
+    batch b = panel_batch(layout, strip);
+    for (size_t col = 0; col < layout->cols; col += b.size, b.stored += b.bytes, scales += groups) {
+        vi items[ITEM_COUNT];
+        size_t count = QD_MIN(b.size, layout->cols - col);
+        memcpy(items + CODES, panel->codes + col, count * sizeof *items);
+        for (size_t i = count; i < b.size; i++)
+            round_column(layout, &scales[i / qd_group_cols(layout)], vf_zero(), &items[CODES + i]);
+        for (size_t group = 0; group < groups; group++) {
+            items[SUB_SCALES + group] = scales[group].k;
+            items[SUB_MINIMUMS + group] = scales[group].j;
+        }
+        items[FACTORS] = scales->d;
+        items[FACTORS + 1] = scales->dmin;
+        write_blocks(qd_format_of(layout), &b, items);
+    }
+}
+
+void ISA(qd_unpack_blocks)(const qd_layout *layout, const qd_strip *strip, const qd_panel *panel) {
+    batch b = panel_batch(layout, strip);
+    for (size_t col = 0; col < layout->cols; col += b.size, b.stored += b.bytes) {
+        vi items[ITEM_COUNT];
+        read_blocks(qd_format_of(layout), &b, items);
+        memcpy(panel->codes + col, items + CODES,
+               QD_MIN(b.size, layout->cols - col) * sizeof *items);
+        read_groups(layout, items, panel->scales + col / qd_group_cols(layout));
     }
 }
