@@ -69,8 +69,8 @@ QD_INLINE const qd_block_format *qd_format_of(const qd_layout *layout) {
 }
 
 /* These take the format from the layout's codec. */
-qd_encoder ISA(qd_encode_blocks);
-qd_decoder ISA(qd_decode_blocks);
+qd_strip_encoder ISA(qd_encode_blocks);
+qd_strip_decoder ISA(qd_decode_blocks);
 qd_fit_step ISA(qd_fit_blocks);
 qd_pack_step ISA(qd_pack_blocks);
 qd_unpack_step ISA(qd_unpack_blocks);

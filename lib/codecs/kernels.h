@@ -71,7 +71,7 @@ void ISA(qd_narrow)(qd_dtype dtype, const float *values, size_t count, uint8_t *
 void ISA(qd_round_scales)(qd_dtype dtype, float *scales, size_t count);
 
 /* Decodes codes that are plain values of the layout's `code_dtype`. */
-qd_decoder ISA(qd_decode_plain);
+qd_strip_decoder ISA(qd_decode_plain);
 
 QD_INLINE vf qd_saturate(vf x) { return vf_clamp(x, vf_set(-FLT_MAX), vf_set(FLT_MAX)); }
 

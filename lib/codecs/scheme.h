@@ -55,8 +55,8 @@ typedef struct qd_block_format qd_block_format;
 
 /* Writes the strip's codes, and returns faults. For a scheme with a grid, the values are finite and
  * the strip already has its scales. */
-typedef unsigned qd_encoder(const qd_layout *, const qd_strip *, const float *values);
-typedef void qd_decoder(const qd_layout *, const qd_strip *, float *values);
+typedef unsigned qd_strip_encoder(const qd_layout *, const qd_strip *, const float *values);
+typedef void qd_strip_decoder(const qd_layout *, const qd_strip *, float *values);
 /* Reads the scales of one stored block, one for each of its sub-blocks. */
 typedef void qd_scale_reader(const qd_layout *, const uint8_t *block, qd_scale *scales);
 /* Fits with minmax, encodes and, unless `sums` is NULL, measures f32 or bf16 values in one pass.
@@ -66,8 +66,8 @@ typedef bool qd_streamer(const qd_layout *, const qd_strip *, qd_dtype, const ui
 
 /* A scheme's kernels for one instruction set. */
 typedef struct qd_codec {
-    qd_encoder *encode;
-    qd_decoder *decode;
+    qd_strip_encoder *encode;
+    qd_strip_decoder *decode;
     qd_streamer *stream;   /* optional */
     const qd_steps *steps; /* the same codec a column at a time: see steps.h */
     /* Only for block schemes. */
