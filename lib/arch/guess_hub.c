@@ -11,9 +11,34 @@
     "@(*[eE]mbed*|?(*.)@(wte|wpe|shared|relative_attention_bias|*gate|router)" WEIGHT ")"
 #define OUTPUT "?(*.)lm_head" WEIGHT
 
-qd_module qd_guess_module(const char *hub_name) {
-    return !fnmatch(NEVER_QUANTIZED, hub_name, FNM_EXTMATCH) ? QD_PLAIN_MODULE
-           : !fnmatch(OUTPUT, hub_name, FNM_EXTMATCH)        ? QD_OUTPUT_MODULE
-           : !fnmatch(LINEAR, hub_name, FNM_EXTMATCH)        ? QD_LINEAR_MODULE
-                                                             : QD_UNKNOWN_MODULE;
+bool qd_matches(const char *glob, const char *name) {
+    return name && !fnmatch(glob, name, FNM_EXTMATCH);
+}
+
+/* transformers cuts these matrices up or reorders their rows, and would do so to their scales and
+ * shapes too. */
+static bool is_rearranged(const char *name, const char *model_type) {
+    static const struct {
+        const char *types, *names;
+    } rearranged[] = {
+        {"@(nomic_bert|jina_embeddings_v3)", "*.Wqkv" WEIGHT},
+        {"gte", "*.@(qkv_proj|up_gate_proj)" WEIGHT},
+        {"kimi_k25", "*.wqkv" WEIGHT},
+        {"lara_mini", "*.linear_attn.in_proj" WEIGHT},
+        {"mistral_large4", "vision_*.attention.w[qk]" WEIGHT},
+        {"@(radio|nemotron_h_omni)", "*.attn.qkv" WEIGHT},
+        {"@(sarvam_moe|param2moe)", "*.query_key_value" WEIGHT},
+    };
+    for (size_t i = 0; i < QD_COUNT(rearranged); i++)
+        if (qd_matches(rearranged[i].types, model_type))
+            return qd_matches(rearranged[i].names, name);
+    return false;
+}
+
+qd_module qd_guess_module(const char *hub_name, const char *model_type) {
+    return qd_matches(NEVER_QUANTIZED, hub_name) ? QD_PLAIN_MODULE
+           : qd_matches(OUTPUT, hub_name)        ? QD_OUTPUT_MODULE
+           : is_rearranged(hub_name, model_type) ? QD_REARRANGED_MODULE
+           : qd_matches(LINEAR, hub_name)        ? QD_LINEAR_MODULE
+                                                 : QD_UNKNOWN_MODULE;
 }

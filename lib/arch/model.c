@@ -23,6 +23,10 @@ const char *qd_class_name(const json_t *config) {
     return json_string_value(json_array_get(qd_setting(config, "architectures"), 0));
 }
 
+const char *qd_model_type(const json_t *config) {
+    return json_string_value(json_object_get(config, "model_type"));
+}
+
 bool qd_has_own_code(const json_t *config) {
     const char *key;
     json_t *value;
@@ -172,7 +176,7 @@ qd_usage qd_usage_of(const qd_model *model, const qd_tensor *tensor) {
 qd_module qd_module_of(const qd_model *model, const qd_tensor *tensor) {
     const qd_tensor_spec *spec = spec_of(model, tensor->name, &(uint64_t){0});
     if (!spec)
-        return qd_guess_module(tensor->name);
+        return qd_guess_module(tensor->name, qd_model_type(model->checkpoint->config));
     return spec->role == QD_EMBEDDING ? QD_PLAIN_MODULE
            : spec->role == QD_OUTPUT  ? QD_OUTPUT_MODULE
            : spec->cols               ? QD_LINEAR_MODULE

@@ -22,6 +22,9 @@ typedef struct qd_model {
     qd_naming naming;
     qd_head head;
     bool is_bare; /* its Hub names lack the body's prefix, as a base class saves them */
+    /* Set by a target whose loader takes one group size for all layers, or for all experts: the
+     * greatest common divisor of their rows' lengths. Otherwise 0. */
+    uint64_t layers_divisor, experts_divisor;
 } qd_model;
 
 /* Reads only the config or the metadata, and checks nothing. The checkpoint must outlive it. */
@@ -54,6 +57,8 @@ static inline const qd_tensor *qd_model_weight(const qd_model *model, qd_role ro
 
 /* ---- The config of a folder ---- */
 
+/* NULL if it has none. */
+const char *qd_model_type(const json_t *config);
 /* The first of `architectures`, or NULL. */
 const char *qd_class_name(const json_t *config);
 /* Whether it names code of its own for the model, whose tensors may then be any. */

@@ -14,8 +14,9 @@ typedef struct qd_usage {
 typedef enum qd_module {
     QD_UNKNOWN_MODULE,
     QD_LINEAR_MODULE,
-    QD_OUTPUT_MODULE, /* linear, but it may share its weights with the embeddings */
-    QD_PLAIN_MODULE,  /* embeddings and routers, which loaders take only as they are */
+    QD_OUTPUT_MODULE,     /* linear, but it may share its weights with the embeddings */
+    QD_PLAIN_MODULE,      /* embeddings and routers, which loaders take only as they are */
+    QD_REARRANGED_MODULE, /* linear, but transformers splits or permutes it as it loads */
 } qd_module;
 
 #endif

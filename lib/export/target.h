@@ -10,15 +10,23 @@
  * caller frees that, after a failure too. */
 typedef bool qd_prepare(const qd_checkpoint *given, qd_checkpoint **prepared, qd_error *error);
 
+/* Notes in the model what `adapt` needs to know of all its tensors together. */
+typedef void qd_study(qd_model *model);
+
 /* Changes the recipe that a tensor is about to get into one that the runtime can load. */
 typedef bool qd_adapt(const qd_model *model, const qd_tensor *tensor, qd_recipe *recipe,
                       qd_list *warnings, qd_error *error);
+
+/* Judges the planned tensors as a whole: fails, or warns, if the runtime could not load them. */
+typedef bool qd_review(const qd_contents *contents, qd_list *warnings, qd_error *error);
 
 typedef struct qd_target {
     const char *name, *extension;
     unsigned operations;
     qd_prepare *prepare; /* optional */
+    qd_study *study;     /* optional */
     qd_adapt *adapt;     /* optional */
+    qd_review *review;   /* optional */
     qd_writer *write;
 } qd_target;
 

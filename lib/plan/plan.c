@@ -14,6 +14,8 @@ static bool start(qd_plan *plan, const qd_checkpoint *checkpoint, qd_error *erro
     plan->contents = (qd_contents){checkpoint, plan->options->operation,
                                    qd_allocate(count, sizeof(qd_placed), error), 0, 0};
     plan->model = qd_model_of(checkpoint);
+    if (plan->format->study)
+        plan->format->study(&plan->model);
     plan->tasks = qd_allocate(count, sizeof(qd_task), error);
     if (!plan->contents.tensors || !plan->tasks)
         return false;
@@ -65,8 +67,9 @@ static bool check_strict(const qd_plan *plan, qd_error *error) {
 }
 
 qd_plan *qd_plan_finish(qd_plan *plan, bool ok, qd_error *error) {
-    if (ok && check_decodable(plan, error) && check_strict(plan, error) &&
-        plan->format->write(&plan->contents, &plan->image, error))
+    if (ok && check_decodable(plan, error) &&
+        (!plan->format->review || plan->format->review(&plan->contents, &plan->warnings, error)) &&
+        check_strict(plan, error) && plan->format->write(&plan->contents, &plan->image, error))
         return plan;
     qd_plan_free(plan);
     return NULL;
