@@ -6,6 +6,9 @@
 
 enum { MAX_NESTING = 3, MAX_NAME = 512 };
 
+/* Of their types, only these classes read the weight of a layer as they initialize it. */
+#define HEADS_THAT_READ_WEIGHTS "@(@(Wav2Vec2|UniSpeech)*ForPreTraining|T5Gemma*Classification)"
+
 bool qd_is_expert(const qd_tensor *tensor) {
     return qd_matches("*.experts.+([0-9]).*", tensor->name);
 }
@@ -84,6 +87,8 @@ unsigned qd_quirks_of(const qd_model *model) {
     if (!qd_model_type(config) || (quirks == QD_UNTRIED && qd_has_own_code(config)))
         return 0;
     const char *class_name = qd_class_name(config);
+    if (qd_matches(HEADS_THAT_READ_WEIGHTS, class_name))
+        quirks |= QD_READS_WEIGHTS;
     if (may_predict_tokens(class_name)) {
         if (qd_ties_other_head(qd_model_type(config)) &&
             !json_is_false(json_object_get(config, "tie_word_embeddings")))

@@ -73,6 +73,7 @@ CLASSES = {
     # Audio
     "WhisperForConditionalGeneration": GENERATE,
     "Wav2Vec2ForCTC": LOADS,
+    "Wav2Vec2ForPreTraining": INITIALIZES,
     "HubertModel": LOADS,
     # Vision and language
     "LlavaForConditionalGeneration": LOADS,
