@@ -328,6 +328,12 @@ def test_uploads_outside_a_models_folder_keep_only_their_base_names(server):
     assert_right_model(outcome_of(server, server.send_files(scattered, format=COMPRESSED)))
 
 
+def test_a_bad_list_of_files_left_out_is_refused(server):
+    name = ".left_out.json"
+    refused(server.send_files(MODEL | {name: {"files": "a"}}), 400, "malformed_file", name)
+    refused(server.send_files(MODEL | {name: {"files": ["a"] * 250_001}}), 413, "too_large", name)
+
+
 # ---- The files beside them ----
 
 SIDE_FILES = {

@@ -1,5 +1,7 @@
 #include "formats/folder/listing.h"
 
+enum { MAX_LISTED = 250000 /* more than a reference lists */ };
+
 static bool add(qd_listing *listing, qd_file file, bool absent, qd_error *error) {
     json_int_t place = (json_int_t)listing->files.count;
     qd_listed *added = qd_list_extend(&listing->files, 1, sizeof *added, error);
@@ -16,6 +18,8 @@ static bool add_absent(qd_listing *listing, const qd_file *file, qd_error *error
     bool ok = object && (json_is_array(names) ||
                          qd_fail(error, QD_MALFORMED_FILE, "%s has no list `files`", file->name));
     ok = ok && (!json_array_append(listing->absent, names) || qd_fail_memory(error));
+    if (ok && listing->files.count + json_array_size(names) > MAX_LISTED)
+        ok = qd_fail(error, QD_TOO_LARGE, "%s may name %d files", file->name, MAX_LISTED);
     size_t i;
     json_array_foreach (names, i, name)
         if (ok && json_is_string(name))

@@ -27,8 +27,10 @@ void qd_listing_free(qd_listing *listing);
 /* NULL if no such file is there. */
 qd_listed *qd_listing_find(const qd_listing *listing, const char *name);
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): `f` is the name of the variable that it declares. */
 #define QD_EACH_LISTED(f, listing)                                                                 \
     for (qd_listed *f = (listing)->files.items;                                                    \
          f && f < (qd_listed *)(listing)->files.items + (listing)->files.count; f++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #endif
