@@ -18,6 +18,10 @@ static double number(const qd_metadata *m, const char *key, double fallback) {
     return qd_pair_number(find(m, key), 0, &value) ? value : fallback;
 }
 
+static bool flag(const qd_metadata *m, const char *key, bool fallback) {
+    return number(m, key, fallback) != 0;
+}
+
 static bool get_name(const qd_metadata *m, const char *key, char name[NAME_BYTES]) {
     qd_text text;
     return qd_pair_next_text(find(m, key), &(size_t){0}, &text) &&
@@ -29,7 +33,7 @@ static bool read_pipeline(const qd_metadata *m, qd_pipeline *pipeline, qd_error 
     if (!get_name(m, "model", name))
         return qd_fail(error, QD_UNSUPPORTED_MODEL, "the GGUF file has no tokenizer");
     if (!strcmp(name, "llama")) {
-        pipeline->prefix = number(m, "add_space_prefix", true) ? QD_PREFIX_ALL : QD_PREFIX_NONE;
+        pipeline->prefix = flag(m, "add_space_prefix", true) ? QD_PREFIX_ALL : QD_PREFIX_NONE;
         return true;
     }
     if (strcmp(name, "gpt2") != 0)
@@ -97,9 +101,9 @@ static void read_specials(const qd_metadata *m, qd_tokenizer *t) {
     }
     t->fallback = has_pieces ? t->specials[QD_UNK] : -1;
     /* In llama.cpp, the pre-tokenizers that take whole words are also those that add a BOS. */
-    bool adds_bos = number(m, "add_bos_token", has_pieces || t->pipeline.takes_whole_words);
+    bool adds_bos = flag(m, "add_bos_token", has_pieces || t->pipeline.takes_whole_words);
     t->before = affix_of(adds_bos, t->specials[QD_BOS]);
-    t->after = affix_of(number(m, "add_eos_token", false), t->specials[QD_EOS]);
+    t->after = affix_of(flag(m, "add_eos_token", false), t->specials[QD_EOS]);
 }
 
 bool qd_tokenizer_from_gguf(const qd_metadata *metadata, size_t vocab_size, qd_tokenizer *t,

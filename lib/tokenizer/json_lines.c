@@ -20,7 +20,7 @@ static bool has_more(const lines *l) {
 /* Keeps what is not yet taken, and reads at least as much again. */
 static bool read_on(lines *l, qd_error *error) {
     l->bytes.count -= l->taken;
-    if (l->taken)
+    if (l->bytes.items)
         memmove(l->bytes.items, (char *)l->bytes.items + l->taken, l->bytes.count);
     l->taken = 0;
     if (l->bytes.count >= QD_MAX_TEXT_BYTES / 2)

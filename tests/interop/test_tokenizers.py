@@ -133,9 +133,10 @@ def test_the_vocabularies_of_llama_cpp_give_the_ids_that_it_records(tmp_path, na
     data = path.read_bytes()
     data = data[:8] + struct.pack("<Q", 1) + data[16:] + struct.pack("<QcIQIQ", 1, b"x", 1, 8, 0, 0)
     (tmp_path / "m.gguf").write_bytes(data + bytes(-len(data) % 32 + 32))
-    records = [json.dumps({"text": text}) for text in cases]
-    replies = encoded(tmp_path / "m.gguf", records, tmp_path, size, ending="jsonl")
-    assert [reply["ids"] for reply in replies] == list(cases.values())
+    lines = "\n".join(json.dumps({"text": text}) for text in cases)
+    [reply] = encoded(tmp_path / "m.gguf", [lines], tmp_path, size, ending="jsonl")
+    eos = read_gguf(path)[0]["tokenizer.ggml.eos_token_id"][1]
+    assert reply["ids"] == [i for ids in cases.values() for i in (eos, *ids)][1:]
 
 
 def with_llama_class(folder, **settings):

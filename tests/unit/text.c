@@ -53,7 +53,8 @@ static bool read_tokens(const char *name, qd_source source, size_t limit) {
 static void expect(bool ok, const uint32_t *ids, size_t count) {
     ck_assert_msg(ok, "%s", error.detail);
     ck_assert_uint_eq(tokens.ids.count, count);
-    ck_assert_mem_eq(tokens.ids.items, ids, count * sizeof *ids);
+    for (size_t i = 0; i < count; i++)
+        ck_assert_uint_eq(((uint32_t *)tokens.ids.items)[i], ids[i]);
 }
 
 #define EXPECT(ok, ...) expect(ok, (uint32_t[]){__VA_ARGS__}, QD_COUNT(((uint32_t[]){__VA_ARGS__})))
