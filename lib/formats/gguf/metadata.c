@@ -1,18 +1,25 @@
 #include "formats/gguf/metadata.h"
 
 #include <assert.h>
+#include <malloc.h>
 
 const uint8_t qd_gguf_sizes[GGUF_TYPE_COUNT] = {
     [GGUF_U8] = 1,  [GGUF_I8] = 1,   [GGUF_U16] = 2, [GGUF_I16] = 2, [GGUF_U32] = 4, [GGUF_I32] = 4,
     [GGUF_F32] = 4, [GGUF_BOOL] = 1, [GGUF_U64] = 8, [GGUF_I64] = 8, [GGUF_F64] = 8};
 
 void qd_metadata_free(qd_metadata *m) {
+    enum { TRIM_BYTES = 4 << 20 };
+    size_t freed = 0;
     qd_pair *pairs = m->pairs.items;
     for (size_t i = 0; i < m->pairs.count; i++) {
+        freed += pairs[i].bytes.count;
         free(pairs[i].key);
         free(pairs[i].bytes.items);
     }
     free(pairs);
+    /* Otherwise the heap of every thread that has held a large vocabulary would stay that size. */
+    if (freed >= TRIM_BYTES)
+        malloc_trim(0);
     *m = (qd_metadata){0};
 }
 
