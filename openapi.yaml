@@ -17,18 +17,18 @@ paths:
       operationId: quantize
       summary: Quantize a tensor or a checkpoint
       parameters:
-        - &scheme {name: scheme, in: query, description: One of GET /schemes., schema: {type: string, default: int8}}
+        - &scheme {name: scheme, in: query, description: "One of GET /schemes. Other spellings, such as float16 or Q4-K-M, work too.", schema: {type: string, default: int8}}
         - &symmetric {name: symmetric, in: query, description: "True for intN, false for uintN.", schema: {type: boolean}}
         - {name: granularity, in: query, description: What shares a scale., schema: {enum: [tensor, channel, group]}}
         - &axis {name: axis, in: query, description: Of channels; may be negative., schema: {type: integer, minimum: -16, maximum: 15}}
-        - {name: group_size, in: query, description: Values along a row that share a scale., schema: {type: integer, minimum: 1}}
+        - {name: group_size, in: query, description: Values along a row that share a scale., schema: {type: integer, minimum: 1, maximum: 281474976710656}}
         - &method {name: method, in: query, description: How the range is chosen., schema: {enum: [minmax, percentile, sigma, mse, entropy, moving_average], default: minmax}}
         - &percentile {name: percentile, in: query, schema: {type: number, minimum: 50, maximum: 100, default: 99.99}}
         - &sigma {name: sigma, in: query, schema: {type: number, minimum: 0.001, maximum: 1000, default: 3}}
         - {name: scales, in: query, description: Use these instead of calibrating., explode: false, schema: {type: array, items: {type: number, exclusiveMinimum: 0}}}
-        - {name: zero_points, in: query, description: Go with scales., explode: false, schema: {type: array, items: {type: integer}}}
+        - {name: zero_points, in: query, description: Go with scales., explode: false, schema: {type: array, items: {type: integer, minimum: -2147483648, maximum: 2147483647}}}
         - {name: calibration, in: query, description: "A calibration's id, or samples as a reference or a multipart file.", schema: {type: string}}
-        - {name: importance, in: query, description: "For method=mse: a calibration's id, or llama-imatrix's file as a reference or a multipart file.", schema: {type: string}}
+        - {name: importance, in: query, description: "A calibration's id, or llama-imatrix's file as a reference or a multipart file. It implies method=mse.", schema: {type: string}}
         - {name: threshold, in: query, description: Ternary only., schema: {type: number, minimum: 0, maximum: 1000, default: 0.5}}
         - {name: storage, in: query, description: Ternary only., schema: {enum: [dense, sparse, auto], default: dense}}
         - {name: target_bpw, in: query, description: "With scheme=auto, the most bits per weight.", schema: {type: number, minimum: 0.001, maximum: 1000}}
@@ -41,7 +41,7 @@ paths:
             application/json:
               schema: {type: array, items: {type: object, required: [match], properties: {match: {type: string}}}}
         - &dtype {name: dtype, in: query, description: Of raw or inline values., schema: {type: string, examples: [f64, f32, f16, bf16, f8_e4m3, f8_e5m2]}}
-        - &shape {name: shape, in: query, description: Of raw or inline values., explode: false, schema: {type: array, maxItems: 16, items: {type: integer, minimum: 0}}}
+        - &shape {name: shape, in: query, description: Of raw or inline values., explode: false, schema: {type: array, maxItems: 16, items: {type: integer, minimum: 0, maximum: 281474976710656}}}
         - {name: format, in: query, description: "The default is gguf for GGUF input, else safetensors.", schema: {enum: [safetensors, raw, gguf, compressed-tensors]}}
         - {name: nonfinite, in: query, schema: {enum: [error, replace], default: error}}
         - {name: stats, in: query, description: Measure the error., schema: {type: boolean, default: true}}
@@ -373,9 +373,21 @@ components:
             type: object
             required: [code, tensor, detail]
             properties:
-              code: {type: string, description: Stable; docs/api.md lists them., examples: [high_error, skipped_object]}
+              code: {type: string, description: Stable; docs/api.md lists them., examples: [high_error, scheme_fallback, skipped_object, assumption, runtime_limit, suspect_model]}
               tensor: {type: [string, "null"]}
               detail: {type: string}
+        warning_groups:
+          description: The warnings again, with one entry for each kind, for people to read. A job that an earlier version stored lacks it.
+          type: array
+          items:
+            type: object
+            required: [code, count, tensors, detail, extra_bytes]
+            properties:
+              code: {type: string}
+              count: {type: integer, description: How many warnings the group stands for.}
+              tensors: {type: array, maxItems: 5, items: {type: string}, description: The first tensors that they are about.}
+              detail: {type: string, description: "That of the first warning, and then what they cost together."}
+              extra_bytes: {type: integer, description: "What fallbacks added to the result, or 0."}
         result:
           type: object
           required: [url, format, bytes, expires_at]

@@ -313,6 +313,18 @@ typedef struct qd_warning {
 /* NULL past the last one. Running may add more. */
 const qd_warning *qd_plan_warning(const qd_plan *, size_t index);
 
+/* The warnings of one kind together, for people to read. */
+#define QD_GROUP_TENSORS 5
+typedef struct qd_warning_group {
+    const char *code;
+    const char *detail; /* that of the first warning, and then what they cost together */
+    size_t count;
+    const char *tensors[QD_GROUP_TENSORS]; /* the first ones; the rest of the array is NULL */
+    int64_t extra_bytes;                   /* what fallbacks added to the result, or 0 */
+} qd_warning_group;
+/* NULL past the last one. Running the plan replaces all groups. */
+const qd_warning_group *qd_plan_warning_group(const qd_plan *, size_t index);
+
 #pragma GCC visibility pop
 #ifdef __cplusplus
 }

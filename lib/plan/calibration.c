@@ -84,11 +84,21 @@ const qd_recipe *qd_calibration_settings(const qd_calibration *calibration) {
     return &calibration->settings;
 }
 
+static const record *record_for(const qd_calibration *calibration, const char *name, bool lone) {
+    return lone && calibration->records.count == 1 ? record_at(calibration, 0)
+                                                   : find_record(calibration, name);
+}
+
 const qd_observer *qd_calibration_find(const qd_calibration *calibration, const char *name,
                                        bool lone) {
-    const record *found = lone && calibration->records.count == 1 ? record_at(calibration, 0)
-                                                                  : find_record(calibration, name);
+    const record *found = record_for(calibration, name, lone);
     return found ? &found->observer : NULL;
+}
+
+const char *qd_calibration_name_for(const qd_calibration *calibration, const char *name,
+                                    bool lone) {
+    const record *found = record_for(calibration, name, lone);
+    return found ? found->name : NULL;
 }
 
 /* ---- Batches ---- */

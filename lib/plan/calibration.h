@@ -15,5 +15,7 @@ const qd_recipe *qd_calibration_settings(const qd_calibration *calibration);
 /* A lone tensor goes with a lone observer, whatever their names. NULL if there is none. */
 const qd_observer *qd_calibration_find(const qd_calibration *calibration, const char *name,
                                        bool lone);
+/* The name under which that observer was filed, or NULL. */
+const char *qd_calibration_name_for(const qd_calibration *calibration, const char *name, bool lone);
 
 #endif

@@ -2,39 +2,7 @@
  * one for its size and for the speed of its types. */
 #include "plan/mix.h"
 
-#include <strings.h>
-
 #include "formats/gguf/gguf.h"
-
-enum {
-    Q2 = 1,
-    Q3_S = 2,
-    Q3_M = 4,
-    Q3_L = 8,
-    Q4_S = 16,
-    Q4_M = 32,
-    Q5_S = 64,
-    Q5_M = 128,
-    Q6 = 256,
-    ALL = 511
-};
-
-const qd_mix qd_mixes[] = {
-    {"q2_k", "q2_k", 10, Q2},
-    {"q3_k_s", "q3_k", 11, Q3_S},
-    {"q3_k_m", "q3_k", 12, Q3_M},
-    {"q3_k", "q3_k", 12, Q3_M},
-    {"q3_k_l", "q3_k", 13, Q3_L},
-    {"q4_k_s", "q4_k", 14, Q4_S},
-    {"q4_k_m", "q4_k", 15, Q4_M},
-    {"q4_k", "q4_k", 15, Q4_M},
-    {"q5_k_s", "q5_k", 16, Q5_S},
-    {"q5_k_m", "q5_k", 17, Q5_M},
-    {"q5_k", "q5_k", 17, Q5_M},
-    {"q6_k", "q6_k", 18, Q6},
-    {"auto", "q4_k", GGUF_NO_FILE_TYPE, 0},
-    {0},
-};
 
 /* What may be true of a tensor. Its place is among the layers, or for values among those that have
  * them. */
@@ -56,44 +24,37 @@ static const struct {
     unsigned mixes, when;
     const char *scheme;
 } exceptions[] = {
-    {QD_OUTPUT, ALL, FALCON, "q8_0"},
-    {QD_OUTPUT, ALL, 0, "q6_k"},
-    {QD_KEY, ALL, EIGHT_EXPERTS, "q8_0"},
-    {QD_VALUE, ALL, EIGHT_EXPERTS, "q8_0"},
-    {QD_VALUE, Q4_M | Q5_M, FAVOURED, "q6_k"},
-    {QD_VALUE, ALL & ~Q6, SEVENTY_B, "q5_k"},
-    {QD_VALUE, Q2, SHARED_KEYS, "q4_k"},
-    {QD_VALUE, Q2, 0, "q3_k"},
-    {QD_VALUE, Q3_M, FIRST_TWO, "q5_k"},
-    {QD_VALUE, Q3_M, 0, "q4_k"},
-    {QD_VALUE, Q3_L, 0, "q5_k"},
-    {QD_VALUE, Q4_S, FIRST_FOUR, "q5_k"},
-    {QD_ATTENTION_OUTPUT, Q3_L, FALCON, "q4_k"},
-    {QD_ATTENTION_OUTPUT, ALL, FALCON, NULL},
-    {QD_ATTENTION_OUTPUT, Q2 | Q3_S | Q3_M | Q4_S | Q4_M, EIGHT_EXPERTS, "q5_k"},
-    {QD_ATTENTION_OUTPUT, ALL, EIGHT_EXPERTS, NULL},
-    {QD_ATTENTION_OUTPUT, Q2, 0, "q3_k"},
-    {QD_ATTENTION_OUTPUT, Q3_M, 0, "q4_k"},
-    {QD_ATTENTION_OUTPUT, Q3_L, 0, "q5_k"},
-    {QD_DOWN, Q2, 0, "q3_k"},
-    {QD_DOWN, Q3_M, FIRST_SIXTEENTH, "q5_k"},
-    {QD_DOWN, Q3_M, FAVOURED, "q4_k"},
-    {QD_DOWN, Q3_M | Q4_S, FALCON, NULL},
-    {QD_DOWN, Q3_M, 0, "q4_k"},
-    {QD_DOWN, Q3_L, FALCON, "q4_k"},
-    {QD_DOWN, Q3_L, 0, "q5_k"},
-    {QD_DOWN, Q4_S, FIRST_EIGHTH, "q5_k"},
-    {QD_DOWN, Q4_M, FIRST_SIXTEENTH, "q6_k"},
-    {QD_DOWN, Q4_M, FAVOURED | FALCON, "q5_k"},
-    {QD_DOWN, Q4_M | Q5_M, FAVOURED, "q6_k"},
+    {QD_OUTPUT, QD_ALL_MIXES, FALCON, "q8_0"},
+    {QD_OUTPUT, QD_ALL_MIXES, 0, "q6_k"},
+    {QD_KEY, QD_ALL_MIXES, EIGHT_EXPERTS, "q8_0"},
+    {QD_VALUE, QD_ALL_MIXES, EIGHT_EXPERTS, "q8_0"},
+    {QD_VALUE, QD_Q4_M | QD_Q5_M, FAVOURED, "q6_k"},
+    {QD_VALUE, QD_ALL_MIXES & ~QD_Q6, SEVENTY_B, "q5_k"},
+    {QD_VALUE, QD_Q2, SHARED_KEYS, "q4_k"},
+    {QD_VALUE, QD_Q2, 0, "q3_k"},
+    {QD_VALUE, QD_Q3_M, FIRST_TWO, "q5_k"},
+    {QD_VALUE, QD_Q3_M, 0, "q4_k"},
+    {QD_VALUE, QD_Q3_L, 0, "q5_k"},
+    {QD_VALUE, QD_Q4_S, FIRST_FOUR, "q5_k"},
+    {QD_ATTENTION_OUTPUT, QD_Q3_L, FALCON, "q4_k"},
+    {QD_ATTENTION_OUTPUT, QD_ALL_MIXES, FALCON, NULL},
+    {QD_ATTENTION_OUTPUT, QD_Q2 | QD_Q3_S | QD_Q3_M | QD_Q4_S | QD_Q4_M, EIGHT_EXPERTS, "q5_k"},
+    {QD_ATTENTION_OUTPUT, QD_ALL_MIXES, EIGHT_EXPERTS, NULL},
+    {QD_ATTENTION_OUTPUT, QD_Q2, 0, "q3_k"},
+    {QD_ATTENTION_OUTPUT, QD_Q3_M, 0, "q4_k"},
+    {QD_ATTENTION_OUTPUT, QD_Q3_L, 0, "q5_k"},
+    {QD_DOWN, QD_Q2, 0, "q3_k"},
+    {QD_DOWN, QD_Q3_M, FIRST_SIXTEENTH, "q5_k"},
+    {QD_DOWN, QD_Q3_M, FAVOURED, "q4_k"},
+    {QD_DOWN, QD_Q3_M | QD_Q4_S, FALCON, NULL},
+    {QD_DOWN, QD_Q3_M, 0, "q4_k"},
+    {QD_DOWN, QD_Q3_L, FALCON, "q4_k"},
+    {QD_DOWN, QD_Q3_L, 0, "q5_k"},
+    {QD_DOWN, QD_Q4_S, FIRST_EIGHTH, "q5_k"},
+    {QD_DOWN, QD_Q4_M, FIRST_SIXTEENTH, "q6_k"},
+    {QD_DOWN, QD_Q4_M, FAVOURED | FALCON, "q5_k"},
+    {QD_DOWN, QD_Q4_M | QD_Q5_M, FAVOURED, "q6_k"},
 };
-
-const qd_mix *qd_mix_find(const char *name) {
-    for (const qd_mix *mix = qd_mixes; mix->name; mix++)
-        if (!strcasecmp(name, mix->name))
-            return mix;
-    return NULL;
-}
 
 static unsigned facts_of(const qd_census *census, qd_usage usage) {
     uint64_t place = usage.role == QD_VALUE ? census->values_before[usage.layer] : usage.layer;

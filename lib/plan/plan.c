@@ -3,6 +3,7 @@
 
 #include "core/warnings.h"
 #include "engine/scales.h"
+#include "plan/warning_groups.h"
 
 /* Below this, a tensor is more noise than it can bear. */
 #define MIN_SQNR_DB 8.0
@@ -69,7 +70,8 @@ static bool check_strict(const qd_plan *plan, qd_error *error) {
 qd_plan *qd_plan_finish(qd_plan *plan, bool ok, qd_error *error) {
     if (ok && check_decodable(plan, error) &&
         (!plan->format->review || plan->format->review(&plan->contents, &plan->warnings, error)) &&
-        check_strict(plan, error) && plan->format->write(&plan->contents, &plan->image, error))
+        check_strict(plan, error) && qd_group_warnings(plan, error) &&
+        plan->format->write(&plan->contents, &plan->image, error))
         return plan;
     qd_plan_free(plan);
     return NULL;
@@ -87,6 +89,8 @@ void qd_plan_free(qd_plan *plan) {
     free(plan->contents.tensors);
     qd_image_free(&plan->image);
     qd_warnings_free(&plan->warnings);
+    qd_warning_groups_free(&plan->warning_groups);
+    free(plan->fallbacks);
     qd_calibration_free(plan->from_samples);
     qd_checkpoint_free(plan->prepared);
     free(plan);
@@ -154,7 +158,7 @@ bool qd_plan_run(qd_plan *plan, const qd_sink *sink, const qd_runner *runner, qd
     for (size_t i = 0; ok && i < plan->contents.count; i++)
         ok = warn_of_run(plan, &plan->tasks[i], error);
     plan->has_run = ok;
-    return ok && check_strict(plan, error);
+    return ok && qd_group_warnings(plan, error) && check_strict(plan, error);
 }
 
 uint64_t qd_count_values(const qd_contents *contents) {

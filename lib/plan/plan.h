@@ -12,7 +12,8 @@ struct qd_plan {
     qd_contents contents;
     qd_task *tasks; /* one for each of the contents' tensors */
     qd_image image;
-    qd_list warnings;
+    qd_list warnings, warning_groups;
+    struct qd_fallback *fallbacks; /* one for each tensor, or NULL if none has fallen back */
     qd_calibration *from_samples;
     bool has_run;
 };

@@ -5,6 +5,7 @@
 #include "formats/gguf/gguf.h"
 #include "plan/calibration.h"
 #include "plan/importance.h"
+#include "plan/warning_groups.h"
 
 static bool take_given(const qd_rule *rule, qd_task *task, qd_error *error) {
     const qd_layout *layout = &task->target->layout;
@@ -33,16 +34,20 @@ static bool take_calibration(qd_planner *p, const qd_rule *rule, qd_task *task, 
                              qd_error *error) {
     const qd_tensor *tensor = task->target->input;
     const qd_recipe *settings = qd_calibration_settings(p->calibration);
+    bool is_input = p->calibration_holds_inputs && tensor->layout.shape.rank == 2;
     task->observed =
-        qd_calibration_find(p->calibration, tensor->name, p->plan->contents.count == 1);
+        is_input ? NULL
+                 : qd_calibration_find(p->calibration, tensor->name, p->plan->contents.count == 1);
     if (!task->observed) {
         if (recipe->method == QD_MOVING_AVERAGE ||
             (recipe->method == QD_ENTROPY && recipe->granularity == QD_PER_GROUP))
             recipe->method = QD_MINMAX;
-        return qd_warn(
-            &p->plan->warnings, QD_MISSING_CALIBRATION, tensor->name, error,
-            "the calibration has no tensor of this name, so its own values set its scales, by %s",
-            qd_method_names[recipe->method]);
+        return qd_warn(&p->plan->warnings, QD_MISSING_CALIBRATION, tensor->name, error,
+                       "%s, so its own values set its scales, by %s",
+                       is_input ? "the calibration holds the inputs of the layers, which serve as "
+                                  "`importance` but say nothing of the range of a weight"
+                                : "the calibration has no tensor of this name",
+                       qd_method_names[recipe->method]);
     }
     int rank = QD_MAX(tensor->layout.shape.rank, 1);
     if (recipe->granularity_chosen && (recipe->granularity != settings->granularity ||
@@ -77,6 +82,7 @@ bool qd_find_importance(qd_planner *p, const qd_rule *rule, size_t index, qd_lis
                         qd_error *error) {
     const qd_tensor *tensor = p->plan->contents.tensors[index].input;
     qd_importance *found = &p->plan->tasks[index].importance;
+    p->importance_was_sought = true;
     if ((p->importance_sums || p->importance) &&
         !qd_importance_of(tensor, p->importance_sums, p->importance, found, warnings, error))
         return false;
@@ -129,8 +135,12 @@ bool qd_plan_recipe(qd_planner *p, const qd_rule *rule, qd_recipe recipe, size_t
                     qd_error *error) {
     qd_placed *target = &p->plan->contents.tensors[index];
     const qd_target *format = p->plan->format;
+    qd_recipe asked = recipe;
+    size_t warned = p->plan->warnings.count;
     if (format->adapt &&
         !format->adapt(&p->plan->model, target->input, &recipe, &p->plan->warnings, error))
+        return false;
+    if (p->plan->warnings.count > warned && !qd_note_fallback(p->plan, index, &asked, error))
         return false;
     if (recipe.scheme == qd_keep)
         return true;

@@ -2,18 +2,22 @@
 #ifndef QD_PLAN_PLANNER_H
 #define QD_PLAN_PLANNER_H
 
-#include "plan/options/policy.h"
+#include "plan/mix.h"
+#include "plan/options/match.h"
 #include "plan/plan.h"
 
 typedef struct qd_planner {
     qd_plan *plan;
     qd_list policy;
+    qd_rule_index rule_index;
     qd_engine engine;
     const qd_calibration *calibration, *importance;
     qd_checkpoint *importance_sums;
-    qd_census *census;     /* once a tensor has needed them */
-    uint64_t mixed_values; /* that the request's own mix has placed */
-    qd_list choices;       /* qd_choice, for scheme=auto */
+    bool calibration_holds_inputs; /* those of the layers, under the names of their weights */
+    bool importance_was_sought;    /* for at least one tensor */
+    qd_census *census;             /* once a tensor has needed them */
+    uint64_t mixed_values;         /* that the request's own mix has placed */
+    qd_list choices;               /* qd_choice, for scheme=auto */
 } qd_planner;
 
 bool qd_take_census(qd_planner *p, qd_error *error);

@@ -4,6 +4,7 @@
 #include "formats/gguf/imatrix.h"
 #include "formats/safetensors/compressed.h"
 #include "plan/calibration.h"
+#include "plan/layer_inputs.h"
 #include "plan/planner.h"
 
 static bool plan_mixed(qd_planner *p, const qd_rule *rule, size_t index, qd_error *error) {
@@ -27,7 +28,9 @@ static bool plan_mixed(qd_planner *p, const qd_rule *rule, size_t index, qd_erro
 
 static bool plan_tensor(qd_planner *p, size_t index, qd_error *error) {
     const qd_tensor *tensor = p->plan->contents.tensors[index].input;
-    const qd_rule *rule = qd_policy_match(&p->policy, tensor, p->plan->contents.count == 1);
+    const qd_rule *rule;
+    if (!qd_find_rule(&p->rule_index, tensor, p->plan->contents.count == 1, &rule, error))
+        return false;
     if (!rule)
         return true;
     if (qd_is_quantized(&tensor->layout))
@@ -53,6 +56,13 @@ static bool warn_unmatched(qd_planner *p, qd_error *error) {
     return true;
 }
 
+static bool warn_of_idle_importance(qd_planner *p, qd_error *error) {
+    return !(p->importance || p->importance_sums) || p->importance_was_sought ||
+           qd_warn(&p->plan->warnings, QD_MISSING_IMPORTANCE, NULL, error,
+                   "`importance` weighs nothing, since no tensor gets an integer or ggml scheme "
+                   "with method=mse");
+}
+
 static bool take_guides(qd_planner *p, const qd_guides *guides, qd_error *error) {
     p->importance = guides->importance;
     if (guides->importance_file &&
@@ -61,11 +71,12 @@ static bool take_guides(qd_planner *p, const qd_guides *guides, qd_error *error)
     if (guides->samples) {
         p->plan->from_samples = qd_calibration_of(
             &p->engine, &qd_policy_default(&p->policy)->recipe, guides->samples, error);
-        p->calibration = p->plan->from_samples;
-        return p->calibration || qd_fail(error, error->code, "`calibration`: %s", error->detail);
+        if (!p->plan->from_samples)
+            return qd_fail(error, error->code, "`calibration`: %s", error->detail);
     }
-    p->calibration = guides->calibration;
-    return true;
+    p->calibration = guides->samples ? p->plan->from_samples : guides->calibration;
+    return !p->calibration || qd_holds_layer_inputs(p->calibration, p->plan->contents.checkpoint,
+                                                    &p->calibration_holds_inputs, error);
 }
 
 qd_plan *qd_plan_quantize(const qd_checkpoint *checkpoint, const qd_options *options,
@@ -75,18 +86,20 @@ qd_plan *qd_plan_quantize(const qd_checkpoint *checkpoint, const qd_options *opt
         return NULL;
     bool ok = qd_engine_start(&p.engine, runner, error) &&
               qd_policy_init(&p.policy, options, error) &&
+              qd_rule_index_init(&p.rule_index, &p.policy, error) &&
               (!guides || take_guides(&p, guides, error));
     for (size_t i = 0; ok && i < p.plan->contents.count; i++)
         ok = plan_tensor(&p, i, error);
     bool has_target = qd_given(&options->values, QD_OPTION_TARGET_BPW);
     ok = ok && (!has_target || qd_plan_choices(&p, options->values.target_bpw, error)) &&
-         warn_unmatched(&p, error);
+         warn_unmatched(&p, error) && warn_of_idle_importance(&p, error);
     if (ok && 2 * p.mixed_values > qd_count_values(&p.plan->contents))
         p.plan->contents.file_type = qd_policy_default(&p.policy)->mix->file_type;
     qd_choices_free(&p.choices);
     qd_census_free(p.census);
     qd_engine_stop(&p.engine);
     qd_checkpoint_free(p.importance_sums);
+    qd_rule_index_free(&p.rule_index);
     free(p.policy.items);
     return qd_plan_finish(p.plan, ok, error);
 }

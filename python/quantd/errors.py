@@ -28,13 +28,26 @@ def error_of(problem: Json) -> QuantdError:
     return QuantdError(problem["code"], problem["detail"], problem["status"])
 
 
-def warn(found: list[Json]) -> None:
-    """Once for each code, at the line that called into this package."""
+def groups_of(job: Json) -> list[Json]:
+    """A job from an earlier version has no groups, so its warnings are grouped by code."""
+    if "warning_groups" in job:
+        return list(job["warning_groups"])
+    groups: dict[tuple[str, str | None], Json] = {}
+    for warning in job["warnings"]:
+        tensors = [warning["tensor"]] if warning["tensor"] else []
+        kind = warning["code"], None if tensors else warning["detail"]
+        groups.setdefault(kind, warning | {"tensors": tensors, "count": 0})["count"] += 1
+    return list(groups.values())
+
+
+def warn(job: Json) -> None:
+    """Once for each kind of warning, at the line that called into this package."""
     stack = traceback.walk_stack(inspect.currentframe())
     files = (os.path.dirname(frame.f_code.co_filename) for frame, _ in stack)
     depth = next((i for i, folder in enumerate(files) if folder != os.path.dirname(__file__)), 0)
-    for code in dict.fromkeys(warning["code"] for warning in found):
-        first, *others = (warning for warning in found if warning["code"] == code)
-        where = f"tensor {first['tensor']!r}: " if first["tensor"] else ""
-        more = f" (and {len(others)} more)" if others else ""
-        warnings.warn(f"{code}: {where}{first['detail']}{more}", QuantdWarning, depth + 1)
+    for group in groups_of(job):
+        where = ""
+        if group["tensors"]:
+            more = f" and {group['count'] - 1} more" if group["count"] > 1 else ""
+            where = f"tensor {group['tensors'][0]!r}{more}: "
+        warnings.warn(f"{group['code']}: {where}{group['detail']}", QuantdWarning, depth + 1)

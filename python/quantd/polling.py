@@ -61,7 +61,7 @@ class PolledJob:
             raise QuantdError("cancelled", f"job {self.id} was cancelled", 409)
         if self.json["status"] == "failed":
             raise error_of(self.json["error"])
-        warn(self.json["warnings"])
+        warn(self.json)
         return self.json
 
 

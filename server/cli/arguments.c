@@ -75,14 +75,38 @@ static bool infer_format(arguments *self, qd_error *error) {
     return true;
 }
 
+/* A file with the ending of a format that it does not have would fail only in another program. */
+static bool check_ending(const arguments *self, qd_error *error) {
+    static const char *const foreign[] = {
+        "onnx",    "ort",       "pt",     "pth", "pt2",  "pte",       "ptl",  "ckpt",   "pkl",
+        "pickle",  "joblib",    "npz",    "h5",  "hdf5", "keras",     "pb",   "tflite", "msgpack",
+        "mlmodel", "mlpackage", "engine", "trt", "ggml", "llamafile", "json", "csv",    "zip",
+        "gz",      "tgz",       "bz2",    "xz",  "zst",  "7z"};
+    bool quantizes = self->command->operation == QD_QUANTIZE;
+    if (!self->output)
+        return true;
+    if (has_extension(self->output, "tar") &&
+        !is(qd_options_get(self->order.options, "format", NULL), "compressed-tensors"))
+        return qd_fail(
+            error, QD_INVALID_OPTION,
+            "OUT ends in .tar, but only quantize --format compressed-tensors writes a tar");
+    for (size_t i = 0; i < COUNT(foreign); i++)
+        if (has_extension(self->output, foreign[i]))
+            return qd_fail(error, QD_INVALID_OPTION,
+                           "OUT ends in .%s, but quantd does not write that format; end it in "
+                           ".safetensors or .%s",
+                           foreign[i], quantizes ? "gguf" : "npy");
+    return true;
+}
+
 static bool check(arguments *self, qd_error *error) {
     const command *c = self->command;
     bool writes = c->operation != INSPECT && !order_flag(&self->order, "dry_run");
     if (!self->paths[INPUT].count || (writes && !self->output))
         return qd_fail(error, QD_INVALID_OPTION, "there is no %s: quantd %s %s; see --help",
                        self->paths[INPUT].count ? "output" : "input", c->name, c->operands);
-    bool ok = c->operation == INSPECT ||
-              (infer_format(self, error) && qd_options_check(self->order.options, error));
+    bool ok = c->operation == INSPECT || (check_ending(self, error) && infer_format(self, error) &&
+                                          qd_options_check(self->order.options, error));
     self->output = writes ? self->output : NULL;
     return ok;
 }

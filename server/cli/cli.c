@@ -14,10 +14,30 @@ static const command commands[] = {
 };
 
 static int fail(const qd_error *error) {
-    terminal_say("error", error->code, NULL, error->detail);
+    fputs("quantd: error: ", stderr);
+    terminal_say(error->code, error->detail);
     return qd_error_is(error, QD_INVALID_OPTION) ? EXIT_USAGE
            : problem_status(error) < 500         ? EXIT_REFUSED
                                                  : EXIT_FAILURE;
+}
+
+/* One line for the group, such as "7 tensors (a, b, c, d, e and 2 more): detail [code]". */
+static void print_warning(const json_t *group) {
+    const json_t *tensors = json_object_get(group, "tensors");
+    size_t named = json_array_size(tensors),
+           count = (size_t)json_integer_value(json_object_get(group, "count"));
+    bool several = named > 1;
+    fputs("quantd: warning: ", stderr);
+    if (several)
+        fprintf(stderr, "%zu tensors (", count);
+    for (size_t i = 0; i < named; i++) {
+        fputs(i ? ", " : "", stderr);
+        terminal_print(stderr, json_string_value(json_array_get(tensors, i)));
+    }
+    if (several && count > named)
+        fprintf(stderr, " and %zu more", count - named);
+    fputs(several ? "): " : named ? ": " : "", stderr);
+    terminal_say(text_at(group, "code"), text_at(group, "detail"));
 }
 
 static bool print_report(const arguments *given, const json_t *report, qd_error *error) {
@@ -29,11 +49,9 @@ static bool print_report(const arguments *given, const json_t *report, qd_error 
         table_print(report);
     }
     bool ok = (!fflush(stdout) && !ferror(stdout)) || qd_fail_errno(error, "print the report");
-    const json_t *warnings = json_object_get(report, "warnings");
-    for (size_t i = 0; i < json_array_size(warnings); i++) {
-        const json_t *w = json_array_get(warnings, i);
-        terminal_say("warning", text_at(w, "code"), text_at(w, "tensor"), text_at(w, "detail"));
-    }
+    const json_t *groups = json_object_get(report, "warning_groups");
+    for (size_t i = 0; i < json_array_size(groups); i++)
+        print_warning(json_array_get(groups, i));
     return ok;
 }
 

@@ -24,12 +24,7 @@ int terminal_print(FILE *out, const char *text) {
     return columns;
 }
 
-void terminal_say(const char *kind, const char *code, const char *tensor, const char *detail) {
-    fprintf(stderr, "quantd: %s: ", kind);
-    if (tensor) {
-        terminal_print(stderr, tensor);
-        fputs(": ", stderr);
-    }
+void terminal_say(const char *code, const char *detail) {
     terminal_print(stderr, detail);
     fprintf(stderr, " [%s]\n", code);
 }

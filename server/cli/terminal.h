@@ -7,7 +7,7 @@
 /* Each byte of what is not a visible character in the user's locale becomes \xNN. Returns the
  * columns that it takes; with a NULL `out`, it only counts them. */
 int terminal_print(FILE *out, const char *text);
-/* A line on standard error. `tensor` may be NULL. */
-void terminal_say(const char *kind, const char *code, const char *tensor, const char *detail);
+/* Ends a line on standard error with "detail [code]". */
+void terminal_say(const char *code, const char *detail);
 
 #endif

@@ -150,6 +150,21 @@ static json_t *warnings_json(const qd_plan *plan) {
     return list;
 }
 
+static json_t *warning_groups_json(const qd_plan *plan) {
+    json_t *list = json_array();
+    const qd_warning_group *group;
+    for (size_t i = 0; (group = qd_plan_warning_group(plan, i)); i++) {
+        json_t *tensors = json_array();
+        for (size_t t = 0; t < QD_GROUP_TENSORS && group->tensors[t]; t++)
+            json_array_append_new(tensors, text_json(group->tensors[t]));
+        json_array_append_new(list, json_pack("{ss sI so so sI}", "code", group->code, "count",
+                                              (json_int_t)group->count, "tensors", tensors,
+                                              "detail", text_json(group->detail), "extra_bytes",
+                                              (json_int_t)group->extra_bytes));
+    }
+    return list;
+}
+
 static bool print_totals(outcome *o, const qd_tensor_info *total, const qd_plan *plan,
                          qd_error *error) {
     size_t bytes;
@@ -160,6 +175,8 @@ static bool print_totals(outcome *o, const qd_tensor_info *total, const qd_plan 
     print_ratios(out, total);
     print_name(out, "warnings");
     bool ok = print_json(out, warnings_json(plan), error);
+    print_name(out, "warning_groups");
+    ok = ok && print_json(out, warning_groups_json(plan), error);
     return close_text(out, error) && ok;
 }
 

@@ -34,7 +34,8 @@ function wrap(parts) {
 export function showCommand({ options, uploads }) {
   const url = new URL("quantize", location.origin + location.pathname).href;
   $("curl").textContent = wrap([
-    `curl --fail-with-body -OJ ${url.includes("[") ? "-g " : ""}${forShell(url)}`,
+    // --fail-with-body would save a refusal as if it were the result.
+    `curl --fail -OJ ${url.includes("[") ? "-g " : ""}${forShell(url)}`,
     ...(key.get() ? ['-H "Authorization: Bearer $key"'] : []),
     ...Object.entries({ ...options, response: "blob" }).map(option),
     ...uploads.filter(({ path }) => path).map(upload),

@@ -3,7 +3,7 @@ import { download } from "./api.js";
 import { drawBars, keepDrawn } from "./charts.js";
 import { $, action, count, figure, html, said, size, table } from "./dom.js";
 
-const MOST_ROWS = 200, MOST_NAMES = 5;
+const MOST_ROWS = 200;
 
 const MEASURES = {
   "Relative error": { unit: "%", of: ({ sqnr_db: db }) => (db === null ? 0 : 100 * 10 ** (-db / 20)) },
@@ -70,18 +70,21 @@ function showErrors() {
   showTensors();
 }
 
-/** Those that differ only in their tensor share a line, so that they cannot bury a rare one. */
-function showWarnings({ warnings }) {
-  const kinds = Map.groupBy(warnings, ({ code, detail }) => code + detail);
-  $("warnings").hidden = !warnings.length;
-  $("warnings").open = kinds.size <= 3;
-  $("warning-count").textContent = count(warnings.length, "warning");
+/** A job that an earlier version stored has no groups, so each of its warnings stands alone. */
+const groupsOf = ({ warnings, warning_groups: groups }) =>
+  groups ?? warnings.map(({ tensor, ...rest }) => ({ ...rest, count: 1, tensors: tensor === null ? [] : [tensor] }));
+
+/** Warnings of one kind share a line, so that they cannot bury a rare one. */
+function showWarnings(job) {
+  const groups = groupsOf(job);
+  $("warnings").hidden = !groups.length;
+  $("warnings").open = groups.length <= 3;
+  $("warning-count").textContent = count(job.warnings.length, "warning");
   $("warning-list").replaceChildren();
-  for (const same of kinds.values()) {
-    const names = same.map(({ tensor }) => tensor).filter((name) => name !== null);
-    const rest = names.length > MOST_NAMES ? ` and ${names.length - MOST_NAMES} more` : "";
-    const where = html("p", { class: "quiet" }, names.slice(0, MOST_NAMES).join(", "), rest);
-    $("warning-list").append(html("li", {}, html("p", {}, ...said(same[0])), where));
+  for (const group of groups) {
+    const unnamed = group.tensors.length && group.count - group.tensors.length;
+    const where = html("p", { class: "quiet" }, group.tensors.join(", "), unnamed ? ` and ${unnamed} more` : "");
+    $("warning-list").append(html("li", {}, html("p", {}, ...said(group)), where));
   }
 }
 

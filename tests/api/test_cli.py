@@ -180,6 +180,11 @@ def test_every_spelling_means_the_same(server, line):
         ("quantize w.npy -o out --json=maybe", 2, "true or false"),
         ("quantize w.npy -o out -o other", 2, "one -o"),
         ("quantize w.npy -o out.npy", 2, "ends in .npy"),
+        ("quantize w.npy -o m.onnx", 2, "ends in .onnx, but quantd does not write that format"),
+        ("quantize w.npy -o m.PT --format safetensors", 2, "ends in .pt"),
+        ("quantize w.npy -o m.tar", 2, "--format compressed-tensors"),
+        ("quantize my-model -o m.tar.gz --format compressed-tensors", 2, "ends in .gz"),
+        ("dequantize model.gguf -o back.npz", 2, "end it in .safetensors or .npy"),
         ("quantize w.npy", 2, "no output"),
         ("quantize -o out", 2, "no input"),
         ("quantize - -o out", 2, "path or a URL"),
@@ -196,6 +201,12 @@ def test_a_mistake_is_named_and_has_its_exit_status(line, code, words):
     done = quantd(*line.split(), status=code)
     assert words in done.stderr and done.stdout == ""
     assert contents() == before
+
+
+@pytest.mark.parametrize("name", ["w.bin", "w.int8", "w-1.5b", "w.onnx.safetensors"])
+def test_an_ending_that_names_no_other_format_is_taken(server, name):
+    quantd("quantize", "w.npy", "-o", name)
+    assert read(name) == server.blob(read("w.npy"))
 
 
 def test_a_dry_run_gives_the_sizes_and_writes_nothing(server):

@@ -21,7 +21,8 @@ def dat(**vectors):
 
 def send(server, tensors, importance, **options):
     form = {"file": files.pack(tensors), "importance": ("imatrix.dat", importance)}
-    return server.post("/quantize", files=form, data=as_query({"method": "mse"} | options))
+    given = {k: v for k, v in ({"method": "mse"} | options).items() if v is not None}
+    return server.post("/quantize", files=form, data=as_query(given))
 
 
 def decoded(server, blob):
@@ -89,3 +90,60 @@ def test_importance_that_does_not_fit_is_refused(server):
     refused(send(server, tensors, files.npy(X)), 400, "malformed_file", "llama-imatrix")
     refused(server.send(X, method="mse", importance="nothing"), 404, "not_found", "nothing")
     refused(server.send(X, method="mse", importance="file:///"), 403, "forbidden_source")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"scheme": "q4_0"},
+        {"scheme": "int4"},
+        {"scheme": "uint3", "axis": 1},
+        {"scheme": "int3", "granularity": "tensor"},
+    ],
+)
+@pytest.mark.parametrize("waits", [True, False])
+def test_importance_implies_the_method_mse(server, options, waits):
+    given = {"w": X}, dat(w=IMPORTANCE)
+    spelled_out = server.result(ok(send(server, *given, **options)).json())
+    job = server.finished(ok(send(server, *given, method=None, async_=not waits, **options)).json())
+    assert job["options"]["method"] == job["tensors"][0]["method"] == "mse"
+    assert server.result(job) == spelled_out != server.blob({"w": X}, method="mse", **options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"scheme": "int4", "rules": [{"match": "other", "scheme": "f16"}]},
+        {"scheme": "int4", "rules": [{"match": "*", "min_dims": 1}]},
+        {"scheme": "int8", "rules": [{"match": "w", "scheme": "int4"}]},
+        {"scheme": "keep", "rules": [{"match": "w", "scheme": "int4"}]},
+        {"scheme": "nf4", "rules": [{"match": "o*", "axis": 0}, {"match": "w", "scheme": "int4"}]},
+    ],
+)
+def test_importance_is_used_whatever_the_rules(server, options):
+    given = {"w": X, "other": X}, dat(w=IMPORTANCE, other=IMPORTANCE)
+    plain = server.result(ok(send(server, *given, scheme="int4")).json())
+    job = ok(send(server, *given, method=None, **options)).json()
+    assert np.array_equal(decoded(server, server.result(job)), decoded(server, plain))
+    assert "missing_importance" not in warnings_of(job)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"rules": [{"match": "w", "scheme": "nf4"}]},
+        {"rules": [{"match": "w", "method": "minmax"}]},
+        {"rules": [{"match": "w", "axis": 1}], "method": "minmax"},
+        {"exclude": "w"},
+    ],
+)
+def test_importance_that_weighs_nothing_is_reported(server, options):
+    job = ok(send(server, {"w": X}, dat(w=IMPORTANCE), **{"method": None} | options)).json()
+    [warning] = (each for each in job["warnings"] if each["code"] == "missing_importance")
+    assert warning["tensor"] is None and "weighs nothing" in warning["detail"]
+
+
+def test_importance_that_no_scheme_could_use_is_refused(server):
+    given = {"w": X}, dat(w=IMPORTANCE)
+    refused(send(server, *given, method=None, scheme="nf4"), 400, "invalid_option", "`importance`")
+    refused(send(server, *given, method=None, scales=1), 400, "invalid_option", "`scales`")

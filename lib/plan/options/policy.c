@@ -1,7 +1,5 @@
 #include "plan/options/policy.h"
 
-#include <fnmatch.h>
-
 #include "plan/options/recipe.h"
 #include "plan/options/table.h"
 
@@ -41,7 +39,8 @@ static qd_rule *add_rule(qd_list *policy, const qd_options *options, const qd_op
                          qd_error *error) {
     const qd_option_values *request = &options->values;
     bool calibrated = options->operation == QD_FIT || request->calibration;
-    if (!qd_check_used(values, error) || !qd_check_together(values, calibrated, error))
+    if (!qd_check_used(values, qd_given(request, QD_OPTION_RULES), error) ||
+        !qd_check_together(values, calibrated, error))
         return NULL;
     qd_rule *rule = qd_list_extend(policy, 1, sizeof *rule, error);
     if (!rule)
@@ -65,6 +64,7 @@ static bool add_given_rule(qd_list *policy, const qd_options *options,
                            const qd_option_values *given, qd_error *error) {
     bool has_scheme = qd_given(given, QD_OPTION_SCHEME);
     qd_option_values values = has_scheme ? *given : amend(&options->values, given);
+    values.importance = options->values.importance; /* It implies method=mse in every rule. */
     qd_rule *rule = add_rule(policy, options, &values, error);
     if (rule && has_scheme && qd_scheme_find(given->scheme.name))
         rule->mix = NULL; /* Here q4_k is the type, and not the mix of that name. */
@@ -86,26 +86,6 @@ bool qd_policy_init(qd_list *policy, const qd_options *options, qd_error *error)
     return add_rule(policy, options, request, error) != NULL;
 }
 
-static bool takes(const qd_rule *rule, const qd_layout *layout, bool lone) {
-    return lone || rule->recipe.scheme == qd_keep ||
-           (qd_dtypes[layout->dtype].kind == QD_FLOAT && layout->shape.rank >= rule->min_dims &&
-            layout->numel > 0);
-}
-
-const qd_rule *qd_policy_match(const qd_list *policy, const qd_tensor *tensor, bool lone) {
-    const qd_rule *first = NULL;
-    for (size_t i = 0; i < policy->count; i++) {
-        qd_rule *rule = (qd_rule *)policy->items + i;
-        /* A glob that an earlier one shadows has still matched something. */
-        if ((first && rule->matched) || (rule->match && fnmatch(rule->match, tensor->name, 0) != 0))
-            continue;
-        rule->matched |= takes(rule, &tensor->layout, lone);
-        first = first ? first : rule;
-    }
-    return first && first->recipe.scheme != qd_keep && takes(first, &tensor->layout, lone) ? first
-                                                                                           : NULL;
-}
-
 bool qd_options_check(const qd_options *options, qd_error *error) {
     qd_list policy = {0};
     bool ok = qd_policy_init(&policy, options, error);
@@ -114,5 +94,6 @@ bool qd_options_check(const qd_options *options, qd_error *error) {
 }
 
 bool qd_options_check_so_far(const qd_options *options, qd_error *error) {
-    return !qd_given(&options->values, QD_OPTION_SCHEME) || qd_check_used(&options->values, error);
+    return !qd_given(&options->values, QD_OPTION_SCHEME) ||
+           qd_check_used(&options->values, true, error);
 }

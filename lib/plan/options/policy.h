@@ -16,9 +16,6 @@ typedef struct qd_rule {
 /* A list of qd_rule in the order in which they are tried. It points into the options. */
 bool qd_policy_init(qd_list *policy, const qd_options *options, qd_error *error);
 
-/* The first rule that matches, or NULL if the tensor is to be kept. */
-const qd_rule *qd_policy_match(const qd_list *policy, const qd_tensor *tensor, bool lone);
-
 static inline const qd_rule *qd_policy_default(const qd_list *policy) {
     return (const qd_rule *)policy->items + policy->count - 1;
 }

@@ -25,6 +25,9 @@ qd_recipe qd_recipe_of(const qd_option_values *values) {
         r.symmetric = false;
     if (qd_given(values, QD_OPTION_METHOD))
         r.method = values->method;
+    else if (values->importance && r.scheme->uses & QD_USES_IMPORTANCE &&
+             !qd_given(values, QD_OPTION_SCALES))
+        r.method = QD_MSE;
     if (qd_given(values, QD_OPTION_PERCENTILE))
         r.percentile = values->percentile;
     if (qd_given(values, QD_OPTION_SIGMA))
@@ -58,10 +61,11 @@ static bool refuse_method(qd_method method, const qd_named_scheme *scheme, qd_er
     return false;
 }
 
-bool qd_check_used(const qd_option_values *values, qd_error *error) {
+bool qd_check_used(const qd_option_values *values, bool may_have_rules, qd_error *error) {
     const qd_scheme *scheme = values->scheme.base;
     for (qd_option_id id = 0; id < QD_OPTION_COUNT; id++)
-        if (qd_given(values, id) && !qd_option_suits(&qd_option_table[id], scheme))
+        if (qd_given(values, id) && !qd_option_suits(&qd_option_table[id], scheme) &&
+            !(id == QD_OPTION_IMPORTANCE && may_have_rules))
             return refuse_unused(&qd_option_table[id], &values->scheme, error);
     return !qd_given(values, QD_OPTION_METHOD) || scheme->methods >> values->method & 1 ||
            refuse_method(values->method, &values->scheme, error);
@@ -97,6 +101,8 @@ bool qd_check_together(const qd_option_values *values, bool calibrated, qd_error
          "is per tensor or per channel, not per group"},
         {QD_OPTION_IMPORTANCE, qd_given(values, QD_OPTION_CALIBRATION),
          "weighs a tensor's own values, so it cannot go with `calibration`"},
+        {QD_OPTION_IMPORTANCE, scales && !qd_given(values, QD_OPTION_RULES),
+         "has nothing to do when `scales` are given"},
         {QD_OPTION_IMPORTANCE, r.method != QD_MSE && !qd_given(values, QD_OPTION_RULES),
          "needs method=mse"},
         {QD_OPTION_TARGET_BPW, !is_auto, "needs scheme=auto"},

@@ -4,7 +4,7 @@
 
 #include "codecs/layout.h"
 #include "export/target.h"
-#include "plan/mix.h"
+#include "plan/options/mixes.h"
 
 typedef enum qd_option_id {
     QD_OPTION_SCHEME,
