@@ -1,5 +1,6 @@
 #include "plan/warning_groups.h"
 
+#include <assert.h>
 #include <stdio.h>
 
 struct qd_fallback {
@@ -150,6 +151,7 @@ static bool gather(qd_plan *plan, const qd_warning *warning, json_t *places, qd_
     free(kind);
     if (!ok)
         return false;
+    assert(groups->items && tallies->items);
     qd_warning_group *group = (qd_warning_group *)groups->items + place;
     tally *t = (tally *)tallies->items + place;
     if (!known) {
