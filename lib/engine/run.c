@@ -38,6 +38,22 @@ uint64_t qd_task_bytes(const qd_task *task) {
                         : layout->numel * qd_dtypes[layout->code_dtype].bytes;
 }
 
+/* `first` is the index in the tensor of the first of these values. */
+static bool check_finite(qd_isa isa, qd_dtype dtype, const uint8_t *stored, uint64_t first,
+                         size_t count, qd_error *error) {
+    float values[QD_STRIP_VALUES + QD_SLACK];
+    for (size_t at = 0; at < count; at += QD_STRIP_VALUES) {
+        size_t length = QD_MIN(QD_STRIP_VALUES, count - at), bad = 0;
+        qd_values[isa]->widen(dtype, stored + at * qd_dtypes[dtype].bytes, length, values);
+        if (qd_values[isa]->all_finite(values, length))
+            continue;
+        while (isfinite(values[bad]))
+            bad++;
+        return qd_fail_nonfinite(first + at + bad, values[bad], error);
+    }
+    return true;
+}
+
 static bool copy_tile(const run *r, const tile_work *s, const qd_workspace *workspace,
                       qd_error *error) {
     const qd_placed *target = s->owner->task->target;
@@ -49,7 +65,11 @@ static bool copy_tile(const run *r, const tile_work *s, const qd_workspace *work
     uint64_t offset = s->tile * COPY_BYTES, bytes = QD_MIN(COPY_BYTES, entry.bytes - offset);
     const uint8_t *data = qd_view_read(&view, offset / view.element_bytes,
                                        bytes / view.element_bytes, workspace->input, error);
-    return data && qd_sink_write(r->sink, target->offsets[s->part] + offset, data, bytes, error) &&
+    return data &&
+           (!s->owner->task->checks_copy ||
+            check_finite(r->engine->isa, target->layout.code_dtype, data,
+                         offset / view.element_bytes, bytes / view.element_bytes, error)) &&
+           qd_sink_write(r->sink, target->offsets[s->part] + offset, data, bytes, error) &&
            qd_advance(r->engine, bytes, error);
 }
 

@@ -8,6 +8,7 @@
 typedef struct qd_task {
     const qd_placed *target;
     bool copies, measures, replaces_nonfinite;
+    bool checks_copy;            /* a copy of plain floats fails at a NaN or an infinity */
     const qd_observer *observed; /* a calibration to take the scales from, or NULL */
     qd_grid given;               /* or the scales themselves */
     qd_importance importance;

@@ -187,6 +187,15 @@ const float *qd_tile_values(const qd_tile *tile, const qd_strip *strip) {
     return w->values;
 }
 
+bool qd_fail_nonfinite(uint64_t index, double value, qd_error *error) {
+    return qd_fail(
+        error, QD_NONFINITE_VALUE,
+        "the value at index %" PRIu64 " is %s; fix it, or quantize with nonfinite=replace", index,
+        isnan(value) ? "NaN"
+        : value < 0  ? "-Inf"
+                     : "Inf");
+}
+
 bool qd_tile_fail(const qd_tile *tile, const qd_strip *strip, const float *values, unsigned faults,
                   qd_error *error) {
     if (faults & QD_FAULT_MEMORY)
@@ -197,13 +206,7 @@ bool qd_tile_fail(const qd_tile *tile, const qd_strip *strip, const float *value
     double value = exact_value(tile, strip, values, worst);
     uint64_t index = strip->first + worst;
     if (!isfinite(value))
-        return qd_fail(error, QD_NONFINITE_VALUE,
-                       "the value at index %" PRIu64
-                       " is %s; fix it, or quantize with nonfinite=replace",
-                       index,
-                       isnan(value) ? "NaN"
-                       : value < 0  ? "-Inf"
-                                    : "Inf");
+        return qd_fail_nonfinite(index, value, error);
     return qd_fail(error, QD_OUT_OF_RANGE,
                    "the value at index %" PRIu64 ", %g, is too large for %s", index, value,
                    isfinite(values[worst]) ? tile->input->layout->recipe.scheme->name : "f32");

@@ -62,6 +62,9 @@ static inline const float *qd_tile_strip(const qd_tile *tile, uint64_t index, qd
     return qd_tile_values(tile, strip);
 }
 
+/* Reports that the tensor's value at this index is NaN or infinite, and returns false. */
+bool qd_fail_nonfinite(uint64_t index, double value, qd_error *error);
+
 /* Turns a fault that a kernel met among these values into an error, and returns false. */
 bool qd_tile_fail(const qd_tile *tile, const qd_strip *strip, const float *values, unsigned faults,
                   qd_error *error);

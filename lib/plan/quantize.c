@@ -45,6 +45,22 @@ static bool plan_tensor(qd_planner *p, size_t index, qd_error *error) {
     return (qd_is_auto(rule->mix) ? qd_add_choice : plan_mixed)(p, rule, index, error);
 }
 
+/* A NaN in a norm or an embedding breaks a model as surely as one in a quantized matrix. */
+static void check_copies(qd_plan *plan) {
+    if (!plan->format->prepare || !plan->model.arch)
+        return;
+    bool replaces = plan->options->values.nonfinite == QD_REPLACE_NONFINITE;
+    for (qd_task *task = plan->tasks; task < plan->tasks + plan->contents.count; task++) {
+        const qd_tensor *input = task->target->input;
+        qd_dtype dtype = input->layout.dtype;
+        if (!task->copies || qd_is_quantized(&input->layout) || qd_dtypes[dtype].kind != QD_FLOAT ||
+            dtype == QD_F64 || !qd_usage_of(&plan->model, input).spec)
+            continue;
+        task->checks_copy = task->copies = !replaces;
+        task->replaces_nonfinite = replaces;
+    }
+}
+
 static bool warn_unmatched(qd_planner *p, qd_error *error) {
     for (const qd_rule *rule = p->policy.items; rule->match; rule++)
         if (!rule->matched &&
@@ -93,6 +109,8 @@ qd_plan *qd_plan_quantize(const qd_checkpoint *checkpoint, const qd_options *opt
     bool has_target = qd_given(&options->values, QD_OPTION_TARGET_BPW);
     ok = ok && (!has_target || qd_plan_choices(&p, options->values.target_bpw, error)) &&
          warn_unmatched(&p, error) && warn_of_idle_importance(&p, error);
+    if (ok)
+        check_copies(p.plan);
     if (ok && 2 * p.mixed_values > qd_count_values(&p.plan->contents))
         p.plan->contents.file_type = qd_policy_default(&p.policy)->mix->file_type;
     qd_choices_free(&p.choices);

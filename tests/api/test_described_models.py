@@ -109,6 +109,23 @@ def test_a_model_that_would_not_load_whole_is_refused(send, tensors, config, pro
     refused(send(tensors, config), *problem, *words)
 
 
+@pytest.mark.parametrize("name", ["model.norm.weight", EMBEDDINGS, f"{QUERY}.bias"])
+@pytest.mark.parametrize("value", [np.nan, -np.inf])
+def test_a_diverged_tensor_is_refused_even_if_it_is_only_copied(send, name, value):
+    diverged = TENSORS[name].copy()
+    diverged.flat[20] = value
+    refused(send(TENSORS | {name: diverged}), 422, "nonfinite_value", "index 20")
+
+
+def test_a_nan_in_a_copied_tensor_is_replaced_when_asked(server, send):
+    name = "model.norm.weight"
+    diverged, mended = TENSORS[name].copy(), TENSORS[name].copy()
+    diverged[3], mended[3] = np.nan, 0
+    job = ok(send(TENSORS | {name: diverged}, nonfinite="replace")).json()
+    assert warnings_of(job) == ["nonfinite_value"]
+    assert server.result(job) == server.result(ok(send(TENSORS | {name: mended})).json())
+
+
 def test_a_value_head_is_named(send):
     job = ok(send(TENSORS | {"v_head.summary.bias": weights(1)})).json()
     assert warnings_of(job) == ["skipped_object"] and "v_head.summary.bias" in details_of(job)
