@@ -1,11 +1,8 @@
 /* The check of a model without a description, and its rules for embeddings and heads. */
-#include <stdarg.h>
-#include <stdio.h>
-
 #include "arch/guess.h"
+#include "arch/inspection.h"
 #include "arch/loading.h"
 #include "arch/undescribed.h"
-#include "core/warnings.h"
 #include "formats/folder/folder.h"
 
 #define EMBEDDINGS                                                                                 \
@@ -18,32 +15,6 @@
 /* Their embeddings or heads have rows for more tokens than `vocab_size`, or for fewer. */
 #define OWN_VOCABULARIES                                                                           \
     "@(mllama*|cpmant|moshi*|marian|fsmt|musicgen*|bark|csm|inkling*|higgs_audio*|kyutai*)"
-
-bool qd_report_damage(const qd_inspection *in, const char *code, const char *format, ...) {
-    char detail[sizeof in->error->detail];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(detail, sizeof detail, format, arguments);
-    va_end(arguments);
-    return in->is_familiar ? qd_fail(in->error, code, "%s", detail)
-                           : qd_warn(in->warnings, QD_SUSPECT_MODEL, NULL, in->error, "%s", detail);
-}
-
-const char *qd_first_count(const json_t *config, const char *const *keys, uint64_t *count) {
-    for (; *keys; keys++) {
-        double value = json_number_value(json_object_get(config, *keys));
-        if (value >= 1 && value <= UINT32_MAX) {
-            *count = (uint64_t)value;
-            return *keys;
-        }
-    }
-    return NULL;
-}
-
-const json_t *qd_text_config(const json_t *config) {
-    const json_t *text = json_object_get(config, "text_config");
-    return json_is_object(text) ? text : config;
-}
 
 static bool is_matrix(const qd_tensor *tensor) { return tensor->layout.shape.rank == 2; }
 

@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "arch/guess.h"
-#include "arch/undescribed.h"
+#include "arch/inspection.h"
 #include "core/warnings.h"
 #include "formats/json/json.h"
 

@@ -1,0 +1,61 @@
+"""The library's folders are layered as ARCHITECTURE.md says, and its files form no circle."""
+
+import re
+import subprocess
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+
+import pytest
+
+from support.server import BINARY
+
+
+def documented_folders():
+    """From the top layer to the bottom one."""
+    return re.findall(r"^\| `lib/(\w+)` \|", Path("ARCHITECTURE.md").read_text(), re.MULTILINE)
+
+
+def test_the_architecture_page_lists_every_folder():
+    folders = {path.name for path in Path("lib").iterdir() if path.is_dir()}
+    assert set(documented_folders()) == folders - {"include"}
+
+
+def test_a_folder_includes_only_folders_below_it():
+    order = documented_folders()
+    upward = [
+        (str(path), folder)
+        for path in Path("lib").rglob("*.[ch]")
+        for folder in re.findall(r'^#include "(\w+)/', path.read_text(), re.MULTILINE)
+        if order.index(folder) < order.index(path.parts[1])
+    ]
+    assert upward == []
+
+
+def symbols_by_object():
+    """For each object of the scalar build: the functions that it defines, and those it uses."""
+    root = Path(BINARY).parent / "obj"
+    sources = [path.as_posix() for path in Path("lib").rglob("*.c")]
+    objects = [
+        root / source.replace(".simd.", ".scalar.").replace(".c", ".o") for source in sources
+    ]
+    found = {}
+    for source, path in zip(sources, objects, strict=True):
+        table = subprocess.run(
+            ["nm", "-g", path], capture_output=True, text=True, check=True
+        ).stdout
+        found[source] = (set(re.findall(r" T (\w+)", table)), set(re.findall(r" U (\w+)", table)))
+    return found
+
+
+def test_no_files_call_each_other_in_a_circle():
+    symbols = symbols_by_object()
+    home = {name: source for source, (defined, _) in symbols.items() for name in defined}
+    calls = {
+        source: {home[name] for name in used if name in home}
+        for source, (_, used) in symbols.items()
+    }
+    assert sum(map(len, calls.values())) > len(calls)
+    try:
+        TopologicalSorter(calls).prepare()
+    except CycleError as circle:
+        pytest.fail(" is called by ".join(circle.args[1]))
