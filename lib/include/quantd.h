@@ -53,13 +53,9 @@ extern "C" {
 #define QD_MISSING_IMPORTANCE "missing_importance"
 #define QD_MISSING_CALIBRATION "missing_calibration"
 #define QD_SKIPPED_OBJECT "skipped_object"
-#define QD_ASSUMPTION "assumption" /* the input could be read in several ways, or was mended */
-#define QD_RUNTIME_LIMIT                                                                           \
-    "runtime_limit" /* the runtime will not apply some setting of the model                        \
-                     */
-#define QD_SUSPECT_MODEL                                                                           \
-    "suspect_model" /* the model looks incomplete, and quantd cannot be sure                       \
-                     */
+#define QD_ASSUMPTION "assumption"       /* the input was ambiguous, or was mended */
+#define QD_RUNTIME_LIMIT "runtime_limit" /* the runtime will not apply one of its settings */
+#define QD_SUSPECT_MODEL "suspect_model" /* it looks incomplete, but quantd cannot be sure */
 
 typedef struct qd_error {
     const char *code; /* a static string: one of the above, or a caller's own */

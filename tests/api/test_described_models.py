@@ -126,6 +126,10 @@ def test_a_nan_in_a_copied_tensor_is_replaced_when_asked(server, send):
     assert server.result(job) == server.result(ok(send(TENSORS | {name: mended})).json())
 
 
+def test_strict_makes_an_assumption_a_refusal(send):
+    refused(send(renamed(TENSORS, "module.{}".format), strict=True), 422, "assumption", "wrapper")
+
+
 def test_a_value_head_is_named(send):
     job = ok(send(TENSORS | {"v_head.summary.bias": weights(1)})).json()
     assert warnings_of(job) == ["skipped_object"] and "v_head.summary.bias" in details_of(job)

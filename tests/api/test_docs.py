@@ -75,6 +75,19 @@ def test_no_request_in_the_manual_saves_an_error_under_a_results_name():
     assert saving and [line for line in saving if not is_safe(line)] == []
 
 
+def test_every_code_of_the_library_has_a_status_and_is_in_the_manual():
+    header, table = (
+        Path("lib/include/quantd.h").read_text(),
+        Path("server/base/problem.c").read_text(),
+    )
+    codes = dict(re.findall(r'#define (QD_\w+) "([a-z_]+)"', header))
+    assert len(codes) > 20
+    assert [name for name in codes if f"{{{name}," not in table] == ["QD_IO_ERROR"]  # a plain 500
+    assert [
+        code for code in codes.values() if f"`{code}`" not in Path("docs/api.md").read_text()
+    ] == []
+
+
 def test_every_link_between_pages_leads_somewhere():
     for page in [*Path().glob("*.md"), *Path("docs").glob("*.md")]:
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
