@@ -140,7 +140,7 @@ def test_a_folder_brings_its_small_subfolders_and_no_state_of_training(page, wri
     assert sorted(page.each("#chosen .grow")) == sorted(FOLDER | carried)
     page.set(format="compressed-tensors")
     page.run()
-    assert "'checkpoint-5/', 'optimizer.pt'" in "".join(page.each("body"))
+    assert "'optimizer.pt', 'checkpoint-5/'" in page.text("#warning-list")
     result = page.download()
     assert carried.items() <= untar(result).items() and result == page.curl(tmp_path)
 

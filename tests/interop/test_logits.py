@@ -51,7 +51,7 @@ def folder(tmp_path):
 
 def make(folder, family, settings):
     """With norms near 1 and strong attention, so that a wrong position or scale shows."""
-    build(folder, family, "f32", settings | {"max_position_embeddings": 1024})
+    build(folder, family, "f32", settings | {"max_position_embeddings": 1024, "eos_token_id": 1})
     model = transformers.AutoModelForCausalLM.from_pretrained(folder)
     for name, parameter in model.named_parameters():
         parameter.data += "norm" in name
