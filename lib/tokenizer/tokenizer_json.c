@@ -28,7 +28,9 @@ static bool expected(walk *w, const char *what) {
 static json_t *take_value(walk *w) {
     json_error_t problem;
     size_t room = QD_MIN(w->size - w->at, QD_MAX_TREE_BYTES - w->kept_text);
-    if (!qd_json_check_tree(w->kept_tree + qd_json_tree_bytes(w->text + w->at), 0, w->error))
+    const char *start = w->text + w->at + strspn(w->text + w->at, " \t\r\n");
+    size_t tree_bytes = *start == '{' || *start == '[' ? qd_json_tree_bytes(start) : 0;
+    if (!qd_json_check_tree(w->kept_tree + tree_bytes, 0, w->error))
         return NULL;
     json_t *value =
         json_loadb(w->text + w->at, room, JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK, &problem);
@@ -86,10 +88,10 @@ static bool take_merge(walk *w, const char *key, json_t *parent) {
     bool ok = merge &&
               ((left ? strchr(left, ' ') != NULL : !json_unpack(merge, "[ss!]", &left, &right)) ||
                expected(w, "a merge of two tokens"));
-    char *text =
-        ok ? qd_format(w->error, "%s%s%s", left, right ? " " : "", right ? right : "") : NULL;
-    ok = text && qd_merge_add(w->v, text, strlen(text), w->error);
-    free(text);
+    char *joined = ok && right ? qd_format(w->error, "%s %s", left, right) : NULL;
+    const char *text = right ? joined : left;
+    ok = ok && text && qd_merge_add(w->v, text, strlen(text), w->error);
+    free(joined);
     json_decref(merge);
     return ok;
 }

@@ -30,6 +30,9 @@ bool qd_token_set(qd_vocabulary *v, uint64_t id, const char *text, size_t length
         return qd_fail(error, QD_DIMENSION_MISMATCH,
                        "it has a token %" PRIu64 ", but the model has a `vocab_size` of %zu", id,
                        v->count);
+    v->is_sorted = v->is_sorted && v->tokens[id].type != QD_TOKEN_ABSENT &&
+                   strlen(qd_token_text(v, id)) == length &&
+                   !memcmp(qd_token_text(v, id), text, length);
     v->tokens[id] = (qd_token){.at = v->text.count, .score = score, .type = type};
     return append(&v->text, text, length, error);
 }
@@ -40,25 +43,48 @@ bool qd_merge_add(qd_vocabulary *v, const char *merge, size_t length, qd_error *
     return append(&v->merges, merge, length, error);
 }
 
-static int by_text(const void *a, const void *b, void *v) {
-    return strcmp(qd_token_text(v, *(const uint32_t *)a), qd_token_text(v, *(const uint32_t *)b));
+/* Most comparisons end within the first eight bytes, so those are kept at hand, as a number. */
+typedef struct sort_key {
+    uint64_t start;
+    const char *text;
+    uint32_t id;
+} sort_key;
+
+static sort_key key_of(const qd_vocabulary *v, uint32_t id) {
+    sort_key key = {.text = qd_token_text(v, id), .id = id};
+    for (size_t i = 0; i < sizeof key.start && key.text[i]; i++)
+        key.start |= (uint64_t)(uint8_t)key.text[i] << 8 * (sizeof key.start - 1 - i);
+    return key;
+}
+
+static int by_text(const void *left, const void *right) {
+    const sort_key *a = left, *b = right;
+    return a->start != b->start ? (a->start > b->start) - (a->start < b->start)
+                                : strcmp(a->text, b->text);
 }
 
 bool qd_vocabulary_sort(qd_vocabulary *v, qd_error *error) {
+    if (v->is_sorted)
+        return true;
     v->sorted.count = 0;
     uint32_t *ids = qd_list_extend(&v->sorted, v->count, sizeof *ids, error);
-    if (!ids)
+    sort_key *keys = ids ? qd_allocate(v->count, sizeof *keys, error) : NULL;
+    if (!keys)
         return false;
     v->sorted.count = 0;
     for (uint32_t id = 0; id < v->count; id++)
         if (v->tokens[id].type != QD_TOKEN_ABSENT)
-            ids[v->sorted.count++] = id;
-    qsort_r(ids, v->sorted.count, sizeof *ids, by_text, v);
-    for (size_t i = 1; i < v->sorted.count; i++)
-        if (!by_text(&ids[i - 1], &ids[i], v))
-            return qd_fail(error, QD_MALFORMED_FILE, "the tokenizer has the token '%.100s' twice",
-                           qd_token_text(v, ids[i]));
-    return true;
+            keys[v->sorted.count++] = key_of(v, id);
+    qsort(keys, v->sorted.count, sizeof *keys, by_text);
+    bool ok = true;
+    for (size_t i = 0; ok && i < v->sorted.count; i++) {
+        ids[i] = keys[i].id;
+        ok = i == 0 || by_text(&keys[i - 1], &keys[i]) != 0 ||
+             qd_fail(error, QD_MALFORMED_FILE, "the tokenizer has the token '%.100s' twice",
+                     keys[i].text);
+    }
+    free(keys);
+    return v->is_sorted = ok;
 }
 
 bool qd_vocabulary_close(qd_vocabulary *v, qd_error *error) {

@@ -34,6 +34,7 @@ typedef struct qd_vocabulary {
     qd_list text, merges; /* strings, each ended by a NUL; a merge is "left right" */
     size_t merge_count;
     qd_list sorted; /* uint32_t ids in the order of their text */
+    bool is_sorted; /* no token's text has changed since */
 } qd_vocabulary;
 
 /* Every token starts as absent. */
