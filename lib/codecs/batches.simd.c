@@ -25,6 +25,7 @@ static walk walk_of(const qd_layout *layout, const qd_strip *strip) {
 
 /* Where a block's values begin in the strip, and how many it really has. */
 static size_t block_start(const walk *w, size_t block, size_t *count) {
+    assert(w->row_blocks > 0);
     size_t col = block % w->row_blocks * w->block_values;
     *count = QD_MIN(w->block_values, w->cols - col);
     return block / w->row_blocks * w->cols + col;

@@ -49,12 +49,16 @@ void qd_census_free(qd_census *census) {
 static const qd_tensor *usable_norm(const qd_census *census, size_t index, bool is_bias) {
     const qd_tensor *norm = qd_norm_before(census->model, census->of[index], is_bias);
     uint64_t cols = qd_census_tensor(census, index)->layout.cols;
-    return norm && norm->layout.numel == cols && cols <= QD_TILE_VALUES && !qd_is_quantized(&norm->layout) &&
-                   qd_dtypes[norm->layout.code_dtype].kind == QD_FLOAT ? norm : NULL;
+    return norm && norm->layout.numel == cols && cols <= QD_TILE_VALUES &&
+                   !qd_is_quantized(&norm->layout) &&
+                   qd_dtypes[norm->layout.code_dtype].kind == QD_FLOAT
+               ? norm
+               : NULL;
 }
 
 bool qd_input_squares(const qd_census *census, size_t index, float **squares, qd_error *error) {
-    const qd_tensor *vectors[] = {usable_norm(census, index, false), usable_norm(census, index, true)};
+    const qd_tensor *vectors[] = {usable_norm(census, index, false),
+                                  usable_norm(census, index, true)};
     *squares = NULL;
     if (!vectors[0])
         return true;
