@@ -23,7 +23,8 @@ objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out %.simd.c,$(1))) \
   $(foreach isa,$(ISAS),$(patsubst %.simd.c,$(BUILD)/obj/%.$(isa).o,$(filter %.simd.c,$(1))))
 
 # These layers need no other library, so they can be cross-compiled anywhere.
-KERNEL_SOURCES = $(wildcard $(patsubst %,lib/%/*.c,core simd codecs calibrate tensor engine))
+KERNEL_SOURCES = $(wildcard $(patsubst %,lib/%/*.c,core simd linalg codecs calibrate tensor rounding engine)) \
+  $(wildcard lib/forward/rows*.c)
 GENERATED = $(BUILD)/generated
 LIB_SOURCES = $(wildcard lib/*/*.c lib/*/*/*.c) $(GENERATED)/sentencepiece.pb-c.c
 SERVER_SOURCES = $(wildcard server/*.c server/*/*.c)

@@ -29,24 +29,33 @@ static const char *shape_text(const qd_shape *shape, char text[SHAPE_TEXT]) {
     return text;
 }
 
-static bool check_values(const qd_layout *layout, const qd_shape *shape, qd_error *error) {
+static bool check_plain(const qd_layout *layout, qd_error *error) {
     const qd_dtype_traits *type = &qd_dtypes[layout->code_dtype];
-    if (qd_is_quantized(layout) || type->kind != QD_FLOAT || type->bytes == 1)
-        return qd_fail(error, QD_UNSUPPORTED_MODEL, "it is %s, not f32, f16 or bf16",
-                       qd_is_quantized(layout) ? layout->recipe.scheme->name : type->name);
+    return (!qd_is_quantized(layout) && type->kind == QD_FLOAT && type->bytes > 1) ||
+           qd_fail(error, QD_UNSUPPORTED_MODEL, "it is %s, not f32, f16 or bf16",
+                   qd_is_quantized(layout) ? layout->recipe.scheme->name : type->name);
+}
+
+static const char *authority(const qd_model *model) {
+    return model->naming == QD_GGUF_NAMES ? "the file's metadata" : "config.json";
+}
+
+static bool check_shape(const qd_model *model, const qd_layout *layout, const qd_shape *shape,
+                        qd_error *error) {
     if (qd_shape_equal(&layout->shape, shape))
         return true;
     char found[SHAPE_TEXT], wanted[SHAPE_TEXT];
-    return qd_fail(error, QD_DIMENSION_MISMATCH, "its shape is %s, but config.json makes it %s%s",
-                   shape_text(&layout->shape, found), shape_text(shape, wanted),
+    return qd_fail(error, QD_DIMENSION_MISMATCH, "its shape is %s, but %s makes it %s%s",
+                   shape_text(&layout->shape, found), authority(model), shape_text(shape, wanted),
                    layout->shape.rank == 1 && shape->rank == 2
                        ? "; FSDP leaves such flat shards unless the full state dict is saved"
                        : "");
 }
 
-static bool fail_missing(const char *name, const char *hint, qd_error *error) {
-    return qd_fail(error, QD_MALFORMED_FILE,
-                   "config.json calls for a tensor '%s', which is missing%s", name, hint);
+static bool fail_missing(const qd_model *model, const char *name, const char *hint,
+                         qd_error *error) {
+    return qd_fail(error, QD_MALFORMED_FILE, "%s calls for a tensor '%s', which is missing%s",
+                   authority(model), name, hint);
 }
 
 static bool check_list(const qd_model *model, const qd_hparams *hp, const qd_tensor_spec *spec,
@@ -57,14 +66,14 @@ static bool check_list(const qd_model *model, const qd_hparams *hp, const qd_ten
         char name[QD_NAME_BYTES];
         if (!tensor && qd_has_tensor(hp, spec))
             return fail_missing(
-                qd_spec_name(model, spec, layer, name),
+                model, qd_spec_name(model, spec, layer, name),
                 spec->role == QD_OUTPUT
                     ? "; if the output layer is the embeddings, set `tie_word_embeddings`"
                     : "",
                 error);
         qd_shape shape = qd_spec_shape(hp, spec);
         if (tensor && qd_standing_of(model, hp, tensor) == QD_NEEDED &&
-            !check_values(&tensor->layout, &shape, error))
+            !check_shape(model, &tensor->layout, &shape, error))
             return qd_blame(error, "tensor", tensor->name);
     }
     return true;
@@ -90,7 +99,7 @@ static bool check_head(const qd_model *model, const qd_hparams *hp, qd_list *war
                        qd_error *error) {
     if (model->head == QD_CLASSIFIER_HEAD)
         return qd_tensor_named(model->checkpoint, SCORE "weight") ||
-               fail_missing(SCORE "weight", "", error);
+               fail_missing(model, SCORE "weight", "", error);
     const qd_tensor *input = qd_model_weight(model, QD_EMBEDDING, 0),
                     *output = qd_model_weight(model, QD_OUTPUT, 0);
     bool differ = false;
@@ -114,13 +123,22 @@ static bool check_type(const qd_model *model, qd_list *warnings, qd_error *error
                    type, qd_class_name(config));
 }
 
-bool qd_check_tensors(const qd_model *model, const qd_hparams *hp, qd_list *warnings,
-                      qd_error *error) {
+bool qd_check_shapes(const qd_model *model, const qd_hparams *hp, qd_error *error) {
     bool ok = check_list(model, hp, model->arch->tensors->outer, 0, error);
     for (uint64_t layer = 0; ok && layer < hp->sizes[QD_LAYERS]; layer++)
         ok = check_list(model, hp, model->arch->tensors->layer, layer, error);
-    return ok && check_head(model, hp, warnings, error) &&
-           (model->naming == QD_GGUF_NAMES || check_type(model, warnings, error));
+    return ok;
+}
+
+bool qd_check_tensors(const qd_model *model, const qd_hparams *hp, qd_list *warnings,
+                      qd_error *error) {
+    for (size_t i = 0; i < model->checkpoint->tensors.count; i++) {
+        const qd_tensor *tensor = qd_tensor_at(model->checkpoint, i);
+        if (qd_standing_of(model, hp, tensor) == QD_NEEDED && !check_plain(&tensor->layout, error))
+            return qd_blame(error, "tensor", tensor->name);
+    }
+    return qd_check_shapes(model, hp, error) && check_head(model, hp, warnings, error) &&
+           check_type(model, warnings, error);
 }
 
 /* ---- What is there besides ---- */

@@ -4,7 +4,9 @@
 
 #include "arch/hparams.h"
 
-/* Fails for a tensor that is missing, has another shape, or holds no plain floats. */
+/* Fails for a tensor that is missing, or has another shape. */
+bool qd_check_shapes(const qd_model *model, const qd_hparams *hp, qd_error *error);
+/* Of a folder that is to be quantized: that too, and that its tensors hold plain floats. */
 bool qd_check_tensors(const qd_model *model, const qd_hparams *hp, qd_list *warnings,
                       qd_error *error);
 

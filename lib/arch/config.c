@@ -45,7 +45,6 @@ bool qd_check_settings(const json_t *object, qd_error *error) {
     static const struct {
         const char *name, *harmless, *meaning;
     } settings[] = {
-        {"quantization_config", "", "weights that are already quantized"},
         {"is_causal", "true", "attention that is not causal"},
         {"partial_rotary_factor", "1", "RoPE on a part of each head"},
         {"full_attention", "", "RoPE that differs by layer"},

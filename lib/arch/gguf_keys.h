@@ -12,6 +12,8 @@
 #define GGUF_KEY_ROPE_FACTOR ".rope.scaling.factor"
 #define GGUF_KEY_ROPE_CONTEXT ".rope.scaling.original_context_length"
 #define GGUF_KEY_ROPE_GAIN ".rope.scaling.attn_factor"
+#define GGUF_KEY_YARN_FAST ".rope.scaling.yarn_beta_fast"
+#define GGUF_KEY_YARN_SLOW ".rope.scaling.yarn_beta_slow"
 /* Not a key but a tensor: what each of RoPE's frequencies is divided by. */
 #define GGUF_ROPE_DIVISORS "rope_freqs.weight"
 

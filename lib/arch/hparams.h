@@ -23,6 +23,9 @@ bool qd_read_sizes(const qd_model *model, qd_hparams *hp, qd_error *error);
 /* Then the second. It fails for a setting that these fields cannot express. */
 bool qd_read_behaviour(const qd_model *model, qd_hparams *hp, qd_list *warnings, qd_error *error);
 
+/* Fills both parts from the metadata of a described GGUF model. */
+bool qd_read_gguf_hparams(const qd_model *model, qd_hparams *hp, qd_error *error);
+
 /* Works out the sizes that follow from the others. */
 static inline void qd_derive_sizes(uint64_t s[QD_SIZE_COUNT]) {
     s[QD_Q_WIDTH] = s[QD_HEADS] * s[QD_HEAD_WIDTH];

@@ -2,6 +2,7 @@
  * `rope_scaling`. */
 #include "arch/rope.h"
 
+#include "core/portable_math.h"
 #include "core/warnings.h"
 
 #define DEFAULT_THETA 10000.0
@@ -28,7 +29,7 @@ float qd_llama3_divisor(const qd_rope *rope, size_t index, size_t count) {
 }
 
 double qd_yarn_gain(const qd_rope *rope) {
-    return rope->factor > 1 ? 1 + 0.1 * log(rope->factor) : 1;
+    return rope->factor > 1 ? 1 + 0.1 * qd_log(rope->factor) : 1;
 }
 
 static bool take_type(const json_t *settings, qd_rope *rope, qd_error *error) {

@@ -34,10 +34,24 @@ static unsigned fit_grid(const qd_layout *layout, const qd_span *span, qd_group_
     return faults;
 }
 
+static void nudge_grid(const qd_layout *layout, float stretch, float shift, qd_group_scale *s) {
+    const qd_scheme *scheme = layout->recipe.scheme;
+    float scales[LANES + QD_SLACK] = {0};
+    vf_store(scales, vf_clamp(vf_mul(s->scale, vf_set(stretch)), vf_set(FLT_MIN), vf_set(FLT_MAX)));
+    ISA(qd_round_scales)(layout->recipe.scale_dtype, scales, LANES);
+    s->scale = vf_load(scales);
+    if (!layout->recipe.symmetric && scheme->uses & QD_USES_AFFINE)
+        s->zero_point = vi_min(
+            vi_max(vi_sub(s->zero_point, vi_set((int32_t)lrintf(shift))), vi_set(scheme->code_min)),
+            vi_set(scheme->code_max));
+}
+
 qd_steps ISA(qd_steps_for)(const qd_layout *layout) {
     assert(qd_is_decodable(layout) && qd_codec_of(layout)->steps);
     qd_steps steps = *qd_codec_of(layout)->steps;
-    if (qd_has_grid(layout))
+    if (qd_has_grid(layout)) {
         steps.fit = fit_grid;
+        steps.nudge = nudge_grid;
+    }
     return steps;
 }

@@ -359,7 +359,19 @@ static vf round_column(const qd_layout *layout, const qd_group_scale *s, vf valu
     return k.has_minimum ? vf_add(value, s->offset) : value;
 }
 
-static const qd_steps steps = QD_BLOCK_STEPS(round_column);
+static void nudge(const qd_layout *layout, float stretch, float shift, qd_group_scale *s) {
+    kind k = kind_of(layout);
+    if (k.has_minimum) {
+        float middle = (float)((1 << k.bits) - 1) / 2;
+        s->dmin =
+            vf_to_f16_bits(vf_fma(s->scale, vf_set(middle * (1 - stretch) + shift), s->offset));
+        s->offset = vf_from_f16_bits(s->dmin);
+    }
+    s->d = vf_to_f16_bits(vf_mul(s->scale, vf_set(stretch)));
+    s->scale = vf_from_f16_bits(s->d);
+}
+
+static const qd_steps steps = QD_BLOCK_STEPS(round_column, nudge);
 
 #define FORMAT(...)                                                                                \
     {                                                                                              \

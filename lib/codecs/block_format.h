@@ -78,10 +78,10 @@ qd_unpack_step ISA(qd_unpack_blocks);
 void ISA(qd_read_scale_items)(const qd_block_format *, const uint8_t *block,
                               uint32_t items[ITEM_COUNT]);
 
-#define QD_BLOCK_STEPS(round_step)                                                                 \
+#define QD_BLOCK_STEPS(round_step, nudge_step)                                                     \
     {                                                                                              \
-        .fit = ISA(qd_fit_blocks), .round = (round_step), .pack = ISA(qd_pack_blocks),             \
-        .unpack = ISA(qd_unpack_blocks)                                                            \
+        .fit = ISA(qd_fit_blocks), .nudge = (nudge_step), .round = (round_step),                   \
+        .pack = ISA(qd_pack_blocks), .unpack = ISA(qd_unpack_blocks)                               \
     }
 
 QD_INLINE vi vf_to_f16_bits(vf a) {

@@ -66,6 +66,15 @@ static inline bool qd_has_grid(const qd_layout *layout) {
     return layout->recipe.granularity <= QD_PER_GROUP;
 }
 
+/* False where rows share scales, as with one scale for a tensor. A panel cannot fit those: the
+ * caller finds them first, and loads them with qd_load_grid(). */
+static inline bool qd_fits_spans(const qd_layout *layout) {
+    qd_granularity granularity = layout->recipe.granularity;
+    return (granularity != QD_PER_TENSOR && granularity != QD_PER_CHANNEL) ||
+           (granularity == QD_PER_CHANNEL && layout->units == layout->rows &&
+            layout->run == layout->cols);
+}
+
 /* ---- Stored bytes ---- */
 
 typedef enum qd_part { QD_CODES, QD_SCALES, QD_ZERO_POINTS, QD_ROW_OFFSETS, QD_PART_COUNT } qd_part;

@@ -117,7 +117,7 @@ static const qd_block_format mxfp4 = {
     .fields = {{.first = FACTORS, .count = 1, .bits = 8, .at = 0, .width = 1},
                {.first = CODES, .count = VALUES, .bits = 4, .at = 1, .width = 16}},
 };
-static const qd_steps steps = QD_BLOCK_STEPS(round_column);
+static const qd_steps steps = QD_BLOCK_STEPS(round_column, NULL);
 
 const qd_codec ISA(qd_mxfp4_codec) = {.encode = ISA(qd_encode_blocks),
                                       .decode = ISA(qd_decode_blocks),

@@ -56,9 +56,14 @@ typedef vf qd_round_step(const qd_layout *, const qd_group_scale *, vf values, v
  * has a grid and qd_fits_spans(); other scales span rows, and so belong to the caller. */
 typedef void qd_pack_step(const qd_layout *, const qd_panel *, const qd_strip *);
 typedef void qd_unpack_step(const qd_layout *, const qd_strip *, const qd_panel *);
+/* For a search: the scale whose levels are `stretch` times as far apart about the same middle, and
+ * then moved by `shift` levels, as nearly as this group's own bits can say it. The result may not
+ * be finite. */
+typedef void qd_nudge_step(const qd_layout *, float stretch, float shift, qd_group_scale *);
 
 struct qd_steps {
     qd_fit_step *fit;
+    qd_nudge_step *nudge; /* NULL where a group's scale has no near neighbours */
     qd_round_step *round;
     qd_pack_step *pack;
     qd_unpack_step *unpack;
@@ -79,15 +84,6 @@ static inline size_t qd_span_cols(const qd_layout *layout) {
 /* This counts the groups that lie in the padding of a row's last block too. */
 static inline size_t qd_row_groups(const qd_layout *layout) {
     return qd_round_up(layout->cols, qd_span_cols(layout)) / qd_group_cols(layout);
-}
-
-/* False where rows share scales, as with one scale for a tensor. A panel cannot fit those: the
- * caller finds them first, and loads them with qd_load_grid(). */
-static inline bool qd_fits_spans(const qd_layout *layout) {
-    qd_granularity granularity = layout->recipe.granularity;
-    return (granularity != QD_PER_TENSOR && granularity != QD_PER_CHANNEL) ||
-           (granularity == QD_PER_CHANNEL && layout->units == layout->rows &&
-            layout->run == layout->cols);
 }
 
 QD_INLINE bool qd_is_panel(const qd_layout *layout, const qd_strip *strip) {

@@ -111,4 +111,30 @@ static vf round_column(const qd_layout *layout, const qd_group_scale *s, vf valu
     return value_of(t, code, vi_set((int32_t)t->min_level), s->scale, minimum);
 }
 
-const qd_steps ISA(qd_superblock_steps) = QD_BLOCK_STEPS(round_column);
+/* The nearest whole multiple of `unit` in the range. A unit of zero gives zero. */
+QD_INLINE vf multiple_of(vf unit, vf wanted, int32_t low, int32_t high) {
+    return vf_round(
+        vf_clamp(vf_mul(wanted, vf_inverse(unit)), vf_set((float)low), vf_set((float)high)));
+}
+
+static void nudge(const qd_layout *layout, float stretch, float shift, qd_group_scale *s) {
+    const qd_superblock *t = qd_format_of(layout)->superblock;
+    vf old = s->scale, wanted = vf_mul(old, vf_set(stretch));
+    if (t->sub_blocks == 1) {
+        s->d = vf_to_f16_bits(wanted);
+        s->scale = vf_from_f16_bits(s->d);
+        return;
+    }
+    vf d = vf_from_f16_bits(s->d), k = multiple_of(d, wanted, t->min_k, t->max_k);
+    s->k = vi_xor(vi_add(vf_truncate(k), vi_set(sign_of_k(t) + t->k_bias)), vi_set(sign_of_k(t)));
+    s->scale = vf_mul(d, vi_to_float(vf_truncate(k)));
+    if (!t->has_minimum)
+        return;
+    vf dmin = vf_from_f16_bits(s->dmin),
+       minimum = vf_fma(vf_sub(s->scale, old), vf_set(t->max_level / 2),
+                        vf_negate(vf_fma(old, vf_set(shift), s->offset)));
+    s->j = vf_truncate(multiple_of(dmin, minimum, 0, t->max_k));
+    s->offset = vf_negate(vf_mul(dmin, vi_to_float(s->j)));
+}
+
+const qd_steps ISA(qd_superblock_steps) = QD_BLOCK_STEPS(round_column, nudge);

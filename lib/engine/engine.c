@@ -1,10 +1,8 @@
 #include "engine/engine.h"
 
-#include <omp.h>
+#include "core/parallel.h"
 
-/* Threads are given back after this many indices each: rarely enough that waiting for the last
- * one costs little, often enough that another job's turn comes within milliseconds. */
-enum { BURST = 32, CACHE_LINE = 64 };
+enum { CACHE_LINE = 64 };
 
 bool qd_engine_start(qd_engine *engine, const qd_runner *runner, qd_error *error) {
     *engine = (qd_engine){.runner = runner ? *runner : (qd_runner){0}};
@@ -50,42 +48,23 @@ static bool reserve_workspace(qd_workspace *w, size_t capacity, qd_error *error)
 }
 
 bool qd_advance(const qd_engine *engine, uint64_t bytes, qd_error *error) {
-    return !engine->runner.advance || engine->runner.advance(engine->runner.context, bytes) ||
-           qd_fail(error, QD_CANCELLED, "the job was cancelled");
+    return qd_count_progress(&engine->runner, bytes, error);
 }
 
-static bool run_burst(qd_engine *engine, size_t first, size_t end, int threads, qd_work work,
-                      void *context, qd_error *error) {
-    size_t failed = end;
-#pragma omp parallel for schedule(dynamic) num_threads(threads) if (threads > 1)
-    for (size_t index = first; index < end; index++) {
-        qd_workspace *workspace = &engine->workspaces[omp_get_thread_num()];
-        qd_error fault;
-        if (index > __atomic_load_n(&failed, __ATOMIC_RELAXED) ||
-            (qd_advance(engine, 0, &fault) &&
-             reserve_workspace(workspace, engine->capacity, &fault) &&
-             work(context, index, workspace, &fault)))
-            continue;
-#pragma omp critical(qd_failure)
-        if (index < failed) {
-            __atomic_store_n(&failed, index, __ATOMIC_RELAXED);
-            *error = fault;
-        }
-    }
-    return failed == end;
+typedef struct loop {
+    const qd_engine *engine;
+    qd_work work;
+    void *context;
+} loop;
+
+static bool work_in_workspace(void *context, size_t index, size_t thread, qd_error *error) {
+    const loop *l = context;
+    qd_workspace *workspace = &l->engine->workspaces[thread];
+    return reserve_workspace(workspace, l->engine->capacity, error) &&
+           l->work(l->context, index, workspace, error);
 }
 
 bool qd_parallel(qd_engine *engine, size_t count, qd_work work, void *context, qd_error *error) {
-    const qd_runner *runner = &engine->runner;
-    bool ok = true;
-    for (size_t first = 0, end; ok && first < count; first = end) {
-        int threads = (int)QD_MIN((size_t)runner->threads, count - first);
-        if (runner->acquire)
-            threads = runner->acquire(runner->context, threads);
-        end = QD_MIN(first + (size_t)threads * BURST, count);
-        ok = run_burst(engine, first, end, threads, work, context, error);
-        if (runner->release)
-            runner->release(runner->context, threads);
-    }
-    return ok;
+    return qd_for_each(&engine->runner, count, work_in_workspace, &(loop){engine, work, context},
+                       error);
 }

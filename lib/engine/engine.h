@@ -1,4 +1,4 @@
-/* Threads and their scratch memory. The library's one OpenMP loop is behind qd_parallel(). */
+/* Threads and their scratch memory. */
 #ifndef QD_ENGINE_ENGINE_H
 #define QD_ENGINE_ENGINE_H
 

@@ -248,6 +248,16 @@ static bool prepare_grid(run *r, running_task *a, qd_error *error) {
                                        a->grid.zero_points, error);
 }
 
+bool qd_settle_scales(qd_engine *engine, qd_task *task, const qd_sink *sink, qd_grid *grid,
+                      qd_error *error) {
+    running_task a = {.task = task};
+    qd_input_init(&a.input, engine, task->target->input, &task->target->layout, false);
+    a.input.importance = task->importance;
+    bool ok = prepare_grid(&(run){.engine = engine, .sink = sink}, &a, error);
+    *grid = a.grid;
+    return ok;
+}
+
 static bool start_task(run *r, running_task *a, qd_error *error) {
     qd_task *task = a->task;
     const qd_tensor *tensor = task->target->input;

@@ -5,6 +5,18 @@
 #include "calibrate/observer.h"
 #include "engine/tile.h"
 
+/* XᵀX, summed over the inputs X of a matrix. A `size` of 0 means that there is none. */
+typedef struct qd_products {
+    size_t size;
+    uint64_t tokens;
+    bool by_rows; /* the matrix is [inputs, outputs], as a Conv1D of transformers has it */
+    /* One of these holds it. */
+    const qd_tensor *square;
+    const float *triangle; /* each row, up to the diagonal */
+} qd_products;
+
+static inline size_t qd_triangle_values(size_t size) { return size * (size + 1) / 2; }
+
 typedef struct qd_task {
     const qd_placed *target;
     bool copies, measures, replaces_nonfinite;
@@ -12,6 +24,7 @@ typedef struct qd_task {
     const qd_observer *observed; /* a calibration to take the scales from, or NULL */
     qd_grid given;               /* or the scales themselves */
     qd_importance importance;
+    qd_products products; /* with these, it is for qd_run_by_products() */
 
     /* Sparse storage: the count of nonzeros before each tile, and in all. qd_count_nonzeros()
      * makes it, and the owner of the task frees it. */
@@ -25,6 +38,11 @@ typedef struct qd_task {
 
 bool qd_run_tasks(qd_engine *engine, qd_task *tasks, size_t count, const qd_sink *sink,
                   qd_error *error);
+
+/* Finds and writes the scales of all units of a layout with a grid, and no codes. The caller frees
+ * the grid, after a failure too. */
+bool qd_settle_scales(qd_engine *engine, qd_task *task, const qd_sink *sink, qd_grid *grid,
+                      qd_error *error);
 
 /* Encodes a ternary tensor and writes nothing, to learn the size of its sparse form. */
 bool qd_count_nonzeros(qd_engine *engine, qd_task *task, uint64_t *nonzeros, qd_error *error);

@@ -25,8 +25,8 @@ static void put_yarn_settings(const char *prefix, const qd_rope *rope, qd_metada
         qd_optional setting;
     } copied[] = {{".rope.scaling.yarn_ext_factor", rope->extrapolation_factor},
                   {".rope.scaling.yarn_attn_factor", rope->attention_factor},
-                  {".rope.scaling.yarn_beta_fast", rope->beta_fast},
-                  {".rope.scaling.yarn_beta_slow", rope->beta_slow}};
+                  {GGUF_KEY_YARN_FAST, rope->beta_fast},
+                  {GGUF_KEY_YARN_SLOW, rope->beta_slow}};
     for (size_t i = 0; i < QD_COUNT(copied); i++)
         if (copied[i].setting.given)
             qd_put_number(m, prefix, copied[i].key, GGUF_F32, copied[i].setting.value);

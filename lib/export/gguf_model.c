@@ -31,6 +31,10 @@ static bool fail_undescribed(const json_t *config, qd_error *error) {
 static bool check_class(const qd_model *model, qd_error *error) {
     if (!model->arch)
         return fail_undescribed(model->checkpoint->config, error);
+    if (qd_setting(model->checkpoint->config, "quantization_config"))
+        return qd_fail(error, QD_UNSUPPORTED_MODEL,
+                       "config.json's `quantization_config` means weights that are already "
+                       "quantized, which quantd cannot convert");
     return model->head != QD_CLASSIFIER_HEAD ||
            qd_fail(error, QD_UNSUPPORTED_MODEL,
                    "%.100s is a classifier or a reward model, and quantd cannot put its `score` "
@@ -137,8 +141,6 @@ static bool convert(const qd_checkpoint *folder, qd_checkpoint *gguf, qd_error *
            (!gguf->gguf->metadata.failed || qd_fail_memory(error));
 }
 
-static void release_checkpoint(void *checkpoint) { qd_checkpoint_free(checkpoint); }
-
 bool qd_export_gguf_model(const qd_checkpoint *folder, qd_checkpoint **prepared, qd_error *error) {
     if (folder->gguf || !qd_checkpoint_extra(folder, QD_CONFIG_NAME))
         return folder->gguf || qd_check_config(folder, error);
@@ -146,7 +148,7 @@ bool qd_export_gguf_model(const qd_checkpoint *folder, qd_checkpoint **prepared,
         !qd_gguf_init(*prepared, error))
         return false;
     qd_checkpoint *unwrapped = qd_unwrap(folder, error);
-    if (!unwrapped || !qd_checkpoint_own(*prepared, unwrapped, release_checkpoint, error))
+    if (!unwrapped || !qd_checkpoint_own(*prepared, unwrapped, qd_checkpoint_release, error))
         return false;
     if (convert(unwrapped, *prepared, error))
         return true;

@@ -20,8 +20,6 @@ static const qd_target raw = {.name = "raw",
 static const qd_target npy = {
     .name = "npy", .extension = "npy", .operations = QD_DEQUANTIZE, .write = qd_write_npy};
 
-extern const qd_target qd_gguf_target, qd_compressed_target;
-
 const qd_target *const qd_targets[] = {&native, &raw, &npy, &qd_gguf_target, &qd_compressed_target,
                                        NULL};
 

@@ -26,6 +26,9 @@ qd_checkpoint *qd_checkpoint_new(qd_error *error);
 /* One with no tensors yet, and with all else that `parent` has. It points into `parent`. */
 qd_checkpoint *qd_checkpoint_derive(const qd_checkpoint *parent, qd_error *error);
 
+/* qd_checkpoint_free(), as an arena takes it. */
+static inline void qd_checkpoint_release(void *checkpoint) { qd_checkpoint_free(checkpoint); }
+
 static inline qd_tensor *qd_tensor_at(const qd_checkpoint *checkpoint, size_t index) {
     return (qd_tensor *)checkpoint->tensors.items + index;
 }

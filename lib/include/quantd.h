@@ -53,6 +53,7 @@ extern "C" {
 #define QD_MISSING_IMPORTANCE "missing_importance"
 #define QD_MISSING_CALIBRATION "missing_calibration"
 #define QD_SKIPPED_OBJECT "skipped_object"
+#define QD_LITTLE_TEXT "little_text"
 #define QD_ASSUMPTION "assumption"       /* the input was ambiguous, or was mended */
 #define QD_RUNTIME_LIMIT "runtime_limit" /* the runtime will not apply one of its settings */
 #define QD_SUSPECT_MODEL "suspect_model" /* it looks incomplete, but quantd cannot be sure */
@@ -123,8 +124,10 @@ typedef struct qd_runner {
 typedef enum qd_operation {
     QD_QUANTIZE = 1,
     QD_DEQUANTIZE = 2,
-    QD_OBSERVE = 4, /* adding a batch to a calibration */
-    QD_FIT = 8,     /* reading scales from a calibration */
+    QD_OBSERVE = 4,     /* adding a batch to a calibration */
+    QD_FIT = 8,         /* reading scales from a calibration */
+    QD_EVALUATE = 16,   /* comparing a quantized model with its original */
+    QD_IMPORTANCE = 32, /* making an importance matrix */
 } qd_operation;
 
 /* An option of the caller's own, which is then parsed, checked and suggested like the rest. */
@@ -262,7 +265,7 @@ typedef struct qd_plan qd_plan;
 typedef struct qd_guides {
     const qd_calibration *calibration; /* ranges to quantize with */
     const qd_checkpoint *samples;      /* or data to take those ranges from */
-    const qd_file *importance_file;    /* llama-imatrix's, to weigh method=mse by column */
+    const qd_file *importance_file;    /* llama-imatrix's, or products as in docs/text.md */
     const qd_calibration *importance;  /* or the inputs of each weight, per channel */
 } qd_guides;
 
@@ -320,6 +323,66 @@ typedef struct qd_warning_group {
 } qd_warning_group;
 /* NULL past the last one. Running the plan replaces all groups. */
 const qd_warning_group *qd_plan_warning_group(const qd_plan *, size_t index);
+
+/* ---- Plans that run a model on text ---- */
+
+typedef struct qd_phase {
+    const char *name; /* a static string: "measuring", "calibrating", "rounding" or "evaluating" */
+    size_t layer, layers; /* `layer` counts from 0, and equals `layers` for the output layer */
+} qd_phase;
+
+/* The plan keeps a copy of this. What it points to must outlive the plan, but for the text, which
+ * is read while planning. */
+typedef struct qd_text_job {
+    qd_file text; /* UTF-8 text, JSON Lines with a `text` field, or token ids as .npy */
+    /* A file that is open for reading and writing, for the hidden states. It grows to the plan's
+     * `scratch_bytes`. */
+    int scratch_fd;
+    /* The scratch file is kept in a state that a later run can go on from. If it holds that of the
+     * same weights, text and options, this run does so, and gives the same bytes. */
+    bool resumable;
+    uint64_t max_memory; /* planning fails if the run would take more bytes; 0 for no limit */
+    /* Optional. Asked before the scratch file grows to `bytes`. */
+    bool (*reserve)(void *context, uint64_t bytes, qd_error *);
+    /* Optional. Called by the thread that plans or runs, at least once for each layer. */
+    void (*on_phase)(void *context, const qd_phase *);
+    void *context;
+} qd_text_job;
+
+/* As qd_plan_quantize(), with the text in place of guides. The options must have `text`, with any
+ * value. Only scheme=auto runs the model while planning. */
+qd_plan *qd_plan_quantize_on_text(const qd_checkpoint *, const qd_options *, const qd_text_job *,
+                                  const qd_runner *, qd_error *);
+/* With QD_EVALUATE options, which must also open `quantized`. The plan lists its tensors and has no
+ * bytes; running it gives qd_plan_quality(). */
+qd_plan *qd_plan_evaluate(const qd_checkpoint *original, const qd_checkpoint *quantized,
+                          const qd_options *, const qd_text_job *, qd_error *);
+/* With QD_IMPORTANCE options. The result is a GGUF file, as llama-imatrix writes. */
+qd_plan *qd_plan_importance(const qd_checkpoint *, const qd_options *, const qd_text_job *,
+                            qd_error *);
+
+/* Estimates of what running the plan takes. Its progress follows the operations, so the share of
+ * qd_plan_work_bytes() that is done is about the share of the time. */
+typedef struct qd_cost {
+    uint64_t tokens, context; /* that the model is run on, and the length of each sequence */
+    uint64_t memory_bytes, scratch_bytes;
+    double operations; /* floating-point ones */
+} qd_cost;
+/* NULL for a plan without text. */
+const qd_cost *qd_plan_cost(const qd_plan *);
+
+/* How the quantized model's predictions differ from the original's. */
+typedef struct qd_quality {
+    uint64_t tokens;                         /* whose next token was predicted */
+    double kl_divergence, kl_standard_error; /* the mean, in nats */
+    double top1_agreement; /* the share of tokens at which both find the same one likeliest */
+    double perplexity, original_perplexity;
+    /* After each layer: the squared error of the hidden state, as a share of its squared length. */
+    size_t layers;
+    const double *layer_errors;
+} qd_quality;
+/* NULL unless the plan has run and measured it. */
+const qd_quality *qd_plan_quality(const qd_plan *);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

@@ -1,4 +1,5 @@
-/* scheme=auto: from `target_bpw` to a number of bytes, and from what they buy to a plan. */
+/* scheme=auto: from `target_bpw` or `target_size` to a number of bytes, and from what they buy to a
+ * plan. */
 #include "core/warnings.h"
 #include "plan/budget.h"
 #include "plan/planner.h"
@@ -13,10 +14,11 @@ bool qd_add_choice(qd_planner *p, const qd_rule *rule, size_t index, qd_error *e
     if (qd_dtypes[tensor->layout.code_dtype].kind == QD_OPAQUE || tensor->layout.numel == 0)
         return qd_plan_recipe(p, rule, rule->recipe, index, error); /* which says why not */
     qd_choice choice = {.index = index}, *kept = NULL;
+    const qd_effect *effect = p->effects && p->effects[index].weights ? &p->effects[index] : NULL;
     bool ok = qd_take_census(p, error) &&
-              qd_find_importance(p, rule, index, &choice.warnings, error) &&
+              (effect || qd_find_importance(p, rule, index, &choice.warnings, error)) &&
               qd_list_choice(&p->engine, p->plan->format, p->census,
-                             &p->plan->tasks[index].importance, &choice, error) &&
+                             &p->plan->tasks[index].importance, effect, &choice, error) &&
               (!choice.count || (kept = qd_list_extend(&p->choices, 1, sizeof *kept, error)));
     if (kept)
         *kept = choice;
@@ -25,15 +27,21 @@ bool qd_add_choice(qd_planner *p, const qd_rule *rule, size_t index, qd_error *e
     return ok || qd_blame(error, "tensor", tensor->name);
 }
 
-bool qd_plan_choices(qd_planner *p, double target, qd_error *error) {
+/* Of all tensors, with the candidates that are chosen so far. */
+static uint64_t tensor_bytes(const qd_planner *p) {
     const qd_contents *contents = &p->plan->contents;
-    qd_choice *choices = p->choices.items;
-    uint64_t least = 0, numel = qd_count_values(contents);
+    const qd_choice *choices = p->choices.items;
+    uint64_t bytes = 0;
     for (size_t i = 0; i < contents->count; i++)
-        least += qd_layout_bytes(&contents->tensors[i].layout);
+        bytes += qd_layout_bytes(&contents->tensors[i].layout);
     for (size_t i = 0; i < p->choices.count; i++)
-        least += choices[i].candidates->bytes -
+        bytes += choices[i].candidates[choices[i].chosen].bytes -
                  qd_layout_bytes(&contents->tensors[choices[i].index].layout);
+    return bytes;
+}
+
+static bool meet_bits(qd_planner *p, double target, qd_error *error) {
+    uint64_t least = tensor_bytes(p), numel = qd_count_values(&p->plan->contents);
     uint64_t allowed = (uint64_t)(target * (double)numel / 8);
     allowed += 8 * (double)(allowed + 1) / (double)numel <= target; /* as the job works it out */
     if (least > allowed)
@@ -41,7 +49,60 @@ bool qd_plan_choices(qd_planner *p, double target, qd_error *error) {
                        "`target_bpw` %g cannot be met; the nearest is %.3f, or %" PRIu64
                        " bytes of tensors",
                        target, ceil(8000 * (double)least / (double)numel) / 1000, least);
-    bool ok = qd_spend(choices, p->choices.count, allowed - least, error);
+    return qd_spend(p->choices.items, p->choices.count, allowed - least, error);
+}
+
+/* The size of the result with the candidates that are chosen so far, as its writer lays it out. */
+static bool file_bytes(const qd_planner *p, uint64_t *bytes, qd_error *error) {
+    qd_contents contents = p->plan->contents;
+    const qd_choice *choices = p->choices.items;
+    qd_image image = {0};
+    bool ok = (contents.tensors = qd_allocate(contents.count, sizeof *contents.tensors, error)) &&
+              memcpy(contents.tensors, p->plan->contents.tensors,
+                     contents.count * sizeof *contents.tensors);
+    for (size_t i = 0; ok && i < p->choices.count; i++) {
+        qd_placed *tensor = &contents.tensors[choices[i].index];
+        const qd_layout *given = &tensor->input->layout;
+        ok = qd_layout_init(&tensor->layout, &choices[i].candidates[choices[i].chosen].recipe,
+                            &given->shape, given->code_dtype, error);
+    }
+    ok = ok && p->plan->format->write(&contents, &image, error);
+    *bytes = image.bytes;
+    qd_image_free(&image);
+    free(contents.tensors);
+    return ok;
+}
+
+/* A header's size depends on the choices, so what they make too much is taken off the budget, until
+ * the file fits. */
+static bool meet_size(qd_planner *p, uint64_t target, qd_error *error) {
+    qd_choice *choices = p->choices.items;
+    uint64_t least = tensor_bytes(p), bytes;
+    if (!file_bytes(p, &bytes, error))
+        return false;
+    if (bytes > target)
+        return qd_fail(error, QD_OUT_OF_RANGE,
+                       "a `target_size` of %" PRIu64
+                       " bytes cannot be met; the smallest result has %" PRIu64,
+                       target, bytes);
+    for (uint64_t spare = target - bytes;;) {
+        for (size_t i = 0; i < p->choices.count; i++)
+            choices[i].chosen = 0;
+        if (!qd_spend(choices, p->choices.count, spare, error) || !file_bytes(p, &bytes, error))
+            return false;
+        if (bytes <= target)
+            return true;
+        uint64_t spent = tensor_bytes(p) - least;
+        spare = spent - QD_MIN(spent, bytes - target);
+    }
+}
+
+bool qd_plan_choices(qd_planner *p, qd_error *error) {
+    const qd_option_values *values = &p->plan->options->values;
+    const qd_choice *choices = p->choices.items;
+    bool ok = qd_given(values, QD_OPTION_TARGET_SIZE)
+                  ? meet_size(p, (uint64_t)values->target_size, error)
+                  : meet_bits(p, values->target_bpw, error);
     for (size_t i = 0; ok && i < p->choices.count; i++) {
         const qd_choice *c = &choices[i];
         qd_recipe recipe = c->candidates[c->chosen].recipe;

@@ -1,4 +1,4 @@
-/* A calibration is an observer for each tensor name. */
+/* A calibration is a record for each tensor name: an observer, or a sum of products. */
 #include "plan/calibration.h"
 
 #include "engine/prepass.h"
@@ -7,6 +7,7 @@
 typedef struct record {
     char *name;
     qd_observer observer;
+    qd_product_record *products; /* in its place, or NULL */
 } record;
 
 struct qd_calibration {
@@ -74,6 +75,7 @@ void qd_calibration_free(qd_calibration *calibration) {
     for (size_t i = 0; i < calibration->records.count; i++) {
         free(record_at(calibration, i)->name);
         qd_observer_free(&record_at(calibration, i)->observer);
+        free(record_at(calibration, i)->products);
     }
     free(calibration->records.items);
     json_decref(calibration->index);
@@ -85,8 +87,15 @@ const qd_recipe *qd_calibration_settings(const qd_calibration *calibration) {
 }
 
 static const record *record_for(const qd_calibration *calibration, const char *name, bool lone) {
-    return lone && calibration->records.count == 1 ? record_at(calibration, 0)
-                                                   : find_record(calibration, name);
+    const record *found = lone && calibration->records.count == 1 ? record_at(calibration, 0)
+                                                                  : find_record(calibration, name);
+    return found && !found->products ? found : NULL;
+}
+
+const qd_product_record *qd_calibration_products(const qd_calibration *calibration,
+                                                 const char *name) {
+    const record *found = find_record(calibration, name);
+    return found ? found->products : NULL;
 }
 
 const qd_observer *qd_calibration_find(const qd_calibration *calibration, const char *name,
@@ -118,6 +127,15 @@ static bool observe_tensor(qd_engine *engine, qd_calibration *calibration, const
                                        &added->observer, error);
 }
 
+static bool take_products(qd_engine *engine, qd_calibration *calibration,
+                          const qd_checkpoint *batch, const qd_tensor *tensor, qd_error *error) {
+    qd_products products;
+    record *added = qd_products_in(batch, tensor, &products, error)
+                        ? add_record(calibration, tensor->name, error)
+                        : NULL;
+    return added && (added->products = qd_product_record_of(engine, &products, error));
+}
+
 qd_calibration *qd_calibration_of(qd_engine *engine, const qd_recipe *recipe,
                                   const qd_checkpoint *batch, qd_error *error) {
     qd_calibration *calibration = create(recipe, error);
@@ -125,8 +143,11 @@ qd_calibration *qd_calibration_of(qd_engine *engine, const qd_recipe *recipe,
                               qd_fail(error, QD_EMPTY_INPUT, "the batch holds no tensors"));
     for (size_t i = 0; ok && i < batch->tensors.count; i++) {
         const qd_tensor *tensor = qd_tensor_at(batch, i);
-        ok = observe_tensor(engine, calibration, tensor, error) ||
-             qd_blame(error, "tensor", tensor->name);
+        if (qd_is_products(tensor))
+            ok = take_products(engine, calibration, batch, tensor, error);
+        else if (!qd_is_products_count(batch, tensor))
+            ok = observe_tensor(engine, calibration, tensor, error) ||
+                 qd_blame(error, "tensor", tensor->name);
     }
     if (ok)
         return calibration;
@@ -144,23 +165,35 @@ qd_calibration *qd_calibration_observe(const qd_calibration *model, const qd_che
     return calibration;
 }
 
+static size_t channels_of(const record *r) {
+    return r->products ? r->products->size : r->observer.units;
+}
+
+static const void *bytes_of(const record *r, size_t *bytes) {
+    *bytes = r->products ? qd_product_record_bytes(r->products) : r->observer.bytes;
+    return r->products ? (const void *)r->products : r->observer.block;
+}
+
 bool qd_calibration_merge(qd_calibration *calibration, const qd_calibration *later,
                           qd_error *error) {
     for (size_t i = 0; i < later->records.count; i++) {
         const record *from = record_at(later, i), *to = find_record(calibration, from->name);
-        if (to && (to->observer.units != from->observer.units ||
+        if (to && (channels_of(to) != channels_of(from) ||
                    to->observer.precision != from->observer.precision))
             return qd_fail(error, QD_DIMENSION_MISMATCH,
                            "tensor '%.200s': it has %zu channels, and its earlier batches had %zu",
-                           from->name, from->observer.units, to->observer.units);
+                           from->name, channels_of(from), channels_of(to));
     }
     for (size_t i = 0; i < later->records.count; i++) {
         const record *from = record_at(later, i);
         record *to = find_record(calibration, from->name);
-        if (to)
+        size_t bytes;
+        const void *data = bytes_of(from, &bytes);
+        if (to && to->products && from->products)
+            qd_product_record_add(to->products, from->products);
+        else if (to)
             qd_observer_merge(&to->observer, &from->observer);
-        else if (!qd_calibration_restore(calibration, from->name, from->observer.block,
-                                         from->observer.bytes, error))
+        else if (!qd_calibration_restore(calibration, from->name, data, bytes, error))
             return false;
     }
     return true;
@@ -172,16 +205,19 @@ bool qd_calibration_record(const qd_calibration *calibration, size_t index, cons
         return false;
     const record *found = record_at(calibration, index);
     *name = found->name;
-    *data = found->observer.block;
-    *bytes = found->observer.bytes;
+    *data = bytes_of(found, bytes);
     return true;
 }
 
 bool qd_calibration_restore(qd_calibration *calibration, const char *name, const void *data,
                             size_t bytes, qd_error *error) {
     record *added = add_record(calibration, name, error);
-    return added && (qd_observer_restore(&added->observer, data, bytes, error) ||
-                     qd_blame(error, "tensor", name));
+    if (!added)
+        return false;
+    bool ok = qd_is_product_record(data, bytes)
+                  ? (added->products = qd_product_record_restore(data, bytes, error)) != NULL
+                  : qd_observer_restore(&added->observer, data, bytes, error);
+    return ok || qd_blame(error, "tensor", name);
 }
 
 /* ---- Answers ---- */
@@ -219,8 +255,13 @@ static json_t *summary_json(const record *r) {
         min = QD_MIN(min, o->min[unit]);
         max = QD_MAX(max, o->max[unit]);
     }
+    for (size_t i = 0; r->products && i < qd_triangle_values(r->products->size); i++) {
+        count = r->products->tokens;
+        min = QD_MIN(min, r->products->triangle[i]);
+        max = QD_MAX(max, r->products->triangle[i]);
+    }
     return json_pack("{ss sI sI sf sf}", "name", r->name, "count", (json_int_t)count, "channels",
-                     (json_int_t)o->units, "min", (double)min, "max", (double)max);
+                     (json_int_t)channels_of(r), "min", (double)min, "max", (double)max);
 }
 
 char *qd_calibration_json(const qd_calibration *calibration, const qd_options *options,
@@ -237,7 +278,7 @@ char *qd_calibration_json(const qd_calibration *calibration, const qd_options *o
         const record *r = record_at(calibration, i);
         json_t *json = summary_json(r);
         ok = (!json_array_append_new(list, json) || qd_fail_memory(error)) &&
-             (!options || add_scales(json, &engine, &recipe, &r->observer, error));
+             (!options || r->products || add_scales(json, &engine, &recipe, &r->observer, error));
     }
     char *text = ok ? json_dumps(list, JSON_COMPACT | JSON_REAL_PRECISION(9)) : NULL;
     if (ok && !text)

@@ -2,10 +2,66 @@
 
 #include "core/warnings.h"
 #include "formats/gguf/imatrix.h"
+#include "formats/safetensors/safetensors.h"
 #include "plan/calibration.h"
 
 /* Of the mean. A column that the samples never used is not thereby free to ruin. */
 #define MIN_WEIGHT 1e-4
+
+extern const qd_reader qd_safetensors_reader;
+
+qd_checkpoint *qd_importance_open(const qd_file *file, qd_error *error) {
+    uint8_t head[QD_HEAD_BYTES];
+    if (!qd_read_head(&file->source, head, error))
+        return NULL;
+    if (!qd_safetensors_reader.recognises(head))
+        return qd_imatrix_open(file, error);
+    qd_checkpoint *sums = qd_checkpoint_new(error);
+    const qd_source *source =
+        sums ? qd_checkpoint_copy(sums, &file->source, sizeof *source, error) : NULL;
+    bool ok = source && qd_safetensors_read(sums, source, error), has_products = false;
+    for (size_t i = 0; ok && i < sums->tensors.count; i++)
+        has_products |= qd_is_products(qd_tensor_at(sums, i));
+    if (ok && has_products)
+        return sums;
+    if (ok)
+        qd_fail(error, QD_MALFORMED_FILE,
+                "it is neither a file of llama-imatrix nor one with tensors named *%s",
+                qd_product_suffixes[0]);
+    qd_blame(error, "file", file->name);
+    qd_checkpoint_free(sums);
+    return NULL;
+}
+
+static bool find_products(const char *matrix, bool by_rows, const qd_checkpoint *sums,
+                          const qd_calibration *calibration, qd_products *found, qd_error *error) {
+    char *name = qd_format(error, "%s%s", matrix, qd_product_suffixes[by_rows]);
+    if (!name)
+        return false;
+    const qd_tensor *square = sums ? qd_tensor_named(sums, name) : NULL;
+    const qd_product_record *stored = sums ? NULL : qd_calibration_products(calibration, name);
+    free(name);
+    if (stored)
+        *found = (qd_products){.size = stored->size,
+                               .tokens = stored->tokens,
+                               .by_rows = by_rows,
+                               .triangle = stored->triangle};
+    return !square || qd_products_in(sums, square, found, error);
+}
+
+bool qd_products_of(const qd_tensor *tensor, const qd_checkpoint *sums,
+                    const qd_calibration *calibration, qd_products *found, qd_error *error) {
+    const char *names[] = {tensor->name, tensor->source_name};
+    *found = (qd_products){0};
+    for (size_t i = 0; i < 2 * QD_COUNT(names) && names[i / 2] && !found->size; i++)
+        if (!find_products(names[i / 2], i % 2, sums, calibration, found, error))
+            return false;
+    uint64_t inputs = found->by_rows ? tensor->layout.rows : tensor->layout.cols;
+    return !found->size || (tensor->layout.shape.rank == 2 && found->size == inputs) ||
+           qd_fail(error, QD_DIMENSION_MISMATCH,
+                   "its `importance` is for a matrix with %zu inputs, and it has %" PRIu64 " %s",
+                   found->size, inputs, found->by_rows ? "rows" : "columns");
+}
 
 /* There is a vector for the tensor, or one for each of its matrices. */
 static bool make_room(const qd_layout *layout, uint64_t count, qd_importance *found,
@@ -67,8 +123,15 @@ bool qd_importance_of(const qd_tensor *tensor, const qd_checkpoint *sums,
                       const qd_calibration *calibration, qd_importance *found, qd_list *warnings,
                       qd_error *error) {
     const qd_layout *layout = &tensor->layout;
-    if (!(sums ? from_sums(tensor, sums, found, error)
-               : from_calibration(tensor, calibration, found, error)))
+    qd_products products;
+    if (!qd_products_of(tensor, sums, calibration, &products, error))
+        return false;
+    if (products.by_rows)
+        return true; /* they say nothing of its columns */
+    if (!(products.size ? make_room(layout, products.size, found, error) &&
+                              qd_products_diagonal(&products, found->weights, error)
+          : sums ? from_sums(tensor, sums, found, error)
+                 : from_calibration(tensor, calibration, found, error)))
         return false;
     if (!found->weights)
         return qd_warn(

@@ -2,8 +2,15 @@
 #ifndef QD_PLAN_IMPORTANCE_H
 #define QD_PLAN_IMPORTANCE_H
 
-#include "codecs/strip.h"
+#include "engine/run.h"
 #include "plan/census.h"
+
+/* A file of llama-imatrix, or a safetensors file of products. */
+qd_checkpoint *qd_importance_open(const qd_file *file, qd_error *error);
+
+/* All of XᵀX, if the file's sums or else the calibration have that for the tensor. */
+bool qd_products_of(const qd_tensor *tensor, const qd_checkpoint *sums,
+                    const qd_calibration *calibration, qd_products *found, qd_error *error);
 
 /* From a file's sums or else a calibration. Leaves `found` empty, with a warning, if they lack the
  * tensor. The caller frees its weights, after a failure too. */

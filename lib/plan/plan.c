@@ -2,13 +2,14 @@
 #include "plan/plan.h"
 
 #include "core/warnings.h"
+#include "engine/products.h"
 #include "engine/scales.h"
 #include "plan/warning_groups.h"
 
 /* Below this, a tensor is more noise than it can bear. */
 #define MIN_SQNR_DB 8.0
 
-static bool start(qd_plan *plan, const qd_checkpoint *checkpoint, qd_error *error) {
+bool qd_plan_list_tensors(qd_plan *plan, const qd_checkpoint *checkpoint, qd_error *error) {
     size_t count = checkpoint->tensors.count;
     if (count == 0)
         return qd_fail(error, QD_EMPTY_INPUT, "the input holds no tensors");
@@ -29,17 +30,27 @@ static bool start(qd_plan *plan, const qd_checkpoint *checkpoint, qd_error *erro
     return qd_warn_all(&plan->warnings, &checkpoint->warnings, error);
 }
 
+qd_plan *qd_plan_new(const qd_target *format, const qd_options *options, qd_error *error) {
+    qd_plan *plan = qd_allocate(1, sizeof *plan, error);
+    if (plan)
+        *plan = (qd_plan){.options = options, .format = format};
+    return plan;
+}
+
+qd_checkpoint *qd_plan_own(qd_plan *plan, qd_checkpoint *checkpoint, qd_error *error) {
+    return qd_arena_own(&plan->arena, checkpoint, qd_checkpoint_release, error);
+}
+
 qd_plan *qd_plan_start(const qd_checkpoint *checkpoint, const qd_options *options,
                        qd_error *error) {
-    qd_plan *plan = qd_allocate(1, sizeof *plan, error);
+    const qd_target *format = options->values.format;
+    qd_plan *plan = qd_plan_new(format ? format : qd_default_target(checkpoint, options->operation),
+                                options, error);
     if (!plan)
         return NULL;
-    plan->options = options;
-    plan->format = options->values.format;
-    plan->format = plan->format ? plan->format : qd_default_target(checkpoint, options->operation);
     bool ok =
         (!plan->format->prepare || plan->format->prepare(checkpoint, &plan->prepared, error)) &&
-        start(plan, plan->prepared ? plan->prepared : checkpoint, error);
+        qd_plan_list_tensors(plan, plan->prepared ? plan->prepared : checkpoint, error);
     return ok ? plan : qd_plan_finish(plan, false, error);
 }
 
@@ -92,6 +103,7 @@ void qd_plan_free(qd_plan *plan) {
     qd_warning_groups_free(&plan->warning_groups);
     free(plan->fallbacks);
     qd_calibration_free(plan->from_samples);
+    qd_arena_free(&plan->arena);
     qd_checkpoint_free(plan->prepared);
     free(plan);
 }
@@ -140,21 +152,38 @@ static bool warn_of_run(qd_plan *plan, const qd_task *task, qd_error *error) {
             qd_warn(&plan->warnings, QD_SCALE_UNDERFLOW, name, error,
                     "some blocks are too small for the f16 scale of %s, which became zero",
                     scheme)) &&
-           (!(sqnr_db < MIN_SQNR_DB) ||
+           /* Corrected rounding moves weights on purpose, and the quality says what was lost. */
+           (!(sqnr_db < MIN_SQNR_DB) || plan->quality.tokens ||
             qd_warn(&plan->warnings, QD_HIGH_ERROR, name, error,
                     "%s leaves an SQNR of only %.1f dB; use more bits or smaller groups", scheme,
                     sqnr_db));
 }
 
-bool qd_plan_run(qd_plan *plan, const qd_sink *sink, const qd_runner *runner, qd_error *error) {
+/* Runs of tasks go by tiles together, and those with products one at a time. */
+static bool run_tasks(qd_plan *plan, const qd_sink *sink, const qd_runner *runner,
+                      qd_error *error) {
     qd_engine engine;
     bool ok = qd_engine_start(&engine, runner, error);
+    for (size_t first = 0, end = 0; ok && first < plan->contents.count; first = ++end) {
+        while (end < plan->contents.count && !plan->tasks[end].products.size)
+            end++;
+        ok = (end == first ||
+              qd_run_tasks(&engine, plan->tasks + first, end - first, sink, error)) &&
+             (end == plan->contents.count ||
+              qd_run_by_products(&engine, &plan->tasks[end], sink, error));
+    }
+    qd_engine_stop(&engine);
+    return ok;
+}
+
+bool qd_plan_run(qd_plan *plan, const qd_sink *sink, const qd_runner *runner, qd_error *error) {
+    bool ok = true;
     for (size_t i = 0; ok && i < plan->image.literals.count; i++) {
         const qd_literal *literal = (const qd_literal *)plan->image.literals.items + i;
         ok = qd_sink_write(sink, literal->offset, literal->data, literal->bytes, error);
     }
-    ok = ok && qd_run_tasks(&engine, plan->tasks, plan->contents.count, sink, error);
-    qd_engine_stop(&engine);
+    ok = ok && (plan->run ? plan->run(plan->run_context, sink, runner, error)
+                          : run_tasks(plan, sink, runner, error));
     for (size_t i = 0; ok && i < plan->contents.count; i++)
         ok = warn_of_run(plan, &plan->tasks[i], error);
     plan->has_run = ok;
@@ -201,6 +230,12 @@ qd_checkpoint *qd_plan_checkpoint(const qd_plan *plan, const qd_source *written,
         return checkpoint;
     qd_checkpoint_free(checkpoint);
     return NULL;
+}
+
+const qd_cost *qd_plan_cost(const qd_plan *plan) { return plan->cost.tokens ? &plan->cost : NULL; }
+
+const qd_quality *qd_plan_quality(const qd_plan *plan) {
+    return plan->has_run && plan->quality.tokens ? &plan->quality : NULL;
 }
 
 size_t qd_plan_count(const qd_plan *plan) { return plan->contents.count; }

@@ -6,6 +6,7 @@
 #include "plan/calibration.h"
 #include "plan/importance.h"
 #include "plan/warning_groups.h"
+#include "rounding/rounding.h"
 
 static bool take_given(const qd_rule *rule, qd_task *task, qd_error *error) {
     const qd_layout *layout = &task->target->layout;
@@ -93,6 +94,17 @@ bool qd_find_importance(qd_planner *p, const qd_rule *rule, size_t index, qd_lis
            (qd_take_census(p, error) && qd_importance_from_norm(p->census, index, found, error));
 }
 
+static bool take_products(qd_planner *p, qd_task *task, qd_error *error) {
+    if (!(p->importance_sums || p->importance) || !qd_can_correct(&task->target->layout) ||
+        p->plan->options->values.rounding == QD_ROUND_NEAREST || task->replaces_nonfinite)
+        return true;
+    bool ok = qd_products_of(task->target->input, p->importance_sums, p->importance,
+                             &task->products, error);
+    p->has_products |= task->products.size > 0;
+    p->importance_was_sought |= p->has_products;
+    return ok;
+}
+
 static bool plan_encoding(qd_planner *p, const qd_rule *rule, qd_recipe recipe, size_t index,
                           qd_error *error) {
     qd_task *task = &p->plan->tasks[index];
@@ -122,7 +134,8 @@ static bool plan_encoding(qd_planner *p, const qd_rule *rule, qd_recipe recipe, 
     bool weighs = recipe.method == QD_MSE && recipe.scheme->uses & QD_USES_IMPORTANCE &&
                   !task->observed &&
                   !qd_is_auto(rule->mix); /* which has found the importance for its trials */
-    if (weighs && !qd_find_importance(p, rule, index, &p->plan->warnings, error))
+    if ((weighs && !qd_find_importance(p, rule, index, &p->plan->warnings, error)) ||
+        !take_products(p, task, error))
         return false;
     return layout->recipe.granularity != QD_PER_GROUP || layout->cols % layout->run == 0 ||
            qd_warn(&p->plan->warnings, QD_GROUP_SIZE_MISMATCH, tensor->name, error,

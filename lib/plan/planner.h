@@ -2,6 +2,7 @@
 #ifndef QD_PLAN_PLANNER_H
 #define QD_PLAN_PLANNER_H
 
+#include "engine/layers/effects.h"
 #include "plan/mix.h"
 #include "plan/options/match.h"
 #include "plan/plan.h"
@@ -15,9 +16,11 @@ typedef struct qd_planner {
     qd_checkpoint *importance_sums;
     bool calibration_holds_inputs; /* those of the layers, under the names of their weights */
     bool importance_was_sought;    /* for at least one tensor */
+    bool has_products;             /* for at least one too */
     qd_census *census;             /* once a tensor has needed them */
     uint64_t mixed_values;         /* that the request's own mix has placed */
     qd_list choices;               /* qd_choice, for scheme=auto */
+    const qd_effect *effects;      /* of each tensor, if scheme=auto has text to measure them on */
 } qd_planner;
 
 bool qd_take_census(qd_planner *p, qd_error *error);
@@ -30,7 +33,7 @@ bool qd_plan_recipe(qd_planner *p, const qd_rule *rule, qd_recipe recipe, size_t
 
 /* scheme=auto: each of its tensors is added, and then all are planned together. */
 bool qd_add_choice(qd_planner *p, const qd_rule *rule, size_t index, qd_error *error);
-bool qd_plan_choices(qd_planner *p, double target, qd_error *error);
+bool qd_plan_choices(qd_planner *p, qd_error *error);
 void qd_choices_free(qd_list *choices);
 
 #endif

@@ -1,11 +1,13 @@
 /* Planning to quantize: each tensor goes to its rule's recipe, to a mix, or to auto. */
 #include "core/warnings.h"
 #include "formats/gguf/gguf.h"
-#include "formats/gguf/imatrix.h"
 #include "formats/safetensors/compressed.h"
 #include "plan/calibration.h"
+#include "plan/importance.h"
 #include "plan/layer_inputs.h"
 #include "plan/planner.h"
+#include "plan/text/measure.h"
+#include "plan/text/staging.h"
 
 static bool plan_mixed(qd_planner *p, const qd_rule *rule, size_t index, qd_error *error) {
     const qd_checkpoint *checkpoint = p->plan->contents.checkpoint;
@@ -79,10 +81,20 @@ static bool warn_of_idle_importance(qd_planner *p, qd_error *error) {
                    "with method=mse");
 }
 
+static bool check_rounding(const qd_planner *p, qd_error *error) {
+    const qd_option_values *values = &p->plan->options->values;
+    return !qd_given(values, QD_OPTION_ROUNDING) || values->rounding != QD_ROUND_CORRECTED ||
+           values->text || p->has_products ||
+           qd_fail(error, QD_INVALID_OPTION,
+                   "rounding=corrected needs `text`, or `importance` with the products of a "
+                   "matrix's inputs; an importance matrix has only their squares");
+}
+
 static bool take_guides(qd_planner *p, const qd_guides *guides, qd_error *error) {
     p->importance = guides->importance;
     if (guides->importance_file &&
-        !(p->importance_sums = qd_imatrix_open(guides->importance_file, error)))
+        !((p->importance_sums = qd_importance_open(guides->importance_file, error)) &&
+          qd_plan_own(p->plan, p->importance_sums, error)))
         return false;
     if (guides->samples) {
         p->plan->from_samples = qd_calibration_of(
@@ -95,29 +107,62 @@ static bool take_guides(qd_planner *p, const qd_guides *guides, qd_error *error)
                                                     &p->calibration_holds_inputs, error);
 }
 
-qd_plan *qd_plan_quantize(const qd_checkpoint *checkpoint, const qd_options *options,
-                          const qd_guides *guides, const qd_runner *runner, qd_error *error) {
-    qd_planner p = {.plan = qd_plan_start(checkpoint, options, error)};
-    if (!p.plan)
-        return NULL;
+/* Gives every tensor its layout. `guides` and `effects` may be NULL. */
+static bool plan_tensors(qd_plan *plan, const qd_guides *guides, const qd_effect *effects,
+                         const qd_runner *runner, qd_error *error) {
+    qd_planner p = {.plan = plan, .effects = effects};
     bool ok = qd_engine_start(&p.engine, runner, error) &&
-              qd_policy_init(&p.policy, options, error) &&
+              qd_policy_init(&p.policy, plan->options, error) &&
               qd_rule_index_init(&p.rule_index, &p.policy, error) &&
               (!guides || take_guides(&p, guides, error));
-    for (size_t i = 0; ok && i < p.plan->contents.count; i++)
+    for (size_t i = 0; ok && i < plan->contents.count; i++)
         ok = plan_tensor(&p, i, error);
-    bool has_target = qd_given(&options->values, QD_OPTION_TARGET_BPW);
-    ok = ok && (!has_target || qd_plan_choices(&p, options->values.target_bpw, error)) &&
-         warn_unmatched(&p, error) && warn_of_idle_importance(&p, error);
+    ok = ok && (!qd_is_auto(plan->options->values.scheme.mix) || qd_plan_choices(&p, error)) &&
+         warn_unmatched(&p, error) && warn_of_idle_importance(&p, error) &&
+         check_rounding(&p, error);
     if (ok)
-        check_copies(p.plan);
-    if (ok && 2 * p.mixed_values > qd_count_values(&p.plan->contents))
-        p.plan->contents.file_type = qd_policy_default(&p.policy)->mix->file_type;
+        check_copies(plan);
+    if (ok && 2 * p.mixed_values > qd_count_values(&plan->contents))
+        plan->contents.file_type = qd_policy_default(&p.policy)->mix->file_type;
     qd_choices_free(&p.choices);
     qd_census_free(p.census);
     qd_engine_stop(&p.engine);
-    qd_checkpoint_free(p.importance_sums);
     qd_rule_index_free(&p.rule_index);
     free(p.policy.items);
-    return qd_plan_finish(p.plan, ok, error);
+    return ok;
+}
+
+qd_plan *qd_plan_quantize(const qd_checkpoint *checkpoint, const qd_options *options,
+                          const qd_guides *guides, const qd_runner *runner, qd_error *error) {
+    if (options->values.text) {
+        qd_fail(error, QD_INVALID_OPTION, "`text` needs qd_plan_quantize_on_text()");
+        return NULL;
+    }
+    qd_plan *plan = qd_plan_start(checkpoint, options, error);
+    return plan ? qd_plan_finish(plan, plan_tensors(plan, guides, NULL, runner, error), error)
+                : NULL;
+}
+
+static bool plan_on_text(qd_plan *plan, const qd_checkpoint *given, const qd_text_job *job,
+                         const qd_runner *runner, qd_error *error) {
+    if (!plan->options->values.text)
+        return qd_fail(error, QD_INVALID_OPTION, "the options have no `text`");
+    const qd_checkpoint *model =
+        plan->prepared ? plan->prepared : qd_session_unwrap(plan, given, error);
+    qd_session *session = model && qd_options_check(plan->options, error)
+                              ? qd_session_new(plan, job, model, given, QD_WITH_HELD_OUT, error)
+                              : NULL;
+    const qd_effect *effects = NULL;
+    return session && qd_expect_staging(session, runner ? runner->threads : 1, error) &&
+           (!qd_is_auto(plan->options->values.scheme.mix) ||
+            qd_session_effects(session, runner, &effects, error)) &&
+           plan_tensors(plan, NULL, effects, runner, error) && qd_stage_plan(session, error);
+}
+
+qd_plan *qd_plan_quantize_on_text(const qd_checkpoint *checkpoint, const qd_options *options,
+                                  const qd_text_job *job, const qd_runner *runner,
+                                  qd_error *error) {
+    qd_plan *plan = qd_plan_start(checkpoint, options, error);
+    return plan ? qd_plan_finish(plan, plan_on_text(plan, checkpoint, job, runner, error), error)
+                : NULL;
 }

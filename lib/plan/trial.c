@@ -99,13 +99,14 @@ static double typical_weight(const qd_sample *s) {
     return exp2(logs / (double)s->shape.dims[1]);
 }
 
-bool qd_try_candidates(qd_engine *engine, const qd_sample *s, qd_candidate *candidates,
-                       size_t count, qd_error *error) {
+bool qd_try_candidates(qd_engine *engine, const qd_sample *s, qd_weighing weighing,
+                       qd_candidate *candidates, size_t count, qd_error *error) {
     float *decoded = round_trip(engine, s, candidates, count, error);
     size_t size = decoded ? qd_shape_numel(&s->shape) : 0;
-    double typical = typical_weight(s);
+    double typical = weighing == QD_WEIGHTS_CAPPED ? typical_weight(s) : 1,
+           cap = weighing == QD_WEIGHTS_CAPPED ? MAX_WEIGHT : INFINITY;
     for (size_t at = 0; at < size; at++) {
-        double weight = fmin(s->importance.weights[at] / typical, MAX_WEIGHT) / (double)size;
+        double weight = fmin(s->importance.weights[at] / typical, cap) / (double)size;
         for (size_t i = 0; i < count; i++) {
             double miss = (double)decoded[i * size + at] - s->values[at];
             candidates[i].error += weight * miss * miss;

@@ -28,8 +28,11 @@ typedef struct qd_candidate {
     double error; /* the weighted mean of the squared errors */
 } qd_candidate;
 
+/* An importance matrix overstates a few columns, so its weights are capped. */
+typedef enum qd_weighing { QD_WEIGHTS_CAPPED, QD_WEIGHTS_AS_GIVEN } qd_weighing;
+
 /* Fills in each `error`. */
-bool qd_try_candidates(qd_engine *engine, const qd_sample *sample, qd_candidate *candidates,
-                       size_t count, qd_error *error);
+bool qd_try_candidates(qd_engine *engine, const qd_sample *sample, qd_weighing weighing,
+                       qd_candidate *candidates, size_t count, qd_error *error);
 
 #endif

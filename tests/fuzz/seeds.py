@@ -94,6 +94,8 @@ def importance(server):
         yield dat(w=sums, v=np.zeros(6, "f4"), absent=weights(99))
         counts = np.ones(1, "f4")
         yield from gguf_files({"w.in_sum2": (sums, None), "w.counts": (counts, None)}).values()
+    for kind, x in {"in": weights(9, 6), "row": weights(9, 2)}.items():
+        yield pack({f"v.{kind}_products": x.T @ x, "v.counts": np.array([9])})
 
 
 def options(server):

@@ -6,6 +6,7 @@
 
 #include "engine/run.h"
 #include "engine/scales.h"
+#include "layers.h"
 #include "steps.h"
 
 /* A scheme's cases are numbered. From STREAMED on, they have the defaults and the shapes of models,
@@ -100,8 +101,10 @@ static qd_importance draw_importance(const qd_layout *layout, size_t number) {
                                 .guessed = number % 2};
     size_t count = layout->rows / importance.rows * layout->cols;
     importance.weights = calloc(count + QD_SLACK, sizeof(float));
-    for (size_t i = 0; i < count; i++)
-        importance.weights[i] = ldexpf((float)(1 + draw(255)), -4 - (int)draw(12));
+    for (size_t i = 0; i < count; i++) {
+        int exponent = -4 - (int)draw(12); /* apart, as compilers order arguments differently */
+        importance.weights[i] = ldexpf((float)(1 + draw(255)), exponent);
+    }
     return importance;
 }
 
@@ -238,7 +241,9 @@ int main(void) {
         size_t cases = scheme->uses & QD_USES_IMPORTANCE ? CASES_PER_SCHEME : WEIGHTED;
         for (size_t number = 0; number < cases; number++)
             ++*(compare(scheme, number, &digest) ? &passed : &failed);
+        ++*(compare_rounding(scheme, &digest) ? &passed : &failed);
     }
+    ++*(compare_arithmetic(&digest) ? &passed : &failed);
     printf("digest %016" PRIx64 "\n%zu passed, %zu failed\n", digest, passed, failed);
     return failed > 0;
 }

@@ -101,6 +101,22 @@ static json_t *parse_integer(const reader *r, const char *text, void *field) {
     return or_memory(r, json_integer((json_int_t)value));
 }
 
+/* Bytes, or a number and a unit. GB is 10^9 bytes and GiB 2^30; G alone could mean either. */
+static json_t *parse_size(const reader *r, const char *text, void *field) {
+    char *unit;
+    const char *spelling;
+    double value = strtod_l(text, &unit, qd_c_locale());
+    unit += strspn(unit, SPACE);
+    int decimal = *unit ? find_choice("B|kB|MB|GB|TB", unit, &spelling) : 0,
+        binary = find_choice("B|KiB|MiB|GiB|TiB", unit, &spelling);
+    for (int power = 0; power < QD_MAX(decimal, binary); power++)
+        value *= decimal > 0 ? 1000 : 1024;
+    if (QD_MAX(decimal, binary) < 0 || !(value >= r->option->min && value <= r->option->max))
+        return refuse(r, text, "a size such as 4GB, 3.5GiB or 900MB");
+    *(int64_t *)field = llrint(value);
+    return or_memory(r, json_integer(llrint(value)));
+}
+
 static json_t *parse_scale(const reader *r, const char *text, void *field) {
     char *end;
     float value = (float)strtod_l(text, &end, qd_c_locale());
@@ -229,6 +245,7 @@ static parser *const parsers[] = {
     [QD_TYPE_SCALES] = parse_scales,   [QD_TYPE_GLOBS] = parse_globs,
     [QD_TYPE_SCHEME] = parse_scheme,   [QD_TYPE_DTYPE] = parse_dtype,
     [QD_TYPE_FORMAT] = parse_format,   [QD_TYPE_RULES] = parse_rules,
+    [QD_TYPE_SIZE] = parse_size,
 };
 
 /* A failure leaves the options as they were. */

@@ -64,7 +64,9 @@ static bool add_given_rule(qd_list *policy, const qd_options *options,
                            const qd_option_values *given, qd_error *error) {
     bool has_scheme = qd_given(given, QD_OPTION_SCHEME);
     qd_option_values values = has_scheme ? *given : amend(&options->values, given);
-    values.importance = options->values.importance; /* It implies method=mse in every rule. */
+    /* Either implies method=mse in every rule. */
+    values.importance = options->values.importance;
+    values.text = options->values.text;
     qd_rule *rule = add_rule(policy, options, &values, error);
     if (rule && has_scheme && qd_scheme_find(given->scheme.name))
         rule->mix = NULL; /* Here q4_k is the type, and not the mix of that name. */

@@ -25,7 +25,7 @@ qd_recipe qd_recipe_of(const qd_option_values *values) {
         r.symmetric = false;
     if (qd_given(values, QD_OPTION_METHOD))
         r.method = values->method;
-    else if (values->importance && r.scheme->uses & QD_USES_IMPORTANCE &&
+    else if ((values->importance || values->text) && r.scheme->uses & QD_USES_IMPORTANCE &&
              !qd_given(values, QD_OPTION_SCALES))
         r.method = QD_MSE;
     if (qd_given(values, QD_OPTION_PERCENTILE))
@@ -106,8 +106,20 @@ bool qd_check_together(const qd_option_values *values, bool calibrated, qd_error
         {QD_OPTION_IMPORTANCE, r.method != QD_MSE && !qd_given(values, QD_OPTION_RULES),
          "needs method=mse"},
         {QD_OPTION_TARGET_BPW, !is_auto, "needs scheme=auto"},
-        {QD_OPTION_SCHEME, is_auto && !qd_given(values, QD_OPTION_TARGET_BPW),
-         "auto needs `target_bpw`, and cannot stand in a rule"},
+        {QD_OPTION_TARGET_SIZE, !is_auto, "needs scheme=auto"},
+        {QD_OPTION_TARGET_SIZE, qd_given(values, QD_OPTION_TARGET_BPW),
+         "cannot go with `target_bpw`"},
+        {QD_OPTION_SCHEME,
+         is_auto && !qd_given(values, QD_OPTION_TARGET_BPW) &&
+             !qd_given(values, QD_OPTION_TARGET_SIZE),
+         "auto needs `target_bpw` or `target_size`, and cannot stand in a rule"},
+        {QD_OPTION_TOKENS, !values->text, "needs `text`"},
+        {QD_OPTION_CONTEXT, !values->text, "needs `text`"},
+        {QD_OPTION_ROUNDING, !values->text && !values->importance, "needs `text` or `importance`"},
+        {QD_OPTION_TEXT, values->importance || values->calibration,
+         "takes the place of `importance` and `calibration`; give only one"},
+        {QD_OPTION_TEXT, values->nonfinite == QD_REPLACE_NONFINITE,
+         "needs a model that runs, so it cannot go with nonfinite=replace"},
         {QD_OPTION_ZERO_POINTS, !scales, "needs `scales`"},
         {QD_OPTION_ZERO_POINTS, r.symmetric, "needs symmetric=false"},
         {QD_OPTION_SYMMETRIC, r.symmetric && r.scheme->bits == 1,

@@ -14,6 +14,7 @@ enum {
     FITTING = PER_TENSOR | QD_FIT,
     READING = QD_QUANTIZE | QD_OBSERVE,
     WRITING = QD_QUANTIZE | QD_DEQUANTIZE,
+    ON_TEXT = QD_QUANTIZE | QD_EVALUATE | QD_IMPORTANCE,
 };
 
 // clang-format off
@@ -48,6 +49,15 @@ const qd_option qd_option_table[QD_OPTION_COUNT] = {
         .uses = QD_USES_IMPORTANCE},
     [QD_OPTION_TARGET_BPW] = {FIELD(target_bpw), .type = QD_TYPE_REAL, .operations = QD_QUANTIZE,
         .min = 0.001, .max = 1000},
+    [QD_OPTION_TARGET_SIZE] = {FIELD(target_size), .type = QD_TYPE_SIZE, .operations = QD_QUANTIZE,
+        .min = 1, .max = QD_MAX_NUMEL},
+    [QD_OPTION_TEXT] = {FIELD(text), .type = QD_TYPE_TEXT, .operations = ON_TEXT},
+    [QD_OPTION_TOKENS] = {FIELD(tokens), .type = QD_TYPE_INTEGER, .operations = ON_TEXT,
+        .min = 8, .max = 1 << 22},
+    [QD_OPTION_CONTEXT] = {FIELD(context), .type = QD_TYPE_INTEGER, .operations = ON_TEXT,
+        .min = 8, .max = 8192},
+    [QD_OPTION_ROUNDING] = {FIELD(rounding), .type = QD_TYPE_CHOICE, .operations = QD_QUANTIZE,
+        .choices = "corrected|nearest"},
     [QD_OPTION_MIN_DIMS] = {FIELD(min_dims), .type = QD_TYPE_INTEGER, .operations = PER_TENSOR,
         .min = 0, .max = QD_MAX_RANK},
     [QD_OPTION_MATCH] = {FIELD(match), .type = QD_TYPE_TEXT, .operations = QD_IN_RULE},
@@ -60,7 +70,7 @@ const qd_option qd_option_table[QD_OPTION_COUNT] = {
     [QD_OPTION_FORMAT] = {FIELD(format), .type = QD_TYPE_FORMAT, .operations = WRITING},
     [QD_OPTION_NONFINITE] = {FIELD(nonfinite), .type = QD_TYPE_CHOICE, .operations = QD_QUANTIZE,
         .choices = "error|replace"},
-    [QD_OPTION_STRICT] = {FIELD(strict), .type = QD_TYPE_FLAG, .operations = WRITING},
+    [QD_OPTION_STRICT] = {FIELD(strict), .type = QD_TYPE_FLAG, .operations = WRITING | ON_TEXT},
     [QD_OPTION_STATS] = {FIELD(stats), .type = QD_TYPE_FLAG, .operations = QD_QUANTIZE},
 };
 // clang-format on

@@ -14,6 +14,7 @@ typedef enum qd_option_type {
     QD_TYPE_CHOICE,
     QD_TYPE_REAL,
     QD_TYPE_INTEGER,
+    QD_TYPE_SIZE,
     QD_TYPE_INTEGERS,
     QD_TYPE_SCALES,
     QD_TYPE_GLOBS,

@@ -22,6 +22,11 @@ typedef enum qd_option_id {
     QD_OPTION_CALIBRATION,
     QD_OPTION_IMPORTANCE,
     QD_OPTION_TARGET_BPW,
+    QD_OPTION_TARGET_SIZE,
+    QD_OPTION_TEXT,
+    QD_OPTION_TOKENS,
+    QD_OPTION_CONTEXT,
+    QD_OPTION_ROUNDING,
     QD_OPTION_MIN_DIMS,
     QD_OPTION_MATCH,
     QD_OPTION_EXCLUDE,
@@ -45,6 +50,8 @@ typedef struct qd_named_scheme {
 
 typedef enum qd_nonfinite { QD_REFUSE_NONFINITE, QD_REPLACE_NONFINITE } qd_nonfinite;
 
+typedef enum qd_rounding_mode { QD_ROUND_CORRECTED, QD_ROUND_NEAREST } qd_rounding_mode;
+
 /* An option that is not given holds its value from qd_default_values(), which for most is zero.
  * Texts and lists belong to the qd_options that they were set on. */
 typedef struct qd_option_values {
@@ -55,10 +62,11 @@ typedef struct qd_option_values {
     qd_method method;
     qd_storage storage;
     qd_nonfinite nonfinite;
+    qd_rounding_mode rounding;
     qd_dtype dtype, to;
-    int64_t axis, group_size, min_dims;
+    int64_t axis, group_size, min_dims, tokens, context, target_size;
     double percentile, sigma, threshold, target_bpw;
-    const char *calibration, *importance, *match;
+    const char *calibration, *importance, *text, *match;
     const qd_target *format;
     qd_list scales;             /* float */
     qd_list zero_points, shape; /* int64_t */

@@ -1,0 +1,36 @@
+#include "engine/products.h"
+
+#include "engine/correct.h"
+#include "engine/rows.h"
+
+static bool load_sums(qd_engine *engine, const qd_products *products, qd_matrix sums,
+                      qd_error *error) {
+    if (products->square)
+        return qd_read_rows(engine, products->square, 0, sums, error);
+    for (size_t row = 0; row < sums.rows; row++)
+        memcpy(qd_at(sums, row, 0), products->triangle + qd_triangle_values(row),
+               (row + 1) * sizeof(float));
+    return true;
+}
+
+bool qd_run_by_products(qd_engine *engine, qd_task *task, const qd_sink *sink, qd_error *error) {
+    const qd_products *products = &task->products;
+    qd_matrix sums;
+    qd_hessian hessian = {0};
+    bool ok = qd_matrix_init(&sums, products->size, products->size, error) &&
+              load_sums(engine, products, sums, error);
+    if (products->by_rows)
+        ok = ok &&
+             (qd_hessian_init(qd_cpu_of(engine), &hessian, sums, products->tokens, QD_DAMPING, 1,
+                              error) ||
+              qd_blame(error, "tensor", task->target->input->name)) &&
+             qd_run_corrected_by_rows(engine, task, &hessian, sink, error);
+    else
+        ok =
+            ok &&
+            qd_prepare_hessian(engine, task, sums, products->tokens, QD_DAMPING, &hessian, error) &&
+            qd_run_corrected(engine, task, &hessian, &(qd_aim){0}, sink, error);
+    qd_hessian_free(&hessian);
+    free(sums.data);
+    return ok && qd_advance(engine, qd_task_bytes(task), error);
+}

@@ -1,0 +1,32 @@
+/* A described model, made ready to run on whole sequences of one length. There is no sampling and
+ * no cache of keys. The network holds no weights: its caller loads those of one block at a time. */
+#ifndef QD_FORWARD_NETWORK_H
+#define QD_FORWARD_NETWORK_H
+
+#include "arch/hparams.h"
+
+typedef struct qd_network {
+    qd_model model;
+    qd_hparams hp;
+    /* These are one tensor where they are tied. A model that predicts no tokens has no output. */
+    const qd_tensor *embeddings, *output;
+    qd_rope_order rope_order;
+    /* Each is 1 where the architecture has none, but for the scores' 1 / sqrt(head width). */
+    float scalings[QD_SCALING_COUNT];
+
+    size_t context;
+    float *rotations; /* [context, head width]: for each position, the cosines and then the sines */
+} qd_network;
+
+/* Fails for a model that has no description, or that differs from it. Its tensors may be
+ * quantized. The checkpoint must outlive the network. */
+bool qd_network_init(qd_network *network, const qd_checkpoint *checkpoint, qd_error *error);
+/* Call it once, before the network runs. */
+bool qd_network_set_context(qd_network *network, size_t context, qd_error *error);
+void qd_network_free(qd_network *network);
+
+static inline size_t qd_size_of(const qd_network *network, qd_size size) {
+    return network->hp.sizes[size];
+}
+
+#endif

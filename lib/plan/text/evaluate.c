@@ -1,0 +1,96 @@
+/* A plan that writes nothing, and only compares two models. */
+#include "engine/layers/compare.h"
+#include "plan/text/session.h"
+
+typedef struct evaluation {
+    qd_session *session;
+    qd_network other;
+} evaluation;
+
+static bool write_nothing(const qd_contents *contents, qd_image *image, qd_error *error) {
+    (void)contents, (void)image, (void)error;
+    return true;
+}
+
+static const qd_target no_result = {.name = "none", .extension = "", .write = write_nothing};
+
+static bool run(void *context, const qd_sink *sink, const qd_runner *runner, qd_error *error) {
+    (void)sink;
+    const evaluation *e = context;
+    qd_session *s = e->session;
+    qd_engine engine;
+    bool ok = qd_session_start(s, runner, &engine, error) &&
+              qd_session_reserve(s, s->plan->cost.scratch_bytes, error) &&
+              qd_session_compare(s, &engine, &e->other, s->samples.used, error) &&
+              qd_session_finish(s, error);
+    qd_engine_stop(&engine);
+    return ok;
+}
+
+/* A safetensors result has only tensors, so it is run by what the original says of the model. */
+static const qd_checkpoint *as_model(qd_plan *plan, const qd_checkpoint *quantized,
+                                     const qd_checkpoint *original, qd_error *error) {
+    if (quantized->config || qd_model_of(quantized).naming == QD_GGUF_NAMES)
+        return qd_session_unwrap(plan, quantized, error);
+    qd_checkpoint *joined = qd_checkpoint_derive(original, error);
+    bool ok = joined && qd_plan_own(plan, joined, error);
+    for (size_t i = 0; ok && i < quantized->tensors.count; i++)
+        ok = qd_checkpoint_add(joined, qd_tensor_at(quantized, i)->name, qd_tensor_at(quantized, i),
+                               error);
+    return ok ? qd_session_unwrap(plan, joined, error) : NULL;
+}
+
+static bool check_alike(const qd_network *original, const qd_network *other, qd_error *error) {
+    static const struct {
+        qd_size size;
+        const char *name;
+    } sizes[] = {{QD_LAYERS, "layers"},
+                 {QD_WIDTH, "values in its hidden state"},
+                 {QD_VOCABULARY, "tokens in its vocabulary"}};
+    for (size_t i = 0; i < QD_COUNT(sizes); i++)
+        if (qd_size_of(original, sizes[i].size) != qd_size_of(other, sizes[i].size))
+            return qd_fail(
+                error, QD_DIMENSION_MISMATCH,
+                "the quantized model has %zu %s, and the original %zu; they are not the same model",
+                qd_size_of(other, sizes[i].size), sizes[i].name,
+                qd_size_of(original, sizes[i].size));
+    return (original->output && other->output) ||
+           qd_fail(error, QD_UNSUPPORTED_MODEL,
+                   "the model has no output layer that predicts tokens, so there is nothing to "
+                   "compare");
+}
+
+static void free_evaluation(void *object) {
+    qd_network_free(&((evaluation *)object)->other);
+    free(object);
+}
+
+static bool plan_evaluation(qd_plan *plan, const qd_checkpoint *original,
+                            const qd_checkpoint *quantized, const qd_text_job *job,
+                            qd_error *error) {
+    evaluation *e = qd_arena_own(&plan->arena, calloc(1, sizeof *e), free_evaluation, error);
+    const qd_checkpoint *model = e ? qd_session_unwrap(plan, original, error) : NULL;
+    if (!model ||
+        !(e->session = qd_session_new(plan, job, model, original, QD_FROM_THE_START, error)))
+        return false;
+    const qd_network *n = &e->session->network;
+    const qd_checkpoint *other = as_model(plan, quantized, original, error);
+    if (!other || !qd_network_init(&e->other, other, error))
+        return qd_fail(error, error->code, "the quantized model: %s", error->detail);
+    plan->run = run;
+    plan->run_context = e;
+    return check_alike(n, &e->other, error) &&
+           qd_network_set_context(&e->other, n->context, error) &&
+           qd_session_expect(e->session, qd_comparison_cost(n, e->session->samples.used.tokens),
+                             error);
+}
+
+qd_plan *qd_plan_evaluate(const qd_checkpoint *original, const qd_checkpoint *quantized,
+                          const qd_options *options, const qd_text_job *job, qd_error *error) {
+    qd_plan *plan = qd_plan_new(&no_result, options, error);
+    return plan ? qd_plan_finish(plan,
+                                 qd_plan_list_tensors(plan, quantized, error) &&
+                                     plan_evaluation(plan, original, quantized, job, error),
+                                 error)
+                : NULL;
+}

@@ -1,0 +1,103 @@
+/* A plan whose result is an importance matrix, as llama-imatrix writes it in GGUF. Its tensors lie
+ * in memory, where the pass fills them before they are copied out. */
+#include "formats/gguf/imatrix.h"
+
+#include <stdio.h>
+
+#include "core/warnings.h"
+#include "engine/layers/squares.h"
+#include "export/gguf.h"
+#include "plan/text/session.h"
+
+#define COUNTS_SUFFIX ".counts"
+
+typedef struct imatrix {
+    qd_session *session;
+    float **squares; /* for each of the model's tensors; the checkpoint of the result owns them */
+} imatrix;
+
+static bool run(void *context, const qd_sink *sink, const qd_runner *runner, qd_error *error) {
+    const imatrix *m = context;
+    qd_session *s = m->session;
+    qd_engine engine;
+    bool ok = qd_session_start(s, runner, &engine, error) &&
+              qd_session_reserve(s, s->plan->cost.scratch_bytes, error);
+    qd_pass pass =
+        qd_session_pass(s, &engine, "calibrating", s->samples.used, s->plan->cost.operations);
+    ok = ok && qd_gather_squares(&pass, m->squares, error) &&
+         qd_run_tasks(&engine, s->plan->tasks, s->plan->contents.count, sink, error) &&
+         qd_session_finish(s, error);
+    qd_engine_stop(&engine);
+    return ok;
+}
+
+/* Returns its values, which are zeros. */
+static float *add_row(qd_checkpoint *sums, const char *name, const char *suffix, size_t count,
+                      qd_error *error) {
+    char whole[QD_NAME_BYTES + sizeof QD_IMATRIX_SUFFIX];
+    snprintf(whole, sizeof whole, "%s%s", name, suffix);
+    float *values = qd_checkpoint_own(sums, calloc(count, sizeof *values), free, error);
+    qd_source memory = qd_source_memory(values, count * sizeof *values);
+    const qd_source *source =
+        values ? qd_checkpoint_copy(sums, &memory, sizeof memory, error) : NULL;
+    qd_tensor tensor = qd_plain_tensor(&(qd_shape){2, {1, count}}, QD_F32, source, 0);
+    return source && qd_checkpoint_add(sums, whole, &tensor, error) ? values : NULL;
+}
+
+static bool add_entries(const imatrix *m, qd_checkpoint *sums, qd_error *error) {
+    const qd_network *n = &m->session->network;
+    for (size_t i = 0; i < n->model.checkpoint->tensors.count; i++) {
+        const qd_tensor *tensor = qd_tensor_at(n->model.checkpoint, i);
+        if (tensor != n->output && !(qd_is_layer_matrix(qd_usage_of(&n->model, tensor).role) &&
+                                     tensor->layout.shape.rank == 2))
+            continue;
+        m->squares[i] = add_row(sums, tensor->name, QD_IMATRIX_SUFFIX, tensor->layout.cols, error);
+        float *count = m->squares[i] ? add_row(sums, tensor->name, COUNTS_SUFFIX, 1, error) : NULL;
+        if (!count)
+            return false;
+        *count = (float)m->session->samples.used.tokens;
+    }
+    return true;
+}
+
+/* llama-quantize wants all of these. The text's name is left out, so that the bytes do not depend
+ * on it. */
+static bool add_metadata(const qd_samples *samples, qd_metadata *metadata, qd_error *error) {
+    size_t sequences = samples->used.tokens / samples->context;
+    qd_put_text(metadata, "general.", "type", "imatrix", strlen("imatrix"));
+    qd_put_array(metadata, "imatrix.", "datasets", GGUF_STRING);
+    qd_add_text(metadata, "text", strlen("text"));
+    qd_put_number(metadata, "imatrix.", "chunk_count", GGUF_U32, (double)sequences);
+    qd_put_number(metadata, "imatrix.", "chunk_size", GGUF_U32, (double)samples->context);
+    return !metadata->failed || qd_fail_memory(error);
+}
+
+/* The entries need GGUF's names, so a folder is run as the GGUF model that it would become. */
+static bool plan_imatrix(qd_plan *plan, const qd_checkpoint *given, const qd_text_job *job,
+                         qd_error *error) {
+    imatrix *m = qd_arena_own(&plan->arena, calloc(1, sizeof *m), free, error);
+    if (!m || !qd_export_gguf_model(given, &plan->prepared, error))
+        return false;
+    const qd_checkpoint *model = plan->prepared ? plan->prepared : given;
+    qd_checkpoint *sums = qd_checkpoint_new(error);
+    plan->run = run;
+    plan->run_context = m;
+    return sums && qd_plan_own(plan, sums, error) &&
+           qd_warn_all(&plan->warnings, &model->warnings, error) &&
+           (m->session = qd_session_new(plan, job, model, given, QD_FROM_THE_START, error)) &&
+           (m->squares = qd_arena_own(
+                &plan->arena, calloc(model->tensors.count, sizeof *m->squares), free, error)) &&
+           qd_gguf_init(sums, error) &&
+           add_metadata(&m->session->samples, &sums->gguf->metadata, error) &&
+           add_entries(m, sums, error) &&
+           qd_session_expect(m->session,
+                             qd_squares_cost(&m->session->network, m->session->samples.used.tokens),
+                             error) &&
+           qd_plan_list_tensors(plan, sums, error);
+}
+
+qd_plan *qd_plan_importance(const qd_checkpoint *model, const qd_options *options,
+                            const qd_text_job *job, qd_error *error) {
+    qd_plan *plan = qd_plan_new(&qd_gguf_target, options, error);
+    return plan ? qd_plan_finish(plan, plan_imatrix(plan, model, job, error), error) : NULL;
+}

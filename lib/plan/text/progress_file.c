@@ -1,0 +1,114 @@
+#include "plan/text/progress_file.h"
+
+#include <unistd.h>
+
+#define XXH_INLINE_ALL /* so that there is no library to link */
+#include <xxhash.h>
+
+/* Raise it with any change to what a run writes into the scratch file. */
+#define LAYOUT_VERSION "1 " QD_VERSION
+
+enum { HASHED_VALUES = 1 << 20 /* at once */ };
+
+typedef struct header {
+    uint64_t fingerprint[2], next;
+} header;
+
+typedef struct outcome {
+    qd_sums sums;
+    uint64_t faults;
+} outcome;
+
+uint64_t qd_progress_bytes(size_t tasks) { return sizeof(header) + tasks * sizeof(outcome); }
+
+static void add_bytes(XXH128_hash_t *hash, const void *data, size_t bytes) {
+    XXH128_hash_t both[2] = {*hash, XXH3_128bits(data, bytes)};
+    *hash = XXH3_128bits(both, sizeof both);
+}
+
+static bool add_values(XXH128_hash_t *hash, qd_engine *engine, const qd_tensor *tensor,
+                       qd_error *error) {
+    const qd_layout *layout = &tensor->layout;
+    qd_matrix room;
+    bool ok = qd_matrix_init(&room, QD_MIN(qd_ceil_div(HASHED_VALUES, layout->cols), layout->rows),
+                             layout->cols, error);
+    for (uint64_t first = 0; ok && first < layout->rows; first += room.rows) {
+        qd_matrix rows = qd_rows(room, 0, QD_MIN(room.rows, layout->rows - first));
+        ok = qd_read_rows(engine, tensor, first, rows, error);
+        add_bytes(hash, rows.data, rows.rows * rows.cols * sizeof(float));
+    }
+    free(room.data);
+    return ok;
+}
+
+static bool take_fingerprint(qd_progress_file *file, const qd_session *s, qd_engine *engine,
+                             qd_error *error) {
+    const qd_network *n = &s->network;
+    char *options = qd_options_json(s->plan->options, error);
+    if (!options)
+        return false;
+    XXH128_hash_t hash = XXH3_128bits(LAYOUT_VERSION, sizeof LAYOUT_VERSION);
+    add_bytes(&hash, options, strlen(options));
+    free(options);
+    add_bytes(&hash, s->samples.used.ids, s->samples.used.tokens * sizeof *s->samples.ids);
+    add_bytes(&hash, n->rotations,
+              n->context * qd_size_of(n, QD_HEAD_WIDTH) * sizeof *n->rotations);
+    add_bytes(&hash, n->scalings, sizeof n->scalings);
+    add_bytes(&hash, n->hp.sizes, sizeof n->hp.sizes);
+    add_bytes(&hash, (double[]){n->hp.norm_epsilon, (double)n->hp.window, n->rope_order},
+              3 * sizeof(double));
+    bool ok = true;
+    for (size_t i = 0; ok && i < file->count; i++) {
+        const qd_tensor *tensor = qd_tensor_at(n->model.checkpoint, i);
+        const qd_placed *target = file->tasks[i].target;
+        add_bytes(&hash, tensor->name, strlen(tensor->name));
+        add_bytes(&hash, target->layout.recipe.scheme->name,
+                  strlen(target->layout.recipe.scheme->name));
+        add_bytes(&hash, target->offsets, sizeof target->offsets);
+        ok = !qd_usage_of(&n->model, tensor).spec || tensor->layout.numel == 0 ||
+             add_values(&hash, engine, tensor, error);
+    }
+    memcpy(file->fingerprint, &hash, sizeof file->fingerprint);
+    return ok;
+}
+
+bool qd_progress_open(qd_progress_file *file, const qd_session *session, qd_engine *engine,
+                      size_t *next, qd_error *error) {
+    qd_source source = qd_source_fd(file->fd, UINT64_MAX);
+    header saved;
+    *next = 0;
+    if (!take_fingerprint(file, session, engine, error) ||
+        !qd_source_read(&source, file->offset, &saved, sizeof saved, error))
+        return false;
+    if (memcmp(saved.fingerprint, file->fingerprint, sizeof saved.fingerprint) != 0 ||
+        saved.next > qd_block_count(&session->network))
+        return qd_progress_save(file, 0, error); /* what the file held is about to be overwritten */
+    *next = saved.next;
+    for (size_t i = 0; saved.next && i < file->count; i++) {
+        outcome o;
+        if (!qd_source_read(&source, file->offset + qd_progress_bytes(i), &o, sizeof o, error))
+            return false;
+        file->tasks[i].sums = o.sums;
+        file->tasks[i].faults = (unsigned)o.faults;
+    }
+    return true;
+}
+
+static bool sync_file(const qd_progress_file *file, qd_error *error) {
+    return !fdatasync(file->fd) || qd_fail_errno(error, "sync the scratch file");
+}
+
+bool qd_progress_save(const qd_progress_file *file, size_t next, qd_error *error) {
+    qd_sink sink = qd_sink_fd(file->fd);
+    outcome *outcomes = qd_allocate(file->count, sizeof *outcomes, error);
+    for (size_t i = 0; outcomes && i < file->count; i++)
+        outcomes[i] = (outcome){file->tasks[i].sums, file->tasks[i].faults};
+    header h = {{file->fingerprint[0], file->fingerprint[1]}, next};
+    bool ok = outcomes &&
+              qd_sink_write(&sink, file->offset + sizeof h, outcomes,
+                            file->count * sizeof *outcomes, error) &&
+              sync_file(file, error) && qd_sink_write(&sink, file->offset, &h, sizeof h, error) &&
+              sync_file(file, error);
+    free(outcomes);
+    return ok;
+}

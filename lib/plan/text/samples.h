@@ -1,0 +1,29 @@
+/* A user's text, cut into sequences of one length. */
+#ifndef QD_PLAN_TEXT_SAMPLES_H
+#define QD_PLAN_TEXT_SAMPLES_H
+
+#include "engine/layers/pass.h"
+#include "plan/options/values.h"
+
+typedef struct qd_samples {
+    size_t context;
+    uint32_t *ids;
+    qd_sequences used, held_out; /* both point into `ids` */
+} qd_samples;
+
+typedef enum qd_sampling {
+    QD_FROM_THE_START, /* as llama.cpp's tools take a text; nothing is held out */
+    QD_WITH_HELD_OUT,  /* spread over the text, with some kept apart to judge by */
+} qd_sampling;
+
+/* `model` has the tokenizer. The caller frees `ids`, after a failure too. */
+bool qd_take_samples(const qd_checkpoint *model, const qd_network *network, const qd_file *text,
+                     const qd_option_values *options, qd_sampling sampling, qd_samples *samples,
+                     qd_list *warnings, qd_error *error);
+
+/* About `tokens` of the used ones, from all over, for a pass that needs fewer. The caller frees
+ * the ids. */
+uint32_t *qd_thin_samples(const qd_samples *samples, size_t tokens, qd_sequences *thinned,
+                          qd_error *error);
+
+#endif

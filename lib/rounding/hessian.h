@@ -1,0 +1,32 @@
+/* What a matrix's inputs say about its errors. If a row of weights is off by e, the squared error
+ * of its outputs is e H eᵀ, where H = XᵀX is summed over the inputs X. */
+#ifndef QD_ROUNDING_HESSIAN_H
+#define QD_ROUNDING_HESSIAN_H
+
+#include "linalg/cholesky.h"
+
+/* The usual `min_damping`. GPTQ's 0.01 fits the text better, and other text much worse. */
+#define QD_DAMPING 0.35f
+
+typedef struct qd_hessian {
+    /* The columns by rising H[i][i], except that each run of `group_cols` stays together. `damping`
+     * and `factor` are in this order. */
+    size_t group_cols;
+    uint32_t *order;
+    float *damping;     /* what was added to the diagonal */
+    qd_cholesky factor; /* of `unit` * H plus the damping */
+    float unit;         /* brings a typical entry of the diagonal to 1 */
+    float *importance;  /* in the columns' own order, with a mean of 1: for fitting scales */
+} qd_hessian;
+
+/* `sums` has H on and below its diagonal, from `tokens` inputs. Any such H will do: one that is
+ * singular, or has columns of zeros, is damped until it can be factored. `min_damping` is a share
+ * of a typical entry. The Hessian is to be freed after a failure too. */
+bool qd_hessian_init(qd_cpu cpu, qd_hessian *hessian, qd_matrix sums, uint64_t tokens,
+                     float min_damping, size_t group_cols, qd_error *error);
+void qd_hessian_free(qd_hessian *hessian);
+
+/* Turns H's diagonal, in place, into weights for fitting scales. */
+void qd_importance_from_squares(float *squares, size_t count, uint64_t tokens);
+
+#endif

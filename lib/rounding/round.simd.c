@@ -1,0 +1,337 @@
+/* The rows lie across the lanes, sixteen to a panel, so a column of all of them is a few vectors.
+ */
+#include "calibrate/steps.h"
+#include "rounding/rounding.h"
+
+enum {
+    BLOCK = QD_FACTOR_BLOCK, /* columns whose errors are carried on by one matrix product */
+    MAX_GROUP = 256,         /* the scales of larger groups gain next to nothing from a search */
+    TRIALS = 12,             /* in each of the search's two rounds; 32 gain only 1% more */
+    MAX_PANELS = QD_ROUNDED_ROWS / 16,
+};
+
+typedef struct work {
+    const qd_rounding *job;
+    qd_steps steps;
+    size_t cols, panels, groups, group_cols;
+    /* Both are [cols, panels * LANES], in the Hessian's order. */
+    qd_matrix targets, errors;
+    /* Both are [MAX_GROUP, panels * LANES]: what later columns add to a block's terms, and a copy.
+     */
+    qd_matrix carried, tried;
+    vi *codes;                       /* [panels, cols], in the columns' own order */
+    qd_group_scale *fitted, *scales; /* [panels, groups]: before the search, and after it */
+    vf *columns;                     /* [cols]: one panel's values, in the columns' own order */
+    vf loss[MAX_PANELS];
+} work;
+
+QD_INLINE vf *vector_at(qd_matrix m, size_t row, size_t panel) {
+    return (vf *)qd_at(m, row, panel * LANES);
+}
+
+static size_t rows_in(const work *w, size_t panel) {
+    return QD_MIN(LANES, w->job->weights.rows - panel * LANES);
+}
+
+static qd_strip strip_of(const work *w, size_t panel) {
+    const qd_layout *layout = w->job->layout;
+    qd_strip strip = w->job->strip;
+    strip.region.row += panel * LANES;
+    strip.region.rows = rows_in(w, panel);
+    strip.first += panel * LANES * w->cols;
+    strip.count = strip.region.rows * w->cols;
+    for (size_t plane = 0; plane <= layout->recipe.scheme->two_planes; plane++)
+        strip.codes[plane] += panel * LANES * layout->row_bytes;
+    return strip;
+}
+
+/* ---- What to round ---- */
+
+static void load_columns(const work *w, qd_matrix rows, qd_matrix to) {
+    for (size_t panel = 0; panel < w->panels; panel++) {
+        ISA(qd_rows_to_lanes)
+        (qd_at(rows, panel * LANES, 0), rows_in(w, panel), w->cols, sizeof(float),
+         (vi *)w->columns);
+        for (size_t i = 0; i < w->cols; i++)
+            *vector_at(to, i, panel) = w->columns[w->job->hessian->order[i]];
+    }
+}
+
+/* The solution is (aim + W D)(H + D)⁻¹ for the damping D, which thus draws it toward W. */
+static void move_toward_aim(const work *w) {
+    const qd_hessian *h = w->job->hessian;
+    qd_matrix solution = w->errors;
+    load_columns(w, w->job->aim, solution);
+    for (size_t i = 0; i < w->cols; i++)
+        for (size_t panel = 0; panel < w->panels; panel++)
+            *vector_at(solution, i, panel) =
+                vf_fma(*vector_at(w->targets, i, panel), vf_set(h->damping[i]),
+                       vf_mul(*vector_at(solution, i, panel), vf_set(h->unit)));
+    qd_cholesky_solve(w->job->isa, &h->factor, solution, w->carried);
+    for (size_t i = 0; i < w->cols; i++) {
+        for (size_t panel = 0; panel < w->panels; panel++) {
+            vf *target = vector_at(w->targets, i, panel);
+            *target = vf_fma(vf_sub(*vector_at(solution, i, panel), *target),
+                             vf_set(w->job->strength), *target);
+        }
+    }
+}
+
+static unsigned fit_panel(const work *w, size_t panel) {
+    const qd_layout *layout = w->job->layout;
+    qd_group_scale *scales = w->fitted + panel * w->groups;
+    if (w->job->scales_given) {
+        qd_strip strip = strip_of(w, panel);
+        ISA(qd_load_grid)(layout, &strip, scales);
+        return 0;
+    }
+    for (size_t i = 0; i < w->cols; i++)
+        w->columns[w->job->hessian->order[i]] = *vector_at(w->targets, i, panel);
+    unsigned faults = 0;
+    for (size_t col = 0, span = qd_span_cols(layout); col < w->cols && !(faults & QD_FATAL_FAULTS);
+         col += span)
+        faults |= w->steps.fit(layout,
+                               &(qd_span){.values = w->columns + col,
+                                          .cols = QD_MIN(span, w->cols - col),
+                                          .weights = w->job->hessian->importance + col},
+                               scales + col / w->group_cols);
+    return faults;
+}
+
+/* ---- Rounding. Columns are counted in the Hessian's order. ---- */
+
+QD_INLINE size_t group_of(const work *w, size_t i) {
+    return w->job->hessian->order[i] / w->group_cols;
+}
+
+QD_INLINE vi *codes_at(const work *w, size_t i, size_t panel) {
+    return &w->codes[panel * w->cols + w->job->hessian->order[i]];
+}
+
+/* Sets `carried` to what the errors from column `from` on add to the terms of some columns. */
+static qd_matrix carry(const work *w, size_t first, size_t count, size_t from) {
+    qd_matrix lower = w->job->hessian->factor.lower, carried = qd_rows(w->carried, 0, count);
+    memset(carried.data, 0, carried.rows * carried.cols * sizeof(float));
+    qd_multiply_here(w->job->isa, QD_ADD, carried,
+                     qd_transposed(qd_submatrix(lower, from, first, w->cols - from, count)),
+                     qd_rows(w->errors, from, w->cols - from));
+    return carried;
+}
+
+/* Rounds the columns from `end` - 1 down to `first` under their present scales, and adds their
+ * terms to `loss`. Their errors are carried on to the rows of `carried`, which begin at column
+ * `base`. */
+static void round_columns(const work *w, size_t base, size_t first, size_t end, qd_matrix carried,
+                          vf loss[MAX_PANELS]) {
+    for (size_t i = end; i-- > first;) {
+        const float *row = qd_at(w->job->hessian->factor.lower, i, 0);
+        const qd_group_scale *scales = w->scales + group_of(w, i);
+        vf inverse = vf_set(1 / row[i]);
+        for (size_t panel = 0; panel < w->panels; panel++) {
+            vf so_far = *vector_at(carried, i - base, panel),
+               target = *vector_at(w->targets, i, panel);
+            vf error = vf_sub(target, w->steps.round(w->job->layout, scales + panel * w->groups,
+                                                     qd_saturate(vf_fma(so_far, inverse, target)),
+                                                     codes_at(w, i, panel)));
+            vf term = vf_fma(error, vf_set(row[i]), so_far);
+            *vector_at(w->errors, i, panel) = error;
+            loss[panel] = vf_fma(term, term, loss[panel]);
+        }
+        const vf *errors = vector_at(w->errors, i, 0);
+        for (size_t j = base, panels = w->panels; j < i; j++) {
+            vf factor = vf_set(row[j]), *sums = vector_at(carried, j - base, 0);
+            for (size_t panel = 0; panel < panels; panel++)
+                sums[panel] = vf_fma(errors[panel], factor, sums[panel]);
+        }
+    }
+}
+
+/* ---- The search for a group's scale ---- */
+
+static void select_scale(vm takes, const qd_group_scale *from, qd_group_scale *to) {
+    *to = (qd_group_scale){.scale = vf_select(takes, from->scale, to->scale),
+                           .offset = vf_select(takes, from->offset, to->offset),
+                           .zero_point = vi_select(takes, from->zero_point, to->zero_point),
+                           .d = vi_select(takes, from->d, to->d),
+                           .dmin = vi_select(takes, from->dmin, to->dmin),
+                           .k = vi_select(takes, from->k, to->k),
+                           .j = vi_select(takes, from->j, to->j)};
+}
+
+/* Points that spread evenly over [-1, 1), however many are taken. */
+static float spread(size_t index, double step) {
+    return (float)(2 * fmod(0.5 + (double)index * step, 1) - 1);
+}
+
+/* A scale that was fitted to the weights is not the best for the values that they have been moved
+ * to. So the group is rounded under each of many scales near it, and then near the best of those,
+ * and each row keeps the one with the least loss. */
+static void search_scale(const work *w, size_t first, size_t end, qd_matrix carried) {
+    const qd_layout *layout = w->job->layout;
+    qd_group_scale *scales = w->scales + group_of(w, first), centres[MAX_PANELS], best[MAX_PANELS];
+    qd_matrix tried = qd_rows(w->tried, 0, end - first);
+    vf least[MAX_PANELS];
+    /* The widest stretch moves the last level by somewhat more than the space between levels. */
+    float reach = fminf(2.5f / (float)(1 << layout->recipe.scheme->bits), 0.3f);
+    for (size_t panel = 0; panel < w->panels; panel++) {
+        centres[panel] = best[panel] = scales[panel * w->groups];
+        least[panel] = vf_set(FLT_MAX);
+    }
+    for (size_t trial = 0; trial < 2 * TRIALS; trial++) {
+        if (trial == TRIALS)
+            memcpy(centres, best, w->panels * sizeof *best);
+        float radius = trial < TRIALS ? 1 : 0.4f;
+        vf loss[MAX_PANELS] = {0};
+        for (size_t panel = 0; panel < w->panels; panel++) {
+            scales[panel * w->groups] = centres[panel];
+            if (trial > 0)
+                w->steps.nudge(layout, 1 + radius * reach * spread(trial, 0.7548776662),
+                               0.75f * radius * spread(trial, 0.5698402910),
+                               &scales[panel * w->groups]);
+        }
+        memcpy(tried.data, carried.data, tried.rows * tried.cols * sizeof(float));
+        round_columns(w, first, first, end, tried, loss);
+        for (size_t panel = 0; panel < w->panels; panel++) {
+            vm better = vf_less(loss[panel], least[panel]);
+            least[panel] = vf_select(better, loss[panel], least[panel]);
+            select_scale(better, &scales[panel * w->groups], &best[panel]);
+        }
+    }
+    for (size_t panel = 0; panel < w->panels; panel++)
+        scales[panel * w->groups] = best[panel];
+}
+
+/* Where the Hessian's run of columns that ends before `end` begins. */
+static size_t run_start(const work *w, size_t end) {
+    const qd_hessian *h = w->job->hessian;
+    size_t first = end - 1;
+    while (first > 0 && h->order[first - 1] / h->group_cols == h->order[first] / h->group_cols)
+        first--;
+    return first;
+}
+
+/* Takes as many whole runs as fit a block, and at least one. Returns where they begin. */
+static size_t round_block(work *w, size_t end) {
+    size_t base = run_start(w, end);
+    while (base > 0 && end - run_start(w, base) <= BLOCK)
+        base = run_start(w, base);
+    qd_matrix carried = carry(w, base, end - base, end);
+    for (size_t first; end > base; end = first) {
+        first = run_start(w, end);
+        if (w->job->hessian->group_cols > 1)
+            search_scale(w, first, end, qd_rows(carried, first - base, end - first));
+        round_columns(w, base, first, end, carried, w->loss);
+    }
+    return base;
+}
+
+/* ---- The guard ---- */
+
+/* Returns the error against the column's target. */
+QD_INLINE vf round_nearest(const work *w, size_t i, size_t panel, vi *codes) {
+    vf target = *vector_at(w->targets, i, panel);
+    return vf_sub(target,
+                  w->steps.round(w->job->layout, &w->fitted[panel * w->groups + group_of(w, i)],
+                                 qd_saturate(target), codes));
+}
+
+/* With very few levels, the moved values can run past the ends of the scale, and the errors grow
+ * without bound. A row that is no better for the correction takes its nearest codes. */
+static void keep_the_better(const work *w) {
+    vf nearest_loss[MAX_PANELS] = {0};
+    vi codes;
+    for (size_t i = 0; i < w->cols; i++)
+        for (size_t panel = 0; panel < w->panels; panel++)
+            *vector_at(w->errors, i, panel) = round_nearest(w, i, panel, &codes);
+    for (size_t first = 0; first < w->cols; first += BLOCK) {
+        qd_matrix terms = carry(w, first, QD_MIN(BLOCK, w->cols - first), first);
+        for (size_t i = 0; i < terms.rows; i++)
+            for (size_t panel = 0; panel < w->panels; panel++)
+                nearest_loss[panel] = vf_fma(*vector_at(terms, i, panel),
+                                             *vector_at(terms, i, panel), nearest_loss[panel]);
+    }
+    for (size_t panel = 0; panel < w->panels; panel++) {
+        vm better = vf_less(w->loss[panel], nearest_loss[panel]);
+        if (vm_bits(better) == ALL_LANES)
+            continue;
+        for (size_t i = 0; i < w->cols; i++) {
+            round_nearest(w, i, panel, &codes);
+            *codes_at(w, i, panel) = vi_select(better, *codes_at(w, i, panel), codes);
+        }
+        for (size_t at = panel * w->groups; at < (panel + 1) * w->groups; at++)
+            select_scale(vm_from_bits(~vm_bits(better)), &w->fitted[at], &w->scales[at]);
+    }
+}
+
+static void write_panel(const work *w, size_t panel) {
+    const qd_layout *layout = w->job->layout;
+    qd_strip strip = strip_of(w, panel);
+    w->steps.pack(layout, &(qd_panel){w->codes + panel * w->cols, w->scales + panel * w->groups},
+                  &strip);
+}
+
+static unsigned round_all(work *w) {
+    load_columns(w, w->job->weights, w->targets);
+    if (w->job->aim.data)
+        move_toward_aim(w);
+    unsigned faults = 0;
+    for (size_t panel = 0; panel < w->panels; panel++)
+        faults |= fit_panel(w, panel);
+    if (faults & QD_FATAL_FAULTS)
+        return faults;
+    memcpy(w->scales, w->fitted, w->panels * w->groups * sizeof *w->scales);
+    for (size_t end = w->cols; end > 0;)
+        end = round_block(w, end);
+    keep_the_better(w);
+    for (size_t panel = 0; panel < w->panels; panel++)
+        write_panel(w, panel);
+    return faults;
+}
+
+static void *vectors(size_t count, size_t size) {
+    return aligned_alloc(sizeof(vf), qd_round_up(count * size, sizeof(vf)));
+}
+
+/* The method must be mse, since any other says what the range is to be. */
+static size_t searched_cols(const qd_layout *layout) {
+    bool searches = ISA(qd_steps_for)(layout).nudge && layout->recipe.method == QD_MSE &&
+                    qd_group_cols(layout) <= MAX_GROUP;
+    return searches ? qd_group_cols(layout) : 1;
+}
+
+static unsigned round_rows(const qd_rounding *job) {
+    const qd_layout *layout = job->layout;
+    size_t cols = layout->cols, panels = qd_ceil_div(job->weights.rows, LANES),
+           lanes = panels * LANES;
+    assert(qd_can_correct(layout) && panels >= 1 && panels <= MAX_PANELS);
+    assert(job->weights.row_step == cols && job->hessian->factor.lower.rows == cols);
+    assert(job->scales_given || qd_fits_spans(layout));
+    assert(job->hessian->group_cols == 1 ||
+           (job->hessian->group_cols == searched_cols(layout) && !job->scales_given));
+    work w = {.job = job,
+              .steps = ISA(qd_steps_for)(layout),
+              .cols = cols,
+              .panels = panels,
+              .groups = qd_row_groups(layout),
+              .group_cols = qd_group_cols(layout),
+              .targets = qd_matrix_of(vectors(cols * panels, sizeof(vf)), cols, lanes),
+              .errors = qd_matrix_of(vectors(cols * panels, sizeof(vf)), cols, lanes),
+              .carried = qd_matrix_of(vectors(MAX_GROUP * panels, sizeof(vf)), MAX_GROUP, lanes),
+              .tried = qd_matrix_of(vectors(MAX_GROUP * panels, sizeof(vf)), MAX_GROUP, lanes),
+              .fitted = vectors(qd_row_groups(layout) * panels, sizeof(qd_group_scale)),
+              .codes = vectors(cols * panels, sizeof(vi)),
+              .scales = vectors(qd_row_groups(layout) * panels, sizeof(qd_group_scale)),
+              .columns = vectors(cols, sizeof(vf))};
+    void *all[] = {w.targets.data, w.errors.data, w.carried.data, w.tried.data,
+                   w.codes,        w.fitted,      w.scales,       w.columns};
+    bool allocated = true;
+    for (size_t i = 0; i < QD_COUNT(all); i++)
+        allocated &= all[i] != NULL;
+    unsigned faults = allocated ? round_all(&w) : QD_FAULT_MEMORY;
+    for (size_t i = 0; i < QD_COUNT(all); i++)
+        free(all[i]);
+    return faults;
+}
+
+const qd_rounding_kernels ISA(qd_rounding_kernels) = {.round_rows = round_rows,
+                                                      .group_cols = searched_cols};

@@ -1,0 +1,53 @@
+/* Error-correcting rounding, after GPTQ (Frantar et al., 2022), for every scheme.
+ *
+ * With H = L Lᵀ, a row's loss is the squared length of e L, whose term j depends only on the errors
+ * of column j and of those after it. So the columns are rounded from the last to the first, and
+ * each is first moved to where it cancels, in its own term, the errors made so far. The most
+ * important columns come last in H, and so are rounded before any error has piled up. Where scales
+ * are searched, the columns that share one stay together. The order leaves no trace in the format.
+ */
+#ifndef QD_ROUNDING_ROUNDING_H
+#define QD_ROUNDING_ROUNDING_H
+
+#include "codecs/strip.h"
+#include "rounding/hessian.h"
+
+enum { QD_ROUNDED_ROWS = 128 }; /* at most, in one call */
+
+typedef struct qd_rounding {
+    qd_isa isa;
+    const qd_layout *layout;
+    const qd_hessian *hessian;
+    qd_matrix weights; /* [rows, cols], all finite */
+
+    /* Optional: YᵀX as [rows, cols], where Y is what the rows should give for the inputs X. The
+     * weights are then first moved by `strength` of the way to the least-squares solution. */
+    qd_matrix aim;
+    float strength;
+
+    /* The rows' stored bytes go here, and their scales too unless those are `given` there. */
+    qd_strip strip;
+    bool scales_given;
+} qd_rounding;
+
+/* Works on the calling thread, and returns faults. */
+typedef unsigned qd_rounder(const qd_rounding *rounding);
+
+typedef struct qd_rounding_kernels {
+    qd_rounder *round_rows;
+    /* The `group_cols` that the Hessian should have for this layout. Scales are searched only then.
+     */
+    size_t (*group_cols)(const qd_layout *layout);
+} qd_rounding_kernels;
+
+extern const qd_rounding_kernels *const qd_rounders[QD_ISA_COUNT];
+
+/* Casts have nothing to gain, and the size of a sparse tensor depends on its codes. */
+static inline bool qd_can_correct(const qd_layout *layout) {
+    return qd_is_quantized(layout) && layout->recipe.storage == QD_DENSE && layout->shape.rank == 2;
+}
+
+/* What one call allocates. */
+size_t qd_rounding_bytes(size_t cols);
+
+#endif
