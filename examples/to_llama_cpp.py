@@ -5,7 +5,8 @@
     llama-completion -m model.gguf -p "Once upon a time"
 
 With --text, the model first reads that text, and the columns that matter most to it are quantized
-with most care. That needs torch and transformers.
+with most care. That needs torch and transformers, and shows how the client's hooks work.
+For a model that quantd can run itself, the option `text` is simpler and loses less.
 """
 
 import argparse

@@ -4,13 +4,19 @@ from .calibration import Calibration, Scales
 from .client import Client
 from .errors import QuantdError, QuantdWarning
 from .jobs import Job
+from .products import Products
+from .quality import Cost, LayerError, Quality
 from .results import Result, Stats, Tensor
 
 __version__ = "0.1.0"
 __all__ = [
     "Calibration",
     "Client",
+    "Cost",
     "Job",
+    "LayerError",
+    "Products",
+    "Quality",
     "QuantdError",
     "QuantdWarning",
     "Result",

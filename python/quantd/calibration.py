@@ -43,6 +43,7 @@ class Calibration(Stored):
         return {
             t["name"]: Scales(np.array(t["scales"], "f4"), np.array(t["zero_points"], "i4"))
             for t in self._transport.get(self._path, **query)["tensors"]
+            if "scales" in t  # sums of products have none
         }
 
     def delete(self) -> None:

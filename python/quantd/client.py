@@ -12,8 +12,9 @@ from .calibration import Calibration
 from .decoding import dequantize
 from .inputs import Framework, framework_of
 from .jobs import Job
-from .polling import cancelled_by_interrupt, start_job
+from .polling import PolledJob, cancelled_by_interrupt, start_job
 from .progress import on_terminal
+from .quality import Quality, quality_of
 from .results import Result
 from .transport import Transport
 
@@ -57,7 +58,8 @@ class Client:
 
         `x` is an array, a tensor, a nested list, a dict of them, a module, a file's bytes, the path
         of a file or a model folder, a reference such as hf://owner/name, or an earlier Result. The
-        options are those of POST /quantize.
+        options are those of POST /quantize. Among them, `text` is a path, a reference, a file's
+        bytes, a list of strings, or token ids: an array, a tensor, lists or a tokenizer's output.
         """
         json = start_job(self.transport, "/quantize", x, options)
         return Job(self.transport, json, framework_of(x))
@@ -67,6 +69,16 @@ class Client:
         job = self.submit(x, **options)
         with cancelled_by_interrupt(job):
             return job.wait()
+
+    def evaluate(self, original: Any, quantized: Any, /, *, text: Any, **options: Any) -> Quality:
+        """Runs both models on the text, and compares their predictions. Each model is a path, a
+        reference or a Result, and `text` is as for `submit`. Ctrl-C cancels the job."""
+        if options.get("dry_run"):
+            raise TypeError("a dry run measures nothing, so evaluate() takes no `dry_run`")
+        options |= {"quantized": quantized, "text": text}
+        job = PolledJob(self.transport, start_job(self.transport, "/evaluate", original, options))
+        with cancelled_by_interrupt(job):
+            return quality_of(job.outcome()["quality"])
 
     def dequantize(self, x: Any, /, to: str | None = None, framework: Framework = "numpy") -> Any:
         """A result or a GGUF file as floats: a lone tensor, or a dict by name. `to` defaults to the

@@ -10,13 +10,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 from .folders import LEFT_OUT, files_of
+from .texts import text_file
 
 Framework = Literal["numpy", "torch"]
 Field = tuple[str, tuple[str | None, Any]]  # its name, a file name or None, and its content
 LONE = "tensor"  # the server's name for a tensor without one
 LONGEST_IN_QUERY = 1024  # options there are checked before the upload, but URLs have limits
-# Options that take an input as well as text.
-INPUTS = "source", "calibration", "importance"
+# Options that take an input as well as a reference. The guides also take a calibration's id.
+GUIDES = "calibration", "importance"
+INPUTS = "source", "quantized", "text", *GUIDES
 
 
 class Stored:
@@ -45,11 +47,11 @@ def text_of(value: Any) -> str:
     return json.dumps(value, default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x))
 
 
-def is_text(option: str, value: Any) -> bool:
+def is_reference(option: str, value: Any) -> bool:
     """Whether this input is a reference or an id."""
     if not isinstance(value, str):
         return False
-    may_be_id = option != "source" and re.fullmatch(r"[\w-]+", value) and not os.path.exists(value)
+    may_be_id = option in GUIDES and re.fullmatch(r"[\w-]+", value) and not os.path.exists(value)
     return bool(may_be_id or re.match(r"\w+://", value))
 
 
@@ -83,8 +85,10 @@ def form_of(value: Any, options: Mapping[str, Any]) -> Iterator[tuple[dict[str, 
                 fields.append((name, (None, text)))
             elif isinstance(given, Stored):
                 fields.append((name, (None, given.reference)))
-            elif is_text(name, given):  # it may be a signed URL, and proxies log queries
+            elif is_reference(name, given):  # it may be a signed URL, and proxies log queries
                 fields.append((name, (None, given)))
+            elif name == "text":
+                fields.append((name, text_file(given, opened)))
             else:
                 field = "file" if name == "source" else name
                 fields += [(field, upload) for upload in uploads(given, opened)]

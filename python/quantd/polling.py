@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from .errors import Json, QuantdError, error_of, warn
-from .progress import bar
+from .progress import job_bar
 from .transport import Transport
 
 UNFINISHED = "queued", "running"
@@ -51,10 +51,10 @@ class PolledJob:
         transport = self._transport
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         hold = min(FRAME_SECONDS if transport.progress else HOLD_SECONDS, transport.timeout / 2)
-        with bar(self.json["operation"], transport.progress) as report:
+        with job_bar(self.json["operation"], transport.progress) as report:
             while self.json["status"] in UNFINISHED:
                 self._ask(max(0, min(hold, deadline - time.monotonic())))
-                report(self.json["progress"]["done_bytes"], self.json["progress"]["total_bytes"])
+                report(self.json["progress"])
                 if self.json["status"] in UNFINISHED and time.monotonic() >= deadline:
                     raise TimeoutError(f"job {self.id} is still {self.json['status']}")
         if self.json["status"] == "cancelled":

@@ -13,6 +13,7 @@ from .decoding import dequantize, lone_or_all
 from .errors import Json, QuantdError
 from .folders import inside
 from .inputs import Framework, Stored
+from .quality import cost_of, quality_of
 from .transport import Transport
 
 if TYPE_CHECKING:
@@ -73,7 +74,8 @@ class Tensor:
 
 class Result(Stored):
     """`scales`, `zero_points`, `stats` and `dequantize()` give a lone tensor's, or else a dict by
-    name. `tensors` has them with exact types, and `json` is the job as the server told it."""
+    name. `tensors` has them with exact types, and `json` is the job as the server told it.
+    `cost` and `quality` are None unless the job had `text`, and a dry run has only the first."""
 
     def __init__(self, transport: Transport, json: Json, framework: Framework) -> None:
         self._transport, self.json, self._framework = transport, json, framework
@@ -83,6 +85,8 @@ class Result(Stored):
         self.bits_per_weight: float | None = json["bits_per_weight"]
         self.compression_ratio: float | None = json["compression_ratio"]
         self.warnings: list[Json] = json["warnings"]
+        self.cost = cost_of(json["cost"]) if json.get("cost") else None
+        self.quality = quality_of(json["quality"]) if json.get("quality") else None
         self.tensors = {tensor["name"]: Tensor(transport, tensor) for tensor in json["tensors"]}
 
     def __repr__(self) -> str:

@@ -1,0 +1,64 @@
+"""What a job with text reports: the work that it takes, and what the model lost."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from .errors import Json
+
+
+class Cost(NamedTuple):
+    """Estimates, which a dry run gives too. `context` is the length of each sequence of tokens."""
+
+    tokens: int
+    context: int
+    memory_bytes: int
+    scratch_bytes: int
+    operations: float
+
+
+class LayerError(NamedTuple):
+    """`error` is the squared error of the hidden state after the layer, as a share of its squared
+    length. `added_error` is this layer's part of it. Layers count from 0, as in tensors' names."""
+
+    layer: int
+    error: float | None
+    added_error: float | None
+
+
+class Quality(NamedTuple):
+    """How the quantized model's predictions differ from the original's. The KL divergence is the
+    mean over `tokens`, in nats. A figure with no finite value is None."""
+
+    tokens: int
+    kl_divergence: float | None
+    kl_standard_error: float | None
+    top1_agreement: float | None
+    perplexity: float | None
+    original_perplexity: float | None
+    layers: list[LayerError]
+    worst_layers: list[int]
+
+    def __str__(self) -> str:
+        kl, spread = shown(self.kl_divergence, ".3g"), shown(self.kl_standard_error, ".2g")
+        now, before = shown(self.perplexity, ".2f"), shown(self.original_perplexity, ".2f")
+        rows = {
+            "KL divergence": f"{kl} +/- {spread}, over {self.tokens:,} tokens",
+            "Top-1 agreement": shown(self.top1_agreement, ".1%"),
+            "Perplexity": f"{now} (the original has {before})",
+            "Worst layers": ", ".join(map(str, self.worst_layers)),
+        }
+        return "\n".join(f"{name:17}{value}" for name, value in rows.items() if value)
+
+
+def shown(figure: float | None, form: str) -> str:
+    return "not finite" if figure is None else format(figure, form)
+
+
+def cost_of(json: Json) -> Cost:
+    return Cost(*(json[name] for name in Cost._fields))
+
+
+def quality_of(json: Json) -> Quality:
+    layers = [LayerError(*(each[name] for name in LayerError._fields)) for each in json["layers"]]
+    return Quality(*(json[name] for name in Quality._fields))._replace(layers=layers)
