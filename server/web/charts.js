@@ -35,9 +35,10 @@ function frame(box, height, y, unit) {
 
 /**
  * A bar for each value; where they would be under three pixels apart, for the largest of each run.
- * Gives `mark(index)`, and calls `onPoint(index)` for the bar under the pointer.
+ * Gives `mark(index)`, and calls `onPoint(index)` for the bar under the pointer. `nouns` says what
+ * the values are of, and `title` what the chart shows.
  */
-export function drawBars(box, values, unit, onPoint) {
+export function drawBars(box, values, { unit, nouns, title }, onPoint) {
   const floor = 150, width = Math.max(box.clientWidth - LEFT - RIGHT, 3);
   const y = axis(values, floor, TOP), chart = frame(box, floor + 22, y, unit);
   const run = Math.ceil(values.length / (width / 3)), peaks = [];
@@ -51,7 +52,7 @@ export function drawBars(box, values, unit, onPoint) {
     const x = LEFT + pitch * (Math.floor(index / run) + 0.5) - thickness / 2;
     return { x, y: floor - height, width: thickness, height };
   };
-  const caption = run > 1 ? `Each bar is the worst of ${run} tensors` : "Quantized tensors, in the model's order";
+  const caption = run > 1 ? `Each bar is the worst of ${run} ${nouns}` : title;
   let marked = svg("rect", {});
   chart.append(...peaks.map((index) => svg("rect", { class: "bar", ...shape(index) })), marked,
     text(LEFT + width / 2, floor + 16, "middle", caption));
@@ -60,6 +61,17 @@ export function drawBars(box, values, unit, onPoint) {
     if (index !== undefined) onPoint(index);
   };
   return (index) => marked.replaceWith((marked = svg("rect", { class: "mark", ...shape(index) })));
+}
+
+/** Has the keys of a slider call `move(steps)`. */
+export function moveByKeys(box, move) {
+  box.onkeydown = (event) => {
+    const steps = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1, PageDown: -20, PageUp: 20,
+      Home: -Infinity, End: Infinity }[event.key];
+    if (!steps) return;
+    event.preventDefault();
+    move(steps);
+  };
 }
 
 const overlap = (a, b) =>

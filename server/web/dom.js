@@ -29,6 +29,10 @@ export function table(columns, items) {
     html("tbody", {}, ...items.map((item) => row("td", cells(item)))));
 }
 
+/** For a `dl`. `figures` maps each name to a function of the item. */
+export const terms = (figures, item) => Object.entries(figures).map(([name, of]) =>
+  html("div", {}, html("dt", {}, name), html("dd", {}, of(item))));
+
 export function figure(value, unit = "") {
   if (!Number.isFinite(value)) return "–";
   const rounded = Number(value.toPrecision(3));

@@ -10,6 +10,15 @@ import { hideResult, showResult } from "./result.js";
 
 const STAGES = { queued: "Waiting for a worker", running: "Quantizing", download: "Fetching the reference" };
 
+const PHASES = { measuring: "Measuring what each matrix needs", calibrating: "Running the text",
+  rounding: "Rounding", evaluating: "Measuring the loss" };
+
+/** While a model runs, the bytes only stand for shares of the work. */
+function placeOf({ layer, layers, seconds_left: seconds }) {
+  const left = seconds < 120 ? `${seconds} s` : `${Math.round(seconds / 60)} min`;
+  return (layer < layers ? `Layer ${layer + 1} of ${layers}` : "The output layer") + (seconds ? `, about ${left} left` : "");
+}
+
 /** Screen readers speak each change. */
 function say(words) {
   if ($("status").textContent !== words) $("status").textContent = words;
@@ -44,7 +53,8 @@ async function runJob(order, title, signal) {
   signal.onabort = cancel;
   const job = await follow(started.id, ({ status, progress }) => {
     const stage = STAGES[progress.transfer] ?? STAGES[status];
-    if (stage) showProgress(`${stage}: ${title}`, progress.done_bytes, progress.total_bytes);
+    if (stage) showProgress(`${PHASES[progress.phase] ?? stage}: ${title}`, progress.done_bytes, progress.total_bytes);
+    if (progress.phase) $("amount").textContent = placeOf(progress);
   }).finally(() => (signal.onabort = null));
   if (job.status === "failed") throw job.error;
   return job.status === "succeeded" ? job : null;

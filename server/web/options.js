@@ -8,8 +8,14 @@ const WIDE = { wide: true, more: true };
 // One that is `general` goes to every scheme, and the rest to the chosen one if it lists them.
 // `when` is a function of the options before it.
 const FIELDS = [
-  { name: "target_bpw", label: "Bits per weight", input: { ...NUMBER, value: 4.5, required: "" } },
+  { name: "target_size", label: "Largest file", input: { placeholder: "such as 4GB" } },
+  { name: "target_bpw", label: "Bits per weight", input: { ...NUMBER, value: 4.5 }, when: (o) => !o.target_size },
   { name: "format", label: "Format", general: true, choices: ["safetensors", "gguf", "compressed-tensors", "raw"] },
+  { name: "text", label: "Text to run the model on, for a better result", general: true, wide: true, input: { type: "file" } },
+  { name: "text", label: "Or a reference to text", general: true, ...WIDE },
+  { name: "rounding", label: "Rounding", general: true, more: true, choices: ["corrected", "nearest"] },
+  { name: "tokens", label: "Tokens of the text", general: true, more: true, input: NUMBER },
+  { name: "context", label: "Tokens in a sequence", general: true, more: true, input: NUMBER },
   { name: "method", label: "Method", choices: [] },
   { name: "percentile", label: "Percentile", input: NUMBER, when: (o) => o.method === "percentile" },
   { name: "sigma", label: "Sigma", input: NUMBER, when: (o) => o.method === "sigma" },
@@ -51,7 +57,7 @@ const mix = (name) => ({
   name,
   isMix: true,
   summary: name === "auto" ? "the best scheme for each tensor, within a size" : "llama.cpp's mix, for GGUF models",
-  options: name === "auto" ? ["target_bpw", "importance"] : ["importance"],
+  options: name === "auto" ? ["target_bpw", "target_size", "importance"] : ["importance"],
   methods: [],
 });
 
@@ -131,7 +137,7 @@ for (const field of FIELDS) {
   const { name, label, choices, input, more, wide } = field;
   field.control = choices
     ? html("select", { name, change: readChosen }, ...choicesOf(choices))
-    : html("input", { name, spellcheck: false, placeholder: field.input ? "default" : "", ...input });
+    : html("input", { name, input: readChosen, spellcheck: false, placeholder: field.input ? "default" : "", ...input });
   $(more ? "more-fields" : "fields").append(html("label", wide ? { class: "wide" } : {}, label, field.control));
 }
 $("scheme").onchange = showScheme;

@@ -1,7 +1,8 @@
 // A finished job: its figures, its warnings, and the error of each tensor.
 import { download } from "./api.js";
-import { drawBars, keepDrawn } from "./charts.js";
-import { $, action, count, figure, html, said, size, table } from "./dom.js";
+import { drawBars, keepDrawn, moveByKeys } from "./charts.js";
+import { $, action, count, figure, html, said, size, table, terms } from "./dom.js";
+import { showQuality } from "./quality.js";
 
 const MOST_ROWS = 200;
 
@@ -44,7 +45,8 @@ function point(index) {
 
 function drawChart() {
   if (!measured.length) return;
-  mark = drawBars($("error-chart"), measured.map(errorOf), measure().unit, point);
+  const labels = { unit: measure().unit, nouns: "tensors", title: "Quantized tensors, in the model's order" };
+  mark = drawBars($("error-chart"), measured.map(errorOf), labels, point);
   point(current);
 }
 
@@ -97,8 +99,8 @@ export function showResult(succeeded) {
   $("result-title").textContent = `Result: ${scheme}, ${count(job.tensors.length, "tensor")}`;
   $("download").hidden = !job.result?.url;
   $("download").textContent = `Download ${job.result?.format}`;
-  $("figures").replaceChildren(...Object.entries(FIGURES).map(([name, of]) =>
-    html("div", {}, html("dt", {}, name), html("dd", {}, of(job)))));
+  $("figures").replaceChildren(...terms(FIGURES, job));
+  showQuality(job.quality);
   $("errors").hidden = !measured.length;
   showWarnings(job);
   showErrors();
@@ -112,11 +114,5 @@ $("measure").append(...Object.keys(MEASURES).map((name) => new Option(name)));
 $("measure").onchange = showErrors;
 $("filter").oninput = showTensors;
 $("download").onclick = action(() => download(job.id));
-$("error-chart").onkeydown = (event) => {
-  const step = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1, PageDown: -20, PageUp: 20,
-    Home: -Infinity, End: Infinity }[event.key];
-  if (!step) return;
-  event.preventDefault();
-  point(current + step);
-};
+moveByKeys($("error-chart"), (steps) => point(current + steps));
 keepDrawn($("error-chart"), drawChart);

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from selenium.webdriver import Keys
 
+from support import forward, seeded
 from support.files import npy, pack, unpack, untar, weights
 from support.models import FOLDER
 from support.server import listed, ok, submit, until
@@ -44,6 +45,23 @@ def test_an_upload_comes_back_as_the_api_gives_it_and_as_curl_does(page, server,
     assert not page["[name=group_size]"].is_displayed()
     page.run()
     assert page.download() == server.blob(MODEL, scheme="auto", target_bpw=6)
+
+
+def test_text_gives_a_report_with_a_chart_of_the_layers(page, server, write, tmp_path):
+    folder, text = seeded.folder("Llama", width=64, num_hidden_layers=3), b"abc ab a" * 99
+    page.pick(*(write(name, content) for name, content in folder.items()))
+    page["[name=text][type=file]"].send_keys(str(write("t.txt", text)))
+    page.set(scheme="auto", target_size="70kB", format="gguf", context=16)
+    page.run()
+    options = {"scheme": "auto", "target_size": "70kB", "format": "gguf", "context": 16}
+    job = ok(forward.send(server, folder, text, **options)).json()
+    assert page.download() == server.result(job) == page.curl(tmp_path / "in")
+    shown = float(page.each("#quality-figures dd")[0].split()[0])
+    assert shown == pytest.approx(job["quality"]["kl_divergence"], rel=0.01)
+    assert len(page.each("#layer-chart .bar")) == 3
+    assert page.text("#layer-readout").startswith(f"Layer {job['quality']['worst_layers'][0]} adds")
+    page["#layer-chart"].send_keys(Keys.END)
+    assert page.text("#layer-readout").startswith("Layer 2 adds")
 
 
 def test_samples_go_with_the_upload_and_the_copied_line_is_the_one_shown(page, server, write):
