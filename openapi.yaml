@@ -28,10 +28,15 @@ paths:
         - {name: scales, in: query, description: Use these instead of calibrating., explode: false, schema: {type: array, items: {type: number, exclusiveMinimum: 0}}}
         - {name: zero_points, in: query, description: Go with scales., explode: false, schema: {type: array, items: {type: integer, minimum: -2147483648, maximum: 2147483647}}}
         - {name: calibration, in: query, description: "A calibration's id, or samples as a reference or a multipart file.", schema: {type: string}}
-        - {name: importance, in: query, description: "A calibration's id, or llama-imatrix's file as a reference or a multipart file. It implies method=mse.", schema: {type: string}}
+        - {name: importance, in: query, description: "A calibration's id, or as a reference or a multipart file, llama-imatrix's file or one of products. It implies method=mse.", schema: {type: string}}
         - {name: threshold, in: query, description: Ternary only., schema: {type: number, minimum: 0, maximum: 1000, default: 0.5}}
         - {name: storage, in: query, description: Ternary only., schema: {enum: [dense, sparse, auto], default: dense}}
         - {name: target_bpw, in: query, description: "With scheme=auto, the most bits per weight.", schema: {type: number, minimum: 0.001, maximum: 1000}}
+        - {name: target_size, in: query, description: "With scheme=auto, the most bytes of the whole result, such as 4GB or 3.5GiB.", schema: {type: string}}
+        - &text {name: text, in: query, description: "Text to run the model on, as a multipart file or a reference: UTF-8, JSON Lines with a text field, or token ids as .npy.", schema: {type: string}}
+        - &tokens {name: tokens, in: query, description: How many of the text's tokens to use., schema: {type: integer, minimum: 8, maximum: 4194304, default: 16384}}
+        - &context {name: context, in: query, description: The length of each sequence of them., schema: {type: integer, minimum: 8, maximum: 8192, default: 512}}
+        - {name: rounding, in: query, description: "With text, or with importance that holds products. nearest is quicker and loses more.", schema: {enum: [corrected, nearest], default: corrected}}
         - {name: min_dims, in: query, description: A checkpoint's tensors of fewer dimensions are kept., schema: {type: integer, minimum: 0, maximum: 16, default: 2}}
         - {name: exclude, in: query, description: Globs of tensors to keep., explode: false, schema: {type: array, items: {type: string}}}
         - name: rules
@@ -44,7 +49,7 @@ paths:
         - &shape {name: shape, in: query, description: Of raw or inline values., explode: false, schema: {type: array, maxItems: 16, items: {type: integer, minimum: 0, maximum: 281474976710656}}}
         - {name: format, in: query, description: "The default is gguf for GGUF input, else safetensors.", schema: {enum: [safetensors, raw, gguf, compressed-tensors]}}
         - {name: nonfinite, in: query, schema: {enum: [error, replace], default: error}}
-        - {name: stats, in: query, description: Measure the error., schema: {type: boolean, default: true}}
+        - {name: stats, in: query, description: "Measure the error, and with text the quality.", schema: {type: boolean, default: true}}
         - &strict {name: strict, in: query, description: Make every warning a 422., schema: {type: boolean, default: false}}
         - &source {name: source, in: query, description: "In place of a body: file:///path, http(s)://, hf://owner/name[@revision][/path], s3://bucket/key or job://ID. It may name a file, a shard index, a part of a split GGUF or a model folder.", schema: {type: string}}
         - &destination {name: destination, in: query, description: "Copy the result to s3://bucket/key, or under s3://bucket/prefix/.", schema: {type: string}}
@@ -102,6 +107,30 @@ paths:
         - *async
         - *dry_run
         - *key
+      requestBody: *input
+      responses: *submitted
+  /evaluate:
+    post:
+      operationId: evaluate
+      summary: Measure on text what a quantized model has lost. The input is the original.
+      parameters:
+        - {name: quantized, in: query, description: "The model to judge, as multipart files or a reference.", schema: {type: string}}
+        - *text
+        - *tokens
+        - *context
+        - *strict
+        - *source
+        - *webhook
+        - *async
+        - *dry_run
+        - *key
+      requestBody: *input
+      responses: *submitted
+  /importance:
+    post:
+      operationId: makeImportance
+      summary: Run a model on text, and make an importance matrix as llama-imatrix does
+      parameters: [*text, *tokens, *context, *strict, *source, *destination, *webhook, *response, *async, *dry_run, *key]
       requestBody: *input
       responses: *submitted
   /calibrations:
@@ -348,7 +377,7 @@ components:
       required: [id, operation, status, created_at, started_at, finished_at, options, progress]
       properties:
         id: {type: string}
-        operation: {enum: [quantize, dequantize]}
+        operation: {enum: [quantize, dequantize, evaluate, importance]}
         status: {$ref: "#/components/schemas/Status"}
         created_at: {type: string, format: date-time}
         started_at: &time {type: [string, "null"], format: date-time}
@@ -360,6 +389,10 @@ components:
             done_bytes: {type: integer}
             total_bytes: {type: integer}
             transfer: {enum: [download, upload], description: Only while the bytes counted are those of a reference or a destination.}
+            phase: {enum: [measuring, calibrating, rounding, evaluating], description: "Only while a model runs. The bytes then stand for shares of the work."}
+            layer: {type: integer, description: "From 0. It equals layers for the output layer."}
+            layers: {type: integer}
+            seconds_left: {type: integer, description: "An estimate, once there is a pace to go by."}
         numel: {type: integer}
         original_bytes: {type: integer}
         size_bytes: &size {type: integer, description: "Every stored byte: codes, scales and zero points."}
@@ -367,6 +400,37 @@ components:
         compression_ratio: &ratio {type: [number, "null"], description: 4 x numel / size_bytes.}
         compression_ratio_vs_input: &input_ratio {type: [number, "null"], description: original_bytes / size_bytes.}
         tensors: {type: array, items: {$ref: "#/components/schemas/Tensor"}}
+        cost:
+          description: Only with text. A dry run has it too.
+          type: object
+          required: [tokens, context, memory_bytes, scratch_bytes, operations]
+          properties:
+            tokens: {type: integer}
+            context: {type: integer}
+            memory_bytes: {type: integer}
+            scratch_bytes: {type: integer}
+            operations: {type: number, description: Floating-point ones.}
+        quality:
+          description: How the quantized model's predictions differ from the original's.
+          type: object
+          required: [tokens, kl_divergence, kl_standard_error, top1_agreement, perplexity, original_perplexity, worst_layers, layers]
+          properties:
+            tokens: {type: integer, description: How many predictions were judged.}
+            kl_divergence: *figure
+            kl_standard_error: *figure
+            top1_agreement: *figure
+            perplexity: *figure
+            original_perplexity: *figure
+            worst_layers: {type: array, maxItems: 3, items: {type: integer}, description: Those with the largest added_error.}
+            layers:
+              type: array
+              items:
+                type: object
+                required: [layer, error, added_error]
+                properties:
+                  layer: {type: integer}
+                  error: {type: [number, "null"], description: "The squared error of the hidden state after the layer, as a share of its squared length."}
+                  added_error: *figure
         warnings:
           type: array
           items:

@@ -3,7 +3,7 @@
 #include <ctype.h>
 #include <ini.h>
 
-#include "base/cpus.h"
+#include "base/machine.h"
 #include "base/services.h"
 #include "base/values.h"
 
@@ -62,6 +62,8 @@ static const setting table[] = {
     {"max-queue", "N", parse_count, &config.max_queue, "10000", .help = "jobs that may wait"},
     {"max-disk", "SIZE", parse_size, &config.max_disk,
      .help = "for all that is stored (90% of what is free)"},
+    {"max-memory", "SIZE", parse_size, &config.max_memory,
+     .help = "for one job that runs a model (the usable memory)"},
     {"result-ttl", "TIME", parse_time, &config.result_ttl, "24h",
      .help = "how long a finished job is kept"},
     {"drain-time", "TIME", parse_time, &config.drain_time, "5s",
@@ -171,6 +173,7 @@ static bool work_out_the_rest(qd_error *error) {
     const char *state = getenv("XDG_STATE_HOME"), *home = getenv("HOME");
     config.threads = config.threads ? config.threads : usable_cpus();
     config.workers = config.workers ? config.workers : MIN(usable_cpus(), MOST_THREADS);
+    config.max_memory = config.max_memory ? config.max_memory : usable_memory();
     config.isa = config.isa ? config.isa : qd_isa_name(0);
     if (!config.data_dir && state && *state)
         config.data_dir = format_text("%s/quantd", state);
@@ -206,6 +209,8 @@ void config_print_help(FILE *out) {
         "Usage: quantd [--setting VALUE]...\n"
         "       quantd quantize IN... -o OUT [--option VALUE]...\n"
         "       quantd dequantize IN... -o OUT [--option VALUE]...\n"
+        "       quantd evaluate ORIGINAL... --quantized FILE --text FILE [--option VALUE]...\n"
+        "       quantd calibrate IN... -o OUT --text FILE [--option VALUE]...\n"
         "       quantd inspect IN...\n"
         "Serves quantization over HTTP. The commands need no server; each has its own --help.\n\n",
         out);

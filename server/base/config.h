@@ -24,7 +24,7 @@ typedef struct settings {
     uint64_t workers, threads;
     const char *isa;
     text_list file_roots; /* with symbolic links resolved */
-    uint64_t max_upload, max_queue, max_disk, max_connections, max_attempts, min_rate;
+    uint64_t max_upload, max_queue, max_disk, max_memory, max_connections, max_attempts, min_rate;
     moment result_ttl, drain_time, network_timeout, idle_timeout;
     text_list allowed_hosts; /* HOST or HOST:PORT; those of the endpoints too */
     text_list s3_buckets;

@@ -39,6 +39,7 @@ static const problem problems[] = {
     {QD_ASSUMPTION, 422, "Input needs an assumption"},
     {QD_RUNTIME_LIMIT, 422, "Runtime ignores a setting"},
     {QD_SUSPECT_MODEL, 422, "Model looks incomplete"},
+    {QD_LITTLE_TEXT, 422, "Little text"},
     {IDEMPOTENCY_MISMATCH, 422, "Idempotency-Key is in use"},
     {QUEUE_FULL, 429, "Queue full"},
     {CRASHED, 500, "Crashed"},

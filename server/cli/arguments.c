@@ -85,6 +85,10 @@ static bool check_ending(const arguments *self, qd_error *error) {
     bool quantizes = self->command->operation == QD_QUANTIZE;
     if (!self->output)
         return true;
+    if (self->command->operation == QD_IMPORTANCE)
+        return has_extension(self->output, "gguf") || has_extension(self->output, "imatrix") ||
+               qd_fail(error, QD_INVALID_OPTION,
+                       "an importance matrix is a GGUF file; end OUT in .gguf or .imatrix");
     if (has_extension(self->output, "tar") &&
         !is(qd_options_get(self->order.options, "format", NULL), "compressed-tensors"))
         return qd_fail(
@@ -101,12 +105,14 @@ static bool check_ending(const arguments *self, qd_error *error) {
 
 static bool check(arguments *self, qd_error *error) {
     const command *c = self->command;
-    bool writes = c->operation != INSPECT && !order_flag(&self->order, "dry_run");
+    bool writes = flags_find(c, "output") && !order_flag(&self->order, "dry_run");
     if (!self->paths[INPUT].count || (writes && !self->output))
         return qd_fail(error, QD_INVALID_OPTION, "there is no %s: quantd %s %s; see --help",
                        self->paths[INPUT].count ? "output" : "input", c->name, c->operands);
-    bool ok = c->operation == INSPECT || (check_ending(self, error) && infer_format(self, error) &&
-                                          qd_options_check(self->order.options, error));
+    bool ok =
+        c->operation == INSPECT ||
+        (check_ending(self, error) && (!flags_find(c, "format") || infer_format(self, error)) &&
+         order_check_needs(&self->order, error) && qd_options_check(self->order.options, error));
     self->output = writes ? self->output : NULL;
     return ok;
 }

@@ -19,6 +19,20 @@ bool bar_show_download(const progress *watch) {
 
 void bar_show_job(const job *running) { shown = running; }
 
+/* Such as "rounding    layer  3/30  12%, 0:04:10 left ". Returns its length. */
+static int print_phase(char *line, size_t room, const job_phase *phase, double share) {
+    size_t layer = phase->layer, layers = phase->layers;
+    int left = (int)MIN(phase->seconds_left, INT32_MAX);
+    char where[48] = "output layer", time[32] = "";
+    if (layer < layers)
+        snprintf(where, sizeof where, "layer %2zu/%zu", layer + 1, layers);
+    if (left > 0)
+        snprintf(time, sizeof time, ", %d:%02d:%02d left", left / 3600, left / 60 % 60, left % 60);
+    const char *name = phase->name;
+    return snprintf(line, room, "%-11s %-12s %3d%%%s ", name ? name : "working", where,
+                    (int)(100 * share), time);
+}
+
 void bar_draw(void) {
     const job *running = shown;
     uint64_t total = running ? running->total_bytes : to_download;
@@ -30,10 +44,12 @@ void bar_draw(void) {
     /* A line that wrapped could not be drawn over. */
     int room = (window.ws_col ? window.ws_col : USUAL_COLUMNS) - 1;
     double share = (double)done / (double)total;
-    char line[160];
-    int length =
-        snprintf(line, sizeof line, "%-11s %3d%% %9s of %s ", running ? "working" : "downloading",
-                 (int)(100 * share), text_of_size(done).text, text_of_size(total).text);
+    char line[200];
+    int length = running && running->phase.name
+                     ? print_phase(line, sizeof line, &running->phase, share)
+                     : snprintf(line, sizeof line, "%-11s %3d%% %9s of %s ",
+                                running ? "working" : "downloading", (int)(100 * share),
+                                text_of_size(done).text, text_of_size(total).text);
     int cells = MIN(MOST_CELLS, room - length - 2);
     if (cells > 0) {
         line[length++] = '[';

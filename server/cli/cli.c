@@ -4,12 +4,17 @@
 
 #include "base/problem.h"
 #include "cli/commands.h"
+#include "cli/summary.h"
 #include "cli/table.h"
 #include "cli/terminal.h"
 
 static const command commands[] = {
     {"quantize", QD_QUANTIZE, "IN... -o OUT", "Quantizes a tensor or a checkpoint.", run_job},
     {"dequantize", QD_DEQUANTIZE, "IN... -o OUT", "Decodes a result or a GGUF file.", run_job},
+    {"evaluate", QD_EVALUATE, "IN... --quantized FILE --text FILE",
+     "Measures what a quantized model has lost. IN is the original.", run_job},
+    {"calibrate", QD_IMPORTANCE, "IN... -o OUT --text FILE",
+     "Writes an importance matrix, as llama-imatrix does.", run_job},
     {"inspect", INSPECT, "IN...", "Lists the tensors of a checkpoint or a result.", run_inspect},
 };
 
@@ -46,7 +51,9 @@ static bool print_report(const arguments *given, const json_t *report, qd_error 
         json_dumpf(report, stdout, JSON_COMPACT | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(9));
         putchar('\n');
     } else if (!given->quiet) {
-        table_print(report);
+        if (!(given->command->operation & (QD_EVALUATE | QD_IMPORTANCE)))
+            table_print(report);
+        summary_print(report);
     }
     bool ok = (!fflush(stdout) && !ferror(stdout)) || qd_fail_errno(error, "print the report");
     const json_t *groups = json_object_get(report, "warning_groups");
@@ -77,6 +84,8 @@ int cli_run(int argc, char **argv) {
         if (is(argv[1], each->name))
             return run(each, argc - 2, argv + 2, &error) ? EXIT_SUCCESS : fail(&error);
     qd_fail(&error, QD_INVALID_OPTION,
-            "there is no command '%.100s'; there are quantize, dequantize and inspect", argv[1]);
+            "there is no command '%.100s'; there are quantize, dequantize, evaluate, calibrate and "
+            "inspect",
+            argv[1]);
     return fail(&error);
 }

@@ -1,4 +1,4 @@
-/* The commands that work without a server: quantize, dequantize and inspect. */
+/* The commands that work without a server. */
 #ifndef CLI_CLI_H
 #define CLI_CLI_H
 

@@ -4,7 +4,7 @@
 
 #include "cli/arguments.h"
 
-/* Quantizes or dequantizes, by the very job that a server would run. */
+/* Runs the very job that a server would run. */
 json_t *run_job(arguments *given, qd_error *error);
 json_t *run_inspect(arguments *given, qd_error *error);
 

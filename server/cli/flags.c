@@ -2,16 +2,32 @@
 
 #include "cli/table.h"
 
-enum { Q = QD_QUANTIZE, JOBS = Q | QD_DEQUANTIZE, ALL = JOBS | INSPECT, LINE_WIDTH = 96 };
+enum {
+    Q = QD_QUANTIZE,
+    ON_TEXT = Q | QD_EVALUATE | QD_IMPORTANCE,
+    JOBS = ON_TEXT | QD_DEQUANTIZE,
+    ALL = JOBS | INSPECT,
+    LINE_WIDTH = 96,
+};
 
 static const flag flags[] = {
-    {"output", "OUT", JOBS, OWN, "or -o: the file to write, or the folder of compressed-tensors"},
+    {"quantized", "FILE", QD_EVALUATE, OWN, "the model to judge: a file, a folder or a URL"},
+    {"output", "OUT", QD_IMPORTANCE, OWN, "or -o: the GGUF file to write"},
+    {"output", "OUT", Q | QD_DEQUANTIZE, OWN,
+     "or -o: the file to write, or the folder of compressed-tensors"},
     {"format", "NAME", Q, OPTION, "safetensors, gguf, compressed-tensors or raw (by OUT's ending)"},
     {"format", "NAME", QD_DEQUANTIZE, OPTION, "safetensors, npy or raw (by OUT's ending)"},
     {"to", "DTYPE", QD_DEQUANTIZE, OPTION,
      "f64, f32, f16, bf16, f8_e4m3 or f8_e5m2 (the original)"},
     {"scheme", "NAME", Q, OPTION, "a scheme or a mix, from the lists below (int8)"},
     {"target_bpw", "N", Q, OPTION, "with --scheme auto: the most bits per weight"},
+    {"target_size", "SIZE", Q, OPTION, "with --scheme auto: the largest file, such as 4GB"},
+    {"text", "FILE", ON_TEXT, OPTION,
+     "to run the model on: UTF-8, JSON Lines, or token ids as .npy"},
+    {"tokens", "N", ON_TEXT, OPTION, "how many of the text's tokens to use (16384)"},
+    {"context", "N", ON_TEXT, OPTION, "the length of each sequence of them (512)"},
+    {"rounding", "NAME", Q, OPTION,
+     "with --text: corrected, or nearest, which is quicker (corrected)"},
     {"symmetric", "", Q, OPTION, "no zero points (true for intN, false for uintN)"},
     {"granularity", "NAME", Q, OPTION, "a scale for each tensor, channel or group (the scheme's)"},
     {"axis", "N", Q, OPTION, "that of the channels (0)"},
@@ -33,12 +49,14 @@ static const flag flags[] = {
     {"dtype", "DTYPE", Q, OPTION, "with --shape: IN holds raw little-endian values"},
     {"shape", "LIST", Q, OPTION, "such as 4,256"},
     {"nonfinite", "NAME", Q, OPTION, "at a NaN or an infinity: error or replace (error)"},
-    {"stats", "", Q, OPTION, "measure the error (true)"},
+    {"stats", "", Q, OPTION, "measure the error, and with --text the quality (true)"},
     {"strict", "", JOBS, OPTION, "fail at any warning"},
     {"dry_run", "", JOBS, OWN, "show the schemes and sizes, and write nothing"},
     {"json", "", ALL, OWN, "print JSON in place of the table"},
     {"quiet", "", JOBS, OWN, "no table and no progress bar"},
     {"threads", "N", JOBS, SETTING, "compute threads (the usable CPUs)"},
+    {"max_memory", "SIZE", ON_TEXT, SETTING,
+     "refuse to run a model that needs more (all there is)"},
     {"isa", "NAME", JOBS, SETTING, "scalar, avx2, avx512 or neon (the best here)"},
     {"allow_host", "HOST[:PORT]", ALL, SETTING, "a non-public host that a redirect may lead to"},
     {"network_timeout", "TIME", ALL, SETTING, "how long a download may stall (30s)"},

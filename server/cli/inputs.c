@@ -76,9 +76,8 @@ bool inputs_gather(arguments *given, qd_error *error) {
         for (size_t i = 0; i < given->paths[r].count; i++)
             if (!open_one(given->paths[r].items[i], &given->order.uploads[r], &watch, error))
                 return false;
-        files_remove(&given->order.uploads[IMPORTANCE], QD_LEFT_OUT_NAME);
-        if (given->order.uploads[IMPORTANCE].count > 1)
-            return qd_fail(error, QD_INVALID_OPTION, "--importance takes one file");
+        if (!order_settle_files(&given->order, error))
+            return false;
     }
     return true;
 }

@@ -11,9 +11,9 @@ static bool read_inline_options(order *o, qd_error *error) {
     if (o->uploads[INPUT].count == 1 &&
         qd_options_read_body(o->options, &first.source, error) == QD_BODY_INVALID)
         return false;
-    return !order_refers(o) ||
-           qd_fail(error, QD_INVALID_OPTION,
-                   "`calibration` and `importance` must come from the command line, not from IN");
+    return !order_refers(o) || qd_fail(error, QD_INVALID_OPTION,
+                                       "`calibration`, `importance` and `text` must come from the "
+                                       "command line, not from IN");
 }
 
 static bool spares_inputs(const output *out, const order *o, qd_error *error) {

@@ -16,7 +16,7 @@ cell text_of_size(uint64_t bytes) {
     return out;
 }
 
-static cell size_at(const json_t *object, const char *name) {
+cell size_at(const json_t *object, const char *name) {
     return text_of_size((uint64_t)json_integer_value(json_object_get(object, name)));
 }
 
@@ -100,7 +100,6 @@ static void print_row(const json_t *tensor, const int *widths) {
 }
 
 static void print_totals(const json_t *report, size_t count) {
-    const json_t *result = json_object_get(report, "result");
     const json_t *bits = json_object_get(report, "bits_per_weight");
     printf("\n%zu tensor%s, %lld values: ", count, count == 1 ? "" : "s",
            json_integer_value(json_object_get(report, "numel")));
@@ -108,11 +107,6 @@ static void print_totals(const json_t *report, size_t count) {
         printf("%s to ", size_at(report, "original_bytes").text);
     fputs(size_at(report, "size_bytes").text, stdout);
     printf(json_is_number(bits) ? ", %.2f bits per weight\n" : "\n", json_number_value(bits));
-    if (!text_at(result, "path"))
-        return;
-    fputs("Wrote ", stdout);
-    terminal_print(stdout, text_at(result, "path"));
-    printf(" (%s, %s)\n", text_at(result, "format"), size_at(result, "bytes").text);
 }
 
 void table_print(const json_t *report) {

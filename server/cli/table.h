@@ -10,6 +10,7 @@ typedef struct cell {
 
 /* Such as 1.5 MB. */
 cell text_of_size(uint64_t bytes);
+cell size_at(const json_t *object, const char *name);
 /* A row for each tensor and a line of totals, on standard output. */
 void table_print(const json_t *report);
 

@@ -169,8 +169,7 @@ bool form_finish(form *self, qd_error *error) {
     self->failed |= whole && !end_part(self);
     for (role r = 0; r < ROLE_COUNT; r++)
         shorten_names(&self->target->uploads[r]);
-    files_remove(&self->target->uploads[IMPORTANCE], QD_LEFT_OUT_NAME);
-    return (whole && !self->failed) || fail(self, error);
+    return whole && !self->failed ? order_settle_files(self->target, error) : fail(self, error);
 }
 
 void form_free(form *self) {

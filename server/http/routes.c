@@ -5,6 +5,8 @@
 static const route routes[] = {
     {"POST", "/quantize", submit_job, AT_ONCE, .begin = begin_quantize},
     {"POST", "/dequantize", submit_job, AT_ONCE, .begin = begin_dequantize},
+    {"POST", "/evaluate", submit_job, AT_ONCE, .begin = begin_evaluate},
+    {"POST", "/importance", submit_job, AT_ONCE, .begin = begin_importance},
     {"POST", "/calibrations", start_calibration, AS_COMPUTING, .begin = begin_batch},
     {"POST", "/calibrations/*", add_batch, AS_COMPUTING, .begin = begin_batch},
     {"GET", "/calibrations/*", get_calibration, .runs = AS_COMPUTING},

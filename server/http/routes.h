@@ -25,6 +25,8 @@ step reply_no_route(request *self, const char *method, const char *path);
 
 bool begin_quantize(request *self, qd_error *error);
 bool begin_dequantize(request *self, qd_error *error);
+bool begin_evaluate(request *self, qd_error *error);
+bool begin_importance(request *self, qd_error *error);
 step submit_job(request *self);
 
 bool begin_batch(request *self, qd_error *error);

@@ -1,5 +1,5 @@
-/* POST /quantize and /dequantize: from a request to a job, and from the finished job to one of
- * three replies. */
+/* POST /quantize, /dequantize, /evaluate and /importance: from a request to a job, and from the
+ * finished job to one of three replies. */
 #include "base/config.h"
 #include "base/health.h"
 #include "base/problem.h"
@@ -32,6 +32,10 @@ bool begin_quantize(request *self, qd_error *error) { return begin(self, QD_QUAN
 
 bool begin_dequantize(request *self, qd_error *error) { return begin(self, QD_DEQUANTIZE, error); }
 
+bool begin_evaluate(request *self, qd_error *error) { return begin(self, QD_EVALUATE, error); }
+
+bool begin_importance(request *self, qd_error *error) { return begin(self, QD_IMPORTANCE, error); }
+
 static bool header_has(const request *self, const char *name, const char *word) {
     const char *value = request_header(self, name);
     return value && strcasestr(value, word);
@@ -46,7 +50,7 @@ static bool apply_headers(request *self, qd_error *error) {
     if (header_has(self, "Prefer", "respond-async") && !qd_options_get(options, "async", NULL))
         return qd_options_set(options, "async", "true", error);
     if (response || order_flag(&self->order, "async") || order_flag(&self->order, "dry_run") ||
-        header_has(self, "Accept", "json"))
+        self->order.operation == QD_EVALUATE || header_has(self, "Accept", "json"))
         return true;
     if (header_has(self, "Accept", "multipart/mixed"))
         return qd_options_set(options, "response", "multipart", error);

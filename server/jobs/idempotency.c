@@ -81,7 +81,7 @@ static bool hash_request(job *self, const char *key, qd_error *error) {
 
     char *options = sorted_options(o, error);
     bool ok = options != NULL;
-    hash_text(hash, o->operation == QD_QUANTIZE ? "quantize" : "dequantize");
+    hash_text(hash, order_operation(o));
     hash_text(hash, ok ? options : "");
     free(options);
     for (role r = 0; r < ROLE_COUNT; r++)

@@ -122,6 +122,16 @@ static bool print_member(FILE *out, const char *name, json_t *json) {
     return ok;
 }
 
+static void print_phase(FILE *out, const job_phase *phase) {
+    const char *name = phase->name;
+    int64_t left = phase->seconds_left;
+    if (name)
+        fprintf(out, ",\"phase\":\"%s\",\"layer\":%zu,\"layers\":%zu", name, (size_t)phase->layer,
+                (size_t)phase->layers);
+    if (name && left > 0)
+        fprintf(out, ",\"seconds_left\":%" PRId64, left);
+}
+
 char *job_summary_as(const job *self, job_status status) {
     char *text = NULL;
     size_t bytes;
@@ -130,7 +140,7 @@ char *job_summary_as(const job *self, job_status status) {
         return NULL;
     const char *transfer = status == RUNNING ? self->transfer : NULL;
     fprintf(out, "{\"id\":\"%s\",\"operation\":\"%s\",\"status\":\"%s\"", self->id,
-            self->order.operation == QD_QUANTIZE ? "quantize" : "dequantize", status_names[status]);
+            order_operation(&self->order), status_names[status]);
     print_moment(out, "created_at", self->created);
     print_moment(out, "started_at", self->started);
     print_moment(out, "finished_at", status > RUNNING ? self->finished : 0);
@@ -139,6 +149,8 @@ char *job_summary_as(const job *self, job_status status) {
             self->shown_options, (uint64_t)self->done_bytes, (uint64_t)self->total_bytes);
     if (transfer)
         fprintf(out, ",\"transfer\":\"%s\"", transfer);
+    if (status == RUNNING && !transfer)
+        print_phase(out, &self->phase);
     fputc('}', out);
     bool ok = status != FAILED || print_member(out, "error", problem_json(&self->error));
     if (status == SUCCEEDED)

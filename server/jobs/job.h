@@ -24,6 +24,13 @@ typedef struct outcome {
     json_t *destination; /* where its copy is, or NULL */
 } outcome;
 
+/* Where a job that runs a model has got to. */
+typedef struct job_phase {
+    const char *_Atomic name; /* as in qd_phase; NULL before the first */
+    _Atomic size_t layer, layers;
+    _Atomic int64_t seconds_left; /* 0 while it cannot be told */
+} job_phase;
+
 typedef struct job {
     char id[ID_LENGTH + 1];
     order order;
@@ -45,6 +52,7 @@ typedef struct job {
     _Atomic moment started;
     _Atomic uint64_t done_bytes, total_bytes;
     const char *_Atomic transfer; /* "download" or "upload" while the bytes are those of one */
+    job_phase phase;
 
     /* The worker's alone until `status` says that the job has finished; constant from then on. */
     moment finished;

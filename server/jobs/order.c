@@ -5,17 +5,18 @@
 #include "store/destination.h"
 #include "store/results.h"
 
-const char *const role_names[] = {"file", "calibration", "importance"};
+const char *const role_names[] = {"file", "calibration", "importance", "text", "quantized"};
 
-enum { JOBS = QD_QUANTIZE | QD_DEQUANTIZE };
+enum { WRITING = QD_QUANTIZE | QD_DEQUANTIZE | QD_IMPORTANCE, JOBS = WRITING | QD_EVALUATE };
 enum { SMALL_BYTES = 4 << 20 };
 
 /* The server's rows of the options table. */
 static const qd_extra_option extras[] = {
     {"source", JOBS | QD_OBSERVE, NULL},
-    {"destination", JOBS, NULL},
+    {"quantized", QD_EVALUATE, NULL},
+    {"destination", WRITING, NULL},
     {"webhook", JOBS, NULL},
-    {"response", JOBS, "json|blob|multipart"},
+    {"response", WRITING, "json|blob|multipart"},
     {"async", JOBS, QD_FLAG},
     {"dry_run", JOBS, QD_FLAG},
     {0},
@@ -33,6 +34,15 @@ void order_free(order *self) {
     *self = (order){0};
 }
 
+const char *order_operation(const order *self) {
+    return self->operation == QD_QUANTIZE     ? "quantize"
+           : self->operation == QD_DEQUANTIZE ? "dequantize"
+           : self->operation == QD_EVALUATE   ? "evaluate"
+                                              : "importance";
+}
+
+bool order_has_text(const order *self) { return qd_options_get(self->options, "text", NULL); }
+
 bool order_flag(const order *self, const char *name) {
     return is(qd_options_get(self->options, name, NULL), "true");
 }
@@ -49,11 +59,14 @@ const char *order_reference(const order *self, role r) {
 }
 
 const char *order_calibration(const order *self, role r) {
-    return order_reference(self, r) ? NULL : stand_in(self, r);
+    return (r != SAMPLES && r != IMPORTANCE) || order_reference(self, r) ? NULL : stand_in(self, r);
 }
 
 bool order_refers(const order *self) {
-    return stand_in(self, INPUT) || stand_in(self, SAMPLES) || stand_in(self, IMPORTANCE);
+    for (role r = 0; r < ROLE_COUNT; r++)
+        if (stand_in(self, r))
+            return true;
+    return false;
 }
 
 const char *order_destination(const order *self) {
@@ -66,8 +79,10 @@ const char *order_webhook(const order *self) {
 
 /* A reference or a destination may take any time. */
 static bool order_transfers(const order *self) {
-    return order_reference(self, INPUT) || order_reference(self, SAMPLES) ||
-           order_reference(self, IMPORTANCE) || order_destination(self);
+    for (role r = 0; r < ROLE_COUNT; r++)
+        if (order_reference(self, r))
+            return true;
+    return order_destination(self);
 }
 
 uint64_t order_upload_bytes(const order *self) {
@@ -79,7 +94,8 @@ uint64_t order_upload_bytes(const order *self) {
 
 bool order_is_small(const order *self) {
     return order_upload_bytes(self) + self->kept_bytes <= SMALL_BYTES &&
-           (self->uploads[INPUT].count || self->kept_bytes) && !order_transfers(self);
+           (self->uploads[INPUT].count || self->kept_bytes) && !order_transfers(self) &&
+           !order_has_text(self);
 }
 
 bool order_read_body(order *self, bool declared, qd_error *error) {
@@ -111,15 +127,39 @@ bool order_check_options(const order *self, qd_error *error) {
 static bool check_role(const order *self, role r, qd_error *error) {
     const char *reference = order_reference(self, r), *id = order_calibration(self, r);
     stored_calibration stored;
+    if (!reference && !id && stand_in(self, r))
+        return qd_fail(error, QD_INVALID_OPTION,
+                       "`%s` must be a file, as curl sends with -F %s=@FILE, or a reference such "
+                       "as https://...",
+                       role_names[r], role_names[r]);
     if (!reference)
         return !id || calibration_find(id, self->owner, &stored, error);
     return reference_check(reference, self->owner, error) ||
            qd_fail(error, error->code, "`%s`: %s", option_of(r), error->detail);
 }
 
-static bool check_importance(const order *self, qd_error *error) {
-    return self->uploads[IMPORTANCE].count <= 1 ||
-           qd_fail(error, QD_INVALID_OPTION, "`importance` takes one file");
+static const role single_files[] = {IMPORTANCE, TEXT};
+
+static bool check_file_counts(const order *self, qd_error *error) {
+    for (size_t i = 0; i < COUNT(single_files); i++)
+        if (self->uploads[single_files[i]].count > 1)
+            return qd_fail(error, QD_INVALID_OPTION, "`%s` takes one file",
+                           role_names[single_files[i]]);
+    return true;
+}
+
+bool order_settle_files(order *self, qd_error *error) {
+    for (size_t i = 0; i < COUNT(single_files); i++)
+        files_remove(&self->uploads[single_files[i]], QD_LEFT_OUT_NAME);
+    return check_file_counts(self, error);
+}
+
+bool order_check_needs(const order *self, qd_error *error) {
+    if (self->operation == QD_EVALUATE && !qd_options_get(self->options, "quantized", NULL))
+        return qd_fail(error, QD_INVALID_OPTION,
+                       "`quantized` is missing: the model to compare with the original");
+    return !(self->operation & (QD_EVALUATE | QD_IMPORTANCE)) || order_has_text(self) ||
+           qd_fail(error, QD_INVALID_OPTION, "`text` is missing: some text to run the model on");
 }
 
 bool order_check(const order *self, qd_error *error) {
@@ -135,7 +175,7 @@ bool order_check(const order *self, qd_error *error) {
     for (role r = 0; r < ROLE_COUNT; r++)
         if (!check_role(self, r, error))
             return false;
-    return check_importance(self, error);
+    return order_check_needs(self, error) && check_file_counts(self, error);
 }
 
 /* The input comes last: it is the largest, and so should not be fetched in vain. */
@@ -144,8 +184,7 @@ bool order_open_references(order *self, progress *watch, qd_error *error) {
         const char *reference = order_reference(self, r);
         if (reference && !reference_open(reference, self->owner, &self->uploads[r], watch, error))
             return false;
-        files_remove(&self->uploads[IMPORTANCE], QD_LEFT_OUT_NAME);
-        if (!check_importance(self, error))
+        if (!order_settle_files(self, error))
             return false;
     }
     return true;
@@ -248,5 +287,6 @@ void order_remove_kept(const char *text, const char *id) {
     json_t *json = json_loads(text, 0, NULL);
     for (size_t i = 0; i < json_array_size(json_object_get(json, "uploads")); i++)
         blob_remove(input_blob_name(id, i).text);
+    folder_remove(scratch_blob_name(id).text);
     json_decref(json);
 }

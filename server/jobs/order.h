@@ -5,7 +5,7 @@
 #include "store/references.h"
 
 /* What an upload is for. Each is also the name of its multipart field. */
-typedef enum role { INPUT, SAMPLES, IMPORTANCE, ROLE_COUNT } role;
+typedef enum role { INPUT, SAMPLES, IMPORTANCE, TEXT, QUANTIZED, ROLE_COUNT } role;
 extern const char *const role_names[ROLE_COUNT];
 /* The value of the option of that name when the file came with the request. */
 #define UPLOADED "uploaded"
@@ -21,6 +21,10 @@ typedef struct order {
 bool order_init(order *self, qd_operation operation, qd_error *error);
 void order_free(order *self);
 
+/* As the job's JSON has it. */
+const char *order_operation(const order *self);
+/* Whether it runs a model on text. */
+bool order_has_text(const order *self);
 bool order_flag(const order *self, const char *name);
 /* What stands in for an upload: a reference, or the id of a stored calibration; else NULL. */
 const char *order_reference(const order *self, role r);
@@ -39,9 +43,13 @@ bool order_is_small(const order *self);
 bool order_read_body(order *self, bool declared, qd_error *error);
 /* Whether the options fit together. */
 bool order_check_options(const order *self, qd_error *error);
-/* That too, and whether there is exactly one input, and one that may be read. */
+/* Whether it names the files that its operation needs beside the input. */
+bool order_check_needs(const order *self, qd_error *error);
+/* Both of those, and whether there is exactly one input, and one that may be read. */
 bool order_check(const order *self, qd_error *error);
 
+/* Drops what a folder's listing adds to a role that takes one file, and fails if it has more. */
+bool order_settle_files(order *self, qd_error *error);
 /* Opens what the references lead to, as if it had been uploaded. */
 bool order_open_references(order *self, progress *watch, qd_error *error);
 /* The options as anyone may see them, without the secrets that URLs can hold. */

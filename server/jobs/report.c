@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "jobs/quality.h"
 #include "jobs/scales.h"
 
 /* More would make the JSON slower to get than the blob. */
@@ -35,9 +36,15 @@ static void print_dims(FILE *out, const char *name, const uint64_t *dims, int ra
 
 /* Takes `json`. */
 static bool print_json(FILE *out, json_t *json, qd_error *error) {
-    bool ok = !json_dumpf(json, out, JSON_COMPACT | JSON_ENCODE_ANY);
+    bool ok = !json_dumpf(json, out, JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(9));
     json_decref(json);
     return ok || qd_fail_memory(error);
+}
+
+/* Takes `json` too. */
+static bool print_member(FILE *out, const char *name, json_t *json, qd_error *error) {
+    print_name(out, name);
+    return print_json(out, json, error);
 }
 
 static double ratio_of(const qd_tensor_info *t) {
@@ -173,10 +180,12 @@ static bool print_totals(outcome *o, const qd_tensor_info *total, const qd_plan 
         return false;
     print_sizes(out, total);
     print_ratios(out, total);
-    print_name(out, "warnings");
-    bool ok = print_json(out, warnings_json(plan), error);
-    print_name(out, "warning_groups");
-    ok = ok && print_json(out, warning_groups_json(plan), error);
+    const qd_cost *cost = qd_plan_cost(plan);
+    const qd_quality *quality = qd_plan_quality(plan);
+    bool ok = (!cost || print_member(out, "cost", cost_json(cost), error)) &&
+              (!quality || print_member(out, "quality", quality_json(quality), error)) &&
+              print_member(out, "warnings", warnings_json(plan), error) &&
+              print_member(out, "warning_groups", warning_groups_json(plan), error);
     return close_text(out, error) && ok;
 }
 

@@ -51,9 +51,9 @@ typedef struct verdict {
 /* With a bucket, an unfinished job's result may be one that is about to be published. */
 static void judge_blob(const job_row *row, void *context) {
     verdict *v = context;
-    v->wanted = is_input_blob(v->name) ? row->request != NULL
-                : row->result          ? is(v->name, row_blob_name(row).text)
-                                       : config.blob_store && !row->expires;
+    v->wanted = is_working_blob(v->name) ? row->request != NULL
+                : row->result            ? is(v->name, row_blob_name(row).text)
+                                         : config.blob_store && !row->expires;
 }
 
 static bool belongs_to_a_job(const char *name) {

@@ -4,6 +4,7 @@
 #include "base/health.h"
 #include "jobs/inputs.h"
 #include "jobs/report.h"
+#include "jobs/text_work.h"
 #include "jobs/threads.h"
 #include "store/calibrations.h"
 #include "store/destination.h"
@@ -13,7 +14,8 @@
 typedef struct work {
     job *job;
     qd_runner runner;
-    inputs input, samples;
+    inputs input, samples, quantized;
+    text_work text;
     qd_calibration *calibrations[ROLE_COUNT];
     qd_plan *plan;
 } work;
@@ -66,21 +68,40 @@ static bool open_inputs(work *w, qd_error *error) {
     order *o = &w->job->order;
     if (!load_calibration(w, SAMPLES, error) || !load_calibration(w, IMPORTANCE, error))
         return false;
+    if (o->uploads[QUANTIZED].count &&
+        !inputs_open(&w->quantized, &o->uploads[QUANTIZED], o->options, &w->runner, error))
+        return qd_fail(error, error->code, "`quantized`: %s", error->detail);
     return inputs_open(&w->input, &o->uploads[INPUT], o->options, &w->runner, error) &&
            (!o->uploads[SAMPLES].count ||
             inputs_open(&w->samples, &o->uploads[SAMPLES], NULL, &w->runner, error));
 }
 
-static bool make_plan(work *w, qd_error *error) {
+static qd_plan *plan_on_text(work *w, qd_error *error) {
+    const order *o = &w->job->order;
+    const qd_checkpoint *model = w->input.checkpoint;
+    if (!o->uploads[TEXT].count) {
+        qd_fail(error, QD_EMPTY_INPUT, "`text` leads to no file");
+        return NULL;
+    }
+    if (!text_work_open(&w->text, w->job, error))
+        return NULL;
+    if (o->operation == QD_EVALUATE)
+        return qd_plan_evaluate(model, w->quantized.checkpoint, o->options, &w->text.request,
+                                error);
+    if (o->operation == QD_IMPORTANCE)
+        return qd_plan_importance(model, o->options, &w->text.request, error);
+    return qd_plan_quantize_on_text(model, o->options, &w->text.request, &w->runner, error);
+}
+
+static qd_plan *plan_tensors(work *w, qd_error *error) {
     const order *o = &w->job->order;
     qd_file importance =
         o->uploads[IMPORTANCE].count ? files_at(&o->uploads[IMPORTANCE], 0) : (qd_file){0};
     qd_guides guides = {w->calibrations[SAMPLES], w->samples.checkpoint,
                         importance.name ? &importance : NULL, w->calibrations[IMPORTANCE]};
-    w->plan = o->operation == QD_QUANTIZE
-                  ? qd_plan_quantize(w->input.checkpoint, o->options, &guides, &w->runner, error)
-                  : qd_plan_dequantize(w->input.checkpoint, o->options, error);
-    return w->plan != NULL;
+    return o->operation == QD_QUANTIZE
+               ? qd_plan_quantize(w->input.checkpoint, o->options, &guides, &w->runner, error)
+               : qd_plan_dequantize(w->input.checkpoint, o->options, error);
 }
 
 static bool add_files(json_t *result, const qd_plan *plan, qd_error *error) {
@@ -104,6 +125,8 @@ static bool run_plan(work *w, qd_error *error) {
     qd_result_info info;
     qd_plan_result(w->plan, &info);
     show_work(w->job, 0, qd_plan_work_bytes(w->plan));
+    if (w->job->order.operation == QD_EVALUATE)
+        return qd_plan_run(w->plan, &(qd_sink){.fd = -1}, &w->runner, error); /* writes nothing */
     o->format = info.format;
     o->result =
         place_json(info.offset, info.bytes, json_sprintf("%s.%s", w->job->id, info.extension));
@@ -163,7 +186,9 @@ static bool attempt(job *self, patience *p, qd_error *error) {
     sharer share = {advance, .context = self};
     work w = {self, .runner = threads_join(&share)};
     bool dry = order_flag(&self->order, "dry_run");
-    bool ok = open_inputs(&w, error) && make_plan(&w, error) && (dry || run_plan(&w, error));
+    bool ok = open_inputs(&w, error) &&
+              (w.plan = (order_has_text(&self->order) ? plan_on_text : plan_tensors)(&w, error)) &&
+              (dry || run_plan(&w, error));
     threads_leave();
     /* A change to the input is the cause of whatever else went wrong. */
     for (role r = 0; r < ROLE_COUNT; r++)
@@ -172,9 +197,11 @@ static bool attempt(job *self, patience *p, qd_error *error) {
     qd_plan_free(w.plan);
     inputs_close(&w.input);
     inputs_close(&w.samples);
+    inputs_close(&w.quantized);
+    text_work_close(&w.text);
     for (role r = 0; r < ROLE_COUNT; r++)
         qd_calibration_free(w.calibrations[r]);
-    return ok && (dry || deliver(self, p, error));
+    return ok && (!self->outcome.blob || deliver(self, p, error));
 }
 
 bool work_on(job *self, qd_error *error) {

@@ -1,6 +1,7 @@
 #include "store/results.h"
 
 #define INPUT_MARK ".input-"
+#define SCRATCH_MARK ".scratch"
 
 blob_name result_blob_name(const char *id, const json_t *result) {
     const char *claim = json_string_value(json_object_get(result, "claim"));
@@ -17,7 +18,15 @@ blob_name row_blob_name(const job_row *row) {
     return name;
 }
 
-bool is_input_blob(const char *name) { return strstr(name, INPUT_MARK) != NULL; }
+bool is_working_blob(const char *name) {
+    return strstr(name, INPUT_MARK) || strstr(name, SCRATCH_MARK);
+}
+
+blob_name scratch_blob_name(const char *id) {
+    blob_name name;
+    snprintf(name.text, sizeof name.text, "%.*s" SCRATCH_MARK, ID_LENGTH, id);
+    return name;
+}
 
 blob_name input_blob_name(const char *id, size_t index) {
     blob_name name;
@@ -62,8 +71,10 @@ bool stored_job_has_result(const stored_job *job, const char *id, qd_error *erro
         qd_fail(error, NOT_READY, "job %s is still %s; GET /jobs/%s?wait=60 waits for it", id,
                 job->status, id);
     else if (is(job->status, "succeeded"))
-        qd_fail(error, NOT_FOUND,
-                "job %s kept no result: it was a dry run, or its blob was the reply", id);
+        qd_fail(
+            error, NOT_FOUND,
+            "job %s kept no result: it was a dry run or an evaluation, or its blob was the reply",
+            id);
     else
         qd_fail(error, NOT_FOUND, "job %s has no result: its status is %s", id, job->status);
     return false;

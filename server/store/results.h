@@ -15,7 +15,10 @@ blob_name result_blob_name(const char *id, const json_t *result);
 /* The same, of a row that has a result. */
 blob_name row_blob_name(const job_row *row);
 blob_name input_blob_name(const char *id, size_t index);
-bool is_input_blob(const char *name);
+/* What a job that runs a model has done so far. It is always in this machine's data folder. */
+blob_name scratch_blob_name(const char *id);
+/* Whether it is of those two kinds, which only an unfinished job needs. */
+bool is_working_blob(const char *name);
 
 /* Where a result, or one of its files, lies in its blob. */
 typedef struct place {

@@ -198,12 +198,12 @@ bool folder_keep(spool *self, const char *name, qd_error *error) {
     return !fsync(folder) || qd_fail_errno(error, "save a file");
 }
 
-spool *folder_open(const char *name, qd_error *error) {
+static spool *open_blob(const char *name, int flags, qd_error *error) {
     struct stat status;
     spool *self = allocated(calloc(1, sizeof *self), error);
     if (!self)
         return NULL;
-    self->fd = openat(folder, name, O_RDONLY | O_CLOEXEC);
+    self->fd = openat(folder, name, flags | O_CLOEXEC, 0600);
     if (self->fd >= 0 && !fstat(self->fd, &status)) {
         self->size = (uint64_t)status.st_size;
         return self;
@@ -214,6 +214,25 @@ spool *folder_open(const char *name, qd_error *error) {
         qd_fail_errno(error, "open a stored file");
     destroy(self);
     return NULL;
+}
+
+spool *folder_open(const char *name, qd_error *error) { return open_blob(name, O_RDONLY, error); }
+
+spool *spool_scratch(const char *name, qd_error *error) {
+    return name ? open_blob(name, O_RDWR | O_CREAT, error) : create(UINT64_MAX, 0, error);
+}
+
+bool spool_grow(spool *self, uint64_t bytes, qd_error *error) {
+    if (bytes <= self->size)
+        return true;
+    if (!charge(self, bytes - self->size, error))
+        return false;
+    if (ftruncate(self->fd, (off_t)bytes))
+        return qd_fail_errno(error, "make room for a scratch file");
+    self->size = bytes;
+    if (!*self->name)
+        self->charged = 0; /* a blob's bytes are given back when it is removed */
+    return true;
 }
 
 bool folder_remove(const char *name) {

@@ -30,6 +30,12 @@ spool *spool_hold(spool *self);
 /* Takes NULL. Leaves a blob that was kept or opened. */
 void spool_free(spool *self);
 
+/* A file to read and write anywhere in. With a name it is a blob, which may be there from an
+ * earlier run, and stays until folder_remove(). */
+spool *spool_scratch(const char *name, qd_error *error);
+/* Makes that file at least this large. */
+bool spool_grow(spool *self, uint64_t bytes, qd_error *error);
+
 /* For blobs.c. Keeping syncs the bytes and then names them, so that a blob is never partial. */
 bool folder_keep(spool *self, const char *name, qd_error *error);
 spool *folder_open(const char *name, qd_error *error);

@@ -261,6 +261,7 @@ def test_the_help_has_every_option_of_the_api(server, command):
     usage = quantd(command, "--help").stdout
     listed = {name.replace("-", "_") for name in re.findall(r"^  --(\S+)", usage, re.MULTILINE)}
     own = {"output", "json", "quiet", "threads", "isa", "allow_host", "network_timeout"}
+    own |= {"max_memory"}
     assert listed - own == options
     assert ("q4_k_m" in usage and "nf4" in usage) == (command == "quantize")
     assert f"quantd {command} IN" in quantd("--help").stdout

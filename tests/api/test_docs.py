@@ -1,6 +1,7 @@
 """The manual's requests, run as they are written."""
 
 import json
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -9,10 +10,11 @@ import numpy as np
 import pytest
 
 from support import files, seeded
+from support.cli import blocks, shell
 from support.files import weights
 from support.manual import NEEDS, pages_with, requests_of, run_requests
 from support.remote import status
-from support.server import ENVIRONMENT
+from support.server import BINARY, ENVIRONMENT
 
 
 @pytest.mark.parametrize("page", pages_with())
@@ -32,19 +34,36 @@ def test_the_readmes_reply_is_the_real_one(server):
     assert shown.items() <= job.items()
 
 
+def put_on_hub(remote, model, folder):
+    commit, listing = "0" * 40, [{"type": "file", "path": name} for name in folder]
+    remote.add(f"/api/models/{model}/revision/main", status(200, {"sha": commit}))
+    remote.add(f"/api/models/{model}/tree/{commit}", status(200, listing))
+    remote.add_folder(f"/{model}/resolve/{commit}", folder)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/text.md"])
+def test_the_commands_with_text_run_as_they_are_written(remote, tmp_path, page):
+    """The hub is a mock, and its model a small one."""
+    lines = re.findall(
+        r"^(?:build/)?(quantd .*--text.*)", "".join(blocks(page, "sh")), re.MULTILINE
+    )
+    put_on_hub(remote, re.search(r"hf://(\S+)", lines[0])[1], seeded.folder("Llama", width=64))
+    (tmp_path / "mine.txt").write_text("abc ab a" * 99)
+    path = f"{Path(BINARY).parent}:{os.environ['PATH']}"
+    printed = shell("\n".join(lines), tmp_path, PATH=path, HF_ENDPOINT=remote.url)
+    assert "KL divergence" in printed and (tmp_path / "m.gguf").read_bytes()[:4] == b"GGUF"
+
+
 @pytest.fixture
 def ask_as_the_readme_does(start, remote, tmp_path):
     """Puts a folder on a mock of the Hub, and runs the README's request for a model unchanged."""
     [command] = requests_of("README.md", "hub")
-    model, commit = re.search(r"hf://(\S+)", command)[1], "0" * 40
+    model = re.search(r"hf://(\S+)", command)[1]
     server = start(env={"HF_ENDPOINT": remote.url})
     command = command.replace("localhost:8080", server.url)
 
     def ask(folder):
-        listing = [{"type": "file", "path": name} for name in folder]
-        remote.add(f"/api/models/{model}/revision/main", status(200, {"sha": commit}))
-        remote.add(f"/api/models/{model}/tree/{commit}", status(200, listing))
-        remote.add_folder(f"/{model}/resolve/{commit}", folder)
+        put_on_hub(remote, model, folder)
         done = subprocess.run(["sh", "-c", command], cwd=tmp_path, env=ENVIRONMENT, timeout=120)
         return done.returncode
 

@@ -6,6 +6,7 @@ import numpy as np
 import openapi_spec_validator
 import yaml
 
+from support import seeded
 from support.files import npy, tar, weights
 from support.models import FOLDER
 
@@ -47,7 +48,7 @@ def test_the_spec_has_the_options_of_the_option_tables(server):
     names |= set(
         re.findall(r'^    \{"(\w+)", [A-Z]', Path("server/jobs/order.c").read_text(), re.M)
     )
-    for path in "/quantize", "/dequantize", "/calibrations":
+    for path in "/quantize", "/dequantize", "/evaluate", "/importance", "/calibrations":
         replies = {name: server.post(path, params={name: "", "-": ""}).json() for name in names}
         known = {name for name in names if f"no option `{name}`" not in replies[name]["detail"]}
         listed = OPERATIONS["POST", path]["parameters"]
@@ -80,6 +81,11 @@ def test_every_operation_replies_as_the_spec_says(server):
     job = call("POST", "/quantize", 200, content=x).json()
     job |= {"index": 0, "name": f"{job['id']}.safetensors"}
     call("POST", "/dequantize", 200, json={"source": f"job://{job['id']}"})
+    model = tar(seeded.folder("Llama", width=64))
+    form = {"file": ("m.tar", model), "text": ("t.txt", b"abc" * 99)}
+    for path in "/quantize", "/importance":
+        call("POST", path, 200, files=form)
+    call("POST", "/evaluate", 200, files=form | {"quantized": ("m.tar", model)})
     for path in "", "/result", "/files/{name}", "/tensors/{index}", "/events":
         call("GET", "/jobs/{id}" + path, 200, job)
     link = call("POST", "/jobs/{id}/link", 201, job).json()

@@ -34,7 +34,9 @@ def parsed(server, path):
     return found
 
 
-@pytest.mark.parametrize("path", ["/quantize", "/dequantize", "/calibrations"])
+@pytest.mark.parametrize(
+    "path", ["/quantize", "/dequantize", "/evaluate", "/importance", "/calibrations"]
+)
 def test_the_spec_has_the_parsers_choices_and_bounds(server, path):
     listed = {p["name"]: p.get("schema", {}) for p in SPEC["paths"][path]["post"]["parameters"]}
     for name, limits in parsed(server, path).items():
@@ -47,11 +49,11 @@ def test_the_spec_has_the_parsers_choices_and_bounds(server, path):
         assert said == limits, name
 
 
-@pytest.mark.parametrize("command", ["quantize", "dequantize"])
+@pytest.mark.parametrize("command", ["quantize", "dequantize", "evaluate", "calibrate"])
 def test_the_commands_have_a_flag_for_each_option_and_list_its_choices(server, command):
     lines = re.findall(r"^ +--([\w-]+)(.*)", quantd(command, "--help").stdout, re.MULTILINE)
     flags = {name.replace("-", "_"): text for name, text in lines}
-    options = parsed(server, f"/{command}")
+    options = parsed(server, "/importance" if command == "calibrate" else f"/{command}")
     assert flags.keys() & set(NAMES) == options.keys()
     for name, limits in options.items():
         assert limits.get("enum", set()) <= set(re.findall(r"[\w-]+", flags[name])), name

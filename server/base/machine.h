@@ -1,0 +1,10 @@
+/* What this process may use of the machine, within the limits of its control groups. */
+#ifndef BASE_MACHINE_H
+#define BASE_MACHINE_H
+
+#include <stdint.h>
+
+uint64_t usable_cpus(void);
+uint64_t usable_memory(void);
+
+#endif

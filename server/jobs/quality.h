@@ -1,0 +1,10 @@
+/* The members of a job's JSON that only a job with `text` has. */
+#ifndef JOBS_QUALITY_H
+#define JOBS_QUALITY_H
+
+#include "base/common.h"
+
+json_t *cost_json(const qd_cost *cost);
+json_t *quality_json(const qd_quality *quality);
+
+#endif

@@ -1,0 +1,53 @@
+#include "jobs/text_work.h"
+
+#include <math.h>
+
+#include "base/config.h"
+#include "store/results.h"
+
+static bool reserve(void *context, uint64_t bytes, qd_error *error) {
+    return spool_grow(((text_work *)context)->scratch, bytes, error);
+}
+
+static void show_phase(void *context, const qd_phase *phase) {
+    text_work *self = context;
+    job_phase *shown = &self->job->phase;
+    uint64_t done = self->job->done_bytes;
+    if (!self->bytes_by_then) {
+        self->since = steady_now();
+        self->bytes_by_then = done;
+    } else if (done > self->bytes_by_then) {
+        double seconds = (double)(steady_now() - self->since) / SECOND;
+        shown->seconds_left = (int64_t)ceil(seconds * (double)(self->job->total_bytes - done) /
+                                            (double)(done - self->bytes_by_then));
+    }
+    shown->layers = phase->layers;
+    shown->layer = phase->layer;
+    shown->name = phase->name;
+}
+
+/* In a cluster, any replica may take the job next, so no scratch file is left for it. */
+bool text_work_open(text_work *self, job *of, qd_error *error) {
+    bool resumable = of->kept && !config.database && !order_flag(&of->order, "dry_run");
+    *self = (text_work){
+        .job = of,
+        .scratch = spool_scratch(resumable ? scratch_blob_name(of->id).text : NULL, error)};
+    if (!self->scratch)
+        return false;
+    self->request = (qd_text_job){.text = files_at(&of->order.uploads[TEXT], 0),
+                                  .scratch_fd = spool_source(self->scratch).fd,
+                                  .resumable = resumable,
+                                  .max_memory = config.max_memory,
+                                  .reserve = reserve,
+                                  .on_phase = show_phase,
+                                  .context = self};
+    return true;
+}
+
+void text_work_close(text_work *self) {
+    spool_free(self->scratch);
+    if (self->job) {
+        self->job->phase.name = NULL;
+        self->job->phase.seconds_left = 0;
+    }
+}

@@ -1,0 +1,22 @@
+/* What a job needs beside the rest to run a model on text: a scratch file, and word of its phases.
+ */
+#ifndef JOBS_TEXT_WORK_H
+#define JOBS_TEXT_WORK_H
+
+#include "jobs/job.h"
+
+typedef struct text_work {
+    job *job;
+    spool *scratch;
+    qd_text_job request; /* for the library */
+    /* The time left is told by the pace since this point, as a resumed job starts with a leap. */
+    moment since;
+    uint64_t bytes_by_then;
+} text_work;
+
+/* `self` must stay where it is. It is to be closed after a failure too. */
+bool text_work_open(text_work *self, job *of, qd_error *error);
+/* Takes one that is all zero. */
+void text_work_close(text_work *self);
+
+#endif
