@@ -11,7 +11,17 @@ import torch
 
 from bench.library import ISA
 
-TABLES = ["affine", "blocks", "kquants", "calibration", "schemes", "convert", "serving", "cluster"]
+TABLES = [
+    "affine",
+    "blocks",
+    "kquants",
+    "calibration",
+    "schemes",
+    "convert",
+    "text",
+    "serving",
+    "cluster",
+]
 
 
 def main() -> None:

@@ -8,20 +8,12 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from huggingface_hub import snapshot_download
 from safetensors.torch import load_file, save_file
 
 from bench import converter
+from bench.samples import SMALL_MODEL, copy_model
 from bench.server import THREADS, serving
 from bench.timing import print_table, race
-
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
-
-def copy_model(folder: Path) -> Path:
-    """The hub's cache is of links, which lead out of any one folder."""
-    patterns = ["*config.json", "tokenizer.json", "special_tokens_map.json", "model.safetensors"]
-    return Path(shutil.copytree(snapshot_download(MODEL, allow_patterns=patterns), folder))
 
 
 def enlarge(small: Path, folder: Path) -> Path:
@@ -75,7 +67,7 @@ def row(folder: Path, scheme: str, rounds: int) -> list[str]:
 
 def rows() -> Iterator[list[str]]:
     with TemporaryDirectory() as root:
-        small = copy_model(Path(root, "SmolLM2-135M"))
+        small = copy_model(SMALL_MODEL, Path(root, "SmolLM2-135M"))
         yield row(small, "q8_0", 3)
         yield row(small, "q4_0", 3)
         yield row(enlarge(small, Path(root, "Synthetic")), "q4_0", 1)

@@ -20,7 +20,7 @@ def run(*command: object) -> str:
         capture_output=True,
         text=True,
         errors="replace",
-        timeout=900,
+        timeout=3 * 3600,
     )
     if done.returncode:
         raise RuntimeError(done.stderr[-4000:])

@@ -1,14 +1,14 @@
 """KL divergence from the f16 model, by llama-perplexity, against llama-quantize's files."""
 
-import gzip
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from bench import converter
+from bench.samples import FORTUNES, fortunes, jargon
 from bench.server import THREADS, Server, serving
 from bench.timing import print_table
 
@@ -18,20 +18,15 @@ CONTEXT = ["-c", 256, "-t", THREADS, "--chunks", 12]
 
 def write_texts(folder: Path) -> None:
     """Debian's fortunes for the importance matrix, and the Jargon File to judge on."""
-    fortunes = (
-        Path("/usr/share/games/fortunes", name) for name in ("science", "people", "computers")
-    )
-    samples = "".join(path.read_text().replace("\n%\n", "\n\n")[:5000] for path in fortunes)
-    (folder / "samples").write_text(samples)
-    jargon = gzip.decompress(Path("/usr/share/doc/jargon-text/jargon.txt.gz").read_bytes()).decode()
-    (folder / "text").write_text(" ".join(jargon[jargon.index(":baroque:") :][:100_000].split()))
+    (folder / "samples").write_text(fortunes(FORTUNES[:3], 5000))
+    (folder / "text").write_text(jargon())
 
 
-def judge(model: Path) -> tuple[float, str]:
+def judge(model: Path, chunks: Sequence[object] = CONTEXT) -> tuple[float, str]:
     base = ["--kl-divergence", "--kl-divergence-base", model.parent / "logits"]
     found = re.search(
         r"Mean +KLD: +(\S+) . +(\S+)",
-        converter.run("llama-perplexity", "-m", model, *base, *CONTEXT),
+        converter.run("llama-perplexity", "-m", model, *base, *chunks),
     )
     assert found
     return float(found[1]), f"{float(found[1]):.4f} \u00b1 {float(found[2]):.4f}"

@@ -51,7 +51,7 @@ def serving(*flags: object) -> Iterator[Server]:
                     assert process.poll() is None, Path(log.name).read_text()
                     time.sleep(0.01)
                 with Server(
-                    base_url=json.loads(lines[0])["url"], timeout=900, trust_env=False
+                    base_url=json.loads(lines[0])["url"], timeout=3 * 3600, trust_env=False
                 ) as server:
                     server.pid = process.pid
                     yield server

@@ -153,14 +153,24 @@ compile_commands.json: ## for clangd and other editors' tools
 $(BUILD)/libread.so: bench/read.c
 	@mkdir -p $(@D) && $(CC) -O3 -march=native -shared -fPIC $< -o $@
 
+$(BUILD)/libproduct.so: bench/product.c $(BUILD)/libquantd.a
+	@$(COMPILE) -Ilib -shared -fPIC $(filter %.c %.a,$^) -lm -o $@
+
+# llm-compressor wants other versions of some of the peers' packages.
+RIVALS = build/rivals
+$(RIVALS)/.installed: bench/requirements.txt $(PEERS)/.installed
+	@$(PEERS)/bin/python -m venv --system-site-packages $(RIVALS)
+	@$(RIVALS)/bin/pip install --quiet --requirement $< && touch $@
+
 $(BUILD)/serving-bare: bench/serving_bare.c
 	@mkdir -p $(@D) && $(CC) -O2 $< $$(pkg-config --libs libmicrohttpd) -o $@
 
 bench: peers $(ENGINES)/.installed ## time quantd against its peers, as ratios from one run (BENCH=name picks tables)
 	@scripts/install-packages bench
-	@$(MAKE) $(BUILD)/serving-bare
+	@$(MAKE) $(BUILD)/serving-bare $(BUILD)/libproduct.so $(RIVALS)/.installed
 	$(WITH_PEERS) PYTHONPATH=tests python -m bench $(BENCH)
 
-bench-quality: peers ## error and KL divergence against llama.cpp (MODELS="owner/name ..." picks models)
+bench-quality: peers ## error and KL divergence against other quantizers; takes hours (see docs/performance.md)
 	@scripts/install-packages bench
-	$(WITH_PEERS) python -m bench errors divergence
+	@$(MAKE) $(RIVALS)/.installed
+	$(WITH_PEERS) python -m bench $(or $(BENCH),errors divergence text_gguf text_int4)

@@ -130,4 +130,5 @@ def measured():
     assert {path.name for path in tmp_path.iterdir()} == {
         "w.int4.safetensors",
         "step-1.safetensors",
+        "products.safetensors",
     }
