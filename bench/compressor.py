@@ -12,12 +12,14 @@ from llmcompressor import oneshot
 from llmcompressor.modifiers.gptq import GPTQModifier
 from llmcompressor.modifiers.quantization import QuantizationModifier
 from llmcompressor.modifiers.transform.awq import AWQModifier
+from llmcompressor.pipelines.cache import IntermediatesCache
 from transformers import AutoModelForCausalLM
 
 WEIGHTS = {"num_bits": 4, "type": "int", "symmetric": True, "strategy": "group", "group_size": 64}
 
 
 def main(method: str, folder: str, ids: str, out: str) -> None:
+    IntermediatesCache.pin_memory = lambda *_: None  # AWQ calls it, and it fails without a GPU
     rows = np.load(ids)
     data = Dataset.from_dict({"input_ids": rows, "attention_mask": np.ones_like(rows)})
     scheme = {
