@@ -85,6 +85,12 @@ def test_too_little_memory_or_disk_is_refused(start):
         refused(send(server, FOLDER, ids_for(20000)), 507, "disk_full", "--max-disk")
 
 
+def test_the_report_and_not_each_tensors_noise_decides_whether_the_loss_is_large(server):
+    job = ok(send(server, FOLDER, IDS, **OPTIONS | {"scheme": "int2"})).json()
+    assert min(t["stats"]["sqnr_db"] for t in job["tensors"] if t["scheme"] != "keep") < 8
+    assert job["quality"]["kl_divergence"] < 0.5 and warnings_of(job) == []
+
+
 def test_little_text_is_a_warning(server):
     job = ok(send(server, FOLDER, IDS)).json()
     assert warnings_of(job) == ["little_text"] and "only 400 tokens" in job["warnings"][0]["detail"]

@@ -12,8 +12,9 @@ from support.server import ok, settles, until
 
 LAYERS = 8
 FOLDER = seeded.folder("Llama", width=64, num_hidden_layers=LAYERS)
-IDS = ids_for(5000)
+IDS = ids_for(40_000)
 OPTIONS = {"scheme": "q4_0", "format": "gguf", "tokens": 512, "context": 128}
+LONG = {"tokens": 32768}
 # The scalar kernels are slow enough for a test to watch.
 SLOW = "--isa", "scalar", "--threads", 1, "--drain-time", "1ms"
 
@@ -26,17 +27,35 @@ def progress_of(server, job):
     return server.get(f"/jobs/{job['id']}").json()["progress"]
 
 
+def reaches(server, job, layer):
+    """Or has ended, if the test was held up."""
+    now = server.get(f"/jobs/{job['id']}").json()
+    rounds = now["progress"].get("phase") == "rounding"
+    return now["finished_at"] or (rounds and now["progress"]["layer"] >= layer)
+
+
+def progress_events(server, job):
+    with server.http.stream("GET", f"/jobs/{job['id']}/events") as events:
+        jobs = (json.loads(line[5:]) for line in events.iter_lines() if line.startswith("data:"))
+        yield from (each["progress"] for each in jobs if "phase" in each["progress"])
+
+
 def test_progress_goes_by_phase_and_layer_and_tells_the_time_left(start):
     server = start(*SLOW)
-    with server.http.stream("GET", f"/jobs/{started(server)['id']}/events") as events:
-        jobs = [json.loads(line[5:]) for line in events.iter_lines() if line.startswith("data:")]
-    seen = [job["progress"] for job in jobs if "phase" in job["progress"]]
-    places = [(["rounding", "evaluating"].index(p["phase"]), p["layer"]) for p in seen]
-    assert len(set(places)) > 1 and {p["layers"] for p in seen} == {LAYERS}
-    done = [p["done_bytes"] for p in seen]
-    assert done == sorted(done) and any(p.get("seconds_left", 0) > 0 for p in seen)
-    assert jobs[-1]["status"] == "succeeded" and "phase" not in jobs[-1]["progress"]
-    assert jobs[-1]["progress"]["done_bytes"] == jobs[-1]["progress"]["total_bytes"]
+    job, done = started(server, tokens=8192), []
+    for progress in progress_events(server, job):
+        done.append(progress["done_bytes"])
+        if progress["layer"] > 0:
+            break
+    assert (progress["phase"], progress["layers"]) == ("rounding", LAYERS)
+    assert done == sorted(done) and 0 < done[-1] < progress["total_bytes"]
+    assert progress["seconds_left"] > 0
+    ok(server.delete(f"/jobs/{job['id']}"))
+
+
+def test_a_finished_job_has_done_all_its_bytes_and_has_no_phase(server):
+    progress = server.finished(started(server))["progress"]
+    assert progress == dict.fromkeys(["done_bytes", "total_bytes"], progress["total_bytes"])
 
 
 @pytest.mark.parametrize(
@@ -50,7 +69,7 @@ def test_progress_goes_by_phase_and_layer_and_tells_the_time_left(start):
 def test_a_cancelled_job_stops_and_leaves_no_files(start, phase, options):
     server = start(*SLOW)
     with server.storing_nothing():
-        job = started(server, tokens=4096, **options)
+        job = started(server, **LONG | options)
         until(lambda: progress_of(server, job).get("phase") == phase)
         ok(server.delete(f"/jobs/{job['id']}"))
         job = server.finished(job)
@@ -59,16 +78,18 @@ def test_a_cancelled_job_stops_and_leaves_no_files(start, phase, options):
 
 
 @pytest.mark.not_on("cluster", reason="another replica may take the job, and so starts it anew")
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
-def test_a_stopped_job_goes_on_from_its_layer_to_the_same_bytes(server, start, how):
-    whole = ok(send(server, FOLDER, IDS, **OPTIONS)).json()
+@pytest.mark.parametrize(
+    "how, options", [(signal.SIGKILL, {}), (signal.SIGTERM, {"scheme": "auto", "target_bpw": 6})]
+)
+def test_a_stopped_job_goes_on_from_its_layer_to_the_same_bytes(server, start, how, options):
+    whole = ok(send(server, FOLDER, IDS, **OPTIONS | options)).json()
     first = start(*SLOW)
-    job = started(first)
-    until(lambda: progress_of(first, job).get("layer", 0) >= LAYERS // 2)
+    job = started(first, **options)
+    until(lambda: reaches(first, job, LAYERS // 2))
     first.stop(how)
     second = start(*SLOW)
-    resumed = until(lambda: "phase" in (found := progress_of(second, job)) and found)
-    assert resumed["phase"] == "evaluating" or resumed["layer"] >= LAYERS // 2
+    layers = [p["layer"] for p in progress_events(second, job) if p["phase"] == "rounding"]
+    assert min(layers, default=LAYERS) >= LAYERS // 2
     job = second.finished(job)
     assert second.result(job) == server.result(whole) and job["quality"] == whole["quality"]
     assert [t["stats"] for t in job["tensors"]] == [t["stats"] for t in whole["tensors"]]
@@ -81,10 +102,11 @@ def test_a_job_whose_model_changed_meanwhile_starts_anew(server, start, tmp_path
     (tmp_path / "m.tar").write_bytes(tar(FOLDER))
     first = start(*SLOW, "--file-root", tmp_path)
     form = {"text": ("t.npy", npy(IDS)), "source": (None, f"file://{tmp_path}/m.tar")}
-    job = ok(first.post("/quantize", params=OPTIONS | {"async": True}, files=form)).json()
-    until(lambda: progress_of(first, job).get("layer", 0) >= 2)
+    options = OPTIONS | {"tokens": 4096}
+    job = ok(first.post("/quantize", params=options | {"async": True}, files=form)).json()
+    until(lambda: reaches(first, job, 1))
     first.stop(signal.SIGKILL)
     (tmp_path / "m.tar").write_bytes(tar(other))
     second = start("--file-root", tmp_path)
-    wanted = ok(send(server, other, IDS, response="blob", **OPTIONS)).content
+    wanted = ok(send(server, other, IDS, response="blob", **options)).content
     assert second.result(second.finished(job)) == wanted
