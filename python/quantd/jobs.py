@@ -6,14 +6,14 @@ from .errors import Json
 from .inputs import Framework
 from .polling import PolledJob
 from .results import Result
-from .transport import Transport
+from .transport import Connected
 
 
 class Job(PolledJob):
     """It goes on if this process ends, and `Client.job(id)` finds it again."""
 
-    def __init__(self, transport: Transport, json: Json, framework: Framework = "numpy") -> None:
-        super().__init__(transport, json)
+    def __init__(self, client: Connected, json: Json, framework: Framework = "numpy") -> None:
+        super().__init__(client.transport, json)
         self._framework = framework
 
     def __repr__(self) -> str:

@@ -14,7 +14,7 @@ from .errors import Json, QuantdError
 from .folders import inside
 from .inputs import Framework, Stored
 from .quality import cost_of, quality_of
-from .transport import Transport
+from .transport import Connected
 
 if TYPE_CHECKING:
     import numpy as np
@@ -34,8 +34,8 @@ class Stats(NamedTuple):
 class Tensor:
     """value = (code - zero_points) * scales + offsets. What a scheme lacks is None."""
 
-    def __init__(self, transport: Transport, json: Json) -> None:
-        self._transport, self.json = transport, json
+    def __init__(self, client: Connected, json: Json) -> None:
+        self._transport, self.json = client.transport, json
         self.name: str = json["name"]
         self.shape: tuple[int, ...] = tuple(json["shape"])
         self.scheme: str = json["scheme"]
@@ -77,8 +77,8 @@ class Result(Stored):
     name. `tensors` has them with exact types, and `json` is the job as the server told it.
     `cost` and `quality` are None unless the job had `text`, and a dry run has only the first."""
 
-    def __init__(self, transport: Transport, json: Json, framework: Framework) -> None:
-        self._transport, self.json, self._framework = transport, json, framework
+    def __init__(self, client: Connected, json: Json, framework: Framework) -> None:
+        self._transport, self.json, self._framework = client.transport, json, framework
         self.id: str = json["id"]
         self.reference = f"job://{self.id}"
         self.size_bytes: int = json["size_bytes"]
@@ -87,7 +87,7 @@ class Result(Stored):
         self.warnings: list[Json] = json["warnings"]
         self.cost = cost_of(json["cost"]) if json.get("cost") else None
         self.quality = quality_of(json["quality"]) if json.get("quality") else None
-        self.tensors = {tensor["name"]: Tensor(transport, tensor) for tensor in json["tensors"]}
+        self.tensors = {tensor["name"]: Tensor(client, tensor) for tensor in json["tensors"]}
 
     def __repr__(self) -> str:
         return f"<quantd.Result {self.id}: {self.size_bytes} bytes, ratio {self.compression_ratio}>"

@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, Protocol, TypeVar
 
 import httpx
 
@@ -44,6 +44,13 @@ def retry_after(response: httpx.Response) -> float:
     return 0
 
 
+class Connected(Protocol):
+    """A Client, as the classes that it makes see it."""
+
+    @property
+    def transport(self) -> "Transport": ...
+
+
 class Transport:
     def __init__(self, url: str, key: str, retries: int, timeout: float, progress: bool) -> None:
         self.retries, self.timeout, self.progress = retries, timeout, progress
@@ -52,6 +59,11 @@ class Transport:
             headers={"Authorization": f"Bearer {key}"} if key else {},
             timeout=httpx.Timeout(timeout, connect=min(timeout, CONNECT_SECONDS)),
         )
+
+    @property
+    def transport(self) -> "Transport":
+        """So that it can stand for its client."""
+        return self
 
     def _persist(
         self, attempt: Callable[[], T], repeatable: bool = True, gained: Callable[[], int] = int

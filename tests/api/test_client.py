@@ -228,3 +228,11 @@ def measured():
         result.delete()"""
     assert int(python(server, "-c", program + PEAK, cwd=tmp_path).stdout) < 32 << 20
     assert (tmp_path / "large").stat().st_size > 96 << 20
+
+
+def test_a_jobs_json_and_a_client_make_its_objects(server, client):
+    """As a program does that gets the JSON from a webhook."""
+    job = server.job(W)
+    assert quantd.Result(client, job, "numpy").read() == server.result(job)
+    assert quantd.Job(client=client, json=job).wait().id == job["id"]
+    assert quantd.Tensor(client, job["tensors"][0] | {"scales": None}).scales.shape == (24,)
