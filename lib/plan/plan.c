@@ -153,9 +153,7 @@ static bool warn_of_run(qd_plan *plan, const qd_task *task, qd_error *error) {
                     "some blocks are too small for the f16 scale of %s, which became zero",
                     scheme)) &&
            /* Corrected rounding moves weights on purpose, and the quality says what was lost. */
-           /* Corrected weights are moved on purpose, and the model's own loss is the better judge.
-            */
-           (!(sqnr_db < MIN_SQNR_DB) || plan->quality.tokens || plan->quality.tokens ||
+           (!(sqnr_db < MIN_SQNR_DB) || plan->quality.tokens ||
             qd_warn(&plan->warnings, QD_HIGH_ERROR, name, error,
                     "%s leaves an SQNR of only %.1f dB; use more bits or smaller groups", scheme,
                     sqnr_db));
