@@ -80,14 +80,14 @@ static bool round_slab(qd_engine *engine, correction *c, const qd_aim *aim, qd_e
 }
 
 bool qd_prepare_hessian(qd_engine *engine, const qd_task *task, qd_matrix sums, uint64_t tokens,
-                        float min_damping, qd_hessian *hessian, qd_error *error) {
+                        qd_hessian *hessian, qd_error *error) {
     const qd_layout *layout = &task->target->layout;
-    size_t group_cols = qd_fits_own_scales(task) ? qd_rounders[engine->isa]->group_cols(layout) : 1;
+    bool may_search = qd_fits_own_scales(task) && !task->products.by_rows;
+    size_t group_cols = may_search ? qd_rounders[engine->isa]->group_cols(layout) : 1;
     if (hessian->group_cols == group_cols)
         return true;
     qd_hessian_free(hessian);
-    return qd_hessian_init(qd_cpu_of(engine), hessian, sums, tokens, min_damping, group_cols,
-                           error) ||
+    return qd_hessian_init(qd_cpu_of(engine), hessian, sums, tokens, group_cols, error) ||
            qd_blame(error, "tensor", task->target->input->name);
 }
 

@@ -16,7 +16,7 @@ typedef struct qd_aim {
 /* Makes `hessian` that of these sums, as the task needs it. It is all zero at first, and is kept
  * if an earlier task with the same sums has left it so. See qd_hessian_init(). */
 bool qd_prepare_hessian(qd_engine *engine, const qd_task *task, qd_matrix sums, uint64_t tokens,
-                        float min_damping, qd_hessian *hessian, qd_error *error);
+                        qd_hessian *hessian, qd_error *error);
 
 /* The task's layout must be one that qd_can_correct(). */
 bool qd_run_corrected(qd_engine *engine, qd_task *task, const qd_hessian *hessian,

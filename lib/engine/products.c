@@ -17,19 +17,12 @@ bool qd_run_by_products(qd_engine *engine, qd_task *task, const qd_sink *sink, q
     const qd_products *products = &task->products;
     qd_matrix sums;
     qd_hessian hessian = {0};
-    bool ok = qd_matrix_init(&sums, products->size, products->size, error) &&
-              load_sums(engine, products, sums, error);
-    if (products->by_rows)
-        ok = ok &&
-             (qd_hessian_init(qd_cpu_of(engine), &hessian, sums, products->tokens, QD_DAMPING, 1,
-                              error) ||
-              qd_blame(error, "tensor", task->target->input->name)) &&
-             qd_run_corrected_by_rows(engine, task, &hessian, sink, error);
-    else
-        ok =
-            ok &&
-            qd_prepare_hessian(engine, task, sums, products->tokens, QD_DAMPING, &hessian, error) &&
-            qd_run_corrected(engine, task, &hessian, &(qd_aim){0}, sink, error);
+    bool ok =
+        qd_matrix_init(&sums, products->size, products->size, error) &&
+        load_sums(engine, products, sums, error) &&
+        qd_prepare_hessian(engine, task, sums, products->tokens, &hessian, error) &&
+        (products->by_rows ? qd_run_corrected_by_rows(engine, task, &hessian, sink, error)
+                           : qd_run_corrected(engine, task, &hessian, &(qd_aim){0}, sink, error));
     qd_hessian_free(&hessian);
     free(sums.data);
     return ok && qd_advance(engine, qd_task_bytes(task), error);

@@ -1,5 +1,8 @@
 #include "rounding/hessian.h"
 
+/* As a share of a typical entry of the diagonal. GPTQ's 0.01 fits the text better, and other text
+ * much worse. */
+#define DAMPING 0.35f
 /* A column that the text never used is not thereby free to ruin. */
 #define MIN_IMPORTANCE 1e-4
 /* The importance is drawn toward a typical one as if by so many more tokens. */
@@ -101,10 +104,10 @@ static bool factor_damped(qd_cpu cpu, qd_hessian *h, qd_matrix sums, qd_error *e
                    "the sums of its inputs' products are not those of any finite inputs");
 }
 
-bool qd_hessian_init(qd_cpu cpu, qd_hessian *h, qd_matrix sums, uint64_t tokens, float min_damping,
-                     size_t group_cols, qd_error *error) {
+bool qd_hessian_init(qd_cpu cpu, qd_hessian *h, qd_matrix sums, uint64_t tokens, size_t group_cols,
+                     qd_error *error) {
     size_t size = sums.rows;
-    assert(size == sums.cols && size <= UINT32_MAX && tokens > 0 && min_damping > 0);
+    assert(size == sums.cols && size <= UINT32_MAX && tokens > 0);
     *h = (qd_hessian){.group_cols = group_cols,
                       .order = qd_allocate(size, sizeof *h->order, error),
                       .damping = qd_allocate(size, sizeof *h->damping, error),
@@ -128,8 +131,7 @@ bool qd_hessian_init(qd_cpu cpu, qd_hessian *h, qd_matrix sums, uint64_t tokens,
     double share = (double)size / (double)tokens, typical = typical_of(diagonal, size);
     h->unit = typical > FLT_MIN ? (float)(1 / typical) : 0;
     for (size_t i = 0; i < size; i++)
-        h->damping[i] =
-            (float)(min_damping * (1 + share) + share * h->unit * diagonal[h->order[i]]);
+        h->damping[i] = (float)(DAMPING * (1 + share) + share * h->unit * diagonal[h->order[i]]);
     mirror(sums);
     if (!factor_damped(cpu, h, sums, error))
         return false;

@@ -5,9 +5,6 @@
 
 #include "linalg/cholesky.h"
 
-/* The usual `min_damping`. GPTQ's 0.01 fits the text better, and other text much worse. */
-#define QD_DAMPING 0.35f
-
 typedef struct qd_hessian {
     /* The columns by rising H[i][i], except that each run of `group_cols` stays together. `damping`
      * and `factor` are in this order. */
@@ -20,10 +17,10 @@ typedef struct qd_hessian {
 } qd_hessian;
 
 /* `sums` has H on and below its diagonal, from `tokens` inputs. Any such H will do: one that is
- * singular, or has columns of zeros, is damped until it can be factored. `min_damping` is a share
- * of a typical entry. The Hessian is to be freed after a failure too. */
+ * singular, or has columns of zeros, is damped until it can be factored. The Hessian is to be freed
+ * after a failure too. */
 bool qd_hessian_init(qd_cpu cpu, qd_hessian *hessian, qd_matrix sums, uint64_t tokens,
-                     float min_damping, size_t group_cols, qd_error *error);
+                     size_t group_cols, qd_error *error);
 void qd_hessian_free(qd_hessian *hessian);
 
 /* Turns H's diagonal, in place, into weights for fitting scales. */

@@ -118,8 +118,8 @@ static bool round_matrices(run *r, const qd_tensor *const *matrices, qd_error *e
     for (; ok && *matrices; matrices++) {
         qd_task *task = &r->job->tasks[qd_index_of(pass->network, *matrices)];
         ok = !qd_rounds_sequentially(pass->network, task, *matrices) ||
-             (qd_prepare_hessian(pass->engine, task, r->sums, pass->sequences.tokens, QD_DAMPING,
-                                 &hessian, error) &&
+             (qd_prepare_hessian(pass->engine, task, r->sums, pass->sequences.tokens, &hessian,
+                                 error) &&
               qd_run_corrected(pass->engine, task, &hessian, &r->aim, &pass->sink, error));
     }
     qd_hessian_free(&hessian);
