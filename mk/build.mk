@@ -5,7 +5,7 @@ CFLAGS ?= -O2 -g
 WARNINGS = -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes $(WERROR)
 # Contraction would fuse a multiply and an add on some machines only, and so change results.
 LANGUAGE = -std=c11 -D_GNU_SOURCE -fopenmp -ffp-contract=off -fno-math-errno
-LIB_PACKAGES = jansson libzip libarchive libprotobuf-c libpcre2-8 libutf8proc
+LIB_PACKAGES = jansson libzip libarchive libprotobuf-c libpcre2-8 libutf8proc yaml-0.1
 SERVER_PACKAGES = $(LIB_PACKAGES) libmicrohttpd sqlite3 libpq inih gnutls libcurl expat
 package_flags = $(patsubst -I%,-isystem %,$(shell pkg-config --silence-errors --cflags $(1)))
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) $(VARIANT) -MMD -MP -Ilib/include
@@ -31,7 +31,7 @@ SERVER_SOURCES = $(wildcard server/*.c server/*/*.c)
 
 LIB_FLAGS := -Ilib -fPIC -fvisibility=hidden $(call package_flags,$(LIB_PACKAGES))
 SERVER_FLAGS := -Iserver $(call package_flags,$(SERVER_PACKAGES))
-LIB_LIBS = $(shell pkg-config --libs $(LIB_PACKAGES)) -lm
+LIB_LIBS = $(shell pkg-config --libs $(LIB_PACKAGES)) -lresolv -lm
 
 define isa_rule
 $(BUILD)/obj/%.$(1).o: %.simd.c mk/build.mk | $(BUILD)/.packages
@@ -68,6 +68,6 @@ $(BUILD)/libquantd.so: config/libquantd.map $(call objects,$(LIB_SOURCES))
 
 $(BUILD)/quantd: $(call objects,$(SERVER_SOURCES)) $(BUILD)/libquantd.a
 	@echo "LINK $@"
-	@$(LINK) $^ $(shell pkg-config --libs $(SERVER_PACKAGES)) -lm -o $@
+	@$(LINK) $^ $(shell pkg-config --libs $(SERVER_PACKAGES)) -lresolv -lm -o $@
 
 -include $(wildcard $(BUILD)/obj/*/*.d $(BUILD)/obj/*/*/*.d $(BUILD)/obj/*/*/*/*.d)

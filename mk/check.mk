@@ -25,7 +25,8 @@ include mk/cluster.mk
 test: ## install what is missing, and run the unit, instruction set and API tests
 	@scripts/install-packages build test
 	@$(MAKE) all $(BUILD)/unit-tests isa-programs $(VENV)/.installed
-	@$(MAKE) -j1 test-unit test-isas test-api
+	@$(MAKE) test-unit
+	@$(MAKE) test-isas test-api
 
 $(BUILD)/unit-tests: $(call objects,$(wildcard tests/unit/*.c) server/net/address.c) \
   $(BUILD)/libquantd.a
@@ -98,9 +99,14 @@ tsan: tsan-build ## run the tests of the queue and of HTTP under ThreadSanitizer
 
 peers:
 	@scripts/install-packages build
-	@$(MAKE) all $(BUILD)/tokenize $(BUILD)/libquantd.so $(BUILD)/libread.so $(PEERS)/.installed
+	@$(MAKE) all $(BUILD)/tokenize $(BUILD)/libquantd.so $(BUILD)/libread.so $(BUILD)/libflush.so \
+	  $(PEERS)/.installed
 
-WITH_PEERS = QUANTD=$(BUILD)/quantd PATH=$(abspath $(PEERS))/bin:$$PATH
+$(BUILD)/libflush.so: tests/interop/flush_log.c
+	@mkdir -p $(@D) && $(CC) -shared -fPIC $< -o $@
+
+WITH_PEERS = QUANTD=$(BUILD)/quantd PATH=$(abspath $(PEERS))/bin:$$PATH \
+  LD_PRELOAD=$(abspath $(BUILD))/libflush.so
 
 $(BUILD)/tokenize: $(call objects,tests/tokenizer/tokenize.c) $(BUILD)/libquantd.a
 	@$(LINK) $^ $(LIB_LIBS) -o $@
@@ -108,13 +114,24 @@ $(BUILD)/tokenize: $(call objects,tests/tokenizer/tokenize.c) $(BUILD)/libquantd
 test-interop: peers $(ENGINES)/.installed ## test against PyTorch, llama.cpp and real models (installs them; some GB)
 	$(WITH_PEERS) python -m pytest tests/interop $(PYTEST)
 
+VLLM = build/vllm
+$(VLLM)/.installed: tests/vllm/requirements.txt
+	@PATH=/usr/bin:$$PATH python3 -m venv $(VLLM)
+	@$(VLLM)/bin/pip install --quiet --requirement $< && touch $@
+
+.PHONY: test-vllm
+test-vllm: ## pass the presets through vLLM's config and its choice of schemes (installs it; 9 GB)
+	@scripts/install-packages build test
+	@$(MAKE) all $(VLLM)/.installed
+	QUANTD=$(BUILD)/quantd $(VLLM)/bin/python -m pytest tests/vllm $(PYTEST)
+
 SANITIZED = $(MAKE) BUILD=build/sanitize CFLAGS='-O1 -g1' \
   VARIANT='-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all'
 
 sanitize: ## run the tests under AddressSanitizer and UndefinedBehaviorSanitizer
 	@scripts/install-packages build test
 	@+$(SANITIZED) all build/sanitize/unit-tests build/sanitize/compare-isas $(VENV)/.installed
-	build/sanitize/compare-isas
+	OMP_WAIT_POLICY=passive build/sanitize/compare-isas
 	@+QUANTD_SANITIZED=1 $(SANITIZED) -j1 test-unit test-api
 
 # ---- Linters ----
@@ -173,4 +190,4 @@ bench: peers $(ENGINES)/.installed ## time quantd against its peers, as ratios f
 bench-quality: peers ## error and KL divergence against other quantizers; takes hours (see docs/performance.md)
 	@scripts/install-packages bench
 	@$(MAKE) $(RIVALS)/.installed
-	$(WITH_PEERS) python -m bench $(or $(BENCH),errors divergence text_gguf text_int4)
+	$(WITH_PEERS) PYTHONPATH=tests python -m bench $(or $(BENCH),errors divergence text_gguf text_int4 text_presets experts)

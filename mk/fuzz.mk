@@ -3,7 +3,8 @@
 .PHONY: fuzz test-fuzz fuzzer
 
 FUZZ_SECONDS ?= 600
-FUZZ_TARGETS ?= arrays gguf pickle importance options results folder text
+FUZZ_TARGETS ?= arrays gguf pickle importance options results folder text calibration service \
+  weights models
 FUZZ_ISA ?= $(or $(word 2,$(ISAS)),scalar)
 FUZZ_LIMIT = -max_total_time=$(FUZZ_SECONDS)
 
@@ -17,10 +18,19 @@ FUZZ_BUILD = $(MAKE) BUILD=build/fuzz CC=clang ISAS=$(FUZZ_ISA) CFLAGS='-O1 -g1 
 # The harness does not guide it either.
 $(BUILD)/obj/tests/fuzz/%.o: override VARIANT += -fno-sanitize=fuzzer
 
-$(BUILD)/fuzzer: $(call objects,$(wildcard tests/fuzz/*.c) $(LIB_SOURCES))
-	@$(LINK) $^ $(LIB_LIBS) -o $@
+$(BUILD)/obj/tests/fuzz/service.o: LIB_FLAGS += $(SERVER_FLAGS)
 
-build/fuzz/.seeded: tests/fuzz/seeds.py $(BUILD)/quantd $(VENV)/.installed
+# For one_isa.h, which their files are given too.
+$(BUILD)/server.a: SERVER_FLAGS += -Ilib
+$(BUILD)/server.a: $(call objects,$(wildcard \
+  $(patsubst %,server/%/*.c,base net database blobs references)) server/http/headers.c)
+	@rm -f $@ && $(AR) qcs $@ $^
+
+$(BUILD)/fuzzer: $(call objects,$(wildcard tests/fuzz/*.c) $(LIB_SOURCES)) \
+  $(BUILD)/server.a
+	@$(LINK) $^ $(shell pkg-config --libs $(SERVER_PACKAGES)) -lresolv -lm -o $@
+
+build/fuzz/.seeded: tests/fuzz/seeds.py tests/fixtures/shapes.json $(BUILD)/quantd $(VENV)/.installed
 	@rm -rf $(@D)/seeds
 	@QUANTD=$(BUILD)/quantd PYTHONPATH=tests $(VENV)/bin/python $< $(@D)/seeds && touch $@
 

@@ -1,9 +1,9 @@
 #include "arch/check.h"
 
-#include <fnmatch.h>
 #include <stdio.h>
 
 #include "arch/config.h"
+#include "arch/guess.h"
 #include "core/warnings.h"
 #include "formats/json/json.h"
 #include "tensor/lazy.h"
@@ -42,7 +42,10 @@ static const char *authority(const qd_model *model) {
 
 static bool check_shape(const qd_model *model, const qd_layout *layout, const qd_shape *shape,
                         qd_error *error) {
-    if (qd_shape_equal(&layout->shape, shape))
+    if (qd_shape_numel(shape) == 0)
+        return qd_fail(error, QD_DIMENSION_MISMATCH, "%s leaves it no values", authority(model));
+    /* llama.cpp's tools drop axes of size 1. */
+    if ((model->naming == QD_GGUF_NAMES ? qd_shape_alike : qd_shape_equal)(&layout->shape, shape))
         return true;
     char found[SHAPE_TEXT], wanted[SHAPE_TEXT];
     return qd_fail(error, QD_DIMENSION_MISMATCH, "its shape is %s, but %s makes it %s%s",
@@ -64,14 +67,14 @@ static bool check_list(const qd_model *model, const qd_hparams *hp, const qd_ten
         const qd_tensor *tensor = spec->role == QD_EMBEDDING ? qd_embeddings(model, hp)
                                                              : qd_spec_tensor(model, spec, layer);
         char name[QD_NAME_BYTES];
-        if (!tensor && qd_has_tensor(hp, spec))
+        if (!tensor && qd_has_tensor(hp, spec, layer))
             return fail_missing(
                 model, qd_spec_name(model, spec, layer, name),
                 spec->role == QD_OUTPUT
                     ? "; if the output layer is the embeddings, set `tie_word_embeddings`"
                     : "",
                 error);
-        qd_shape shape = qd_spec_shape(hp, spec);
+        qd_shape shape = qd_spec_shape(hp, spec, layer);
         if (tensor && qd_standing_of(model, hp, tensor) == QD_NEEDED &&
             !check_shape(model, &tensor->layout, &shape, error))
             return qd_blame(error, "tensor", tensor->name);
@@ -79,8 +82,7 @@ static bool check_list(const qd_model *model, const qd_hparams *hp, const qd_ten
     return true;
 }
 
-/* Training changes nearly every row of an output layer, so some rows tell. */
-static bool rows_differ(const qd_tensor *a, const qd_tensor *b, bool *differ, qd_error *error) {
+bool qd_rows_differ(const qd_tensor *a, const qd_tensor *b, bool *differ, qd_error *error) {
     enum { SAMPLED_ROWS = 32, SAMPLED_COLS = 64 };
     uint64_t rows = a->layout.rows, cols = a->layout.cols, count = QD_MIN(cols, SAMPLED_COLS);
     *differ = false;
@@ -97,7 +99,7 @@ static bool rows_differ(const qd_tensor *a, const qd_tensor *b, bool *differ, qd
 
 static bool check_head(const qd_model *model, const qd_hparams *hp, qd_list *warnings,
                        qd_error *error) {
-    if (model->head == QD_CLASSIFIER_HEAD)
+    if (model->head == QD_CLASSIFIER_HEAD && !model->arch->is_encoder)
         return qd_tensor_named(model->checkpoint, SCORE "weight") ||
                fail_missing(model, SCORE "weight", "", error);
     const qd_tensor *input = qd_model_weight(model, QD_EMBEDDING, 0),
@@ -105,7 +107,7 @@ static bool check_head(const qd_model *model, const qd_hparams *hp, qd_list *war
     bool differ = false;
     if (input && output && !(hp->features & QD_UNTIED_OUTPUT) &&
         qd_setting_on(model->checkpoint->config, "tie_word_embeddings") &&
-        !rows_differ(input, output, &differ, error))
+        !qd_rows_differ(input, output, &differ, error))
         return false;
     return !differ || qd_warn(warnings, QD_ASSUMPTION, NULL, error,
                               "config.json ties '%s' to the embeddings, but their values differ; "
@@ -134,7 +136,12 @@ bool qd_check_tensors(const qd_model *model, const qd_hparams *hp, qd_list *warn
                       qd_error *error) {
     for (size_t i = 0; i < model->checkpoint->tensors.count; i++) {
         const qd_tensor *tensor = qd_tensor_at(model->checkpoint, i);
-        if (qd_standing_of(model, hp, tensor) == QD_NEEDED && !check_plain(&tensor->layout, error))
+        /* gpt-oss's experts stay in MXFP4. */
+        bool may_be_quantized = model->arch->activation == QD_CLAMPED_SILU &&
+                                tensor->layout.shape.rank == 3 &&
+                                tensor->layout.recipe.scheme == qd_scheme_find("mxfp4");
+        if (qd_standing_of(model, hp, tensor) == QD_NEEDED && !may_be_quantized &&
+            !check_plain(&tensor->layout, error))
             return qd_blame(error, "tensor", tensor->name);
     }
     return qd_check_shapes(model, hp, error) && check_head(model, hp, warnings, error) &&
@@ -147,18 +154,35 @@ static bool starts(const char *text, const char *start) {
     return !strncmp(text, start, strlen(start));
 }
 
+static qd_standing standing_by_spec(const qd_model *model, const qd_hparams *hp, qd_usage usage) {
+    /* An output layer that was saved is used, also where the config ties it. */
+    if (usage.role == QD_OUTPUT)
+        return model->head == QD_CLASSIFIER_HEAD ? QD_BESIDE_MODEL : QD_NEEDED;
+    if (usage.layer >= hp->sizes[QD_LAYERS])
+        return QD_IN_LAYERS;
+    if (qd_has_tensor(hp, usage.spec, usage.layer))
+        return QD_NEEDED;
+    /* Folders keep a pooler that nothing uses, and the keys of layers that reuse others'. */
+    return usage.spec->role == QD_POOLER ||
+                   usage.spec->unless & qd_features_at(hp, usage.layer) & QD_REUSES_KEYS
+               ? QD_HARMLESS
+           : usage.spec->role == QD_CLASSIFIER ? QD_BESIDE_MODEL
+                                               : QD_IN_LAYERS;
+}
+
 qd_standing qd_standing_of(const qd_model *model, const qd_hparams *hp, const qd_tensor *tensor) {
     const qd_tensor_table *table = model->arch->tensors;
     qd_usage usage = qd_usage_of(model, tensor);
-    /* An output layer that was saved is used, also where the config ties it. */
-    if (usage.spec && usage.role == QD_OUTPUT)
-        return model->head == QD_CLASSIFIER_HEAD ? QD_BESIDE_MODEL : QD_NEEDED;
+    if (usage.layer - hp->sizes[QD_LAYERS] < hp->sizes[QD_EXTRA_LAYERS])
+        return model->naming == QD_GGUF_NAMES ? QD_HARMLESS : QD_BESIDE_MODEL;
     if (usage.spec)
-        return usage.layer < hp->sizes[QD_LAYERS] && qd_has_tensor(hp, usage.spec) ? QD_NEEDED
-                                                                                   : QD_IN_LAYERS;
+        return standing_by_spec(model, hp, usage);
     if (model->head == QD_CLASSIFIER_HEAD && starts(tensor->name, SCORE))
         return QD_NEEDED;
-    if (!fnmatch("*rotary_emb.inv_freq", tensor->name, 0))
+    if (qd_matches("*rotary_emb.inv_freq", tensor->name) ||
+        (model->arch->has_layer_norms &&
+         qd_matches("*@(.@(attn|attention).?(masked_)bias|.position_ids|pooler.dense.*)",
+                    tensor->name)))
         return QD_HARMLESS;
     const char *body = model->is_bare ? "" : table->hub_body;
     return starts(tensor->name, body) && starts(tensor->name + strlen(body), table->hub_layers)

@@ -13,7 +13,7 @@ bool qd_check_tensors(const qd_model *model, const qd_hparams *hp, qd_list *warn
 /* What a tensor is to the model that the config describes. */
 typedef enum qd_standing {
     QD_NEEDED,
-    QD_HARMLESS,     /* a buffer that transformers once saved and now works out */
+    QD_HARMLESS,     /* such as a buffer that transformers once saved and now works out */
     QD_BESIDE_MODEL, /* such as a value head, a projector or a trainer's state */
     QD_IN_LAYERS, /* in a layer that has no use for it, or past the last: the config may be wrong */
 } qd_standing;
@@ -24,6 +24,10 @@ qd_standing qd_standing_of(const qd_model *model, const qd_hparams *hp, const qd
  */
 bool qd_warn_unused(const qd_model *model, const qd_hparams *hp, const char *fate,
                     qd_list *warnings, qd_error *error);
+
+/* Of two plain matrices of one shape. Training changes nearly every row of an output layer, so some
+ * rows tell. */
+bool qd_rows_differ(const qd_tensor *a, const qd_tensor *b, bool *differ, qd_error *error);
 
 /* A model with tied embeddings may have saved them under either name. */
 const qd_tensor *qd_embeddings(const qd_model *model, const qd_hparams *hp);

@@ -21,7 +21,18 @@ bool qd_optional_setting(const json_t *object, const char *name, qd_number_kind 
 bool qd_positive_setting(const json_t *object, const char *name, qd_number_kind kind,
                          double fallback, double *value, qd_error *error);
 
-/* Fails for a setting that changes what a model computes in a way that no description covers. */
-bool qd_check_settings(const json_t *object, qd_error *error);
+/* The same for a whole number up to `limit`. */
+bool qd_size_setting(const json_t *object, const char *name, uint64_t fallback, uint64_t limit,
+                     uint64_t *size, qd_error *error);
+/* A whole number up to a million, which is 0 if it is absent. */
+bool qd_count_setting(const json_t *object, const char *name, uint64_t *count, qd_error *error);
+
+/* Whether `layer_types` gives this layer a type other than attention without a window. */
+bool qd_is_special_layer(const json_t *config, uint64_t layer);
+
+/* Whether a description's `known_settings`, which may be NULL, has this name. */
+bool qd_is_known(const char *known, const char *name);
+/* Fails for a setting that changes what a model computes, unless it is known. */
+bool qd_check_settings(const json_t *object, const char *known, qd_error *error);
 
 #endif

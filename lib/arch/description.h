@@ -19,14 +19,67 @@ typedef enum qd_role {
     QD_FUSED_VALUE, /* values in one matrix with the queries or keys */
     QD_ATTENTION_OUTPUT,
     QD_GATE,
-    QD_UP,
+    QD_UP, /* where there is no gate, the first half of its rows are that */
     QD_DOWN,
+    QD_ROUTER,
     /* The gains of norms. */
     QD_ATTENTION_NORM,
     QD_QUERY_NORM,
     QD_KEY_NORM,
     QD_FFN_NORM,
+    QD_ATTENTION_POST_NORM, /* these two take a block's output, before it joins the hidden state */
+    QD_FFN_POST_NORM,
     QD_OUTPUT_NORM,
+
+    /* Only descriptions have the roles from here on. A guess never gives them, nor does a usage. */
+    QD_EXPERT_GATE,
+    QD_EXPERT_UP,
+    QD_EXPERT_DOWN,
+    QD_SHARED_GATE, /* of the expert that every token goes to */
+    QD_SHARED_UP,
+    QD_SHARED_DOWN,
+    QD_SHARED_ROUTER,
+    QD_CHOICE_BIAS, /* counts when experts are chosen, but not for their weights */
+    QD_SINKS,       /* for each head, the score of a key that has no value */
+    /* Where experts run beside a dense block, each of the two has norms of its own. */
+    QD_ROUTER_NORM,
+    QD_EXPERT_SCALES,
+    QD_EXPERTS_NORM,
+    QD_EXPERTS_POST_NORM,
+    QD_DENSE_POST_NORM,
+    /* Latent attention makes its queries, keys and values in two steps, with a norm between. */
+    QD_QUERY_DOWN,
+    QD_QUERY_RANK_NORM,
+    QD_QUERY_UP,
+    QD_LATENT,
+    QD_LATENT_NORM,
+    QD_KEY_UP,
+    QD_VALUE_UP,
+    /* Recurrent layers; forward/recurrence.c has the formulas. */
+    QD_STATE_INPUT,
+    QD_STATE_GATE,
+    QD_STEP,
+    QD_STEP_BIAS,
+    QD_STRENGTH,
+    QD_CONVOLUTION,
+    QD_DECAY,
+    QD_SKIP,
+    QD_STATE_NORM,
+    QD_STATE_OUTPUT,
+    /* Each layer may get an input of its own from the token, and take it in by a last block. */
+    QD_LAYER_EMBEDDING,
+    QD_LAYER_PROJECTION,
+    QD_LAYER_PROJECTION_NORM,
+    QD_INPUT_GATE,
+    QD_INPUT_OUTPUT,
+    QD_INPUT_POST_NORM,
+    QD_LAYER_SCALE, /* multiplies the hidden state after the layer */
+    /* Around the layers. */
+    QD_POSITIONS,
+    QD_TOKEN_TYPES,
+    QD_EMBEDDING_NORM,
+    QD_POOLER,
+    QD_CLASSIFIER,
     QD_ROLE_COUNT
 } qd_role;
 
@@ -43,12 +96,56 @@ typedef enum qd_size {
     QD_HEADS,
     QD_KV_HEADS,
     QD_HEAD_WIDTH,
-    QD_Q_WIDTH,  /* heads * head width */
-    QD_KV_WIDTH, /* key-value heads * head width */
+
+    /* A model has these only if its description names them. Otherwise they are 0, or derived. */
+    QD_EXPERTS, /* in a layer */
+    QD_ROUTED,  /* how many of them each token goes to */
+    QD_EXPERT_WIDTH,
+    QD_SHARED_WIDTH,
+    QD_SHARED_EXPERTS, /* that width, in experts' widths */
+    QD_DENSE_LAYERS,   /* so many come before the first with experts */
+    QD_GROUPS,         /* of experts */
+    QD_ROUTED_GROUPS,
+    QD_EXTRA_LAYERS, /* follow the last and predict further tokens; llama.cpp does not run them */
+    QD_CONV_LENGTH,
+    QD_STATE_WIDTH,  /* of a key, in a recurrent layer */
+    QD_STATE_GROUPS, /* how many keys a token has there */
+    QD_STATE_HEADS,  /* and how many values */
+    QD_Q_RANK,
+    QD_KV_RANK,
+    QD_ROPE_WIDTH, /* the part of a head that RoPE turns */
+    QD_VALUE_WIDTH,
+    QD_LAYER_INPUT_WIDTH,
+    QD_REUSING_LAYERS, /* the last so many take the keys and values of earlier ones */
+    QD_TYPES,          /* of tokens */
+
+    /* An architecture's own code sets these. */
+    QD_STATE_INNER,       /* the width of all values of a recurrent layer */
+    QD_GLOBAL_HEAD_WIDTH, /* these two count in layers without a window */
+    QD_GLOBAL_KV_HEADS,
+    QD_REUSING_FFN_WIDTH,
+    QD_SKIPPED_POSITIONS,
+    QD_LABELS,
+
+    /* qd_derive_sizes() works out the rest. */
+    QD_ONE,
+    QD_Q_WIDTH,
+    QD_KV_WIDTH,
+    QD_QKV_WIDTH,
+    QD_GATED_Q_WIDTH,
+    QD_ATTENDED_WIDTH,
+    QD_UNTURNED_WIDTH,
+    QD_LATENT_WIDTH,
+    QD_GATE_UP_WIDTH,
+    QD_EXPERT_GATE_UP_WIDTH,
+    QD_CONV_WIDTH,
+    QD_MAMBA_WIDTH,
+    QD_STATE_GROUP_WIDTH,
+    QD_LAYER_INPUTS_WIDTH,
     QD_SIZE_COUNT
 } qd_size;
 
-/* Tensors that only some models have. */
+/* What only some models have. */
 enum {
     QD_QKV_BIASES = 1 << 0,
     QD_ATTENTION_OUTPUT_BIAS = 1 << 1,
@@ -56,23 +153,58 @@ enum {
     QD_HEAD_NORMS = 1 << 3,
     QD_UNTIED_OUTPUT = 1 << 4, /* the output layer is not the embeddings */
     QD_ALL_BIASES = QD_QKV_BIASES | QD_ATTENTION_OUTPUT_BIAS | QD_FFN_BIASES,
+    QD_CLASSIFIES = 1 << 5,
+    QD_RANKED_QUERIES = 1 << 6,
+    QD_LAYER_INPUTS = 1 << 7,
+    QD_GATED_ATTENTION = 1 << 8,  /* each head's query is followed by a gate for its output */
+    QD_VALUE_NORMS = 1 << 9,      /* which have no gains */
+    QD_PARALLEL_BLOCKS = 1 << 10, /* the feed-forward block takes the input of attention */
+
+    /* And what only some layers have. */
+    QD_GLOBAL = 1 << 11, /* no window */
+    QD_UNROTATED = 1 << 12,
+    QD_ROUTES = 1 << 13,
+    QD_RECURRENT = 1 << 14,
+    QD_REUSES_KEYS = 1 << 15,
+    QD_KEYS_ARE_VALUES = 1 << 16,
 };
+
+/* How a folder holds a tensor, where that is not how GGUF does. */
+typedef enum qd_form {
+    QD_AS_IT_IS,
+    QD_FLAT,
+    QD_TRANSPOSED,
+    QD_ALTERNATING,  /* transposed too; and [0] and [1] mean the even and the odd rows */
+    QD_HEAD_BY_HEAD, /* each head's query, key and value are together */
+    QD_GROUPED_ROWS, /* the heads that share a key are together, where GGUF takes turns */
+    QD_GROUPED_COLS,
+    QD_LATENT_HEADS,    /* [0] means each head's keys, transposed, and [1] its values */
+    QD_AFTER_POSITIONS, /* some rows come before it */
+} qd_form;
 
 typedef struct qd_tensor_spec {
     qd_role role;
     bool is_bias;
     /* In a layer, both follow the layer's number. Outside, a Hub name is that of the whole model.
-     */
+     * A * in it stands for an expert's number, and [0] or [1] at its end for half of the rows. */
     const char *hub_name, *gguf_name;
     qd_size rows, cols; /* a vector has no `cols` */
-    unsigned feature;   /* 0 if every model has the tensor */
+    qd_size stacked;    /* how many such matrices or vectors lie in it, if several do */
+    qd_form form;
+    unsigned feature, unless; /* a layer has it with all of the first, and none of the second */
     /* The norm whose output a matrix takes, if any. Matrices with the same norm share their input,
      * and runtimes fuse them. */
     qd_role norm;
     bool meets_rope; /* its rows are rotated, so their order depends on the runtime */
+    bool is_float;   /* it is a matrix that llama.cpp does not take quantized */
 } qd_tensor_spec;
 
-/* The tensors of an architecture, in the order of a GGUF file. Both lists end with a NULL name. */
+static inline bool qd_spec_stays_float(const qd_tensor_spec *spec) {
+    return !spec->cols || spec->is_float;
+}
+
+/* The tensors of an architecture, in the order of a GGUF file. Both lists end with a NULL name.
+ * Every layer has the first tensor of the second. */
 typedef struct qd_tensor_table {
     const char *hub_body; /* begins every Hub name but the output layer's; a base class omits it */
     const char *hub_layers; /* comes between that and a layer's number */
@@ -81,7 +213,7 @@ typedef struct qd_tensor_table {
 
 /* ---- Behaviour ---- */
 
-/* Which two values of a head RoPE turns together. transformers always takes halves. */
+/* Which two values of a head RoPE turns together. transformers mostly takes halves. */
 typedef enum qd_rope_order { QD_ROPE_HALVES, QD_ROPE_NEIGHBOURS } qd_rope_order;
 
 /* When attention looks back only as far as `sliding_window`. */
@@ -97,26 +229,44 @@ typedef enum qd_scaling {
     QD_EMBEDDING_SCALE, /* multiplies the embeddings */
     QD_RESIDUAL_SCALE,  /* multiplies what each block adds to the hidden state */
     QD_LOGIT_DIVISOR,
+    QD_ROUTED_SCALE, /* multiplies what the routed experts add */
     QD_SCALING_COUNT
 } qd_scaling;
+
+/* Whether llama.cpp takes the embeddings for an output layer. */
+typedef enum qd_tie_rule { QD_TIES_IF_ABSENT, QD_ALWAYS_TIES, QD_NEVER_TIES } qd_tie_rule;
 
 /* How llama.cpp holds and runs the architecture. */
 typedef struct qd_gguf_traits {
     const char *name;
     qd_rope_order rope_order;
+    qd_tie_rule ties;
+    bool keeps_rope_order;    /* a folder has that order too */
     bool lacks_output_bias;   /* of attention */
     bool takes_rope_divisors; /* in rope_freqs.weight */
     bool derives_head_width;  /* so it can only be the width / heads */
     bool has_llama_keys;      /* vocab_size, rope.dimension_count and add_space_prefix */
     bool has_head_width_keys; /* also where the config gives no head_dim */
+    bool has_window_key;
+    bool has_lists; /* some sizes differ from layer to layer */
+    /* With so many layers, it divides the scores by the root of the width / heads. */
+    uint64_t layers_with_other_scale;
 } qd_gguf_traits;
 
-/* A decoder: RMS norms before attention and before the feed-forward block, causal grouped-query
- * attention with RoPE, and a gated feed-forward block. */
+typedef enum qd_activation {
+    QD_SILU,
+    QD_GELU,
+    QD_UNGATED_GELU,
+    QD_CLAMPED_SILU, /* gpt-oss's */
+} qd_activation;
+
+typedef struct qd_quirks qd_quirks;
+
+/* Its tensors tell which blocks its layers have; forward/blocks.c lists the kinds. */
 typedef struct qd_arch {
     const char *model_type; /* in config.json */
     const char *class_stem; /* what the names of transformers' classes begin with */
-    const char *activation; /* of the gate, as `hidden_act` names it */
+    qd_activation activation;
     const qd_tensor_table *tensors;
     unsigned features;          /* that every such model has */
     unsigned optional_features; /* that config.json may turn on */
@@ -125,12 +275,29 @@ typedef struct qd_arch {
     /* transformers' defaults. A head width of 0 means the width / heads. */
     uint64_t default_context, default_head_width;
     qd_gguf_traits gguf;
+
+    /* The description serves to make GGUF of a folder, and for GGUF files. For any other format the
+     * folder is one without a description. Only such a description may have what follows. */
+    bool is_for_gguf;
+    bool is_encoder; /* it gives vectors or scores, and quantd does not run it */
+    /* JSON objects: more of transformers' defaults, and the only value that llama.cpp runs of some
+     * settings. */
+    const char *defaults, *fixed;
+    /* A pattern of the settings and types of RoPE that it takes, of those that others refuse. */
+    const char *known_settings;
+    /* Names in config.json, of further sizes or where they are not the usual ones. */
+    const char *size_names[QD_SIZE_COUNT], *activation_name, *epsilon_name;
+    /* Every so many layers, one has no window; and one has no RoPE. 0 for never. */
+    uint64_t global_period, unrotated_period;
+    bool has_local_rope;     /* the layers with a window have a plain RoPE of their own */
+    bool has_layer_norms;    /* which take away the mean, in place of RMS norms */
+    bool has_gains_less_one; /* in a folder */
+    bool routes_by_sigmoid;  /* in place of the softmax of the best experts' scores */
+    const qd_quirks *quirks; /* NULL if the fields above say it all */
 } qd_arch;
 
-/* Ends with NULL. Of two with one GGUF name, the first describes GGUF files. */
+/* Ends with NULL. Of several with one `model_type`, the first that fits a config describes it. Of
+ * several with one GGUF name, the first that has experts, or none, as a file has describes that. */
 extern const qd_arch *const qd_architectures[];
-
-/* Llama's tensors, which most decoders have too. */
-extern const qd_tensor_table qd_llama_tensors;
 
 #endif

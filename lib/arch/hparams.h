@@ -5,10 +5,12 @@
 #include "arch/model.h"
 #include "arch/rope.h"
 
+enum { QD_MAX_EXPERTS = 512, QD_MAX_LAYERS = 512 }; /* llama.cpp's limits */
+
 typedef struct qd_hparams {
     /* These decide which tensors there are, and their shapes. */
     uint64_t sizes[QD_SIZE_COUNT];
-    unsigned features;
+    unsigned features, layer_features[QD_MAX_LAYERS];
     bool head_width_given;
 
     /* These decide what is computed with them. */
@@ -16,6 +18,9 @@ typedef struct qd_hparams {
     double scalings[QD_SCALING_COUNT]; /* 0 where the architecture has none */
     uint64_t window;                   /* how many tokens some layer looks back at most, or 0 */
     qd_rope rope;
+    double local_theta;          /* the base of the plain RoPE in layers with a window, or 0 */
+    double score_cap, logit_cap; /* x becomes cap * tanh(x / cap); or 0 */
+    double query_growth; /* past the original context, queries grow by this times a logarithm */
 } qd_hparams;
 
 /* Fills the first part from the config.json of a described model. */
@@ -26,18 +31,28 @@ bool qd_read_behaviour(const qd_model *model, qd_hparams *hp, qd_list *warnings,
 /* Fills both parts from the metadata of a described GGUF model. */
 bool qd_read_gguf_hparams(const qd_model *model, qd_hparams *hp, qd_error *error);
 
+/* ---- sizes.c ---- */
+
 /* Works out the sizes that follow from the others. */
-static inline void qd_derive_sizes(uint64_t s[QD_SIZE_COUNT]) {
-    s[QD_Q_WIDTH] = s[QD_HEADS] * s[QD_HEAD_WIDTH];
-    s[QD_KV_WIDTH] = s[QD_KV_HEADS] * s[QD_HEAD_WIDTH];
+void qd_derive_sizes(uint64_t s[QD_SIZE_COUNT]);
+/* That too, and the features that follow from the sizes. It returns what is wrong with the sizes,
+ * or NULL. */
+const char *qd_settle_sizes(const qd_arch *arch, qd_hparams *hp);
+void qd_layer_sizes(const qd_hparams *hp, uint64_t layer, uint64_t s[QD_SIZE_COUNT]);
+qd_shape qd_spec_shape(const qd_hparams *hp, const qd_tensor_spec *spec, uint64_t layer);
+
+static inline bool qd_is_every(uint64_t period, uint64_t layer) {
+    return period && (layer + 1) % period == 0;
 }
 
-static inline bool qd_has_tensor(const qd_hparams *hp, const qd_tensor_spec *spec) {
-    return !(spec->feature & ~hp->features);
+static inline unsigned qd_features_at(const qd_hparams *hp, uint64_t layer) {
+    return hp->features | hp->layer_features[layer];
 }
 
-static inline qd_shape qd_spec_shape(const qd_hparams *hp, const qd_tensor_spec *spec) {
-    return (qd_shape){spec->cols ? 2 : 1, {hp->sizes[spec->rows], hp->sizes[spec->cols]}};
+/* `spec` may be NULL. */
+static inline bool qd_has_tensor(const qd_hparams *hp, const qd_tensor_spec *spec, uint64_t layer) {
+    unsigned features = qd_features_at(hp, layer);
+    return spec && !(spec->feature & ~features) && !(spec->unless & features);
 }
 
 #endif

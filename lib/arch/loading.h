@@ -33,6 +33,16 @@ bool qd_is_expert(const qd_tensor *tensor);
 bool qd_is_in_layer(const qd_tensor *tensor);
 bool qd_is_in_vision_tower(const qd_tensor *tensor);
 
+enum { QD_MAX_FUSED = 3 };
+
+/* Places in a checkpoint. */
+typedef struct qd_fused {
+    size_t count, of[QD_MAX_FUSED];
+} qd_fused;
+
+/* The matrices that vLLM joins with this one of the checkpoint, itself among them. */
+qd_fused qd_fused_with(const qd_checkpoint *checkpoint, const qd_tensor *tensor);
+
 /* The name of the output layer, if the model may have it though its file does not; else NULL. */
 const char *qd_absent_output(const qd_model *model, bool wherever);
 

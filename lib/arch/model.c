@@ -5,7 +5,9 @@
 #include <stdio.h>
 #include <strings.h>
 
+#include "arch/gguf_keys.h"
 #include "arch/guess.h"
+#include "arch/quirks.h"
 #include "formats/folder/folder.h"
 #include "formats/gguf/gguf.h"
 #include "formats/json/settings.h"
@@ -42,7 +44,10 @@ static bool head_of_class(const qd_arch *arch, const char *name, qd_head *head) 
         const char *ending;
         qd_head head;
     } endings[] = {{"ForCausalLM", QD_LANGUAGE_HEAD},
+                   {"LMHeadModel", QD_LANGUAGE_HEAD},
                    {"Model", QD_NO_HEAD},
+                   {"ForMaskedLM", QD_NO_HEAD},
+                   {"ForPreTraining", QD_NO_HEAD},
                    {"ForSequenceClassification", QD_CLASSIFIER_HEAD},
                    {"ForTokenClassification", QD_CLASSIFIER_HEAD}};
     if (after(name, "FSDP")) /* PyTorch renames the class of a model that it shards */
@@ -58,11 +63,15 @@ static bool head_of_class(const qd_arch *arch, const char *name, qd_head *head) 
 
 /* transformers goes by `model_type` for the architecture, and its user by the class for the head. A
  * class that we do not know may be any model, whatever its type. */
-static const qd_arch *arch_of_config(const json_t *config, qd_head *head) {
+static const qd_arch *arch_of_config(const json_t *config, bool for_gguf, qd_head *head) {
     const char *name = qd_class_name(config);
     const qd_arch *of_type = NULL, *of_class = NULL;
     for (const qd_arch *const *arch = qd_architectures; *arch; arch++) {
-        if (qd_setting_is(config, "model_type", (*arch)->model_type))
+        const qd_quirks *quirks = (*arch)->quirks;
+        if (((*arch)->is_for_gguf && !for_gguf) ||
+            (quirks && quirks->fits && !quirks->fits(config)))
+            continue;
+        if (!of_type && qd_setting_is(config, "model_type", (*arch)->model_type))
             of_type = *arch;
         if (name && !of_class && head_of_class(*arch, name, head))
             of_class = *arch;
@@ -73,29 +82,48 @@ static const qd_arch *arch_of_config(const json_t *config, qd_head *head) {
     return name ? NULL : of_type;
 }
 
-static const qd_arch *arch_of_gguf(const qd_pair *name) {
-    const qd_arch *const *arch = qd_architectures;
-    while (*arch && !qd_pair_is(name, (*arch)->gguf.name))
-        arch++;
-    return *arch;
+static const qd_arch *arch_of_gguf(const qd_checkpoint *checkpoint) {
+    for (const qd_arch *const *arch = qd_architectures; *arch; arch++) {
+        double experts = 0;
+        if (!qd_pair_is(qd_gguf_architecture(checkpoint), (*arch)->gguf.name))
+            continue;
+        qd_pair_number(qd_metadata_find(&checkpoint->gguf->metadata, (*arch)->gguf.name,
+                                        qd_gguf_size_keys[QD_EXPERTS]),
+                       0, &experts);
+        if ((experts != 0) == ((*arch)->size_names[QD_EXPERTS] != NULL))
+            return *arch;
+    }
+    return NULL;
 }
 
-qd_model qd_model_of(const qd_checkpoint *checkpoint) {
+static qd_model model_of(const qd_checkpoint *checkpoint, bool for_gguf) {
     qd_model model = {.checkpoint = checkpoint};
     if (qd_gguf_architecture(checkpoint)) {
         model.naming = QD_GGUF_NAMES;
-        model.arch = arch_of_gguf(qd_gguf_architecture(checkpoint));
+        model.arch = arch_of_gguf(checkpoint);
         return model;
     }
-    model.arch = arch_of_config(checkpoint->config, &model.head);
+    model.arch = arch_of_config(checkpoint->config, for_gguf, &model.head);
     /* sentence-transformers loads only the body, whatever class the config names. */
     if (model.head == QD_LANGUAGE_HEAD && qd_checkpoint_extra(checkpoint, "modules.json"))
         model.head = QD_NO_HEAD;
-    if (model.arch && !qd_model_weight(&model, QD_ATTENTION_NORM, 0)) {
+    if (model.arch && !qd_spec_tensor(&model, model.arch->tensors->layer, 0)) {
         model.is_bare = true;
-        model.is_bare = qd_model_weight(&model, QD_ATTENTION_NORM, 0) != NULL;
+        model.is_bare = qd_spec_tensor(&model, model.arch->tensors->layer, 0) != NULL;
     }
     return model;
+}
+
+qd_model qd_model_of(const qd_checkpoint *checkpoint) { return model_of(checkpoint, false); }
+qd_model qd_model_for_gguf(const qd_checkpoint *folder) { return model_of(folder, true); }
+
+bool qd_fail_with_types(bool with_encoders, qd_error *error) {
+    const char *last = "";
+    for (const qd_arch *const *arch = qd_architectures; *arch; last = (*arch++)->model_type)
+        if (strcmp((*arch)->model_type, last) != 0 && (with_encoders || !(*arch)->is_encoder))
+            qd_fail(error, error->code, "%s%s %s", error->detail, *last ? "," : "",
+                    (*arch)->model_type);
+    return false;
 }
 
 /* ---- From a role to a tensor ---- */
@@ -167,10 +195,19 @@ static const qd_tensor_spec *spec_of(const qd_model *model, const char *name, ui
     return *rest == '.' ? spec_named(model, table->layer, rest + 1) : NULL;
 }
 
+/* The nearest of the roles that a guess can give, which are those that llama.cpp's mixes know. */
+static qd_role general_role(qd_role role) {
+    static const qd_role general[QD_ROLE_COUNT] = {
+        [QD_EXPERT_GATE] = QD_GATE,         [QD_EXPERT_UP] = QD_UP, [QD_EXPERT_DOWN] = QD_DOWN,
+        [QD_SHARED_GATE] = QD_GATE,         [QD_SHARED_UP] = QD_UP, [QD_SHARED_DOWN] = QD_DOWN,
+        [QD_LAYER_EMBEDDING] = QD_EMBEDDING};
+    return role <= QD_OUTPUT_NORM ? role : general[role];
+}
+
 qd_usage qd_usage_of(const qd_model *model, const qd_tensor *tensor) {
     uint64_t layer;
     const qd_tensor_spec *spec = spec_of(model, tensor->name, &layer);
-    return spec ? (qd_usage){spec->role, layer, spec} : qd_guess_usage(tensor->name);
+    return spec ? (qd_usage){general_role(spec->role), layer, spec} : qd_guess_usage(tensor->name);
 }
 
 qd_module qd_module_of(const qd_model *model, const qd_tensor *tensor) {
@@ -185,13 +222,14 @@ qd_module qd_module_of(const qd_model *model, const qd_tensor *tensor) {
 
 bool qd_stays_float(const qd_model *model, const qd_tensor *tensor) {
     const qd_tensor_spec *spec = spec_of(model, tensor->name, &(uint64_t){0});
-    return tensor->layout.rows < 2 || (spec ? !spec->cols : qd_guess_stays_float(tensor->name));
+    return tensor->layout.rows < 2 ||
+           (spec ? qd_spec_stays_float(spec) : qd_guess_stays_float(tensor->name));
 }
 
 const qd_tensor *qd_norm_before(const qd_model *model, qd_usage usage, bool is_bias) {
     /* Under Hub names, a model's result must not depend on whether its config came with it. */
     if (!usage.spec || model->naming == QD_HUB_NAMES)
         return qd_guess_norm(model->checkpoint, usage, is_bias);
-    qd_role norm = qd_spec_for(model->arch, usage.role, false)->norm;
+    qd_role norm = usage.role == QD_OUTPUT ? QD_OUTPUT_NORM : usage.spec->norm;
     return qd_spec_tensor(model, qd_spec_for(model->arch, norm, is_bias), usage.layer);
 }

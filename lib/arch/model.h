@@ -29,6 +29,8 @@ typedef struct qd_model {
 
 /* Reads only the config or the metadata, and checks nothing. The checkpoint must outlive it. */
 qd_model qd_model_of(const qd_checkpoint *checkpoint);
+/* The same, also by the descriptions that are only for GGUF. */
+qd_model qd_model_for_gguf(const qd_checkpoint *folder);
 
 qd_usage qd_usage_of(const qd_model *model, const qd_tensor *tensor);
 /* Of a tensor with a Hub name. */
@@ -54,6 +56,9 @@ static inline const qd_tensor *qd_model_weight(const qd_model *model, qd_role ro
                                                uint64_t layer) {
     return qd_spec_tensor(model, qd_spec_for(model->arch, role, false), layer);
 }
+
+/* Ends the error's sentence with the list of described types. Returns false. */
+bool qd_fail_with_types(bool with_encoders, qd_error *error);
 
 /* ---- The config of a folder ---- */
 

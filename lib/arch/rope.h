@@ -10,6 +10,9 @@ typedef enum qd_rope_type {
     QD_ROPE_LINEAR,
     QD_ROPE_YARN,
     QD_ROPE_LLAMA3,
+    /* Only some architectures have these two. */
+    QD_ROPE_LONG,
+    QD_ROPE_PROPORTIONAL, /* only the fastest frequencies turn */
     QD_ROPE_TYPE_COUNT
 } qd_rope_type;
 
@@ -22,11 +25,17 @@ typedef struct qd_rope {
     double theta, factor, original_context;
     double low_frequency_factor, high_frequency_factor;                       /* llama3 */
     qd_optional extrapolation_factor, attention_factor, beta_fast, beta_slow; /* YaRN */
+    bool is_level;     /* YaRN leaves queries and keys their length, as in DeepSeek's form of it */
+    bool is_unrounded; /* and its blend begins and ends between frequencies */
+    double share;      /* of a head that is turned */
+    const json_t *short_divisors, *long_divisors; /* LongRoPE's lists, in the config */
 } qd_rope;
 
-/* `context` is the model's `max_position_embeddings`. */
-bool qd_read_rope(const json_t *config, uint64_t context, qd_rope *rope, qd_list *warnings,
-                  qd_error *error);
+/* The object that holds the settings of RoPE, or NULL. */
+const json_t *qd_rope_settings(const json_t *config);
+/* `context` is the model's `max_position_embeddings`, and `known` as for qd_check_settings(). */
+bool qd_read_rope(const json_t *config, uint64_t context, const char *known, qd_rope *rope,
+                  qd_list *warnings, qd_error *error);
 
 /* What llama3 divides frequency `index` of `count` by. */
 float qd_llama3_divisor(const qd_rope *rope, size_t index, size_t count);

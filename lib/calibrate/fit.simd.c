@@ -31,7 +31,9 @@ static void fit_observed(const qd_recipe *recipe, const qd_observer *observer, s
     ISA(qd_fit_ranges)(recipe, low, high, trials->scales, trials->zero_points);
     if (recipe->scheme->by_mean)
         trials->scales[0] = (float)(observer->magnitudes[unit] / (double)observer->counts[unit]);
-    if (recipe->method == QD_MSE) {
+    if (recipe->method == QD_MSE && recipe->scheme->is_fp4) {
+        ISA(qd_fp4_trials)(recipe, trials->scales[0], trials);
+    } else if (recipe->method == QD_MSE) {
         qd_distribution distribution = qd_distribution_of(observer, unit, scratch);
         ISA(qd_search_distribution)(recipe, &distribution, trials);
     }
@@ -83,10 +85,12 @@ static unsigned fit_runs(const qd_layout *layout, const qd_strip *strip, const f
     }
     if (by_mean && !ISA(qd_run_means)(values + at, runs, qd_ahead_from(strip, at), scales))
         return QD_FAULT_NONFINITE;
-    if (searched)
+    if (searched && recipe->scheme->is_fp4)
+        ISA(qd_search_fp4_runs)(layout, strip, values, at, runs);
+    else if (searched)
         ISA(qd_search_runs)(layout, strip, values, at, runs, low, high);
     if (recipe->scale_dtype != QD_F32)
-        ISA(qd_round_scales)(recipe->scale_dtype, scales, qd_ceil_div(runs.count, runs.length));
+        ISA(qd_round_scales)(recipe, scales, qd_ceil_div(runs.count, runs.length));
     return 0;
 }
 

@@ -31,6 +31,11 @@ void ISA(qd_try_strip)(const qd_layout *, const qd_strip *, const float *values,
 /* Replaces the scales of runs that begin at value `at` of the strip with those of least error. */
 void ISA(qd_search_runs)(const qd_layout *layout, const qd_strip *strip, const float *values,
                          size_t at, qd_runs runs, const float *low, const float *high);
+/* The same for fp4, whose runs have the scales of minmax. */
+void ISA(qd_search_fp4_runs)(const qd_layout *layout, const qd_strip *strip, const float *values,
+                             size_t at, qd_runs runs);
+/* Scales about that of minmax, which the first and the last lane have. */
+void ISA(qd_fp4_trials)(const qd_recipe *recipe, float scale, qd_trials *trials);
 /* Starts from the scale in lane 0, and leaves `trials` as fit_observed promises. */
 void ISA(qd_search_distribution)(const qd_recipe *recipe, const qd_distribution *distribution,
                                  qd_trials *trials);

@@ -1,30 +1,41 @@
 #include "calibrate/observer.h"
 
-enum { VERSION, UNITS, PRECISION, BATCHES, HEADER_WORDS };
-enum { FORMAT_VERSION = 1, MIN_PRECISION = 3, MAX_PRECISION = 10, HISTOGRAM_BUDGET = 8 << 20 };
+enum { MIN_PRECISION = 3, HISTOGRAM_BUDGET = 8 << 20 };
 
 /* The weight of a new batch, as in PyTorch's MovingAverageMinMaxObserver. */
 #define AVERAGING_CONSTANT 0.01
 
 size_t qd_observer_bytes(size_t units, int precision) {
-    return 8 * (HEADER_WORDS + units * (6 + 2 * qd_side_bins(precision)));
+    return 8 * (QD_OBSERVER_HEADER_WORDS + units * (6 + 2 * qd_side_bins(precision)));
 }
 
 int qd_histogram_precision(size_t units) {
-    int precision = MAX_PRECISION;
+    int precision = QD_MAX_PRECISION;
     while (precision > MIN_PRECISION && qd_observer_bytes(units, precision) > HISTOGRAM_BUDGET)
         precision--;
     return precision;
 }
 
 static void start_empty(qd_observer *observer) {
-    observer->block[VERSION] = FORMAT_VERSION;
-    observer->block[UNITS] = observer->units;
-    observer->block[PRECISION] = (uint64_t)observer->precision;
+    observer->block[QD_OBSERVER_UNITS] = observer->units;
+    observer->block[QD_OBSERVER_PRECISION] = (uint64_t)observer->precision;
     for (size_t unit = 0; unit < observer->units; unit++) {
         observer->min[unit] = INFINITY;
         observer->max[unit] = -INFINITY;
     }
+}
+
+void qd_observer_place_arrays(qd_observer *o) {
+    size_t units = o->units;
+    o->counts = o->block + QD_OBSERVER_HEADER_WORDS;
+    o->sums = (double *)(o->counts + units);
+    o->magnitudes = o->sums + units;
+    o->squares = o->magnitudes + units;
+    o->min = (float *)(o->squares + units);
+    o->max = o->min + units;
+    o->average_min = o->max + units;
+    o->average_max = o->average_min + units;
+    o->bins = (uint64_t *)(o->average_max + units);
 }
 
 bool qd_observer_init(qd_observer *o, size_t units, int precision, qd_error *error) {
@@ -36,29 +47,8 @@ bool qd_observer_init(qd_observer *o, size_t units, int precision, qd_error *err
     o->block = qd_allocate(o->bytes, 1, error);
     if (!o->block)
         return false;
-    o->counts = o->block + HEADER_WORDS;
-    o->sums = (double *)(o->counts + units);
-    o->magnitudes = o->sums + units;
-    o->squares = o->magnitudes + units;
-    o->min = (float *)(o->squares + units);
-    o->max = o->min + units;
-    o->average_min = o->max + units;
-    o->average_max = o->average_min + units;
-    o->bins = (uint64_t *)(o->average_max + units);
+    qd_observer_place_arrays(o);
     start_empty(o);
-    return true;
-}
-
-bool qd_observer_restore(qd_observer *observer, const void *data, size_t bytes, qd_error *error) {
-    uint64_t header[HEADER_WORDS] = {0};
-    memcpy(header, data, QD_MIN(bytes, sizeof header));
-    if (header[VERSION] != FORMAT_VERSION || header[UNITS] > QD_MAX_HISTOGRAM_UNITS ||
-        header[PRECISION] < MIN_PRECISION || header[PRECISION] > MAX_PRECISION ||
-        bytes != qd_observer_bytes(header[UNITS], (int)header[PRECISION]))
-        return qd_fail(error, QD_MALFORMED_FILE, "its stored calibration is damaged or too new");
-    if (!qd_observer_init(observer, header[UNITS], (int)header[PRECISION], error))
-        return false;
-    memcpy(observer->block, data, bytes);
     return true;
 }
 
@@ -122,15 +112,15 @@ void qd_observer_merge(qd_observer *observer, const qd_observer *later) {
         observer->magnitudes[unit] += later->magnitudes[unit];
         observer->squares[unit] += later->squares[unit];
         move_average(&observer->average_min[unit], later->average_min[unit],
-                     observer->block[BATCHES]);
+                     observer->block[QD_OBSERVER_BATCHES]);
         move_average(&observer->average_max[unit], later->average_max[unit],
-                     observer->block[BATCHES]);
+                     observer->block[QD_OBSERVER_BATCHES]);
     }
-    observer->block[BATCHES] += later->block[BATCHES];
+    observer->block[QD_OBSERVER_BATCHES] += later->block[QD_OBSERVER_BATCHES];
 }
 
 void qd_observer_end_batch(qd_observer *observer) {
-    observer->block[BATCHES] = 1;
+    observer->block[QD_OBSERVER_BATCHES] = 1;
     memcpy(observer->average_min, observer->min, observer->units * sizeof(float));
     memcpy(observer->average_max, observer->max, observer->units * sizeof(float));
 }

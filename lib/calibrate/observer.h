@@ -5,8 +5,7 @@
  * its innermost bins take all below. So no range has to be known beforehand, an outlier costs the
  * bulk no resolution, and counts come out the same in whatever order the values arrive.
  *
- * All arrays lie in one block, in the order below after a header of four u64 (version, units,
- * precision, batches). That block is also the stored form. */
+ * All arrays lie in one block, in the order below after a header of four u64. */
 #ifndef QD_CALIBRATE_OBSERVER_H
 #define QD_CALIBRATE_OBSERVER_H
 
@@ -14,7 +13,17 @@
 
 enum {
     QD_NO_HISTOGRAM = 0,
+    QD_MAX_PRECISION = 10,
     QD_MAX_HISTOGRAM_UNITS = 1 << 16, /* 128 MiB at the least precision */
+};
+
+/* The words of the header. Only a stored observer has a version. */
+enum {
+    QD_OBSERVER_VERSION,
+    QD_OBSERVER_UNITS,
+    QD_OBSERVER_PRECISION,
+    QD_OBSERVER_BATCHES,
+    QD_OBSERVER_HEADER_WORDS
 };
 
 typedef struct qd_observer {
@@ -32,7 +41,8 @@ typedef struct qd_observer {
 int qd_histogram_precision(size_t units);
 size_t qd_observer_bytes(size_t units, int precision);
 bool qd_observer_init(qd_observer *observer, size_t units, int precision, qd_error *error);
-bool qd_observer_restore(qd_observer *observer, const void *data, size_t bytes, qd_error *error);
+/* Points the arrays into `block`. */
+void qd_observer_place_arrays(qd_observer *observer);
 void qd_observer_clear(qd_observer *observer);
 void qd_observer_free(qd_observer *observer);
 

@@ -4,6 +4,7 @@
  * no horizontal step and no tail, whatever a unit's length. The first round spans all plausible
  * clippings, and each later one closes in on the best so far. */
 #include "calibrate/kernels.h"
+#include "codecs/fp4.h"
 
 enum { MAX_ROUNDS = 8, LANE_TERMS = 128 /* summed in f32 before they move to f64 */ };
 
@@ -53,7 +54,9 @@ static void add_errors(const qd_scheme *scheme, const float *values, const float
     for (size_t at = 0; at < count; at += LANE_TERMS) {
         vf sum = vf_zero(); /* in steps squared, which neither overflow nor vanish */
         for (size_t i = at; i < QD_MIN(at + LANE_TERMS, count); i++) {
-            vf x = vf_set(values[i]), code = vf_round(vf_clamp(vf_mul(x, inverse), low, high));
+            vf x = vf_set(values[i]), steps = vf_mul(x, inverse);
+            vf code = scheme->is_fp4 ? qd_fp4_level(qd_fp4_code(steps))
+                                     : vf_round(vf_clamp(steps, low, high));
             vf miss = vf_mul(vf_sub(x, vf_mul(code, scale)), inverse);
             sum = vf_fma(weights ? vf_mul(miss, vf_set(weights[i])) : miss, miss, sum);
         }
@@ -141,6 +144,30 @@ void ISA(qd_search_runs)(const qd_layout *layout, const qd_strip *strip, const f
             if (best < LANES - 1)
                 range = (qd_range){r.low[best], r.high[best]};
         }
+    }
+}
+
+/* ---- fp4. Its upper levels lie far apart, so a larger scale is as often best as a smaller. ----
+ */
+
+void ISA(qd_fp4_trials)(const qd_recipe *recipe, float scale, qd_trials *trials) {
+    static const float stretches[LANES] = {1,     0.76f, 0.81f, 0.86f, 0.9f,  0.95f, 1.05f, 1.11f,
+                                           1.18f, 1.25f, 1.32f, 1.39f, 1.46f, 1.53f, 1.62f, 1};
+    vf_store(trials->scales,
+             vf_clamp(vf_mul(vf_set(scale), vf_load(stretches)), vf_set(FLT_MIN), vf_set(FLT_MAX)));
+    vi_store(trials->zero_points, vi_set(0));
+    ISA(qd_round_scales)(recipe, trials->scales, LANES);
+}
+
+void ISA(qd_search_fp4_runs)(const qd_layout *layout, const qd_strip *strip, const float *values,
+                             size_t at, qd_runs runs) {
+    float *scale = strip->scales + (runs.unit - strip->first_unit);
+    for (size_t end = at + runs.count; at < end; at += runs.length, scale++) {
+        qd_trials trials;
+        qd_trial_errors errors = {0};
+        ISA(qd_fp4_trials)(&layout->recipe, *scale, &trials);
+        add_errors_at(layout, strip, values, at, QD_MIN(runs.length, end - at), &trials, &errors);
+        *scale = trials.scales[qd_best_trial(&errors)];
     }
 }
 

@@ -38,7 +38,7 @@ static void nudge_grid(const qd_layout *layout, float stretch, float shift, qd_g
     const qd_scheme *scheme = layout->recipe.scheme;
     float scales[LANES + QD_SLACK] = {0};
     vf_store(scales, vf_clamp(vf_mul(s->scale, vf_set(stretch)), vf_set(FLT_MIN), vf_set(FLT_MAX)));
-    ISA(qd_round_scales)(layout->recipe.scale_dtype, scales, LANES);
+    ISA(qd_round_scales)(&layout->recipe, scales, LANES);
     s->scale = vf_load(scales);
     if (!layout->recipe.symmetric && scheme->uses & QD_USES_AFFINE)
         s->zero_point = vi_min(

@@ -165,10 +165,9 @@ void ISA(qd_narrow)(qd_dtype dtype, const float *values, size_t count, uint8_t *
 /* The nearest f16 or bf16 to a scale in their normal range is at least this fraction of it. */
 #define MIN_ROUNDED (1 - 0x1p-7f)
 
-void ISA(qd_round_scales)(qd_dtype dtype, float *scales, size_t count) {
+static void round_to_halves(qd_dtype dtype, float *scales, size_t count) {
     enum { CHUNK = 2048 };
-    assert(dtype == QD_F32 || dtype == QD_F16 || dtype == QD_BF16);
-    for (size_t at = 0; dtype != QD_F32 && at < count; at += CHUNK) {
+    for (size_t at = 0; at < count; at += CHUNK) {
         uint16_t narrow[CHUNK];
         float wide[CHUNK + QD_SLACK];
         size_t length = QD_MIN(CHUNK, count - at);
@@ -180,6 +179,31 @@ void ISA(qd_round_scales)(qd_dtype dtype, float *scales, size_t count) {
                 narrow[i]++;
         ISA(qd_widen)(dtype, (uint8_t *)narrow, length, wide);
         memcpy(scales + at, wide, length * sizeof *wide);
+    }
+}
+
+/* As compressed-tensors has it for fp4: the largest value is under 7 times the scale, and at least
+ * 3.5 times. The few more bits make up for the rounding of a division by 6. */
+QD_INLINE vf to_power_of_two(vf scale) {
+    vi bits = vf_bits(vf_mul(vf_clamp(scale, vf_set(0x1p-126f), vf_set(0x1p125f)), vf_set(1.5f)));
+    return vi_as_float(vi_mask(vi_add(bits, vi_set((1 << 21) + 2)), INFINITY_BITS));
+}
+
+QD_INLINE vf to_e4m3_over(vf scale, vf global) {
+    vf wanted = vf_clamp(vf_mul(scale, global), vf_set(smallest_step(e4m3)), vf_set(448));
+    return vf_div(from_minifloat(to_minifloat(wanted, e4m3), e4m3), global);
+}
+
+void ISA(qd_round_scales)(const qd_recipe *recipe, float *scales, size_t count) {
+    qd_dtype dtype = recipe->scale_dtype;
+    if (dtype == QD_F16 || dtype == QD_BF16)
+        round_to_halves(dtype, scales, count);
+    for (size_t at = 0; dtype > QD_BF16 && at < count; at += LANES) {
+        float rounded[LANES];
+        vf given = vf_load(scales + at);
+        vf_store(rounded, dtype == QD_F8_E8M0 ? to_power_of_two(given)
+                                              : to_e4m3_over(given, vf_set(recipe->global_scale)));
+        memcpy(scales + at, rounded, QD_MIN(LANES, count - at) * sizeof *scales);
     }
 }
 

@@ -2,7 +2,9 @@
  *
  * f32, f16, bf16:      the values, cast.
  * fp8_e4m3, fp8_e5m2:  x / scale, cast; the scale takes the largest magnitude to the type's.
+ * fp4_e2m1:            x / scale, as one of fp4.h's levels, packed as uint4 is.
  * nf4:                 the nearest of QLoRA's sixteen levels to x / absmax, packed as uint4 is. */
+#include "codecs/fp4.h"
 #include "codecs/steps.h"
 
 /* ---- Casts and fp8, whose codes are the bits of a float ---- */
@@ -86,6 +88,34 @@ static vf round_fp8(const qd_layout *layout, const qd_group_scale *s, vf values,
     return qd_saturate(vf_mul(level, s->scale));
 }
 
+/* ---- fp4 ---- */
+
+static unsigned encode_fp4(const qd_layout *layout, const qd_strip *strip, const float *values) {
+    assert(qd_is_strip(layout, strip));
+    ISA(qd_spread_scales)(layout, strip);
+    for (size_t i = 0; i < strip->count; i += LANES)
+        vi_store_u8(strip->flat_codes + i,
+                    qd_fp4_code(vf_div(vf_load(values + i), vf_load(strip->spread + i))));
+    ISA(qd_pack_bits)(layout, strip);
+    return 0;
+}
+
+static void decode_fp4(const qd_layout *layout, const qd_strip *strip, float *values) {
+    assert(qd_is_strip(layout, strip));
+    ISA(qd_spread_scales)(layout, strip);
+    ISA(qd_unpack_bits)(layout, strip);
+    for (size_t i = 0; i < strip->count; i += LANES) {
+        vf level = qd_fp4_level(vi_mask(vi_load_u8(strip->flat_codes + i), 15));
+        vf_store(values + i, qd_saturate(vf_mul(level, vf_load(strip->spread + i))));
+    }
+}
+
+static vf round_fp4(const qd_layout *layout, const qd_group_scale *s, vf values, vi *codes) {
+    (void)layout;
+    *codes = qd_fp4_code(vf_div(values, s->scale));
+    return qd_saturate(vf_mul(qd_fp4_level(*codes), s->scale));
+}
+
 /* ---- nf4 ---- */
 
 /* Quantiles of the normal distribution, from Dettmers et al., "QLoRA" (2023). */
@@ -162,6 +192,8 @@ static const qd_steps cast_steps = {
     .fit = fit_cast, .round = round_cast, .pack = pack_floats, .unpack = unpack_floats};
 static const qd_steps fp8_steps = {
     .round = round_fp8, .pack = pack_floats, .unpack = unpack_floats};
+static const qd_steps fp4_steps = {
+    .round = round_fp4, .pack = ISA(qd_pack_integers), .unpack = ISA(qd_unpack_integers)};
 static const qd_steps nf4_steps = {
     .round = round_nf4, .pack = ISA(qd_pack_integers), .unpack = ISA(qd_unpack_integers)};
 
@@ -169,5 +201,7 @@ const qd_codec ISA(qd_cast_codec) = {
     .encode = encode_cast, .decode = ISA(qd_decode_plain), .steps = &cast_steps};
 const qd_codec ISA(qd_fp8_codec) = {
     .encode = encode_fp8, .decode = decode_fp8, .steps = &fp8_steps};
+const qd_codec ISA(qd_fp4_codec) = {
+    .encode = encode_fp4, .decode = decode_fp4, .steps = &fp4_steps};
 const qd_codec ISA(qd_nf4_codec) = {
     .encode = encode_nf4, .decode = decode_nf4, .steps = &nf4_steps};

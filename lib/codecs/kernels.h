@@ -68,7 +68,7 @@ QD_INLINE vf qd_dead_zone(vf scale, float threshold) {
 
 void ISA(qd_widen)(qd_dtype dtype, const uint8_t *stored, size_t count, float *values);
 void ISA(qd_narrow)(qd_dtype dtype, const float *values, size_t count, uint8_t *stored);
-void ISA(qd_round_scales)(qd_dtype dtype, float *scales, size_t count);
+void ISA(qd_round_scales)(const qd_recipe *recipe, float *scales, size_t count);
 
 /* Decodes codes that are plain values of the layout's `code_dtype`. */
 qd_strip_decoder ISA(qd_decode_plain);

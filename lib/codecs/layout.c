@@ -5,6 +5,18 @@ const char *const qd_method_names[] = {"minmax", "percentile", "sigma",
                                        "mse",    "entropy",    "moving_average"};
 const char *const qd_storage_names[] = {"dense", "sparse", "auto"};
 
+const qd_input_format qd_input_formats[] = {
+    [QD_INT8_INPUTS] = {.scheme = "int8"},
+    [QD_FP8_INPUTS] = {.scheme = "fp8_e4m3"},
+    [QD_FP8_GROUP_INPUTS] = {.scheme = "fp8_e4m3", .group_size = 128},
+    [QD_FP8_STATIC_INPUTS] = {.scheme = "fp8_e4m3", .is_static = true},
+    [QD_NVFP4_INPUTS] = {.scheme = "fp4_e2m1",
+                         .group_size = 16,
+                         .scale_dtype = QD_F8_E4M3,
+                         .is_static = true},
+    [QD_MXFP4_INPUTS] = {.scheme = "fp4_e2m1", .group_size = 32, .scale_dtype = QD_F8_E8M0},
+};
+
 qd_recipe qd_recipe_for(const qd_scheme *scheme) {
     return (qd_recipe){.scheme = scheme,
                        .symmetric = !scheme->asymmetric,
@@ -36,7 +48,8 @@ static bool place_channels(qd_layout *layout, qd_error *error) {
 static void place_groups(qd_layout *layout, uint64_t row_values) {
     layout->run = QD_MIN(layout->recipe.group_size, row_values);
     layout->row_units = qd_ceil_div(row_values, layout->recipe.group_size);
-    layout->units = layout->rows * layout->row_units;
+    layout->units =
+        qd_ceil_div(layout->rows, QD_MAX(layout->recipe.group_rows, 1)) * layout->row_units;
 }
 
 bool qd_layout_init(qd_layout *layout, const qd_recipe *recipe, const qd_shape *shape,
@@ -105,10 +118,32 @@ static qd_entry codes_entry(const qd_layout *layout) {
     return (qd_entry){layout->code_dtype, {2, {layout->rows, layout->row_bytes / size}}, 0};
 }
 
+static qd_entry zero_points_entry(const qd_layout *layout, qd_shape grid) {
+    if (!layout->recipe.packs_zero_points)
+        return (qd_entry){qd_zero_point_dtype(layout), grid, 0};
+    uint64_t words = qd_ceil_div(layout->rows, qd_word_rows(layout));
+    return (qd_entry){QD_I32, {2, {words, layout->units / layout->rows}}, 0};
+}
+
+static bool has_number(const qd_recipe *recipe, qd_part part) {
+    return (part == QD_GLOBAL_SCALE && recipe->scale_dtype == QD_F8_E4M3) ||
+           (part == QD_INPUT_SCALE && qd_input_formats[recipe->inputs].is_static) ||
+           (part == QD_CACHE_SCALE && recipe->scales_cache);
+}
+
+/* A number that scales values has their dtype, and one that scales other scales is f32. */
+static qd_dtype number_dtype(const qd_layout *layout, qd_part part) {
+    const qd_recipe *recipe = &layout->recipe;
+    if (part == QD_GLOBAL_SCALE || (part == QD_INPUT_SCALE && recipe->inputs == QD_NVFP4_INPUTS))
+        return QD_F32;
+    qd_dtype dtype = recipe->scale_dtype <= QD_BF16 ? recipe->scale_dtype : layout->dtype;
+    return dtype <= QD_BF16 ? dtype : QD_F32;
+}
+
 bool qd_layout_entry(const qd_layout *layout, qd_part part, qd_entry *entry) {
     const qd_recipe *recipe = &layout->recipe;
     qd_shape grid = recipe->granularity == QD_PER_GROUP
-                        ? (qd_shape){2, {layout->rows, layout->row_units}}
+                        ? (qd_shape){2, {layout->units / layout->row_units, layout->row_units}}
                         : (qd_shape){1, {layout->units}};
     entry->bytes = 0;
     if (part == QD_CODES)
@@ -116,7 +151,9 @@ bool qd_layout_entry(const qd_layout *layout, qd_part part, qd_entry *entry) {
     else if (part == QD_SCALES && qd_has_grid(layout))
         *entry = (qd_entry){recipe->scale_dtype, grid, 0};
     else if (part == QD_ZERO_POINTS && qd_has_grid(layout) && !recipe->symmetric)
-        *entry = (qd_entry){qd_zero_point_dtype(layout), grid, 0};
+        *entry = zero_points_entry(layout, grid);
+    else if (has_number(recipe, part))
+        *entry = (qd_entry){number_dtype(layout, part), {1, {1}}, 0};
     else if (part == QD_ROW_OFFSETS && recipe->storage == QD_SPARSE)
         *entry = (qd_entry){layout->nonzeros >> 32 ? QD_U64 : QD_U32, {1, {layout->rows + 1}}, 0};
     else
@@ -179,15 +216,16 @@ qd_region qd_piece(const qd_region *whole, const qd_region *size, uint64_t index
 }
 
 bool qd_units_contiguous(const qd_layout *layout) {
-    return layout->recipe.granularity != QD_PER_CHANNEL ||
+    return (layout->recipe.granularity != QD_PER_CHANNEL && !layout->recipe.group_rows) ||
            layout->units * layout->run == layout->numel;
 }
 
 qd_runs qd_runs_at(const qd_layout *layout, uint64_t at, size_t left) {
     uint64_t run = layout->run, unit, into, room;
-    if (layout->recipe.granularity == QD_PER_GROUP && layout->cols % run) {
+    unsigned height = layout->recipe.group_rows;
+    if (layout->recipe.granularity == QD_PER_GROUP && (height || layout->cols % run)) {
         uint64_t col = at % layout->cols;
-        unit = at / layout->cols * layout->row_units + col / run;
+        unit = at / (layout->cols * QD_MAX(height, 1)) * layout->row_units + col / run;
         into = col % run;
         room = layout->cols - col;
     } else {

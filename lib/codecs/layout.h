@@ -7,6 +7,7 @@
 #ifndef QD_CODECS_LAYOUT_H
 #define QD_CODECS_LAYOUT_H
 
+#include "codecs/inputs.h"
 #include "codecs/scheme.h"
 #include "core/shape.h"
 
@@ -31,7 +32,13 @@ typedef struct qd_recipe {
     bool by_rule; /* a rule named the tensor */
     /* What a container may ask for. Scales are rounded to their dtype before codes are chosen. */
     qd_dtype scale_dtype;
-    bool offset_codes; /* codes count from the lowest, and are not in two's complement */
+    bool offset_codes;      /* codes count from the lowest, and are not in two's complement */
+    bool packs_zero_points; /* as offset codes, in 32-bit words that run down each column */
+    bool scales_cache;      /* its outputs are keys or values, which are cached as scaled fp8 */
+    qd_inputs inputs;
+    unsigned group_rows; /* the rows that share a group's scale, if more than one */
+    /* Scales of E4M3 are stored times this. It is found as the run starts. */
+    float global_scale;
 } qd_recipe;
 
 /* The scheme's defaults. */
@@ -70,14 +77,25 @@ static inline bool qd_has_grid(const qd_layout *layout) {
  * caller finds them first, and loads them with qd_load_grid(). */
 static inline bool qd_fits_spans(const qd_layout *layout) {
     qd_granularity granularity = layout->recipe.granularity;
-    return (granularity != QD_PER_TENSOR && granularity != QD_PER_CHANNEL) ||
+    return (granularity != QD_PER_TENSOR && granularity != QD_PER_CHANNEL &&
+            !layout->recipe.group_rows) ||
            (granularity == QD_PER_CHANNEL && layout->units == layout->rows &&
             layout->run == layout->cols);
 }
 
 /* ---- Stored bytes ---- */
 
-typedef enum qd_part { QD_CODES, QD_SCALES, QD_ZERO_POINTS, QD_ROW_OFFSETS, QD_PART_COUNT } qd_part;
+typedef enum qd_part {
+    QD_CODES,
+    QD_SCALES,
+    QD_ZERO_POINTS,
+    QD_ROW_OFFSETS,
+    /* Each of these is one number. */
+    QD_GLOBAL_SCALE,
+    QD_INPUT_SCALE,
+    QD_CACHE_SCALE,
+    QD_PART_COUNT
+} qd_part;
 
 typedef struct qd_entry {
     qd_dtype dtype;
@@ -89,6 +107,10 @@ typedef struct qd_entry {
 bool qd_layout_entry(const qd_layout *layout, qd_part part, qd_entry *entry);
 uint64_t qd_layout_bytes(const qd_layout *layout);
 qd_dtype qd_zero_point_dtype(const qd_layout *layout);
+/* How many rows share a word of packed zero points. */
+static inline unsigned qd_word_rows(const qd_layout *layout) {
+    return 32 / (unsigned)layout->recipe.scheme->bits;
+}
 /* The zero point of every unit of a symmetric layout. */
 int32_t qd_symmetric_zero_point(const qd_scheme *scheme);
 

@@ -97,6 +97,7 @@ typedef struct qd_scheme {
     int32_t code_min, code_max;
     float max_level; /* a symmetric scale is the largest magnitude divided by this */
     bool by_mean;    /* the scale is the mean magnitude instead */
+    bool is_fp4;     /* its levels are those of codecs/fp4.h, and not whole numbers */
 } qd_scheme;
 
 extern const qd_scheme qd_schemes[];

@@ -66,8 +66,8 @@ typedef struct qd_value_kernels {
     /* f32 to any numeric dtype, ties to even. Finite values saturate. Writes nothing past `count`.
      */
     void (*narrow)(qd_dtype, const float *values, size_t count, uint8_t *stored);
-    /* Rounds scales, in place, to values of `dtype`. A scale above zero stays above zero. */
-    void (*round_scales)(qd_dtype dtype, float *scales, size_t count);
+    /* Rounds scales, in place, to what the recipe can store. One above zero stays above zero. */
+    void (*round_scales)(const qd_recipe *recipe, float *scales, size_t count);
     bool (*all_finite)(const float *values, size_t count);
     void (*measure)(const float *values, const float *decoded, size_t count, qd_sums *total);
 } qd_value_kernels;

@@ -11,6 +11,7 @@ QD_DECLARE_ISAS(qd_codec, qd_binary_codec);
 QD_DECLARE_ISAS(qd_codec, qd_ternary_codec);
 QD_DECLARE_ISAS(qd_codec, qd_cast_codec);
 QD_DECLARE_ISAS(qd_codec, qd_fp8_codec);
+QD_DECLARE_ISAS(qd_codec, qd_fp4_codec);
 QD_DECLARE_ISAS(qd_codec, qd_nf4_codec);
 QD_DECLARE_ISAS(qd_codec, qd_q8_0_codec);
 QD_DECLARE_ISAS(qd_codec, qd_q4_0_codec);
@@ -147,6 +148,17 @@ const qd_scheme qd_schemes[] = {
     {.name = "bf16", CAST, BITS_EACH(16), .code_dtype = QD_BF16},
     {.name = "fp8_e4m3", FP8, .code_dtype = QD_F8_E4M3, .max_level = 448},
     {.name = "fp8_e5m2", FP8, .code_dtype = QD_F8_E5M2, .max_level = 57344},
+    {.name = "fp4_e2m1",
+     .summary = "4-bit floats with a scale",
+     CODEC(fp4),
+     BITS_EACH(4),
+     .uses = GRID_OPTIONS | QD_USES_IMPORTANCE,
+     .methods = MINMAX_OR_MSE,
+     .code_dtype = QD_U8,
+     .granularity = QD_PER_GROUP,
+     .group_size = 16,
+     .max_level = 6,
+     .is_fp4 = true},
     {.name = "nf4",
      .summary = "QLoRA's sixteen normal levels with a scale",
      CODEC(nf4),

@@ -25,3 +25,16 @@ uint64_t qd_shape_numel(const qd_shape *shape) { return qd_shape_product(shape, 
 bool qd_shape_equal(const qd_shape *a, const qd_shape *b) {
     return a->rank == b->rank && !memcmp(a->dims, b->dims, (size_t)a->rank * sizeof a->dims[0]);
 }
+
+static qd_shape squeezed(const qd_shape *shape) {
+    qd_shape result = {0};
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (shape->dims[axis] != 1)
+            result.dims[result.rank++] = shape->dims[axis];
+    return result;
+}
+
+bool qd_shape_alike(const qd_shape *a, const qd_shape *b) {
+    qd_shape first = squeezed(a), second = squeezed(b);
+    return qd_shape_equal(&first, &second);
+}

@@ -17,5 +17,7 @@ bool qd_shape_append(qd_shape *shape, uint64_t dim, qd_error *error);
 uint64_t qd_shape_product(const qd_shape *shape, int from, int to);
 uint64_t qd_shape_numel(const qd_shape *shape);
 bool qd_shape_equal(const qd_shape *a, const qd_shape *b);
+/* Equal but for axes of size 1. */
+bool qd_shape_alike(const qd_shape *a, const qd_shape *b);
 
 #endif

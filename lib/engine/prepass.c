@@ -4,6 +4,7 @@
 #include "engine/prepass.h"
 
 #include "calibrate/distribution.h"
+#include "calibrate/packing.h"
 
 enum {
     MAX_PARTITIONS = 64,
@@ -136,6 +137,26 @@ bool qd_prepass_observe(qd_engine *engine, const qd_input *input, int precision,
     return ok;
 }
 
+bool qd_find_peaks(qd_engine *engine, const qd_tensor *matrix, qd_granularity granularity,
+                   bool replaces_nonfinite, float *peaks, qd_error *error) {
+    qd_recipe recipe = qd_recipe_for(qd_scheme_find("int8"));
+    recipe.granularity = granularity;
+    recipe.axis = 1;
+    qd_layout layout;
+    qd_input input;
+    qd_observer seen;
+    if (!qd_layout_init(&layout, &recipe, &matrix->layout.shape, matrix->layout.code_dtype, error))
+        return false;
+    qd_input_init(&input, engine, matrix, &layout, false);
+    if ((replaces_nonfinite && !qd_prepass_nonfinite(engine, &input, &(uint64_t){0}, error)) ||
+        !qd_prepass_observe(engine, &input, QD_NO_HISTOGRAM, false, &seen, error))
+        return qd_blame(error, "tensor", matrix->name);
+    for (size_t unit = 0; unit < seen.units; unit++)
+        peaks[unit] = fmaxf(peaks[unit], fmaxf(-seen.min[unit], seen.max[unit]));
+    qd_observer_free(&seen);
+    return true;
+}
+
 /* ---- Fitting ---- */
 
 typedef struct fitting {
@@ -175,7 +196,18 @@ static bool fit_all(qd_engine *engine, fitting f, qd_error *error) {
 
 bool qd_fit_observed_units(qd_engine *engine, const qd_recipe *recipe, const qd_observer *observer,
                            const qd_grid *grid, qd_error *error) {
-    return fit_all(engine, (fitting){.recipe = recipe, .observer = observer, .grid = grid}, error);
+    fitting f = {.recipe = recipe, .observer = observer, .grid = grid};
+    if (!qd_needs_histogram(recipe) || (observer->precision && observer->bins))
+        return fit_all(engine, f, error);
+    if (!observer->precision)
+        return qd_fail(error, QD_INVALID_OPTION,
+                       "method=%s needs a histogram, and the calibration has histogram=false",
+                       qd_method_names[recipe->method]);
+    qd_observer whole = {0};
+    f.observer = &whole;
+    bool ok = qd_observer_unpack(observer, &whole, error) && fit_all(engine, f, error);
+    qd_observer_free(&whole);
+    return ok;
 }
 
 static void try_scales(const pass *p, size_t partition, const qd_strip *strip,

@@ -13,7 +13,12 @@ bool qd_prepass_nonfinite(qd_engine *engine, qd_input *input, uint64_t *count, q
 bool qd_prepass_observe(qd_engine *engine, const qd_input *input, int precision, bool with_sums,
                         qd_observer *observer, qd_error *error);
 
-/* Fills `grid` with the scales for what an observer has seen. */
+/* Raises `peaks` to the largest magnitude of a plain matrix, or per channel to that of each column.
+ */
+bool qd_find_peaks(qd_engine *engine, const qd_tensor *matrix, qd_granularity granularity,
+                   bool replaces_nonfinite, float *peaks, qd_error *error);
+
+/* Fills `grid` with the scales for what an observer, which may be packed, has seen. */
 bool qd_fit_observed_units(qd_engine *engine, const qd_recipe *recipe, const qd_observer *observer,
                            const qd_grid *grid, qd_error *error);
 

@@ -11,7 +11,7 @@ bool qd_read_rows(qd_engine *engine, const qd_tensor *tensor, uint64_t first, qd
                   qd_error *error);
 
 static inline qd_cpu qd_cpu_of(const qd_engine *engine) {
-    return (qd_cpu){engine->isa, &engine->runner};
+    return (qd_cpu){.isa = engine->isa, .runner = &engine->runner};
 }
 
 #endif

@@ -242,8 +242,7 @@ static bool prepare_grid(run *r, running_task *a, qd_error *error) {
                               : !qd_prepass_fit(r->engine, &a->input, &a->grid, error)) {
         return false;
     }
-    qd_values[r->engine->isa]->round_scales(layout->recipe.scale_dtype, a->grid.scales,
-                                            layout->units);
+    qd_values[r->engine->isa]->round_scales(&layout->recipe, a->grid.scales, layout->units);
     return !r->sink || qd_write_scales(task->target, r->sink, 0, layout->units, a->grid.scales,
                                        a->grid.zero_points, error);
 }

@@ -25,6 +25,8 @@ typedef struct qd_task {
     qd_grid given;               /* or the scales themselves */
     qd_importance importance;
     qd_products products; /* with these, it is for qd_run_by_products() */
+    /* The largest magnitudes of its inputs and of its cached outputs, for static scales. */
+    float input_peak, cache_peak;
 
     /* Sparse storage: the count of nonzeros before each tile, and in all. qd_count_nonzeros()
      * makes it, and the owner of the task frees it. */
@@ -34,6 +36,7 @@ typedef struct qd_task {
     qd_sums sums;
     unsigned faults;
     uint64_t replaced;
+    qd_coverage coverage; /* of a stack of experts that text was run through */
 } qd_task;
 
 bool qd_run_tasks(qd_engine *engine, qd_task *tasks, size_t count, const qd_sink *sink,

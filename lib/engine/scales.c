@@ -2,44 +2,137 @@
 
 #include "codecs/strip.h"
 
-enum { CHUNK = 2048, MAX_SUB_BLOCKS = 16 };
+enum { CHUNK = 2048, MAX_SUB_BLOCKS = 16, POWER_BIAS = 127 /* of an E8M0 scale */ };
+
+/* ---- Single numbers ---- */
+
+bool qd_read_number(const qd_tensor *tensor, qd_part part, float *number, qd_error *error) {
+    qd_entry entry;
+    uint8_t stored[sizeof(float)];
+    float wide[QD_SLACK];
+    if (!qd_layout_entry(&tensor->layout, part, &entry))
+        return true;
+    if (!qd_source_read(tensor->parts[part].source, tensor->parts[part].offset, stored, entry.bytes,
+                        error))
+        return false;
+    qd_values[QD_SCALAR]->widen(entry.dtype, stored, 1, wide);
+    *number = wide[0];
+    return (*number > 0 && isfinite(*number)) ||
+           qd_fail(error, QD_INVALID_SCALE, "a scale of the whole tensor is %g", *number);
+}
+
+bool qd_write_number(const qd_placed *tensor, qd_part part, float number, const qd_sink *sink,
+                     qd_error *error) {
+    qd_entry entry;
+    uint8_t stored[sizeof(float)];
+    float wide[QD_SLACK] = {number};
+    if (!qd_layout_entry(&tensor->layout, part, &entry))
+        return true;
+    qd_values[QD_SCALAR]->round_scales(&(qd_recipe){.scale_dtype = entry.dtype}, wide, 1);
+    qd_values[QD_SCALAR]->narrow(entry.dtype, wide, 1, stored);
+    return qd_sink_write(sink, tensor->offsets[part], stored, entry.bytes, error);
+}
+
+/* ---- Scales ---- */
 
 static bool read_floats(const qd_tensor *tensor, uint64_t first, size_t count, float *scales,
                         qd_error *error) {
     const qd_extent *stored = &tensor->parts[QD_SCALES];
     qd_dtype dtype = tensor->layout.recipe.scale_dtype;
+    size_t size = qd_dtypes[dtype].bytes;
+    float global = 1;
     if (dtype == QD_F32)
-        return qd_source_read(stored->source, stored->offset + first * sizeof *scales, scales,
-                              count * sizeof *scales, error);
+        return qd_source_read(stored->source, stored->offset + first * size, scales, count * size,
+                              error);
+    if (!qd_read_number(tensor, QD_GLOBAL_SCALE, &global, error))
+        return false;
     for (size_t at = 0; at < count; at += CHUNK) {
-        uint16_t narrow[CHUNK];
+        uint8_t narrow[2 * CHUNK];
         float wide[CHUNK + QD_SLACK];
         size_t length = QD_MIN(CHUNK, count - at);
-        if (!qd_source_read(stored->source, stored->offset + (first + at) * sizeof *narrow, narrow,
-                            length * sizeof *narrow, error))
+        if (!qd_source_read(stored->source, stored->offset + (first + at) * size, narrow,
+                            length * size, error))
             return false;
-        qd_values[QD_SCALAR]->widen(dtype, (uint8_t *)narrow, length, wide);
-        memcpy(scales + at, wide, length * sizeof *wide);
+        if (dtype != QD_F8_E8M0)
+            qd_values[QD_SCALAR]->widen(dtype, narrow, length, wide);
+        for (size_t i = 0; i < length; i++)
+            scales[at + i] =
+                dtype == QD_F8_E8M0 ? ldexpf(1, narrow[i] - POWER_BIAS) : wide[i] / global;
     }
     return true;
 }
 
+static void narrow_scales(const qd_recipe *recipe, const float *scales, size_t count,
+                          uint8_t *stored) {
+    float wide[CHUNK + QD_SLACK];
+    for (size_t i = 0; recipe->scale_dtype == QD_F8_E8M0 && i < count; i++)
+        stored[i] = (uint8_t)(ilogbf(scales[i]) + POWER_BIAS);
+    for (size_t i = 0; recipe->scale_dtype == QD_F8_E4M3 && i < qd_round_up(count, QD_SLACK); i++)
+        wide[i] = i < count ? scales[i] * recipe->global_scale : 0;
+    if (recipe->scale_dtype != QD_F8_E8M0)
+        qd_values[QD_SCALAR]->narrow(
+            recipe->scale_dtype, recipe->scale_dtype == QD_F8_E4M3 ? wide : scales, count, stored);
+}
+
 static bool write_floats(const qd_placed *tensor, const qd_sink *sink, uint64_t first, size_t count,
                          const float *scales, qd_error *error) {
-    uint64_t offset = tensor->offsets[QD_SCALES];
-    qd_dtype dtype = tensor->layout.recipe.scale_dtype;
-    if (dtype == QD_F32)
-        return qd_sink_write(sink, offset + first * sizeof *scales, scales, count * sizeof *scales,
-                             error);
+    const qd_recipe *recipe = &tensor->layout.recipe;
+    size_t size = qd_dtypes[recipe->scale_dtype].bytes;
+    uint64_t offset = tensor->offsets[QD_SCALES] + first * size;
+    if (recipe->scale_dtype == QD_F32)
+        return qd_sink_write(sink, offset, scales, count * size, error);
     for (size_t at = 0; at < count; at += CHUNK) {
-        uint16_t narrow[CHUNK];
+        uint8_t narrow[2 * CHUNK];
         size_t length = QD_MIN(CHUNK, count - at);
-        qd_values[QD_SCALAR]->narrow(dtype, scales + at, length, (uint8_t *)narrow);
-        if (!qd_sink_write(sink, offset + (first + at) * sizeof *narrow, narrow,
-                           length * sizeof *narrow, error))
+        narrow_scales(recipe, scales + at, length, narrow);
+        if (!qd_sink_write(sink, offset + at * size, narrow, length * size, error))
             return false;
     }
     return true;
+}
+
+/* ---- Zero points ---- */
+
+static bool read_packed_zero_points(const qd_tensor *tensor, uint64_t first, size_t count,
+                                    int32_t *zero_points, qd_error *error) {
+    const qd_layout *layout = &tensor->layout;
+    const qd_scheme *scheme = layout->recipe.scheme;
+    const qd_extent *stored = &tensor->parts[QD_ZERO_POINTS];
+    uint64_t across = layout->units / layout->rows, height = qd_word_rows(layout);
+    for (size_t at = 0, length; at < count; at += length) {
+        uint64_t row = (first + at) / across, col = (first + at) % across;
+        length = QD_MIN(count - at, across - col);
+        if (!qd_source_read(stored->source,
+                            stored->offset + (row / height * across + col) * sizeof(uint32_t),
+                            zero_points + at, length * sizeof(uint32_t), error))
+            return false;
+        for (int32_t *word = zero_points + at; word < zero_points + at + length; word++)
+            *word = (int32_t)((uint32_t)*word >> row % height * (unsigned)scheme->bits &
+                              ((1u << scheme->bits) - 1)) +
+                    scheme->code_min;
+    }
+    return true;
+}
+
+/* The units are whole rows, which begin with a word and end with one or with the tensor. */
+static bool write_packed_zero_points(const qd_placed *tensor, const qd_sink *sink, uint64_t first,
+                                     size_t count, const int32_t *zero_points, qd_error *error) {
+    const qd_layout *layout = &tensor->layout;
+    const qd_scheme *scheme = layout->recipe.scheme;
+    uint64_t across = layout->units / layout->rows, height = qd_word_rows(layout);
+    assert(first % (height * across) == 0 &&
+           (count % (height * across) == 0 || first + count == layout->units));
+    size_t word_count = qd_ceil_div(count / across, height) * across;
+    uint32_t *words = qd_allocate(word_count, sizeof *words, error);
+    for (size_t i = 0; words && i < count; i++)
+        words[i / across / height * across + i % across] |=
+            (uint32_t)(zero_points[i] - scheme->code_min)
+            << i / across % height * (unsigned)scheme->bits;
+    bool ok = words &&
+              qd_sink_write(sink, tensor->offsets[QD_ZERO_POINTS] + first / height * sizeof *words,
+                            words, word_count * sizeof *words, error);
+    free(words);
+    return ok;
 }
 
 bool qd_read_scales(const qd_tensor *tensor, uint64_t first, size_t count, float *scales,
@@ -52,6 +145,8 @@ bool qd_read_scales(const qd_tensor *tensor, uint64_t first, size_t count, float
             zero_points[i] = zero_point;
         return true;
     }
+    if (tensor->layout.recipe.packs_zero_points)
+        return read_packed_zero_points(tensor, first, count, zero_points, error);
     const qd_dtype_traits *type = &qd_dtypes[qd_zero_point_dtype(&tensor->layout)];
     const uint8_t *bytes = (const uint8_t *)zero_points;
     const qd_extent *stored = &tensor->parts[QD_ZERO_POINTS];
@@ -69,6 +164,8 @@ bool qd_write_scales(const qd_placed *tensor, const qd_sink *sink, uint64_t firs
                      const float *scales, const int32_t *zero_points, qd_error *error) {
     if (!write_floats(tensor, sink, first, count, scales, error))
         return false;
+    if (tensor->layout.recipe.packs_zero_points)
+        return write_packed_zero_points(tensor, sink, first, count, zero_points, error);
     size_t size = qd_dtypes[qd_zero_point_dtype(&tensor->layout)].bytes;
     for (size_t at = 0; at < count && !tensor->layout.recipe.symmetric; at += CHUNK) {
         uint8_t narrow[2 * CHUNK];

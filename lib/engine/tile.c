@@ -42,6 +42,10 @@ void qd_input_init(qd_input *input, qd_engine *engine, const qd_tensor *tensor,
                             layout,
                             layout->recipe.scheme->whole_tiles ? QD_TILE_VALUES : QD_STRIP_VALUES,
                             whole_units)};
+    if (layout->recipe.packs_zero_points && whole_units && layout != &tensor->layout)
+        input->tile_size = (qd_region){
+            .rows = QD_MIN(qd_round_up(input->tile_size.rows, qd_word_rows(layout)), layout->rows),
+            .cols = layout->cols};
     input->tile_count = qd_piece_count(&whole, &input->tile_size);
     qd_engine_reserve(engine, qd_padded_values(layout, &input->tile_size));
 }

@@ -52,6 +52,11 @@ static bool prepare(const qd_checkpoint *folder, qd_checkpoint **prepared, qd_er
            check_model(*prepared, error);
 }
 
+static bool review(const qd_contents *contents, qd_list *warnings, qd_error *error) {
+    return qd_compressed_review_for_transformers(contents, warnings, error) &&
+           qd_compressed_review_for_vllm(contents, warnings, error);
+}
+
 const qd_target qd_compressed_target = {
     .name = COMPRESSED_TENSORS,
     .extension = "tar",
@@ -59,6 +64,6 @@ const qd_target qd_compressed_target = {
     .prepare = prepare,
     .study = qd_compressed_study,
     .adapt = qd_compressed_adapt,
-    .review = qd_compressed_review,
+    .review = review,
     .write = qd_compressed_write,
 };

@@ -1,4 +1,4 @@
-/* The steps of the compressed-tensors target. formats/safetensors/compressed.h has the layout. */
+/* The steps of the compressed-tensors target. docs/compressed-tensors.md has the layout. */
 #ifndef QD_EXPORT_COMPRESSED_H
 #define QD_EXPORT_COMPRESSED_H
 
@@ -10,6 +10,8 @@
 /* Whether it is the matrix that PyTorch calls the `weight` of a module. */
 bool qd_is_module_matrix(const qd_tensor *tensor);
 bool qd_compressed_check_recipe(const qd_recipe *recipe, qd_error *error);
+/* Whether the config lists layers of the two recipes in one group. */
+bool qd_share_group(const qd_recipe *a, const qd_recipe *b);
 qd_study qd_compressed_study;
 qd_adapt qd_compressed_adapt;
 
@@ -26,7 +28,7 @@ qd_load_method qd_compressed_load_method(const qd_contents *contents);
 /* The recipe of the config's first group, with which transformers decodes all experts. NULL if
  * nothing is quantized. */
 const qd_recipe *qd_compressed_first_recipe(const qd_contents *contents);
-qd_review qd_compressed_review;
+qd_review qd_compressed_review_for_transformers, qd_compressed_review_for_vllm;
 
 /* Returns config.json with its `quantization_config`. The caller frees it. */
 char *qd_compressed_config(const qd_contents *contents, qd_error *error);

@@ -3,21 +3,17 @@
 #include "arch/loading.h"
 #include "export/compressed.h"
 
-static json_t *group_of(const qd_recipe *r) {
-    return json_pack(
-        "{ss s{si ss sb ss so? sb}}", "format", r->offset_codes ? PACKED_FORMAT : "naive-quantized",
-        "weights", "num_bits", r->scheme->bits, "type", r->offset_codes ? "int" : "float",
-        "symmetric", true, "strategy", qd_granularity_names[r->granularity], "group_size",
-        r->granularity == QD_PER_GROUP ? json_integer((json_int_t)r->group_size) : NULL, "dynamic",
-        false);
+static bool agree(const json_t *a, const json_t *b, const char *key) {
+    const json_t *left = json_object_get(a, key), *right = json_object_get(b, key);
+    return left == right || json_equal(left, right);
 }
 
 /* The list of the layers that share this recipe, in a group that is made if need be. */
 static json_t *targets_of(json_t *groups, const qd_recipe *recipe) {
-    json_t *wanted = group_of(recipe), *group;
+    json_t *wanted = qd_compressed_group(recipe), *group;
     const char *key;
     json_object_foreach (groups, key, group) {
-        if (json_equal(json_object_get(group, "weights"), json_object_get(wanted, "weights"))) {
+        if (agree(group, wanted, "weights") && agree(group, wanted, "input_activations")) {
             json_decref(wanted);
             return json_object_get(group, "targets");
         }
@@ -69,6 +65,14 @@ static bool suit_loader(json_t *settings, qd_load_method method, unsigned quirks
     return method == QD_LOAD_BY_NAMES || !json_object_set_new(settings, "dequantize", json_true());
 }
 
+static bool describe_cache(const qd_contents *contents, json_t *settings) {
+    for (size_t i = 0; i < contents->count; i++)
+        if (contents->tensors[i].layout.recipe.scales_cache)
+            return !json_object_set_new(settings, CACHE_SCHEME,
+                                        qd_compressed_inputs(QD_FP8_STATIC_INPUTS));
+    return true;
+}
+
 static bool describe(const qd_contents *contents, json_t *groups, json_t *ignore, json_t *config,
                      qd_error *error) {
     const qd_model model = qd_model_of(contents->checkpoint);
@@ -86,7 +90,7 @@ static bool describe(const qd_contents *contents, json_t *groups, json_t *ignore
                                  format_of(groups), "quantization_status", "compressed",
                                  "config_groups", groups, "ignore", ignore);
     return (!json_object_set_new(config, QUANTIZATION_CONFIG, settings) &&
-            suit_loader(settings, method, quirks)) ||
+            describe_cache(contents, settings) && suit_loader(settings, method, quirks)) ||
            qd_fail_memory(error);
 }
 

@@ -3,34 +3,54 @@
 #include "formats/archive/tar.h"
 #include "formats/safetensors/safetensors.h"
 
+/* Loaders want other dtypes and shapes for some of the same bytes. */
+static qd_entry as_loaded(const qd_layout *layout, qd_part part, qd_entry entry) {
+    if (part == QD_CODES && layout->recipe.offset_codes)
+        return (qd_entry){
+            QD_I32, {2, {layout->rows, layout->row_bytes / sizeof(int32_t)}}, entry.bytes};
+    if (part == QD_SCALES && layout->recipe.granularity == QD_PER_CHANNEL)
+        entry.shape = (qd_shape){2, {layout->rows, 1}};
+    if (part == QD_SCALES && entry.dtype == QD_F8_E8M0)
+        entry.dtype = QD_U8;
+    return entry;
+}
+
+static bool list_part(qd_placed *tensor, const char *layer, qd_part part, qd_list *entries,
+                      qd_error *error) {
+    const char *leaf = qd_compressed_leaf(&tensor->layout.recipe, part);
+    char name[QD_MAX_ENTRY_NAME];
+    qd_entry entry;
+    if (!qd_layout_entry(&tensor->layout, part, &entry))
+        return true;
+    if (!leaf && !qd_compressed_cache_name(tensor->input->name, name))
+        return qd_fail(error, QD_UNSUPPORTED_MODEL, "tensor '%.200s' can have no cache scale",
+                       tensor->input->name);
+    entry = as_loaded(&tensor->layout, part, entry);
+    return qd_safetensors_list(entries, leaf ? layer : name, leaf ? leaf : "", &entry,
+                               &tensor->offsets[part], error);
+}
+
 static bool list_entries(qd_placed *tensor, uint64_t *shape_offset, qd_list *entries,
                          qd_error *error) {
     const qd_layout *layout = &tensor->layout;
     const char *name = tensor->input->name;
-    qd_entry codes, scales;
+    qd_entry codes;
     qd_layout_entry(layout, QD_CODES, &codes);
-    bool packed = layout->recipe.offset_codes;
-    if (packed)
-        codes = (qd_entry){
-            QD_I32, {2, {layout->rows, layout->row_bytes / sizeof(int32_t)}}, codes.bytes};
-    if (!qd_safetensors_list(entries, name, packed ? "_packed" : "", &codes,
-                             &tensor->offsets[QD_CODES], error))
-        return false;
     if (!qd_is_quantized(layout))
-        return true;
+        return qd_safetensors_list(entries, name, "", &codes, &tensor->offsets[QD_CODES], error);
     if (qd_is_quantized(&tensor->input->layout))
         return qd_fail(error, QD_UNSUPPORTED_MODEL, "tensor '%.200s' is already quantized", name);
     if (!qd_compressed_check_recipe(&layout->recipe, error)) /* a calibration may have changed it */
         return false;
-
-    qd_layout_entry(layout, QD_SCALES, &scales);
-    if (layout->recipe.granularity == QD_PER_CHANNEL)
-        scales.shape = (qd_shape){2, {layout->rows, 1}};
-    return qd_safetensors_list(entries, name, "_scale", &scales, &tensor->offsets[QD_SCALES],
-                               error) &&
-           (!packed || qd_safetensors_list(entries, name, "_shape",
-                                           &(qd_entry){QD_I64, {1, {2}}, 2 * sizeof(int64_t)},
-                                           shape_offset, error));
+    char *layer = qd_format(error, "%.*s", (int)(strlen(name) - strlen("weight")), name);
+    bool ok = layer != NULL;
+    for (qd_part part = 0; ok && part < QD_PART_COUNT; part++)
+        ok = list_part(tensor, layer, part, entries, error);
+    free(layer);
+    return ok && (!layout->recipe.offset_codes ||
+                  qd_safetensors_list(entries, name, "_shape",
+                                      &(qd_entry){QD_I64, {1, {2}}, 2 * sizeof(int64_t)},
+                                      shape_offset, error));
 }
 
 static bool place_weights(const qd_contents *contents, qd_image *image, qd_error *error) {
@@ -75,10 +95,12 @@ bool qd_compressed_write(const qd_contents *contents, qd_image *image, qd_error 
     const qd_file *extras = contents->checkpoint->extras.items;
     bool ok = true;
     for (size_t i = 0; ok && i < contents->checkpoint->extras.count; i++)
-        ok = qd_tar_begin(image, extras[i].name, error) &&
-             (strcmp(extras[i].name, QD_CONFIG_NAME) ? place_copy(&extras[i].source, image, error)
-                                                     : place_config(contents, image, error)) &&
-             qd_tar_end(image, error);
+        if (strcmp(extras[i].name, QD_CARD_NAME) != 0) /* which describes the original */
+            ok = qd_tar_begin(image, extras[i].name, error) &&
+                 (strcmp(extras[i].name, QD_CONFIG_NAME)
+                      ? place_copy(&extras[i].source, image, error)
+                      : place_config(contents, image, error)) &&
+                 qd_tar_end(image, error);
     return ok && qd_tar_begin(image, "model.safetensors", error) &&
            place_weights(contents, image, error) && qd_tar_end(image, error) &&
            qd_tar_close(image, error);

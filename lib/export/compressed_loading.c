@@ -12,25 +12,21 @@ typedef struct survey {
     unsigned quirks;
     const char *type;
     const qd_placed *first, *other_group; /* quantized ones, or NULL */
-    const qd_placed *packed, *packed_in_vision;
+    const qd_placed *packed, *packed_in_vision, *fp4;
     bool keeps_linear, keeps_linear_in_layer; /* or what may be linear */
     bool quantizes_unknown;                   /* which may be no linear layer */
 } survey;
 
-static bool share_group(const qd_recipe *a, const qd_recipe *b) {
-    return a->scheme == b->scheme && a->granularity == b->granularity &&
-           (a->granularity != QD_PER_GROUP || a->group_size == b->group_size);
-}
-
 static void note_quantized(survey *s, const qd_placed *t, qd_module module) {
     const qd_recipe *recipe = &t->layout.recipe;
     s->first = s->first ? s->first : t;
+    s->fp4 = recipe->scheme->is_fp4 ? t : s->fp4;
     s->quantizes_unknown |= module == QD_UNKNOWN_MODULE;
-    if (!s->other_group && !share_group(recipe, &s->first->layout.recipe))
+    if (!s->other_group && !qd_share_group(recipe, &s->first->layout.recipe))
         s->other_group = t;
-    if (!s->packed && recipe->offset_codes)
+    if (!s->packed && qd_is_packed(recipe))
         s->packed = t;
-    if (!s->packed_in_vision && recipe->offset_codes && qd_is_in_vision_tower(t->input))
+    if (!s->packed_in_vision && qd_is_packed(recipe) && qd_is_in_vision_tower(t->input))
         s->packed_in_vision = t;
 }
 
@@ -86,8 +82,8 @@ static bool is_expert_matrix(const qd_placed *t) {
  * unquantized one pass. A single scale for each row spreads over groups of any size. */
 static bool decodes_with(const qd_layout *expert, const qd_recipe *taken) {
     if (!qd_is_quantized(expert))
-        return !taken->offset_codes;
-    return share_group(&expert->recipe, taken) ||
+        return !qd_is_packed(taken);
+    return qd_share_group(&expert->recipe, taken) ||
            (expert->recipe.scheme == taken->scheme && expert->units <= expert->rows &&
             (taken->granularity != QD_PER_GROUP || expert->cols % taken->group_size == 0));
 }
@@ -139,7 +135,7 @@ static bool check_experts(const qd_contents *contents, const survey *s, qd_error
                        recipe_text(taken, all), t->input->name,
                        qd_is_quantized(&t->layout) ? recipe_text(&t->layout.recipe, own) : "kept");
     /* It multiplies fp8 experts by their scales without spreading them over groups. */
-    for (t = contents->tensors; !taken->offset_codes && t < contents->tensors + contents->count;
+    for (t = contents->tensors; !qd_is_packed(taken) && t < contents->tensors + contents->count;
          t++)
         if (is_expert_matrix(t) && qd_is_quantized(&t->layout) && t->layout.units > t->layout.rows)
             return qd_fail(error, QD_UNSUPPORTED_MODEL,
@@ -147,6 +143,18 @@ static bool check_experts(const qd_contents *contents, const survey *s, qd_error
                            "'%.200s'; use granularity=channel",
                            t->input->name);
     return true;
+}
+
+/* It has no way to pass experts their zero points, blocks or global scales, or unpacked integers.
+ */
+static bool has_experts_for_vllm_alone(const qd_contents *contents) {
+    for (const qd_placed *t = contents->tensors; t < contents->tensors + contents->count; t++) {
+        const qd_recipe *r = &t->layout.recipe;
+        if (is_expert_matrix(t) && (r->packs_zero_points || r->group_rows ||
+                                    r->scale_dtype == QD_F8_E4M3 || r->inputs == QD_INT8_INPUTS))
+            return true;
+    }
+    return false;
 }
 
 /* ---- The verdict ---- */
@@ -171,10 +179,21 @@ static bool warn_of_doubt(const survey *s, const char *cause, qd_list *warnings,
                    s->type, cause);
 }
 
-bool qd_compressed_review(const qd_contents *contents, qd_list *warnings, qd_error *error) {
+bool qd_compressed_review_for_transformers(const qd_contents *contents, qd_list *warnings,
+                                           qd_error *error) {
     const survey s = survey_of(contents);
     if (!s.first) /* the config refuses that */
         return true;
+    if (s.quirks & QD_MERGES_EXPERTS && has_experts_for_vllm_alone(contents))
+        return qd_warn(warnings, QD_RUNTIME_LIMIT, NULL, error,
+                       "transformers fails on experts of this scheme, or decodes them wrongly, so "
+                       "the result is only for vLLM; both take w4a16 and fp8_dynamic");
+    if (s.fp4 && (method_for(&s) != QD_LOAD_DEQUANTIZED || s.quirks & QD_MERGES_EXPERTS) &&
+        qd_compressed_dtype(contents->checkpoint->config, s.fp4->layout.dtype) != QD_BF16 &&
+        !qd_warn(warnings, QD_RUNTIME_LIMIT, NULL, error,
+                 "transformers decodes 4-bit floats to bf16, so load this model with "
+                 "dtype=torch.bfloat16"))
+        return false;
     if (s.quirks & QD_MERGES_EXPERTS && !check_experts(contents, &s, error))
         return false;
     if (s.quirks & QD_FP8_ONLY && (s.packed || obstacles(&s)))

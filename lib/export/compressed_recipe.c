@@ -5,34 +5,35 @@
 #include "core/warnings.h"
 #include "export/compressed.h"
 
-enum { MIN_GROUP = 32 /* that vLLM's kernels take */ };
+enum {
+    MIN_GROUP = 32,               /* that vLLM's kernels take */
+    MAX_ASYMMETRIC_COLS = 1 << 17 /* as eight rows must be rounded together */
+};
 
 bool qd_is_module_matrix(const qd_tensor *tensor) {
     return tensor->layout.shape.rank == 2 && !fnmatch("*" WEIGHT, tensor->name, 0);
 }
 
 bool qd_compressed_check_recipe(const qd_recipe *recipe, qd_error *error) {
-    if (fnmatch("@(int4|int8|fp8_e4m3)", recipe->scheme->name, FNM_EXTMATCH) != 0)
+    bool is_preset = recipe->scheme->is_fp4 && recipe->scale_dtype != QD_F32;
+    if (!is_preset && fnmatch("@(int4|int8|fp8_e4m3)", recipe->scheme->name, FNM_EXTMATCH) != 0)
+        return qd_fail(error, QD_INVALID_OPTION,
+                       "format=" COMPRESSED_TENSORS " takes `scheme` int8, int4 or fp8_e4m3, or a "
+                       "preset such as w4a16 or nvfp4, not %s",
+                       recipe->scheme->name);
+    if (!recipe->symmetric && recipe->granularity == QD_PER_TENSOR)
         return qd_fail(error, QD_INVALID_OPTION,
                        "format=" COMPRESSED_TENSORS
-                       " takes `scheme` int8, int4 or fp8_e4m3, not %s",
-                       recipe->scheme->name);
-    if (!recipe->symmetric)
-        return qd_fail(error, QD_INVALID_OPTION,
-                       "format=" COMPRESSED_TENSORS " needs `symmetric` scales");
+                       " needs `symmetric` scales where a tensor has only one");
     return recipe->granularity != QD_PER_CHANNEL || recipe->axis % 2 == 0 ||
            qd_fail(error, QD_INVALID_OPTION,
                    "format=" COMPRESSED_TENSORS " has channels only along `axis` 0");
 }
 
-/* Loaders cast the scales to the dtype that the config names. */
-static qd_dtype scale_dtype(const json_t *config, const qd_tensor *tensor) {
-    const json_t *name =
-        json_object_get(config, json_object_get(config, "dtype") ? "dtype" : "torch_dtype");
-    qd_dtype dtype;
-    if (!json_is_string(name) || !qd_dtype_parse(json_string_value(name), &dtype))
-        dtype = tensor->layout.dtype;
-    return dtype == QD_F16 || dtype == QD_BF16 ? dtype : QD_F32;
+bool qd_share_group(const qd_recipe *a, const qd_recipe *b) {
+    return a->scheme == b->scheme && a->granularity == b->granularity &&
+           (a->granularity != QD_PER_GROUP || a->group_size == b->group_size) &&
+           a->symmetric == b->symmetric && a->inputs == b->inputs && a->group_rows == b->group_rows;
 }
 
 static uint64_t gcd(uint64_t a, uint64_t b) { return b ? gcd(b, a % b) : a; }
@@ -101,12 +102,58 @@ static bool fit_groups(const qd_model *model, const qd_tensor *tensor, qd_recipe
                    cols, wanted, size ? size : cols);
 }
 
+/* vLLM stacks the blocks of the matrices that it joins, so none may end in a part of one. */
+static bool fit_blocks(const qd_model *model, const qd_tensor *tensor, qd_recipe *recipe,
+                       qd_list *warnings, qd_error *error) {
+    qd_fused fused = qd_fused_with(model->checkpoint, tensor);
+    bool fits = tensor->layout.cols % recipe->group_size == 0;
+    for (size_t i = 0; i + 1 < fused.count; i++)
+        fits &= qd_tensor_at(model->checkpoint, fused.of[i])->layout.rows % recipe->group_rows == 0;
+    if (fits)
+        return true;
+    recipe->granularity = QD_PER_CHANNEL;
+    recipe->group_rows = 0;
+    recipe->inputs = recipe->inputs ? QD_FP8_INPUTS : QD_PLAIN_INPUTS;
+    return qd_warn(warnings, QD_SCHEME_FALLBACK, tensor->name, error,
+                   "its sizes, or those of a matrix that is joined with it, are no multiples of "
+                   "%" PRIu64 ", so it gets fp8_dynamic",
+                   recipe->group_size);
+}
+
+/* For a matrix that is to be quantized. */
+static bool fit_recipe(const qd_model *model, const qd_tensor *tensor, qd_recipe *recipe,
+                       qd_list *warnings, qd_error *error) {
+    const uint64_t cols = tensor->layout.cols, size = recipe->group_size;
+    recipe->offset_codes = recipe->scheme->uses & QD_USES_AFFINE && !recipe->inputs;
+    recipe->packs_zero_points = !recipe->symmetric;
+    if (recipe->packs_zero_points && cols > MAX_ASYMMETRIC_COLS)
+        return qd_fail(error, QD_TOO_LARGE,
+                       "tensor '%.200s': with zero points, a row may have %d values", tensor->name,
+                       MAX_ASYMMETRIC_COLS);
+    if (recipe->offset_codes && cols * (uint64_t)recipe->scheme->bits % 32) {
+        *recipe = qd_recipe_for(qd_keep);
+        return qd_warn(
+            warnings, QD_SCHEME_FALLBACK, tensor->name, error,
+            "rows of %" PRIu64 " values fill no whole number of 32-bit words, so it is kept", cols);
+    }
+    if (!recipe->scheme->is_fp4) {
+        recipe->scale_dtype = qd_compressed_dtype(model->checkpoint->config, tensor->layout.dtype);
+        return (recipe->group_rows ? fit_blocks : fit_groups)(model, tensor, recipe, warnings,
+                                                              error);
+    }
+    if (cols % size == 0)
+        return true;
+    *recipe = qd_recipe_for(qd_keep);
+    return qd_warn(warnings, QD_SCHEME_FALLBACK, tensor->name, error,
+                   "rows of %" PRIu64 " values are no multiple of %" PRIu64 ", so it is kept", cols,
+                   size);
+}
+
 bool qd_compressed_adapt(const qd_model *model, const qd_tensor *tensor, qd_recipe *recipe,
                          qd_list *warnings, qd_error *error) {
     const qd_checkpoint *checkpoint = model->checkpoint;
     const qd_module module = qd_module_of(model, tensor);
     const qd_recipe wanted = *recipe;
-    bool packed = wanted.scheme->uses & QD_USES_AFFINE;
     if (!qd_compressed_check_recipe(&wanted, error))
         return false;
     *recipe = qd_recipe_for(qd_keep);
@@ -126,13 +173,8 @@ bool qd_compressed_adapt(const qd_model *model, const qd_tensor *tensor, qd_reci
         return qd_warn(warnings, QD_SCHEME_FALLBACK, tensor->name, error,
                        "its name does not show it to be a linear layer, so it is kept; a rule can "
                        "quantize it");
-    if (packed && tensor->layout.cols * (uint64_t)wanted.scheme->bits % 32)
-        return qd_warn(warnings, QD_SCHEME_FALLBACK, tensor->name, error,
-                       "rows of %" PRIu64
-                       " values fill no whole number of 32-bit words, so it is kept",
-                       tensor->layout.cols);
     *recipe = wanted;
-    recipe->offset_codes = packed;
-    recipe->scale_dtype = scale_dtype(checkpoint->config, tensor);
-    return fit_groups(model, tensor, recipe, warnings, error);
+    if (module == QD_OUTPUT_MODULE)
+        recipe->inputs = QD_PLAIN_INPUTS;
+    return fit_recipe(model, tensor, recipe, warnings, error);
 }

@@ -45,7 +45,7 @@ bool qd_plan_bias_heads(const qd_model *model, qd_hparams *hp, qd_list *warnings
 
 bool qd_add_bias_heads(const qd_model *model, const qd_hparams *hp, const qd_tensor_spec *spec,
                        uint64_t layer, qd_arena *arena, qd_tensor *tensor, qd_error *error) {
-    qd_shape shape = qd_spec_shape(hp, spec);
+    qd_shape shape = qd_spec_shape(hp, spec, layer);
     if (spec->role == QD_ATTENTION_OUTPUT)
         return qd_lazy_join(arena, tensor, output_bias(model, layer), 1, error) &&
                qd_lazy_pad(arena, tensor, 1, shape.dims[1], error);

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "arch/config.h"
+#include "arch/gguf_keys.h"
 #include "core/warnings.h"
 #include "export/gguf_metadata.h"
 #include "formats/folder/folder.h"
@@ -10,23 +11,28 @@
 
 #define GENERATION_CONFIG "generation_config.json"
 #define MODULES "modules.json"
-#define POOLING_KEY ".pooling_type"
 
 static void put_general(qd_metadata *m, const char *key, const char *text) {
     qd_put_text(m, "general.", key, text, strlen(text));
 }
 
-/* As "135M" or "1.5B". */
-static void put_size_label(qd_checkpoint *gguf) {
+/* As "135M" or "1.5B"; or as "8x7B", where the size is that with one expert in each layer. */
+static void put_size_label(const qd_hparams *hp, qd_checkpoint *gguf) {
     double count = 0;
-    for (size_t i = 0; i < gguf->tensors.count; i++)
-        count += (double)qd_tensor_at(gguf, i)->layout.numel;
+    char label[48] = "";
+    for (size_t i = 0; i < gguf->tensors.count; i++) {
+        const qd_tensor *tensor = qd_tensor_at(gguf, i);
+        count += (double)tensor->layout.numel /
+                 (double)(strstr(tensor->name, "_exps.") ? hp->sizes[QD_EXPERTS] : 1);
+    }
+    if (hp->sizes[QD_EXPERTS])
+        snprintf(label, sizeof label, "%" PRIu64 "x", hp->sizes[QD_EXPERTS]);
     const char *unit = "KMBT";
     for (count /= 1000; count > 1000 && unit[1]; unit++)
         count /= 1000;
-    char label[32];
     locale_t callers = uselocale(qd_c_locale());
-    snprintf(label, sizeof label, "%.*f%c", (count < 9.5) + (count <= 0.5), count, *unit);
+    snprintf(label + strlen(label), sizeof label - strlen(label), "%.*f%c",
+             (count < 9.5) + (count <= 0.5), count, *unit);
     uselocale(callers);
     put_general(&gguf->gguf->metadata, "size_label", label);
 }
@@ -91,11 +97,11 @@ static bool put_module(const qd_model *model, const json_t *module, qd_checkpoin
                        qd_read_extra(model->checkpoint, name, &settings, error));
     qd_metadata *m = &gguf->gguf->metadata;
     int pooling =
-        qd_metadata_find(m, model->arch->gguf.name, POOLING_KEY) ? 0 : pooling_type(settings);
+        qd_metadata_find(m, model->arch->gguf.name, GGUF_KEY_POOLING) ? 0 : pooling_type(settings);
     json_decref(settings);
     free(name);
     if (pooling)
-        qd_put_number(m, model->arch->gguf.name, POOLING_KEY, GGUF_U32, pooling);
+        qd_put_number(m, model->arch->gguf.name, GGUF_KEY_POOLING, GGUF_U32, pooling);
     return ok &&
            (pooling ||
             qd_warn(&gguf->warnings, QD_RUNTIME_LIMIT, NULL, error,
@@ -119,12 +125,26 @@ static bool put_modules(const qd_model *model, qd_checkpoint *gguf, qd_error *er
     return ok;
 }
 
-bool qd_export_general(const qd_model *model, qd_checkpoint *gguf, qd_error *error) {
+/* llama.cpp counts a classifier's outputs by their names. */
+static void put_labels(const qd_model *model, const qd_hparams *hp, qd_metadata *m) {
+    qd_put_array(m, model->arch->gguf.name, ".classifier.output_labels", GGUF_STRING);
+    for (uint64_t i = 0; i < hp->sizes[QD_LABELS]; i++) {
+        char usual[32];
+        snprintf(usual, sizeof usual, "LABEL_%" PRIu64, i);
+        const char *name = json_string_value(
+            qd_setting(qd_setting(model->checkpoint->config, "id2label"), strchr(usual, '_') + 1));
+        qd_add_text(m, name ? name : usual, strlen(name ? name : usual));
+    }
+}
+
+bool qd_export_general(const qd_model *model, const qd_hparams *hp, qd_checkpoint *gguf,
+                       qd_error *error) {
     qd_metadata *m = &gguf->gguf->metadata;
-    const char *path = json_string_value(qd_setting(model->checkpoint->config, "_name_or_path"));
     put_general(m, "type", "model");
-    if (path && *qd_base_name(path))
-        put_general(m, "name", qd_base_name(path));
-    put_size_label(gguf);
+    if (!qd_export_card(model->checkpoint, gguf, error))
+        return false;
+    put_size_label(hp, gguf);
+    if (hp->features & QD_CLASSIFIES)
+        put_labels(model, hp, m);
     return put_sampling(model->checkpoint, m, error) && put_modules(model, gguf, error);
 }

@@ -13,8 +13,15 @@ bool qd_check_runnable(const qd_arch *arch, const qd_hparams *hp, qd_list *warni
 /* What llama.cpp runs the model by. */
 void qd_export_hparams(const qd_arch *arch, const qd_hparams *hp, qd_metadata *m);
 
-/* What the folder says beside that: a name, sampling settings and pooling. The tensors must be in
+/* Adds the tensors of those types of RoPE that have any. */
+bool qd_export_rope_divisors(const qd_hparams *hp, qd_checkpoint *gguf, qd_error *error);
+
+/* The name, the licence and the base models. A card that is not YAML gives a warning. */
+bool qd_export_card(const qd_checkpoint *folder, qd_checkpoint *gguf, qd_error *error);
+
+/* What the folder says beside that: its card, sampling settings and pooling. The tensors must be in
  * `gguf` by now. */
-bool qd_export_general(const qd_model *model, qd_checkpoint *gguf, qd_error *error);
+bool qd_export_general(const qd_model *model, const qd_hparams *hp, qd_checkpoint *gguf,
+                       qd_error *error);
 
 #endif

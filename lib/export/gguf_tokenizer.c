@@ -1,6 +1,8 @@
 /* A tokenizer under the keys, and in the order, of llama.cpp's convert_hf_to_gguf.py. */
 #include "export/gguf_tokenizer.h"
 
+#include <fnmatch.h>
+
 #include "core/warnings.h"
 #include "tokenizer/folder.h"
 #include "tokenizer/gguf.h"
@@ -40,27 +42,51 @@ static void add_with_spaces(const qd_vocabulary *v, const char *token, qd_metada
     free(text);
 }
 
+/* WordPiece marks the pieces that go on with a word, and llama.cpp those that begin one. */
+static void add_word_piece(const char *token, qd_metadata *m) {
+    char *text = !strncmp(token, "##", 2) ? strdup(token + 2)
+                                          : qd_format(&(qd_error){0}, QD_SPACE_MARK "%s", token);
+    m->failed |= !text;
+    if (text)
+        qd_add_text(m, text, strlen(text));
+    free(text);
+}
+
+/* llama.cpp prints no control token, and its parser for Gemma 4's answers has to see these. */
+static qd_token_type type_of(const qd_vocabulary *v, size_t id) {
+    bool is_seen = v->tokens[id].type == QD_TOKEN_CONTROL &&
+                   !fnmatch("@(<\\|@(channel|tool_call|tool_response|\"\\|)>|<@(channel|tool_call|"
+                            "tool_response)\\|>)",
+                            qd_token_text(v, id), FNM_EXTMATCH);
+    return is_seen ? QD_TOKEN_USER_DEFINED : v->tokens[id].type;
+}
+
 static void put_vocabulary(const qd_tokenizer *t, qd_metadata *m) {
+    static const char *const models[] = {
+        [QD_BPE] = "llama", [QD_WORDPIECE] = "bert", [QD_UNIGRAM] = "t5"};
     const qd_vocabulary *v = &t->vocabulary;
-    bool is_byte_level = qd_is_byte_level(&t->pipeline);
-    put_string(m, "model", is_byte_level ? "gpt2" : "llama");
+    bool is_byte_level = qd_is_byte_level(&t->pipeline),
+         is_wordpiece = t->pipeline.model == QD_WORDPIECE;
+    put_string(m, "model", is_byte_level ? "gpt2" : models[t->pipeline.model]);
     put_string(m, "pre", is_byte_level ? t->pipeline.name : "default");
     qd_put_array(m, PREFIX, "tokens", GGUF_STRING);
     for (size_t id = 0; id < v->count; id++) {
-        if (!is_byte_level && v->tokens[id].type == QD_TOKEN_USER_DEFINED)
+        if (is_wordpiece && v->tokens[id].type == QD_TOKEN_NORMAL)
+            add_word_piece(qd_token_text(v, id), m);
+        else if (!is_byte_level && v->tokens[id].type == QD_TOKEN_USER_DEFINED)
             add_with_spaces(v, qd_token_text(v, id), m);
         else
             qd_add_text(m, qd_token_text(v, id), strlen(qd_token_text(v, id)));
     }
     qd_put_array(m, PREFIX, "token_type", GGUF_I32);
     for (size_t id = 0; id < v->count; id++)
-        qd_add_number(m, v->tokens[id].type);
+        qd_add_number(m, type_of(v, id));
     if (is_byte_level) {
         const char *merge = v->merges.items;
         qd_put_array(m, PREFIX, "merges", GGUF_STRING);
         for (size_t i = 0; i < v->merge_count; i++, merge += strlen(merge) + 1)
             qd_add_text(m, merge, strlen(merge));
-    } else {
+    } else if (!is_wordpiece) {
         qd_put_array(m, PREFIX, "scores", GGUF_F32);
         for (size_t id = 0; id < v->count; id++)
             qd_add_number(m, v->tokens[id].score);
@@ -123,8 +149,9 @@ static bool put_specials(const qd_tokenizer *t, qd_metadata *m, qd_list *warning
     put_id(m, qd_gguf_special_keys[QD_EOS], eos);
     put_flag(m, "add_eos_token", t->after.is_added);
     for (size_t s = QD_UNK; s < QD_SPECIAL_COUNT; s++)
-        put_id(m, qd_gguf_special_keys[s], t->specials[s]);
-    put_flag(m, "add_sep_token", t->frames_pairs ? QD_NO : QD_UNSET);
+        put_id(m, qd_gguf_special_keys[s],
+               s == QD_SEP && t->parts_pairs == QD_YES ? eos : t->specials[s]);
+    put_flag(m, "add_sep_token", t->parts_pairs);
     return put_stops(t, eos, m, warnings, error);
 }
 
@@ -163,7 +190,8 @@ static bool warn_of_limits(const qd_tokenizer *t, qd_list *warnings, qd_error *e
     const qd_added_token *added = t->added.items, *first = NULL;
     size_t count = 0;
     for (size_t i = 0; i < t->added.count; i++)
-        if (added[i].lstrip || added[i].rstrip || added[i].single_word)
+        if ((added[i].lstrip || added[i].rstrip || added[i].single_word) &&
+            strcmp(qd_token_text(v, added[i].id), "<mask>") != 0) /* which is only for training */
             first = count++ ? first : &added[i];
     return !first ||
            qd_warn(warnings, QD_RUNTIME_LIMIT, NULL, error,
@@ -172,14 +200,36 @@ static bool warn_of_limits(const qd_tokenizer *t, qd_list *warnings, qd_error *e
                    count, qd_token_text(v, first->id));
 }
 
-bool qd_export_tokenizer(const qd_checkpoint *folder, size_t vocab_size, bool honours_prefix_space,
+static bool put_encoders_settings(const qd_tokenizer *t, const qd_arch *arch, qd_metadata *m,
+                                  qd_list *warnings, qd_error *error) {
+    if (!arch->is_encoder)
+        return qd_fail(error, QD_UNSUPPORTED_MODEL,
+                       "tokenizer.json is WordPiece or Unigram, which quantd converts only for "
+                       "BERT and RoBERTa");
+    if (t->pipeline.model == QD_WORDPIECE)
+        return !t->keeps_case ||
+               qd_warn(warnings, QD_RUNTIME_LIMIT, NULL, error,
+                       "this tokenizer keeps capitals or accents, and llama.cpp's WordPiece drops "
+                       "both; so text that has them gets other tokens than in transformers");
+    put_flag(m, "add_space_prefix", QD_YES);
+    put_flag(m, "remove_extra_whitespaces", QD_YES);
+    if (t->character_map.count)
+        qd_put_array(m, PREFIX, "precompiled_charsmap", GGUF_U8);
+    for (size_t i = 0; i < t->character_map.count; i++)
+        qd_add_number(m, ((const uint8_t *)t->character_map.items)[i]);
+    return true;
+}
+
+bool qd_export_tokenizer(const qd_checkpoint *folder, size_t vocab_size, const qd_arch *arch,
                          qd_metadata *metadata, qd_list *warnings, qd_error *error) {
     qd_tokenizer t;
     if (!qd_tokenizer_from_folder(folder, vocab_size, &t, warnings, error))
         return false;
     put_vocabulary(&t, metadata);
     bool ok = put_specials(&t, metadata, warnings, error) && warn_of_limits(&t, warnings, error);
-    if (honours_prefix_space && t.prefix_space != QD_UNSET)
+    if (t.pipeline.model != QD_BPE)
+        ok = ok && put_encoders_settings(&t, arch, metadata, warnings, error);
+    else if (arch->gguf.has_llama_keys && t.prefix_space != QD_UNSET)
         put_flag(metadata, "add_space_prefix", t.prefix_space);
     else if (!qd_is_byte_level(&t.pipeline) && t.pipeline.prefix == QD_PREFIX_NONE)
         put_flag(metadata, "add_space_prefix", QD_NO);

@@ -137,7 +137,9 @@ void qd_describe(const char *name, const qd_layout *layout, qd_tensor_info *info
                                                 : qd_is_quantized(layout),
         .symmetric = recipe->symmetric,
         .has_offsets = recipe->granularity == QD_PER_BLOCK && !recipe->symmetric,
-        .scales_shape = {by_row ? layout->rows : layout->units, layout->row_units},
+        .scales_shape = {by_row ? qd_ceil_div(layout->rows, QD_MAX(recipe->group_rows, 1))
+                                : layout->units,
+                         layout->row_units},
         .numel = layout->numel,
         .group_size = by_row ? recipe->group_size : 0,
         .scale_count = qd_is_decodable(layout) ? layout->units : 0,

@@ -27,4 +27,5 @@ void qd_image_free(qd_image *image) {
         free(((qd_literal *)image->literals.items)[i].data);
     free(image->literals.items);
     free(image->files.items);
+    qd_arena_free(&image->names);
 }

@@ -16,7 +16,8 @@ typedef struct qd_image {
     uint64_t bytes;
     qd_list literals;
     uint64_t payload_offset, payload_bytes;
-    qd_list files; /* qd_result_file */
+    qd_list files;  /* qd_result_file */
+    qd_arena names; /* of those */
 } qd_image;
 
 /* These put bytes at the image's end. NULL `data` means zeros. */
@@ -32,7 +33,8 @@ typedef struct qd_contents {
     qd_operation operation;
     qd_placed *tensors;
     size_t count;
-    int file_type; /* GGUF's for the mix that was asked for, if above 0 */
+    int file_type;       /* GGUF's for the mix that was asked for, if above 0 */
+    uint64_t split_size; /* the most bytes of one GGUF file, or 0 */
 } qd_contents;
 
 /* Gives each tensor its offsets, and the image all other bytes. */

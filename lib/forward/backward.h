@@ -4,6 +4,9 @@
 
 #include "forward/block.h"
 
+/* Only plain attention and gated feed-forward blocks, with RMS norms, have one here. */
+bool qd_has_gradient(const qd_network *network);
+
 /* `hidden` is the block's input, and `a` is as qd_block_inner() left it. `gradient` comes as that
  * of the block's output, and is left as that of its input. `d` gets the gradient of each member of
  * `a`, whose `projected` is overwritten. */

@@ -4,6 +4,7 @@
 
 #include "arch/check.h"
 #include "arch/gguf_keys.h"
+#include "arch/guess.h"
 #include "core/portable_math.h"
 #include "core/warnings.h"
 #include "formats/folder/folder.h"
@@ -26,10 +27,7 @@ static bool fail_undescribed(const qd_checkpoint *checkpoint, qd_error *error) {
     }
     qd_fail(error, QD_UNSUPPORTED_MODEL, "quantd cannot run %.*s on `text`; it runs",
             (int)QD_MIN(name.length, 100), name.bytes);
-    for (const qd_arch *const *arch = qd_architectures; *arch; arch++)
-        qd_fail(error, error->code, "%s%s %s", error->detail, arch == qd_architectures ? "" : ",",
-                (*arch)->model_type);
-    return false;
+    return qd_fail_with_types(false, error);
 }
 
 /* A tensor that the forward pass would not use means that the model computes something else. */
@@ -38,7 +36,10 @@ static bool check_all_used(const qd_network *n, qd_error *error) {
         const qd_tensor *tensor = qd_tensor_at(n->model.checkpoint, i);
         qd_standing standing = qd_standing_of(&n->model, &n->hp, tensor);
         bool is_stray = n->model.naming == QD_GGUF_NAMES
-                            ? standing != QD_NEEDED && strcmp(tensor->name, GGUF_ROPE_DIVISORS) != 0
+                            ? standing > QD_HARMLESS &&
+                                  !qd_matches("@(" GGUF_ROPE_DIVISORS "|" GGUF_SHORT_DIVISORS
+                                              "|" GGUF_LONG_DIVISORS ")",
+                                              tensor->name)
                             : standing == QD_IN_LAYERS && !qd_usage_of(&n->model, tensor).spec;
         if (is_stray)
             return qd_fail(error, QD_UNSUPPORTED_MODEL,
@@ -66,10 +67,10 @@ static bool read_hparams(qd_network *n, qd_error *error) {
 
 bool qd_network_init(qd_network *n, const qd_checkpoint *checkpoint, qd_error *error) {
     *n = (qd_network){.model = qd_model_of(checkpoint)};
-    if (!n->model.arch)
+    if (!n->model.arch || n->model.arch->is_encoder)
         return fail_undescribed(checkpoint, error);
     if (!read_hparams(n, error) || !qd_check_shapes(&n->model, &n->hp, error) ||
-        !check_all_used(n, error))
+        !check_all_used(n, error) || !qd_list_blocks(n->model.arch, &n->hp, &n->blocks, error))
         return false;
     n->embeddings = qd_embeddings(&n->model, &n->hp);
     n->output = qd_model_weight(&n->model, QD_OUTPUT, 0);
@@ -87,7 +88,20 @@ bool qd_network_init(qd_network *n, const qd_checkpoint *checkpoint, qd_error *e
     return true;
 }
 
-void qd_network_free(qd_network *network) { free(network->rotations); }
+void qd_network_free(qd_network *network) {
+    free(network->blocks.items);
+    free(network->rotations);
+}
+
+bool qd_is_block_matrix(const qd_network *n, const qd_tensor *tensor) {
+    qd_usage usage = qd_usage_of(&n->model, tensor);
+    bool found = false;
+    for (const qd_block_spec *b = n->blocks.items;
+         usage.spec && b < n->blocks.items + n->blocks.count; b++)
+        for (const qd_role *role = b->inputs; b->layer == usage.layer && *role; role++)
+            found |= usage.spec->role == *role || usage.spec->role == b->output;
+    return found && !usage.spec->is_bias;
+}
 
 /* ---- RoPE ---- */
 
@@ -121,41 +135,51 @@ static double divisor_of(const qd_rope *rope, size_t index, size_t count) {
     }
 }
 
-static bool read_divisor(const qd_network *n, size_t index, float *divisor, qd_error *error) {
-    const qd_tensor *stored = qd_tensor_named(n->model.checkpoint, GGUF_ROPE_DIVISORS);
-    *divisor = 1;
-    if (!stored)
-        return true;
-    if (qd_is_quantized(&stored->layout) ||
-        stored->layout.numel != qd_size_of(n, QD_HEAD_WIDTH) / 2)
+/* NULL if the model has none. */
+static const qd_tensor *stored_divisors(const qd_network *n) {
+    const qd_tensor *usual = qd_tensor_named(n->model.checkpoint, GGUF_ROPE_DIVISORS);
+    bool is_long = (double)n->context > n->hp.rope.original_context;
+    return usual ? usual
+                 : qd_tensor_named(n->model.checkpoint,
+                                   is_long ? GGUF_LONG_DIVISORS : GGUF_SHORT_DIVISORS);
+}
+
+/* `divisors` may be NULL. */
+static bool fill_rotations(const qd_network *n, const qd_rope *rope, size_t count,
+                           const qd_tensor *divisors, float *table, qd_error *error) {
+    if (divisors && (qd_is_quantized(&divisors->layout) || divisors->layout.numel != count))
         return qd_fail(error, QD_MALFORMED_FILE,
-                       "tensor '" GGUF_ROPE_DIVISORS
-                       "' has not one number for each of RoPE's frequencies");
-    return qd_read_floats(stored, index, 1, divisor, error);
+                       "tensor '%s' has not one number for each of RoPE's frequencies",
+                       divisors->name);
+    size_t width = n->rotated_width;
+    double gain = rope->attention_factor.given ? rope->attention_factor.value
+                  : rope->type == QD_ROPE_YARN ? qd_yarn_gain(rope)
+                                               : 1;
+    for (size_t i = 0; i < count; i++) {
+        float stored = 1;
+        if (divisors && !qd_read_floats(divisors, i, 1, &stored, error))
+            return false;
+        double frequency = qd_exp(-qd_log(rope->theta) * (double)i / (double)count) /
+                           divisor_of(rope, i, count) / stored;
+        for (size_t position = 0; position < n->context; position++) {
+            double sine, cosine;
+            qd_sincos((double)position * frequency, &sine, &cosine);
+            table[position * width + i] = (float)(gain * cosine);
+            table[position * width + count + i] = (float)(gain * sine);
+        }
+    }
+    return true;
 }
 
 bool qd_network_set_context(qd_network *n, size_t context, qd_error *error) {
     assert(!n->rotations && context > 0);
-    const qd_rope *rope = &n->hp.rope;
-    size_t width = qd_size_of(n, QD_HEAD_WIDTH), count = width / 2;
-    double gain = rope->attention_factor.given ? rope->attention_factor.value
-                  : rope->type == QD_ROPE_YARN ? qd_yarn_gain(rope)
-                                               : 1;
+    size_t local = qd_size_of(n, QD_ROPE_WIDTH), global = qd_size_of(n, QD_GLOBAL_HEAD_WIDTH);
     n->context = context;
-    if (!(n->rotations = qd_allocate(context * width, sizeof(float), error)))
-        return false;
-    for (size_t i = 0; i < count; i++) {
-        float stored;
-        if (!read_divisor(n, i, &stored, error))
-            return false;
-        double frequency = qd_exp(-qd_log(rope->theta) * (double)i / (double)count) /
-                           divisor_of(rope, i, count) / stored;
-        for (size_t position = 0; position < context; position++) {
-            double sine, cosine;
-            qd_sincos((double)position * frequency, &sine, &cosine);
-            n->rotations[position * width + i] = (float)(gain * cosine);
-            n->rotations[position * width + count + i] = (float)(gain * sine);
-        }
-    }
-    return true;
+    n->rotated_width = QD_MAX(local, global);
+    size_t size = context * n->rotated_width;
+    return (n->rotations = qd_allocate(2 * size, sizeof(float), error)) &&
+           fill_rotations(n, &n->hp.rope, (global ? global : local) / 2, stored_divisors(n),
+                          n->rotations, error) &&
+           (n->hp.local_theta == 0 || fill_rotations(n, &(qd_rope){.theta = n->hp.local_theta},
+                                                     local / 2, NULL, n->rotations + size, error));
 }

@@ -3,7 +3,7 @@
 #ifndef QD_FORWARD_NETWORK_H
 #define QD_FORWARD_NETWORK_H
 
-#include "arch/hparams.h"
+#include "forward/blocks.h"
 
 typedef struct qd_network {
     qd_model model;
@@ -14,8 +14,13 @@ typedef struct qd_network {
     /* Each is 1 where the architecture has none, but for the scores' 1 / sqrt(head width). */
     float scalings[QD_SCALING_COUNT];
 
+    qd_blocks blocks;
+
     size_t context;
-    float *rotations; /* [context, head width]: for each position, the cosines and then the sines */
+    /* [2, context, rotated width]: for each position, the cosines and then the sines. The second
+     * table is for layers with a RoPE of their own. */
+    float *rotations;
+    size_t rotated_width; /* the largest of any layer */
 } qd_network;
 
 /* Fails for a model that has no description, or that differs from it. Its tensors may be
@@ -27,6 +32,23 @@ void qd_network_free(qd_network *network);
 
 static inline size_t qd_size_of(const qd_network *network, qd_size size) {
     return network->hp.sizes[size];
+}
+
+/* Whether the tensor is one of the input or output matrices of a block. */
+bool qd_is_block_matrix(const qd_network *network, const qd_tensor *tensor);
+
+/* How many tokens a block looks back, or 0 for all. */
+static inline size_t qd_window_of(const qd_network *n, const qd_block_spec *spec) {
+    return spec->features & QD_GLOBAL ? 0 : n->hp.window;
+}
+
+/* NULL for a block without RoPE. */
+static inline const float *qd_rotations_at(const qd_network *n, const qd_block_spec *spec,
+                                           size_t position) {
+    bool is_local = n->hp.local_theta != 0 && qd_window_of(n, spec);
+    return spec->features & QD_UNROTATED
+               ? NULL
+               : n->rotations + (is_local * n->context + position) * n->rotated_width;
 }
 
 #endif

@@ -1,7 +1,7 @@
 /* Loops that neither sum nor fuse are plain C: however the compiler vectorizes them, they give the
  * same bits. */
+#include "codecs/fp4.h"
 #include "forward/kernels.h"
-#include "simd/simd.h"
 
 /* exp(x) = 2^n exp(r) with |r| <= ln(2) / 2, and a series for the second. It is good to about one
  * unit in the last place, and is held between exp(-87) and exp(87). */
@@ -85,11 +85,31 @@ static void sigmoid(float *y, const float *x, size_t count) {
         store_some(y + i, vf_sigmoid(load_some(x + i, count - i)), count - i);
 }
 
+QD_INLINE vf load_factors(const float *up, size_t at, size_t count) {
+    return up ? load_some(up + at, count - at) : vf_set(1);
+}
+
 static void gate(float *y, const float *x, const float *up, size_t count) {
     for (size_t i = 0; i < count; i += LANES) {
         vf input = load_some(x + i, count - i);
-        store_some(y + i, vf_mul(vf_mul(input, vf_sigmoid(input)), load_some(up + i, count - i)),
+        store_some(y + i, vf_mul(vf_mul(input, vf_sigmoid(input)), load_factors(up, i, count)),
                    count - i);
+    }
+}
+
+static void gelu_gate(float *y, const float *x, const float *up, size_t count) {
+    for (size_t i = 0; i < count; i += LANES) {
+        vf input = load_some(x + i, count - i);
+        vf bent = vf_mul(input, vf_fma(vf_mul(input, input), vf_set(QD_GELU_B), vf_set(QD_GELU_A)));
+        store_some(y + i, vf_mul(vf_mul(input, vf_sigmoid(bent)), load_factors(up, i, count)),
+                   count - i);
+    }
+}
+
+static void cap(float *x, float limit, size_t count) {
+    for (size_t i = 0; i < count; i += LANES) {
+        vf half = vf_sigmoid(vf_mul(load_some(x + i, count - i), vf_set(2 / limit)));
+        store_some(x + i, vf_fma(half, vf_set(2 * limit), vf_set(-limit)), count - i);
     }
 }
 
@@ -108,6 +128,42 @@ static void rotate(float *head, bool neighbours, const float *rotations, float d
         turn(&head[i], &head[pairs + i], rotations[i], direction * rotations[pairs + i]);
 }
 
+QD_INLINE vf nearest_level(const qd_scheme *scheme, vf x) {
+    if (scheme->is_fp4)
+        return qd_fp4_level(qd_fp4_code(x));
+    x = vf_clamp(x, vf_set(-scheme->max_level), vf_set(scheme->max_level));
+    if (scheme->uses & QD_USES_AFFINE)
+        return vf_round(x);
+    float wide[LANES];
+    uint8_t narrow[LANES];
+    vf_store(wide, x);
+    ISA(qd_narrow)(scheme->code_dtype, wide, LANES, narrow);
+    ISA(qd_widen)(scheme->code_dtype, narrow, LANES, wide);
+    return vf_load(wide);
+}
+
+static void round_inputs(float *x, size_t count, const qd_input_format *format,
+                         const qd_scheme *scheme, float stored) {
+    const qd_recipe recipe = {.scale_dtype = format->scale_dtype, .global_scale = stored};
+    size_t step = format->group_size ? format->group_size : count;
+    for (size_t first = 0; first < count; first += step) {
+        size_t end = QD_MIN(first + step, count);
+        vi peak = vi_set(0);
+        for (size_t i = first; i < end; i += LANES)
+            peak = vi_max(peak, vf_magnitude(load_some(x + i, end - i)));
+        float largest = vi_reduce(peak, vi_max),
+              scales[LANES] = {fmaxf(largest / scheme->max_level, FLT_MIN)};
+        ISA(qd_round_scales)(&recipe, scales, 1);
+        vf scale = vf_set(format->is_static && !format->group_size ? stored : scales[0]);
+        /* An overflow is left as it is, for the block to report. */
+        for (size_t i = first; isfinite(largest) && i < end; i += LANES)
+            store_some(
+                x + i,
+                vf_mul(nearest_level(scheme, vf_div(load_some(x + i, end - i), scale)), scale),
+                end - i);
+    }
+}
+
 const qd_row_kernels ISA(qd_row_kernels) = {.dot = dot,
                                             .add_scaled = add_scaled,
                                             .scale = scale,
@@ -116,4 +172,7 @@ const qd_row_kernels ISA(qd_row_kernels) = {.dot = dot,
                                             .exponentiate = exponentiate,
                                             .sigmoid = sigmoid,
                                             .gate = gate,
-                                            .rotate = rotate};
+                                            .gelu_gate = gelu_gate,
+                                            .cap = cap,
+                                            .rotate = rotate,
+                                            .round_inputs = round_inputs};

@@ -57,6 +57,8 @@ extern "C" {
 #define QD_ASSUMPTION "assumption"       /* the input was ambiguous, or was mended */
 #define QD_RUNTIME_LIMIT "runtime_limit" /* the runtime will not apply one of its settings */
 #define QD_SUSPECT_MODEL "suspect_model" /* it looks incomplete, but quantd cannot be sure */
+/* The one warning that `strict` lets pass, as the result may be meant for transformers. */
+#define QD_VLLM_LIMIT "vllm_limit"
 
 typedef struct qd_error {
     const char *code; /* a static string: one of the above, or a caller's own */
@@ -169,6 +171,8 @@ char *qd_options_json(const qd_options *, qd_error *);
 char *qd_schemes_json(qd_error *);
 /* The same of the names for `scheme` that choose one for each tensor. */
 char *qd_mixes_json(qd_error *);
+/* And of those that are presets for vLLM, each with a summary and its options. */
+char *qd_presets_json(qd_error *);
 
 /* ---- Checkpoints ---- */
 
@@ -201,6 +205,14 @@ typedef struct qd_checkpoint qd_checkpoint;
 qd_checkpoint *qd_checkpoint_open(const qd_file *files, size_t count, const qd_options *options,
                                   qd_error *);
 void qd_checkpoint_free(qd_checkpoint *);
+
+/* The base model with a PEFT LoRA adapter merged into it, as its rows are read. Both were opened
+ * from their folders' files, and must outlive the result. */
+qd_checkpoint *qd_checkpoint_merge(const qd_checkpoint *base, const qd_checkpoint *adapter,
+                                   qd_error *);
+/* If the files are an adapter's folder without a model, what it says of its base, as a JSON object
+ * with a `name` and perhaps a `revision`; else {}. The caller frees it. */
+char *qd_adapter_base(const qd_file *files, size_t count, qd_error *);
 
 typedef struct qd_stats {
     double rmse, max_error, mean_error, sqnr_db, sparsity;
@@ -238,7 +250,8 @@ bool qd_checkpoint_scales(const qd_checkpoint *, size_t index, uint64_t first, s
 
 typedef struct qd_calibration qd_calibration;
 
-/* `options` (QD_OBSERVE) fix the granularity and axis. */
+/* `options` (QD_OBSERVE) fix the granularity and axis. With histogram=false it keeps only extremes
+ * and sums, also of the records that are restored into it. */
 qd_calibration *qd_calibration_new(const qd_options *options, qd_error *);
 /* A calibration with the settings of `model` that has seen one batch. */
 qd_calibration *qd_calibration_observe(const qd_calibration *model, const qd_checkpoint *batch,
@@ -281,6 +294,14 @@ bool qd_plan_run(qd_plan *, const qd_sink *, const qd_runner *, qd_error *);
 uint64_t qd_plan_bytes(const qd_plan *);
 /* The sum of what the runner's `advance` will be told. */
 uint64_t qd_plan_work_bytes(const qd_plan *);
+
+/* A rough guess at what qd_plan_run() takes, for putting work in order. */
+typedef struct qd_estimate {
+    double seconds; /* of one thread */
+    uint64_t memory_bytes;
+} qd_estimate;
+/* The runner may be NULL. */
+qd_estimate qd_plan_estimate(const qd_plan *, const qd_runner *);
 
 typedef struct qd_result_info {
     const char *format, *extension;
@@ -342,6 +363,8 @@ typedef struct qd_text_job {
      * same weights, text and options, this run does so, and gives the same bytes. */
     bool resumable;
     uint64_t max_memory; /* planning fails if the run would take more bytes; 0 for no limit */
+    /* Optional. Asked before planning itself runs the model, with what that and the run take. */
+    bool (*admit)(void *context, qd_estimate, qd_error *);
     /* Optional. Asked before the scratch file grows to `bytes`. */
     bool (*reserve)(void *context, uint64_t bytes, qd_error *);
     /* Optional. Called by the thread that plans or runs, at least once for each layer. */
@@ -371,6 +394,14 @@ typedef struct qd_cost {
 /* NULL for a plan without text. */
 const qd_cost *qd_plan_cost(const qd_plan *);
 
+/* How many of a model's experts, over all layers, the text that it was calibrated on has reached.
+ */
+#define QD_RARE_TOKENS 256
+typedef struct qd_coverage {
+    uint64_t experts;
+    uint64_t rare, unreached; /* with under QD_RARE_TOKENS tokens; and of those, with none */
+} qd_coverage;
+
 /* How the quantized model's predictions differ from the original's. */
 typedef struct qd_quality {
     uint64_t tokens;                         /* whose next token was predicted */
@@ -380,6 +411,7 @@ typedef struct qd_quality {
     /* After each layer: the squared error of the hidden state, as a share of its squared length. */
     size_t layers;
     const double *layer_errors;
+    qd_coverage coverage; /* all zero without experts, and for qd_plan_evaluate() */
 } qd_quality;
 /* NULL unless the plan has run and measured it. */
 const qd_quality *qd_plan_quality(const qd_plan *);

@@ -4,7 +4,8 @@
 
 #include "linalg/matrix.h"
 
-enum { QD_TILE_COLS = 256 }; /* with 256 terms, that much of b fits the L2 cache */
+/* With 256 terms, that much of b fits the L2 cache. */
+enum { QD_TILE_COLS = 256, QD_FIXED_TILE_COLS = 576 };
 
 typedef struct qd_product {
     qd_update update;
@@ -13,8 +14,8 @@ typedef struct qd_product {
 } qd_product;
 
 typedef struct qd_linalg_kernels {
-    /* c has at most QD_TILE_COLS columns. */
-    void (*multiply_tile)(const qd_product *product);
+    /* c has at most the columns of that precision's tile. */
+    void (*multiply_tile[QD_PRECISIONS])(const qd_product *product);
 } qd_linalg_kernels;
 
 #endif

@@ -7,7 +7,8 @@ enum {
     CACHE_LINE = 64,
     /* Each tile copies its part of b anew, so tiles are as tall as leaves every thread enough. */
     MAX_TILE_ROWS = 1152,
-    MIN_TILE_ROWS = 72,
+    MIN_TILE_ROWS = 48,
+    MIN_TILE_COLS = 64,
     TILES_PER_THREAD = 4,
 };
 
@@ -18,22 +19,22 @@ bool qd_matrix_init(qd_matrix *m, size_t rows, size_t cols, qd_error *error) {
 }
 
 typedef struct tiling {
-    qd_isa isa;
+    qd_cpu cpu;
     qd_product whole;
-    size_t tile_rows, down;
+    size_t tile_rows, tile_cols, down;
 } tiling;
 
 static bool multiply_tile(void *context, size_t index, size_t thread, qd_error *error) {
     (void)thread, (void)error;
     const tiling *t = context;
     const qd_product *p = &t->whole;
-    size_t row = index % t->down * t->tile_rows, col = index / t->down * QD_TILE_COLS;
+    size_t row = index % t->down * t->tile_rows, col = index / t->down * t->tile_cols;
     size_t end = QD_MIN(row + t->tile_rows, p->c.rows),
-           cols = QD_MIN(QD_TILE_COLS, p->c.cols - col);
+           cols = QD_MIN(t->tile_cols, p->c.cols - col);
     if (p->update == QD_ADD_LOWER)
         row = QD_MAX(row, col);
     if (row < end)
-        kernels[t->isa]->multiply_tile(
+        kernels[t->cpu.isa]->multiply_tile[t->cpu.precision](
             &(qd_product){.update = p->update,
                           .c = qd_submatrix(p->c, row, col, end - row, cols),
                           .a = qd_rows(p->a, row, end - row),
@@ -48,13 +49,15 @@ bool qd_multiply(qd_cpu cpu, qd_update update, qd_matrix c, qd_matrix a, qd_matr
     assert(a.cols > 0 || update != QD_SET);
     if (c.rows == 0 || c.cols == 0)
         return true;
-    size_t across = qd_ceil_div(c.cols, QD_TILE_COLS),
+    size_t across =
+               qd_ceil_div(c.cols, cpu.precision == QD_FLOATS ? QD_TILE_COLS : QD_FIXED_TILE_COLS),
            threads = cpu.runner ? (size_t)cpu.runner->threads : 1;
     size_t down = QD_MAX(qd_ceil_div(c.rows, MAX_TILE_ROWS),
                          threads > 1 ? qd_ceil_div(threads * TILES_PER_THREAD, across) : 1);
-    tiling t = {.isa = cpu.isa,
+    tiling t = {.cpu = cpu,
                 .whole = {.update = update, .c = c, .a = a, .b = b},
-                .tile_rows = qd_round_up(qd_ceil_div(c.rows, down), MIN_TILE_ROWS)};
+                .tile_rows = qd_round_up(qd_ceil_div(c.rows, down), MIN_TILE_ROWS),
+                .tile_cols = qd_round_up(qd_ceil_div(c.cols, across), MIN_TILE_COLS)};
     t.down = qd_ceil_div(c.rows, t.tile_rows);
     if (cpu.runner)
         return qd_for_each(cpu.runner, t.down * across, multiply_tile, &t, error);

@@ -9,10 +9,19 @@
 #include "core/parallel.h"
 #include "simd/isa.h"
 
-/* Where the work runs. */
+typedef enum qd_precision {
+    QD_FLOATS,
+    /* Up to twice as fast. Each operand is first rounded to about 1/7000 of the root mean square of
+     * its run. Values past 1e18 give results that are not finite. */
+    QD_FIXED_POINT,
+    QD_PRECISIONS,
+} qd_precision;
+
+/* Where the work runs, and how its matrices are multiplied. */
 typedef struct qd_cpu {
     qd_isa isa;
     const qd_runner *runner; /* NULL for the calling thread alone, where nothing can fail */
+    qd_precision precision;
 } qd_cpu;
 
 /* A view: it does not own its values. One of the two steps is 1. */
@@ -71,7 +80,7 @@ bool qd_multiply(qd_cpu cpu, qd_update update, qd_matrix c, qd_matrix a, qd_matr
 
 static inline void qd_multiply_here(qd_isa isa, qd_update update, qd_matrix c, qd_matrix a,
                                     qd_matrix b) {
-    qd_multiply((qd_cpu){isa, NULL}, update, c, a, b, NULL);
+    qd_multiply((qd_cpu){.isa = isa}, update, c, a, b, NULL);
 }
 
 #endif

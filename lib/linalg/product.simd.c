@@ -1,7 +1,7 @@
 /* A run of 256 terms of b is copied into panels of sixteen columns, which stay in the L2 cache. Six
  * rows of a at a time, in L1, then meet every panel, with their sums in registers. */
 #include "linalg/kernels.h"
-#include "simd/simd.h"
+#include "linalg/update.h"
 
 enum {
     RUN = 256, /* part of the order of summation, and so the same on every set */
@@ -69,24 +69,6 @@ static void pack_a(qd_matrix a, float *packed) {
 
 /* ---- Six rows times some panels ---- */
 
-QD_INLINE vf updated(qd_update update, const float *old, vf sum) {
-    return update == QD_SET        ? sum
-           : update == QD_SUBTRACT ? vf_sub(vf_load(old), sum)
-                                   : vf_add(vf_load(old), sum);
-}
-
-static void store_edge(qd_update update, qd_matrix c, const vf *sums, size_t width) {
-    for (size_t row = 0; row < c.rows; row++) {
-        for (size_t col = 0; col < c.cols; col += LANES) {
-            float lanes[LANES] = {0};
-            size_t bytes = QD_MIN(LANES, c.cols - col) * sizeof(float);
-            memcpy(lanes, qd_at(c, row, col), bytes);
-            vf_store(lanes, updated(update, lanes, sums[row * width + col / LANES]));
-            memcpy(qd_at(c, row, col), lanes, bytes);
-        }
-    }
-}
-
 QD_INLINE void multiply_panels(size_t width, bool by_terms, const float *a, panel *b, size_t terms,
                                qd_update update, qd_matrix c) {
     vf sums[ROWS * PANELS];
@@ -107,25 +89,7 @@ QD_INLINE void multiply_panels(size_t width, bool by_terms, const float *a, pane
                 sums[row * width + p] = vf_fma(factor, b[p][k], sums[row * width + p]);
         }
     }
-    if (c.rows < ROWS || c.cols < width * LANES) {
-        vf copy[ROWS * PANELS]; /* so that `sums` itself can stay in registers */
-        QD_UNROLL
-        for (size_t row = 0; row < ROWS; row++) {
-            QD_UNROLL
-            for (size_t p = 0; p < width; p++)
-                copy[row * width + p] = sums[row * width + p];
-        }
-        store_edge(update, c, copy, width);
-        return;
-    }
-    QD_UNROLL
-    for (size_t row = 0; row < ROWS; row++) {
-        QD_UNROLL
-        for (size_t p = 0; p < width; p++) {
-            float *to = c.data + row * c.row_step + p * LANES;
-            vf_store(to, updated(update, to, sums[row * width + p]));
-        }
-    }
+    qd_update_block(update, c, sums, ROWS, width);
 }
 
 QD_INLINE void multiply_rows(bool by_terms, const float *a, panel *b, size_t terms,
@@ -144,10 +108,7 @@ static void multiply_chunk(const qd_product *p, size_t first, qd_matrix a, panel
     _Alignas(64) float packed[CHUNK_ROWS * RUN];
     pack_a(a, packed);
     for (size_t row = 0; row < a.rows; row += ROWS) {
-        qd_matrix c = qd_rows(p->c, first + row, QD_MIN(ROWS, a.rows - row));
-        ptrdiff_t needed = (ptrdiff_t)(first + row + ROWS) + p->diagonal;
-        if (p->update == QD_ADD_LOWER)
-            c.cols = QD_MIN(c.cols, qd_round_up((size_t)QD_MAX(needed, 0), LANES));
+        qd_matrix c = qd_needed_rows(p, first + row, ROWS);
         if (a.col_step == 1)
             multiply_rows(false, packed + row * RUN, panels, a.cols, update, c);
         else
@@ -168,4 +129,5 @@ static void multiply_tile(const qd_product *p) {
     }
 }
 
-const qd_linalg_kernels ISA(qd_linalg_kernels) = {.multiply_tile = multiply_tile};
+const qd_linalg_kernels ISA(qd_linalg_kernels) = {
+    .multiply_tile = {[QD_FLOATS] = multiply_tile, [QD_FIXED_POINT] = ISA(qd_multiply_fixed_tile)}};

@@ -1,5 +1,6 @@
 /* scheme=auto: from `target_bpw` or `target_size` to a number of bytes, and from what they buy to a
  * plan. */
+#include "arch/loading.h"
 #include "core/warnings.h"
 #include "plan/budget.h"
 #include "plan/planner.h"
@@ -40,6 +41,66 @@ static uint64_t tensor_bytes(const qd_planner *p) {
     return bytes;
 }
 
+/* ---- The matrices that vLLM joins make one choice ---- */
+
+static int by_index(const void *key, const void *choice) {
+    size_t a = *(const size_t *)key, b = ((const qd_choice *)choice)->index;
+    return (a > b) - (a < b);
+}
+
+/* The place of the choice that this one follows, which may be its own. */
+static size_t leader_of(const qd_planner *p, size_t place) {
+    const qd_choice *choices = p->choices.items, *own = &choices[place];
+    const qd_checkpoint *checkpoint = p->plan->contents.checkpoint;
+    qd_fused fused = qd_fused_with(checkpoint, qd_tensor_at(checkpoint, own->index));
+    for (size_t i = 0; i < fused.count; i++) {
+        const qd_choice *found =
+            bsearch(&fused.of[i], choices, p->choices.count, sizeof *own, by_index);
+        if (found)
+            return (size_t)(found - choices);
+    }
+    return place;
+}
+
+/* The leader keeps only the candidates that both have. */
+static void follow(qd_choice *leader, qd_choice *follower) {
+    size_t shared = 1;
+    while (shared < QD_MIN(leader->count, follower->count) &&
+           leader->candidates[shared].recipe.scheme == follower->candidates[shared].recipe.scheme)
+        shared++;
+    for (size_t i = 0; i < shared; i++) {
+        leader->candidates[i].bytes += follower->candidates[i].bytes;
+        leader->candidates[i].error += follower->candidates[i].error;
+    }
+    leader->count = shared;
+    follower->count = 1;
+}
+
+static bool spend(const qd_planner *p, uint64_t spare, qd_error *error) {
+    qd_choice *choices = p->choices.items;
+    size_t count = p->choices.count;
+    if (p->plan->format != &qd_compressed_target)
+        return qd_spend(choices, count, spare, error);
+    qd_arena arena = {0};
+    qd_choice *joined = qd_arena_own(&arena, calloc(count + 1, sizeof *joined), free, error);
+    bool ok = joined != NULL;
+    for (size_t i = 0; ok && i < count; i++) {
+        joined[i] = choices[i];
+        ok = (joined[i].candidates = qd_arena_copy(&arena, choices[i].candidates,
+                                                   choices[i].count * sizeof(qd_candidate), error));
+    }
+    for (size_t i = 0; ok && i < count; i++)
+        if (leader_of(p, i) != i)
+            follow(&joined[leader_of(p, i)], &joined[i]);
+    ok = ok && qd_spend(joined, count, spare, error);
+    for (size_t i = 0; ok && i < count; i++)
+        choices[i].chosen = joined[leader_of(p, i)].chosen;
+    qd_arena_free(&arena);
+    return ok;
+}
+
+/* ---- Targets ---- */
+
 static bool meet_bits(qd_planner *p, double target, qd_error *error) {
     uint64_t least = tensor_bytes(p), numel = qd_count_values(&p->plan->contents);
     uint64_t allowed = (uint64_t)(target * (double)numel / 8);
@@ -49,7 +110,7 @@ static bool meet_bits(qd_planner *p, double target, qd_error *error) {
                        "`target_bpw` %g cannot be met; the nearest is %.3f, or %" PRIu64
                        " bytes of tensors",
                        target, ceil(8000 * (double)least / (double)numel) / 1000, least);
-    return qd_spend(p->choices.items, p->choices.count, allowed - least, error);
+    return spend(p, allowed - least, error);
 }
 
 /* The size of the result with the candidates that are chosen so far, as its writer lays it out. */
@@ -88,7 +149,7 @@ static bool meet_size(qd_planner *p, uint64_t target, qd_error *error) {
     for (uint64_t spare = target - bytes;;) {
         for (size_t i = 0; i < p->choices.count; i++)
             choices[i].chosen = 0;
-        if (!qd_spend(choices, p->choices.count, spare, error) || !file_bytes(p, &bytes, error))
+        if (!spend(p, spare, error) || !file_bytes(p, &bytes, error))
             return false;
         if (bytes <= target)
             return true;

@@ -1,17 +1,19 @@
 /* A calibration is a record for each tensor name: an observer, or a sum of products. */
 #include "plan/calibration.h"
 
+#include "calibrate/packing.h"
 #include "engine/prepass.h"
 #include "plan/options/policy.h"
 
 typedef struct record {
     char *name;
-    qd_observer observer;
+    qd_observer observer;        /* packed */
     qd_product_record *products; /* in its place, or NULL */
 } record;
 
 struct qd_calibration {
     qd_recipe settings;
+    bool has_histograms;
     qd_list records;
     json_t *index; /* name -> place in `records` */
 };
@@ -36,7 +38,7 @@ static record *add_record(qd_calibration *calibration, const char *name, qd_erro
     return NULL;
 }
 
-static qd_calibration *create(const qd_recipe *recipe, qd_error *error) {
+static qd_calibration *create(const qd_recipe *recipe, bool has_histograms, qd_error *error) {
     qd_calibration *calibration = qd_allocate(1, sizeof *calibration, error);
     if (!calibration)
         return NULL;
@@ -45,6 +47,7 @@ static qd_calibration *create(const qd_recipe *recipe, qd_error *error) {
     calibration->settings.granularity = by_channel ? QD_PER_CHANNEL : QD_PER_TENSOR;
     calibration->settings.granularity_chosen = true;
     calibration->settings.axis = recipe->axis;
+    calibration->has_histograms = has_histograms;
     calibration->index = json_object(); /* if this fails, so does the first record */
     return calibration;
 }
@@ -63,7 +66,7 @@ qd_calibration *qd_calibration_new(const qd_options *options, qd_error *error) {
     if (!recipe_from(options, &recipe, error))
         return NULL;
     if (recipe.granularity != QD_PER_GROUP)
-        return create(&recipe, error);
+        return create(&recipe, options->values.histogram, error);
     qd_fail(error, QD_INVALID_OPTION,
             "a calibration's `granularity` is tensor or channel, not group");
     return NULL;
@@ -122,9 +125,17 @@ static bool observe_tensor(qd_engine *engine, qd_calibration *calibration, const
     if (!qd_layout_init(&layout, &calibration->settings, &tensor->layout.shape, dtype, error))
         return false;
     qd_input_init(&input, engine, tensor, &layout, false);
+    if (layout.units > QD_MAX_HISTOGRAM_UNITS)
+        return qd_fail(error, QD_TOO_LARGE, "a calibration holds at most %d channels, not %" PRIu64,
+                       QD_MAX_HISTOGRAM_UNITS, layout.units);
+    int precision =
+        calibration->has_histograms ? qd_histogram_precision(layout.units) : QD_NO_HISTOGRAM;
     record *added = add_record(calibration, tensor->name, error);
-    return added && qd_prepass_observe(engine, &input, qd_histogram_precision(layout.units), true,
-                                       &added->observer, error);
+    qd_observer whole = {0};
+    bool ok = added && qd_prepass_observe(engine, &input, precision, true, &whole, error) &&
+              qd_observer_pack(&whole, &added->observer, error);
+    qd_observer_free(&whole);
+    return ok;
 }
 
 static bool take_products(qd_engine *engine, qd_calibration *calibration,
@@ -136,9 +147,9 @@ static bool take_products(qd_engine *engine, qd_calibration *calibration,
     return added && (added->products = qd_product_record_of(engine, &products, error));
 }
 
-qd_calibration *qd_calibration_of(qd_engine *engine, const qd_recipe *recipe,
+/* Takes `calibration`, which is empty, or NULL after an error. */
+static qd_calibration *with_batch(qd_engine *engine, qd_calibration *calibration,
                                   const qd_checkpoint *batch, qd_error *error) {
-    qd_calibration *calibration = create(recipe, error);
     bool ok = calibration && (batch->tensors.count ||
                               qd_fail(error, QD_EMPTY_INPUT, "the batch holds no tensors"));
     for (size_t i = 0; ok && i < batch->tensors.count; i++) {
@@ -155,12 +166,19 @@ qd_calibration *qd_calibration_of(qd_engine *engine, const qd_recipe *recipe,
     return NULL;
 }
 
+qd_calibration *qd_calibration_of(qd_engine *engine, const qd_recipe *recipe,
+                                  const qd_checkpoint *batch, qd_error *error) {
+    return with_batch(engine, create(recipe, true, error), batch, error);
+}
+
 qd_calibration *qd_calibration_observe(const qd_calibration *model, const qd_checkpoint *batch,
                                        const qd_runner *runner, qd_error *error) {
     qd_engine engine;
-    qd_calibration *calibration = qd_engine_start(&engine, runner, error)
-                                      ? qd_calibration_of(&engine, &model->settings, batch, error)
-                                      : NULL;
+    qd_calibration *calibration =
+        qd_engine_start(&engine, runner, error)
+            ? with_batch(&engine, create(&model->settings, model->has_histograms, error), batch,
+                         error)
+            : NULL;
     qd_engine_stop(&engine);
     return calibration;
 }
@@ -172,6 +190,20 @@ static size_t channels_of(const record *r) {
 static const void *bytes_of(const record *r, size_t *bytes) {
     *bytes = r->products ? qd_product_record_bytes(r->products) : r->observer.bytes;
     return r->products ? (const void *)r->products : r->observer.block;
+}
+
+static bool merge_packed(qd_observer *packed, const qd_observer *later, qd_error *error) {
+    qd_observer whole = {0}, more = {0}, merged;
+    bool ok = qd_observer_unpack(packed, &whole, error) && qd_observer_unpack(later, &more, error);
+    if (ok)
+        qd_observer_merge(&whole, &more);
+    if ((ok = ok && qd_observer_pack(&whole, &merged, error))) {
+        qd_observer_free(packed);
+        *packed = merged;
+    }
+    qd_observer_free(&whole);
+    qd_observer_free(&more);
+    return ok;
 }
 
 bool qd_calibration_merge(qd_calibration *calibration, const qd_calibration *later,
@@ -191,9 +223,8 @@ bool qd_calibration_merge(qd_calibration *calibration, const qd_calibration *lat
         const void *data = bytes_of(from, &bytes);
         if (to && to->products && from->products)
             qd_product_record_add(to->products, from->products);
-        else if (to)
-            qd_observer_merge(&to->observer, &from->observer);
-        else if (!qd_calibration_restore(calibration, from->name, data, bytes, error))
+        else if (!(to ? merge_packed(&to->observer, &from->observer, error)
+                      : qd_calibration_restore(calibration, from->name, data, bytes, error)))
             return false;
     }
     return true;
@@ -216,7 +247,8 @@ bool qd_calibration_restore(qd_calibration *calibration, const char *name, const
         return false;
     bool ok = qd_is_product_record(data, bytes)
                   ? (added->products = qd_product_record_restore(data, bytes, error)) != NULL
-                  : qd_observer_restore(&added->observer, data, bytes, error);
+                  : qd_observer_restore(&added->observer, data, bytes, calibration->has_histograms,
+                                        error);
     return ok || qd_blame(error, "tensor", name);
 }
 

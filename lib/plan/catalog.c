@@ -1,6 +1,7 @@
-/* The tables of schemes and of mixes, as JSON. */
+/* The tables of schemes, mixes and presets, as JSON. */
 #include <jansson.h>
 
+#include "plan/options/recipe.h"
 #include "plan/options/table.h"
 
 static json_t *options_of(const qd_scheme *scheme) {
@@ -60,5 +61,25 @@ char *qd_mixes_json(qd_error *error) {
     bool ok = true;
     for (const qd_mix *mix = qd_mixes; ok && mix->name; mix++)
         ok = !json_array_append_new(list, json_string(mix->name));
+    return text_of(list, ok, error);
+}
+
+static json_t *describe_preset(const qd_preset *preset) {
+    const qd_scheme *scheme = qd_scheme_find(preset->base);
+    json_t *options = json_array();
+    for (qd_option_id id = 0; id < QD_OPTION_COUNT; id++)
+        if (qd_option_table[id].uses && qd_preset_takes(preset, id))
+            json_array_append_new(options, json_string(qd_option_table[id].name));
+    return json_pack("{ss ss ss ss? so so}", "name", preset->name, "summary", preset->summary,
+                     "weights", scheme->name, "activations",
+                     qd_input_formats[preset->inputs].scheme, "options", options, "methods",
+                     methods_of(scheme));
+}
+
+char *qd_presets_json(qd_error *error) {
+    json_t *list = json_array();
+    bool ok = true;
+    for (const qd_preset *preset = qd_presets; ok && preset->name; preset++)
+        ok = !json_array_append_new(list, describe_preset(preset));
     return text_of(list, ok, error);
 }

@@ -7,7 +7,7 @@ static void note(qd_census *census, size_t index) {
     if (tensor->layout.shape.rank < 2)
         return;
     qd_usage usage = qd_usage_of(census->model, tensor);
-    usage.layer = QD_MIN(usage.layer, QD_MAX_LAYERS - 1);
+    usage.layer = QD_MIN(usage.layer, QD_CENSUS_LAYERS - 1);
     census->of[index] = usage;
     census->counts[usage.role]++;
     census->rows[usage.role] = tensor->layout.rows;
@@ -31,7 +31,7 @@ qd_census *qd_census_new(const qd_model *model, qd_error *error) {
     census->model = model;
     for (size_t i = 0; i < count; i++)
         note(census, i);
-    for (size_t layer = 0; layer < QD_MAX_LAYERS; layer++)
+    for (size_t layer = 0; layer < QD_CENSUS_LAYERS; layer++)
         census->values_before[layer + 1] += census->values_before[layer];
     for (size_t i = 0; !census->counts[QD_OUTPUT] && i < count; i++)
         if (census->of[i].role == QD_EMBEDDING)

@@ -5,14 +5,14 @@
 
 #include "arch/model.h"
 
-enum { QD_MAX_LAYERS = 1024 };
+enum { QD_CENSUS_LAYERS = 1024 };
 
 typedef struct qd_census {
     const qd_model *model;
     qd_usage *of; /* each matrix's; embeddings that are tied to the output layer count as that */
     uint64_t counts[QD_ROLE_COUNT], layers;
-    uint64_t rows[QD_ROLE_COUNT];              /* of a matrix of each role */
-    uint64_t values_before[QD_MAX_LAYERS + 1]; /* the layers below each that have values */
+    uint64_t rows[QD_ROLE_COUNT];                 /* of a matrix of each role */
+    uint64_t values_before[QD_CENSUS_LAYERS + 1]; /* the layers below each that have values */
     uint64_t experts, fused_cols;
 } qd_census;
 

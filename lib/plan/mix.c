@@ -58,7 +58,8 @@ static const struct {
 
 static unsigned facts_of(const qd_census *census, qd_usage usage) {
     uint64_t place = usage.role == QD_VALUE ? census->values_before[usage.layer] : usage.layer;
-    uint64_t count = usage.role == QD_VALUE ? census->values_before[QD_MAX_LAYERS] : census->layers;
+    uint64_t count =
+        usage.role == QD_VALUE ? census->values_before[QD_CENSUS_LAYERS] : census->layers;
     const uint64_t *rows = census->rows;
     uint64_t sharing = rows[QD_KEY] ? rows[QD_QUERY] / rows[QD_KEY]
                        : rows[QD_FUSED_VALUE] > census->fused_cols

@@ -20,8 +20,8 @@ qd_checkpoint *qd_checkpoint_open(const qd_file *files, size_t count, const qd_o
     if (options && !read_hints(&options->values, &hints, error))
         return NULL;
     qd_checkpoint *checkpoint = qd_read_files(files, count, hints, error);
-    /* To a quantizer, such layers are entries to copy, whether or not we can decode them. */
-    if (!checkpoint || (options && options->operation == QD_QUANTIZE) ||
+    /* To a quantizer, such layers are entries to copy, or to decode by weights/foreign.h. */
+    if (!checkpoint || (options && options->operation & (QD_QUANTIZE | QD_IMPORTANCE)) ||
         qd_compressed_regroup(checkpoint, error))
         return checkpoint;
     qd_checkpoint_free(checkpoint);

@@ -1,10 +1,14 @@
 /* What all plans share: their start, their placing, their run and their report. */
 #include "plan/plan.h"
 
+#include <string.h>
+
 #include "core/warnings.h"
 #include "engine/products.h"
 #include "engine/scales.h"
+#include "plan/numbers.h"
 #include "plan/warning_groups.h"
+#include "weights/foreign.h"
 
 /* Below this, a tensor is more noise than it can bear. */
 #define MIN_SQNR_DB 8.0
@@ -14,7 +18,10 @@ bool qd_plan_list_tensors(qd_plan *plan, const qd_checkpoint *checkpoint, qd_err
     if (count == 0)
         return qd_fail(error, QD_EMPTY_INPUT, "the input holds no tensors");
     plan->contents = (qd_contents){checkpoint, plan->options->operation,
-                                   qd_allocate(count, sizeof(qd_placed), error), 0, 0};
+                                   qd_allocate(count, sizeof(qd_placed), error),
+                                   .split_size = (uint64_t)plan->options->values.split_size};
+    if (plan->contents.split_size && plan->format != &qd_gguf_target)
+        return qd_fail(error, QD_INVALID_OPTION, "`split_size` needs format=gguf");
     plan->model = qd_model_of(checkpoint);
     if (plan->format->study)
         plan->format->study(&plan->model);
@@ -43,12 +50,23 @@ qd_checkpoint *qd_plan_own(qd_plan *plan, qd_checkpoint *checkpoint, qd_error *e
 
 qd_plan *qd_plan_start(const qd_checkpoint *checkpoint, const qd_options *options,
                        qd_error *error) {
-    const qd_target *format = options->values.format;
+    const qd_target *format = qd_format_of(&options->values);
+    if (format && !options->values.format && !checkpoint->config) {
+        qd_fail(error, QD_UNSUPPORTED_MODEL,
+                "`scheme` %s is a preset for a model folder with its config.json; for other "
+                "tensors use %s",
+                options->values.scheme.name, options->values.scheme.base->name);
+        return NULL;
+    }
     qd_plan *plan = qd_plan_new(format ? format : qd_default_target(checkpoint, options->operation),
                                 options, error);
     if (!plan)
         return NULL;
+    /* Where no model is needed, another quantizer's layers are copied as they are. */
+    if (plan->format->prepare || options->values.text)
+        checkpoint = qd_decode_foreign(checkpoint, &plan->arena, error);
     bool ok =
+        checkpoint &&
         (!plan->format->prepare || plan->format->prepare(checkpoint, &plan->prepared, error)) &&
         qd_plan_list_tensors(plan, plan->prepared ? plan->prepared : checkpoint, error);
     return ok ? plan : qd_plan_finish(plan, false, error);
@@ -71,11 +89,14 @@ static bool check_decodable(const qd_plan *plan, qd_error *error) {
 }
 
 static bool check_strict(const qd_plan *plan, qd_error *error) {
-    const qd_warning *warning = qd_plan_warning(plan, 0);
-    if (!warning || !plan->options->values.strict)
-        return true;
-    qd_fail(error, warning->code, "%s (strict=true makes this an error)", warning->detail);
-    return warning->tensor && qd_blame(error, "tensor", warning->tensor);
+    for (size_t i = 0; plan->options->values.strict && i < plan->warnings.count; i++) {
+        const qd_warning *warning = qd_plan_warning(plan, i);
+        if (!strcmp(warning->code, QD_VLLM_LIMIT))
+            continue;
+        qd_fail(error, warning->code, "%s (strict=true makes this an error)", warning->detail);
+        return warning->tensor && qd_blame(error, "tensor", warning->tensor);
+    }
+    return true;
 }
 
 qd_plan *qd_plan_finish(qd_plan *plan, bool ok, qd_error *error) {
@@ -163,7 +184,9 @@ static bool warn_of_run(qd_plan *plan, const qd_task *task, qd_error *error) {
 static bool run_tasks(qd_plan *plan, const qd_sink *sink, const qd_runner *runner,
                       qd_error *error) {
     qd_engine engine;
-    bool ok = qd_engine_start(&engine, runner, error);
+    bool ok = qd_engine_start(&engine, runner, error) &&
+              qd_settle_numbers(&engine, plan->contents.checkpoint, plan->contents.tensors,
+                                plan->tasks, sink, error);
     for (size_t first = 0, end = 0; ok && first < plan->contents.count; first = ++end) {
         while (end < plan->contents.count && !plan->tasks[end].products.size)
             end++;
@@ -208,8 +231,9 @@ uint64_t qd_plan_work_bytes(const qd_plan *plan) {
 
 void qd_plan_result(const qd_plan *plan, qd_result_info *info) {
     const qd_image *image = &plan->image;
-    *info = (qd_result_info){plan->format->name, plan->format->extension, image->payload_offset,
-                             image->payload_offset ? image->payload_bytes : image->bytes};
+    *info = (qd_result_info){
+        plan->format->name, image->files.count ? "tar" : plan->format->extension,
+        image->payload_offset, image->payload_offset ? image->payload_bytes : image->bytes};
 }
 
 const qd_result_file *qd_plan_file(const qd_plan *plan, size_t index) {
@@ -246,7 +270,7 @@ void qd_plan_tensor(const qd_plan *plan, size_t index, qd_tensor_info *info) {
     qd_describe(input->name,
                 plan->contents.operation == QD_DEQUANTIZE ? &input->layout : &task->target->layout,
                 info);
-    if (task->given.scales)
+    if (task->given.scales && !task->target->layout.recipe.inputs)
         info->method = NULL;
     info->has_stats = plan->has_run && task->measures;
     if (info->has_stats)

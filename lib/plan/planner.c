@@ -100,6 +100,10 @@ static bool take_products(qd_planner *p, qd_task *task, qd_error *error) {
         return true;
     bool ok = qd_products_of(task->target->input, p->importance_sums, p->importance,
                              &task->products, error);
+    if (task->products.by_rows && task->target->layout.recipe.packs_zero_points)
+        return qd_fail(
+            error, QD_DIMENSION_MISMATCH,
+            "`importance` has products by its rows, but a linear layer's are by columns");
     p->has_products |= task->products.size > 0;
     p->importance_was_sought |= p->has_products;
     return ok;
@@ -121,7 +125,7 @@ static bool plan_encoding(qd_planner *p, const qd_rule *rule, qd_recipe recipe, 
     task->measures = values->stats;
     task->replaces_nonfinite = values->nonfinite == QD_REPLACE_NONFINITE;
     if (p->calibration && recipe.scheme->uses & QD_USES_GRID && !rule->has_scales &&
-        !take_calibration(p, rule, task, &recipe, error))
+        !rule->preset && !take_calibration(p, rule, task, &recipe, error))
         return false;
     if (!qd_layout_init(layout, &recipe, &tensor->layout.shape, dtype, error))
         return false;
@@ -129,7 +133,8 @@ static bool plan_encoding(qd_planner *p, const qd_rule *rule, qd_recipe recipe, 
         return qd_fail(error, QD_DIMENSION_MISMATCH,
                        "it has %" PRIu64 " channels, and its calibration %zu", layout->units,
                        task->observed->units);
-    if (rule->has_scales && !take_given(rule, task, error))
+    if ((rule->has_scales && !take_given(rule, task, error)) ||
+        !qd_plan_static_inputs(p, task, error))
         return false;
     bool weighs = recipe.method == QD_MSE && recipe.scheme->uses & QD_USES_IMPORTANCE &&
                   !task->observed &&

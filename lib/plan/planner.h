@@ -31,6 +31,14 @@ bool qd_find_importance(qd_planner *p, const qd_rule *rule, size_t index, qd_lis
 bool qd_plan_recipe(qd_planner *p, const qd_rule *rule, qd_recipe recipe, size_t index,
                     qd_error *error);
 
+/* Replaces the tensor's own rule if vLLM joins it with others, and one of them has a preset. */
+bool qd_find_fused_rule(qd_planner *p, size_t index, const qd_rule **rule, qd_error *error);
+/* For a task that has its layout: takes the range of its inputs from the calibration, if need be.
+ */
+bool qd_plan_static_inputs(qd_planner *p, qd_task *task, qd_error *error);
+/* Once all have their layouts. */
+bool qd_plan_cache_scales(qd_planner *p, qd_error *error);
+
 /* scheme=auto: each of its tensors is added, and then all are planned together. */
 bool qd_add_choice(qd_planner *p, const qd_rule *rule, size_t index, qd_error *error);
 bool qd_plan_choices(qd_planner *p, qd_error *error);

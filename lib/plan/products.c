@@ -130,8 +130,18 @@ qd_product_record *qd_product_record_restore(const void *data, size_t bytes, qd_
         qd_fail(error, QD_MALFORMED_FILE, "its stored calibration is damaged");
         return NULL;
     }
-    void *record = qd_allocate(1, bytes, error);
-    return record ? memcpy(record, data, bytes) : NULL;
+    qd_product_record *record = qd_allocate(1, bytes, error);
+    if (!record)
+        return NULL;
+    memcpy(record, data, bytes);
+    bool sound = true;
+    for (size_t i = 0; i < qd_triangle_values(head.size); i++)
+        sound &= isfinite(record->triangle[i]);
+    if (sound)
+        return record;
+    free(record);
+    qd_fail(error, QD_MALFORMED_FILE, "its stored calibration is damaged");
+    return NULL;
 }
 
 void qd_product_record_add(qd_product_record *record, const qd_product_record *more) {

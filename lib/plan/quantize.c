@@ -1,6 +1,6 @@
 /* Planning to quantize: each tensor goes to its rule's recipe, to a mix, or to auto. */
 #include "core/warnings.h"
-#include "formats/gguf/gguf.h"
+#include "export/gguf.h"
 #include "formats/safetensors/compressed.h"
 #include "plan/calibration.h"
 #include "plan/importance.h"
@@ -31,7 +31,8 @@ static bool plan_mixed(qd_planner *p, const qd_rule *rule, size_t index, qd_erro
 static bool plan_tensor(qd_planner *p, size_t index, qd_error *error) {
     const qd_tensor *tensor = p->plan->contents.tensors[index].input;
     const qd_rule *rule;
-    if (!qd_find_rule(&p->rule_index, tensor, p->plan->contents.count == 1, &rule, error))
+    if (!qd_find_rule(&p->rule_index, tensor, p->plan->contents.count == 1, &rule, error) ||
+        (p->plan->format == &qd_compressed_target && !qd_find_fused_rule(p, index, &rule, error)))
         return false;
     if (!rule)
         return true;
@@ -118,8 +119,8 @@ static bool plan_tensors(qd_plan *plan, const qd_guides *guides, const qd_effect
     for (size_t i = 0; ok && i < plan->contents.count; i++)
         ok = plan_tensor(&p, i, error);
     ok = ok && (!qd_is_auto(plan->options->values.scheme.mix) || qd_plan_choices(&p, error)) &&
-         warn_unmatched(&p, error) && warn_of_idle_importance(&p, error) &&
-         check_rounding(&p, error);
+         qd_plan_cache_scales(&p, error) && warn_unmatched(&p, error) &&
+         warn_of_idle_importance(&p, error) && check_rounding(&p, error);
     if (ok)
         check_copies(plan);
     if (ok && 2 * p.mixed_values > qd_count_values(&plan->contents))
@@ -147,8 +148,12 @@ static bool plan_on_text(qd_plan *plan, const qd_checkpoint *given, const qd_tex
                          const qd_runner *runner, qd_error *error) {
     if (!plan->options->values.text)
         return qd_fail(error, QD_INVALID_OPTION, "the options have no `text`");
+    if (plan->format != &qd_gguf_target && qd_runs_only_as_gguf(given))
+        return qd_fail(error, QD_UNSUPPORTED_MODEL,
+                       "quantd runs a %.100s model on `text` only with format=gguf",
+                       qd_model_type(given->config) ? qd_model_type(given->config) : "such");
     const qd_checkpoint *model =
-        plan->prepared ? plan->prepared : qd_session_unwrap(plan, given, error);
+        plan->prepared ? plan->prepared : qd_session_unwrap(plan, plan->contents.checkpoint, error);
     qd_session *session = model && qd_options_check(plan->options, error)
                               ? qd_session_new(plan, job, model, given, QD_WITH_HELD_OUT, error)
                               : NULL;

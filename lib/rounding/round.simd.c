@@ -8,6 +8,7 @@ enum {
     MAX_GROUP = 256,         /* the scales of larger groups gain next to nothing from a search */
     TRIALS = 12,             /* in each of the search's two rounds; 32 gain only 1% more */
     MAX_PANELS = QD_ROUNDED_ROWS / 16,
+    AT_ONCE = PARTS == 1 ? 8 : 4, /* panels whose sums stay in registers */
 };
 
 typedef struct work {
@@ -16,10 +17,9 @@ typedef struct work {
     size_t cols, panels, groups, group_cols;
     /* Both are [cols, panels * LANES], in the Hessian's order. */
     qd_matrix targets, errors;
-    /* Both are [MAX_GROUP, panels * LANES]: what later columns add to a block's terms, and a copy.
-     */
-    qd_matrix carried, tried;
-    vi *codes;                       /* [panels, cols], in the columns' own order */
+    qd_matrix carried; /* [MAX_GROUP, panels * LANES]: what later columns add to a block's terms */
+    qd_matrix factors; /* [MAX_GROUP, MAX_GROUP and a vector, so that rows share no cache set] */
+    vi *codes;         /* [panels, cols], in the columns' own order */
     qd_group_scale *fitted, *scales; /* [panels, groups]: before the search, and after it */
     vf *columns;                     /* [cols]: one panel's values, in the columns' own order */
     vf loss[MAX_PANELS];
@@ -118,30 +118,58 @@ static qd_matrix carry(const work *w, size_t first, size_t count, size_t from) {
     return carried;
 }
 
+/* Copies L's square at these columns to `factors`, transposed, so that a column is contiguous. */
+static void load_factors(const work *w, size_t base, size_t end) {
+    for (size_t i = base; i < end; i++)
+        for (size_t j = base; j <= i; j++)
+            *qd_at(w->factors, j - base, i - base) = *qd_at(w->job->hessian->factor.lower, i, j);
+}
+
+/* Adds what the errors of the columns from `end` - 1 down to `first` give to column `i`'s terms. */
+QD_INLINE void add_errors(const work *w, size_t base, size_t i, size_t first, size_t end,
+                          const vf *from, vf *to) {
+    const float *factors = qd_at(w->factors, i - base, 0);
+    size_t panel = 0;
+    for (; panel + AT_ONCE <= w->panels; panel += AT_ONCE) {
+        vf sums[AT_ONCE];
+        QD_UNROLL
+        for (size_t p = 0; p < AT_ONCE; p++)
+            sums[p] = from[panel + p];
+        for (size_t j = end; j-- > first;) {
+            QD_UNROLL
+            for (size_t p = 0; p < AT_ONCE; p++)
+                sums[p] =
+                    vf_fma(vector_at(w->errors, j, panel)[p], vf_set(factors[j - base]), sums[p]);
+        }
+        QD_UNROLL
+        for (size_t p = 0; p < AT_ONCE; p++)
+            to[panel + p] = sums[p];
+    }
+    for (; panel < w->panels; panel++) {
+        vf sum = from[panel];
+        for (size_t j = end; j-- > first;)
+            sum = vf_fma(*vector_at(w->errors, j, panel), vf_set(factors[j - base]), sum);
+        to[panel] = sum;
+    }
+}
+
 /* Rounds the columns from `end` - 1 down to `first` under their present scales, and adds their
- * terms to `loss`. Their errors are carried on to the rows of `carried`, which begin at column
- * `base`. */
-static void round_columns(const work *w, size_t base, size_t first, size_t end, qd_matrix carried,
+ * terms to `loss`. The rows of `carried` and of `factors` begin at column `base`. */
+static void round_columns(const work *w, size_t base, size_t first, size_t end,
                           vf loss[MAX_PANELS]) {
     for (size_t i = end; i-- > first;) {
-        const float *row = qd_at(w->job->hessian->factor.lower, i, 0);
         const qd_group_scale *scales = w->scales + group_of(w, i);
-        vf inverse = vf_set(1 / row[i]);
+        float pivot = *qd_at(w->factors, i - base, i - base);
+        vf inverse = vf_set(1 / pivot), so_far[MAX_PANELS];
+        add_errors(w, base, i, i + 1, end, vector_at(w->carried, i - base, 0), so_far);
         for (size_t panel = 0; panel < w->panels; panel++) {
-            vf so_far = *vector_at(carried, i - base, panel),
-               target = *vector_at(w->targets, i, panel);
+            vf target = *vector_at(w->targets, i, panel),
+               moved = qd_saturate(vf_fma(so_far[panel], inverse, target));
             vf error = vf_sub(target, w->steps.round(w->job->layout, scales + panel * w->groups,
-                                                     qd_saturate(vf_fma(so_far, inverse, target)),
-                                                     codes_at(w, i, panel)));
-            vf term = vf_fma(error, vf_set(row[i]), so_far);
+                                                     moved, codes_at(w, i, panel)));
+            vf term = vf_fma(error, vf_set(pivot), so_far[panel]);
             *vector_at(w->errors, i, panel) = error;
             loss[panel] = vf_fma(term, term, loss[panel]);
-        }
-        const vf *errors = vector_at(w->errors, i, 0);
-        for (size_t j = base, panels = w->panels; j < i; j++) {
-            vf factor = vf_set(row[j]), *sums = vector_at(carried, j - base, 0);
-            for (size_t panel = 0; panel < panels; panel++)
-                sums[panel] = vf_fma(errors[panel], factor, sums[panel]);
         }
     }
 }
@@ -166,10 +194,9 @@ static float spread(size_t index, double step) {
 /* A scale that was fitted to the weights is not the best for the values that they have been moved
  * to. So the group is rounded under each of many scales near it, and then near the best of those,
  * and each row keeps the one with the least loss. */
-static void search_scale(const work *w, size_t first, size_t end, qd_matrix carried) {
+static void search_scale(const work *w, size_t base, size_t first, size_t end) {
     const qd_layout *layout = w->job->layout;
     qd_group_scale *scales = w->scales + group_of(w, first), centres[MAX_PANELS], best[MAX_PANELS];
-    qd_matrix tried = qd_rows(w->tried, 0, end - first);
     vf least[MAX_PANELS];
     /* The widest stretch moves the last level by somewhat more than the space between levels. */
     float reach = fminf(2.5f / (float)(1 << layout->recipe.scheme->bits), 0.3f);
@@ -189,8 +216,7 @@ static void search_scale(const work *w, size_t first, size_t end, qd_matrix carr
                                0.75f * radius * spread(trial, 0.5698402910),
                                &scales[panel * w->groups]);
         }
-        memcpy(tried.data, carried.data, tried.rows * tried.cols * sizeof(float));
-        round_columns(w, first, first, end, tried, loss);
+        round_columns(w, base, first, end, loss);
         for (size_t panel = 0; panel < w->panels; panel++) {
             vm better = vf_less(loss[panel], least[panel]);
             least[panel] = vf_select(better, loss[panel], least[panel]);
@@ -215,12 +241,16 @@ static size_t round_block(work *w, size_t end) {
     size_t base = run_start(w, end);
     while (base > 0 && end - run_start(w, base) <= BLOCK)
         base = run_start(w, base);
-    qd_matrix carried = carry(w, base, end - base, end);
+    carry(w, base, end - base, end);
+    load_factors(w, base, end);
     for (size_t first; end > base; end = first) {
         first = run_start(w, end);
         if (w->job->hessian->group_cols > 1)
-            search_scale(w, first, end, qd_rows(carried, first - base, end - first));
-        round_columns(w, base, first, end, carried, w->loss);
+            search_scale(w, base, first, end);
+        round_columns(w, base, first, end, w->loss);
+        for (size_t i = base; i < first; i++)
+            add_errors(w, base, i, first, end, vector_at(w->carried, i - base, 0),
+                       vector_at(w->carried, i - base, 0));
     }
     return base;
 }
@@ -317,12 +347,13 @@ static unsigned round_rows(const qd_rounding *job) {
               .targets = qd_matrix_of(vectors(cols * panels, sizeof(vf)), cols, lanes),
               .errors = qd_matrix_of(vectors(cols * panels, sizeof(vf)), cols, lanes),
               .carried = qd_matrix_of(vectors(MAX_GROUP * panels, sizeof(vf)), MAX_GROUP, lanes),
-              .tried = qd_matrix_of(vectors(MAX_GROUP * panels, sizeof(vf)), MAX_GROUP, lanes),
+              .factors = qd_matrix_of(vectors(MAX_GROUP * (MAX_GROUP + LANES), sizeof(float)),
+                                      MAX_GROUP, MAX_GROUP + LANES),
               .fitted = vectors(qd_row_groups(layout) * panels, sizeof(qd_group_scale)),
               .codes = vectors(cols * panels, sizeof(vi)),
               .scales = vectors(qd_row_groups(layout) * panels, sizeof(qd_group_scale)),
               .columns = vectors(cols, sizeof(vf))};
-    void *all[] = {w.targets.data, w.errors.data, w.carried.data, w.tried.data,
+    void *all[] = {w.targets.data, w.errors.data, w.carried.data, w.factors.data,
                    w.codes,        w.fitted,      w.scales,       w.columns};
     bool allocated = true;
     for (size_t i = 0; i < QD_COUNT(all); i++)

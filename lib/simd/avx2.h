@@ -44,6 +44,9 @@ typedef __m256 pm;
 #define pi_shl _mm256_slli_epi32
 #define pi_shr _mm256_srli_epi32
 
+#define pi_add_pair_products(fused, sum, a, b) ((void)(fused), pi_add(sum, _mm256_madd_epi16(a, b)))
+#define fuses_pair_products() false
+
 #define pf_less(a, b) _mm256_cmp_ps(a, b, _CMP_LT_OQ)
 #define pf_equal(a, b) _mm256_cmp_ps(a, b, _CMP_EQ_OQ)
 #define pf_differ(a, b) _mm256_cmp_ps(a, b, _CMP_NEQ_UQ)

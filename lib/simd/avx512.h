@@ -48,6 +48,20 @@ typedef __mmask16 pm;
 #define pi_shl(a, n) _mm512_slli_epi32(a, (unsigned)(n))
 #define pi_shr(a, n) _mm512_srli_epi32(a, (unsigned)(n))
 
+#ifdef QD_EMULATE_AVX512
+#define pi_add_pair_products(fused, sum, a, b) ((void)(fused), pi_add(sum, _mm512_madd_epi16(a, b)))
+#define fuses_pair_products() false
+#else
+/* VNNI is named in assembly, so that the compiler uses it nowhere else. */
+QD_INLINE pi pi_add_pair_products(bool fused, pi sum, pi a, pi b) {
+    if (!fused)
+        return pi_add(sum, _mm512_madd_epi16(a, b));
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+}
+#define fuses_pair_products() __builtin_cpu_supports("avx512vnni")
+#endif
+
 #define pf_less(a, b) _mm512_cmp_ps_mask(a, b, _CMP_LT_OQ)
 #define pf_equal(a, b) _mm512_cmp_ps_mask(a, b, _CMP_EQ_OQ)
 #define pf_differ(a, b) _mm512_cmp_ps_mask(a, b, _CMP_NEQ_UQ)

@@ -6,6 +6,10 @@
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #include <simde/x86/avx512.h>
 
+/* SIMDe 0.7 gives this alias the wrong parameters. */
+#undef _mm512_madd_epi16
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
+
 /* Defines `name` as `half` applied to the low, then to the high, half of its argument. */
 #define BY_HALVES(name, to, to_half, from, from_half, half)                                        \
     static inline to name(from a) {                                                                \

@@ -48,6 +48,13 @@ typedef uint32x4_t pm;
 #define pi_shl(a, n) vshlq_u32(a, vdupq_n_s32(n))
 #define pi_shr(a, n) vshlq_u32(a, vdupq_n_s32(-(n)))
 
+QD_INLINE pi pi_add_pair_products(bool fused, pi sum, pi a, pi b) {
+    (void)fused;
+    int32x4_t low = vmlal_s16(SIGNED(sum), vmovn_s32(SIGNED(a)), vmovn_s32(SIGNED(b)));
+    return UNSIGNED(vmlal_s16(low, vshrn_n_s32(SIGNED(a), 16), vshrn_n_s32(SIGNED(b), 16)));
+}
+#define fuses_pair_products() false
+
 #define pf_less vcltq_f32
 #define pf_equal vceqq_f32
 #define pf_differ(a, b) vmvnq_u32(vceqq_f32(a, b))

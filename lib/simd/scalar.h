@@ -46,6 +46,14 @@ QD_INLINE pi pi_max_unsigned(pi a, pi b) { return a > b ? a : b; }
 QD_INLINE pi pi_shl(pi a, int n) { return a << n; }
 QD_INLINE pi pi_shr(pi a, int n) { return a >> n; }
 
+/* A lane is two signed halves. Adds the product of the low ones and that of the high ones. `fused`
+ * asks for one instruction that only some CPUs of a set have, and does not change the result. */
+QD_INLINE pi pi_add_pair_products(bool fused, pi sum, pi a, pi b) {
+    (void)fused;
+    return sum + (pi)((int16_t)a * (int16_t)b) + (pi)((int16_t)(a >> 16) * (int16_t)(b >> 16));
+}
+#define fuses_pair_products() false
+
 QD_INLINE pm pf_less(pf a, pf b) { return a < b; }
 QD_INLINE pm pf_equal(pf a, pf b) { return a == b; }
 QD_INLINE pm pf_differ(pf a, pf b) { return a != b; }

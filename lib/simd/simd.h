@@ -86,6 +86,8 @@ LIFT2(vi, vi, i_max)
 LIFT2(vi, vi, i_max_unsigned)
 LIFT(vi, vi_shl(vi a, int n), pi_shl(a.p[i], n))
 LIFT(vi, vi_shr(vi a, int n), pi_shr(a.p[i], n))
+LIFT(vi, vi_add_pair_products(bool fused, vi sum, vi a, vi b),
+     pi_add_pair_products(fused, sum.p[i], a.p[i], b.p[i]))
 LIFT2(vm, vf, f_less)
 LIFT2(vm, vf, f_equal)
 LIFT2(vm, vf, f_differ)

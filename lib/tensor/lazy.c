@@ -127,3 +127,72 @@ bool qd_lazy_interleave(qd_arena *arena, qd_tensor *tensor, uint64_t group, qd_e
     tensor->strides = qd_arena_copy(arena, &strides, sizeof strides, error);
     return tensor->strides != NULL;
 }
+
+typedef struct mapped {
+    qd_tensor tensor;
+    float (*function)(float);
+} mapped;
+
+static bool read_mapped(const qd_source *self, uint64_t offset, void *buffer, size_t bytes,
+                        qd_error *error) {
+    const mapped *s = self->context;
+    if (!qd_read_floats(&s->tensor, offset / sizeof(float), bytes / sizeof(float), buffer, error))
+        return false;
+    for (uint8_t *at = buffer; at < (uint8_t *)buffer + bytes; at += sizeof(float)) {
+        float value = s->function(qd_bits_float((uint32_t)qd_load_uint(at, sizeof value)));
+        memcpy(at, &value, sizeof value);
+    }
+    return true;
+}
+
+bool qd_lazy_map(qd_arena *arena, qd_tensor *tensor, float (*function)(float), qd_error *error) {
+    mapped *s = qd_arena_copy(arena, &(mapped){*tensor, function}, sizeof *s, error);
+    qd_source source = {
+        .size = tensor->layout.numel * sizeof(float), .read = read_mapped, .context = s};
+    return s && point_at(arena, source, &s->tensor.layout.shape, tensor, error);
+}
+
+typedef struct stack {
+    const qd_piece_of *pieces;
+    uint64_t length; /* of each, in values */
+} stack;
+
+static bool read_stacked(const qd_source *self, uint64_t offset, void *buffer, size_t bytes,
+                         qd_error *error) {
+    const stack *s = self->context;
+    size_t size = qd_tensor_view(s->pieces->tensor).element_bytes;
+    assert(offset % size == 0 && bytes % size == 0);
+    for (uint64_t at = offset / size, end = at + bytes / size, count; at < end; at += count) {
+        const qd_piece_of *piece = &s->pieces[at / s->length];
+        qd_view view = qd_tensor_view(piece->tensor);
+        uint8_t *to = (uint8_t *)buffer + (at * size - offset);
+        count = QD_MIN(end - at, s->length - at % s->length);
+        const uint8_t *read = qd_view_read(&view, piece->first + at % s->length, count, to, error);
+        if (!read)
+            return false;
+        if (read != to)
+            memcpy(to, read, count * size);
+    }
+    return true;
+}
+
+bool qd_lazy_stack(qd_arena *arena, const qd_piece_of *pieces, size_t count, const qd_shape *shape,
+                   qd_tensor *tensor, qd_error *error) {
+    *tensor = (qd_tensor){.layout = qd_layout_plain(shape, pieces->tensor->layout.code_dtype)};
+    stack s = {qd_arena_copy(arena, pieces, count * sizeof *pieces, error),
+               tensor->layout.numel / count};
+    qd_source source = {.size = qd_layout_bytes(&tensor->layout),
+                        .read = read_stacked,
+                        .context = qd_arena_copy(arena, &s, sizeof s, error)};
+    tensor->parts[QD_CODES].source = qd_arena_copy(arena, &source, sizeof source, error);
+    return s.pieces && source.context && tensor->parts[QD_CODES].source;
+}
+
+bool qd_lazy_stride(qd_arena *arena, qd_piece_of piece, const qd_strides *strides,
+                    const qd_shape *shape, qd_tensor *tensor, qd_error *error) {
+    qd_shape rest = {1, {piece.tensor->layout.numel - piece.first}};
+    if (!qd_lazy_stack(arena, &piece, 1, &rest, tensor, error))
+        return false;
+    tensor->layout = qd_layout_plain(shape, tensor->layout.code_dtype);
+    return (tensor->strides = qd_arena_copy(arena, strides, sizeof *strides, error)) != NULL;
+}

@@ -26,6 +26,24 @@ bool qd_lazy_widen(qd_arena *arena, qd_tensor *tensor, qd_error *error);
  * of the second: [groups, 2, half, cols] is read as [groups, half, 2, cols]. */
 bool qd_lazy_interleave(qd_arena *arena, qd_tensor *tensor, uint64_t group, qd_error *error);
 
+/* Plain numbers as f32, each passed through a function. */
+bool qd_lazy_map(qd_arena *arena, qd_tensor *tensor, float (*function)(float), qd_error *error);
+
+/* Values of a plain tensor, from this one on. */
+typedef struct qd_piece_of {
+    const qd_tensor *tensor;
+    uint64_t first;
+} qd_piece_of;
+
+/* Makes a tensor of pieces of one dtype and one length, one after another. */
+bool qd_lazy_stack(qd_arena *arena, const qd_piece_of *pieces, size_t count, const qd_shape *shape,
+                   qd_tensor *tensor, qd_error *error);
+
+/* Makes a tensor of the values at these strides, which count in the row-major order of the piece's
+ * tensor and must stay within it. */
+bool qd_lazy_stride(qd_arena *arena, qd_piece_of piece, const qd_strides *strides,
+                    const qd_shape *shape, qd_tensor *tensor, qd_error *error);
+
 /* Reads values of a plain tensor as f32, outside a run. It writes nothing past `count`. */
 bool qd_read_floats(const qd_tensor *tensor, uint64_t first, size_t count, float *values,
                     qd_error *error);

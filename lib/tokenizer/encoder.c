@@ -19,9 +19,9 @@ struct qd_encoder {
     const qd_tokenizer *t;
     qd_bpe bpe;
     qd_matcher raw, normalized;
-    qd_splitter *splitter;             /* NULL for SentencePiece */
-    char spellings[256][8];            /* the token that stands for each byte */
-    int64_t byte_ids[256];             /* its id, or -1 */
+    qd_splitter *splitters[QD_MAX_REGEXES + 1]; /* they end with NULL; SentencePiece has none */
+    char spellings[256][8];                     /* the token that stands for each byte */
+    int64_t byte_ids[256];                      /* its id, or -1 */
     bool marks_begin_words;            /* no piece has a space mark after another character */
     qd_list normal, prefixed, spelled; /* bytes: the text in steps 2, 3 and 4 */
 
@@ -105,17 +105,20 @@ static qd_span first_marked_word(qd_span text) {
     return (qd_span){text.start, mark ? mark : text.end};
 }
 
-/* SentencePiece has no words, but text that no piece spans may as well be cut. */
-static bool encode_words(qd_encoder *e, qd_span text) {
+static bool encode_split(qd_encoder *e, qd_splitter *const *splitters, qd_span text) {
     bool ok = true;
-    for (qd_span word; ok && text.start < text.end && !is_full(e);) {
-        if (e->splitter) {
-            ok = qd_take_word(e->splitter, &text, &word, e->error) && encode_bytes(e, word);
-        } else {
-            word = e->marks_begin_words ? first_marked_word(text) : text;
-            text.start = word.end;
-            ok = encode_characters(e, word);
-        }
+    for (qd_span word; ok && text.start < text.end && !is_full(e);)
+        ok = qd_take_word(*splitters, &text, &word, e->error) &&
+             (splitters[1] ? encode_split(e, splitters + 1, word) : encode_bytes(e, word));
+    return ok;
+}
+
+/* SentencePiece has no words, but text that no piece spans may as well be cut. */
+static bool encode_pieces(qd_encoder *e, qd_span text) {
+    bool ok = true;
+    for (qd_span word; ok && text.start < text.end && !is_full(e); text.start = word.end) {
+        word = e->marks_begin_words ? first_marked_word(text) : text;
+        ok = encode_characters(e, word);
     }
     return ok;
 }
@@ -131,15 +134,16 @@ static bool append_marked(qd_list *bytes, qd_span text, qd_error *error) {
 
 static bool encode_stretch(qd_encoder *e, qd_span text, bool is_first) {
     qd_prefix prefix = e->t->pipeline.prefix;
-    const char *space = e->splitter ? " " : QD_SPACE_MARK;
+    const char *space = *e->splitters ? " " : QD_SPACE_MARK;
     if (text.start == text.end || is_full(e))
         return true;
     bool adds_space = (prefix == QD_PREFIX_UNSPACED || (prefix == QD_PREFIX_FIRST && is_first)) &&
                       *text.start != ' ' && !starts_with(text, space);
     e->prefixed.count = 0;
     return (!adds_space || qd_span_append(&e->prefixed, span_of(space), e->error)) &&
-           (e->splitter ? qd_span_append : append_marked)(&e->prefixed, text, e->error) &&
-           encode_words(e, qd_span_of(&e->prefixed));
+           (*e->splitters ? qd_span_append : append_marked)(&e->prefixed, text, e->error) &&
+           (*e->splitters ? encode_split(e, e->splitters, qd_span_of(&e->prefixed))
+                          : encode_pieces(e, qd_span_of(&e->prefixed)));
 }
 
 /* ---- Step 2 ---- */
@@ -201,7 +205,7 @@ static void spell_bytes(qd_encoder *e) {
         char *text = e->spellings[byte];
         bool is_visible = (byte > ' ' && byte < 0x7f) || (byte > 0xa0 && byte != 0xad);
         unsigned character = is_visible ? byte : spare++;
-        if (!e->splitter)
+        if (!*e->splitters)
             snprintf(text, sizeof e->spellings[byte], "<0x%02X>", byte);
         else if (character < 0x80)
             text[0] = (char)character;
@@ -242,13 +246,19 @@ qd_encoder *qd_encoder_new(const qd_tokenizer *t, qd_error *error) {
     if (!e)
         return NULL;
     e->t = t;
-    if (!qd_bpe_init(&e->bpe, &t->vocabulary, error) || !add_patterns(e, error) ||
-        (t->pipeline.regex && !(e->splitter = qd_splitter_new(t->pipeline.regex, error)))) {
+    bool ok =
+        (t->pipeline.model == QD_BPE ||
+         qd_fail(error, QD_UNSUPPORTED_MODEL,
+                 "quantd runs no WordPiece or Unigram tokenizer; give `text` as token ids")) &&
+        qd_bpe_init(&e->bpe, &t->vocabulary, error) && add_patterns(e, error);
+    for (size_t i = 0; ok && i < QD_MAX_REGEXES && t->pipeline.regexes[i]; i++)
+        ok = (e->splitters[i] = qd_splitter_new(t->pipeline.regexes[i], error)) != NULL;
+    if (!ok) {
         qd_encoder_free(e);
         return NULL;
     }
     spell_bytes(e);
-    e->marks_begin_words = !e->splitter && marks_begin_words(&t->vocabulary);
+    e->marks_begin_words = !*e->splitters && marks_begin_words(&t->vocabulary);
     return e;
 }
 
@@ -258,7 +268,8 @@ void qd_encoder_free(qd_encoder *e) {
     qd_bpe_free(&e->bpe);
     qd_matcher_free(&e->raw);
     qd_matcher_free(&e->normalized);
-    qd_splitter_free(e->splitter);
+    for (size_t i = 0; i < QD_MAX_REGEXES; i++)
+        qd_splitter_free(e->splitters[i]);
     free(e->normal.items);
     free(e->prefixed.items);
     free(e->spelled.items);

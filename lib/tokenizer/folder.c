@@ -97,10 +97,10 @@ static bool read_json(qd_tokenizer_files *f, const qd_file *file, qd_tokenizer *
         return false;
     if (has_pieces)
         return qd_vocabulary_sort(v, error);
-    if (!qd_pipeline_from_steps(f->rest, &t->pipeline, error) || !has_merges(v, error) ||
-        !qd_vocabulary_sort(v, error))
+    if (!qd_pipeline_from_steps(f->rest, &t->pipeline, error) ||
+        (t->pipeline.model == QD_BPE && !has_merges(v, error)) || !qd_vocabulary_sort(v, error))
         return qd_blame(error, "file", "tokenizer.json");
-    if (!qd_is_byte_level(&t->pipeline))
+    if (t->pipeline.model == QD_BPE && !qd_is_byte_level(&t->pipeline))
         score_by_merges(v);
     return true;
 }
@@ -144,6 +144,13 @@ static bool read_vocabulary(qd_tokenizer_files *f, qd_tokenizer *t, qd_error *er
         return read_pieces(f, pieces, t, error);
     if (vocab && merges)
         return read_vocab_and_merges(f, vocab, merges, t, error);
+    if ((vocab = qd_checkpoint_extra(f->folder, "vocab.txt")) &&
+        qd_setting_is(f->folder->config, "model_type", "bert")) {
+        t->pipeline.model = QD_WORDPIECE;
+        return (qd_read_vocab_txt(vocab, &t->vocabulary, error) &&
+                qd_vocabulary_sort(&t->vocabulary, error)) ||
+               qd_blame(error, "file", "vocab.txt");
+    }
     return qd_fail(error, QD_UNSUPPORTED_MODEL,
                    "the model has no tokenizer.json, no tokenizer.model, and no vocab.json with "
                    "merges.txt");
@@ -171,7 +178,8 @@ bool qd_tokenizer_from_folder(const qd_checkpoint *folder, size_t vocab_size, qd
     bool ok = qd_tokenizer_files_open(&f, folder, warnings, error) &&
               qd_vocabulary_init(&t->vocabulary, vocab_size, error) &&
               read_vocabulary(&f, t, error) && qd_read_added_tokens(&f, t, error) &&
-              qd_read_specials(&f, t, error) && qd_read_templates(&f, t, error);
+              qd_read_specials(&f, t, error) && qd_read_encoders_settings(&f, t, error) &&
+              qd_read_templates(&f, t, error);
     if (ok)
         read_prefix(&f, t);
     else

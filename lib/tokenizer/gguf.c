@@ -36,6 +36,8 @@ static bool read_pipeline(const qd_metadata *m, qd_pipeline *pipeline, qd_error 
         pipeline->prefix = flag(m, "add_space_prefix", true) ? QD_PREFIX_ALL : QD_PREFIX_NONE;
         return true;
     }
+    if (!strcmp(name, "gemma4")) /* pieces too, but with merges in place of scores */
+        return true;
     if (strcmp(name, "gpt2") != 0)
         return qd_fail(error, QD_UNSUPPORTED_MODEL, "quantd does not know the tokenizer model '%s'",
                        name);
@@ -112,7 +114,8 @@ bool qd_tokenizer_from_gguf(const qd_metadata *metadata, size_t vocab_size, qd_t
     bool ok = read_pipeline(metadata, &t->pipeline, error) &&
               qd_vocabulary_init(&t->vocabulary, vocab_size, error) &&
               read_tokens(metadata, t, error) &&
-              (!qd_is_byte_level(&t->pipeline) || read_merges(metadata, &t->vocabulary, error));
+              (qd_pair_is(find(metadata, "model"), "llama") ||
+               read_merges(metadata, &t->vocabulary, error));
     if (ok)
         read_specials(metadata, t);
     else

@@ -3,11 +3,14 @@
  */
 #include "tokenizer/pipeline.h"
 
+#include <fnmatch.h>
+
 #include "formats/json/settings.h"
 #include "tokenizer/vocabulary.h"
 
 #define SPLIT(regex) "Split(Regex=" regex ") ByteLevel(use_regex=false) "
-#define WORDS "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|"
+#define ENDINGS "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+#define WORDS ENDINGS "|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|"
 #define SPACES "|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
 #define SIGNS "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*"
 #define LEAD "[^\\r\\n\\p{L}\\p{N}]?"
@@ -23,7 +26,24 @@
 #define TEKKEN                                                                                     \
     LEAD UPPER "*" LOWER "+|" LEAD UPPER "+" LOWER "*|\\p{N}| "                                    \
                "?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*" SPACES
+#define QWEN35 ENDINGS "|" LEAD "[\\p{L}\\p{M}]+|\\p{N}| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*" SPACES
+#define O200K                                                                                      \
+    LEAD UPPER "*" LOWER "+" ENDINGS "?|" LEAD UPPER "+" LOWER "*" ENDINGS                         \
+               "?|\\p{N}{1,3}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*" SPACES
+#define NUMBERS "\\p{N}{1,3}"
+#define HAN_AND_KANA "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+"
+#define DEEPSEEK3                                                                                  \
+    "[!\"#$%&'()*+,\\-./"                                                                          \
+    ":;<=>?@\\[\\\\\\]^_`{|}~][A-Za-z]+|[^\\r\\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| "             \
+    "?[\\p{P}\\p{S}]+[\\r\\n]*" SPACES
+#define INVERTED ",behavior=Removed,invert=true"
 #define PIECES "BPE(byte_fallback=true) "
+
+/* Tools write SentencePiece's Unigram with various steps for white space, which all drop what is
+ * extra. This is a glob, where a lone ? stands for a bracket. */
+#define UNIGRAM_STEPS                                                                              \
+    "?(Precompiled?? )?(Strip?? )?(Replace?Regex= {2,}?(,content= )? )?(WhitespaceSplit?? "        \
+    ")Metaspace[(]?(add_prefix_space=true)[)] Unigram?? "
 
 static const struct {
     const char *steps;
@@ -32,23 +52,37 @@ static const struct {
 } known[] = {
     {.steps = "ByteLevel() BPE() ",
      .aliases = {"phi-2", "mpt", "olmo"},
-     .pipeline = {.name = "gpt-2", .regex = GPT2}},
+     .pipeline = {.name = "gpt-2", .regexes = {GPT2}}},
     {.steps = "Digits(individual_digits=true) ByteLevel() BPE() ",
      .aliases = {"refact", "starcoder", "command-r"},
-     .pipeline = {.name = "smollm", .regex = GPT2_DIGITS}},
+     .pipeline = {.name = "smollm", .regexes = {GPT2_DIGITS}}},
     {.steps = SPLIT(QWEN2) "BPE() ",
      .aliases = {"deepseek-r1-qwen"},
-     .pipeline = {.name = "qwen2", .regex = QWEN2, .composes = true}},
+     .pipeline = {.name = "qwen2", .regexes = {QWEN2}, .composes = true}},
     {.steps = SPLIT(LLAMA3) "BPE(ignore_merges=true) ",
      .aliases = {"llama3", "llama-v3"},
-     .pipeline = {.name = "llama-bpe", .regex = LLAMA3, .takes_whole_words = true}},
-    {.steps = SPLIT(LLAMA3) "BPE() ", .pipeline = {.name = "smaug-bpe", .regex = LLAMA3}},
-    {.steps = SPLIT(LLAMA3 ",behavior=Removed,invert=true") "BPE() ",
-     .pipeline = {.name = "dbrx", .regex = LLAMA3}},
+     .pipeline = {.name = "llama-bpe", .regexes = {LLAMA3}, .takes_whole_words = true}},
+    {.steps = SPLIT(LLAMA3) "BPE() ",
+     .aliases = {"glm4", "chatglm-bpe"},
+     .pipeline = {.name = "smaug-bpe", .regexes = {LLAMA3}}},
+    {.steps = SPLIT(LLAMA3 INVERTED) "BPE() ", .pipeline = {.name = "dbrx", .regexes = {LLAMA3}}},
     {.steps = SPLIT(TEKKEN) "BPE(ignore_merges=true) ",
-     .pipeline = {.name = "tekken", .regex = TEKKEN, .takes_whole_words = true}},
+     .pipeline = {.name = "tekken", .regexes = {TEKKEN}, .takes_whole_words = true}},
+    {.steps = SPLIT(QWEN35) "BPE() ",
+     .pipeline = {.name = "qwen35", .regexes = {QWEN35}, .composes = true}},
+    {.steps = SPLIT(O200K) "BPE() ", .pipeline = {.name = "gpt-4o", .regexes = {O200K}}},
+    {.steps = SPLIT(O200K INVERTED) "BPE() ", .pipeline = {.name = "gpt-4o", .regexes = {O200K}}},
+    {.steps = SPLIT(O200K) "BPE(ignore_merges=true) ",
+     .pipeline = {.name = "gpt-4o", .regexes = {O200K}, .takes_whole_words = true}},
+    {.steps = "Split(Regex=" NUMBERS ") Split(Regex=" HAN_AND_KANA ") " SPLIT(DEEPSEEK3) "BPE() ",
+     .pipeline = {.name = "deepseek-v3", .regexes = {NUMBERS, HAN_AND_KANA, DEEPSEEK3}}},
+    {.steps = "BertNormalizer() BertPreTokenizer() WordPiece(continuing_subword_prefix=##) ",
+     .pipeline = {.model = QD_WORDPIECE}},
     {.steps = "Prepend() Replace() " PIECES, .pipeline = {.prefix = QD_PREFIX_ALL}},
     {.steps = "Replace() " PIECES, .pipeline = {.prefix = QD_PREFIX_NONE}},
+    /* Gemma's splits at spaces, of which none is left by then. */
+    {.steps = "Replace() Split(behavior=MergedWithPrevious) " PIECES,
+     .pipeline = {.prefix = QD_PREFIX_NONE}},
     {.steps = "Metaspace(split=false) " PIECES, .pipeline = {.prefix = QD_PREFIX_UNSPACED}},
     {.steps = "Metaspace(prepend_scheme=first,split=false) " PIECES,
      .pipeline = {.prefix = QD_PREFIX_FIRST}},
@@ -81,9 +115,15 @@ static const struct {
 /* Longer than any that is known, so one that is cut short matches none. */
 enum { LINE_BYTES = 512 };
 
+/* A line's end is spelled as a regex would spell it. */
 static void append(char line[LINE_BYTES], const char *first, const char *second) {
     size_t length = strlen(line);
-    snprintf(line + length, LINE_BYTES - length, "%s%s", first, second);
+    snprintf(line + length, LINE_BYTES - length, "%s", first);
+    for (; *second && (length = strlen(line)) + 1 < LINE_BYTES; second++)
+        snprintf(line + length, LINE_BYTES - length, "%s",
+                 *second == '\r'   ? "\\r"
+                 : *second == '\n' ? "\\n"
+                                   : (char[]){*second, '\0'});
 }
 
 static const char *text_of(const json_t *value) {
@@ -107,8 +147,13 @@ static void describe(const json_t *step, char line[LINE_BYTES], bool *composes) 
     }
     /* Old files, such as GPT-2's, do not name their model's type. */
     const json_t *type = qd_setting(step, "type");
-    bool is_old_bpe = !type && json_object_get(step, "end_of_word_suffix");
-    append(line, is_old_bpe ? "BPE" : text_of(type), "(");
+    append(line,
+           type                                                ? text_of(type)
+           : json_object_get(step, "end_of_word_suffix")       ? "BPE"
+           : json_object_get(step, "max_input_chars_per_word") ? "WordPiece"
+           : json_object_get(step, "unk_id")                   ? "Unigram"
+                                                               : "?",
+           "(");
     const char *comma = "";
     for (size_t i = 0; i < QD_COUNT(fields); i++) {
         const json_t *value = qd_setting(step, fields[i].name);
@@ -135,7 +180,9 @@ bool qd_pipeline_from_steps(const json_t *document, qd_pipeline *pipeline, qd_er
             return true;
         }
     }
-    return qd_fail(error, QD_UNSUPPORTED_MODEL,
+    *pipeline = (qd_pipeline){.model = QD_UNIGRAM, .prefix = QD_PREFIX_ALL};
+    return !fnmatch(UNIGRAM_STEPS, line, FNM_EXTMATCH) ||
+           qd_fail(error, QD_UNSUPPORTED_MODEL,
                    "its steps [ %.300s] are those of no tokenizer that quantd knows", line);
 }
 

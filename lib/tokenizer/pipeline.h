@@ -14,10 +14,17 @@ typedef enum qd_prefix {
     QD_PREFIX_ALL,      /* each, as a part of normalizing it */
 } qd_prefix;
 
+/* quantd converts the last two, which encoders have, and does not run them. */
+typedef enum qd_token_model { QD_BPE, QD_WORDPIECE, QD_UNIGRAM } qd_token_model;
+
+enum { QD_MAX_REGEXES = 3 };
+
 typedef struct qd_pipeline {
-    /* Byte-level BPE has these two: llama.cpp's name for its way of splitting text, and a regex
-     * whose matches are the words. SentencePiece has neither. */
-    const char *name, *regex;
+    qd_token_model model;
+    /* Byte-level BPE has these two: llama.cpp's name for its way of splitting text, and regexes
+     * that each cut the words so far into their matches and the text between. Others have neither.
+     */
+    const char *name, *regexes[QD_MAX_REGEXES];
     bool takes_whole_words; /* a word that is a token is not built from merges */
     bool composes;          /* to Unicode's NFC */
     qd_prefix prefix;

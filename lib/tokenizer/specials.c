@@ -64,6 +64,7 @@ static bool set_affix(const qd_vocabulary *v, const json_t *token, qd_affix *aff
 static bool read_processor(const qd_tokenizer_files *f, qd_tokenizer *t, qd_error *error) {
     const qd_vocabulary *v = &t->vocabulary;
     const json_t *bert = find_processor(f, "cls"), *template = find_processor(f, "single");
+    t->parts_pairs = qd_setting_is(bert, "type", "RobertaProcessing") ? QD_YES : QD_UNSET;
     if (bert)
         return set_affix(v, json_array_get(qd_setting(bert, "cls"), 0), &t->before, error) &&
                set_affix(v, json_array_get(qd_setting(bert, "sep"), 0), &t->after, error);
@@ -76,7 +77,11 @@ static bool read_processor(const qd_tokenizer_files *f, qd_tokenizer *t, qd_erro
         else if (!set_affix(v, qd_setting(token, "id"), affix, error))
             return false;
     }
-    t->frames_pairs = json_array_size(qd_setting(template, "pair")) > 3;
+    /* RoBERTa's is <s> A </s> </s> B </s>. */
+    const json_t *pair = qd_setting(template, "pair");
+    if (json_array_size(pair) > 3)
+        t->parts_pairs =
+            json_equal(json_array_get(pair, 2), json_array_get(pair, 3)) ? QD_YES : QD_NO;
     return true;
 }
 
@@ -104,7 +109,7 @@ static bool settle_affix(const qd_tokenizer_files *f, qd_tokenizer *t, qd_specia
         affix->is_added = flag;
         return true;
     }
-    if (t->specials[s] < 0)
+    if (t->specials[s] < 0 || t->pipeline.model == QD_UNIGRAM)
         t->specials[s] = affix->id;
     /* Left unsaid, llama.cpp would put a BOS first for some pre-tokenizers. */
     affix->is_added = affix->id >= 0 ? QD_YES : flag != QD_UNSET || s == QD_BOS ? QD_NO : QD_UNSET;

@@ -40,16 +40,20 @@ typedef struct qd_tokenizer {
     qd_affix before, after;
 
     /* Only a folder gives the rest, which encoding does not need. */
-    qd_list stops;     /* uint32_t ids that end a generated text, beside the EOS */
-    bool frames_pairs; /* each text of a pair gets its own affixes, and no separator parts them */
-    qd_flag prefix_space; /* tokenizer_config.json's `add_prefix_space` */
-    json_t *templates;    /* chat templates by name; the usual one is "default" */
+    qd_list stops; /* uint32_t ids that end a generated text, beside the EOS */
+    qd_flag
+        parts_pairs; /* whether a separator stands between a pair of texts, beside the affixes */
+    bool keeps_case; /* or accents, in WordPiece */
+    qd_list character_map; /* Unigram's normalizer, as SentencePiece compiles it */
+    qd_flag prefix_space;  /* tokenizer_config.json's `add_prefix_space` */
+    json_t *templates;     /* chat templates by name; the usual one is "default" */
 } qd_tokenizer;
 
 static inline void qd_tokenizer_free(qd_tokenizer *t) {
     qd_vocabulary_free(&t->vocabulary);
     free(t->added.items);
     free(t->stops.items);
+    free(t->character_map.items);
     json_decref(t->templates);
     *t = (qd_tokenizer){0};
 }

@@ -1,4 +1,4 @@
-/* tokenizer.json, and the vocab.json and merges.txt that came before it.
+/* tokenizer.json, and the vocab.json, merges.txt and vocab.txt that came before it.
  * As one tree tokenizer.json would take over 100 MiB, so the brackets around its two long lists
  * are walked here, and jansson parses their items one by one. */
 #include "tokenizer/readers.h"
@@ -8,6 +8,7 @@ typedef struct walk {
     const char *text;
     size_t at, size;
     size_t kept_text, kept_tree; /* bytes */
+    uint64_t next_id;
     qd_error *error;
 } walk;
 
@@ -80,6 +81,21 @@ static bool take_token(walk *w, const char *key, json_t *parent) {
     return ok;
 }
 
+/* Unigram's ["text", score]. */
+static bool take_piece(walk *w, const char *key, json_t *parent) {
+    (void)key, (void)parent;
+    json_t *piece = take_value(w);
+    const char *text = "";
+    double score = 0;
+    bool ok = piece &&
+              ((!json_unpack(piece, "[sF!]", &text, &score) && fabs(score) <= FLT_MAX) ||
+               expected(w, "a piece and its score")) &&
+              qd_token_set(w->v, w->next_id++, text, strlen(text), QD_TOKEN_NORMAL, (float)score,
+                           w->error);
+    json_decref(piece);
+    return ok;
+}
+
 /* "left right", or ["left", "right"]. */
 static bool take_merge(walk *w, const char *key, json_t *parent) {
     (void)key, (void)parent;
@@ -99,6 +115,8 @@ static bool take_merge(walk *w, const char *key, json_t *parent) {
 static bool take_of_model(walk *w, const char *key, json_t *parent) {
     if (!strcmp(key, "vocab") && takes(w, '{'))
         return take_items(w, '}', take_token, NULL);
+    if (!strcmp(key, "vocab") && takes(w, '['))
+        return take_items(w, ']', take_piece, NULL);
     if (!strcmp(key, "merges") && takes(w, '['))
         return take_items(w, ']', take_merge, NULL);
     return keep(w, key, parent);
@@ -143,6 +161,17 @@ bool qd_read_merges_txt(const qd_file *file, qd_vocabulary *v, qd_error *error) 
         ok = memchr(line, ' ', length) ? qd_merge_add(v, line, length, error)
                                        : qd_fail(error, QD_MALFORMED_FILE,
                                                  "line %zu is not a merge of two tokens", number);
+    }
+    free(text);
+    return ok;
+}
+
+bool qd_read_vocab_txt(const qd_file *file, qd_vocabulary *v, qd_error *error) {
+    char *text = qd_read_tokenizer_file(file, error), *rest = text;
+    bool ok = text != NULL;
+    for (uint64_t id = 0; ok && rest && *rest; id++) {
+        const char *line = strsep(&rest, "\n");
+        ok = qd_token_set(v, id, line, strcspn(line, "\r"), QD_TOKEN_NORMAL, 0, error);
     }
     free(text);
     return ok;

@@ -37,8 +37,8 @@ qd_splitter *qd_splitter_new(const char *regex, qd_error *error) {
     int problem;
     PCRE2_SIZE place;
     spell_out_spaces(regex, spelled);
-    s->code = pcre2_compile((PCRE2_SPTR)spelled, PCRE2_ZERO_TERMINATED,
-                            PCRE2_UTF | PCRE2_UCP | PCRE2_ANCHORED, &problem, &place, NULL);
+    s->code = pcre2_compile((PCRE2_SPTR)spelled, PCRE2_ZERO_TERMINATED, PCRE2_UTF | PCRE2_UCP,
+                            &problem, &place, NULL);
     s->match = pcre2_match_data_create(1, NULL);
     s->limits = pcre2_match_context_create(NULL);
     if (!s->code || !s->match || !s->limits) {
@@ -63,10 +63,11 @@ void qd_splitter_free(qd_splitter *s) {
 bool qd_take_word(qd_splitter *s, qd_span *text, qd_span *word, qd_error *error) {
     int result = pcre2_match(s->code, (PCRE2_SPTR)text->start, qd_span_length(*text), 0,
                              PCRE2_NO_UTF_CHECK, s->match, s->limits);
-    assert(result != PCRE2_ERROR_NOMATCH);
-    if (result < 0)
+    if (result < 0 && result != PCRE2_ERROR_NOMATCH)
         return qd_fail_memory(error);
-    *word = (qd_span){text->start, text->start + pcre2_get_ovector_pointer(s->match)[1]};
+    const PCRE2_SIZE *match = pcre2_get_ovector_pointer(s->match);
+    *word = (qd_span){text->start,
+                      result < 0 ? text->end : text->start + (match[0] ? match[0] : match[1])};
     assert(word->start < word->end);
     text->start = word->end;
     return true;

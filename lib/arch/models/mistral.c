@@ -1,10 +1,9 @@
 /* Mistral: a Llama with no biases and a sliding window. llama.cpp runs it as a Llama. */
-#include "arch/description.h"
+#include "arch/models/parts.h"
 
 const qd_arch qd_mistral = {
     .model_type = "mistral",
     .class_stem = "Mistral",
-    .activation = "silu",
     .tensors = &qd_llama_tensors,
     .window = QD_WINDOW_ALWAYS,
     .default_context = 131072,

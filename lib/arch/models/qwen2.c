@@ -1,10 +1,9 @@
 /* Qwen1.5, Qwen2 and Qwen2.5: a Llama whose queries, keys and values have biases. */
-#include "arch/description.h"
+#include "arch/models/parts.h"
 
 const qd_arch qd_qwen2 = {
     .model_type = "qwen2",
     .class_stem = "Qwen2",
-    .activation = "silu",
     .tensors = &qd_llama_tensors,
     .features = QD_QKV_BIASES,
     .window = QD_WINDOW_IF_ENABLED,

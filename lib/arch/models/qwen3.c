@@ -1,10 +1,9 @@
 /* Qwen3 and Qwen3-Embedding: a Llama that normalizes each head's queries and keys. */
-#include "arch/description.h"
+#include "arch/models/parts.h"
 
 const qd_arch qd_qwen3 = {
     .model_type = "qwen3",
     .class_stem = "Qwen3",
-    .activation = "silu",
     .tensors = &qd_llama_tensors,
     .features = QD_HEAD_NORMS,
     .optional_features = QD_QKV_BIASES | QD_ATTENTION_OUTPUT_BIAS,

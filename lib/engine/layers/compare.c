@@ -4,6 +4,8 @@
  *     KL = sum(exp(p) (p - q)) / sum(exp(p)) - log sum(exp(p)) + log sum(exp(q)) */
 #include "engine/layers/compare.h"
 
+#include "engine/layers/embed.h"
+#include "engine/layers/experts.h"
 #include "forward/rows.h"
 
 enum { MODELS = 2, TILE = 1024 /* rows of the output layer */ };
@@ -31,7 +33,8 @@ typedef struct comparison {
     qd_batch batch;
     double share_of_layers;
     /* For the output layer. */
-    qd_matrix gains[MODELS], weights, logits[MODELS];
+    qd_block last[MODELS];
+    qd_matrix weights, logits[MODELS];
     size_t first_word, words;
     prediction *predictions;
     totals totals;
@@ -51,29 +54,31 @@ qd_pass_cost qd_comparison_cost(const qd_network *n, size_t tokens) {
         .operations = MODELS * (double)tokens * (qd_forward_operations(n) + output_operations(n)),
         .memory_bytes = qd_block_bytes(n) + qd_batch_bytes(n) +
                         qd_states_bytes(TILE, width + MODELS * qd_batch_tokens(n)),
-        .scratch_bytes = MODELS * qd_states_bytes(tokens, width)};
+        .scratch_bytes = MODELS * qd_stream_bytes(n, tokens) + qd_spare_bytes(n, tokens)};
 }
 
 static uint64_t states_at(const comparison *c, size_t model) {
-    return model * qd_states_bytes(c->pass->sequences.tokens, c->batch.hidden.cols);
+    return qd_stream_at(c->pass, model).from;
 }
 
 /* ---- The layers ---- */
 
 static bool run_block(const comparison *c, size_t index, size_t model, qd_error *error) {
     const qd_pass *pass = c->pass;
+    if (c->networks[model]->blocks.items[index].kind == QD_ROUTED_EXPERTS)
+        return qd_run_experts(pass, c->networks[model], index, &c->batch, qd_stream_at(pass, model),
+                              states_at(c, MODELS), (qd_watcher){0}, error);
     qd_block block;
     qd_activations a;
     bool ok = qd_block_load(pass->engine, c->networks[model], index, &block, error);
     for (size_t first = 0; ok && first < pass->sequences.tokens; first += c->batch.hidden.rows) {
         double runs =
             (double)(index * MODELS + model) + (double)first / (double)pass->sequences.tokens;
-        ok = pass->report(pass->context, block.layer,
-                          c->share_of_layers * runs /
-                              (double)(MODELS * qd_block_count(pass->network)),
-                          error) &&
-             qd_run_block(pass, &block, &c->batch, first, states_at(c, model), states_at(c, model),
-                          &a, error);
+        ok =
+            pass->report(pass->context, block.spec->layer,
+                         c->share_of_layers * runs / (double)(MODELS * pass->network->blocks.count),
+                         error) &&
+            qd_run_block(pass, &block, &c->batch, first, qd_stream_at(pass, model), &a, error);
     }
     qd_block_free(&block);
     return ok;
@@ -129,6 +134,10 @@ static void add_tile_row(const qd_row_kernels *k, const void *context, size_t ro
     prediction *p = &c->predictions[row];
     float powers[TILE], *original = qd_at(c->logits[0], row, 0),
                         *other = qd_at(c->logits[1], row, 0);
+    for (size_t model = 0; model < MODELS; model++)
+        if (c->networks[model]->hp.logit_cap != 0)
+            k->cap(qd_at(c->logits[model], row, 0), (float)c->networks[model]->hp.logit_cap,
+                   c->words);
     add_logits(k, c, other, p->next, &p->of[1], powers);
     double shrink = add_logits(k, c, original, p->next, &p->of[0], powers);
     k->add_scaled(original, -1, other, c->words);
@@ -150,11 +159,11 @@ static void add_prediction(totals *t, const prediction *p) {
 
 /* `states` are those of the predictions, in each model. */
 static bool judge(comparison *c, const qd_matrix states[MODELS], qd_error *error) {
-    qd_cpu cpu = qd_cpu_of(c->pass->engine);
+    qd_cpu cpu = qd_cpu_for(c->pass);
     size_t vocabulary = qd_size_of(c->networks[0], QD_VOCABULARY), count = states[0].rows;
     for (size_t model = 0; model < MODELS; model++)
-        if (!qd_rms_norm(cpu, c->networks[model], c->gains[model].data, states[model],
-                         states[model], error))
+        if (!qd_norm(cpu, c->networks[model], qd_gains_of(&c->last[model], QD_OUTPUT_NORM),
+                     states[model], states[model], error))
             return false;
     for (c->first_word = 0; c->first_word < vocabulary; c->first_word += TILE) {
         c->words = QD_MIN(TILE, vocabulary - c->first_word);
@@ -204,16 +213,15 @@ static bool run_output_layer(comparison *c, qd_error *error) {
               qd_matrix_init(&c->weights, TILE, c->batch.hidden.cols, error);
     for (size_t model = 0; ok && model < MODELS; model++) {
         const qd_network *n = c->networks[model];
-        qd_matrix *gains = &c->gains[model];
+        qd_matrix *gains = &c->last[model].weights[QD_OUTPUT_NORM];
         ok = qd_matrix_init(&c->logits[model], rows, TILE, error) &&
-             qd_load_tensor(c->pass->engine, qd_model_weight(&n->model, QD_OUTPUT_NORM, 0), gains,
-                            error);
+             qd_block_open_last(c->pass->engine, n, &c->last[model], error);
         for (size_t i = 0; ok && i < gains->cols; i++)
             gains->data[i] /= n->scalings[QD_LOGIT_DIVISOR];
     }
     ok = ok && judge_all(c, error);
     for (size_t model = 0; model < MODELS; model++) {
-        free(c->gains[model].data);
+        qd_block_free(&c->last[model]);
         free(c->logits[model].data);
     }
     free(c->weights.data);
@@ -236,7 +244,8 @@ bool qd_compare(const qd_pass *pass, const qd_network *other, qd_quality *qualit
                 double *layer_errors, qd_error *error) {
     const qd_network *n = pass->network;
     assert(n->context == other->context && n->context >= 3 &&
-           qd_block_count(n) == qd_block_count(other));
+           n->blocks.count == other->blocks.count &&
+           n->blocks.carried_width == other->blocks.carried_width);
     assert(qd_size_of(n, QD_WIDTH) == qd_size_of(other, QD_WIDTH) &&
            qd_size_of(n, QD_VOCABULARY) == qd_size_of(other, QD_VOCABULARY));
     comparison c = {.pass = pass,
@@ -245,11 +254,12 @@ bool qd_compare(const qd_pass *pass, const qd_network *other, qd_quality *qualit
                                        (qd_forward_operations(n) + output_operations(n))};
     bool ok = qd_batch_init(&c.batch, qd_batch_bytes(other) > qd_batch_bytes(n) ? other : n, error);
     for (size_t model = 0; ok && model < MODELS; model++)
-        ok = qd_embed(pass, c.networks[model], states_at(&c, model), error);
-    for (size_t index = 0; ok && index < qd_block_count(n); index++)
+        ok = qd_embed(pass, c.networks[model], c.networks[model]->embeddings, &c.batch,
+                      qd_stream_at(pass, model), error);
+    for (size_t index = 0; ok && index < n->blocks.count; index++)
         ok = run_block(&c, index, 0, error) && run_block(&c, index, 1, error) &&
-             (index % QD_BLOCK_KINDS != QD_FEED_FORWARD ||
-              measure_states(&c, &layer_errors[index / QD_BLOCK_KINDS], error));
+             (!n->blocks.items[index].ends_layer ||
+              measure_states(&c, &layer_errors[n->blocks.items[index].layer], error));
     ok = ok && run_output_layer(&c, error);
     qd_batch_free(&c.batch);
     if (!ok)

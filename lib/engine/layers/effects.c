@@ -3,6 +3,7 @@
 #include "engine/layers/effects.h"
 
 #include "core/portable_math.h"
+#include "engine/layers/embed.h"
 #include "forward/backward.h"
 #include "forward/rows.h"
 #include "rounding/hessian.h"
@@ -27,21 +28,16 @@ typedef struct measuring {
     qd_batch batch, gradients;
 } measuring;
 
-static size_t widest_input(const qd_network *n) {
-    return QD_MAX(QD_MAX(qd_size_of(n, QD_FFN_WIDTH), qd_size_of(n, QD_Q_WIDTH)),
-                  qd_size_of(n, QD_WIDTH));
-}
-
 qd_pass_cost qd_effects_cost(const qd_network *n, size_t tokens) {
-    size_t width = qd_size_of(n, QD_WIDTH), widest = widest_input(n);
+    size_t width = qd_size_of(n, QD_WIDTH), widest = qd_widest_input(n);
     double products =
         (double)qd_size_of(n, QD_LAYERS) * (double)(widest * widest + 3 * width * width);
-    return (qd_pass_cost){
-        .operations = (double)tokens * (3 * qd_forward_operations(n) + products +
-                                        4 * (double)(width * qd_size_of(n, QD_VOCABULARY))),
-        .memory_bytes =
-            2 * qd_batch_bytes(n) + qd_block_bytes(n) + qd_states_bytes(2 * widest + width, widest),
-        .scratch_bytes = (qd_block_count(n) + 2) * qd_states_bytes(tokens, width)};
+    return (qd_pass_cost){.operations =
+                              (double)tokens * (3 * qd_forward_operations(n) + products +
+                                                4 * (double)(width * qd_size_of(n, QD_VOCABULARY))),
+                          .memory_bytes = 2 * qd_batch_bytes(n) + qd_block_bytes(n) +
+                                          qd_states_bytes(2 * widest + width, widest),
+                          .scratch_bytes = (n->blocks.count + 2) * qd_states_bytes(tokens, width)};
 }
 
 static uint64_t states_at(const qd_pass *pass, size_t index) {
@@ -49,7 +45,7 @@ static uint64_t states_at(const qd_pass *pass, size_t index) {
 }
 
 static uint64_t gradient_at(const qd_pass *pass) {
-    return states_at(pass, qd_block_count(pass->network) + 1);
+    return states_at(pass, pass->network->blocks.count + 1);
 }
 
 /* ---- From gradients to costs ---- */
@@ -152,11 +148,14 @@ typedef struct softmax {
 typedef struct output_batch {
     qd_matrix logits, mean_rows;
     softmax *softmaxes;
+    float cap;
 } output_batch;
 
 static void add_logits(const qd_row_kernels *k, const void *context, size_t row) {
     const output_batch *b = context;
     softmax *s = &b->softmaxes[row];
+    if (b->cap != 0)
+        k->cap(qd_at(b->logits, row, 0), b->cap, b->logits.cols);
     float *logits = qd_at(b->logits, row, 0), *mean = qd_at(b->mean_rows, row, 0),
           largest = fmaxf(k->largest(logits, b->logits.cols), s->largest);
     double shrink = s->sum > 0 ? qd_exp(fmax((double)s->largest - largest, -100)) : 0;
@@ -178,7 +177,8 @@ static bool predict(const measuring *m, size_t first, qd_matrix normed, qd_matri
               qd_matrix_init(&logits, normed.rows, TILE, error);
     for (size_t word = 0; ok && word < vocabulary; word += TILE) {
         qd_matrix tile = qd_rows(room, 0, QD_MIN(TILE, vocabulary - word));
-        output_batch b = {qd_cols(logits, 0, tile.rows), gradient, softmaxes};
+        output_batch b = {qd_cols(logits, 0, tile.rows), gradient, softmaxes,
+                          (float)n->hp.logit_cap};
         ok = qd_read_rows(m->pass->engine, n->output, word, tile, error) &&
              qd_multiply(m->cpu, QD_SET, b.logits, normed, qd_transposed(tile), error) &&
              qd_each_row(m->cpu, normed.rows, add_logits, &b, error) &&
@@ -211,13 +211,13 @@ static bool measure_output_batch(const measuring *m, size_t first, const float *
     softmax *softmaxes = qd_allocate(count, sizeof *softmaxes, error);
     for (size_t row = 0; softmaxes && row < count; row++)
         softmaxes[row].largest = -FLT_MAX;
-    bool ok = softmaxes &&
-              qd_load_states(pass, states_at(pass, qd_block_count(pass->network)), first, hidden,
-                             error) &&
-              qd_rms_norm(m->cpu, pass->network, gains, hidden, normed, error) &&
-              predict(m, first, normed, gradient, softmaxes, error) &&
-              qd_rms_norm_backward(m->cpu, pass->network, gains, hidden, gradient, error) &&
-              qd_store_states(pass, gradient_at(pass), first, gradient, error);
+    bool ok =
+        softmaxes &&
+        qd_load_states(pass, states_at(pass, pass->network->blocks.count), first, hidden, error) &&
+        qd_norm(m->cpu, pass->network, (qd_gains){gains, NULL}, hidden, normed, error) &&
+        predict(m, first, normed, gradient, softmaxes, error) &&
+        qd_rms_norm_backward(m->cpu, pass->network, gains, hidden, gradient, error) &&
+        qd_store_states(pass, gradient_at(pass), first, gradient, error);
     for (size_t row = 0; ok && row < count; row++)
         weigh_token(
             m, s, qd_at(normed, row, 0),
@@ -253,9 +253,8 @@ static bool measure_batch(const measuring *m, const qd_block *block, size_t inde
     size_t count = qd_batch_at(pass, first);
     qd_matrix hidden = qd_rows(m->batch.hidden, 0, count),
               gradient = qd_rows(m->gradients.hidden, 0, count);
-    qd_activations a = qd_activations_in(m->batch.activations, pass->network, block->kind, count),
-                   d = qd_activations_in(m->gradients.activations, pass->network, block->kind,
-                                         count);
+    qd_activations a = qd_activations_in(m->batch.activations, block->spec, count),
+                   d = qd_activations_in(m->gradients.activations, block->spec, count);
     return qd_load_states(pass, states_at(pass, index), first, hidden, error) &&
            qd_load_states(pass, gradient_at(pass), first, gradient, error) &&
            qd_block_inner(m->cpu, block, hidden, &a, error) &&
@@ -271,15 +270,15 @@ static bool measure_block(const measuring *m, size_t index, qd_error *error) {
     input_sums sums[2] = {0}; /* of the input matrices, and of the output matrix */
     const qd_tensor *matrices[2][QD_MAX_INPUT_MATRICES + 1] = {0};
     bool ok = qd_block_load(m->pass->engine, n, index, &block, error);
-    const qd_block_roles *roles = qd_roles_of(&block);
-    size_t inputs = 0, widths[2] = {qd_size_of(n, QD_WIDTH), qd_size_of(n, roles->inner_width)};
-    for (; ok && roles->inputs[inputs]; inputs++) {
-        matrices[0][inputs] = qd_model_weight(&n->model, roles->inputs[inputs], block.layer);
-        ok = weigh_rows(m, block.weights[roles->inputs[inputs]], &sums[0].row_weights[inputs],
-                        error);
+    const qd_block_spec *spec = block.spec;
+    size_t inputs = 0, widths[2] = {qd_size_of(n, QD_WIDTH), spec->inner_width};
+    for (; ok && spec->inputs[inputs]; inputs++) {
+        matrices[0][inputs] = qd_model_weight(&n->model, spec->inputs[inputs], spec->layer);
+        ok =
+            weigh_rows(m, block.weights[spec->inputs[inputs]], &sums[0].row_weights[inputs], error);
     }
-    matrices[1][0] = qd_model_weight(&n->model, roles->output, block.layer);
-    ok = ok && weigh_rows(m, block.weights[roles->output], &sums[1].row_weights[0], error);
+    matrices[1][0] = qd_model_weight(&n->model, spec->output, spec->layer);
+    ok = ok && weigh_rows(m, block.weights[spec->output], &sums[1].row_weights[0], error);
     for (size_t i = 0; ok && i < 2; i++)
         ok = qd_matrix_init(&sums[i].products, widths[i], widths[i], error);
     for (size_t first = 0; ok && first < m->pass->sequences.tokens; first += m->batch.hidden.rows)
@@ -325,31 +324,33 @@ static bool run_forward(const measuring *m, size_t index, qd_error *error) {
     qd_activations a;
     bool ok = qd_block_load(pass->engine, pass->network, index, &block, error);
     for (size_t first = 0; ok && first < pass->sequences.tokens; first += m->batch.hidden.rows)
-        ok = qd_run_block(pass, &block, &m->batch, first, states_at(pass, index),
-                          states_at(pass, index + 1), &a, error);
+        ok = qd_run_block(
+            pass, &block, &m->batch, first,
+            (qd_places){.from = states_at(pass, index), .to = states_at(pass, index + 1)}, &a,
+            error);
     qd_block_free(&block);
     return ok;
 }
 
 bool qd_measure_effects(const qd_pass *pass, bool corrects, qd_effect *effects, qd_error *error) {
     const qd_network *n = pass->network;
-    assert(n->output);
+    assert(n->output && qd_has_gradient(n));
     measuring m = {.pass = pass,
-                   .cpu = qd_cpu_of(pass->engine),
+                   .cpu = qd_cpu_for(pass),
                    .k = qd_rows_kernels[pass->engine->isa],
                    .corrects = corrects,
                    .effects = effects};
-    size_t blocks = qd_block_count(n);
+    size_t blocks = n->blocks.count;
     bool ok = qd_batch_init(&m.batch, n, error) && qd_batch_init(&m.gradients, n, error) &&
-              qd_embed(pass, n, 0, error);
+              qd_embed(pass, n, n->embeddings, &m.batch, (qd_places){0}, error);
     /* The way forward is about a quarter of the work. */
     for (size_t index = 0; ok && index < blocks; index++)
-        ok = pass->report(pass->context, index / QD_BLOCK_KINDS,
+        ok = pass->report(pass->context, n->blocks.items[index].layer,
                           0.25 * (double)index / (double)blocks, error) &&
              run_forward(&m, index, error);
     ok = ok && measure_output(&m, error);
     for (size_t index = blocks; ok && index-- > 0;)
-        ok = pass->report(pass->context, index / QD_BLOCK_KINDS,
+        ok = pass->report(pass->context, n->blocks.items[index].layer,
                           1 - 0.75 * (double)(index + 1) / (double)blocks, error) &&
              measure_block(&m, index, error);
     ok = ok && measure_embeddings(&m, error);

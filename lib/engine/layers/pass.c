@@ -1,8 +1,15 @@
 #include "engine/layers/pass.h"
 
-#include "forward/kernels.h"
+#include "engine/scales.h"
 
-enum { BATCH_TOKENS = 1024, EMBEDDING_VALUES = 1 << 20 /* read at once */ };
+enum { BATCH_TOKENS = 1024 };
+
+static size_t largest(const qd_network *n, size_t (*size_of)(const qd_block_spec *)) {
+    size_t most = 0;
+    for (size_t i = 0; i < n->blocks.count; i++)
+        most = QD_MAX(most, size_of(&n->blocks.items[i]));
+    return most;
+}
 
 /* ---- Batches ---- */
 
@@ -10,12 +17,9 @@ size_t qd_batch_tokens(const qd_network *network) {
     return QD_MAX(BATCH_TOKENS / network->context, 1) * network->context;
 }
 
-static size_t activation_floats(const qd_network *n) {
-    return QD_MAX(qd_activation_floats(n, QD_ATTENTION), qd_activation_floats(n, QD_FEED_FORWARD));
-}
-
 uint64_t qd_batch_bytes(const qd_network *n) {
-    return qd_states_bytes(qd_batch_tokens(n), activation_floats(n) + 2 * qd_size_of(n, QD_WIDTH));
+    return qd_states_bytes(qd_batch_tokens(n),
+                           largest(n, qd_activation_floats) + 2 * qd_size_of(n, QD_WIDTH));
 }
 
 bool qd_batch_init(qd_batch *batch, const qd_network *n, qd_error *error) {
@@ -24,7 +28,7 @@ bool qd_batch_init(qd_batch *batch, const qd_network *n, qd_error *error) {
     *batch = (qd_batch){0};
     bool ok = qd_matrix_init(&batch->hidden, tokens, width, error) &&
               qd_matrix_init(&batch->other, tokens, width, error) &&
-              qd_matrix_init(&room, tokens, activation_floats(n), error);
+              qd_matrix_init(&room, tokens, largest(n, qd_activation_floats), error);
     batch->activations = room.data;
     return ok;
 }
@@ -51,36 +55,28 @@ bool qd_store_states(const qd_pass *pass, uint64_t offset, size_t first, qd_matr
                          rows.data, qd_states_bytes(rows.rows, rows.cols), error);
 }
 
-/* The table is read once, in order, as it may be quantized or compressed. */
-bool qd_embed(const qd_pass *pass, const qd_network *n, uint64_t offset, qd_error *error) {
-    size_t width = qd_size_of(n, QD_WIDTH), vocabulary = qd_size_of(n, QD_VOCABULARY),
-           height = qd_ceil_div(EMBEDDING_VALUES, width);
-    qd_matrix room;
-    bool ok = qd_matrix_init(&room, height, width, error);
-    for (size_t first = 0; ok && first < vocabulary; first += height) {
-        qd_matrix table = qd_rows(room, 0, QD_MIN(height, vocabulary - first));
-        ok = qd_read_rows(pass->engine, n->embeddings, first, table, error);
-        qd_rows_kernels[pass->engine->isa]->scale(table.data, n->scalings[QD_EMBEDDING_SCALE],
-                                                  table.data, NULL, table.rows * width);
-        for (size_t token = 0; ok && token < pass->sequences.tokens; token++) {
-            size_t row = pass->sequences.ids[token] - first;
-            ok = row >= table.rows ||
-                 qd_store_states(pass, offset, token, qd_rows(table, row, 1), error);
-        }
-    }
-    free(room.data);
-    return ok;
+bool qd_load_inputs(const qd_pass *pass, const qd_block_spec *spec, qd_places at, size_t first,
+                    qd_matrix hidden, const qd_activations *a, qd_error *error) {
+    return qd_load_states(pass, at.from, first, hidden, error) &&
+           (!qd_takes_carried(spec) ||
+            qd_load_states(pass, qd_carried_at(pass, spec, at), first, a->carried, error));
+}
+
+bool qd_run_inner(const qd_pass *pass, const qd_block *block, qd_places at, size_t first,
+                  qd_matrix hidden, const qd_activations *a, qd_error *error) {
+    return qd_load_inputs(pass, block->spec, at, first, hidden, a, error) &&
+           qd_block_inner(qd_cpu_for(pass), block, hidden, a, error) &&
+           (!qd_keeps_carried(block->spec) ||
+            qd_store_states(pass, qd_carried_at(pass, block->spec, at), first, a->carried, error));
 }
 
 bool qd_run_block(const qd_pass *pass, const qd_block *block, const qd_batch *batch, size_t first,
-                  uint64_t from, uint64_t to, qd_activations *a, qd_error *error) {
-    qd_cpu cpu = qd_cpu_of(pass->engine);
+                  qd_places at, qd_activations *a, qd_error *error) {
     qd_matrix hidden = qd_rows(batch->hidden, 0, qd_batch_at(pass, first));
-    *a = qd_activations_in(batch->activations, block->network, block->kind, hidden.rows);
-    return qd_load_states(pass, from, first, hidden, error) &&
-           qd_block_inner(cpu, block, hidden, a, error) &&
-           qd_block_output(cpu, block, a, hidden, error) &&
-           qd_store_states(pass, to, first, hidden, error);
+    *a = qd_activations_in(batch->activations, block->spec, hidden.rows);
+    return qd_run_inner(pass, block, at, first, hidden, a, error) &&
+           qd_block_output(qd_cpu_for(pass), block, a, hidden, error) &&
+           qd_store_states(pass, at.to, first, hidden, error);
 }
 
 /* ---- Weights ---- */
@@ -92,12 +88,17 @@ bool qd_load_tensor(qd_engine *engine, const qd_tensor *tensor, qd_matrix *value
 }
 
 /* Passes over a tensor that the model does not have. */
-static bool load(qd_engine *engine, qd_block *block, qd_role role, bool is_bias, qd_error *error) {
+static bool load_of_layer(qd_engine *engine, qd_block *block, size_t layer, qd_role role,
+                          bool is_bias, qd_error *error) {
     const qd_network *n = block->network;
     const qd_tensor_spec *spec = qd_spec_for(n->model.arch, role, is_bias);
-    return !spec || !qd_has_tensor(&n->hp, spec) ||
-           qd_load_tensor(engine, qd_spec_tensor(&n->model, spec, block->layer),
+    return !qd_has_tensor(&n->hp, spec, layer) ||
+           qd_load_tensor(engine, qd_spec_tensor(&n->model, spec, layer),
                           is_bias ? &block->biases[role] : &block->weights[role], error);
+}
+
+static bool load(qd_engine *engine, qd_block *block, qd_role role, bool is_bias, qd_error *error) {
+    return load_of_layer(engine, block, block->spec->layer, role, is_bias, error);
 }
 
 static bool load_each(qd_engine *engine, qd_block *block, const qd_role *roles, bool is_bias,
@@ -108,24 +109,52 @@ static bool load_each(qd_engine *engine, qd_block *block, const qd_role *roles, 
     return true;
 }
 
+/* Of the matrix's inputs, or of its cached outputs. */
+static bool load_rounding(const qd_block *block, qd_role role, qd_part part,
+                          qd_runtime_rounding *rounding, qd_error *error) {
+    const qd_tensor *matrix =
+        role ? qd_model_weight(&block->network->model, role, block->spec->layer) : NULL;
+    if (!matrix)
+        return true;
+    const qd_recipe *recipe = &matrix->layout.recipe;
+    rounding->format = part == QD_INPUT_SCALE ? recipe->inputs
+                       : recipe->scales_cache ? QD_FP8_STATIC_INPUTS
+                                              : QD_PLAIN_INPUTS;
+    return qd_read_number(matrix, part, &rounding->scale, error) ||
+           qd_blame(error, "tensor", matrix->name);
+}
+
 bool qd_block_open(qd_engine *engine, const qd_network *network, size_t index, qd_block *block,
                    qd_error *error) {
-    *block = (qd_block){.network = network,
-                        .kind = (qd_block_kind)(index % QD_BLOCK_KINDS),
-                        .layer = index / QD_BLOCK_KINDS};
-    const qd_block_roles *roles = qd_roles_of(block);
-    return load(engine, block, roles->norm, false, error) &&
-           load_each(engine, block, roles->head_norms, false, error) &&
-           load_each(engine, block, roles->inputs, true, error) &&
-           load(engine, block, roles->output, true, error);
+    const qd_block_spec *b = &network->blocks.items[index];
+    *block = (qd_block){.network = network, .spec = b};
+    return load_rounding(block, b->inputs[0], QD_INPUT_SCALE, &block->of_normed, error) &&
+           load_rounding(block, b->output, QD_INPUT_SCALE, &block->of_inner, error) &&
+           load_rounding(block, b->inputs[1], QD_CACHE_SCALE, &block->of_keys, error) &&
+           load_rounding(block, b->inputs[2], QD_CACHE_SCALE, &block->of_values, error) &&
+           load(engine, block, b->norm, false, error) &&
+           load(engine, block, b->norm, true, error) &&
+           load(engine, block, b->post_norm, false, error) &&
+           load_each(engine, block, b->small, false, error) &&
+           load_each(engine, block, b->small, true, error) &&
+           load_each(engine, block, b->inputs, true, error) &&
+           load(engine, block, b->output, true, error) &&
+           (!b->ends_layer || load(engine, block, QD_LAYER_SCALE, false, error));
+}
+
+bool qd_block_open_last(qd_engine *engine, const qd_network *network, qd_block *block,
+                        qd_error *error) {
+    *block = (qd_block){.network = network};
+    return load_of_layer(engine, block, 0, QD_OUTPUT_NORM, false, error) &&
+           load_of_layer(engine, block, 0, QD_OUTPUT_NORM, true, error);
 }
 
 bool qd_block_load_inputs(qd_engine *engine, qd_block *block, qd_error *error) {
-    return load_each(engine, block, qd_roles_of(block)->inputs, false, error);
+    return load_each(engine, block, block->spec->inputs, false, error);
 }
 
 bool qd_block_load_output(qd_engine *engine, qd_block *block, qd_error *error) {
-    return load(engine, block, qd_roles_of(block)->output, false, error);
+    return load(engine, block, block->spec->output, false, error);
 }
 
 bool qd_block_load(qd_engine *engine, const qd_network *network, size_t index, qd_block *block,
@@ -143,13 +172,18 @@ void qd_block_free(qd_block *block) {
 }
 
 uint64_t qd_block_bytes(const qd_network *n) {
-    return qd_states_bytes(qd_size_of(n, QD_WIDTH),
-                           activation_floats(n) - 2 * qd_size_of(n, QD_WIDTH));
+    return largest(n, qd_weight_floats) * sizeof(float);
+}
+
+static size_t inner_width(const qd_block_spec *spec) { return spec->inner_width; }
+
+size_t qd_widest_input(const qd_network *n) {
+    return QD_MAX(largest(n, inner_width), qd_size_of(n, QD_WIDTH));
 }
 
 double qd_forward_operations(const qd_network *n) {
-    double layer = 0;
-    for (qd_block_kind kind = 0; kind < QD_BLOCK_KINDS; kind++)
-        layer += qd_inner_operations(n, kind) + qd_output_operations(n, kind);
-    return layer * (double)qd_size_of(n, QD_LAYERS);
+    double sum = 0;
+    for (size_t i = 0; i < n->blocks.count; i++)
+        sum += qd_block_operations(n, &n->blocks.items[i]);
+    return sum;
 }

@@ -23,7 +23,8 @@ typedef struct qd_pass {
     qd_engine *engine;
     const qd_network *network;
     qd_sequences sequences;
-    qd_source source; /* these two are the scratch file */
+    qd_precision precision; /* of the products that take a row for each token */
+    qd_source source;       /* these two are the scratch file */
     qd_sink sink;
     uint64_t scratch; /* where this pass's part of it begins */
     /* Told which layer is being worked on, and what share of the pass is done. The output layer
@@ -31,6 +32,12 @@ typedef struct qd_pass {
     bool (*report)(void *context, size_t layer, double share, qd_error *error);
     void *context;
 } qd_pass;
+
+static inline qd_cpu qd_cpu_for(const qd_pass *pass) {
+    qd_cpu cpu = qd_cpu_of(pass->engine);
+    cpu.precision = pass->precision;
+    return cpu;
+}
 
 /* ---- Batches ---- */
 
@@ -63,17 +70,43 @@ bool qd_load_states(const qd_pass *pass, uint64_t offset, size_t first, qd_matri
 bool qd_store_states(const qd_pass *pass, uint64_t offset, size_t first, qd_matrix rows,
                      qd_error *error);
 
-/* Stores the embeddings of all tokens, as `network` has them. */
-bool qd_embed(const qd_pass *pass, const qd_network *network, uint64_t offset, qd_error *error);
+/* Where one model's states are before a block and after it, and what its blocks carry. */
+typedef struct qd_places {
+    uint64_t from, to, carried;
+} qd_places;
 
-/* Runs one batch through a block, from the states at `from` to those at `to`. They are left in
- * `batch->hidden`, and what led to them in `*a`. */
+/* A stream is room for one model's states, which blocks change in place, and for what they carry.
+ */
+static inline uint64_t qd_stream_bytes(const qd_network *n, size_t tokens) {
+    return qd_states_bytes(tokens, qd_size_of(n, QD_WIDTH) + n->blocks.carried_width);
+}
+
+static inline qd_places qd_stream_at(const qd_pass *pass, size_t index) {
+    uint64_t start = index * qd_stream_bytes(pass->network, pass->sequences.tokens);
+    return (qd_places){
+        start, start,
+        start + qd_states_bytes(pass->sequences.tokens, qd_size_of(pass->network, QD_WIDTH))};
+}
+
+static inline uint64_t qd_carried_at(const qd_pass *pass, const qd_block_spec *spec, qd_places at) {
+    return at.carried + qd_states_bytes(pass->sequences.tokens, spec->carried_at);
+}
+
+/* Loads a batch's states before the block, and what the block takes beside them. */
+bool qd_load_inputs(const qd_pass *pass, const qd_block_spec *spec, qd_places at, size_t first,
+                    qd_matrix hidden, const qd_activations *a, qd_error *error);
+/* That, the block's first two steps, and storing what it keeps. */
+bool qd_run_inner(const qd_pass *pass, const qd_block *block, qd_places at, size_t first,
+                  qd_matrix hidden, const qd_activations *a, qd_error *error);
+/* Runs one batch through a whole block. Its states are also left in `batch->hidden`, and what led
+ * to them in `*a`. */
 bool qd_run_block(const qd_pass *pass, const qd_block *block, const qd_batch *batch, size_t first,
-                  uint64_t from, uint64_t to, qd_activations *a, qd_error *error);
+                  qd_places at, qd_activations *a, qd_error *error);
 
 /* ---- Weights ---- */
 
-/* Block `index`, with only its norms and biases. It is to be freed after a failure too. */
+/* Block `index`, with all but its input and output matrices. It is to be freed after a failure too.
+ */
 bool qd_block_open(qd_engine *engine, const qd_network *network, size_t index, qd_block *block,
                    qd_error *error);
 bool qd_block_load_inputs(qd_engine *engine, qd_block *block, qd_error *error);
@@ -81,15 +114,25 @@ bool qd_block_load_output(qd_engine *engine, qd_block *block, qd_error *error);
 /* All three. */
 bool qd_block_load(qd_engine *engine, const qd_network *network, size_t index, qd_block *block,
                    qd_error *error);
+/* A block that has only the norm before the output layer. */
+bool qd_block_open_last(qd_engine *engine, const qd_network *network, qd_block *block,
+                        qd_error *error);
 void qd_block_free(qd_block *block);
 
 /* The whole of a tensor. The caller frees its data, after a failure too. */
 bool qd_load_tensor(qd_engine *engine, const qd_tensor *tensor, qd_matrix *values, qd_error *error);
 
-/* Of the larger kind of block. */
+/* Of the largest block. */
 uint64_t qd_block_bytes(const qd_network *network);
+/* The most inputs that a matrix has. */
+size_t qd_widest_input(const qd_network *network);
 /* To run one token through all the layers. */
 double qd_forward_operations(const qd_network *network);
+
+/* In a tensor: one for each expert, or else one. */
+static inline size_t qd_matrices_in(const qd_layout *layout) {
+    return layout->shape.rank == 3 ? layout->shape.dims[0] : 1;
+}
 
 /* The place of one of a network's tensors in its checkpoint. */
 static inline size_t qd_index_of(const qd_network *network, const qd_tensor *tensor) {

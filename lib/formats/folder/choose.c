@@ -230,10 +230,20 @@ static bool survey_subfolders(const qd_listing *listing, json_t *subfolders, qd_
 }
 
 bool qd_choose_extras(qd_listing *listing, qd_error *error) {
+    bool reads_adapter = false;
     QD_EACH_LISTED (f, listing)
-        if (!f->absent && f->use == QD_LEAVE_OUT && f->kind == QD_FILE_SETTINGS)
+        reads_adapter |= f->use == QD_READ_TENSORS && f->kind == QD_FILE_ADAPTER;
+    QD_EACH_LISTED (f, listing)
+        if (!f->absent && f->use == QD_LEAVE_OUT &&
+            (f->kind == QD_FILE_SETTINGS ||
+             (reads_adapter && !strcmp(f->file.name, QD_ADAPTER_CONFIG_NAME))))
             f->use = QD_CARRY;
-    if (!qd_listing_find(listing, QD_CONFIG_NAME)) /* No result without one is a folder. */
+    bool has_config = qd_listing_find(listing, QD_CONFIG_NAME);
+    qd_listed *card = qd_listing_find(listing, QD_CARD_NAME);
+    if (card && !card->absent && card->use == QD_LEAVE_OUT && (has_config || reads_adapter) &&
+        card->file.source.size <= MAX_UNKNOWN_BYTES)
+        card->use = QD_CARRY;
+    if (!has_config) /* No result without one is a folder. */
         return true;
     json_t *subfolders = json_object();
     bool ok = survey_subfolders(listing, subfolders, error);

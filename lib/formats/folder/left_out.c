@@ -77,8 +77,8 @@ bool qd_warn_left_out(qd_checkpoint *checkpoint, const qd_listing *listing, qd_e
     snprintf(choice, sizeof choice, "read the model from '%.64s', and left out other weights",
              chosen ? chosen->file.name : "");
     const char *const openings[] = {
-        [ADAPTER] = "the result lacks the folder's LoRA adapter; merge it first, with PEFT's "
-                    "merge_and_unload(), if the weights do not include it",
+        [ADAPTER] = "the result lacks the folder's LoRA adapter; if the weights do not "
+                    "include it, give its two files as `adapter`",
         [WEIGHTS] = choice,
         [TRAINING] = "left out the state and logs of training",
         [UNFIT] = "left out what is too large, too many, unreadable or oddly named to be carried "

@@ -7,6 +7,7 @@
 
 #define QD_CONFIG_NAME "config.json"
 #define QD_ADAPTER_CONFIG_NAME "adapter_config.json"
+#define QD_CARD_NAME "README.md"
 #define QD_PART_NUMBER "-[0-9][0-9][0-9][0-9][0-9]"
 #define QD_SPLIT_GGUF "*" QD_PART_NUMBER "-of" QD_PART_NUMBER ".gguf"
 

@@ -8,8 +8,8 @@
 #include "formats/folder/left_out.h"
 
 #define ADAPTER_ADVICE                                                                             \
-    "the folder holds a LoRA adapter (PEFT) and no model; merge it into its base model with "      \
-    "merge_and_unload(), and save that"
+    "the folder holds a LoRA adapter (PEFT) and no model; give its base model, and this folder "   \
+    "as `adapter`, or merge the two with merge_and_unload()"
 
 typedef struct folder {
     qd_checkpoint *checkpoint;

@@ -115,7 +115,7 @@ void qd_add_number(qd_metadata *m, double value) {
     const qd_pair *pair = last_pair(m);
     if (!pair)
         return;
-    assert(pair->type >= GGUF_U32 && pair->type <= GGUF_BOOL);
+    assert(pair->type <= GGUF_BOOL);
     uint32_t bits = pair->type == GGUF_F32 ? qd_float_bits((float)value) : (uint32_t)(int64_t)value;
     append(m, &bits, qd_gguf_sizes[pair->type], 1);
 }

@@ -60,7 +60,7 @@ typedef struct qd_text {
 bool qd_pair_next_text(const qd_pair *pair, size_t *at, qd_text *text);
 bool qd_pair_is(const qd_pair *pair, const char *text);
 
-/* ---- Adding. A number must fit its type, which is one of 32 bits or GGUF_BOOL. ---- */
+/* ---- Adding. A number must fit its type, which has at most 32 bits. ---- */
 
 void qd_put_number(qd_metadata *m, const char *prefix, const char *key, qd_gguf_type type,
                    double value);

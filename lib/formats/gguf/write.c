@@ -1,3 +1,6 @@
+#include <stdio.h>
+
+#include "formats/archive/tar.h"
 #include "formats/gguf/gguf.h"
 #include "formats/writer.h"
 
@@ -71,20 +74,41 @@ static void put_pairs(header *h, const qd_metadata *metadata) {
     }
 }
 
-/* The checkpoint's own pairs, then its safetensors metadata, then what describes this file. */
-static void put_metadata(header *h, const qd_contents *contents) {
-    const qd_gguf *gguf = contents->checkpoint->gguf;
-    const qd_metadata *given = gguf ? &gguf->metadata : &(qd_metadata){0};
-    qd_metadata added = {0};
+/* One of the files of a result: its tensors, and its place among the parts if it is split. */
+typedef struct part {
+    const qd_contents *contents;
+    size_t first, end, index, count; /* `count` is 0 if the result is one file */
+} part;
+
+/* What a first file says beside the checkpoint's own pairs. */
+static void describe_model(const qd_contents *contents, qd_metadata *m) {
     const char *key;
     json_t *value;
     json_object_foreach (contents->checkpoint->metadata, key, value)
-        qd_put_text(&added, "safetensors.", key, json_string_value(value),
-                    json_string_length(value));
-    qd_put_number(&added, "", GGUF_QUANTIZATION_VERSION, GGUF_U32, QUANTIZATION_VERSION);
+        qd_put_text(m, "safetensors.", key, json_string_value(value), json_string_length(value));
+    qd_put_number(m, "", GGUF_QUANTIZATION_VERSION, GGUF_U32, QUANTIZATION_VERSION);
     int64_t file_type = file_type_of(contents);
     if (file_type != GGUF_NO_FILE_TYPE)
-        qd_put_number(&added, "", GGUF_FILE_TYPE, GGUF_U32, (double)file_type);
+        qd_put_number(m, "", GGUF_FILE_TYPE, GGUF_U32, (double)file_type);
+}
+
+static uint64_t alignment_of(const qd_contents *contents) {
+    return contents->checkpoint->gguf ? contents->checkpoint->gguf->alignment : GGUF_ALIGNMENT;
+}
+
+static void put_metadata(header *h, const part *p) {
+    const qd_gguf *gguf = p->contents->checkpoint->gguf;
+    const qd_metadata *given = gguf && p->index == 0 ? &gguf->metadata : &(qd_metadata){0};
+    qd_metadata added = {0};
+    if (p->index == 0)
+        describe_model(p->contents, &added);
+    else if (alignment_of(p->contents) != GGUF_ALIGNMENT)
+        qd_put_number(&added, "general.", "alignment", GGUF_U32, (double)alignment_of(p->contents));
+    if (p->count) {
+        qd_put_number(&added, "split.", "no", GGUF_U16, (double)p->index);
+        qd_put_number(&added, "split.", "count", GGUF_U16, (double)p->count);
+        qd_put_number(&added, "split.", "tensors.count", GGUF_I32, (double)p->contents->count);
+    }
     h->ok = h->ok && (!added.failed || qd_fail_memory(h->error));
     put_uint(h, given->pairs.count + added.pairs.count, 8);
     put_pairs(h, given);
@@ -102,33 +126,91 @@ static void put_tensor(header *h, const qd_placed *tensor, uint64_t offset) {
     put_uint(h, offset, 8);
 }
 
-static bool align(qd_image *image, uint64_t alignment, qd_error *error) {
-    return qd_image_append(image, NULL, qd_round_up(image->bytes, alignment) - image->bytes, error);
+static uint64_t padded_bytes(const qd_contents *contents, size_t index) {
+    return qd_round_up(qd_layout_bytes(&contents->tensors[index].layout), alignment_of(contents));
+}
+
+/* The caller frees its bytes. */
+static header header_of(const part *p, qd_error *error) {
+    header h = {.ok = true, .error = error};
+    put(&h, GGUF_MAGIC, strlen(GGUF_MAGIC));
+    put_uint(&h, VERSION, 4);
+    put_uint(&h, p->end - p->first, 8);
+    put_metadata(&h, p);
+    uint64_t offset = 0;
+    for (size_t i = p->first; i < p->end; offset += padded_bytes(p->contents, i++))
+        put_tensor(&h, &p->contents->tensors[i], offset);
+    return h;
+}
+
+static bool place_part(const part *p, qd_image *image, qd_error *error) {
+    header h = header_of(p, error);
+    size_t bytes = h.bytes.count;
+    bool ok =
+        h.ok && qd_image_append(image, h.bytes.items, bytes, error) &&
+        qd_image_append(image, NULL, qd_round_up(bytes, alignment_of(p->contents)) - bytes, error);
+    free(h.bytes.items);
+    for (size_t i = p->first; ok && i < p->end; i++) {
+        qd_placed *tensor = &p->contents->tensors[i];
+        bytes = qd_layout_bytes(&tensor->layout);
+        tensor->offsets[QD_CODES] = qd_image_reserve(image, bytes);
+        ok = qd_image_append(image, NULL, padded_bytes(p->contents, i) - bytes, error);
+    }
+    return ok;
+}
+
+/* ---- Splitting ---- */
+
+/* Gives the part as many tensors as keep its whole file within the limit. The first part may have
+ * only the metadata. */
+static bool fill_part(part *p, qd_error *error) {
+    const qd_contents *contents = p->contents;
+    p->end = p->first;
+    header h = header_of(p, error);
+    uint64_t data = 0, needed = qd_round_up(h.bytes.count, alignment_of(contents));
+    bool fits = needed <= contents->split_size;
+    for (; h.ok && fits && p->end < contents->count; p->end++) {
+        put_tensor(&h, &contents->tensors[p->end], 0);
+        data += padded_bytes(contents, p->end);
+        needed = qd_round_up(h.bytes.count, alignment_of(contents)) + data;
+        if (needed > contents->split_size)
+            break;
+    }
+    free(h.bytes.items);
+    if (!h.ok || (fits && (p->end > p->first || p->index == 0)))
+        return h.ok;
+    qd_fail(error, QD_INVALID_OPTION,
+            "a part with %s alone takes %" PRIu64 " bytes, which is over `split_size`",
+            fits ? "it" : "the metadata", needed);
+    return fits && qd_blame(error, "tensor", contents->tensors[p->first].input->name);
+}
+
+static bool place_parts(const qd_contents *contents, qd_image *image, qd_error *error) {
+    enum { MAX_PARTS = 999, NAME_BYTES = 64 }; /* as many as quantd reads */
+    part p = {contents, .count = 1};
+    for (; p.index == 0 || p.end < contents->count; p.index++, p.first = p.end)
+        if (!fill_part(&p, error))
+            return false;
+    if (p.index > MAX_PARTS)
+        return qd_fail(error, QD_INVALID_OPTION, "`split_size` makes %zu parts, and may make %d",
+                       p.index, MAX_PARTS);
+    char *names = qd_arena_own(&image->names, calloc(p.index, NAME_BYTES), free, error);
+    for (p = (part){contents, .count = p.index}; names && p.index < p.count;
+         p.index++, p.first = p.end) {
+        char *name = names + p.index * NAME_BYTES;
+        snprintf(name, NAME_BYTES, "model-%05zu-of-%05zu.gguf", p.index + 1, p.count);
+        if (!fill_part(&p, error) || !qd_tar_begin(image, name, error) ||
+            !place_part(&p, image, error) || !qd_tar_end(image, error))
+            return false;
+    }
+    return names && qd_tar_close(image, error);
 }
 
 bool qd_write_gguf(const qd_contents *contents, qd_image *image, qd_error *error) {
     for (size_t i = 0; i < contents->count; i++)
         if (!check_tensor(&contents->tensors[i], error))
             return qd_blame(error, "tensor", contents->tensors[i].input->name);
-    uint64_t alignment = contents->checkpoint->gguf ? contents->checkpoint->gguf->alignment
-                                                    : GGUF_ALIGNMENT,
-             offset = 0;
-    header h = {.ok = true, .error = error};
-    put(&h, GGUF_MAGIC, strlen(GGUF_MAGIC));
-    put_uint(&h, VERSION, 4);
-    put_uint(&h, contents->count, 8);
-    put_metadata(&h, contents);
-    for (size_t i = 0; i < contents->count; i++) {
-        put_tensor(&h, &contents->tensors[i], offset);
-        offset += qd_round_up(qd_layout_bytes(&contents->tensors[i].layout), alignment);
-    }
-    bool ok = h.ok && qd_image_append(image, h.bytes.items, h.bytes.count, error) &&
-              align(image, alignment, error);
-    free(h.bytes.items);
-    for (size_t i = 0; ok && i < contents->count; i++) {
-        contents->tensors[i].offsets[QD_CODES] =
-            qd_image_reserve(image, qd_layout_bytes(&contents->tensors[i].layout));
-        ok = align(image, alignment, error);
-    }
-    return ok;
+    return contents->split_size
+               ? place_parts(contents, image, error)
+               : place_part(&(part){contents, .end = contents->count}, image, error);
 }

@@ -2,15 +2,13 @@
 
 #include "formats/safetensors/compressed.h"
 
-enum { MAX_NAME = 1024 };
-
 /* The entry called `leaf` of the layer that `tensor` belongs to, or NULL. */
 static qd_tensor *sibling(const qd_checkpoint *checkpoint, const qd_tensor *tensor,
                           const char *leaf) {
-    char name[MAX_NAME];
+    char name[QD_MAX_ENTRY_NAME];
     const char *dot = tensor->name ? strrchr(tensor->name, '.') : NULL;
     bool fits = dot && snprintf(name, sizeof name, "%.*s.%s", (int)(dot - tensor->name),
-                                tensor->name, leaf) < MAX_NAME;
+                                tensor->name, leaf) < QD_MAX_ENTRY_NAME;
     return fits ? qd_tensor_named(checkpoint, name) : NULL;
 }
 
@@ -25,59 +23,72 @@ bool qd_is_foreign_part(const qd_checkpoint *checkpoint, const qd_tensor *tensor
 }
 
 typedef struct layer {
-    qd_tensor *codes, *scales, *shape; /* the last is NULL unless the codes are packed */
+    const qd_checkpoint *checkpoint;
+    qd_tensor *parts[QD_PART_COUNT];
+    qd_tensor *shape; /* NULL unless the codes are packed integers */
     qd_shape dims;
 } layer;
 
-static bool parse_group(json_t *group, qd_recipe *recipe) {
-    int bits, symmetric = true;
-    const char *type = "int", *strategy = "";
-    json_t *weights = json_object_get(group, "weights");
-    char name[32];
-    if (json_unpack(weights, "{si s?s s?b ss}", "num_bits", &bits, "type", &type, "symmetric",
-                    &symmetric, "strategy", &strategy) ||
-        !symmetric || bits > 8)
-        return false;
-    snprintf(name, sizeof name, strcmp(type, "int") ? "fp%d_e4m3" : "int%d", bits);
-    if (!qd_scheme_find(name))
-        return false;
-    *recipe = qd_recipe_for(qd_scheme_find(name));
-    recipe->group_size = (uint64_t)json_integer_value(json_object_get(weights, "group_size"));
-    for (recipe->granularity = 0; recipe->granularity <= QD_PER_GROUP; recipe->granularity++)
-        if (!strcmp(strategy, qd_granularity_names[recipe->granularity]))
-            return recipe->granularity != QD_PER_GROUP ||
-                   (recipe->group_size > 0 && recipe->group_size <= QD_MAX_NUMEL);
-    return false;
+static bool is_plain(const qd_tensor *entry) {
+    return entry && !qd_is_quantized(&entry->layout) && !entry->strides && !entry->big_endian;
+}
+
+/* Whether the layer has the part if the layout has, and of its size. */
+static bool find_part(layer *l, const qd_layout *layout, qd_part part) {
+    const char *leaf = qd_compressed_leaf(&layout->recipe, part);
+    qd_entry entry;
+    qd_tensor *found = leaf ? sibling(l->checkpoint, l->parts[QD_SCALES], leaf) : l->parts[part];
+    bool is_wanted = qd_layout_entry(layout, part, &entry);
+    bool fits = is_wanted && found && is_plain(found) && found->layout.dtype == entry.dtype &&
+                qd_layout_bytes(&found->layout) == entry.bytes;
+    l->parts[part] = fits ? found : NULL;
+    return fits || (!is_wanted && (!found || part >= QD_INPUT_SCALE));
+}
+
+static qd_dtype dtype_of_model(const layer *l) {
+    const qd_tensor *cache = l->parts[QD_CACHE_SCALE];
+    return cache && cache->layout.dtype <= QD_BF16
+               ? cache->layout.dtype
+               : qd_compressed_dtype(l->checkpoint->config, QD_BF16);
 }
 
 /* Groups name their layers by class or by regex. The sizes of the entries tell as much. */
-static bool fits_group(const layer *l, json_t *group, qd_layout *layout) {
-    const qd_layout *codes = &l->codes->layout, *scales = &l->scales->layout;
+static bool fits_group(layer *l, const json_t *group, qd_layout *layout) {
+    const qd_layout *codes = &l->parts[QD_CODES]->layout, *scales = &l->parts[QD_SCALES]->layout;
     qd_recipe recipe;
     qd_error unused;
-    if (!parse_group(group, &recipe))
+    if (!qd_compressed_parse_group(group, &recipe))
         return false;
-    recipe.scale_dtype = scales->dtype;
+    recipe.scale_dtype = scales->dtype == QD_U8 ? QD_F8_E8M0 : scales->dtype;
     recipe.offset_codes = l->shape != NULL;
-    return qd_layout_init(layout, &recipe, &l->dims, scales->dtype, &unused) &&
-           codes->rows == layout->rows && codes->row_bytes == layout->row_bytes &&
-           scales->numel == layout->units &&
-           (l->shape ? codes->dtype == QD_I32 && recipe.scheme->uses & QD_USES_AFFINE
-                     : codes->dtype == layout->code_dtype);
+    recipe.scales_cache = l->parts[QD_CACHE_SCALE] != NULL;
+    bool has_byte_scales = recipe.scale_dtype == QD_F8_E4M3 || recipe.scale_dtype == QD_F8_E8M0;
+    qd_dtype dtype = has_byte_scales ? dtype_of_model(l) : scales->dtype;
+    if (!((recipe.scale_dtype <= QD_BF16 || has_byte_scales) &&
+          qd_layout_init(layout, &recipe, &l->dims, dtype, &unused) &&
+          codes->rows == layout->rows && codes->row_bytes == layout->row_bytes &&
+          scales->numel == layout->units &&
+          (l->shape ? codes->dtype == QD_I32 && recipe.scheme->uses & QD_USES_AFFINE
+                    : codes->dtype == layout->code_dtype) &&
+          find_part(l, layout, QD_ZERO_POINTS) && find_part(l, layout, QD_GLOBAL_SCALE)))
+        return false;
+    /* The weights decode without these. */
+    if (!find_part(l, layout, QD_INPUT_SCALE))
+        layout->recipe.inputs = QD_PLAIN_INPUTS;
+    layout->recipe.scales_cache &= find_part(l, layout, QD_CACHE_SCALE);
+    return true;
 }
 
-static bool read_dims(layer *l, qd_error *error) {
+static bool read_dims(layer *l, bool is_packed, qd_error *error) {
     uint64_t dims[2];
-    l->dims = l->shape ? (qd_shape){0} : l->codes->layout.shape;
+    l->dims = l->shape ? (qd_shape){0} : l->parts[QD_CODES]->layout.shape;
+    if (!l->shape && is_packed)
+        l->dims.dims[1] *= 2;
     if (!l->shape || l->shape->layout.dtype != QD_I64 || l->shape->layout.numel != 2)
         return true;
     return qd_source_read(l->shape->parts->source, l->shape->parts->offset, dims, sizeof dims,
                           error) &&
            qd_shape_append(&l->dims, dims[0], error) && qd_shape_append(&l->dims, dims[1], error);
-}
-
-static bool is_plain(const qd_tensor *entry) {
-    return entry && !qd_is_quantized(&entry->layout) && !entry->strides && !entry->big_endian;
 }
 
 static void drop(qd_checkpoint *checkpoint, qd_tensor *entry) {
@@ -88,35 +99,76 @@ static void drop(qd_checkpoint *checkpoint, qd_tensor *entry) {
 }
 
 /* The scales become the quantized tensor, and the layer's other entries lose their names. */
-static bool join_layer(qd_checkpoint *checkpoint, qd_tensor *scales, json_t *groups,
-                       qd_error *error) {
+static void join(qd_checkpoint *checkpoint, const layer *l, const qd_layout *layout) {
+    qd_tensor *scales = l->parts[QD_SCALES], joined = {scales->name, *layout, .parts = {{0}}};
+    drop(checkpoint, l->shape);
+    for (qd_part part = 0; part < QD_PART_COUNT; part++) {
+        if (l->parts[part])
+            joined.parts[part] = l->parts[part]->parts[QD_CODES];
+        drop(checkpoint, l->parts[part]);
+    }
+    joined.name[strlen(joined.name) - strlen("_scale")] = '\0';
+    *scales = joined;
+}
+
+/* Groups that differ only in their inputs look alike, so one that lists the layer comes first. */
+static const json_t *group_naming(const json_t *named, const qd_tensor *scales) {
+    return json_object_getn(named, scales->name, strlen(scales->name) - strlen(".weight_scale"));
+}
+
+static qd_tensor *cache_scale_of(const qd_checkpoint *checkpoint, const json_t *settings,
+                                 const qd_tensor *scales) {
+    char weight[QD_MAX_ENTRY_NAME], name[QD_MAX_ENTRY_NAME];
+    snprintf(weight, sizeof weight, "%.*s", (int)(strlen(scales->name) - strlen("_scale")),
+             scales->name);
+    return qd_compressed_cache_name(weight, name) &&
+                   qd_compressed_parse_inputs(json_object_get(settings, CACHE_SCHEME)) ==
+                       QD_FP8_STATIC_INPUTS
+               ? qd_tensor_named(checkpoint, name)
+               : NULL;
+}
+
+static bool join_layer(qd_checkpoint *checkpoint, qd_tensor *scales, const json_t *settings,
+                       const json_t *named, qd_error *error) {
     qd_tensor *packed = sibling(checkpoint, scales, "weight_packed"),
               *weight = sibling(checkpoint, scales, "weight");
-    layer l = {packed ? packed : weight, scales,
-               packed ? sibling(checkpoint, scales, "weight_shape") : NULL, .dims = {0}};
-    if (!is_plain(l.codes) || !is_plain(scales) || (packed && (weight || !is_plain(l.shape))) ||
-        (scales->layout.dtype != QD_F32 && scales->layout.dtype != QD_F16 &&
-         scales->layout.dtype != QD_BF16) ||
-        sibling(checkpoint, scales, "weight_zero_point") ||
-        sibling(checkpoint, scales, "weight_g_idx"))
+    layer l = {.checkpoint = checkpoint,
+               .parts = {packed ? packed : weight,
+                         scales, [QD_CACHE_SCALE] = cache_scale_of(checkpoint, settings, scales)},
+               .shape = packed ? sibling(checkpoint, scales, "weight_shape") : NULL};
+    if (!is_plain(l.parts[QD_CODES]) || !is_plain(scales) || (packed && weight) ||
+        (l.shape && !is_plain(l.shape)) || sibling(checkpoint, scales, "weight_g_idx"))
         return true;
-    if (!read_dims(&l, error))
-        return qd_blame(error, "tensor", l.codes->name);
+    if (!read_dims(&l, packed, error))
+        return qd_blame(error, "tensor", l.parts[QD_CODES]->name);
+    qd_layout layout;
+    bool fits = l.dims.rank == 2 && fits_group(&l, group_naming(named, scales), &layout);
     const char *key;
     json_t *group;
-    json_object_foreach (groups, key, group) {
-        qd_layout layout;
-        if (l.dims.rank != 2 || !fits_group(&l, group, &layout))
-            continue;
-        drop(checkpoint, l.codes);
-        drop(checkpoint, l.shape);
-        json_object_del(checkpoint->index, scales->name);
-        scales->name[strlen(scales->name) - strlen("_scale")] = '\0';
-        *scales = (qd_tensor){scales->name, layout,
-                              .parts = {l.codes->parts[QD_CODES], scales->parts[QD_CODES]}};
-        break;
-    }
+    json_object_foreach (json_object_get(settings, "config_groups"), key, group)
+        fits = fits || (l.dims.rank == 2 && fits_group(&l, group, &layout));
+    if (fits)
+        join(checkpoint, &l, &layout);
     return true;
+}
+
+static bool join_layers(qd_checkpoint *checkpoint, const json_t *settings, qd_error *error) {
+    json_t *named = json_object(), *group, *target;
+    const char *key;
+    size_t place;
+    bool ok = true;
+    json_object_foreach (json_object_get(settings, "config_groups"), key, group)
+        json_array_foreach (json_object_get(group, "targets"), place, target)
+            ok = ok && (!json_is_string(target) ||
+                        !json_object_set(named, json_string_value(target), group) ||
+                        qd_fail_memory(error));
+    for (size_t i = 0; ok && i < checkpoint->tensors.count; i++) {
+        qd_tensor *tensor = qd_tensor_at(checkpoint, i);
+        ok = sibling(checkpoint, tensor, "weight_scale") != tensor ||
+             join_layer(checkpoint, tensor, settings, named, error);
+    }
+    json_decref(named);
+    return ok;
 }
 
 bool qd_compressed_regroup(qd_checkpoint *checkpoint, qd_error *error) {
@@ -125,18 +177,14 @@ bool qd_compressed_regroup(qd_checkpoint *checkpoint, qd_error *error) {
     if (!method || strcmp(method, COMPRESSED_TENSORS) != 0)
         return true;
     size_t count = checkpoint->tensors.count;
-    for (size_t i = 0; i < count; i++) {
-        qd_tensor *tensor = qd_tensor_at(checkpoint, i);
-        if (sibling(checkpoint, tensor, "weight_scale") == tensor &&
-            !join_layer(checkpoint, tensor, json_object_get(settings, "config_groups"), error))
-            return false;
-    }
+    if (!join_layers(checkpoint, settings, error))
+        return false;
     for (size_t i = 0; i < count; i++)
         if (qd_is_foreign_part(checkpoint, qd_tensor_at(checkpoint, i)))
             return qd_fail(
                 error, QD_UNSUPPORTED_MODEL,
                 "tensor '%.200s': of " COMPRESSED_TENSORS
-                ", quantd decodes symmetric integers and fp8, per tensor, channel or group",
+                ", quantd decodes integers, fp8 and fp4 whose columns are in their own order",
                 qd_tensor_at(checkpoint, i)->name);
     checkpoint->tensors.count = 0;
     for (size_t i = 0; i < count; i++) {

@@ -66,7 +66,9 @@ static bool check_room(const qd_contents *contents, qd_error *error) {
 
 static bool list_entries(qd_placed *tensor, qd_list *entries, qd_error *error) {
     qd_entry entry;
-    if (tensor->layout.recipe.offset_codes || tensor->layout.recipe.scale_dtype != QD_F32)
+    const qd_recipe *r = &tensor->layout.recipe;
+    if (r->offset_codes || r->scale_dtype != QD_F32 || r->inputs || r->group_rows ||
+        r->scales_cache)
         return qd_fail(
             error, QD_UNSUPPORTED_MODEL,
             "tensor '%.200s' is packed for another format; open it with the options to quantize",

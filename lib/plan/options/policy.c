@@ -53,6 +53,7 @@ static qd_rule *add_rule(qd_list *policy, const qd_options *options, const qd_op
                       .has_zero_points = qd_given(values, QD_OPTION_ZERO_POINTS),
                       .recipe = qd_recipe_of(values),
                       .mix = values->scheme.mix,
+                      .preset = qd_preset_of(values),
                       .scales = values->scales,
                       .zero_points = values->zero_points};
     rule->recipe.by_rule = rule->match != NULL;
@@ -67,10 +68,29 @@ static bool add_given_rule(qd_list *policy, const qd_options *options,
     /* Either implies method=mse in every rule. */
     values.importance = options->values.importance;
     values.text = options->values.text;
+    values.format = qd_format_of(&options->values);
+    if (qd_preset_of(&values) && !values.format)
+        return qd_fail(error, QD_INVALID_OPTION,
+                       "the preset %s in a rule needs format=compressed-tensors",
+                       values.scheme.name);
     qd_rule *rule = add_rule(policy, options, &values, error);
     if (rule && has_scheme && qd_scheme_find(given->scheme.name))
         rule->mix = NULL; /* Here q4_k is the type, and not the mix of that name. */
     return rule || qd_blame(error, "rule", given->match);
+}
+
+static bool check_ranges(const qd_list *policy, const qd_option_values *request, qd_error *error) {
+    for (const qd_rule *rule = policy->items; rule <= qd_policy_default(policy); rule++)
+        if (qd_input_formats[rule->recipe.inputs].is_static && !request->text &&
+            !request->calibration)
+            return qd_fail(error, QD_INVALID_OPTION,
+                           "the preset %s stores the range of each layer's inputs, so it needs "
+                           "`text` or a `calibration` of them; %s needs neither",
+                           rule->preset->name,
+                           rule->recipe.scheme->is_fp4
+                               ? "nvfp4a16"
+                               : "fp8_dynamic, or fp8_e4m3 for any tensor,");
+    return true;
 }
 
 bool qd_policy_init(qd_list *policy, const qd_options *options, qd_error *error) {
@@ -85,7 +105,7 @@ bool qd_policy_init(qd_list *policy, const qd_options *options, qd_error *error)
     for (size_t i = 0; i < request->rules.count; i++)
         if (!add_given_rule(policy, options, &rules[i], error))
             return false;
-    return add_rule(policy, options, request, error) != NULL;
+    return add_rule(policy, options, request, error) && check_ranges(policy, request, error);
 }
 
 bool qd_options_check(const qd_options *options, qd_error *error) {

@@ -10,6 +10,7 @@ typedef struct qd_rule {
     int min_dims;
     qd_recipe recipe;
     const qd_mix *mix;           /* or NULL */
+    const qd_preset *preset;     /* or NULL */
     qd_list scales, zero_points; /* as in qd_option_values */
 } qd_rule;
 

@@ -4,7 +4,8 @@
 #include "plan/options/table.h"
 
 qd_recipe qd_recipe_of(const qd_option_values *values) {
-    qd_recipe r = qd_recipe_for(values->scheme.base);
+    const qd_preset *preset = qd_preset_of(values);
+    qd_recipe r = preset ? qd_preset_recipe(preset) : qd_recipe_for(values->scheme.base);
     if (qd_given(values, QD_OPTION_AXIS)) {
         r.axis = (int)values->axis;
         r.granularity = QD_PER_CHANNEL;
@@ -61,8 +62,31 @@ static bool refuse_method(qd_method method, const qd_named_scheme *scheme, qd_er
     return false;
 }
 
+bool qd_preset_takes(const qd_preset *preset, qd_option_id id) {
+    const qd_option *option = &qd_option_table[id];
+    if (id == QD_OPTION_CALIBRATION)
+        return qd_input_formats[preset->inputs].is_static;
+    if (id == QD_OPTION_GROUP_SIZE || id == QD_OPTION_GRANULARITY)
+        return preset->takes_groups;
+    return qd_option_suits(option, qd_scheme_find(preset->base)) && id != QD_OPTION_AXIS &&
+           id != QD_OPTION_SYMMETRIC && id != QD_OPTION_SCALES && id != QD_OPTION_ZERO_POINTS;
+}
+
+static bool check_preset(const qd_option_values *values, const qd_preset *preset,
+                         bool may_have_rules, qd_error *error) {
+    for (qd_option_id id = 0; id < QD_OPTION_COUNT; id++)
+        if (qd_given(values, id) && !qd_preset_takes(preset, id) &&
+            !((id == QD_OPTION_IMPORTANCE || id == QD_OPTION_CALIBRATION) && may_have_rules))
+            return qd_fail(error, QD_INVALID_OPTION, "the preset %s does not take `%s`",
+                           preset->name, qd_option_table[id].name);
+    return true;
+}
+
 bool qd_check_used(const qd_option_values *values, bool may_have_rules, qd_error *error) {
     const qd_scheme *scheme = values->scheme.base;
+    const qd_preset *preset = qd_preset_of(values);
+    if (preset && !check_preset(values, preset, may_have_rules, error))
+        return false;
     for (qd_option_id id = 0; id < QD_OPTION_COUNT; id++)
         if (qd_given(values, id) && !qd_option_suits(&qd_option_table[id], scheme) &&
             !(id == QD_OPTION_IMPORTANCE && may_have_rules))
@@ -113,6 +137,12 @@ bool qd_check_together(const qd_option_values *values, bool calibrated, qd_error
          is_auto && !qd_given(values, QD_OPTION_TARGET_BPW) &&
              !qd_given(values, QD_OPTION_TARGET_SIZE),
          "auto needs `target_bpw` or `target_size`, and cannot stand in a rule"},
+        {QD_OPTION_SCHEME, qd_preset_of(values) && qd_format_of(values) != &qd_compressed_target,
+         "is a preset for vLLM, so it needs format=compressed-tensors"},
+        {QD_OPTION_KV_CACHE, values->kv_cache && qd_format_of(values) != &qd_compressed_target,
+         "needs format=compressed-tensors"},
+        {QD_OPTION_KV_CACHE, values->kv_cache && !values->text,
+         "needs `text`, to find how large the keys and values get"},
         {QD_OPTION_TOKENS, !values->text, "needs `text`"},
         {QD_OPTION_CONTEXT, !values->text, "needs `text`"},
         {QD_OPTION_ROUNDING, !values->text && !values->importance, "needs `text` or `importance`"},

@@ -31,17 +31,14 @@ static const struct {
     const char *names, *hint;
 } hints[] = {
     {.names = "@(fp8|f8|float8|mxfp8|w8a8fp8)*",
-     .hint = "for 8-bit float weights use fp8_e4m3, or fp8_e5m2 for more range and less precision"},
-    {.names = "w4a16*", .hint = "for 4-bit weights use int4" FOR_LOADERS},
-    {.names = "w8a16*", .hint = "for 8-bit weights use int8" FOR_LOADERS},
-    {.names = "w4a[0-9]*",
-     .hint = "quantd leaves activations as they are; for 4-bit weights use int4" FOR_LOADERS},
+     .hint = "for 8-bit float weights use fp8_e4m3, or fp8_e5m2 for more range and less precision; "
+             "for vLLM use fp8_dynamic"},
+    {.names = "w4a[0-9]*", .hint = "for vLLM, 4-bit weights are w4a16, w4a16_asym or nvfp4"},
     {.names = "@(w8a[0-9]*|smoothquant)",
-     .hint = "quantd leaves activations as they are; for 8-bit weights use int8 or "
-             "fp8_e4m3" FOR_LOADERS},
+     .hint = "for vLLM, 8-bit weights are w8a16, w8a8 or fp8_dynamic"},
     {.names = "w[0-9]a[0-9]*", .hint = "for weights of N bits use intN, such as int3"},
     {.names = "@(nvfp4*|fp4*|f4|float4*|e2m1|mxfp4moe)",
-     .hint = "the 4-bit float scheme is mxfp4, and nf4 is QLoRA's"},
+     .hint = "the 4-bit floats are fp4_e2m1, mxfp4 and vLLM's nvfp4, and nf4 is QLoRA's"},
     {.names = "*@(awq|gptq|hqq|autoround|marlin|exl2|exl3)*",
      .hint = "quantd does not have that method; for 4-bit weights that are fitted to sample "
              "inputs, use int4 with `importance`" FOR_LOADERS},
@@ -74,12 +71,17 @@ static const struct {
 static bool find(const char *name, bool takes_mixes, qd_named_scheme *found) {
     const qd_scheme *scheme = qd_scheme_find(name);
     const qd_mix *mix = qd_mix_find(name);
+    const qd_preset *preset = takes_mixes ? qd_preset_find(name) : NULL;
     if (scheme)
-        *found = (qd_named_scheme){.name = scheme->name, .base = scheme, .mix = mix};
+        *found =
+            (qd_named_scheme){.name = scheme->name, .base = scheme, .mix = mix, .preset = preset};
+    else if (preset)
+        *found = (qd_named_scheme){
+            .name = preset->name, .base = qd_scheme_find(preset->base), .preset = preset};
     else if (mix && takes_mixes)
         *found =
             (qd_named_scheme){.name = mix->name, .base = qd_scheme_find(mix->base), .mix = mix};
-    return scheme || (mix && takes_mixes);
+    return scheme || preset || (mix && takes_mixes);
 }
 
 /* Copies the name in lower case, with `separator`, which may be '\0' for none, between its words.
@@ -133,6 +135,8 @@ static bool refuse(const char *text, qd_error *error) {
         suggest(&nearest, bare, qd_schemes[i].name);
     for (const qd_mix *mix = qd_mixes; mix->name; mix++)
         suggest(&nearest, bare, mix->name);
+    for (const qd_preset *preset = qd_presets; preset->name; preset++)
+        suggest(&nearest, bare, preset->name);
     for (size_t i = 0; nearest.distance && i < QD_COUNT(hints); i++)
         if (!fnmatch(hints[i].names, bare, FNM_EXTMATCH))
             return qd_fail(error, QD_INVALID_OPTION, "there is no `scheme` '%.100s'; %s", text,
@@ -146,7 +150,7 @@ bool qd_parse_scheme(const char *text, bool takes_mixes, qd_named_scheme *found,
     respell(text, '_', name);
     if (find(meaning_of(name), takes_mixes, found))
         return true;
-    if (qd_mix_find(name))
+    if (qd_mix_find(name) || qd_preset_find(name))
         return qd_fail(error, QD_INVALID_OPTION,
                        "`scheme` %s has no scales that a calibration could set", name);
     return refuse(text, error);

@@ -72,6 +72,11 @@ const qd_option qd_option_table[QD_OPTION_COUNT] = {
         .choices = "error|replace"},
     [QD_OPTION_STRICT] = {FIELD(strict), .type = QD_TYPE_FLAG, .operations = WRITING | ON_TEXT},
     [QD_OPTION_STATS] = {FIELD(stats), .type = QD_TYPE_FLAG, .operations = QD_QUANTIZE},
+    [QD_OPTION_HISTOGRAM] = {FIELD(histogram), .type = QD_TYPE_FLAG, .operations = QD_OBSERVE},
+    [QD_OPTION_SPLIT_SIZE] = {FIELD(split_size), .type = QD_TYPE_SIZE, .operations = QD_QUANTIZE,
+        .min = 1, .max = QD_MAX_NUMEL},
+    [QD_OPTION_KV_CACHE] = {FIELD(kv_cache), .type = QD_TYPE_CHOICE, .operations = QD_QUANTIZE,
+        .choices = "none|fp8"},
 };
 // clang-format on
 

@@ -5,6 +5,7 @@
 #include "codecs/layout.h"
 #include "export/target.h"
 #include "plan/options/mixes.h"
+#include "plan/options/presets.h"
 
 typedef enum qd_option_id {
     QD_OPTION_SCHEME,
@@ -38,33 +39,41 @@ typedef enum qd_option_id {
     QD_OPTION_NONFINITE,
     QD_OPTION_STRICT,
     QD_OPTION_STATS,
+    QD_OPTION_HISTOGRAM,
+    QD_OPTION_SPLIT_SIZE,
+    QD_OPTION_KV_CACHE,
     QD_OPTION_COUNT
 } qd_option_id;
 
-/* What the option `scheme` names. A name such as q4_k is both a scheme and a mix. */
+/* What the option `scheme` names. A name such as q4_k is both a scheme and a mix, and mxfp4 is
+ * both a scheme and a preset. */
 typedef struct qd_named_scheme {
     const char *name;
-    const qd_scheme *base; /* the scheme of that name, or else that of most tensors of the mix */
-    const qd_mix *mix;     /* or NULL */
+    const qd_scheme *base;   /* the scheme of that name, or else that of most tensors of the mix */
+    const qd_mix *mix;       /* or NULL */
+    const qd_preset *preset; /* or NULL; see qd_preset_of() */
 } qd_named_scheme;
 
 typedef enum qd_nonfinite { QD_REFUSE_NONFINITE, QD_REPLACE_NONFINITE } qd_nonfinite;
 
 typedef enum qd_rounding_mode { QD_ROUND_CORRECTED, QD_ROUND_NEAREST } qd_rounding_mode;
 
+typedef enum qd_kv_cache { QD_PLAIN_CACHE, QD_FP8_CACHE } qd_kv_cache;
+
 /* An option that is not given holds its value from qd_default_values(), which for most is zero.
  * Texts and lists belong to the qd_options that they were set on. */
 typedef struct qd_option_values {
     uint64_t given; /* a bit for each qd_option_id */
     qd_named_scheme scheme;
-    bool symmetric, strict, stats;
+    bool symmetric, strict, stats, histogram;
     qd_granularity granularity;
     qd_method method;
     qd_storage storage;
     qd_nonfinite nonfinite;
     qd_rounding_mode rounding;
+    qd_kv_cache kv_cache;
     qd_dtype dtype, to;
-    int64_t axis, group_size, min_dims, tokens, context, target_size;
+    int64_t axis, group_size, min_dims, tokens, context, target_size, split_size;
     double percentile, sigma, threshold, target_bpw;
     const char *calibration, *importance, *text, *match;
     const qd_target *format;
@@ -80,9 +89,23 @@ static inline bool qd_given(const qd_option_values *values, qd_option_id id) {
     return values->given >> id & 1;
 }
 
+/* NULL if there is none. A name that is a scheme's too is the preset only in its format. */
+static inline const qd_preset *qd_preset_of(const qd_option_values *values) {
+    return values->format == &qd_compressed_target || !qd_scheme_find(values->scheme.name)
+               ? values->scheme.preset
+               : NULL;
+}
+
+/* The format that is given, or that a preset implies, or NULL. */
+static inline const qd_target *qd_format_of(const qd_option_values *values) {
+    return !values->format && qd_preset_of(values) ? &qd_compressed_target : values->format;
+}
+
 static inline qd_option_values qd_default_values(void) {
-    return (qd_option_values){
-        .scheme = {.name = "int8", .base = qd_scheme_find("int8")}, .min_dims = 2, .stats = true};
+    return (qd_option_values){.scheme = {.name = "int8", .base = qd_scheme_find("int8")},
+                              .min_dims = 2,
+                              .stats = true,
+                              .histogram = true};
 }
 
 #endif

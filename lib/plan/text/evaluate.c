@@ -1,6 +1,8 @@
 /* A plan that writes nothing, and only compares two models. */
 #include "engine/layers/compare.h"
+#include "export/gguf.h"
 #include "plan/text/session.h"
+#include "weights/foreign.h"
 
 typedef struct evaluation {
     qd_session *session;
@@ -27,17 +29,27 @@ static bool run(void *context, const qd_sink *sink, const qd_runner *runner, qd_
     return ok;
 }
 
+static const qd_checkpoint *runnable(qd_plan *plan, const qd_checkpoint *model, qd_error *error) {
+    if (!qd_runs_only_as_gguf(model))
+        return qd_session_unwrap(plan, model, error);
+    qd_checkpoint *converted = NULL;
+    if (qd_export_gguf_model(model, &converted, error))
+        return converted ? qd_plan_own(plan, converted, error) : model;
+    qd_checkpoint_free(converted);
+    return NULL;
+}
+
 /* A safetensors result has only tensors, so it is run by what the original says of the model. */
 static const qd_checkpoint *as_model(qd_plan *plan, const qd_checkpoint *quantized,
                                      const qd_checkpoint *original, qd_error *error) {
     if (quantized->config || qd_model_of(quantized).naming == QD_GGUF_NAMES)
-        return qd_session_unwrap(plan, quantized, error);
+        return runnable(plan, quantized, error);
     qd_checkpoint *joined = qd_checkpoint_derive(original, error);
     bool ok = joined && qd_plan_own(plan, joined, error);
     for (size_t i = 0; ok && i < quantized->tensors.count; i++)
         ok = qd_checkpoint_add(joined, qd_tensor_at(quantized, i)->name, qd_tensor_at(quantized, i),
                                error);
-    return ok ? qd_session_unwrap(plan, joined, error) : NULL;
+    return ok ? runnable(plan, joined, error) : NULL;
 }
 
 static bool check_alike(const qd_network *original, const qd_network *other, qd_error *error) {
@@ -46,6 +58,7 @@ static bool check_alike(const qd_network *original, const qd_network *other, qd_
         const char *name;
     } sizes[] = {{QD_LAYERS, "layers"},
                  {QD_WIDTH, "values in its hidden state"},
+                 {QD_EXPERTS, "experts"},
                  {QD_VOCABULARY, "tokens in its vocabulary"}};
     for (size_t i = 0; i < QD_COUNT(sizes); i++)
         if (qd_size_of(original, sizes[i].size) != qd_size_of(other, sizes[i].size))
@@ -54,6 +67,11 @@ static bool check_alike(const qd_network *original, const qd_network *other, qd_
                 "the quantized model has %zu %s, and the original %zu; they are not the same model",
                 qd_size_of(other, sizes[i].size), sizes[i].name,
                 qd_size_of(original, sizes[i].size));
+    if (original->blocks.count != other->blocks.count ||
+        original->blocks.carried_width != other->blocks.carried_width)
+        return qd_fail(error, QD_DIMENSION_MISMATCH,
+                       "the quantized model's layers have other parts than the original's; they "
+                       "are not the same model");
     return (original->output && other->output) ||
            qd_fail(error, QD_UNSUPPORTED_MODEL,
                    "the model has no output layer that predicts tokens, so there is nothing to "
@@ -69,7 +87,8 @@ static bool plan_evaluation(qd_plan *plan, const qd_checkpoint *original,
                             const qd_checkpoint *quantized, const qd_text_job *job,
                             qd_error *error) {
     evaluation *e = qd_arena_own(&plan->arena, calloc(1, sizeof *e), free_evaluation, error);
-    const qd_checkpoint *model = e ? qd_session_unwrap(plan, original, error) : NULL;
+    original = e ? qd_decode_foreign(original, &plan->arena, error) : NULL;
+    const qd_checkpoint *model = original ? runnable(plan, original, error) : NULL;
     if (!model ||
         !(e->session = qd_session_new(plan, job, model, original, QD_FROM_THE_START, error)))
         return false;

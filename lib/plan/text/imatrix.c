@@ -8,6 +8,7 @@
 #include "engine/layers/squares.h"
 #include "export/gguf.h"
 #include "plan/text/session.h"
+#include "weights/foreign.h"
 
 #define COUNTS_SUFFIX ".counts"
 
@@ -31,31 +32,31 @@ static bool run(void *context, const qd_sink *sink, const qd_runner *runner, qd_
     return ok;
 }
 
-/* Returns its values, which are zeros. */
-static float *add_row(qd_checkpoint *sums, const char *name, const char *suffix, size_t count,
-                      qd_error *error) {
+static bool add_entry(qd_checkpoint *sums, const char *name, const char *suffix, qd_shape shape,
+                      const float *values, qd_error *error) {
     char whole[QD_NAME_BYTES + sizeof QD_IMATRIX_SUFFIX];
     snprintf(whole, sizeof whole, "%s%s", name, suffix);
-    float *values = qd_checkpoint_own(sums, calloc(count, sizeof *values), free, error);
-    qd_source memory = qd_source_memory(values, count * sizeof *values);
-    const qd_source *source =
-        values ? qd_checkpoint_copy(sums, &memory, sizeof memory, error) : NULL;
-    qd_tensor tensor = qd_plain_tensor(&(qd_shape){2, {1, count}}, QD_F32, source, 0);
-    return source && qd_checkpoint_add(sums, whole, &tensor, error) ? values : NULL;
+    qd_source memory = qd_source_memory(values, qd_shape_numel(&shape) * sizeof *values);
+    const qd_source *source = qd_checkpoint_copy(sums, &memory, sizeof memory, error);
+    qd_tensor tensor = qd_plain_tensor(&shape, QD_F32, source, 0);
+    return source && qd_checkpoint_add(sums, whole, &tensor, error);
 }
 
 static bool add_entries(const imatrix *m, qd_checkpoint *sums, qd_error *error) {
     const qd_network *n = &m->session->network;
     for (size_t i = 0; i < n->model.checkpoint->tensors.count; i++) {
         const qd_tensor *tensor = qd_tensor_at(n->model.checkpoint, i);
-        if (tensor != n->output && !(qd_is_layer_matrix(qd_usage_of(&n->model, tensor).role) &&
-                                     tensor->layout.shape.rank == 2))
+        if (tensor != n->output && !qd_is_block_matrix(n, tensor))
             continue;
-        m->squares[i] = add_row(sums, tensor->name, QD_IMATRIX_SUFFIX, tensor->layout.cols, error);
-        float *count = m->squares[i] ? add_row(sums, tensor->name, COUNTS_SUFFIX, 1, error) : NULL;
-        if (!count)
+        size_t matrices = qd_matrices_in(&tensor->layout), cols = tensor->layout.cols;
+        float *values = m->squares[i] =
+            qd_checkpoint_own(sums, calloc(matrices * (cols + 1), sizeof *values), free, error);
+        if (!values ||
+            !add_entry(sums, tensor->name, QD_IMATRIX_SUFFIX, (qd_shape){2, {matrices, cols}},
+                       values, error) ||
+            !add_entry(sums, tensor->name, COUNTS_SUFFIX, (qd_shape){2, {matrices, 1}},
+                       values + matrices * cols, error))
             return false;
-        *count = (float)m->session->samples.used.tokens;
     }
     return true;
 }
@@ -76,7 +77,8 @@ static bool add_metadata(const qd_samples *samples, qd_metadata *metadata, qd_er
 static bool plan_imatrix(qd_plan *plan, const qd_checkpoint *given, const qd_text_job *job,
                          qd_error *error) {
     imatrix *m = qd_arena_own(&plan->arena, calloc(1, sizeof *m), free, error);
-    if (!m || !qd_export_gguf_model(given, &plan->prepared, error))
+    given = m ? qd_decode_foreign(given, &plan->arena, error) : NULL;
+    if (!given || !qd_export_gguf_model(given, &plan->prepared, error))
         return false;
     const qd_checkpoint *model = plan->prepared ? plan->prepared : given;
     qd_checkpoint *sums = qd_checkpoint_new(error);

@@ -6,7 +6,7 @@
 #include <xxhash.h>
 
 /* Raise it with any change to what a run writes into the scratch file. */
-#define LAYOUT_VERSION "1 " QD_VERSION
+#define LAYOUT_VERSION "3 " QD_VERSION
 
 enum { HASHED_VALUES = 1 << 20 /* at once */ };
 
@@ -17,6 +17,7 @@ typedef struct header {
 typedef struct outcome {
     qd_sums sums;
     uint64_t faults;
+    qd_coverage coverage;
 } outcome;
 
 uint64_t qd_progress_bytes(size_t tasks) { return sizeof(header) + tasks * sizeof(outcome); }
@@ -51,12 +52,14 @@ static bool take_fingerprint(qd_progress_file *file, const qd_session *s, qd_eng
     add_bytes(&hash, options, strlen(options));
     free(options);
     add_bytes(&hash, s->samples.used.ids, s->samples.used.tokens * sizeof *s->samples.ids);
-    add_bytes(&hash, n->rotations,
-              n->context * qd_size_of(n, QD_HEAD_WIDTH) * sizeof *n->rotations);
+    add_bytes(&hash, n->rotations, 2 * n->context * n->rotated_width * sizeof *n->rotations);
     add_bytes(&hash, n->scalings, sizeof n->scalings);
     add_bytes(&hash, n->hp.sizes, sizeof n->hp.sizes);
-    add_bytes(&hash, (double[]){n->hp.norm_epsilon, (double)n->hp.window, n->rope_order},
-              3 * sizeof(double));
+    add_bytes(&hash, n->hp.layer_features, sizeof n->hp.layer_features);
+    add_bytes(&hash,
+              (double[]){n->hp.norm_epsilon, (double)n->hp.window, n->rope_order, n->hp.score_cap,
+                         n->hp.logit_cap, n->hp.query_growth, n->hp.features},
+              7 * sizeof(double));
     bool ok = true;
     for (size_t i = 0; ok && i < file->count; i++) {
         const qd_tensor *tensor = qd_tensor_at(n->model.checkpoint, i);
@@ -81,7 +84,7 @@ bool qd_progress_open(qd_progress_file *file, const qd_session *session, qd_engi
         !qd_source_read(&source, file->offset, &saved, sizeof saved, error))
         return false;
     if (memcmp(saved.fingerprint, file->fingerprint, sizeof saved.fingerprint) != 0 ||
-        saved.next > qd_block_count(&session->network))
+        saved.next > session->network.blocks.count)
         return qd_progress_save(file, 0, error); /* what the file held is about to be overwritten */
     *next = saved.next;
     for (size_t i = 0; saved.next && i < file->count; i++) {
@@ -90,6 +93,7 @@ bool qd_progress_open(qd_progress_file *file, const qd_session *session, qd_engi
             return false;
         file->tasks[i].sums = o.sums;
         file->tasks[i].faults = (unsigned)o.faults;
+        file->tasks[i].coverage = o.coverage;
     }
     return true;
 }
@@ -102,7 +106,8 @@ bool qd_progress_save(const qd_progress_file *file, size_t next, qd_error *error
     qd_sink sink = qd_sink_fd(file->fd);
     outcome *outcomes = qd_allocate(file->count, sizeof *outcomes, error);
     for (size_t i = 0; outcomes && i < file->count; i++)
-        outcomes[i] = (outcome){file->tasks[i].sums, file->tasks[i].faults};
+        outcomes[i] =
+            (outcome){file->tasks[i].sums, file->tasks[i].faults, file->tasks[i].coverage};
     header h = {{file->fingerprint[0], file->fingerprint[1]}, next};
     bool ok = outcomes &&
               qd_sink_write(&sink, file->offset + sizeof h, outcomes,

@@ -127,6 +127,7 @@ qd_pass qd_session_pass(qd_session *s, qd_engine *engine, const char *phase, qd_
     return (qd_pass){.engine = engine,
                      .network = &s->network,
                      .sequences = sequences,
+                     .precision = QD_FIXED_POINT,
                      .source = qd_source_fd(s->job.scratch_fd, UINT64_MAX),
                      .sink = qd_sink_fd(s->job.scratch_fd),
                      .report = report,
@@ -142,6 +143,7 @@ bool qd_session_compare(qd_session *s, qd_engine *engine, const qd_network *othe
     qd_quality *quality = &s->plan->quality;
     qd_pass pass = qd_session_pass(s, engine, "evaluating", sequences,
                                    qd_comparison_cost(&s->network, sequences.tokens).operations);
+    pass.precision = QD_FLOATS;
     return qd_compare(&pass, other, quality, s->layer_errors, error) &&
            (quality->kl_divergence <= LARGE_DIVERGENCE ||
             qd_warn(&s->plan->warnings, QD_HIGH_ERROR, NULL, error,

@@ -1,9 +1,13 @@
 #include "plan/text/staging.h"
 
+#include "core/warnings.h"
 #include "engine/layers/compare.h"
+#include "engine/layers/experts.h"
 #include "engine/layers/sequential.h"
 #include "engine/layers/squares.h"
+#include "plan/numbers.h"
 #include "plan/text/progress_file.h"
+#include "plan/text/smoothing.h"
 #include "rounding/hessian.h"
 
 typedef struct staging {
@@ -15,6 +19,7 @@ typedef struct staging {
     qd_task *tasks;    /* the plan's, with those as their targets */
     qd_network result;
     qd_progress_file progress;
+    qd_list smoothed;
 } staging;
 
 static bool corrects(const qd_session *s) {
@@ -23,6 +28,42 @@ static bool corrects(const qd_session *s) {
 
 static bool judges(const qd_session *s) {
     return s->plan->options->values.stats && s->network.output;
+}
+
+/* ---- For a runtime that rounds activations too ---- */
+
+static bool needs_peaks(const staging *st) {
+    const qd_plan *plan = st->session->plan;
+    for (size_t i = 0; i < st->count; i++)
+        if (qd_needs_peaks(&plan->tasks[i]))
+            return true;
+    return st->smoothed.count > 0;
+}
+
+static bool take_peaks(staging *st, qd_engine *engine, qd_error *error) {
+    qd_session *s = st->session;
+    qd_pass pass = qd_session_pass(s, engine, "calibrating", s->samples.used,
+                                   qd_squares_cost(&s->network, s->samples.used.tokens).operations);
+    float **peaks = qd_allocate(st->count, sizeof *peaks, error);
+    bool ok = peaks && qd_gather_peaks(&pass, peaks, error) &&
+              qd_smooth(engine, &s->network, &st->smoothed, peaks, error);
+    for (size_t i = 0; peaks && i < st->count; i++) {
+        qd_task *task = &st->tasks[i];
+        size_t cols = task->target->layout.cols;
+        for (size_t col = 0; peaks[i] && col < cols; col++)
+            task->input_peak = fmaxf(task->input_peak, peaks[i][col]);
+        task->cache_peak = peaks[i] ? peaks[i][cols] : 0;
+        free(peaks[i]);
+    }
+    free(peaks);
+    return ok;
+}
+
+static bool settle_numbers(staging *st, qd_engine *engine, qd_error *error) {
+    qd_sink sink = qd_sink_fd(st->session->job.scratch_fd);
+    return (!needs_peaks(st) || take_peaks(st, engine, error)) &&
+           qd_settle_numbers(engine, st->session->plan->contents.checkpoint, st->placed, st->tasks,
+                             &sink, error);
 }
 
 /* ---- The two ways to round ---- */
@@ -44,6 +85,23 @@ static bool is_left_by_pass(const staging *st, size_t i) {
            !qd_rounds_sequentially(n, &st->tasks[i], qd_tensor_at(n->model.checkpoint, i));
 }
 
+static void take_squares(const staging *st, qd_task *task, float *squares) {
+    const qd_layout *layout = &task->target->layout;
+    size_t matrices = qd_matrices_in(layout);
+    bool counts_experts =
+        layout->shape.rank == 3 &&
+        qd_usage_of(&st->session->network.model, task->target->input).role == QD_DOWN;
+    for (size_t i = 0; i < matrices; i++) {
+        size_t tokens = (size_t)squares[matrices * layout->cols + i];
+        qd_importance_from_squares(squares + i * layout->cols, layout->cols, QD_MAX(tokens, 1));
+        if (counts_experts)
+            qd_cover(&task->coverage, tokens);
+    }
+    size_t rows = layout->shape.rank == 3 ? layout->shape.dims[1] : layout->rows;
+    if (layout->recipe.method == QD_MSE && layout->recipe.scheme->uses & QD_USES_IMPORTANCE)
+        task->importance = (qd_importance){.weights = squares, .rows = rows};
+}
+
 static bool round_nearest(staging *st, qd_engine *engine, qd_error *error) {
     qd_session *s = st->session;
     size_t tokens = s->samples.used.tokens;
@@ -51,14 +109,9 @@ static bool round_nearest(staging *st, qd_engine *engine, qd_error *error) {
                                    qd_squares_cost(&s->network, tokens).operations);
     float **squares = qd_allocate(st->count, sizeof *squares, error);
     bool ok = squares && qd_gather_squares(&pass, squares, error);
-    for (size_t i = 0; ok && i < st->count; i++) {
-        const qd_layout *layout = &st->placed[i].layout;
-        if (!squares[i] || layout->recipe.method != QD_MSE ||
-            !(layout->recipe.scheme->uses & QD_USES_IMPORTANCE))
-            continue;
-        qd_importance_from_squares(squares[i], layout->cols, tokens);
-        st->tasks[i].importance = (qd_importance){.weights = squares[i], .rows = layout->rows};
-    }
+    for (size_t i = 0; ok && i < st->count; i++)
+        if (squares[i])
+            take_squares(st, &st->tasks[i], squares[i]);
     ok = ok && run_tasks_where(st, engine, is_encoded, error);
     for (size_t i = 0; squares && i < st->count; i++)
         free(squares[i]);
@@ -104,6 +157,21 @@ static bool copy_out(const staging *st, qd_engine *engine, const qd_sink *sink, 
     return true;
 }
 
+static bool report_coverage(const staging *st, qd_error *error) {
+    qd_plan *plan = st->session->plan;
+    qd_coverage *all = &plan->quality.coverage;
+    for (const qd_task *task = st->tasks; task < st->tasks + st->count; task++) {
+        all->experts += task->coverage.experts;
+        all->rare += task->coverage.rare;
+        all->unreached += task->coverage.unreached;
+    }
+    return 4 * all->rare <= all->experts ||
+           qd_warn(&plan->warnings, QD_LITTLE_TEXT, NULL, error,
+                   "%" PRIu64 " of the %" PRIu64 " experts got under %d tokens, and so little "
+                   "more than nearest rounding; more `tokens`, of more varied text, reach them",
+                   all->rare, all->experts, QD_RARE_TOKENS);
+}
+
 static bool run(void *context, const qd_sink *sink, const qd_runner *runner, qd_error *error) {
     staging *st = context;
     qd_session *s = st->session;
@@ -111,9 +179,11 @@ static bool run(void *context, const qd_sink *sink, const qd_runner *runner, qd_
     bool ok =
         qd_session_start(s, runner, &engine, error) &&
         qd_session_reserve(s, s->plan->cost.scratch_bytes, error) &&
+        settle_numbers(st, &engine, error) &&
         (corrects(s) ? round_corrected : round_nearest)(st, &engine, error) &&
         (!judges(s) || qd_session_compare(s, &engine, &st->result, s->samples.held_out, error)) &&
-        copy_out(st, &engine, sink, error) && qd_session_finish(s, error);
+        report_coverage(st, error) && copy_out(st, &engine, sink, error) &&
+        qd_session_finish(s, error);
     qd_engine_stop(&engine);
     return ok;
 }
@@ -123,6 +193,7 @@ static bool run(void *context, const qd_sink *sink, const qd_runner *runner, qd_
 static void free_staging(void *object) {
     staging *st = object;
     qd_network_free(&st->result);
+    free(st->smoothed.items);
     free(st->placed);
     free(st->tasks);
     free(st);
@@ -169,11 +240,15 @@ bool qd_stage_plan(qd_session *s, qd_error *error) {
         return false;
     *st = (staging){.session = s,
                     .count = plan->contents.count,
-                    .progress_at = plan->cost.scratch_bytes,
-                    .states_at = plan->cost.scratch_bytes + qd_progress_bytes(plan->contents.count),
                     .scratch = qd_source_fd(s->job.scratch_fd, UINT64_MAX),
                     .placed = qd_allocate(plan->contents.count, sizeof *st->placed, error),
                     .tasks = qd_allocate(plan->contents.count, sizeof *st->tasks, error)};
+    if (!qd_plan_smoothing(s, &st->smoothed, error) ||
+        (needs_peaks(st) &&
+         !qd_session_expect(s, qd_squares_cost(&s->network, s->samples.used.tokens), error)))
+        return false;
+    st->progress_at = plan->cost.scratch_bytes;
+    st->states_at = st->progress_at + qd_progress_bytes(st->count);
     if (corrects(s))
         plan->cost.scratch_bytes =
             st->states_at +

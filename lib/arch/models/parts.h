@@ -1,0 +1,114 @@
+/* The rows of tensor tables that many architectures share. */
+#ifndef QD_ARCH_MODELS_PARTS_H
+#define QD_ARCH_MODELS_PARTS_H
+
+#include "arch/description.h"
+
+// clang-format off
+/* These two take whole names. */
+#define VECTOR(what, hub, gguf, size) .role = (what), .hub_name = (hub), .gguf_name = (gguf), .rows = (size)
+#define STACK(what, hub, gguf, count, outputs, inputs) \
+    VECTOR(what, hub, gguf, outputs), .cols = (inputs), .stacked = (count)
+
+#define NORM(what, hub, gguf, size) VECTOR(what, hub ".weight", gguf ".weight", size)
+#define MATRIX(what, hub, gguf, outputs, inputs) NORM(what, hub, gguf, outputs), .cols = (inputs)
+#define BIAS(what, hub, gguf, size, when) \
+    VECTOR(what, hub ".bias", gguf ".bias", size), .is_bias = true, .feature = (when)
+
+/* Two rows each, with the bias. */
+#define LAYER_NORM(what, hub, gguf) {NORM(what, hub, gguf, QD_WIDTH)}, {BIAS(what, hub, gguf, QD_WIDTH, 0)}
+#define LINEAR(what, hub, gguf, outputs, inputs, before, order) \
+    {MATRIX(what, hub, gguf, outputs, inputs), .norm = (before), .form = (order)}, \
+    {BIAS(what, hub, gguf, outputs, 0), .form = (order)}
+
+/* `before` is the role of the norm before them, or 0. `except` is the layers that lack them. */
+#define ATTENTION_WITH(before, queries, except) \
+    {MATRIX(QD_QUERY, "self_attn.q_proj", "attn_q", queries, QD_WIDTH), .norm = (before), \
+     .meets_rope = true, .unless = (except)}, \
+    {MATRIX(QD_KEY, "self_attn.k_proj", "attn_k", QD_KV_WIDTH, QD_WIDTH), .norm = (before), \
+     .meets_rope = true, .unless = (except) | QD_REUSES_KEYS}, \
+    {MATRIX(QD_VALUE, "self_attn.v_proj", "attn_v", QD_KV_WIDTH, QD_WIDTH), .norm = (before), \
+     .unless = (except) | QD_REUSES_KEYS | QD_KEYS_ARE_VALUES}, \
+    {MATRIX(QD_ATTENTION_OUTPUT, "self_attn.o_proj", "attn_output", QD_WIDTH, QD_Q_WIDTH), .unless = (except)}
+#define ATTENTION(before) ATTENTION_WITH(before, QD_Q_WIDTH, QD_RECURRENT)
+#define QKV_BIASES \
+    {BIAS(QD_QUERY, "self_attn.q_proj", "attn_q", QD_Q_WIDTH, QD_QKV_BIASES), .meets_rope = true}, \
+    {BIAS(QD_KEY, "self_attn.k_proj", "attn_k", QD_KV_WIDTH, QD_QKV_BIASES), .meets_rope = true}, \
+    {BIAS(QD_VALUE, "self_attn.v_proj", "attn_v", QD_KV_WIDTH, QD_QKV_BIASES)}
+#define OUTPUT_BIAS \
+    {BIAS(QD_ATTENTION_OUTPUT, "self_attn.o_proj", "attn_output", QD_WIDTH, QD_ATTENTION_OUTPUT_BIAS)}
+
+#define FEED_FORWARD_UNLESS(before, except) \
+    {MATRIX(QD_GATE, "mlp.gate_proj", "ffn_gate", QD_FFN_WIDTH, QD_WIDTH), .norm = (before), .unless = (except)}, \
+    {MATRIX(QD_UP, "mlp.up_proj", "ffn_up", QD_FFN_WIDTH, QD_WIDTH), .norm = (before), .unless = (except)}, \
+    {MATRIX(QD_DOWN, "mlp.down_proj", "ffn_down", QD_WIDTH, QD_FFN_WIDTH), .unless = (except)}
+#define FEED_FORWARD(before) FEED_FORWARD_UNLESS(before, 0)
+#define FUSED_FEED_FORWARD \
+    {MATRIX(QD_UP, "mlp.gate_up_proj", "ffn_up", QD_GATE_UP_WIDTH, QD_WIDTH), .norm = QD_FFN_NORM}, \
+    {MATRIX(QD_DOWN, "mlp.down_proj", "ffn_down", QD_WIDTH, QD_FFN_WIDTH)}
+
+#define ATTENTION_NORM {NORM(QD_ATTENTION_NORM, "input_layernorm", "attn_norm", QD_WIDTH)}
+#define FFN_NORM {NORM(QD_FFN_NORM, "post_attention_layernorm", "ffn_norm", QD_WIDTH)}
+/* The same, where GGUF took over the Hub's name for it. */
+#define MISNAMED_FFN_NORM {NORM(QD_FFN_NORM, "post_attention_layernorm", "post_attention_norm", QD_WIDTH)}
+#define HEAD_NORMS(queries, keys) \
+    {NORM(QD_QUERY_NORM, "self_attn.q_norm", "attn_q_norm", queries), .feature = QD_HEAD_NORMS, \
+     .unless = QD_RECURRENT}, \
+    {NORM(QD_KEY_NORM, "self_attn.k_norm", "attn_k_norm", keys), .feature = QD_HEAD_NORMS, \
+     .unless = QD_RECURRENT | QD_REUSES_KEYS}
+#define POST_NORMS \
+    {NORM(QD_ATTENTION_POST_NORM, "post_attention_layernorm", "post_attention_norm", QD_WIDTH)}, \
+    {NORM(QD_FFN_POST_NORM, "post_feedforward_layernorm", "post_ffw_norm", QD_WIDTH)}
+
+/* These take whole Hub names. `first` is the role of the gate, which the other two follow. */
+#define GATED(first, gate, up, down, ending, count, inner, when) \
+    {STACK(first, gate, "ffn_gate" ending ".weight", count, inner, QD_WIDTH), .norm = QD_FFN_NORM, .feature = (when)}, \
+    {STACK((first) + 1, up, "ffn_up" ending ".weight", count, inner, QD_WIDTH), .norm = QD_FFN_NORM, .feature = (when)}, \
+    {STACK((first) + 2, down, "ffn_down" ending ".weight", count, QD_WIDTH, inner), .feature = (when)}
+#define ROUTER(hub) \
+    {MATRIX(QD_ROUTER, hub, "ffn_gate_inp", QD_EXPERTS, QD_WIDTH), .is_float = true, .feature = QD_ROUTES}
+#define EXPERTS(router, gate, up, down) \
+    ROUTER(router), GATED(QD_EXPERT_GATE, gate, up, down, "_exps", QD_EXPERTS, QD_EXPERT_WIDTH, QD_ROUTES)
+#define SHARED_EXPERT(gate, up, down) \
+    GATED(QD_SHARED_GATE, gate, up, down, "_shexp", QD_NO_SIZE, QD_SHARED_WIDTH, QD_ROUTES)
+
+#define QWEN_EXPERTS \
+    EXPERTS("mlp.gate", "mlp.experts.*.gate_proj.weight", "mlp.experts.*.up_proj.weight", \
+            "mlp.experts.*.down_proj.weight")
+#define GRANITE_EXPERTS \
+    EXPERTS("block_sparse_moe.router.layer", "block_sparse_moe.input_linear.weight[0]", \
+            "block_sparse_moe.input_linear.weight[1]", "block_sparse_moe.output_linear.weight")
+/* The first layers are dense, and the others have a shared expert beside the routed ones. */
+#define DEEPSEEK_EXPERTS \
+    FEED_FORWARD_UNLESS(QD_FFN_NORM, QD_ROUTES), QWEN_EXPERTS, \
+    {VECTOR(QD_CHOICE_BIAS, "mlp.gate.e_score_correction_bias", "exp_probs_b.bias", QD_EXPERTS), .feature = QD_ROUTES}, \
+    SHARED_EXPERT("mlp.shared_experts.gate_proj.weight", "mlp.shared_experts.up_proj.weight", \
+                  "mlp.shared_experts.down_proj.weight")
+
+/* Members of `size_names`. */
+#define EXPERT_SIZES(count) [QD_EXPERTS] = (count), [QD_ROUTED] = "num_experts_per_tok"
+#define DEEPSEEK_SIZES \
+    EXPERT_SIZES("n_routed_experts"), [QD_EXPERT_WIDTH] = "moe_intermediate_size", \
+    [QD_SHARED_EXPERTS] = "n_shared_experts", [QD_DENSE_LAYERS] = "first_k_dense_replace", \
+    [QD_GROUPS] = "n_group", [QD_ROUTED_GROUPS] = "topk_group", [QD_EXTRA_LAYERS] = "num_nextn_predict_layers"
+
+#define OUTPUT_LAYER(hub) \
+    {MATRIX(QD_OUTPUT, hub, "output", QD_VOCABULARY, QD_WIDTH), .norm = QD_OUTPUT_NORM, .feature = QD_UNTIED_OUTPUT}
+#define LLAMA_OUTER \
+    {MATRIX(QD_EMBEDDING, "model.embed_tokens", "token_embd", QD_VOCABULARY, QD_WIDTH)}, \
+    {NORM(QD_OUTPUT_NORM, "model.norm", "output_norm", QD_WIDTH)}, OUTPUT_LAYER("lm_head")
+/* A table with those. */
+#define TABLE(rows) {.hub_body = "model.", .hub_layers = "layers.", .outer = qd_llama_outer, .layer = (rows)}
+
+/* The text of a JSON object with these members. */
+#define JSON(...) "{" #__VA_ARGS__ "}"
+
+#define GRANITE_SCALINGS \
+    {[QD_SCORE_SCALE] = "attention_multiplier", [QD_EMBEDDING_SCALE] = "embedding_multiplier", \
+     [QD_RESIDUAL_SCALE] = "residual_multiplier", [QD_LOGIT_DIVISOR] = "logits_scaling"}
+// clang-format on
+
+extern const qd_tensor_spec qd_llama_outer[];
+extern const qd_tensor_table qd_llama_tensors;
+
+#endif

@@ -1,0 +1,59 @@
+#include "plan/numbers.h"
+
+#include "arch/loading.h"
+#include "engine/prepass.h"
+#include "engine/scales.h"
+
+#define LARGEST_FP8 448.0f
+#define LARGEST_FP4 6.0f
+#define LEAST_PEAK 1e-30f
+
+static float fp8_scale(float peak) { return peak > 0 ? fmaxf(peak, LEAST_PEAK) / LARGEST_FP8 : 1; }
+
+/* It takes the scale of the group with the peak to the largest E4M3. */
+static float global_scale(float peak) {
+    return peak > 0 ? LARGEST_FP8 * LARGEST_FP4 / fmaxf(peak, LEAST_PEAK) : 1;
+}
+
+static bool needs_own_peak(const qd_task *task) {
+    const qd_recipe *recipe = &task->target->layout.recipe;
+    return !task->copies &&
+           (recipe->scale_dtype == QD_F8_E4M3 || recipe->inputs == QD_FP8_STATIC_INPUTS);
+}
+
+static bool settle(qd_placed *placed, const qd_task *task, float weights, float inputs,
+                   const qd_sink *sink, qd_error *error) {
+    qd_recipe *recipe = &placed->layout.recipe;
+    recipe->global_scale = global_scale(weights);
+    if (recipe->inputs == QD_FP8_STATIC_INPUTS)
+        task->given.scales[0] = fp8_scale(weights);
+    return qd_write_number(placed, QD_GLOBAL_SCALE, recipe->global_scale, sink, error) &&
+           qd_write_number(placed, QD_INPUT_SCALE,
+                           (recipe->inputs == QD_NVFP4_INPUTS ? global_scale : fp8_scale)(inputs),
+                           sink, error) &&
+           qd_write_number(placed, QD_CACHE_SCALE, fp8_scale(task->cache_peak), sink, error);
+}
+
+bool qd_settle_numbers(qd_engine *engine, const qd_checkpoint *checkpoint, qd_placed *placed,
+                       const qd_task *tasks, const qd_sink *sink, qd_error *error) {
+    size_t count = checkpoint->tensors.count;
+    float *peaks = qd_allocate(count, sizeof *peaks, error);
+    bool ok = peaks != NULL;
+    for (size_t i = 0; ok && i < count; i++)
+        ok = !needs_own_peak(&tasks[i]) ||
+             qd_find_peaks(engine, placed[i].input, QD_PER_TENSOR, tasks[i].replaces_nonfinite,
+                           &peaks[i], error);
+    for (size_t i = 0; ok && i < count; i++) {
+        if (!needs_own_peak(&tasks[i]) && !qd_needs_peaks(&tasks[i]))
+            continue;
+        qd_fused fused = qd_fused_with(checkpoint, qd_tensor_at(checkpoint, i));
+        float weights = 0, inputs = 0;
+        for (size_t k = 0; k < fused.count; k++) {
+            weights = fmaxf(weights, peaks[fused.of[k]]);
+            inputs = fmaxf(inputs, tasks[fused.of[k]].input_peak);
+        }
+        ok = settle(&placed[i], &tasks[i], weights, inputs, sink, error);
+    }
+    free(peaks);
+    return ok;
+}

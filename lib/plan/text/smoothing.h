@@ -1,0 +1,19 @@
+/* Smoothing, after SmoothQuant (Xiao et al., 2022). A few channels of a matrix's inputs are far
+ * larger than the rest, which int8 then rounds coarsely. So each gain of the norm before it is
+ * divided, and the matrix's column is multiplied. The factors are powers of two, so the model
+ * computes just what it did, in its own dtype. Only what follows a norm is smoothed: to do the same
+ * between up_proj and down_proj lost more. */
+#ifndef QD_PLAN_TEXT_SMOOTHING_H
+#define QD_PLAN_TEXT_SMOOTHING_H
+
+#include "plan/text/session.h"
+
+/* Makes the tensors around each matrix with int8 inputs views of themselves, with factors of 1.
+ * `channels` lists those places, and the caller frees its items. */
+bool qd_plan_smoothing(qd_session *session, qd_list *channels, qd_error *error);
+
+/* Sets the factors. `peaks` are as qd_gather_peaks() gives them. */
+bool qd_smooth(qd_engine *engine, const qd_network *network, const qd_list *channels,
+               float *const *peaks, qd_error *error);
+
+#endif

@@ -1,0 +1,187 @@
+#include "tensor/computed.h"
+
+#include <pthread.h>
+
+#include "codecs/strip.h"
+
+enum { BATCH_VALUES = 64 << 10, MAX_IDLE = 2 };
+
+typedef struct computed {
+    qd_shelf *shelf;
+    const qd_formula *formula;
+    const void *context;
+    uint64_t cols;
+    qd_dtype dtype;
+
+    /* Under the shelf's lock. */
+    const void *loaded;
+    qd_arena arena;
+    size_t readers;
+    struct computed *older;
+} computed;
+
+struct qd_shelf {
+    qd_arena *home;
+    qd_isa isa; /* the best, as no set changes a value */
+    pthread_mutex_t lock;
+    computed *latest; /* of those that are loaded */
+};
+
+/* ---- The shelf ---- */
+
+static void unload(computed *c) {
+    qd_arena_free(&c->arena);
+    c->arena = (qd_arena){0};
+    c->loaded = NULL;
+}
+
+static void unload_idle(qd_shelf *shelf, size_t kept) {
+    size_t idle = 0;
+    for (computed **at = &shelf->latest, *c; (c = *at);) {
+        if (c->readers || idle++ < kept) {
+            at = &c->older;
+        } else {
+            *at = c->older;
+            unload(c);
+        }
+    }
+}
+
+static void free_shelf(void *shelf) {
+    pthread_mutex_destroy(&((qd_shelf *)shelf)->lock);
+    free(shelf);
+}
+
+qd_shelf *qd_shelf_new(qd_arena *arena, qd_error *error) {
+    qd_shelf *shelf = qd_allocate(1, sizeof *shelf, error);
+    if (shelf)
+        *shelf = (qd_shelf){.home = arena, .lock = PTHREAD_MUTEX_INITIALIZER};
+    return qd_arena_own(arena, shelf, free_shelf, error) && qd_isa_select(NULL, &shelf->isa, error)
+               ? shelf
+               : NULL;
+}
+
+static const void *borrow(computed *c, qd_error *error) {
+    qd_shelf *shelf = c->shelf;
+    pthread_mutex_lock(&shelf->lock);
+    if (!c->loaded) {
+        unload_idle(shelf, MAX_IDLE - 1);
+        if ((c->loaded = c->formula->load(c->context, shelf->isa, &c->arena, error))) {
+            c->older = shelf->latest;
+            shelf->latest = c;
+        } else {
+            unload(c);
+        }
+    }
+    const void *loaded = c->loaded;
+    c->readers += loaded != NULL;
+    pthread_mutex_unlock(&shelf->lock);
+    return loaded;
+}
+
+static void give_back(computed *c) {
+    pthread_mutex_lock(&c->shelf->lock);
+    c->readers--;
+    pthread_mutex_unlock(&c->shelf->lock);
+}
+
+/* ---- Reading ---- */
+
+static bool read_computed(const qd_source *self, uint64_t offset, void *buffer, size_t bytes,
+                          qd_error *error) {
+    computed *c = self->context;
+    size_t size = qd_dtypes[c->dtype].bytes;
+    assert(offset % size == 0 && bytes % size == 0);
+    const void *loaded = bytes ? borrow(c, error) : NULL;
+    if (!loaded)
+        return !bytes;
+    uint64_t first = offset / size, end = first + bytes / size, last_row = (end - 1) / c->cols;
+    size_t batch = QD_MIN(qd_ceil_div(BATCH_VALUES, c->cols), last_row + 1 - first / c->cols);
+    float *room = malloc((batch * c->cols + QD_SLACK) * sizeof *room);
+    bool ok = room || qd_fail_memory(error);
+    for (uint64_t row = first / c->cols; room && ok && row <= last_row; row += batch) {
+        qd_matrix rows = qd_matrix_of(room, QD_MIN(batch, last_row + 1 - row), c->cols);
+        uint64_t from = QD_MAX(first, row * c->cols), to = QD_MIN(end, (row + rows.rows) * c->cols);
+        memset(room + rows.rows * rows.cols, 0, QD_SLACK * sizeof *room);
+        if ((ok = c->formula->fill(loaded, c->shelf->isa, row, rows, error)))
+            qd_values[c->shelf->isa]->narrow(c->dtype, room + (from - row * c->cols), to - from,
+                                             (uint8_t *)buffer + (from - first) * size);
+    }
+    free(room);
+    give_back(c);
+    return ok;
+}
+
+static void free_computed(void *c) {
+    unload(c);
+    free(c);
+}
+
+bool qd_computed(qd_shelf *shelf, const qd_formula *formula, const void *context,
+                 size_t context_bytes, const qd_shape *shape, qd_dtype dtype, qd_tensor *tensor,
+                 qd_error *error) {
+    assert(shape->rank > 0 && qd_dtypes[dtype].kind == QD_FLOAT);
+    computed *c = qd_arena_own(shelf->home, calloc(1, sizeof *c), free_computed, error);
+    if (!c)
+        return false;
+    *c = (computed){shelf,
+                    formula,
+                    qd_arena_copy(shelf->home, context, context_bytes, error),
+                    shape->dims[shape->rank - 1],
+                    dtype,
+                    .loaded = NULL};
+    qd_source source = {.size = qd_shape_numel(shape) * qd_dtypes[dtype].bytes,
+                        .read = read_computed,
+                        .context = c};
+    const qd_source *kept = qd_arena_copy(shelf->home, &source, sizeof source, error);
+    *tensor = (qd_tensor){.name = tensor->name,
+                          .layout = qd_layout_plain(shape, dtype),
+                          .parts = {{kept, 0}},
+                          .source_name = tensor->source_name};
+    return c->context && kept;
+}
+
+const void *qd_load_nothing(const void *context, qd_isa isa, qd_arena *arena, qd_error *error) {
+    (void)isa, (void)arena, (void)error;
+    return context;
+}
+
+static bool fill_as_given(const void *tensor, qd_isa isa, uint64_t first, qd_matrix rows,
+                          qd_error *error) {
+    return qd_read_wide(isa, tensor, first * rows.cols, rows.rows * rows.cols, rows.data, error);
+}
+
+bool qd_cast(qd_shelf *shelf, qd_dtype dtype, qd_tensor *tensor, qd_error *error) {
+    static const qd_formula formula = {qd_load_nothing, fill_as_given};
+    qd_tensor given = *tensor;
+    return given.layout.dtype == dtype || given.layout.shape.rank == 0 ||
+           qd_dtypes[given.layout.dtype].kind != QD_FLOAT ||
+           qd_computed(shelf, &formula, &given, sizeof given, &given.layout.shape, dtype, tensor,
+                       error);
+}
+
+/* ---- For formulas ---- */
+
+bool qd_read_wide(qd_isa isa, const qd_tensor *tensor, uint64_t first, size_t count, float *values,
+                  qd_error *error) {
+    assert(!qd_is_quantized(&tensor->layout) && first + count <= tensor->layout.numel);
+    qd_view view = qd_tensor_view(tensor);
+    uint8_t *buffer = malloc(count * view.element_bytes + 1);
+    if (!buffer)
+        return qd_fail_memory(error);
+    const uint8_t *stored = qd_view_read(&view, first, count, buffer, error);
+    if (stored)
+        qd_values[isa]->widen(tensor->layout.code_dtype, stored, count, values);
+    free(buffer);
+    return stored != NULL;
+}
+
+float *qd_arena_floats(qd_arena *arena, size_t count, qd_error *error) {
+    return qd_arena_own(arena, calloc(count + QD_SLACK, sizeof(float)), free, error);
+}
+
+float *qd_load_wide(qd_isa isa, const qd_tensor *tensor, qd_arena *arena, qd_error *error) {
+    float *values = qd_arena_floats(arena, tensor->layout.numel, error);
+    return values && qd_read_wide(isa, tensor, 0, tensor->layout.numel, values, error) ? values
+                                                                                       : NULL;
+}

@@ -1,0 +1,153 @@
+#include "weights/foreign.h"
+
+#include <stdio.h>
+
+#include "arch/check.h"
+#include "arch/guess.h"
+#include "arch/mxfp4_experts.h"
+#include "core/warnings.h"
+#include "formats/json/settings.h"
+#include "formats/safetensors/compressed.h"
+#include "tensor/lazy.h"
+#include "weights/methods.h"
+
+enum { MAX_NAME = 512 };
+
+typedef struct decoding {
+    const qd_checkpoint *given;
+    const json_t *settings;
+    const qd_foreign_method *method;
+    qd_checkpoint *decoded;
+    qd_shelf *shelf;
+    qd_dtype dtype;
+    size_t matrices;
+} decoding;
+
+static bool find_method(decoding *d, qd_error *error) {
+    const char *name = json_string_value(qd_setting(d->settings, "quant_method"));
+    for (d->method = qd_foreign_methods; d->method->name; d->method++)
+        if (name && !strcmp(name, d->method->name))
+            return !d->method->check || d->method->check(d->settings, error);
+    qd_fail(error, QD_UNSUPPORTED_MODEL,
+            "the model is already quantized by '%.40s', and quantd decodes",
+            name ? name : "an unnamed method");
+    for (const qd_foreign_method *m = qd_foreign_methods; m->name; m++)
+        qd_fail(error, error->code, "%s%s %s", error->detail, m == qd_foreign_methods ? "" : ",",
+                m->name);
+    return false;
+}
+
+/* That which the model is run in, as its other tensors have it. */
+static qd_dtype dtype_of(const qd_checkpoint *given) {
+    qd_model model = qd_model_of(given);
+    for (size_t i = 0; i < given->tensors.count; i++) {
+        const qd_tensor *tensor = qd_tensor_at(given, i);
+        if (qd_usage_of(&model, tensor).role == QD_EMBEDDING && tensor->layout.dtype <= QD_BF16)
+            return tensor->layout.dtype;
+    }
+    return QD_F32;
+}
+
+/* The length of the module's name, if a dot and what `glob` matches end the tensor's; or else 0. */
+static size_t module_before(const char *name, const char *glob) {
+    for (const char *dot = name; (dot = strchr(dot, '.')); dot++)
+        if (qd_matches(glob, dot + 1))
+            return (size_t)(dot - name);
+    return 0;
+}
+
+static bool add_matrix(decoding *d, const char *mark, size_t length, qd_error *error) {
+    char module[MAX_NAME], name[MAX_NAME + sizeof ".weight"];
+    snprintf(module, sizeof module, "%.*s", (int)QD_MIN(length, MAX_NAME), mark);
+    snprintf(name, sizeof name, "%s.weight", module);
+    qd_packed packed = {0};
+    qd_tensor matrix = {0};
+    d->matrices++;
+    return (d->method->describe(&(qd_module_parts){d->given, d->settings, module}, &packed,
+                                error) &&
+            qd_unpack(d->shelf, &packed, d->dtype, &matrix, error) &&
+            qd_checkpoint_add(d->decoded, name, &matrix, error)) ||
+           qd_blame(error, "layer", module);
+}
+
+/* AutoGPTQ gives every layer a bias, which is all zeros where the model has none. */
+static bool is_idle_bias(const decoding *d, const qd_tensor *tensor, bool *idle, qd_error *error) {
+    qd_model model = qd_model_of(d->given);
+    qd_hparams hp;
+    *idle = !strcmp(d->method->name, "gptq") && model.arch && qd_matches("*.bias", tensor->name) &&
+            qd_dtypes[tensor->layout.dtype].kind == QD_FLOAT &&
+            qd_read_sizes(&model, &hp, &(qd_error){0}) &&
+            qd_standing_of(&model, &hp, tensor) == QD_IN_LAYERS;
+    float values[1024];
+    for (uint64_t at = 0; *idle && at < tensor->layout.numel; at += QD_COUNT(values)) {
+        size_t count = QD_MIN(QD_COUNT(values), tensor->layout.numel - at);
+        if (!qd_read_floats(tensor, at, count, values, error))
+            return false;
+        for (size_t i = 0; i < count; i++)
+            *idle &= values[i] == 0;
+    }
+    return true;
+}
+
+/* A module's codes may be called `weight` too, so the other tensors come second. */
+static bool add_tensors(decoding *d, qd_error *error) {
+    size_t count = d->given->tensors.count;
+    for (size_t i = 0; i < count; i++) {
+        const qd_tensor *tensor = qd_tensor_at(d->given, i);
+        size_t length = module_before(tensor->name, d->method->mark);
+        if (qd_is_quantized(&tensor->layout))
+            return qd_fail(error, QD_UNSUPPORTED_MODEL, "tensor '%.200s' is quantized twice over",
+                           tensor->name);
+        if (length && !add_matrix(d, tensor->name, length, error))
+            return false;
+    }
+    for (size_t i = 0; i < count; i++) {
+        const qd_tensor *tensor = qd_tensor_at(d->given, i);
+        bool idle = false;
+        if (module_before(tensor->name, d->method->parts) ||
+            qd_tensor_named(d->decoded, tensor->name))
+            continue;
+        if (qd_matches("*.weight", tensor->name) && qd_dtypes[tensor->layout.dtype].bytes == 1)
+            return qd_fail(error, QD_MALFORMED_FILE, "tensor '%.200s' is %s, but has no scales",
+                           tensor->name, qd_dtypes[tensor->layout.dtype].name);
+        if (!is_idle_bias(d, tensor, &idle, error) ||
+            (!idle && !qd_checkpoint_add(d->decoded, tensor->name, tensor, error)))
+            return false;
+    }
+    return d->matrices || qd_fail(error, QD_UNSUPPORTED_MODEL,
+                                  "the config's `" QUANTIZATION_CONFIG "` says %s, but no layer is "
+                                  "stored so; remove it if the weights are plain",
+                                  d->method->name);
+}
+
+static bool drop_settings(qd_checkpoint *decoded, qd_error *error) {
+    json_t *config = json_deep_copy(decoded->config);
+    json_decref(decoded->config);
+    decoded->config = config;
+    json_object_del(config, QUANTIZATION_CONFIG);
+    qd_file *files = decoded->extras.items;
+    size_t kept = 0;
+    for (size_t i = 0; i < decoded->extras.count; i++)
+        if (!qd_matches("@(quant?(ize|ization)_config.json|recipe.yaml)", files[i].name))
+            files[kept++] = files[i];
+    decoded->extras.count = kept;
+    return config || qd_fail_memory(error);
+}
+
+const qd_checkpoint *qd_decode_foreign(const qd_checkpoint *given, qd_arena *arena,
+                                       qd_error *error) {
+    decoding d = {given, qd_setting(given->config, QUANTIZATION_CONFIG), .method = NULL};
+    if (!json_is_object(d.settings) || given->is_result || qd_has_mxfp4_experts(given->config))
+        return given;
+    if (!find_method(&d, error) || !(d.decoded = qd_checkpoint_derive(given, error)) ||
+        !qd_arena_own(arena, d.decoded, qd_checkpoint_release, error) ||
+        !(d.shelf = qd_shelf_new(&d.decoded->arena, error)))
+        return NULL;
+    d.dtype = dtype_of(given);
+    bool ok = add_tensors(&d, error) && drop_settings(d.decoded, error) &&
+              qd_warn(&d.decoded->warnings, QD_ALREADY_QUANTIZED, NULL, error,
+                      "%zu matrices were already quantized by %s, and were decoded first; the two "
+                      "errors add up, so start from the original model if you can",
+                      d.matrices, d.method->name);
+    return ok ? d.decoded : NULL;
+}

@@ -1,0 +1,13 @@
+/* Models that another tool has quantized, as their `quantization_config` says. */
+#ifndef QD_WEIGHTS_FOREIGN_H
+#define QD_WEIGHTS_FOREIGN_H
+
+#include "formats/checkpoint.h"
+
+/* Returns the model with plain matrices, which are decoded as they are read, and with a warning. It
+ * lies in the arena, and points into `given`. Any other checkpoint is returned as it is, and so
+ * is gpt-oss, whose experts GGUF takes as they are. */
+const qd_checkpoint *qd_decode_foreign(const qd_checkpoint *given, qd_arena *arena,
+                                       qd_error *error);
+
+#endif
