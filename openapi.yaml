@@ -47,10 +47,13 @@ paths:
               schema: {type: array, items: {type: object, required: [match], properties: {match: {type: string}}}}
         - &dtype {name: dtype, in: query, description: Of raw or inline values., schema: {type: string, examples: [f64, f32, f16, bf16, f8_e4m3, f8_e5m2]}}
         - &shape {name: shape, in: query, description: Of raw or inline values., explode: false, schema: {type: array, maxItems: 16, items: {type: integer, minimum: 0, maximum: 281474976710656}}}
-        - {name: format, in: query, description: "The default is gguf for GGUF input, else safetensors.", schema: {enum: [safetensors, raw, gguf, compressed-tensors]}}
+        - {name: format, in: query, description: "The default is compressed-tensors for a preset, gguf for GGUF input, else safetensors.", schema: {enum: [safetensors, raw, gguf, compressed-tensors]}}
+        - {name: split_size, in: query, description: "With format=gguf, the most bytes of one file, such as 48GB. The result is then a tar of parts.", schema: {type: string}}
+        - {name: kv_cache, in: query, description: "With text and compressed-tensors, fp8 stores scales for vLLM's cache of keys and values.", schema: {enum: [none, fp8], default: none}}
+        - &adapter {name: adapter, in: query, description: "A PEFT LoRA to merge into the input first, as multipart files or a reference.", schema: {type: string}}
         - {name: nonfinite, in: query, schema: {enum: [error, replace], default: error}}
         - {name: stats, in: query, description: "Measure the error, and with text the quality.", schema: {type: boolean, default: true}}
-        - &strict {name: strict, in: query, description: Make every warning a 422., schema: {type: boolean, default: false}}
+        - &strict {name: strict, in: query, description: Make every warning but vllm_limit a 422., schema: {type: boolean, default: false}}
         - &source {name: source, in: query, description: "In place of a body: file:///path, http(s)://, hf://owner/name[@revision][/path], s3://bucket/key or job://ID. It may name a file, a shard index, a part of a split GGUF or a model folder.", schema: {type: string}}
         - &destination {name: destination, in: query, description: "Copy the result to s3://bucket/key, or under s3://bucket/prefix/.", schema: {type: string}}
         - &webhook {name: webhook, in: query, description: "POST the finished job's JSON to this URL, signed as Standard Webhooks has it.", schema: {type: string}}
@@ -115,6 +118,7 @@ paths:
       summary: Measure on text what a quantized model has lost. The input is the original.
       parameters:
         - {name: quantized, in: query, description: "The model to judge, as multipart files or a reference.", schema: {type: string}}
+        - *adapter
         - *text
         - *tokens
         - *context
@@ -130,7 +134,7 @@ paths:
     post:
       operationId: makeImportance
       summary: Run a model on text, and make an importance matrix as llama-imatrix does
-      parameters: [*text, *tokens, *context, *strict, *source, *destination, *webhook, *response, *async, *dry_run, *key]
+      parameters: [*adapter, *text, *tokens, *context, *strict, *source, *destination, *webhook, *response, *async, *dry_run, *key]
       requestBody: *input
       responses: *submitted
   /calibrations:
@@ -140,12 +144,33 @@ paths:
       parameters: &batch_options
         - {name: granularity, in: query, description: Fixed at the start., schema: {enum: [tensor, channel], default: tensor}}
         - *axis
+        - {name: histogram, in: query, description: "Fixed at the start. Without histograms, a calibration serves as `importance`, and for `minmax`, `sigma` and `moving_average`.", schema: {type: boolean, default: true}}
         - *dtype
         - *shape
         - *source
+        - {name: ttl, in: query, description: "The calibration is removed this long after its latest batch. Without one it stays.", schema: {type: string, examples: [30m, 7d]}}
+        - *key
       requestBody: *input
       responses:
         "201": {$ref: "#/components/responses/Calibration"}
+        default: *problem
+    get:
+      operationId: listCalibrations
+      summary: Calibrations, newest first, without their tensors
+      parameters:
+        - &limit {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
+        - &cursor {name: cursor, in: query, description: The last page's next_cursor., schema: {type: string}}
+      responses:
+        "200":
+          description: One page.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [calibrations, next_cursor]
+                properties:
+                  calibrations: {type: array, items: {$ref: "#/components/schemas/Calibration"}}
+                  next_cursor: {type: [string, "null"]}
         default: *problem
   /calibrations/{id}:
     parameters:
@@ -175,8 +200,8 @@ paths:
       summary: Jobs, newest first, without their tensors
       parameters:
         - {name: status, in: query, schema: {$ref: "#/components/schemas/Status"}}
-        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
-        - {name: cursor, in: query, description: The last page's next_cursor., schema: {type: string}}
+        - *limit
+        - *cursor
       responses:
         "200":
           description: One page.
@@ -270,6 +295,33 @@ paths:
       parameters:
         - {name: ticket, in: query, required: true, schema: {type: string}}
       responses: *stored
+  /usage:
+    get:
+      operationId: getUsage
+      summary: What this key uses, and its quotas
+      responses:
+        "200":
+          description: A limit of null means that there is none.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [queued_jobs, stored_bytes, requests]
+                properties:
+                  queued_jobs: &quota
+                    type: object
+                    required: [used, limit]
+                    properties:
+                      used: {type: integer}
+                      limit: {type: [integer, "null"]}
+                  stored_bytes: *quota
+                  requests:
+                    type: object
+                    required: [total, limit_per_second]
+                    properties:
+                      total: {type: integer, description: Since this server or replica started.}
+                      limit_per_second: {type: integer}
+        default: *problem
   /schemes:
     get:
       operationId: listSchemes
@@ -281,10 +333,23 @@ paths:
             application/json:
               schema:
                 type: object
-                required: [schemes, mixes]
+                required: [schemes, mixes, presets]
                 properties:
                   mixes: {description: Names for `scheme` that choose one for each tensor., type: array, items: {type: string}}
                   schemes: {type: array, items: {$ref: "#/components/schemas/Scheme"}}
+                  presets:
+                    description: Names for `scheme` that make a compressed-tensors folder for vLLM.
+                    type: array
+                    items:
+                      type: object
+                      required: [name, summary, weights, activations, options, methods]
+                      properties:
+                        name: {type: string}
+                        summary: {type: string}
+                        weights: {description: Their scheme., type: string}
+                        activations: {description: "The scheme that the runtime rounds them to, if any.", type: [string, "null"]}
+                        options: {type: array, items: {type: string}}
+                        methods: {type: array, items: {type: string}}
         default: *problem
   /metrics:
     get:
@@ -304,7 +369,7 @@ paths:
   /readyz:
     get:
       operationId: getReadiness
-      summary: The same, but 503 once the server is stopping, and while it has lost its database or blob store
+      summary: The same, but 503 once the server is stopping, while it has lost its database or blob store, and while its disk is full
       security: []
       responses:
         "200": {$ref: "#/components/responses/Health"}
@@ -422,6 +487,14 @@ components:
             perplexity: *figure
             original_perplexity: *figure
             worst_layers: {type: array, maxItems: 3, items: {type: integer}, description: Those with the largest added_error.}
+            experts:
+              description: Only of a model with experts that was calibrated on text. It counts those of all layers.
+              type: object
+              required: [count, rare, unreached]
+              properties:
+                count: {type: integer}
+                rare: {type: integer, description: Those that got under 256 tokens.}
+                unreached: {type: integer, description: Those that got none.}
             layers:
               type: array
               items:
@@ -509,15 +582,19 @@ components:
         url: {type: string}
     Calibration:
       type: object
-      required: [id, created_at, batches, granularity, tensors]
+      required: [id, created_at, expires_at, batches, bytes, granularity]
       properties:
         id: {type: string}
         created_at: {type: string, format: date-time}
+        expires_at: *time
+        bytes: {type: integer, description: What it takes when stored.}
+        histogram: {const: false, description: Only if it has none.}
         batches: {type: integer}
         granularity: {enum: [tensor, channel]}
         axis: {type: integer}
         options: {type: object}
         tensors:
+          description: In every reply but a listing.
           type: array
           items:
             type: object

@@ -4,17 +4,25 @@
 #include <sys/resource.h>
 
 #include "base/config.h"
+#include "base/disk.h"
 #include "base/keys.h"
 #include "base/log.h"
+#include "base/machine.h"
+#include "blobs/bucket.h"
+#include "blobs/buffers.h"
 #include "cli/cli.h"
+#include "database/database.h"
+#include "database/secrets.h"
 #include "http/server.h"
 #include "http/waiting.h"
-#include "jobs/dispatch.h"
+#include "jobs/opened.h"
+#include "jobs/queue.h"
+#include "jobs/quotas.h"
 #include "jobs/upkeep.h"
 #include "jobs/webhooks.h"
-#include "store/bucket.h"
-#include "store/database.h"
-#include "store/secrets.h"
+#include "references/cache.h"
+
+enum { IDLE_MEMORY = 64 << 20 };
 
 static bool prepare_process(qd_error *error) {
     struct rlimit files;
@@ -42,22 +50,51 @@ static sigset_t block_stops(void) {
     return stops;
 }
 
+static bool start_folder(qd_error *error) {
+    if (!folder_start(error))
+        return false;
+    cache_start(format_text("%s/cache/", config.data_dir));
+    cache_evict(0);
+    disk_start(cache_evict);
+    return true;
+}
+
+/* malloc keeps what a job of many tensors has freed, unless it is told to give it back. */
+static void return_memory(void) {
+    opened_expire();
+    buffers_trim();
+    if (resident_memory() > IDLE_MEMORY)
+        malloc_trim(0);
+}
+
+/* Returns whether there is more to do at once. */
+static bool keep_up(void) {
+    static moment next;
+    bool more = database_maintain();
+    more |= upkeep_step();
+    if (steady_now() >= next) {
+        next = steady_now() + SECOND / 2;
+        disk_look();
+        quotas_refresh(NULL);
+        return_memory();
+        webhooks_wake();
+    }
+    return more;
+}
+
 static bool serve(qd_error *error) {
     static listener on;
     sigset_t stops = block_stops();
-    bool ok = log_start(error) && folder_start(error) && listener_open(&on, error) &&
+    bool ok = log_start(error) && start_folder(error) && listener_open(&on, error) &&
               database_start(error) && bucket_start(error) &&
-              keys_start(listener_is_exposed(), own_secret, error) && webhooks_start(error) &&
-              dispatch_start(waiting_notify, error) && http_start(&on, error);
-    for (bool busy = false;
-         ok && sigtimedwait(&stops, NULL, &(struct timespec){.tv_sec = !busy}) < 0;) {
-        database_flush();
-        busy = upkeep_step();
-        webhooks_wake();
-    }
+              keys_start(listener_is_exposed(), own_secret, error) && quotas_start(error) &&
+              webhooks_start(error) && queue_start(waiting_notify, error) && http_start(&on, error);
+    /* Even a busy loop pauses, so that requests get the database. */
+    for (struct timespec rest = timespec_of(SECOND); ok && sigtimedwait(&stops, NULL, &rest) < 0;)
+        rest = timespec_of(keep_up() ? MILLISECOND / 5 : SECOND);
     if (ok)
         log_event("stopping", NULL);
-    dispatch_stop();
+    queue_stop();
     http_stop();
     webhooks_stop();
     bucket_stop();

@@ -1,8 +1,9 @@
 #include "base/common.h"
 
+#include <errno.h>
 #include <gnutls/crypto.h>
 #include <stdarg.h>
-#include <time.h>
+#include <sys/stat.h>
 
 static moment time_of(clockid_t clock) {
     struct timespec time;
@@ -12,9 +13,15 @@ static moment time_of(clockid_t clock) {
 
 moment now(void) { return time_of(CLOCK_REALTIME); }
 moment steady_now(void) { return time_of(CLOCK_MONOTONIC); }
+moment thread_time(void) { return time_of(CLOCK_THREAD_CPUTIME_ID); }
+
+struct timespec timespec_of(moment time) {
+    return (struct timespec){time / SECOND, time % SECOND * 1000};
+}
 
 void pause_for(moment duration) {
-    nanosleep(&(struct timespec){duration / SECOND, duration % SECOND * 1000}, NULL);
+    struct timespec time = timespec_of(duration);
+    nanosleep(&time, NULL);
 }
 
 moment_text text_of_moment(moment time) {
@@ -34,6 +41,14 @@ json_t *moment_json(moment time) {
 void id_of_digest(char id[ID_LENGTH + 1], const unsigned char *digest) {
     gnutls_hex_encode(&(gnutls_datum_t){(void *)digest, ID_LENGTH / 2}, id,
                       &(size_t){ID_LENGTH + 1});
+}
+
+bool id_of_text(char id[ID_LENGTH + 1], const char *text, qd_error *error) {
+    unsigned char digest[32];
+    if (gnutls_hash_fast(GNUTLS_DIG_SHA256, text, strlen(text), digest))
+        return qd_fail_memory(error);
+    id_of_digest(id, digest);
+    return true;
 }
 
 bool make_id(char id[ID_LENGTH + 1], qd_error *error) {
@@ -72,6 +87,19 @@ char *format_text(const char *format, ...) {
     int length = vasprintf(&text, format, arguments);
     va_end(arguments);
     return length < 0 ? NULL : text;
+}
+
+bool make_folders(char *path, qd_error *error) {
+    for (char *at = path + 1; *at; at++) {
+        if (*at != '/')
+            continue;
+        *at = '\0';
+        bool ok = !mkdir(path, 0700) || errno == EEXIST;
+        *at = '/';
+        if (!ok)
+            return qd_fail_errno(error, "make it");
+    }
+    return true;
 }
 
 char *read_text(const char *flag, const char *path, qd_error *error) {

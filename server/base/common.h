@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include "quantd.h"
 
@@ -26,6 +27,8 @@
 #define NOT_READY "not_ready"
 #define RANGE_NOT_SATISFIABLE "range_not_satisfiable"
 #define QUEUE_FULL "queue_full"
+#define QUOTA_EXCEEDED "quota_exceeded"
+#define RATE_LIMITED "rate_limited"
 #define SHUTTING_DOWN "shutting_down"
 #define DESTINATION_FAILED "destination_failed"
 #define UNAVAILABLE "unavailable"
@@ -39,9 +42,13 @@ typedef int64_t moment;
 #define MILLISECOND ((moment)1000)
 #define SECOND ((moment)1000000)
 
+/* The date, for what is shown or stored. It leaps when someone sets the clock. */
 moment now(void);
-/* From a clock that nobody sets; for spans of time. */
+/* From a clock that nobody sets, for every deadline and span of time. */
 moment steady_now(void);
+/* The processor time that this thread has had. */
+moment thread_time(void);
+struct timespec timespec_of(moment time);
 void pause_for(moment duration);
 /* RFC 3339; as JSON, 0 is null. */
 typedef struct moment_text {
@@ -51,11 +58,13 @@ moment_text text_of_moment(moment time);
 json_t *moment_json(moment time);
 
 /* 128 random bits, in hexadecimal. */
-enum { ID_LENGTH = 32, MOST_REQUEST_ID = 64 };
+enum { ID_LENGTH = 32, MAX_REQUEST_ID = 64 };
 bool make_id(char id[ID_LENGTH + 1], qd_error *error);
 bool is_id(const char *text);
 
-/* The first ID_LENGTH digits of a hash. */
+/* The first ID_LENGTH digits of a text's SHA-256. */
+bool id_of_text(char id[ID_LENGTH + 1], const char *text, qd_error *error);
+/* The same of a hash that has been made. */
 void id_of_digest(char id[ID_LENGTH + 1], const unsigned char *digest);
 
 /* Text that may hold anything. If it is not UTF-8, bytes past ASCII become question marks. */
@@ -66,6 +75,8 @@ char *json_to_text(json_t *json);
 /* NULL when out of memory. */
 char *format_text(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/* Makes each folder that a slash of `path` ends. */
+bool make_folders(char *path, qd_error *error);
 /* The file of a setting, without a byte order mark. The caller frees it. */
 char *read_text(const char *flag, const char *path, qd_error *error);
 

@@ -63,7 +63,15 @@ static const setting table[] = {
     {"max-disk", "SIZE", parse_size, &config.max_disk,
      .help = "for all that is stored (90% of what is free)"},
     {"max-memory", "SIZE", parse_size, &config.max_memory,
-     .help = "for one job that runs a model (the usable memory)"},
+     .help = "for all running jobs together (the usable memory)"},
+    {"max-cache", "SIZE", parse_size_or_zero, &config.max_cache, "50GiB",
+     .help = "for downloads that are kept to use again; 0 for none"},
+    {"quota-jobs", "N", parse_count, &config.quota_jobs,
+     .help = "jobs that one key may have waiting (90% of --max-queue)"},
+    {"quota-bytes", "SIZE", parse_size, &config.quota_bytes,
+     .help = "what one key may store (90% of --max-disk)"},
+    {"quota-rate", "N", parse_count, &config.quota_rate, "1000000",
+     .help = "requests that one key may make in a second"},
     {"result-ttl", "TIME", parse_time, &config.result_ttl, "24h",
      .help = "how long a finished job is kept"},
     {"drain-time", "TIME", parse_time, &config.drain_time, "5s",
@@ -147,9 +155,7 @@ static int read_key(void *context, const char *section, const char *name, const 
     (void)section;
     loader *l = context;
     const setting *s = find(name);
-    size_t length = strlen(value);
-    bool quoted = length >= 2 && strchr("\"'", value[0]) && value[length - 1] == value[0];
-    char *text = quoted ? strndup(value + 1, length - 2) : strdup(value);
+    char *text = ini_value(value);
     if (!l->failed)
         l->failed = !allocated(text, l->error) ||
                     !(s ? apply(l, s, FILE_KEY, name, text)
@@ -172,8 +178,9 @@ static bool read_file(loader *l) {
 static bool work_out_the_rest(qd_error *error) {
     const char *state = getenv("XDG_STATE_HOME"), *home = getenv("HOME");
     config.threads = config.threads ? config.threads : usable_cpus();
-    config.workers = config.workers ? config.workers : MIN(usable_cpus(), MOST_THREADS);
-    config.max_memory = config.max_memory ? config.max_memory : usable_memory();
+    config.workers = config.workers ? config.workers : MIN(usable_cpus(), MAX_THREADS);
+    if (!config.max_memory) /* one that runs no jobs does not know what its workers have */
+        config.max_memory = config.role & WORKS ? usable_memory() : INT64_MAX;
     config.isa = config.isa ? config.isa : qd_isa_name(0);
     if (!config.data_dir && state && *state)
         config.data_dir = format_text("%s/quantd", state);

@@ -31,7 +31,8 @@ static bool add_key(const char *text, int line, qd_error *error) {
     return true;
 }
 
-static bool add_keys(char *text, qd_error *error) {
+bool keys_read(char *text, qd_error *error) {
+    key_count = 0;
     for (int number = 1; text; number++) {
         const char *line = strsep(&text, "\n");
         line += strspn(line, " \t\r");
@@ -55,13 +56,15 @@ bool keys_start(bool exposed, char *(*secret)(const char *, const char *, qd_err
         fflush(stdout);
     }
     bool ok =
-        text && (add_keys(text, error) || qd_fail(error, error->code, "--api-keys-file %s: %s",
-                                                  file ? file : "api-key", error->detail));
+        text && (keys_read(text, error) || qd_fail(error, error->code, "--api-keys-file %s: %s",
+                                                   file ? file : "api-key", error->detail));
     free(text);
     return ok;
 }
 
 bool keys_required(void) { return key_count > 0; }
+
+const api_key *key_at(size_t index) { return index < key_count ? &keys[index] : NULL; }
 
 const api_key *key_find(const char *text) {
     api_key given;

@@ -15,7 +15,11 @@ typedef struct api_key {
  * gets as from own_secret(). */
 bool keys_start(bool exposed, char *(*secret)(const char *, const char *, qd_error *),
                 qd_error *error);
+/* Takes the keys of such a file's text in place of any others, and cuts the text into lines. */
+bool keys_read(char *text, qd_error *error);
 bool keys_required(void);
+/* NULL past the last. */
+const api_key *key_at(size_t index);
 /* NULL if it is none of them. The time taken says nothing of any key. */
 const api_key *key_find(const char *text);
 

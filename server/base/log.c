@@ -2,12 +2,11 @@
 
 #include <pthread.h>
 #include <stdarg.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "base/metrics.h"
 
-enum { BUFFER_BYTES = 1 << 20, MOST_LINE = 8192 };
+enum { BUFFER_BYTES = 1 << 20, MAX_LINE = 8192 };
 /* After a write, so that the next takes many lines. */
 #define REST (10 * MILLISECOND)
 
@@ -46,12 +45,13 @@ void log_stop(void) {
     stopping = true;
     pthread_cond_signal(&filled);
     pthread_mutex_unlock(&lock);
-    if (started)
-        pthread_timedjoin_np(writer, NULL, &(struct timespec){.tv_sec = time(NULL) + 2});
+    for (moment end = steady_now() + 2 * SECOND;
+         started && pthread_tryjoin_np(writer, NULL) && steady_now() < end;)
+        pause_for(MILLISECOND);
 }
 
 void log_members(const char *event, const char *members, ...) {
-    char line[MOST_LINE], *end = stpcpy(line, "{\"time\":\"");
+    char line[MAX_LINE], *end = stpcpy(line, "{\"time\":\"");
     end = stpcpy(stpcpy(end, text_of_moment(now()).text), "\",\"event\":\"");
     end = stpcpy(stpcpy(end, event), "\"");
     size_t bytes = (size_t)(end - line);

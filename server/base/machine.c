@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <math.h>
 #include <sched.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/common.h"
@@ -60,4 +61,17 @@ uint64_t usable_memory(void) {
     read_line("/sys/fs/cgroup/memory", "memory.limit_in_bytes", limit,
               sizeof limit); /* version 1 */
     return (uint64_t)within_groups(within(bytes, parse_number(limit)), "memory.max", parse_number);
+}
+
+uint64_t resident_memory(void) {
+    char line[128];
+    read_line("/proc/self", "statm", line, sizeof line); /* in pages: all, then those resident */
+    return (uint64_t)parse_number(strchrnul(line, ' ')) * (uint64_t)sysconf(_SC_PAGESIZE);
+}
+
+uint64_t free_disk(const char *folder) {
+    struct statvfs disk;
+    if (statvfs(folder, &disk) || (disk.f_files && !disk.f_favail))
+        return 0;
+    return disk.f_bavail * disk.f_frsize;
 }

@@ -6,5 +6,8 @@
 
 uint64_t usable_cpus(void);
 uint64_t usable_memory(void);
+uint64_t resident_memory(void);
+/* The bytes that a new file in this folder could have. */
+uint64_t free_disk(const char *folder);
 
 #endif

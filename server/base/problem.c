@@ -42,6 +42,8 @@ static const problem problems[] = {
     {QD_LITTLE_TEXT, 422, "Little text"},
     {IDEMPOTENCY_MISMATCH, 422, "Idempotency-Key is in use"},
     {QUEUE_FULL, 429, "Queue full"},
+    {QUOTA_EXCEEDED, 429, "Quota exceeded"},
+    {RATE_LIMITED, 429, "Too many requests"},
     {CRASHED, 500, "Crashed"},
     {IN_DOUBT, 500, "In doubt"},
     {QD_SOURCE_FAILED, 502, "Source failed"},

@@ -3,8 +3,6 @@
 #include "base/config.h"
 #include "base/url.h"
 
-enum { MOST_REGION = 63 }; /* a DNS label */
-
 typedef struct variable {
     const char *names[2]; /* the first that is set wins */
     char **target;
@@ -18,18 +16,27 @@ static const variable variables[] = {
     {{"AWS_REGION", "AWS_DEFAULT_REGION"}, &config.s3_region, "", "us-east-1"},
     {{"AWS_ACCESS_KEY_ID"}, &config.s3_key_id, "", NULL},
     {{"AWS_SECRET_ACCESS_KEY"}, &config.s3_secret, "", NULL},
-    {{"AWS_SESSION_TOKEN"}, &config.s3_token_header, "x-amz-security-token: ", NULL},
+    {{"AWS_SESSION_TOKEN"}, &config.s3_token, "", NULL},
+    {{"AWS_ROLE_ARN"}, &config.role_arn, "", NULL},
+    {{"AWS_ROLE_SESSION_NAME"}, &config.role_session, "", "quantd"},
+    {{"AWS_WEB_IDENTITY_TOKEN_FILE"}, &config.identity_file, "", NULL},
+    {{"AWS_ENDPOINT_URL_STS", "AWS_ENDPOINT_URL"}, &config.sts_endpoint, "", NULL},
+    {{"AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"}, &config.container_url, "http://" ECS_HOST, NULL},
+    {{"AWS_CONTAINER_CREDENTIALS_FULL_URI"}, &config.container_url, "", NULL},
+    {{"AWS_CONTAINER_AUTHORIZATION_TOKEN"}, &config.container_token, "", NULL},
+    {{"AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"}, &config.container_token_file, "", NULL},
     {{"SSL_CERT_FILE"}, &config.ca_file, "", NULL},
 };
 
-/* Up to the end of its line: a secret that came from a file often has one. */
+/* Up to the end of its line: a secret that came from a file often has one. Of two rows with one
+ * target, the first that is set wins. */
 static bool load(const variable *v, qd_error *error) {
     const char *text = v->fallback;
     for (size_t i = COUNT(v->names); i-- > 0;) {
         const char *value = v->names[i] ? getenv(v->names[i]) : NULL;
         text = value && *value ? value : text;
     }
-    return !text ||
+    return !text || *v->target ||
            (*v->target = allocated(
                 format_text("%s%.*s", v->prefix, (int)strcspn(text, "\r\n"), text), error));
 }
@@ -47,7 +54,14 @@ static bool allow_endpoint(const char *name, char *url, qd_error *error) {
 
 bool is_region(const char *text) {
     size_t length = strspn(text, NAME_CHARACTERS);
-    return length && length <= MOST_REGION && !text[length] && !strchr(text, '.');
+    return length && length <= MAX_REGION && !text[length] && !strchr(text, '.');
+}
+
+aws_url aws_endpoint(const char *service, const char *region) {
+    aws_url url;
+    snprintf(url.text, sizeof url.text, "https://%s.%s.amazonaws.com%s", service, region,
+             strncmp(region, "cn-", 3) ? "" : ".cn");
+    return url;
 }
 
 bool services_load(qd_error *error) {
@@ -60,9 +74,8 @@ bool services_load(qd_error *error) {
     if (!config.s3_key_id != !config.s3_secret)
         return qd_fail(error, QD_INVALID_OPTION,
                        "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY go together");
-    char regional[MOST_REGION + sizeof AWS_ENDPOINT];
-    snprintf(regional, sizeof regional, AWS_ENDPOINT, config.s3_region);
+    aws_url regional = aws_endpoint("s3", config.s3_region);
     return allow_endpoint("HF_ENDPOINT", config.hf_endpoint, error) &&
-           allow_endpoint("AWS_ENDPOINT_URL", config.s3_endpoint ? config.s3_endpoint : regional,
-                          error);
+           allow_endpoint("AWS_ENDPOINT_URL",
+                          config.s3_endpoint ? config.s3_endpoint : regional.text, error);
 }

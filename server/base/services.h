@@ -6,8 +6,15 @@
 
 /* Those of a bucket's name, and of each half of a model's. */
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_."
-/* With a region. */
-#define AWS_ENDPOINT "https://s3.%s.amazonaws.com"
+/* Where Amazon's container service gives its tasks their credentials. */
+#define ECS_HOST "169.254.170.2"
+
+enum { MAX_REGION = 63 }; /* a DNS label */
+
+typedef struct aws_url {
+    char text[MAX_REGION + 48];
+} aws_url;
+aws_url aws_endpoint(const char *service, const char *region);
 
 /* Fills in their part of `config`. */
 bool services_load(qd_error *error);

@@ -6,8 +6,8 @@ static void tick(void *context) {
     for (moment next = 0; !self->stopping;) {
         moment time = steady_now(), end = MIN(next, self->alarm);
         if (time < end) {
-            pthread_cond_clockwait(&self->changed, &self->lock, CLOCK_MONOTONIC,
-                                   &(struct timespec){end / SECOND, end % SECOND * 1000});
+            struct timespec until = timespec_of(end);
+            pthread_cond_clockwait(&self->changed, &self->lock, CLOCK_MONOTONIC, &until);
             continue;
         }
         bool due = time >= next;
@@ -22,10 +22,10 @@ static void tick(void *context) {
 
 bool ticker_start(ticker *self, moment interval, qd_error *error) {
     self->interval = interval;
-    self->errand = (errand){tick, self, NULL};
+    self->task = (task){tick, .context = self};
     self->thread = pool_start(1, error);
     if (self->thread)
-        pool_submit(self->thread, &self->errand);
+        pool_submit(self->thread, &self->task);
     return self->thread != NULL;
 }
 

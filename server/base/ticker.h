@@ -13,7 +13,7 @@ typedef struct ticker {
     pthread_cond_t changed;
     moment interval, alarm;
     bool stopping;
-    errand errand;
+    task task;
     pool *thread;
 } ticker;
 

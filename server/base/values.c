@@ -24,16 +24,21 @@ static bool parse_quantity(const char *text, const unit *units, double *value) {
     return isdigit((unsigned char)*text) && units->name && *value < 0x1p62;
 }
 
-const char *parse_size(const char *text, void *target) {
+const char *parse_size_or_zero(const char *text, void *target) {
     static const unit units[] = {
         {"", 1},       {"B", 1},        {"K", 0x1p10},   {"M", 0x1p20},   {"G", 0x1p30},
         {"T", 0x1p40}, {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}, {"TiB", 0x1p40},
         {"kB", 1e3},   {"MB", 1e6},     {"GB", 1e9},     {"TB", 1e12},    {0}};
     double value;
-    if (!parse_quantity(text, units, &value) || value < 1)
-        return "a size such as 512MiB or 2GB";
+    if (!parse_quantity(text, units, &value))
+        return "a size such as 512MiB or 2GB, or 0";
     *(uint64_t *)target = (uint64_t)value;
     return NULL;
+}
+
+const char *parse_size(const char *text, void *target) {
+    return parse_size_or_zero(text, target) || !*(uint64_t *)target ? "a size such as 512MiB or 2GB"
+                                                                    : NULL;
 }
 
 const char *parse_time(const char *text, void *target) {
@@ -69,7 +74,7 @@ const char *parse_count(const char *text, void *target) {
 }
 
 const char *parse_threads(const char *text, void *target) {
-    return parse_count(text, target) || *(uint64_t *)target > MOST_THREADS
+    return parse_count(text, target) || *(uint64_t *)target > MAX_THREADS
                ? "a whole number from 1 to 1024"
                : NULL;
 }
@@ -97,7 +102,7 @@ const char *parse_url(const char *text, void *target) {
 const char *parse_role(const char *text, void *target) {
     static const char *const names[] = {
         [SERVES] = "api", [WORKS] = "worker", [SERVES | WORKS] = "all"};
-    duties *role = target;
+    replica_role *role = target;
     for (*role = SERVES; *role < COUNT(names); ++*role)
         if (!strcasecmp(text, names[*role]))
             return NULL;
@@ -122,7 +127,7 @@ const char *parse_address(const char *text, void *target) {
         return wanted;
     if (strtol(port, NULL, 10) > UINT16_MAX || getaddrinfo(host, port, &hints, &found))
         return wanted;
-    place_to_listen *at = target;
+    listen_address *at = target;
     memcpy(&at->address, found->ai_addr, found->ai_addrlen);
     memcpy(at->name, host, sizeof host);
     freeaddrinfo(found);
@@ -158,4 +163,15 @@ const char *parse_isa(const char *text, void *target) {
 const char *parse_switch(const char *text, void *target) {
     *(bool *)target = !strcasecmp(text, "true") || is(text, "1");
     return *(bool *)target || !strcasecmp(text, "false") || is(text, "0") ? NULL : "true or false";
+}
+
+char *ini_value(const char *text) {
+    const char *quote = *text && strchr("\"'", *text) ? strchr(text + 1, *text) : NULL;
+    const char *end = quote ? quote : text;
+    while (*end && !(*end == '#' && (end == text || isblank((unsigned char)end[-1]))))
+        end++;
+    while (end > text && isblank((unsigned char)end[-1]))
+        end--;
+    size_t quoted = quote && end[-1] == *text;
+    return strndup(text + quoted, (size_t)(end - text) - 2 * quoted);
 }

@@ -32,10 +32,11 @@ static bool set(reader *r, const flag *known, const char *name, const char *valu
     if (known && own)
         return !parse_switch(value, own) ||
                qd_fail(r->error, QD_INVALID_OPTION, "--%s must be true or false", name);
-    for (role each = SAMPLES; known && each < ROLE_COUNT; each++)
-        if (is(name, role_names[each]))
+    for (file_kind each = SAMPLES; known && each < FILE_KINDS; each++)
+        if (is(name, file_kind_names[each]))
             return add(&a->paths[each], strdup(value), r->error) &&
                    qd_options_set(a->order.options, name, UPLOADED, r->error);
+    a->names_format |= is(name, "format");
     return qd_options_set(a->order.options, name, value, r->error);
 }
 
@@ -68,7 +69,7 @@ static bool infer_format(arguments *self, qd_error *error) {
     static const char *const formats[] = {"gguf", "safetensors", "npy"};
     qd_options *options = self->order.options;
     for (size_t i = 0; self->output && i < COUNT(formats); i++)
-        if (!qd_options_get(options, "format", NULL) && has_extension(self->output, formats[i]))
+        if (!self->names_format && has_extension(self->output, formats[i]))
             return qd_options_set(options, "format", formats[i], error) ||
                    qd_fail(error, error->code, "OUT ends in .%s, but %s", formats[i],
                            error->detail);
@@ -139,6 +140,6 @@ bool arguments_read(arguments *self, const command *of, char **argv, qd_error *e
 
 void arguments_free(arguments *self) {
     order_free(&self->order);
-    for (role r = 0; r < ROLE_COUNT; r++)
+    for (file_kind r = 0; r < FILE_KINDS; r++)
         text_list_free(&self->paths[r]);
 }

@@ -8,9 +8,9 @@
 typedef struct arguments {
     const command *command;
     order order;                 /* its files are not yet open */
-    text_list paths[ROLE_COUNT]; /* or URLs */
+    text_list paths[FILE_KINDS]; /* or URLs */
     const char *output;          /* NULL if nothing is to be written */
-    bool json, quiet;
+    bool json, quiet, names_format;
 } arguments;
 
 /* Loads the settings too. `argv` is what follows the command's name, up to a NULL. It must outlive

@@ -5,7 +5,7 @@
 
 #include "cli/table.h"
 
-enum { MOST_CELLS = 40, USUAL_COLUMNS = 80 };
+enum { MAX_CELLS = 40, USUAL_COLUMNS = 80 };
 
 static const job *_Atomic shown;
 static _Atomic uint64_t downloaded, to_download;
@@ -50,7 +50,7 @@ void bar_draw(void) {
                      : snprintf(line, sizeof line, "%-11s %3d%% %9s of %s ",
                                 running ? "working" : "downloading", (int)(100 * share),
                                 text_of_size(done).text, text_of_size(total).text);
-    int cells = MIN(MOST_CELLS, room - length - 2);
+    int cells = MIN(MAX_CELLS, room - length - 2);
     if (cells > 0) {
         line[length++] = '[';
         for (int i = 0; i < cells; i++)

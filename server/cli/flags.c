@@ -17,9 +17,11 @@ static const flag flags[] = {
      "or -o: the file to write, or the folder of compressed-tensors"},
     {"format", "NAME", Q, OPTION, "safetensors, gguf, compressed-tensors or raw (by OUT's ending)"},
     {"format", "NAME", QD_DEQUANTIZE, OPTION, "safetensors, npy or raw (by OUT's ending)"},
+    {"split_size", "SIZE", Q, OPTION, "gguf: write parts of at most this size, such as 48GB"},
+    {"adapter", "FOLDER", ON_TEXT, OWN, "a PEFT LoRA to merge into IN first: a folder or a URL"},
     {"to", "DTYPE", QD_DEQUANTIZE, OPTION,
      "f64, f32, f16, bf16, f8_e4m3 or f8_e5m2 (the original)"},
-    {"scheme", "NAME", Q, OPTION, "a scheme or a mix, from the lists below (int8)"},
+    {"scheme", "NAME", Q, OPTION, "a scheme, a mix or a preset, from the lists below (int8)"},
     {"target_bpw", "N", Q, OPTION, "with --scheme auto: the most bits per weight"},
     {"target_size", "SIZE", Q, OPTION, "with --scheme auto: the largest file, such as 4GB"},
     {"text", "FILE", ON_TEXT, OPTION,
@@ -28,6 +30,8 @@ static const flag flags[] = {
     {"context", "N", ON_TEXT, OPTION, "the length of each sequence of them (512)"},
     {"rounding", "NAME", Q, OPTION,
      "with --text: corrected, or nearest, which is quicker (corrected)"},
+    {"kv_cache", "NAME", Q, OPTION,
+     "with --text, for vLLM: none, or scales for an fp8 cache (none)"},
     {"symmetric", "", Q, OPTION, "no zero points (true for intN, false for uintN)"},
     {"granularity", "NAME", Q, OPTION, "a scale for each tensor, channel or group (the scheme's)"},
     {"axis", "N", Q, OPTION, "that of the channels (0)"},
@@ -50,7 +54,7 @@ static const flag flags[] = {
     {"shape", "LIST", Q, OPTION, "such as 4,256"},
     {"nonfinite", "NAME", Q, OPTION, "at a NaN or an infinity: error or replace (error)"},
     {"stats", "", Q, OPTION, "measure the error, and with --text the quality (true)"},
-    {"strict", "", JOBS, OPTION, "fail at any warning"},
+    {"strict", "", JOBS, OPTION, "fail at any warning but vllm_limit"},
     {"dry_run", "", JOBS, OWN, "show the schemes and sizes, and write nothing"},
     {"json", "", ALL, OWN, "print JSON in place of the table"},
     {"quiet", "", JOBS, OWN, "no table and no progress bar"},
@@ -59,6 +63,7 @@ static const flag flags[] = {
      "refuse to run a model that needs more (all there is)"},
     {"isa", "NAME", JOBS, SETTING, "scalar, avx2, avx512 or neon (the best here)"},
     {"allow_host", "HOST[:PORT]", ALL, SETTING, "a non-public host that a redirect may lead to"},
+    {"max_cache", "SIZE", ALL, SETTING, "for downloads that are kept; 0 for none (50GiB)"},
     {"network_timeout", "TIME", ALL, SETTING, "how long a download may stall (30s)"},
 };
 
@@ -110,6 +115,16 @@ bool flags_print_help(const command *of, qd_error *error) {
     }
     puts("\nA switch is turned off with =false. The exit status is 2 for a bad option, 3 for an "
          "input\nthat is refused, and 1 for any other failure.");
-    return of->operation != QD_QUANTIZE || (print_names("Schemes", qd_schemes_json(error), error) &&
-                                            print_names("Mixes", qd_mixes_json(error), error));
+    if (of->operation != QD_QUANTIZE)
+        return true;
+    puts("\nWhere will the model run?\n"
+         "  llama.cpp or Ollama       -o model.gguf --scheme q4_k_m --text FILE\n"
+         "  vLLM, in 4 bits           -o folder --scheme w4a16 --text FILE\n"
+         "  vLLM, in 8 bits           -o folder --scheme fp8_dynamic, or w8a8 before Ada and "
+         "Hopper\n"
+         "  transformers              -o folder --scheme w4a16 --text FILE\n"
+         "  your own code             -o model.safetensors --scheme int8");
+    return print_names("Schemes", qd_schemes_json(error), error) &&
+           print_names("Mixes", qd_mixes_json(error), error) &&
+           print_names("Presets", qd_presets_json(error), error);
 }

@@ -5,6 +5,7 @@
 
 #include "base/config.h"
 #include "cli/bar.h"
+#include "references/cache.h"
 
 static bool begins(const char *text, const char *prefix) {
     return !strncasecmp(text, prefix, strlen(prefix));
@@ -44,25 +45,26 @@ static bool allow(const char *url, qd_error *error) {
 }
 
 static bool is_file(const held_file *held, const struct stat *file) {
-    return !held->bytes && held->opened.st_dev == file->st_dev &&
+    return held->fd >= 0 && held->opened.st_dev == file->st_dev &&
            held->opened.st_ino == file->st_ino;
 }
 
 /* A shell's * names an index and also the shards that it brings. */
 static bool is_repeat(const file_set *files, const held_file *file) {
-    for (size_t i = 0; !file->bytes && i < files->count; i++)
+    for (size_t i = 0; file->fd >= 0 && i < files->count; i++)
         if (is_file(&files->items[i], &file->opened) && is(files->items[i].name, file->name))
             return true;
     return false;
 }
 
-static bool open_one(const char *path, file_set *files, progress *watch, qd_error *error) {
+static bool open_one(const char *path, extent wanted, file_set *files, progress *watch,
+                     qd_error *error) {
     if (!*path || is(path, "-"))
         return qd_fail(error, QD_INVALID_OPTION, "an input must be a path or a URL, not '%s'",
                        path);
     char *url = strstr(path, "://") ? allocated(strdup(path), error) : file_url(path, error);
     file_set found = {0};
-    bool ok = url && allow(url, error) && reference_open(url, "", &found, watch, error);
+    bool ok = url && allow(url, error) && reference_open(url, "", wanted, &found, watch, error);
     for (size_t i = 0; ok && i < found.count; i++)
         ok = is_repeat(files, &found.items[i]) || files_move(files, &found.items[i], error);
     files_free(&found);
@@ -70,11 +72,20 @@ static bool open_one(const char *path, file_set *files, progress *watch, qd_erro
     return ok;
 }
 
-bool inputs_gather(arguments *given, qd_error *error) {
+static char *cache_folder(void) {
+    const char *caches = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
+    return caches && *caches ? format_text("%s/quantd/", caches)
+           : home && *home   ? format_text("%s/.cache/quantd/", home)
+                             : NULL;
+}
+
+bool inputs_gather(arguments *given, extent wanted, qd_error *error) {
     progress watch = {.report = bar_show_download};
-    for (role r = ROLE_COUNT; r-- > INPUT;) { /* the largest comes last */
+    cache_start(cache_folder());
+    for (file_kind r = FILE_KINDS; r-- > INPUT;) { /* the largest comes last */
         for (size_t i = 0; i < given->paths[r].count; i++)
-            if (!open_one(given->paths[r].items[i], &given->order.uploads[r], &watch, error))
+            if (!open_one(given->paths[r].items[i], order_extent(r, wanted),
+                          &given->order.uploads[r], &watch, error))
                 return false;
         if (!order_settle_files(&given->order, error))
             return false;
@@ -83,7 +94,7 @@ bool inputs_gather(arguments *given, qd_error *error) {
 }
 
 bool inputs_hold(const order *self, const struct stat *file) {
-    for (role r = 0; r < ROLE_COUNT; r++)
+    for (file_kind r = 0; r < FILE_KINDS; r++)
         for (size_t i = 0; i < self->uploads[r].count; i++)
             if (is_file(&self->uploads[r].items[i], file))
                 return true;

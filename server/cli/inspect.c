@@ -6,7 +6,7 @@
 
 json_t *run_inspect(arguments *given, qd_error *error) {
     inputs input = {0};
-    bool opened = scratch_start(NULL, true, error) && inputs_gather(given, error) &&
+    bool opened = scratch_start(NULL, true, error) && inputs_gather(given, HEADERS, error) &&
                   inputs_open(&input, &given->order.uploads[INPUT], NULL, NULL, error);
     json_t *report = opened ? report_checkpoint(input.checkpoint, error) : NULL;
     inputs_close(&input);

@@ -6,9 +6,9 @@
 #include <libgen.h>
 #include <unistd.h>
 
+#include "blobs/results.h"
 #include "cli/arguments.h"
 #include "cli/scratch.h"
-#include "store/results.h"
 
 #define STAGED "result"
 enum { COPY_BYTES = 256 << 10 };
@@ -57,7 +57,7 @@ static bool copy_out(const spool *blob, place part, int folder, const char *name
     if (fd < 0)
         return qd_fail_errno(error, "make a file");
     qd_source source = spool_source(blob);
-    qd_sink sink = qd_sink_fd(fd);
+    qd_sink sink = saving_sink(qd_sink_fd(fd));
     void *buffer = allocated(malloc(COPY_BYTES), error);
     bool ok = buffer != NULL;
     for (uint64_t done = 0; ok && done < part.bytes; done += COPY_BYTES) {
@@ -107,6 +107,27 @@ static bool stage_folder(const outcome *made, qd_error *error) {
     return ok;
 }
 
+/* Each part's name has OUT's stem in place of its own. The first is moved last, so that a loader
+ * which finds it finds them all. */
+static bool move_parts(const output *self, const outcome *made, qd_error *error) {
+    const json_t *files = json_object_get(made->result, "files");
+    bool ok = stage_folder(made, error);
+    for (size_t i = json_array_size(files); ok && i-- > 0;) {
+        const char *name = place_of(json_array_get(files, i)).filename;
+        char *staged = allocated(format_text(STAGED "/%s", name), error),
+             *path = staged ? allocated(output_part(self->path, name), error) : NULL;
+        ok = path && scratch_move_out(staged, path, error);
+        free(staged);
+        free(path);
+    }
+    return ok;
+}
+
+char *output_part(const char *path, const char *name) {
+    size_t stem = strlen(path) - (has_extension(path, "gguf") ? strlen(".gguf") : 0);
+    return format_text("%.*s%s", (int)stem, path, strchr(name, '-'));
+}
+
 static bool stage_file(const outcome *made, qd_error *error) {
     place whole = place_of(made->result);
     return whole.bytes == spool_source(made->blob).size
@@ -115,6 +136,9 @@ static bool stage_file(const outcome *made, qd_error *error) {
 }
 
 bool output_write(const output *self, const outcome *made, qd_error *error) {
+    if (output_is_split(made))
+        return move_parts(self, made, error) ||
+               qd_fail(error, error->code, "OUT '%.300s': %s", self->path, error->detail);
     mode_t mask = umask(0);
     umask(mask);
     mode_t fresh = (self->is_folder ? 0777 : 0666) & ~mask;

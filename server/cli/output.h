@@ -17,4 +17,11 @@ typedef struct output {
 bool output_init(output *self, const char *path, const qd_options *options, qd_error *error);
 bool output_write(const output *self, const outcome *made, qd_error *error);
 
+/* A split GGUF is written as several files beside OUT. */
+static inline bool output_is_split(const outcome *made) {
+    return is(made->format, "gguf") && json_object_get(made->result, "files");
+}
+/* The path of the part that the result calls `name`. The caller frees it. */
+char *output_part(const char *path, const char *name);
+
 #endif

@@ -1,3 +1,4 @@
+#include "blobs/results.h"
 #include "cli/bar.h"
 #include "cli/commands.h"
 #include "cli/inputs.h"
@@ -40,8 +41,13 @@ static json_t *report_of(job *done, const char *path, qd_error *error) {
         json_object_del(item, "url");
     json_object_del(result, "url");
     json_object_del(result, "expires_at");
+    const json_t *first = json_array_get(json_object_get(done->outcome.result, "files"), 0);
+    char *part = path && output_is_split(&done->outcome)
+                     ? output_part(path, place_of(first).filename)
+                     : NULL;
     if (path)
-        json_object_set_new(result, "path", text_json(path));
+        json_object_set_new(result, "path", text_json(part ? part : path));
+    free(part);
     return report;
 }
 
@@ -51,10 +57,12 @@ json_t *run_job(arguments *given, qd_error *error) {
     job *made = NULL;
     bool ok = (!given->output || output_init(&out, given->output, o->options, error)) &&
               scratch_start(given->output ? out.parent : NULL, !given->quiet, error) &&
-              inputs_gather(given, error) && spares_inputs(&out, o, error) &&
-              read_inline_options(o, error) && (made = job_new(o, error));
+              inputs_gather(given, order_reads_values(o) ? WHOLE : HEADERS, error) &&
+              spares_inputs(&out, o, error) && read_inline_options(o, error) &&
+              (made = job_new(o, error));
     if (ok) {
         made->keeps_result = false;
+        made->becomes_file = !out.is_folder;
         bar_show_job(made);
         ok = work_on(made, error) &&
              (!made->outcome.blob || !given->output || output_write(&out, &made->outcome, error));

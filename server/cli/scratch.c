@@ -12,7 +12,7 @@
 
 /* To the watcher, from scratch_stop(). Any other sender's means nothing, as it does by default. */
 #define WAKE SIGURG
-enum { FRAME_NANOSECONDS = 100000000, MOST_TRIES = 100, OPEN_FOLDERS = 4 };
+enum { FRAME_NANOSECONDS = 100000000, MAX_TRIES = 100, OPEN_FOLDERS = 4 };
 
 /* Keeps a folder that is half removed from being moved out. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -30,7 +30,7 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
 
 /* The work goes on meanwhile, and may add a file. */
 static void remove_folder(void) {
-    for (int tries = 0; *folder && tries < MOST_TRIES; tries++)
+    for (int tries = 0; *folder && tries < MAX_TRIES; tries++)
         if (!nftw(folder, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS))
             *folder = '\0';
 }

@@ -21,6 +21,11 @@ static void print_quality(const json_t *quality) {
     printf("  Same top token    %.1f%%\n", 100 * number_at(quality, "top1_agreement"));
     printf("  Perplexity        %.2f (the original's is %.2f)\n", number_at(quality, "perplexity"),
            number_at(quality, "original_perplexity"));
+    const json_t *experts = json_object_get(quality, "experts");
+    if (experts)
+        printf("  Experts           %.0f, of which %.0f got under %d tokens, and %.0f none\n",
+               number_at(experts, "count"), number_at(experts, "rare"), QD_RARE_TOKENS,
+               number_at(experts, "unreached"));
     const json_t *worst = json_object_get(quality, "worst_layers");
     for (size_t i = 0; i < json_array_size(worst); i++)
         printf("%s%lld%s", i ? ", " : "  Worst layers      ",

@@ -3,7 +3,7 @@
 #include "cli/terminal.h"
 
 /* A longer name pushes only its own row out of line. */
-enum { MOST_WIDTH = 72 };
+enum { MAX_WIDTH = 72 };
 
 cell text_of_size(uint64_t bytes) {
     static const char *const units[] = {"B", "kB", "MB", "GB", "TB", "PB", "EB"};
@@ -78,7 +78,7 @@ static int width_of(const column *c, const json_t *tensors) {
         cell room;
         const char *text = text_in(c, json_array_get(tensors, i), &room);
         int needed = text ? MAX(terminal_print(NULL, text), (int)strlen(c->title)) : 0;
-        width = MAX(width, MIN(needed, MOST_WIDTH));
+        width = MAX(width, MIN(needed, MAX_WIDTH));
     }
     return width;
 }

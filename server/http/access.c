@@ -9,6 +9,7 @@
 #include "base/config.h"
 #include "base/keys.h"
 #include "http/routes.h"
+#include "jobs/quotas.h"
 #include "net/address.h"
 
 #define BEARER "Bearer "
@@ -61,5 +62,6 @@ static bool check_key(request *self, qd_error *error) {
 bool access_check(request *self, qd_error *error) {
     bool open = self->route && self->route->open;
     return (open || peer_admit(self->peer, error)) &&
-           (keys_required() ? open || check_key(self, error) : check_site(self, error));
+           (keys_required() ? open || check_key(self, error) : check_site(self, error)) &&
+           (open || quota_allows_request(self->owner, error));
 }

@@ -3,18 +3,29 @@
 #include "http/routes.h"
 #include "http/upload.h"
 #include "jobs/batch.h"
+#include "jobs/quotas.h"
 
-bool begin_batch(request *self, qd_error *error) { return upload_begin(self, QD_OBSERVE, error); }
+bool begin_batch(request *self, qd_error *error) {
+    const char *key;
+    return request_key(self, &key, error) && upload_begin(self, QD_OBSERVE, error);
+}
+
+static json_t *head_json(const stored_calibration *stored) {
+    json_t *json =
+        json_pack("{ss so so sI sI}", "id", stored->id, "created_at", moment_json(stored->created),
+                  "expires_at", moment_json(stored->expires), "batches",
+                  (json_int_t)stored->batches, "bytes", (json_int_t)stored->bytes);
+    json_object_update_new(json, json_loads(stored->settings, 0, NULL));
+    return json;
+}
 
 /* Takes `tensors`, which is NULL after an error, and `options`, which may be NULL. */
 static step reply_calibration(request *self, unsigned status, const stored_calibration *stored,
                               char *options, char *tensors, const qd_error *error) {
     if (tensors) {
-        json_t *json =
-            json_pack("{ss so sI so*}", "id", stored->id, "created_at",
-                      moment_json(stored->created), "batches", (json_int_t)stored->batches,
-                      "options", options ? json_loads(options, 0, NULL) : NULL);
-        json_object_update_new(json, json_loads(stored->settings, 0, NULL));
+        json_t *json = head_json(stored);
+        if (options)
+            json_object_set_new(json, "options", json_loads(options, 0, NULL));
         char *summary = json_to_text(json);
         reply_text(self, status, job_text(summary, tensors));
         free(summary);
@@ -30,7 +41,9 @@ static step reply_calibration(request *self, unsigned status, const stored_calib
 static step reply_batch(request *self, unsigned status, stored_calibration *stored) {
     qd_error error;
     progress watch = request_progress(self);
-    char *tensors = batch_add(&self->order, stored, &watch, &error);
+    const char *key;
+    request_key(self, &key, &error);
+    char *tensors = batch_add(&self->order, stored, key, &watch, &error);
     return reply_calibration(self, status, stored, NULL, tensors, &error);
 }
 
@@ -69,6 +82,42 @@ step get_calibration(request *self) {
 
 step delete_calibration(request *self) {
     qd_error error;
-    return calibration_delete(self->parameters[0], self->owner, &error) ? reply_nothing(self)
-                                                                        : reply_error(self, &error);
+    if (!calibration_delete(self->parameters[0], self->owner, &error))
+        return reply_error(self, &error);
+    quotas_refresh(self->owner);
+    return reply_nothing(self);
+}
+
+typedef struct page {
+    json_t *calibrations;
+    size_t limit;
+    moment last;
+    bool has_more;
+} page;
+
+static void add_to_page(const stored_calibration *stored, void *context) {
+    page *p = context;
+    p->has_more = json_array_size(p->calibrations) == p->limit;
+    if (p->has_more)
+        return;
+    json_array_append_new(p->calibrations, head_json(stored));
+    p->last = stored->created;
+}
+
+step list_calibrations(request *self) {
+    enum { LIMIT, CURSOR, ARGUMENTS };
+    const char *values[ARGUMENTS];
+    double limit = DEFAULT_LIMIT, before = 0x1p53;
+    qd_error error;
+    if (!request_arguments(self, (const char *[]){"limit", "cursor"}, values, ARGUMENTS, &error) ||
+        !parse_argument("limit", values[LIMIT], 1, MAX_LIMIT, &limit, &error) ||
+        !parse_argument("cursor", values[CURSOR], 0, before, &before, &error))
+        return reply_error(self, &error);
+    page p = {json_array(), .limit = (size_t)limit};
+    if (calibration_list(self->owner, (moment)before, (int)limit + 1, add_to_page, &p, &error))
+        return reply_json(self, MHD_HTTP_OK,
+                          json_pack("{so so?}", "calibrations", p.calibrations, "next_cursor",
+                                    p.has_more ? json_sprintf("%" PRId64, p.last) : NULL));
+    json_decref(p.calibrations);
+    return reply_error(self, &error);
 }

@@ -41,7 +41,7 @@ void connections_notify(void *unused, struct MHD_Connection *connection, void **
     pthread_mutex_lock(&lock);
     if (what == MHD_CONNECTION_NOTIFY_STARTED && (*context = self = malloc(sizeof *self))) {
         *self = (peer){socket_of(connection), .surplus = ++count > config.max_connections,
-                       .since = now()};
+                       .since = steady_now()};
         LIST_INSERT_HEAD(&peers, self, link);
     } else if (self) {
         LIST_REMOVE(self, link);
@@ -62,7 +62,7 @@ static bool has_kept_pace(peer *self, moment span) {
 }
 
 void connections_judge(void) {
-    moment time = now();
+    moment time = steady_now();
     pthread_mutex_lock(&lock);
     for (peer *p = LIST_FIRST(&peers); p; p = LIST_NEXT(p, link)) {
         peer_state state = RENEWED;

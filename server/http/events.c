@@ -3,7 +3,7 @@
 #include "http/routes.h"
 #include "http/stream.h"
 #include "http/waiting.h"
-#include "jobs/dispatch.h"
+#include "jobs/queue.h"
 
 #define INTERVAL (200 * MILLISECOND)
 /* A comment this often keeps proxies from closing the stream, and finds a client that has left. */
@@ -31,12 +31,12 @@ static flow print_event(void *context, FILE *out) {
     if (finished)
         return FLOW_END;
     f->rests = changed;
-    if (changed || now() > f->printed + KEEP_ALIVE) {
+    if (changed || steady_now() > f->printed + KEEP_ALIVE) {
         fputs(changed ? "" : ":\n\n", out);
-        f->printed = now();
+        f->printed = steady_now();
         return FLOW_MORE;
     }
-    if (waiting_add(f->request, now() + INTERVAL))
+    if (waiting_add(f->request, steady_now() + INTERVAL))
         return FLOW_PAUSED;
     return job_finished(watched) ? print_event(context, out) : FLOW_END;
 }
@@ -48,7 +48,7 @@ static void free_feed(void *context) {
 
 step get_events(request *self) {
     qd_error error;
-    self->job = dispatch_find(self->parameters[0], self->owner, &error);
+    self->job = queue_find(self->parameters[0], self->owner, &error);
     feed *f = self->job ? allocated(malloc(sizeof *f), &error) : NULL;
     if (!f)
         return reply_error(self, &error);

@@ -1,6 +1,9 @@
 #include "http/form.h"
 
-enum { PARSER_BYTES = 128 << 10, MOST_FIELD_BYTES = 4 << 20, MOST_NAME = 256 };
+#include "http/headers.h"
+
+/* libmicrohttpd wants room for a few boundaries. */
+enum { PARSER_BYTES = 4 * MAX_BOUNDARY, MAX_FIELD_BYTES = 4 << 20, MAX_NAME = 256 };
 
 struct form {
     struct MHD_PostProcessor *parser;
@@ -11,7 +14,7 @@ struct form {
 
     /* The part that is arriving. */
     bool in_part;
-    char name[MOST_NAME], filename[MOST_NAME];
+    char name[MAX_NAME], filename[MAX_NAME];
     uint64_t part_bytes;
     spool *file; /* or, if NULL, */
     char *text;
@@ -23,8 +26,8 @@ static void drop_start(char *name, const char *kept) { memmove(name, kept, strle
 
 /* Whether the names, as they are, are those of a model's folder with weights at its top. */
 static bool is_model(const file_set *files) {
-    const char *names[MOST_FILES];
-    bool wanted[MOST_FILES];
+    const char *names[MAX_FILES];
+    bool wanted[MAX_FILES];
     qd_error why;
     for (size_t i = 0; i < files->count; i++) {
         names[i] = files->items[i].name;
@@ -38,7 +41,7 @@ static bool is_model(const file_set *files) {
 /* Clients may send any path as a file's name. The files of a model's folder keep theirs from the
  * outermost config on, and every other file keeps its base name. */
 static void shorten_names(file_set *files) {
-    char top[MOST_NAME] = "";
+    char top[MAX_NAME] = "";
     size_t length = SIZE_MAX;
     for (size_t i = 0; i < files->count; i++) {
         char *name = files->items[i].name, *base = base_name(name);
@@ -79,23 +82,29 @@ static bool end_part(form *self) {
 static bool begin_part(form *self, const char *name, const char *filename) {
     if (!*name)
         return qd_fail(&self->error, QD_MALFORMED_FILE,
-                       "a multipart part has no name, or one without quotes; write name=\"file\"");
+                       "a multipart part has no name, or one without quotes, as .NET sends unless "
+                       "they are added; write name=\"file\"");
+    if (*filename && filename[strlen(filename) - 1] == '\\')
+        return qd_fail(&self->error, QD_MALFORMED_FILE,
+                       "the file name that begins '%.100s' has a quote behind a backslash; write "
+                       "the quote as %%22, as browsers do",
+                       filename);
     self->in_part = true;
     self->part_bytes = 0;
     snprintf(self->name, sizeof self->name, "%s", name);
     snprintf(self->filename, sizeof self->filename, "%s", filename);
-    for (role r = 0; r < ROLE_COUNT; r++) {
-        if (!is(name, role_names[r]) || (r != INPUT && !*filename))
+    for (file_kind r = 0; r < FILE_KINDS; r++) {
+        if (!is(name, file_kind_names[r]) || (r != INPUT && !*filename))
             continue;
         /* The option of that name shows that the file is there, and is checked like any other. */
         if (r != INPUT && !qd_options_set(self->target->options, name, UPLOADED, &self->error))
             return false;
-        char path[MOST_NAME];
+        char path[MAX_NAME];
         snprintf(path, sizeof path, "%s", self->filename);
         for (char *at = path; (at = strchr(at, '\\'));)
             *at = '/';
         if (!*base_name(path))
-            snprintf(path, sizeof path, "%s", role_names[r]);
+            snprintf(path, sizeof path, "%s", file_kind_names[r]);
         spool *file = spool_new(self->length, &self->error);
         if (!files_add_spool(&self->target->uploads[r], path, file, &self->error))
             return false;
@@ -108,10 +117,10 @@ static bool add_to_part(form *self, const char *data, size_t bytes) {
     self->part_bytes += bytes;
     if (self->file)
         return spool_append(self->file, data, bytes, &self->error);
-    if (self->part_bytes > MOST_FIELD_BYTES)
+    if (self->part_bytes > MAX_FIELD_BYTES)
         return qd_fail(&self->error, *self->filename ? QD_INVALID_OPTION : QD_TOO_LARGE,
                        "the field `%s` is over %d MiB; a file goes in the field `file`", self->name,
-                       MOST_FIELD_BYTES >> 20);
+                       MAX_FIELD_BYTES >> 20);
     char *text = allocated(realloc(self->text, self->part_bytes + 1), &self->error);
     if (!text)
         return false;
@@ -137,7 +146,10 @@ static enum MHD_Result take_piece(void *context, enum MHD_ValueKind kind, const 
 }
 
 form *form_new(struct MHD_Connection *connection, order *target, uint64_t length, qd_error *error) {
-    form *self = allocated(calloc(1, sizeof *self), error);
+    char *type = (char *)MHD_lookup_connection_value(connection, MHD_HEADER_KIND,
+                                                     MHD_HTTP_HEADER_CONTENT_TYPE);
+    form *self =
+        header_mend_boundary(type, error) ? allocated(calloc(1, sizeof *self), error) : NULL;
     if (!self)
         return NULL;
     self->target = target;
@@ -146,8 +158,7 @@ form *form_new(struct MHD_Connection *connection, order *target, uint64_t length
     if (self->parser)
         return self;
     free(self);
-    qd_fail(error, QD_MALFORMED_FILE,
-            "the Content-Type is multipart/form-data, but has no boundary");
+    qd_fail_memory(error);
     return NULL;
 }
 
@@ -167,7 +178,7 @@ bool form_finish(form *self, qd_error *error) {
     bool whole = MHD_destroy_post_processor(self->parser) == MHD_YES;
     self->parser = NULL;
     self->failed |= whole && !end_part(self);
-    for (role r = 0; r < ROLE_COUNT; r++)
+    for (file_kind r = 0; r < FILE_KINDS; r++)
         shorten_names(&self->target->uploads[r]);
     return whole && !self->failed ? order_settle_files(self->target, error) : fail(self, error);
 }

@@ -2,12 +2,13 @@
 #include <strings.h>
 
 #include "base/health.h"
+#include "blobs/results.h"
 #include "http/routes.h"
 #include "http/waiting.h"
-#include "jobs/dispatch.h"
-#include "store/results.h"
+#include "jobs/queue.h"
+#include "jobs/quotas.h"
 
-enum { DEFAULT_LIMIT = 100, MOST_LIMIT = 1000, MOST_WAIT_SECONDS = 86400 };
+enum { MAX_WAIT_SECONDS = 86400 };
 
 step reply_job(request *self, unsigned status) {
     bool finished = job_finished(self->job);
@@ -16,7 +17,7 @@ step reply_job(request *self, unsigned status) {
         free(summary);
         return reply_job(self, status);
     }
-    if (finished && !summary && self->job->mirror)
+    if (finished && !summary && self->job->kind == JOB_MIRROR)
         return reply_error(self, &self->job->error);
     reply_text(self, status, job_text(summary, finished ? self->job->outcome.tensors : NULL));
     free(summary);
@@ -34,27 +35,29 @@ step get_job(request *self) {
     double seconds = 0;
     qd_error error;
     if (!request_arguments(self, (const char *[]){"wait"}, &text, 1, &error) ||
-        !parse_argument("wait", text, 0, MOST_WAIT_SECONDS, &seconds, &error))
+        !parse_argument("wait", text, 0, MAX_WAIT_SECONDS, &seconds, &error))
         return reply_error(self, &error);
-    if (!(self->job = dispatch_find(self->parameters[0], self->owner, &error)))
+    if (!(self->job = queue_find(self->parameters[0], self->owner, &error)))
         return reply_error(self, &error);
-    return seconds > 0 ? wait_for_job(self, now() + (moment)(seconds * SECOND), reply_current)
-                       : reply_current(self);
+    return seconds > 0
+               ? wait_for_job(self, steady_now() + (moment)(seconds * SECOND), reply_current)
+               : reply_current(self);
 }
 
 step delete_job(request *self) {
     qd_error error;
-    job *found = self->job = dispatch_find(self->parameters[0], self->owner, &error);
+    job *found = self->job = queue_find(self->parameters[0], self->owner, &error);
     if (!found)
         return reply_error(self, &error);
     if (job_may_change(found))
-        return dispatch_cancel(found, &error)
-                   ? wait_for_job(self, now() + 10 * SECOND, reply_current)
+        return queue_cancel(found, &error)
+                   ? wait_for_job(self, steady_now() + 10 * SECOND, reply_current)
                    : reply_error(self, &error);
     if (!database_delete_job(found->id, &error))
         return reply_error(self, &error);
     if (found->outcome.result)
         blob_remove(result_blob_name(found->id, found->outcome.result).text);
+    quotas_refresh(self->owner);
     return reply_nothing(self);
 }
 
@@ -71,7 +74,7 @@ static void add_row(const job_row *row, void *context) {
     p->has_more = json_array_size(p->jobs) == p->limit;
     if (p->has_more)
         return;
-    job *live = row->expires ? NULL : dispatch_peek(row->id, p->viewer); /* for its progress */
+    job *live = row->expires ? NULL : queue_peek(row->id, p->viewer); /* for its progress */
     char *current = live ? job_summary(live) : NULL;
     json_array_append_new(p->jobs, json_loads(current ? current : row->summary, 0, NULL));
     p->last = row->created;
@@ -101,7 +104,7 @@ step list_jobs(request *self) {
     if (!request_arguments(self, (const char *[]){"status", "limit", "cursor"}, values, ARGUMENTS,
                            &error) ||
         !check_status(&values[STATUS], &error) ||
-        !parse_argument("limit", values[LIMIT], 1, MOST_LIMIT, &limit, &error) ||
+        !parse_argument("limit", values[LIMIT], 1, MAX_LIMIT, &limit, &error) ||
         !parse_argument("cursor", values[CURSOR], 0, before, &before, &error))
         return reply_error(self, &error);
     page p = {self->owner, .jobs = json_array(), .limit = (size_t)limit};

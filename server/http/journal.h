@@ -12,10 +12,11 @@ void journal_end(const request *self, bool whole);
 
 enum { STATUSES = 600 };
 typedef struct route_counts {
+    const route *_Atomic route; /* NULL until it is first used */
     counter replies[STATUSES];
     histogram durations;
 } route_counts;
 /* As route_at() numbers them. The last is for requests that have no route. */
-extern route_counts request_counts[MOST_ROUTES];
+extern route_counts request_counts[MAX_ROUTES];
 
 #endif

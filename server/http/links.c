@@ -1,9 +1,9 @@
 /* A browser sends no key when it saves a file by itself, so a link carries a ticket for that one
  * result instead. */
-#include "store/links.h"
+#include "database/links.h"
 
+#include "blobs/results.h"
 #include "http/routes.h"
-#include "store/results.h"
 
 /* A link stays in the browser's list of downloads, so it must soon be worth nothing. */
 #define LINK_LIFE (300 * SECOND)

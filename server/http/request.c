@@ -6,18 +6,24 @@
 #include "base/config.h"
 #include "base/log.h"
 #include "base/problem.h"
-#include "http/upload.h"
-#include "store/bucket.h"
+#include "blobs/bucket.h"
 
 /* Enough that a few long syncs leave the rest answering. */
-enum { CHORE_THREADS = 8, TRANSFER_THREADS = 16 };
+enum { CHORE_THREADS = 8, TRANSFER_THREADS = 16, PLANNING_THREADS = 3 };
+enum { MAX_KEY = 255 };
 
-static pool *pools[LANE_COUNT];
+static pool *pools[POOL_KINDS];
 static _Atomic size_t open_count, suspended_count;
 static _Atomic bool closed;
 
 const char *request_header(const request *self, const char *name) {
     return MHD_lookup_connection_value(self->connection, MHD_HEADER_KIND, name);
+}
+
+bool request_key(const request *self, const char **key, qd_error *error) {
+    *key = request_header(self, "Idempotency-Key");
+    return !*key || (**key && strlen(*key) <= MAX_KEY) ||
+           qd_fail(error, QD_INVALID_OPTION, "an Idempotency-Key has 1 to %d characters", MAX_KEY);
 }
 
 typedef struct arguments {
@@ -101,8 +107,13 @@ step reply_nothing(request *self) {
 }
 
 step reply_error(request *self, const qd_error *error) {
-    reply(self, problem_status(error), text_response(json_line(problem_json(error))),
-          "application/problem+json");
+    return reply_problem(self, problem_status(error), error);
+}
+
+step reply_problem(request *self, unsigned status, const qd_error *error) {
+    json_t *problem = problem_json(error);
+    json_integer_set(json_object_get(problem, "status"), status);
+    reply(self, status, text_response(json_line(problem)), "application/problem+json");
     if (self->status == MHD_HTTP_TOO_MANY_REQUESTS || self->status == MHD_HTTP_SERVICE_UNAVAILABLE)
         reply_header(self, MHD_HTTP_HEADER_RETRY_AFTER, "1");
     if (self->status == MHD_HTTP_UNAUTHORIZED)
@@ -176,7 +187,7 @@ static bool still_wanted(const progress *watch) {
 
 progress request_progress(request *self) { return (progress){still_wanted, self, 0, 0}; }
 
-static pool *pool_for(lane where) { return pools[where] ? pools[where] : pools[CHORES]; }
+static pool *pool_for(pool_kind where) { return pools[where] ? pools[where] : pools[CHORES]; }
 
 static void run_deferred(void *context) {
     request *self = context;
@@ -184,12 +195,12 @@ static void run_deferred(void *context) {
         request_resume(self);
 }
 
-step request_defer(request *self, lane where, handler work) {
+step request_defer(request *self, pool_kind where, handler work) {
     if (!request_suspend(self))
         return reply_error(self, &shutting_down);
     self->next = work;
-    self->errand = (errand){run_deferred, self, NULL};
-    pool_submit(pool_for(where), &self->errand);
+    self->task = (task){run_deferred, self, .owner = self->owner};
+    pool_submit(pool_for(where), &self->task);
     return PENDING;
 }
 
@@ -205,9 +216,9 @@ bool request_aside(request *self, void (*work)(void *), void *context) {
         work(context);
         return false;
     }
-    self->aside = (errand){work, context, NULL};
-    self->errand = (errand){run_aside, self, NULL};
-    pool_submit(pools[BLOBS], &self->errand);
+    self->aside = (task){work, .context = context};
+    self->task = (task){run_aside, self, .owner = self->owner};
+    pool_submit(pools[BLOBS], &self->task);
     return true;
 }
 
@@ -235,18 +246,18 @@ void request_free(request *self) {
     peer_renew(self->peer);
     if (self->response)
         MHD_destroy_response(self->response);
-    upload_free(self->upload);
-    self->errand = (errand){dispose, self, NULL};
+    self->task = (task){dispose, .context = self};
     /* Removing a file of gigabytes takes a while. */
     if (order_upload_bytes(&self->order) || (self->job && !self->job->small))
-        pool_submit(pool_for(BLOBS), &self->errand);
+        pool_submit(pool_for(BLOBS), &self->task);
     else
         dispose(self);
 }
 
 bool requests_start(qd_error *error) {
     return (pools[CHORES] = pool_start(CHORE_THREADS, error)) &&
-           (pools[COMPUTING] = pool_start(config.workers, error)) &&
+           (pools[COMPUTING] = pool_start(config.workers + 1, error)) &&
+           (pools[PLANNING] = pool_start(PLANNING_THREADS, error)) &&
            (pools[PARSING] = pool_start(1, error)) &&
            (!config.blob_store || ((pools[STORING] = pool_start(TRANSFER_THREADS, error)) &&
                                    (pools[BLOBS] = pool_start(TRANSFER_THREADS, error))));
@@ -255,14 +266,14 @@ bool requests_start(qd_error *error) {
 void requests_close(void) { closed = true; }
 
 void requests_drain(moment deadline) {
-    while (suspended_count || (open_count && now() < deadline)) {
-        if (now() >= deadline)
+    while (suspended_count || (open_count && steady_now() < deadline)) {
+        if (steady_now() >= deadline)
             bucket_cut_off();
         pause_for(5 * MILLISECOND);
     }
 }
 
 void requests_stop(void) {
-    for (lane where = LANE_COUNT; where-- > CHORES;)
+    for (pool_kind where = POOL_KINDS; where-- > CHORES;)
         pool_stop(pools[where]);
 }

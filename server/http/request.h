@@ -17,24 +17,24 @@ typedef struct request request;
 typedef enum step { REPLIED, PENDING } step;
 typedef step (*handler)(request *);
 
-enum { MOST_PARAMETER = 256 };
+enum { MAX_PARAMETER = 256 };
 
 struct request {
     struct MHD_Connection *connection;
     peer *peer;
-    char id[MOST_REQUEST_ID + 1], method[16], path[128]; /* for the log */
+    char id[MAX_REQUEST_ID + 1], method[16], path[128]; /* for the log */
     moment began;
     const char *owner; /* see keys.h */
     int key_line;
     const struct route *route;
-    char parameters[2][MOST_PARAMETER]; /* what the route's wildcards matched */
+    char parameters[2][MAX_PARAMETER]; /* what the route's wildcards matched */
     struct upload *upload;
     order order;
     job *job;
 
     handler next; /* to call once the body is in, or the wait is over */
     bool suspended;
-    errand errand, aside;
+    task task, aside;
     moment deadline;
     bool client_left;
     TAILQ_ENTRY(request) link; /* among the waiting */
@@ -47,6 +47,8 @@ struct request {
 
 /* NULL if absent. */
 const char *request_header(const request *self, const char *name);
+/* Sets `*key` to the Idempotency-Key, or to NULL. */
+bool request_key(const request *self, const char **key, qd_error *error);
 /* Fills `values` with the query's arguments of these names, and refuses any other. */
 bool request_arguments(const request *self, const char *const *names, const char **values,
                        size_t count, qd_error *error);
@@ -61,6 +63,8 @@ step reply_text(request *self, unsigned status, char *text);
 step reply_json(request *self, unsigned status, json_t *json);
 step reply_nothing(request *self);
 step reply_error(request *self, const qd_error *error);
+/* The same with another status than the error's own. */
+step reply_problem(request *self, unsigned status, const qd_error *error);
 /* The same in mid-body, where libmicrohttpd sends no reply. The connection must then be closed. */
 void reply_error_now(request *self, const qd_error *error);
 /* Adds to the reply that has been made. */
@@ -68,11 +72,20 @@ void reply_header(request *self, const char *name, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
 /* Chores wait for the disk or the database; computing is apart, so that it cannot hold them up.
- * Large JSON bodies are parsed one at a time, for the memory that each may take. The last two wait
- * for the blob store, briefly or for a large upload, and are chores where that is the data folder.
+ * Planning finds what a new job will cost. Large JSON bodies are parsed one at a time, for the
+ * memory that each may take. The last two wait for the blob store, briefly or for a large upload,
+ * and are chores where that is the data folder.
  */
-typedef enum lane { CHORES, COMPUTING, PARSING, BLOBS, STORING, LANE_COUNT } lane;
-step request_defer(request *self, lane where, handler work);
+typedef enum pool_kind {
+    CHORES,
+    COMPUTING,
+    PLANNING,
+    PARSING,
+    BLOBS,
+    STORING,
+    POOL_KINDS
+} pool_kind;
+step request_defer(request *self, pool_kind where, handler work);
 
 /* While a reply's body is being sent: does `work`, which waits for the blob store. True means that
  * it is being done elsewhere, with the request suspended until then. */
@@ -87,6 +100,7 @@ progress request_progress(request *self);
 
 bool requests_start(qd_error *error);
 request *request_new(struct MHD_Connection *connection);
+/* Its upload must be gone by then. */
 void request_free(request *self);
 /* Lets no more connections be suspended. */
 void requests_close(void);

@@ -1,27 +1,9 @@
 /* /jobs/{id}/result and /jobs/{id}/files/{name}: stored bytes, whole or by range. */
-#include "store/results.h"
+#include "blobs/results.h"
 
 #include "http/blob_reply.h"
+#include "http/headers.h"
 #include "http/routes.h"
-
-/* False for a header to ignore, as RFC 9110 allows for anything but one well-formed range. */
-static bool parse_range(const char *header, uint64_t size, uint64_t *first, uint64_t *end) {
-    char from[20] = "", to[20] = "", extra;
-    if (header && sscanf(header, "bytes=-%19[0-9]%c", to, &extra) == 1) {
-        *first = size - MIN(strtoull(to, NULL, 10), size);
-        *end = size;
-        return true;
-    }
-    int fields = header ? sscanf(header, "bytes=%19[0-9]-%19[0-9]%c", from, to, &extra) : 0;
-    if (fields != 2 && (fields != 1 || !is(header + strlen("bytes=") + strlen(from), "-")))
-        return false;
-    uint64_t last = *to ? strtoull(to, NULL, 10) : UINT64_MAX;
-    if (strtoull(from, NULL, 10) > last)
-        return false;
-    *first = strtoull(from, NULL, 10);
-    *end = last < size ? last + 1 : size;
-    return true;
-}
 
 /* A file's name may have come from a client's folder. */
 static void reply_filename(request *self, const char *name) {
@@ -45,7 +27,7 @@ static step reply_stored(request *self, const char *name, place where) {
                *condition = request_header(self, MHD_HTTP_HEADER_IF_RANGE);
     bool unchanged = known && (strstr(known, etag) || is(known, "*"));
     bool partial = !unchanged && (!condition || is(condition, etag)) &&
-                   parse_range(request_header(self, MHD_HTTP_HEADER_RANGE), size, &first, &end);
+                   header_range(request_header(self, MHD_HTTP_HEADER_RANGE), size, &first, &end);
     if (partial && first >= end) {
         reply_error(
             self, &(qd_error){RANGE_NOT_SATISFIABLE, "the range begins past the end of the file"});

@@ -9,6 +9,7 @@ static const route routes[] = {
     {"POST", "/importance", submit_job, AT_ONCE, .begin = begin_importance},
     {"POST", "/calibrations", start_calibration, AS_COMPUTING, .begin = begin_batch},
     {"POST", "/calibrations/*", add_batch, AS_COMPUTING, .begin = begin_batch},
+    {"GET", "/calibrations", list_calibrations, .runs = AS_CHORE},
     {"GET", "/calibrations/*", get_calibration, .runs = AS_COMPUTING},
     {"DELETE", "/calibrations/*", delete_calibration, .runs = AS_CHORE},
     {"GET", "/jobs", list_jobs, .runs = AS_CHORE},
@@ -20,6 +21,7 @@ static const route routes[] = {
     {"GET", "/jobs/*/events", get_events, .runs = AS_CHORE},
     {"POST", "/jobs/*/link", make_link, .runs = AS_CHORE},
     {"GET", "/download", follow_link, AT_ONCE, .open = true},
+    {"GET", "/usage", get_usage, .runs = AS_CHORE},
     {"GET", "/schemes", get_schemes, .runs = AT_ONCE},
     {"GET", "/metrics", get_metrics, .runs = AS_CHORE, .on_workers = true},
     {"GET", "/healthz", get_health, AT_ONCE, .open = true, .on_workers = true},
@@ -28,7 +30,7 @@ static const route routes[] = {
     {"GET", "/", get_page, AT_ONCE, .open = true},
     {"GET", "/web/*", get_web_file, AT_ONCE, .open = true},
 };
-_Static_assert(COUNT(routes) < MOST_ROUTES, "the metrics have a place for each, and one for none");
+_Static_assert(COUNT(routes) < MAX_ROUTES, "the metrics have a place for each, and one for none");
 
 const route *route_at(size_t index) { return index < COUNT(routes) ? &routes[index] : NULL; }
 
@@ -38,10 +40,10 @@ static bool matches(const route *r, const char *path, request *self) {
         size_t length = *pattern == '*' ? strcspn(path, "/") : *pattern == *path;
         if (length && r->ends_in_path && is(pattern, "*"))
             length = strlen(path) - (path[strlen(path) - 1] == '/');
-        if (length == 0 || length >= MOST_PARAMETER)
+        if (length == 0 || length >= MAX_PARAMETER)
             return false;
         if (*pattern == '*')
-            snprintf(self->parameters[found++], MOST_PARAMETER, "%.*s", (int)length, path);
+            snprintf(self->parameters[found++], MAX_PARAMETER, "%.*s", (int)length, path);
         path += length;
     }
     return (!*path || is(path, "/")) && (r->on_workers || config.role & SERVES);

@@ -15,7 +15,9 @@ typedef struct route {
     bool ends_in_path; /* its last wildcard also matches slashes */
 } route;
 
-enum { MOST_ROUTES = 32 };
+enum { DEFAULT_LIMIT = 100, MAX_LIMIT = 1000 }; /* of a page of a listing */
+
+enum { MAX_ROUTES = 32 };
 /* NULL past the last. */
 const route *route_at(size_t index);
 
@@ -32,6 +34,7 @@ step submit_job(request *self);
 bool begin_batch(request *self, qd_error *error);
 step start_calibration(request *self);
 step add_batch(request *self);
+step list_calibrations(request *self);
 step get_calibration(request *self);
 step delete_calibration(request *self);
 
@@ -43,6 +46,7 @@ step get_result_file(request *self);
 step get_tensor(request *self);
 step get_events(request *self);
 
+step get_usage(request *self);
 step get_health(request *self);
 step get_readiness(request *self);
 step get_metrics(request *self);

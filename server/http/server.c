@@ -11,7 +11,7 @@
 #include "http/waiting.h"
 
 enum {
-    LEAST_THREADS = 4,            /* one that is writing an upload to a busy disk accepts nothing */
+    MIN_THREADS = 4,              /* one that is writing an upload to a busy disk accepts nothing */
     CONNECTION_BYTES = 256 << 10, /* for the headers, and for each read of the body */
     /* A refused body of up to this size is read and dropped, which keeps the connection open. */
     DRAINED_BYTES = 1 << 20,
@@ -40,12 +40,12 @@ static step parse_body(request *self) {
 }
 
 static step run_route(request *self) {
-    static const lane lanes[] = {
+    static const pool_kind pools[] = {
         [AS_CHORE] = CHORES, [AS_COMPUTING] = COMPUTING, [WITH_BLOBS] = BLOBS};
     const route *r = self->route;
     if (upload_is_slow_to_parse(self))
         return request_defer(self, PARSING, parse_body);
-    return r->runs == AT_ONCE ? r->handle(self) : request_defer(self, lanes[r->runs], r->handle);
+    return r->runs == AT_ONCE ? r->handle(self) : request_defer(self, pools[r->runs], r->handle);
 }
 
 static enum MHD_Result take_headers(request *self, const char *method, const char *path) {
@@ -70,7 +70,7 @@ static void take_body(request *self, const char *data, size_t bytes) {
         return;
     if (upload_length(self) > DRAINED_BYTES) {
         reply_error_now(self, &error);
-        self->hangs_up = now() + LINGER;
+        self->hangs_up = steady_now() + LINGER;
     } else {
         reply_error(self, &error);
     }
@@ -88,7 +88,7 @@ static enum MHD_Result serve(void *unused, struct MHD_Connection *connection, co
         *state = self = request_new(connection);
         return self ? take_headers(self, method, path) : MHD_NO;
     }
-    if (self->hangs_up && (!*bytes || now() > self->hangs_up))
+    if (self->hangs_up && (!*bytes || steady_now() > self->hangs_up))
         return MHD_NO;
     if (*bytes) {
         take_body(self, data, *bytes);
@@ -104,6 +104,7 @@ static void complete(void *unused, struct MHD_Connection *connection, void **sta
     if (!*state)
         return;
     journal_end(*state, why == MHD_REQUEST_TERMINATED_COMPLETED_OK);
+    upload_free(((request *)*state)->upload);
     request_free(*state);
     *state = NULL;
 }
@@ -122,7 +123,7 @@ bool http_start(const listener *on, qd_error *error) {
         MHD_USE_POLL_INTERNAL_THREAD | MHD_ALLOW_SUSPEND_RESUME |
             (on->certificate ? MHD_USE_TLS : 0),
         0, NULL, NULL, serve, NULL, MHD_OPTION_LISTEN_SOCKET, on->socket, MHD_OPTION_ARRAY, tls,
-        MHD_OPTION_THREAD_POOL_SIZE, (unsigned)MAX(LEAST_THREADS, config.threads / 2),
+        MHD_OPTION_THREAD_POOL_SIZE, (unsigned)MAX(MIN_THREADS, config.threads / 2),
         MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_BYTES, MHD_OPTION_CONNECTION_LIMIT,
         (unsigned)MIN(config.max_connections + SPARE_CONNECTIONS, INT32_MAX),
         MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)MIN(config.idle_timeout / SECOND + 1, INT32_MAX),
@@ -140,7 +141,7 @@ bool http_start(const listener *on, qd_error *error) {
 void http_stop(void) {
     requests_close();
     waiting_stop();
-    requests_drain(now() + MAX(config.drain_time, SECOND));
+    requests_drain(steady_now() + MAX(config.drain_time, SECOND));
     if (server)
         MHD_stop_daemon(server);
     requests_stop();

@@ -3,29 +3,38 @@
 #include "base/config.h"
 #include "base/health.h"
 #include "base/problem.h"
+#include "blobs/results.h"
 #include "http/blob_reply.h"
 #include "http/routes.h"
 #include "http/upload.h"
 #include "http/waiting.h"
-#include "jobs/dispatch.h"
+#include "jobs/cost.h"
 #include "jobs/idempotency.h"
-#include "store/results.h"
+#include "jobs/queue.h"
+#include "jobs/quotas.h"
+#include "jobs/scheduler.h"
 
-enum {
-    CHORE_BYTES = 4 << 20, /* to hash or to store more would hold up the chores */
-    MOST_KEY = 255,
-};
+enum { CHORE_BYTES = 4 << 20 }; /* to hash or to store more would hold up the chores */
+#define LONGEST_SMALL SECOND
 
-static const char *key_of(const request *self) { return request_header(self, "Idempotency-Key"); }
+static const char *key_of(const request *self) {
+    const char *key;
+    qd_error ignored;
+    request_key(self, &key, &ignored);
+    return key;
+}
 
 /* A request that has come before needs no room in the queue. */
 static bool begin(request *self, qd_operation operation, qd_error *error) {
-    const char *key = key_of(self);
-    if (key && (!*key || strlen(key) > MOST_KEY))
-        return qd_fail(error, QD_INVALID_OPTION, "an Idempotency-Key has 1 to %d characters",
-                       MOST_KEY);
-    return upload_begin(self, operation, error) &&
-           (key ? health_of(DATABASE, error) : dispatch_has_room(error));
+    const char *key;
+    if (!request_key(self, &key, error) || !upload_begin(self, operation, error))
+        return false;
+    if (key)
+        return health_of(DATABASE, error);
+    bool stores = order_flag(&self->order, "async") && upload_length(self) > CHORE_BYTES &&
+                  upload_length(self) != UNKNOWN_SIZE;
+    return queue_has_room(self->owner, error) &&
+           (!stores || quota_may_allow_bytes(self->owner, upload_length(self), error));
 }
 
 bool begin_quantize(request *self, qd_error *error) { return begin(self, QD_QUANTIZE, error); }
@@ -133,16 +142,15 @@ static step reply_finished(request *self) {
 
 static bool submit(request *self, qd_error *error) {
     const char *key = key_of(self);
-    if (!(key ? order_check_options : order_check)(&self->order, error) ||
-        !(self->job = job_new(&self->order, error)))
+    if (!(key ? order_check_options : order_check)(&self->job->order, error))
         return false;
     return key ? (self->job = submit_once(self->job, key, error)) != NULL
-               : dispatch_submit(self->job, error);
+               : queue_submit(self->job, error);
 }
 
 static step enqueue(request *self) {
     qd_error error;
-    bool waits = !order_flag(&self->order, "async");
+    bool waits = !order_flag(&self->job->order, "async");
     if (!submit(self, &error))
         return reply_error(self, &error);
     if (waits)
@@ -152,20 +160,39 @@ static step enqueue(request *self) {
     return REPLIED;
 }
 
-static lane large_lane(const request *self) {
-    return key_of(self) && !config.blob_store ? COMPUTING : STORING;
+static bool blocks(const request *self) {
+    const order *o = &self->job->order;
+    return order_refers(o) || order_destination(o) || order_webhook(o) || key_of(self) ||
+           queue_blocks(self->job);
 }
 
+static step hand_over(request *self) {
+    if (!blocks(self))
+        return enqueue(self);
+    pool_kind for_large = key_of(self) && !config.blob_store ? COMPUTING : STORING;
+    return request_defer(
+        self, order_upload_bytes(&self->job->order) > CHORE_BYTES ? for_large : BLOBS, enqueue);
+}
+
+static step find_cost(request *self) {
+    job *fresh = self->job;
+    qd_error error;
+    fresh->cost = cost_of_new(fresh);
+    fresh->small &= fresh->cost.time <= LONGEST_SMALL;
+    return cost_fits(fresh, fresh->cost, &error) ? hand_over(self) : reply_error(self, &error);
+}
+
+/* A job that starts at once finds its cost on its worker. */
 static step take_order(request *self) {
     qd_error error;
-    if (!upload_finish(self, &error) || !apply_headers(self, &error))
+    if (!upload_finish(self, &error) || !apply_headers(self, &error) ||
+        !(self->job = job_new(&self->order, &error)))
         return reply_error(self, &error);
-    bool blocks = order_flag(&self->order, "async") || order_refers(&self->order) ||
-                  order_destination(&self->order) || order_webhook(&self->order) || key_of(self);
-    if (!blocks && !dispatch_shares(&self->order))
-        return enqueue(self);
-    return request_defer(
-        self, order_upload_bytes(&self->order) > CHORE_BYTES ? large_lane(self) : BLOBS, enqueue);
+    self->job->cost = cost_guess(self->job);
+    if (self->job->downloads || cost_is_plain(self->job) ||
+        (!queue_blocks(self->job) && !key_of(self) && scheduler_is_idle()))
+        return hand_over(self);
+    return request_defer(self, PLANNING, find_cost);
 }
 
 step submit_job(request *self) {

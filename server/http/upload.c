@@ -3,6 +3,7 @@
 #include <strings.h>
 
 #include "base/config.h"
+#include "base/disk.h"
 #include "http/form.h"
 
 struct upload {

@@ -4,8 +4,8 @@
 
 #include <pthread.h>
 
-#include "jobs/dispatch.h"
 #include "jobs/queue.h"
+#include "jobs/scheduler.h"
 
 #define TICK (50 * MILLISECOND)
 
@@ -58,7 +58,7 @@ static bool is_due(request *waiter, void *context) {
     if (stopped)
         return true;
     if (waiter->deadline != AS_OWNER)
-        return now() >= waiter->deadline || request_client_left(waiter);
+        return steady_now() >= waiter->deadline || request_client_left(waiter);
     if (waiter->client_left || o->count == COUNT(o->jobs) || !request_client_left(waiter))
         return false;
     waiter->client_left = true;
@@ -73,18 +73,18 @@ static void watch(void *context) {
         pause_for(TICK);
         last = stopped;
         connections_judge();
-        queue_judge();
+        scheduler_tick();
         orphans o = {.count = 0};
         wake_if(is_due, &o);
         for (size_t i = 0; i < o.count; i++) {
-            dispatch_abandon(o.jobs[i]);
+            queue_abandon(o.jobs[i]);
             job_release(o.jobs[i]);
         }
     }
 }
 
 bool waiting_start(qd_error *error) {
-    static errand watching = {.run = watch};
+    static task watching = {.run = watch};
     watcher = pool_start(1, error);
     if (watcher)
         pool_submit(watcher, &watching);

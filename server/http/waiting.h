@@ -11,8 +11,8 @@ void waiting_stop(void);
 /* The request's own job, which is cancelled once all such clients have gone away. */
 #define AS_OWNER 0
 
-/* Suspends the request until its job ends, the deadline passes or the server stops. False if there
- * is nothing to wait for. */
+/* Suspends the request until its job ends, the deadline of steady_now() passes or the server stops.
+ * False if there is nothing to wait for. */
 bool waiting_add(request *self, moment deadline);
 /* The same in a handler: `then` makes the reply, and must not block. */
 step wait_for_job(request *self, moment deadline, handler then);

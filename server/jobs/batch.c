@@ -1,12 +1,22 @@
 #include "jobs/batch.h"
 
+#include "base/holds.h"
+#include "base/values.h"
+#include "database/database.h"
+#include "jobs/idempotency.h"
 #include "jobs/inputs.h"
+#include "jobs/quotas.h"
 #include "jobs/threads.h"
 
-/* The granularity and the axis that the order gives, or else those of `fixed`; as JSON. */
+enum { ROW_BYTES = 256, SHORT_BYTES = 1 << 20 };
+#define MAX_TTL (SECOND * 86400 * 36525)
+
+/* The granularity, the axis and `histogram` as the order gives them, or else as `fixed` does; as
+ * JSON. `histogram` is left out when it is true, so that older replicas can read the rest. */
 static char *settings_of(const order *self, const char *fixed, qd_error *error) {
     char *text = qd_options_json(self->options, error);
     json_t *given = text ? json_loads(text, 0, NULL) : NULL, *settings = json_loads(fixed, 0, NULL);
+    const char *asked = qd_options_get(self->options, "histogram", NULL);
     if (json_object_get(given, "axis"))
         json_object_set_new(settings, "granularity", json_string("channel"));
     json_object_update_existing(settings, given);
@@ -14,6 +24,10 @@ static char *settings_of(const order *self, const char *fixed, qd_error *error) 
     free(text);
     if (!is(json_string_value(json_object_get(settings, "granularity")), "channel"))
         json_object_del(settings, "axis");
+    if (is(asked, "false"))
+        json_object_set_new(settings, "histogram", json_false());
+    else if (asked)
+        json_object_del(settings, "histogram");
     return allocated(json_to_text(settings), error);
 }
 
@@ -28,10 +42,11 @@ bool batch_start(const order *self, stored_calibration *stored, qd_error *error)
 
 static bool check_settings(const order *self, const stored_calibration *stored, qd_error *error) {
     char *settings = settings_of(self, stored->settings, error);
-    bool ok = settings && (is(settings, stored->settings) ||
-                           qd_fail(error, QD_INVALID_OPTION,
-                                   "`granularity` and `axis` were fixed at the start, as %s",
-                                   stored->settings));
+    bool ok =
+        settings && (is(settings, stored->settings) ||
+                     qd_fail(error, QD_INVALID_OPTION,
+                             "`granularity`, `axis` and `histogram` were fixed at the start, as %s",
+                             stored->settings));
     free(settings);
     return ok;
 }
@@ -46,9 +61,10 @@ static qd_calibration *observe(order *self, const stored_calibration *stored, pr
                                qd_error *error) {
     file_set *files = &self->uploads[INPUT];
     if (!check_settings(self, stored, error) || !order_check(self, error) ||
-        !order_open_references(self, watch, error))
+        !order_open_references(self, WHOLE, watch, error))
         return NULL;
-    sharer share = {still_wanted, .context = watch};
+    thread_user share = {still_wanted, watch,
+                         .hurries = files_bytes(files) <= SHORT_BYTES && !inputs_may_expand(files)};
     qd_runner runner = threads_join(&share);
     qd_calibration *empty = calibration_empty(stored, error);
     inputs input = {0};
@@ -64,21 +80,106 @@ static qd_calibration *observe(order *self, const stored_calibration *stored, pr
     return NULL;
 }
 
-char *batch_add(order *self, stored_calibration *stored, progress *watch, qd_error *error) {
+typedef struct addition {
+    stored_calibration *stored;
+    const qd_calibration *batch; /* NULL if a calibration starts without one */
+    moment ttl;
+    batch_mark mark;        /* empty without a key */
+    qd_calibration *totals; /* of the batch's tensors */
+} addition;
+
+static bool save(addition *a, uint64_t bytes_before, qd_error *error) {
+    const stored_calibration *last = a->stored;
+    stored_calibration next = *last;
+    const batch_mark *mark = *a->mark.idempotency ? &a->mark : NULL;
+    uint64_t written = calibration_bytes(a->totals) + (mark || !last->created ? ROW_BYTES : 0);
+    uint64_t growth = written - MIN(written, bytes_before);
+    next.created = last->created ? last->created : now();
+    next.batches += a->batch != NULL;
+    next.bytes = MAX(last->bytes - (int64_t)bytes_before, 0) + (int64_t)written;
+    next.ttl = a->ttl ? a->ttl : last->ttl;
+    next.expires = next.ttl ? now() + next.ttl : 0;
+    /* All of it goes to the database's log first. */
+    if (!database_has_room(written + growth, error) || !quota_reserve(next.owner, growth, error))
+        return false;
+    bool ok = calibration_save(last, &next, a->totals, mark, error);
+    quota_release(next.owner, growth);
+    *a->stored = ok ? next : *last;
+    return ok;
+}
+
+/* The merge happens outside any transaction, which would hold up other requests. */
+static bool try_adding(addition *a, qd_error *error) {
+    stored_calibration *stored = a->stored;
+    batch_mark earlier = a->mark;
+    if (*a->mark.idempotency && !calibration_find_mark(&earlier, error))
+        return false;
+    bool repeats = *earlier.calibration;
+    if (repeats && !is(earlier.fingerprint, a->mark.fingerprint))
+        return qd_fail(error, IDEMPOTENCY_MISMATCH,
+                       "this Idempotency-Key came with other options or other data, for "
+                       "calibration %s; use a new key for a new batch",
+                       earlier.calibration);
+    if ((repeats || stored->created) &&
+        !calibration_find(repeats ? earlier.calibration : stored->id, stored->owner, stored, error))
+        return false;
+    uint64_t bytes = 0;
+    qd_calibration_free(a->totals);
+    a->totals = a->batch ? calibration_load_like(stored, a->batch, &bytes, error)
+                         : calibration_empty(stored, error);
+    return a->totals &&
+           (repeats || ((!a->batch || qd_calibration_merge(a->totals, a->batch, error)) &&
+                        save(a, bytes, error)));
+}
+
+/* Threads take turns here. Another replica may still get in between, and then it starts over. */
+static bool add(addition *a, qd_error *error) {
+    char id[ID_LENGTH + 1];
+    hold of_key, of_calibration;
+    memcpy(id, a->stored->id, sizeof id);
+    if (*a->mark.idempotency)
+        hold_take(&of_key, a->mark.idempotency);
+    hold_take(&of_calibration, id);
+    bool ok;
+    do
+        ok = try_adding(a, error);
+    while (!ok && qd_error_is(error, CONFLICT));
+    hold_drop(&of_calibration);
+    if (*a->mark.idempotency)
+        hold_drop(&of_key);
+    return ok;
+}
+
+static bool read_ttl(const order *self, moment *ttl, qd_error *error) {
+    const char *text = qd_options_get(self->options, "ttl", NULL);
+    return !text || (!parse_timeout(text, ttl) && *ttl <= MAX_TTL) ||
+           qd_fail(
+               error, QD_INVALID_OPTION,
+               "`ttl` must be a time of up to 100 years, such as 90s, 30m, 24h or 7d, not '%.100s'",
+               text);
+}
+
+char *batch_add(order *self, stored_calibration *stored, const char *key, progress *watch,
+                qd_error *error) {
     bool needs_batch =
         stored->created || self->uploads[INPUT].count || order_reference(self, INPUT);
-    qd_calibration *batch = needs_batch ? observe(self, stored, watch, error) : NULL;
-    qd_calibration *totals = batch || !needs_batch ? calibration_add(stored, batch, error) : NULL;
-    char *tensors = totals ? qd_calibration_json(totals, NULL, NULL, error) : NULL;
-    qd_calibration_free(totals);
+    addition a = {.stored = stored};
+    qd_calibration *batch = NULL;
+    bool ok = read_ttl(self, &a.ttl, error) &&
+              (!key || hash_request(self, key, stored->created ? stored->id : "",
+                                    a.mark.idempotency, a.mark.fingerprint, error)) &&
+              (!needs_batch || (a.batch = batch = observe(self, stored, watch, error))) &&
+              add(&a, error);
+    char *tensors = ok ? qd_calibration_json(a.totals, NULL, NULL, error) : NULL;
+    qd_calibration_free(a.totals);
     qd_calibration_free(batch);
     return tensors;
 }
 
 char *batch_fit(const order *self, const stored_calibration *stored, progress *watch,
                 qd_error *error) {
-    qd_calibration *calibration = calibration_load(stored, error);
-    sharer share = {still_wanted, .context = watch};
+    qd_calibration *calibration = calibration_load(stored, true, error);
+    thread_user share = {still_wanted, .context = watch};
     qd_runner runner = threads_join(&share);
     char *tensors =
         calibration ? qd_calibration_json(calibration, self->options, &runner, error) : NULL;

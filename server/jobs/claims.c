@@ -1,69 +1,73 @@
 #include "jobs/claims.h"
 
 #include "base/config.h"
+#include "base/disk.h"
 #include "base/health.h"
 #include "base/log.h"
 #include "base/problem.h"
 #include "base/ticker.h"
-#include "jobs/queue.h"
+#include "database/notices.h"
+#include "database/shared_queue.h"
 #include "jobs/record.h"
 #include "jobs/restore.h"
-#include "store/notices.h"
-#include "store/shared_queue.h"
-
-/* A seat for each of --workers, and then one for a small job. The last is for a second small job,
- * when the first has taken so long that queue_judge() should hear of it. */
-enum { MOST_SEATS = MOST_THREADS + 2 };
+#include "jobs/scheduler.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static job *seats[MOST_SEATS];
+static struct job_list claimed = TAILQ_HEAD_INITIALIZER(claimed);
 
 /* Every replica hears of every job, and only one gets it. One that keeps finding nothing leaves
  * ever more time between its looks, up to this. */
 #define LONGEST_REST (250 * MILLISECOND)
 static _Atomic moment rests_until;
 
-static size_t seat_count(void) { return config.workers + 2; }
+/* A claim that got no answer may still be carried out, as when the database was frozen. Its job
+ * would lapse, and count as having crashed. So the latest such claims are looked for, for two
+ * leases. */
+enum { MAX_UNHEARD = 16 };
+static struct {
+    char claims[MAX_UNHEARD * ID_LENGTH + 1];
+    size_t count;
+    moment looks_left;
+} unheard;
 
 /* A job that is being taken. */
 typedef struct taking {
     char claim[ID_LENGTH + 1];
     job *job;
-    qd_error unreadable; /* if it has a code */
 } taking;
 
 static void restore(const job_row *row, void *context) {
     taking *t = context;
-    qd_error error;
-    if (!(t->job = job_restore(row, &error))) {
-        t->unreadable = error;
-        t->job = job_restore_bare(row, &error);
-    }
-    if (!t->job)
+    if (!(t->job = job_restore(row)))
         return;
+    t->job->kind = JOB_CLAIMED;
     memcpy(t->job->claim, t->claim, sizeof t->claim);
-    t->job->small = row->small;
-    t->job->stop = row->unwanted ? STOP_CANCELLED : GO_ON;
+    job_ask_stop(t->job, row->unwanted ? STOP_CANCELLED : GO_ON);
 }
 
 /* Returns the job, unless it could be ended at once. One that came before a failure is left to its
  * lease. */
 static job *sift(taking *t, bool ok) {
-    if (ok && t->job && t->job->stop == GO_ON && !t->unreadable.code)
+    if (ok && t->job && t->job->stop == GO_ON && !t->job->error.code)
         return t->job;
-    if (ok && t->job)
-        job_conclude(t->job, t->job->stop == GO_ON ? &t->unreadable : &job_cancelled);
+    if (ok && t->job) {
+        qd_error why = t->job->stop == GO_ON ? t->job->error : job_cancelled;
+        job_conclude(t->job, &why);
+    }
     job_release(t->job);
     return NULL;
 }
 
 /* Returns whether there was one; `*taken` is as from sift(). */
-static bool take(pick which, job **taken) {
+static bool take(pick which, const wish *wanted, job **taken) {
     taking t = {.job = NULL};
     qd_error error;
-    bool ok = make_id(t.claim, &error) && shared_take(which, t.claim, restore, &t, &error);
-    if (!ok)
+    bool ok = make_id(t.claim, &error) && shared_take(which, wanted, t.claim, restore, &t, &error);
+    if (!ok) {
         log_error(NULL, &error);
+        memcpy(unheard.claims + unheard.count++ % MAX_UNHEARD * ID_LENGTH, t.claim, ID_LENGTH);
+        unheard.looks_left = 2 * config.lease / beat_time();
+    }
     bool any = ok && t.job;
     *taken = sift(&t, ok);
     return any;
@@ -77,60 +81,97 @@ bool claims_cancel(const char *id, qd_error *error) {
     return ok;
 }
 
-/* Returns a free seat, and what it may take; or NULL. Only this thread fills seats. */
-static job **free_seat(pick *which) {
-    job **seat = NULL, **small = &seats[config.workers];
-    *which = OLDEST;
-    pthread_mutex_lock(&lock);
-    for (job **each = seats; each < small; each++) {
-        seat = *each ? seat : each;
-        *which = *each && (*each)->crashes >= SUSPECT_CRASHES ? OLDEST_TRUSTED : *which;
-    }
-    const job *only = small[0] ? small[0] : small[1];
-    if (!seat && !(small[0] && small[1]) &&
-        (!only || (only->started && now() - only->started > SMALL_TIME))) {
-        seat = small + (small[0] != NULL);
-        *which = OLDEST_SMALL;
-    }
-    pthread_mutex_unlock(&lock);
-    return seat;
-}
-
-static bool fill_seat(void) {
-    pick which;
+static void hand_on(job *taken) {
     qd_error error;
-    job **seat = queue_is_open(&error) && health_of_all(&error) ? free_seat(&which) : NULL;
-    job *taken = NULL;
-    bool any = seat && take(which, &taken);
-    if (!taken)
-        return any;
     pthread_mutex_lock(&lock);
-    *seat = job_hold(taken);
+    TAILQ_INSERT_TAIL(&claimed, taken, among_claims);
+    job_hold(taken);
     pthread_mutex_unlock(&lock);
-    if (!queue_resume(taken, &error)) {
+    if (scheduler_accept(taken, false, &error)) {
+        scheduler_enter(taken);
+    } else {
         log_error(taken->id, &error);
         claims_release(taken);
     }
     job_release(taken);
-    return true;
+}
+
+/* Only at a beat does it take a job that may not start at once: one that would wait for memory, or
+ * whose cost is yet to be found out. Until then, a replica with more room can have it. */
+static bool take_next(bool at_beat) {
+    static wish wanted;
+    qd_error error;
+    if (!scheduler_is_open(&error) || !health_of_all(&error) || disk_is_exhausted())
+        return false;
+    vacancy room = scheduler_vacancy();
+    char *busy_owners = json_to_text(room.busy_owners);
+    wanted.busy_owners = busy_owners;
+    wanted.takes_suspects = room.passing.takes_suspects;
+    wanted.max_memory = at_beat && room.has_worker ? UINT64_MAX : room.passing.memory;
+    wanted.max_cost = room.may_pass ? room.passing.time : 0;
+    wanted.takes_unknown = at_beat && room.may_download;
+    job *taken = NULL;
+    bool any = busy_owners && (room.has_worker || wanted.max_cost || wanted.takes_unknown) &&
+               take(room.has_worker ? NEXT_IN_TURN : SHORTEST, &wanted, &taken);
+    free(busy_owners);
+    if (taken) {
+        memcpy(wanted.latest_owner, taken->order.owner, sizeof wanted.latest_owner);
+        taken->turn.borrowed = !room.has_worker;
+        hand_on(taken);
+    }
+    return any;
 }
 
 static bool take_over(pick which) {
     qd_error error;
     job *taken = NULL;
-    bool any = queue_is_open(&error) && health_of(DATABASE, &error) && take(which, &taken);
+    bool any = scheduler_is_open(&error) && health_of(DATABASE, &error) &&
+               take(which, &(wish){.busy_owners = "[]", .unheard = unheard.claims}, &taken);
     if (taken)
-        job_count_crash(taken);
+        (which == UNHEARD ? job_put_back : job_count_crash)(taken);
     job_release(taken);
     return any;
 }
 
+/* All claimed jobs, each to be released. */
+static job **hold_all(size_t *count) {
+    job *each;
+    size_t total = 0;
+    pthread_mutex_lock(&lock);
+    TAILQ_FOREACH (each, &claimed, among_claims)
+        total++;
+    job **held = total ? calloc(total, sizeof(job *)) : NULL;
+    *count = 0;
+    for (each = TAILQ_FIRST(&claimed); each && held; each = TAILQ_NEXT(each, among_claims))
+        held[(*count)++] = job_hold(each);
+    pthread_mutex_unlock(&lock);
+    return held;
+}
+
+/* A job that waits in this replica's line has no worker to find out that it should stop. */
+static void end_cancelled(void) {
+    size_t count;
+    job **held = hold_all(&count);
+    for (size_t i = 0; i < count; i++) {
+        if (held[i]->stop == STOP_CANCELLED)
+            scheduler_cancel(held[i]);
+        job_release(held[i]);
+    }
+    free((void *)held);
+}
+
 static void take_jobs(bool due) {
     static moment rest;
+    end_cancelled();
+    if (due && unheard.looks_left > 0 && health_of(DATABASE, &(qd_error){0})) {
+        unheard.looks_left--;
+        while (take_over(UNHEARD))
+            continue;
+    }
     while (due && (take_over(LAPSED) || take_over(UNWANTED)))
         continue;
     rest = MIN(2 * rest + MILLISECOND / 4, LONGEST_REST);
-    while (config.role & WORKS && fill_seat())
+    while (config.role & WORKS && take_next(due))
         rest = 0;
     rests_until = due ? rests_until : steady_now() + rest;
 }
@@ -146,17 +187,17 @@ void claims_hear_queued(const char *id) {
 }
 
 void claims_hear_cancelled(const char *id) {
+    job *each;
     pthread_mutex_lock(&lock);
-    for (size_t i = 0; i < seat_count(); i++)
-        if (seats[i] && is(id, seats[i]->id))
-            seats[i]->stop = STOP_CANCELLED;
+    TAILQ_FOREACH (each, &claimed, among_claims)
+        job_ask_stop(each, is(id, each->id) ? STOP_CANCELLED : GO_ON);
     pthread_mutex_unlock(&lock);
+    ticker_wake(&taker, 0);
 }
 
 void claims_release(job *self) {
     pthread_mutex_lock(&lock);
-    for (size_t i = 0; i < seat_count(); i++)
-        seats[i] = seats[i] == self ? NULL : seats[i];
+    TAILQ_REMOVE(&claimed, self, among_claims);
     pthread_mutex_unlock(&lock);
     job_release(self);
     ticker_wake(&taker, 0);
@@ -179,14 +220,8 @@ static bool is_among(const char *claim, const text_list *good) {
 
 /* A job that was lost stops as if it were cancelled, and then finds that it may not say so. */
 void claims_renew(void) {
-    job *held[MOST_SEATS];
-    size_t count = 0;
-    pthread_mutex_lock(&lock);
-    for (size_t i = 0; i < seat_count(); i++)
-        if (seats[i])
-            held[count++] = job_hold(seats[i]);
-    pthread_mutex_unlock(&lock);
-
+    size_t count;
+    job **held = hold_all(&count);
     json_t *list = json_array();
     text_list good = {0};
     qd_error error;
@@ -196,9 +231,10 @@ void claims_renew(void) {
     ok = ok && shared_renew(list, &good, &error);
     for (size_t i = 0; i < count; i++) {
         if (ok && !is_among(held[i]->claim, &good))
-            held[i]->stop = STOP_CANCELLED;
+            job_ask_stop(held[i], STOP_CANCELLED);
         job_release(held[i]);
     }
+    free((void *)held);
     text_list_free(&good);
     json_decref(list);
 }

@@ -1,5 +1,5 @@
 /* The jobs that this replica has taken from the shared queue. It takes one only when it has a
- * worker for it. Every replica also takes over the jobs of those that have fallen silent. */
+ * place for it. Every replica also takes over the jobs of those that have fallen silent. */
 #ifndef JOBS_CLAIMS_H
 #define JOBS_CLAIMS_H
 

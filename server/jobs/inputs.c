@@ -21,9 +21,18 @@ static bool needs_watching(const qd_source *source) {
     return !source->memory || (source->size >= 2 && !memcmp(source->memory, "PK", 2));
 }
 
+bool inputs_may_expand(const file_set *files) {
+    for (size_t i = 0; i < files->count; i++) {
+        qd_file file = files_at(files, i);
+        if (needs_watching(&file.source))
+            return true;
+    }
+    return false;
+}
+
 bool inputs_open(inputs *self, const file_set *files, const qd_options *options,
                  const qd_runner *runner, qd_error *error) {
-    qd_file list[MOST_FILES];
+    qd_file list[MAX_FILES];
     if (!(self->sources = allocated(calloc(files->count + 1, sizeof(watched)), error)))
         return false;
     for (size_t i = 0; i < files->count; i++) {

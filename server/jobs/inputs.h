@@ -2,7 +2,7 @@
 #ifndef JOBS_INPUTS_H
 #define JOBS_INPUTS_H
 
-#include "store/files.h"
+#include "blobs/files.h"
 
 typedef struct inputs {
     qd_checkpoint *checkpoint;
@@ -14,5 +14,7 @@ typedef struct inputs {
 bool inputs_open(inputs *self, const file_set *files, const qd_options *options,
                  const qd_runner *runner, qd_error *error);
 void inputs_close(inputs *self);
+/* False if they are all in memory, and none is a zip. */
+bool inputs_may_expand(const file_set *files);
 
 #endif

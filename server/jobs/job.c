@@ -4,7 +4,7 @@
 
 #include "base/config.h"
 #include "base/problem.h"
-#include "store/results.h"
+#include "blobs/results.h"
 
 const char *const status_names[] = {"queued", "running", "succeeded", "failed", "cancelled"};
 
@@ -24,6 +24,7 @@ static bool describe_order(job *self, qd_error *error) {
     self->shown_options = order_shown(&self->order, error);
     self->total_bytes = files_bytes(&self->order.uploads[INPUT]);
     self->small = order_is_small(&self->order);
+    self->downloads = order_downloads(&self->order);
     self->keeps_result = !is(qd_options_get(options, "response", NULL), "blob");
     return self->shown_options != NULL;
 }
@@ -32,6 +33,7 @@ job *job_blank(const char *viewer, qd_error *error) {
     job *self = allocated(calloc(1, sizeof *self), error);
     if (self) {
         snprintf(self->order.owner, sizeof self->order.owner, "%s", viewer);
+        self->kind = JOB_SNAPSHOT;
         self->references = 1;
         self->keeps_result = true;
     }
@@ -44,6 +46,7 @@ job *job_new(order *from, qd_error *error) {
         order_free(from);
         return NULL;
     }
+    self->kind = JOB_OWN;
     self->order = *from;
     *from = (order){0};
     self->created = unique_moment();
@@ -70,7 +73,8 @@ void outcome_free(outcome *self) {
 void job_release(job *self) {
     if (!self || --self->references > 0)
         return;
-    if (self->mirror && !self->keeps_result && self->outcome.result) /* its reply has been sent */
+    /* Its reply has been sent. */
+    if (self->kind == JOB_MIRROR && !self->keeps_result && self->outcome.result)
         blob_remove(result_blob_name(self->id, self->outcome.result).text);
     order_free(&self->order);
     outcome_free(&self->outcome);
@@ -165,7 +169,7 @@ char *job_summary_as(const job *self, job_status status) {
 
 char *job_summary(const job *self) {
     job_status status = self->status;
-    if (status <= RUNNING && !self->stands_in)
+    if (status <= RUNNING && !job_is_copy(self))
         return job_summary_as(self, status);
     pthread_mutex_lock(&showing);
     char *copy = self->summary ? strdup(self->summary) : NULL;
@@ -173,12 +177,27 @@ char *job_summary(const job *self) {
     return copy;
 }
 
-void job_show(job *self, job_status status, char *summary) {
+void job_move(job *self, job_status status, char *summary) {
     pthread_mutex_lock(&showing);
-    free(self->summary);
-    self->summary = summary;
-    self->status = status;
+    bool moves = !job_finished(self);
+    free(moves ? self->summary : summary);
+    if (moves && status <= RUNNING)
+        self->started = status == RUNNING ? now() : 0;
+    if (moves) {
+        self->summary = summary;
+        self->status = status;
+    }
     pthread_mutex_unlock(&showing);
+}
+
+void job_ask_stop(job *self, job_stop reason) {
+    job_stop known = self->stop;
+    while (known < reason && !atomic_compare_exchange_weak(&self->stop, &known, reason))
+        continue;
+}
+
+void job_lift_stop(job *self) {
+    atomic_compare_exchange_strong(&self->stop, &(job_stop){STOP_POSTPONED}, GO_ON);
 }
 
 char *job_text(const char *summary, const char *tensors) {

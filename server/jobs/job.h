@@ -5,13 +5,44 @@
 #include <stdatomic.h>
 #include <sys/queue.h>
 
+#include "base/pool.h"
 #include "jobs/order.h"
 
 typedef enum job_status { QUEUED, RUNNING, SUCCEEDED, FAILED, CANCELLED, STATUS_COUNT } job_status;
 extern const char *const status_names[STATUS_COUNT];
 
-/* Why a job should stop. */
-typedef enum job_stop { GO_ON, STOP_CANCELLED, STOP_SHUTDOWN, STOP_OUTGROWN } job_stop;
+typedef enum job_kind {
+    JOB_OWN,      /* this process runs it, and no other knows of it before it has ended */
+    JOB_CLAIMED,  /* this process runs it, under a claim on the shared queue */
+    JOB_MIRROR,   /* a copy of a row, which is kept in step with that; see mirrors.h */
+    JOB_SNAPSHOT, /* a copy of a row as it was */
+} job_kind;
+
+/* Why a job should stop. A later reason overrules an earlier one. */
+typedef enum job_stop { GO_ON, STOP_POSTPONED, STOP_SHUTDOWN, STOP_CANCELLED } job_stop;
+
+/* What it takes to run a job, by estimate. */
+typedef struct job_cost {
+    moment time; /* of one thread; 0 while its files are yet to be downloaded */
+    uint64_t memory;
+} job_cost;
+
+/* A job of at most this cost never waits for a turn at the compute threads. */
+#define SHORT_TIME (20 * MILLISECOND)
+
+typedef enum job_place { NOWHERE, IN_LINE, IN_TRANSFER, ON_WORKER, PASSING } job_place;
+
+/* The scheduler's part of a job, under the scheduler's lock. */
+typedef struct job_turn {
+    struct line *line;
+    job_place place;
+    int list;        /* of its line, while it is in that */
+    moment since;    /* when it got its place, by steady_now() */
+    uint64_t memory; /* that is set aside for it */
+    bool has_ticket; /* it may download much, and wait with what it has downloaded */
+    bool borrowed;   /* it was claimed although no worker was free */
+    task task;
+} job_turn;
 
 /* What a successful run leaves. */
 typedef struct outcome {
@@ -33,20 +64,25 @@ typedef struct job_phase {
 
 typedef struct job {
     char id[ID_LENGTH + 1];
+    job_kind kind;
     order order;
     char *shown_options;
     char *kept; /* the order_keep() text of a job that is async, or in the shared queue */
-    _Atomic bool small;
-    bool keeps_result;
-    moment created;
-    _Atomic int64_t crashes;
+    char claim[ID_LENGTH + 1];                                   /* of a JOB_CLAIMED */
     char idempotency[ID_LENGTH + 1], fingerprint[ID_LENGTH + 1]; /* as in job_row; or empty */
-    _Atomic int clients;                                         /* that wait for it as their own */
+    moment created;
+    bool small;     /* its order is, and it is not known to take long */
+    bool downloads; /* as its order does */
+    bool keeps_result;
+    bool becomes_file;  /* a command will sync its result, and rename it */
+    bool has_early_row; /* and not only one at its end */
+    job_cost cost;
+    job_turn turn;
+    const struct work_gates *gates; /* NULL where there is no scheduler */
+    _Atomic int64_t crashes;
+    _Atomic int clients; /* that wait for it as their own */
 
-    char claim[ID_LENGTH + 1]; /* under which it was taken from the shared queue; or empty */
-    bool stands_in;            /* for a row, whose summary it has; no worker knows it */
-    bool mirror;               /* and is kept in step with that; see mirrors.h */
-
+    /* Only job_move() sets the status and `started`, and only the job_*stop() functions `stop`. */
     _Atomic job_status status;
     _Atomic job_stop stop;
     _Atomic moment started;
@@ -56,16 +92,21 @@ typedef struct job {
 
     /* The worker's alone until `status` says that the job has finished; constant from then on. */
     moment finished;
-    bool blamed;  /* an engine kept failing it, and nothing else */
-    bool doubted; /* a record of its success may have been written */
+    bool has_inputs;   /* they are open */
+    uint64_t reserved; /* of its owner's quota, for its result */
+    bool blamed;       /* a backend kept failing it, and nothing else */
+    bool doubted;      /* a record of its success may have been written */
     qd_error error;
     outcome outcome;
     char *summary;
 
     _Atomic int references;
-    TAILQ_ENTRY(job) link; /* the queue's, or the mirrors' */
-    bool in_lane, stale;
+    TAILQ_ENTRY(job) link; /* the scheduler's, or the mirrors' */
+    TAILQ_ENTRY(job) among_claims;
+    bool stale; /* a mirror whose row has changed */
 } job;
+
+TAILQ_HEAD(job_list, job);
 
 /* Takes the order, even when it fails. */
 job *job_new(order *from, qd_error *error);
@@ -77,20 +118,32 @@ void job_release(job *self);
 void outcome_free(outcome *self);
 
 /* A claimed job's reply goes to its client by way of the blob store. */
-static inline bool job_stores_result(const job *self) { return self->keeps_result || *self->claim; }
+static inline bool job_stores_result(const job *self) {
+    return self->keeps_result || self->kind == JOB_CLAIMED;
+}
 static inline bool job_finished(const job *self) { return self->status > RUNNING; }
+static inline bool job_is_copy(const job *self) { return self->kind >= JOB_MIRROR; }
+static inline bool job_is_short(const job *self) {
+    return self->cost.time && self->cost.time <= SHORT_TIME;
+}
 
 /* A server that is stopping has unfinished jobs that it will not run. */
 static inline bool job_may_change(const job *self) {
-    return !job_finished(self) && (self->mirror || !self->stands_in);
+    return !job_finished(self) && self->kind != JOB_SNAPSHOT;
 }
+
+/* Every change of a job's status. A finished job stays as it is. Takes `summary`, the JSON that a
+ * copy or a finished job shows from then on, which may be NULL. */
+void job_move(job *self, job_status status, char *summary);
+/* Any thread may ask, and no weaker reason replaces a stronger one. */
+void job_ask_stop(job *self, job_stop reason);
+/* Lets a job that was postponed go on, unless it has another reason to stop by now. */
+void job_lift_stop(job *self);
 
 /* The job's JSON without its tensors, as of now. The caller frees it. */
 char *job_summary(const job *self);
 /* The same, as it is with this status. */
 char *job_summary_as(const job *self, job_status status);
-/* Sets both at once, while others may be reading them. Takes `summary`, which may be NULL. */
-void job_show(job *self, job_status status, char *summary);
 /* Joins the two parts of a job's JSON. `tensors` may be NULL. */
 char *job_text(const char *summary, const char *tensors);
 

@@ -3,11 +3,9 @@
 #include "base/config.h"
 #include "base/problem.h"
 #include "base/ticker.h"
+#include "database/notices.h"
+#include "database/shared_queue.h"
 #include "jobs/restore.h"
-#include "store/notices.h"
-#include "store/shared_queue.h"
-
-TAILQ_HEAD(job_list, job);
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 /* Others only add at its end. A mirror leaves it only by the thread that refreshes. */
@@ -34,7 +32,7 @@ static void drop(job *self) {
 
 static void give_up(job *self, const qd_error *why) {
     self->error = *why;
-    job_show(self, qd_error_is(why, QD_CANCELLED) ? CANCELLED : FAILED, NULL);
+    job_move(self, qd_error_is(why, QD_CANCELLED) ? CANCELLED : FAILED, NULL);
     drop(self);
 }
 
@@ -94,7 +92,7 @@ static void refresh(job *self, const json_t *summary, const qd_error *fault) {
     else if (!fault && !json_is_string(summary))
         end(self);
     else if (!fault && (copy = strdup(json_string_value(summary))))
-        job_show(self, RUNNING, copy);
+        job_move(self, RUNNING, copy);
 }
 
 static void refresh_some(bool all) {
@@ -122,12 +120,12 @@ bool mirrors_start(void (*on_finish)(job *), qd_error *error) {
 
 /* It is looked at once more, as its job may have ended before it was listed. */
 void mirrors_add(job *self, stored_job *stored) {
-    self->mirror = self->stands_in = true;
+    self->kind = JOB_MIRROR;
     self->small = false; /* so that no HTTP thread frees it */
     if (stored)
         job_adopt(self, stored);
     else
-        job_show(self, QUEUED, job_summary_as(self, QUEUED));
+        job_move(self, QUEUED, job_summary_as(self, QUEUED));
     pthread_mutex_lock(&lock);
     self->stale = true;
     TAILQ_INSERT_TAIL(&mirrors, self, link);
@@ -148,7 +146,7 @@ void mirrors_hear_ended(const char *id) {
 }
 
 void mirrors_abandon(job *self) {
-    self->stop = STOP_CANCELLED;
+    job_ask_stop(self, STOP_CANCELLED);
     mirrors_hear_ended(self->id);
 }
 
@@ -162,7 +160,7 @@ static job *first_mirror(bool with_clients) {
 }
 
 void mirrors_stop(moment deadline) {
-    while (first_mirror(true) && now() < deadline)
+    while (first_mirror(true) && steady_now() < deadline)
         pause_for(10 * MILLISECOND);
     ticker_stop(&refresher);
     for (job *left; (left = first_mirror(false));) {

@@ -4,8 +4,8 @@
 #ifndef JOBS_MIRRORS_H
 #define JOBS_MIRRORS_H
 
+#include "blobs/results.h"
 #include "jobs/job.h"
-#include "store/results.h"
 
 bool mirrors_start(void (*on_finish)(job *), qd_error *error);
 /* Waits up to the deadline for jobs that have clients, and then gives those up. */

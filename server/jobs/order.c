@@ -1,11 +1,12 @@
 #include "jobs/order.h"
 
+#include "blobs/results.h"
+#include "database/calibrations.h"
 #include "net/reach.h"
-#include "store/calibrations.h"
-#include "store/destination.h"
-#include "store/results.h"
+#include "references/destination.h"
 
-const char *const role_names[] = {"file", "calibration", "importance", "text", "quantized"};
+const char *const file_kind_names[] = {"file", "calibration", "importance",
+                                       "text", "quantized",   "adapter"};
 
 enum { WRITING = QD_QUANTIZE | QD_DEQUANTIZE | QD_IMPORTANCE, JOBS = WRITING | QD_EVALUATE };
 enum { SMALL_BYTES = 4 << 20 };
@@ -14,11 +15,13 @@ enum { SMALL_BYTES = 4 << 20 };
 static const qd_extra_option extras[] = {
     {"source", JOBS | QD_OBSERVE, NULL},
     {"quantized", QD_EVALUATE, NULL},
+    {"adapter", QD_QUANTIZE | QD_EVALUATE | QD_IMPORTANCE, NULL},
     {"destination", WRITING, NULL},
     {"webhook", JOBS, NULL},
     {"response", WRITING, "json|blob|multipart"},
     {"async", JOBS, QD_FLAG},
     {"dry_run", JOBS, QD_FLAG},
+    {"ttl", QD_OBSERVE, NULL},
     {0},
 };
 
@@ -29,8 +32,9 @@ bool order_init(order *self, qd_operation operation, qd_error *error) {
 
 void order_free(order *self) {
     qd_options_free(self->options);
-    for (role r = 0; r < ROLE_COUNT; r++)
+    for (file_kind r = 0; r < FILE_KINDS; r++)
         files_free(&self->uploads[r]);
+    files_free(&self->base);
     *self = (order){0};
 }
 
@@ -47,23 +51,23 @@ bool order_flag(const order *self, const char *name) {
     return is(qd_options_get(self->options, name, NULL), "true");
 }
 
-static const char *option_of(role r) { return r == INPUT ? "source" : role_names[r]; }
+static const char *option_of(file_kind r) { return r == INPUT ? "source" : file_kind_names[r]; }
 
-static const char *stand_in(const order *self, role r) {
+static const char *stand_in(const order *self, file_kind r) {
     return self->uploads[r].count ? NULL : qd_options_get(self->options, option_of(r), NULL);
 }
 
-const char *order_reference(const order *self, role r) {
+const char *order_reference(const order *self, file_kind r) {
     const char *text = stand_in(self, r);
     return text && (r == INPUT || strstr(text, "://")) ? text : NULL;
 }
 
-const char *order_calibration(const order *self, role r) {
+const char *order_calibration(const order *self, file_kind r) {
     return (r != SAMPLES && r != IMPORTANCE) || order_reference(self, r) ? NULL : stand_in(self, r);
 }
 
 bool order_refers(const order *self) {
-    for (role r = 0; r < ROLE_COUNT; r++)
+    for (file_kind r = 0; r < FILE_KINDS; r++)
         if (stand_in(self, r))
             return true;
     return false;
@@ -79,15 +83,27 @@ const char *order_webhook(const order *self) {
 
 /* A reference or a destination may take any time. */
 static bool order_transfers(const order *self) {
-    for (role r = 0; r < ROLE_COUNT; r++)
+    for (file_kind r = 0; r < FILE_KINDS; r++)
         if (order_reference(self, r))
             return true;
     return order_destination(self);
 }
 
+bool order_downloads(const order *self) {
+    for (file_kind r = 0; r < FILE_KINDS; r++)
+        if (order_reference(self, r) && reference_is_remote(order_reference(self, r)))
+            return true;
+    return order_destination(self);
+}
+
+bool order_reads_values(const order *self) {
+    return !order_flag(self, "dry_run") ||
+           is(qd_options_get(self->options, "scheme", NULL), "auto");
+}
+
 uint64_t order_upload_bytes(const order *self) {
     uint64_t bytes = 0;
-    for (role r = 0; r < ROLE_COUNT; r++)
+    for (file_kind r = 0; r < FILE_KINDS; r++)
         bytes += files_bytes(&self->uploads[r]);
     return bytes;
 }
@@ -104,6 +120,7 @@ bool order_read_body(order *self, bool declared, qd_error *error) {
     if (kind == QD_BODY_OTHER && declared)
         return qd_fail(error, QD_INVALID_JSON,
                        "the body is labelled JSON, but is no JSON object or list");
+    self->has_inline_data = kind == QD_BODY_DATA;
     if (kind == QD_BODY_OPTIONS)
         files_free(&self->uploads[INPUT]);
     return kind != QD_BODY_INVALID;
@@ -124,27 +141,27 @@ bool order_check_options(const order *self, qd_error *error) {
            (!order_destination(self) || destination_check(order_destination(self), error));
 }
 
-static bool check_role(const order *self, role r, qd_error *error) {
+static bool check_file_kind(const order *self, file_kind r, qd_error *error) {
     const char *reference = order_reference(self, r), *id = order_calibration(self, r);
     stored_calibration stored;
     if (!reference && !id && stand_in(self, r))
         return qd_fail(error, QD_INVALID_OPTION,
                        "`%s` must be a file, as curl sends with -F %s=@FILE, or a reference such "
                        "as https://...",
-                       role_names[r], role_names[r]);
+                       file_kind_names[r], file_kind_names[r]);
     if (!reference)
         return !id || calibration_find(id, self->owner, &stored, error);
     return reference_check(reference, self->owner, error) ||
            qd_fail(error, error->code, "`%s`: %s", option_of(r), error->detail);
 }
 
-static const role single_files[] = {IMPORTANCE, TEXT};
+static const file_kind single_files[] = {IMPORTANCE, TEXT};
 
 static bool check_file_counts(const order *self, qd_error *error) {
     for (size_t i = 0; i < COUNT(single_files); i++)
         if (self->uploads[single_files[i]].count > 1)
             return qd_fail(error, QD_INVALID_OPTION, "`%s` takes one file",
-                           role_names[single_files[i]]);
+                           file_kind_names[single_files[i]]);
     return true;
 }
 
@@ -172,22 +189,35 @@ bool order_check(const order *self, qd_error *error) {
     if (!source && !self->uploads[INPUT].count)
         return qd_fail(error, QD_EMPTY_INPUT,
                        "there is no input: send a file, inline `data`, or a `source`");
-    for (role r = 0; r < ROLE_COUNT; r++)
-        if (!check_role(self, r, error))
+    for (file_kind r = 0; r < FILE_KINDS; r++)
+        if (!check_file_kind(self, r, error))
             return false;
     return order_check_needs(self, error) && check_file_counts(self, error);
 }
 
 /* The input comes last: it is the largest, and so should not be fetched in vain. */
-bool order_open_references(order *self, progress *watch, qd_error *error) {
-    for (role r = ROLE_COUNT; r-- > INPUT;) {
+bool order_open_references(order *self, extent wanted, progress *watch, qd_error *error) {
+    for (file_kind r = FILE_KINDS; r-- > INPUT;) {
         const char *reference = order_reference(self, r);
-        if (reference && !reference_open(reference, self->owner, &self->uploads[r], watch, error))
+        self->fetched |= reference ? 1U << r : 0;
+        if (reference && !reference_open(reference, self->owner, order_extent(r, wanted),
+                                         &self->uploads[r], watch, error))
             return false;
         if (!order_settle_files(self, error))
             return false;
     }
     return true;
+}
+
+void order_close_references(order *self, bool only_remote) {
+    if (!only_remote || files_are_remote(&self->base))
+        files_free(&self->base);
+    for (file_kind r = 0; r < FILE_KINDS; r++) {
+        if (self->fetched & 1U << r && (!only_remote || files_are_remote(&self->uploads[r]))) {
+            files_free(&self->uploads[r]);
+            self->fetched &= ~(1U << r);
+        }
+    }
 }
 
 static void hide_secrets(json_t *options, const char *name, const char *url) {
@@ -201,13 +231,13 @@ char *order_shown(const order *self, qd_error *error) {
         return text;
     json_t *json = json_loads(text, 0, NULL);
     free(text);
-    for (role r = 0; r < ROLE_COUNT; r++)
+    for (file_kind r = 0; r < FILE_KINDS; r++)
         hide_secrets(json, option_of(r), order_reference(self, r));
     hide_secrets(json, "webhook", order_webhook(self));
     return allocated(json_to_text(json), error);
 }
 
-/* Options that the next start could not read would keep the server from starting. */
+/* Options that could not be read back would fail the job only after a restart. */
 static bool can_restore(const order *self, const char *options, qd_error *error) {
     order again;
     bool ok = order_init(&again, self->operation, error) &&
@@ -217,18 +247,19 @@ static bool can_restore(const order *self, const char *options, qd_error *error)
     return ok;
 }
 
-/* The text is {"operation", "options": "<JSON>", "uploads": [[role, name], ...]}, and may have
+/* The text is {"operation", "options": "<JSON>", "uploads": [[kind, name], ...]}, and may have
  * "bytes" and "request". */
 char *order_keep(order *self, const char *id, qd_error *error) {
     char *options = qd_options_json(self->options, error);
     json_t *uploads = json_array();
     json_int_t bytes = (json_int_t)order_upload_bytes(self);
     bool ok = options && can_restore(self, options, error);
-    for (role r = 0; r < ROLE_COUNT; r++) {
+    self->kept_bytes = (uint64_t)bytes;
+    for (file_kind r = 0; r < FILE_KINDS; r++) {
         for (size_t i = 0; ok && i < self->uploads[r].count; i++) {
             const held_file *file = &self->uploads[r].items[i];
-            ok = (!json_array_append_new(uploads,
-                                         json_pack("[so]", role_names[r], text_json(file->name))) ||
+            ok = (!json_array_append_new(
+                      uploads, json_pack("[so]", file_kind_names[r], text_json(file->name))) ||
                   qd_fail_memory(error)) &&
                  blob_keep(file->bytes, input_blob_name(id, json_array_size(uploads) - 1).text,
                            NULL, error);
@@ -271,10 +302,10 @@ bool order_open_kept(order *self, const char *text, const char *id, progress *wa
     bool ok = json != NULL;
     size_t index;
     json_array_foreach (json_object_get(json, "uploads"), index, upload) {
-        const char *role_name = NULL, *name = "";
-        json_unpack(upload, "[ss]", &role_name, &name);
-        for (role r = 0; ok && r < ROLE_COUNT; r++)
-            if (is(role_name, role_names[r]))
+        const char *kind_name = NULL, *name = "";
+        json_unpack(upload, "[ss]", &kind_name, &name);
+        for (file_kind r = 0; ok && r < FILE_KINDS; r++)
+            if (is(kind_name, file_kind_names[r]))
                 ok = files_add_spool(&self->uploads[r], name,
                                      blob_fetch(input_blob_name(id, index).text, watch, error),
                                      error);

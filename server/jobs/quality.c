@@ -36,10 +36,15 @@ json_t *quality_json(const qd_quality *quality) {
         for (size_t layer = 0; layer < quality->layers; layer++)
             if (added_error(quality, layer) > 0 && rank_of(quality, layer) == rank)
                 json_array_append_new(worst, json_integer((json_int_t)layer));
-    return json_pack("{sI so so so so so so so}", "tokens", (json_int_t)quality->tokens,
+    const qd_coverage *c = &quality->coverage;
+    json_t *experts = c->experts
+                          ? json_pack("{sI sI sI}", "count", (json_int_t)c->experts, "rare",
+                                      (json_int_t)c->rare, "unreached", (json_int_t)c->unreached)
+                          : NULL;
+    return json_pack("{sI so so so so so so so so*}", "tokens", (json_int_t)quality->tokens,
                      "kl_divergence", figure(quality->kl_divergence), "kl_standard_error",
                      figure(quality->kl_standard_error), "top1_agreement",
                      figure(quality->top1_agreement), "perplexity", figure(quality->perplexity),
                      "original_perplexity", figure(quality->original_perplexity), "worst_layers",
-                     worst, "layers", layers);
+                     worst, "layers", layers, "experts", experts);
 }

@@ -4,24 +4,26 @@
 #include "base/log.h"
 #include "base/metrics.h"
 #include "base/problem.h"
+#include "blobs/results.h"
+#include "jobs/quotas.h"
 #include "jobs/webhooks.h"
-#include "store/results.h"
 
 #define RETRY_DELAY (200 * MILLISECOND)
 
 static _Atomic bool impatient;
 
-/* In a cluster, a row that is unfinished needs a lease, which only the shared queue gives. */
-bool job_has_early_row(const job *self) {
-    return self->kept || (!config.database &&
-                          (!self->small || *self->idempotency || order_webhook(&self->order)));
-}
-
 /* A waiting job gives up its key if it was cut short or met a fault of the moment, as it does in a
  * crash: to send the request again is then to try again. */
 static bool holds_key(const job *self, job_status status) {
-    bool passing = status == CANCELLED || (status == FAILED && problem_status(&self->error) >= 500);
+    bool passing =
+        status == CANCELLED || (status == FAILED && (problem_status(&self->error) >= 500 ||
+                                                     qd_error_is(&self->error, QUOTA_EXCEEDED)));
     return *self->idempotency && (order_flag(&self->order, "async") || !passing);
+}
+
+/* The uploads of a job whose client waits are stored only on their way to another replica. */
+static uint64_t counted(const job *self, uint64_t upload_bytes) {
+    return order_flag(&self->order, "async") ? upload_bytes : 0;
 }
 
 static job_row row_of(const job *self, job_status status, const char *summary) {
@@ -34,8 +36,10 @@ static job_row row_of(const job *self, job_status status, const char *summary) {
                      .crashes = self->crashes,
                      .idempotency = keyed ? self->idempotency : NULL,
                      .fingerprint = keyed ? self->fingerprint : NULL,
-                     .claim = *self->claim ? self->claim : NULL,
-                     .small = self->small,
+                     .cost = self->cost.time,
+                     .memory = (int64_t)self->cost.memory,
+                     .claim = self->kind == JOB_CLAIMED ? self->claim : NULL,
+                     .downloads = self->downloads,
                      .awaited = !order_flag(&self->order, "async")};
 }
 
@@ -44,6 +48,7 @@ bool job_save(const job *self, qd_error *error) {
     char *summary = allocated(job_summary_as(self, status), error);
     job_row row = row_of(self, status, summary);
     row.request = self->kept;
+    row.bytes = (int64_t)counted(self, self->order.kept_bytes);
     bool ok = summary &&
               database_put_job(&row, self->kept && status == QUEUED ? DURABLE : UNSYNCED, error);
     free(summary);
@@ -51,7 +56,7 @@ bool job_save(const job *self, qd_error *error) {
 }
 
 /* A row that may have been written needs its uploads. If it was not, they are swept. */
-bool job_store(job *self, qd_error *error) {
+static bool keep_and_save(job *self, qd_error *error) {
     if (!(self->kept = order_keep(&self->order, self->id, error)))
         return false;
     if (job_save(self, error))
@@ -59,6 +64,16 @@ bool job_store(job *self, qd_error *error) {
     if (!qd_error_is(error, UNAVAILABLE))
         order_remove_kept(self->kept, self->id);
     return false;
+}
+
+bool job_store(job *self, qd_error *error) {
+    uint64_t bytes = counted(self, order_upload_bytes(&self->order));
+    if (bytes && !quota_reserve(self->order.owner, bytes, error))
+        return false;
+    self->has_early_row = true;
+    bool ok = keep_and_save(self, error);
+    quota_release(self->order.owner, bytes);
+    return ok;
 }
 
 void records_stop_waiting(void) { impatient = true; }
@@ -80,9 +95,8 @@ static void log_unsaved(const job *self, const qd_error *error) {
 void job_put_back(job *self) {
     qd_error error;
     bool at_work = self->started, saved;
-    self->status = QUEUED;
-    self->started = 0;
-    if (!job_has_early_row(self))
+    job_move(self, QUEUED, NULL);
+    if (!self->has_early_row)
         return;
     do
         saved = job_save(self, &error);
@@ -112,34 +126,37 @@ static bool put_with_webhook(const job_row *row, const char *url, qd_error *erro
     return ok;
 }
 
-static bool put_end(const job *self, const job_row *row, qd_error *error) {
+static bool put_end(const job *self, job_row *row, qd_error *error) {
     const char *url = order_webhook(&self->order);
     uint64_t bytes = strlen(row->summary) + (row->tensors ? strlen(row->tensors) : 0);
+    row->bytes = (int64_t)(bytes + (row->result ? spool_source(self->outcome.blob).size : 0));
     /* Where the reply is all that was promised, the row is a courtesy. */
-    if (!row->result && !job_has_early_row(self))
-        return !disk_has_room(bytes, error) || database_put_job(row, LAZY, error) ||
-               qd_error_is(error, UNAVAILABLE);
-    if (row->tensors && !config.database && !disk_has_room(url ? 2 * bytes : bytes, error))
+    if (!row->result && !self->has_early_row)
+        return !database_has_room(bytes, error) ||
+               !quota_may_allow_bytes(row->owner, bytes, error) ||
+               database_put_job(row, LAZY, error) || qd_error_is(error, UNAVAILABLE) ||
+               qd_error_is(error, QD_DISK_FULL);
+    if (row->tensors && !database_has_room(url ? 2 * bytes : bytes, error))
         return false;
     return url ? put_with_webhook(row, url, error)
                : database_put_job(row, self->kept || row->result ? DURABLE : UNSYNCED, error);
 }
 
-static bool save_end(job *self, job_status status, qd_error *error) {
+/* Replaces `*summary`, whether or not it can be saved. */
+static bool save_end(job *self, job_status status, char **summary, qd_error *error) {
     bool has_blob = self->outcome.result && job_stores_result(self);
     char *result = has_blob ? json_dumps(self->outcome.result, JSON_COMPACT) : NULL;
-    free(self->summary);
-    self->summary = job_summary_as(self, status);
-    job_row row = row_of(self, status, self->summary);
+    free(*summary);
+    *summary = job_summary_as(self, status);
+    job_row row = row_of(self, status, *summary);
     row.expires = self->finished + config.result_ttl;
     row.tensors = self->outcome.tensors;
     row.result = result;
-    bool ok = allocated(self->summary, error) && (!has_blob || allocated(result, error)),
-         again = ok;
+    bool ok = allocated(*summary, error) && (!has_blob || allocated(result, error)), again = ok;
     while (again) {
         ok = put_end(self, &row, error);
         self->doubted |= !ok && status == SUCCEEDED && qd_error_is(error, UNAVAILABLE);
-        again = !ok && tries_again(*self->claim && self->started, error);
+        again = !ok && tries_again(self->kind == JOB_CLAIMED && self->started, error);
     }
     free(result);
     return ok;
@@ -151,7 +168,7 @@ static void count_end(const job *self, job_status status) {
     histogram_add(&metrics.queued, started - self->created);
     histogram_add(&metrics.running, self->finished - started);
     if (self->outcome.blob) {
-        metrics.input_bytes += files_bytes(&self->order.uploads[INPUT]);
+        metrics.input_bytes += files_bytes(order_model(&self->order));
         metrics.output_bytes += place_of(self->outcome.result).bytes;
     }
     log_members(
@@ -173,22 +190,25 @@ static void discard_outcome(job *self) {
 void job_conclude(job *self, const qd_error *error) {
     job_status status = SUCCEEDED;
     qd_error unsaved;
+    char *summary = NULL;
     self->finished = now();
-    bool saved = !error && save_end(self, status, &unsaved);
+    bool saved = !error && save_end(self, status, &summary, &unsaved);
     self->doubted = self->doubted && !saved && !qd_error_is(&unsaved, LEASE_LOST);
-    if (!saved && !(self->doubted && *self->claim)) {
+    if (!saved && !(self->doubted && self->kind == JOB_CLAIMED)) {
         self->error = error ? *error : unsaved;
         status = qd_error_is(&self->error, QD_CANCELLED) ? CANCELLED : FAILED;
         discard_outcome(self);
-        saved = save_end(self, status, &unsaved);
+        saved = save_end(self, status, &summary, &unsaved);
     }
     if (!saved)
         log_unsaved(self, &unsaved);
-    if (saved || !*self->claim)
+    if (saved || self->kind != JOB_CLAIMED)
         count_end(self, status);
-    for (role r = 0; r < ROLE_COUNT; r++)
+    for (file_kind r = 0; r < FILE_KINDS; r++)
         files_free(&self->order.uploads[r]);
+    files_free(&self->order.base);
     if (self->kept && saved) /* else its row still says unfinished, and it runs again */
         order_remove_kept(self->kept, self->id);
-    self->status = status;
+    quota_release(self->order.owner, self->reserved);
+    job_move(self, status, summary);
 }

@@ -4,9 +4,6 @@
 
 #include "jobs/job.h"
 
-/* A small waiting job is over before anyone could ask for it, so it gets its row only at its end.
- */
-bool job_has_early_row(const job *self);
 /* Keeps a new job's uploads and writes its row, so that it can be run by any process. */
 bool job_store(job *self, qd_error *error);
 /* Writes the row of an unfinished job. */

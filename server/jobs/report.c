@@ -6,7 +6,7 @@
 #include "jobs/scales.h"
 
 /* More would make the JSON slower to get than the blob. */
-enum { MOST_INLINE_SCALES = 16384 };
+enum { MAX_INLINE_SCALES = 16384 };
 
 /* Every job pays for this text, so it is printed, not built as a tree. */
 static void print_name(FILE *out, const char *name) {
@@ -210,7 +210,7 @@ bool report_plan(job *self, const qd_plan *plan, qd_error *error) {
     qd_checkpoint *result = NULL;
     qd_source written = o->blob ? spool_source(o->blob) : (qd_source){0};
     if (o->blob && self->order.operation == QD_QUANTIZE && total.scale_count &&
-        total.scale_count <= MOST_INLINE_SCALES &&
+        total.scale_count <= MAX_INLINE_SCALES &&
         !(result = qd_plan_checkpoint(plan, &written, error)))
         return false;
     bool ok = print_tensors(self, plan, result, error);

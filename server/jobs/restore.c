@@ -1,6 +1,7 @@
 #include "jobs/restore.h"
 
 #include "base/problem.h"
+#include "jobs/cost.h"
 
 static void copy_id(char to[ID_LENGTH + 1], const char *text) {
     snprintf(to, ID_LENGTH + 1, "%s", text ? text : "");
@@ -21,19 +22,22 @@ static job *restore(const job_row *row, order restored, bool ok, qd_error *error
     again->keeps_result |= row->idempotency != NULL;
     again->created = row->created;
     again->crashes = row->crashes;
+    again->has_early_row = true;
+    again->cost = row->cost ? (job_cost){row->cost, (uint64_t)row->memory} : cost_guess(again);
     return again;
 }
 
-job *job_restore(const job_row *row, qd_error *error) {
-    order restored = {0};
-    bool ok = order_restore(&restored, row->request, error);
-    return restore(row, restored, ok, error);
-}
-
-job *job_restore_bare(const job_row *row, qd_error *error) {
-    order bare;
-    bool ok = order_init(&bare, QD_QUANTIZE, error);
-    return restore(row, bare, ok, error);
+job *job_restore(const job_row *row) {
+    order restored = {0}, bare;
+    qd_error unreadable, error;
+    bool ok = order_restore(&restored, row->request, &unreadable);
+    job *again = restore(row, restored, ok, &unreadable);
+    if (again)
+        return again;
+    ok = order_init(&bare, QD_QUANTIZE, &error);
+    if ((again = restore(row, bare, ok, &error)))
+        again->error = unreadable;
+    return again;
 }
 
 void job_adopt(job *self, stored_job *stored) {
@@ -49,6 +53,6 @@ void job_adopt(job *self, stored_job *stored) {
         self->error = job_cancelled;
     self->outcome.tensors = stored->tensors;
     self->outcome.result = stored->result;
-    job_show(self, status, stored->summary);
+    job_move(self, status, stored->summary);
     *stored = (stored_job){.status = stored->status};
 }

@@ -3,7 +3,7 @@
 #ifndef JOBS_SCALES_H
 #define JOBS_SCALES_H
 
-#include "store/spools.h"
+#include "blobs/spools.h"
 
 /* What stands in their place when they are left out. */
 #define NO_SCALES ",\"scales\":null,\"zero_points\":null"

@@ -3,10 +3,15 @@
 #include <math.h>
 
 #include "base/config.h"
-#include "store/results.h"
+#include "blobs/results.h"
 
 static bool reserve(void *context, uint64_t bytes, qd_error *error) {
     return spool_grow(((text_work *)context)->scratch, bytes, error);
+}
+
+static bool admit(void *context, qd_estimate estimate, qd_error *error) {
+    const admission *gate = &((text_work *)context)->admission;
+    return gate->ask(gate->context, estimate, error);
 }
 
 static void show_phase(void *context, const qd_phase *phase) {
@@ -27,17 +32,20 @@ static void show_phase(void *context, const qd_phase *phase) {
 }
 
 /* In a cluster, any replica may take the job next, so no scratch file is left for it. */
-bool text_work_open(text_work *self, job *of, qd_error *error) {
-    bool resumable = of->kept && !config.database && !order_flag(&of->order, "dry_run");
+bool text_work_open(text_work *self, job *of, admission gate, qd_error *error) {
+    bool resumable =
+        of->kept && of->kind == JOB_OWN && !gate.is_trial && !order_flag(&of->order, "dry_run");
     *self = (text_work){
         .job = of,
+        .admission = gate,
         .scratch = spool_scratch(resumable ? scratch_blob_name(of->id).text : NULL, error)};
     if (!self->scratch)
         return false;
     self->request = (qd_text_job){.text = files_at(&of->order.uploads[TEXT], 0),
                                   .scratch_fd = spool_source(self->scratch).fd,
                                   .resumable = resumable,
-                                  .max_memory = config.max_memory,
+                                  .max_memory = gate.is_trial ? 0 : config.max_memory,
+                                  .admit = admit,
                                   .reserve = reserve,
                                   .on_phase = show_phase,
                                   .context = self};

@@ -5,8 +5,16 @@
 
 #include "jobs/job.h"
 
+/* Asked before planning itself runs the model. */
+typedef struct admission {
+    bool (*ask)(void *context, qd_estimate, qd_error *);
+    void *context;
+    bool is_trial; /* the plan is only for its estimate */
+} admission;
+
 typedef struct text_work {
     job *job;
+    admission admission;
     spool *scratch;
     qd_text_job request; /* for the library */
     /* The time left is told by the pace since this point, as a resumed job starts with a leap. */
@@ -15,7 +23,7 @@ typedef struct text_work {
 } text_work;
 
 /* `self` must stay where it is. It is to be closed after a failure too. */
-bool text_work_open(text_work *self, job *of, qd_error *error);
+bool text_work_open(text_work *self, job *of, admission gate, qd_error *error);
 /* Takes one that is all zero. */
 void text_work_close(text_work *self);
 

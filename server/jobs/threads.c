@@ -1,7 +1,6 @@
 #include "jobs/threads.h"
 
 #include <pthread.h>
-#include <time.h>
 
 #include "base/config.h"
 
@@ -11,23 +10,22 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static int members, busy;
-static TAILQ_HEAD(, sharer) line = TAILQ_HEAD_INITIALIZER(line);
+static TAILQ_HEAD(, thread_user) line = TAILQ_HEAD_INITIALIZER(line);
 
 static bool advance(void *context, uint64_t bytes) {
-    const sharer *self = context;
+    const thread_user *self = context;
     return self->advance(self->context, bytes);
 }
 
 /* One that has been stopped gets a thread beyond the budget, with which it only finds that out. */
 static int acquire(void *context, int wanted) {
-    sharer *self = context;
+    thread_user *self = context;
     int budget = (int)config.threads;
     pthread_mutex_lock(&lock);
     TAILQ_INSERT_TAIL(&line, self, link);
-    while ((TAILQ_FIRST(&line) != self || busy >= budget) && advance(self, 0)) {
-        moment end = now() + PATIENCE;
-        pthread_cond_timedwait(&changed, &lock,
-                               &(struct timespec){end / SECOND, end % SECOND * 1000});
+    while (!self->hurries && (TAILQ_FIRST(&line) != self || busy >= budget) && advance(self, 0)) {
+        struct timespec end = timespec_of(steady_now() + PATIENCE);
+        pthread_cond_clockwait(&changed, &lock, CLOCK_MONOTONIC, &end);
     }
     TAILQ_REMOVE(&line, self, link);
     int share = (budget + members - 1) / members;
@@ -50,7 +48,7 @@ static void release(void *context, int granted) {
     adjust(&busy, -granted);
 }
 
-qd_runner threads_join(sharer *self) {
+qd_runner threads_join(thread_user *self) {
     adjust(&members, 1);
     return (qd_runner){config.isa, (int)config.threads, acquire, release, advance, self};
 }

@@ -7,15 +7,16 @@
 #include "base/common.h"
 
 /* The first two are as in qd_runner. */
-typedef struct sharer {
+typedef struct thread_user {
     bool (*advance)(void *context, uint64_t bytes);
     void *context;
-    TAILQ_ENTRY(sharer) link;
-} sharer;
+    bool hurries; /* its work is so short that it takes one thread more, and waits for none */
+    TAILQ_ENTRY(thread_user) link;
+} thread_user;
 
 /* A runner that draws on the budget: alone it gets every thread, among others its share, in turn.
  * `self` must outlive it. Each call needs its threads_leave(). */
-qd_runner threads_join(sharer *self);
+qd_runner threads_join(thread_user *self);
 void threads_leave(void);
 
 #endif

@@ -4,11 +4,10 @@
 
 #include "base/common.h"
 
-/* At start: clears the data folder of what belongs to no job; and, unless leases see to them,
- * queues the async jobs that were unfinished. */
-bool upkeep_recover(qd_error *error);
-/* Removes some of the jobs whose time is up, and of the objects that belong to no job. Returns
- * whether there may be more. */
+/* Whether a blob of this name is still needed. In doubt, it is. */
+bool belongs_to_a_job(const char *name);
+/* Removes some of the jobs and calibrations whose time is up, and of the objects that belong to no
+ * job. Returns whether there may be more. */
 bool upkeep_step(void);
 
 #endif

@@ -7,16 +7,16 @@
 #include "base/log.h"
 #include "base/metrics.h"
 #include "base/pool.h"
+#include "database/database.h"
+#include "database/secrets.h"
 #include "net/client.h"
-#include "store/database.h"
-#include "store/secrets.h"
 
 #define SECRET_PREFIX "whsec_"
 
 enum {
-    SENDERS = 8,        /* so that a few receivers that hang leave the rest served */
-    MOST_ATTEMPTS = 10, /* 1, 4, 16... seconds apart, and so over a day */
-    LEAST_SECRET = 24,  /* bytes, by the standard */
+    SENDERS = 8,       /* so that a few receivers that hang leave the rest served */
+    MAX_ATTEMPTS = 10, /* 1, 4, 16... seconds apart, and so over a day */
+    MIN_SECRET = 24,   /* bytes, by the standard */
 };
 typedef enum fate { DELIVERED, RETRIED, ABANDONED } fate;
 const char *const webhook_outcomes[] = {"delivered", "retried", "abandoned"};
@@ -38,12 +38,12 @@ static bool load_secret(qd_error *error) {
     start += strncmp(start, SECRET_PREFIX, strlen(SECRET_PREFIX)) ? 0 : strlen(SECRET_PREFIX);
     bool ok = !gnutls_base64_decode2(
                   &(gnutls_datum_t){(void *)start, (unsigned)strcspn(start, " \t\r\n")}, &secret) &&
-              secret.size >= LEAST_SECRET;
+              secret.size >= MIN_SECRET;
     free(text);
     return ok || qd_fail(error, QD_INVALID_OPTION,
                          "--webhook-secret-file must hold " SECRET_PREFIX
                          " and at least %d bytes in base64",
-                         LEAST_SECRET);
+                         MIN_SECRET);
 }
 
 static char *signature_header(const delivery *d, int64_t seconds) {
@@ -63,11 +63,11 @@ static char *signature_header(const delivery *d, int64_t seconds) {
 }
 
 static bool in_time(const progress *watch) {
-    return !stopping && now() < *(moment *)watch->context;
+    return !stopping && steady_now() < *(moment *)watch->context;
 }
 
 static fate post(const delivery *d, qd_error *error) {
-    moment deadline = now() + config.network_timeout;
+    moment deadline = steady_now() + config.network_timeout;
     int64_t seconds = now() / SECOND;
     char id[64], stamp[64], *signature = allocated(signature_header(d, seconds), error);
     snprintf(id, sizeof id, "webhook-id: %s", d->job);
@@ -88,7 +88,7 @@ static fate post(const delivery *d, qd_error *error) {
     if (qd_error_is(error, QD_CANCELLED))
         qd_fail(error, DESTINATION_FAILED,
                 stopping ? "the server is stopping" : "no answer within --network-timeout");
-    bool hopeless = gone || qd_error_is(error, FORBIDDEN_SOURCE) || d->attempts >= MOST_ATTEMPTS;
+    bool hopeless = gone || qd_error_is(error, FORBIDDEN_SOURCE) || d->attempts >= MAX_ATTEMPTS;
     return hopeless && !stopping ? ABANDONED : RETRIED;
 }
 
@@ -131,11 +131,11 @@ static void send_all(void *unused) {
 }
 
 bool webhooks_start(qd_error *error) {
-    static errand shifts[SENDERS];
+    static task loops[SENDERS];
     senders = load_secret(error) ? pool_start(SENDERS, error) : NULL;
     for (size_t i = 0; senders && i < SENDERS; i++) {
-        shifts[i].run = send_all;
-        pool_submit(senders, &shifts[i]);
+        loops[i].run = send_all;
+        pool_submit(senders, &loops[i]);
     }
     return senders != NULL;
 }

@@ -2,22 +2,25 @@
 
 #include "base/config.h"
 #include "base/health.h"
-#include "jobs/inputs.h"
+#include "base/problem.h"
+#include "blobs/results.h"
+#include "database/shared_queue.h"
+#include "jobs/base_model.h"
+#include "jobs/cost.h"
+#include "jobs/planning.h"
+#include "jobs/quotas.h"
 #include "jobs/report.h"
-#include "jobs/text_work.h"
 #include "jobs/threads.h"
-#include "store/calibrations.h"
-#include "store/destination.h"
-#include "store/results.h"
-#include "store/shared_queue.h"
+#include "references/destination.h"
+
+enum { LARGE_DOWNLOAD = 4 << 20 };
 
 typedef struct work {
     job *job;
-    qd_runner runner;
-    inputs input, samples, quantized;
-    text_work text;
-    qd_calibration *calibrations[ROLE_COUNT];
-    qd_plan *plan;
+    thread_user share;
+    /* For how long a kept job has been without a backend. */
+    moment deadline;
+    bool excused; /* the backend's probe has failed too */
 } work;
 
 static bool advance(void *context, uint64_t bytes) {
@@ -36,7 +39,6 @@ static bool show_transfer(const progress *watch, const char *name) {
 }
 
 static bool goes_on(const progress *watch) { return advance(watch->context, 0); }
-static bool show_download(const progress *watch) { return show_transfer(watch, "download"); }
 static bool show_upload(const progress *watch) { return show_transfer(watch, "upload"); }
 
 static void show_work(job *self, uint64_t done_bytes, uint64_t total_bytes) {
@@ -45,63 +47,75 @@ static void show_work(job *self, uint64_t done_bytes, uint64_t total_bytes) {
     self->total_bytes = total_bytes;
 }
 
+static bool may_go_on(const job *self, qd_error *error) {
+    if (self->stop != GO_ON)
+        *error = job_cancelled;
+    return self->stop == GO_ON;
+}
+
+/* Ranges that are read later are no part of the download. */
+static bool show_download(const progress *watch) {
+    job *self = watch->context;
+    if (self->has_inputs)
+        return goes_on(watch);
+    if (watch->total_bytes > LARGE_DOWNLOAD && self->downloads)
+        self->gates->before_large_download(self, cost_of_bytes(self, watch->total_bytes));
+    return show_transfer(watch, "download");
+}
+
+/* Only now does it show whether an adapter's base model has to be downloaded. */
+static bool open_references(job *self, extent wanted, qd_error *error) {
+    progress watch = {show_download, self, 0, 0};
+    char *base = NULL;
+    bool ok = order_open_references(&self->order, wanted, &watch, error) &&
+              base_model_find(&self->order, &base, error);
+    if (base && reference_is_remote(base) && self->gates && !self->downloads) {
+        self->downloads = true;
+        self->gates->before_copying(self);
+    }
+    ok = ok && (!base || base_model_open(&self->order, base, wanted, &watch, error));
+    free(base);
+    return ok;
+}
+
+/* A model's headers tell whether there is the memory to run it, before it is downloaded. */
+static bool look_ahead(job *self, qd_error *error) {
+    order *o = &self->order;
+    if (!open_references(self, HEADERS, error))
+        return false;
+    bool is_remote = files_are_remote(order_model(o)) || files_are_remote(&o->uploads[QUANTIZED]);
+    bool ok = !is_remote || cost_fits(self, cost_by_planning(self), error);
+    order_close_references(o, true);
+    return ok;
+}
+
 static bool gather_inputs(job *self, qd_error *error) {
     order *o = &self->order;
     const char *url = order_destination(o);
+    bool reads_values = order_reads_values(o);
     if ((self->kept &&
          !order_open_kept(o, self->kept, self->id, &(progress){goes_on, self, 0, 0}, error)) ||
         (url && !destination_try(url, &(progress){show_upload, self, 0, 0}, error)) ||
-        !order_open_references(o, &(progress){show_download, self, 0, 0}, error))
+        (self->downloads && reads_values && order_has_text(o) && !look_ahead(self, error)) ||
+        !open_references(self, reads_values ? WHOLE : HEADERS, error))
         return false;
-    show_work(self, 0, files_bytes(&o->uploads[INPUT]));
+    show_work(self, 0, files_bytes(order_model(o)));
+    self->has_inputs = true;
     return true;
 }
 
-static bool load_calibration(work *w, role r, qd_error *error) {
-    const char *id = order_calibration(&w->job->order, r);
-    stored_calibration stored;
-    return !id || (calibration_find(id, w->job->order.owner, &stored, error) &&
-                   (w->calibrations[r] = calibration_load(&stored, error)));
-}
-
-static bool open_inputs(work *w, qd_error *error) {
-    order *o = &w->job->order;
-    if (!load_calibration(w, SAMPLES, error) || !load_calibration(w, IMPORTANCE, error))
+static bool admit(work *w, job_cost cost, qd_error *error) {
+    if (!w->job->gates)
+        return true;
+    if (!cost_fits(w->job, cost, error))
         return false;
-    if (o->uploads[QUANTIZED].count &&
-        !inputs_open(&w->quantized, &o->uploads[QUANTIZED], o->options, &w->runner, error))
-        return qd_fail(error, error->code, "`quantized`: %s", error->detail);
-    return inputs_open(&w->input, &o->uploads[INPUT], o->options, &w->runner, error) &&
-           (!o->uploads[SAMPLES].count ||
-            inputs_open(&w->samples, &o->uploads[SAMPLES], NULL, &w->runner, error));
+    w->job->gates->before_computing(w->job, cost);
+    w->share.hurries = job_is_short(w->job);
+    return may_go_on(w->job, error);
 }
 
-static qd_plan *plan_on_text(work *w, qd_error *error) {
-    const order *o = &w->job->order;
-    const qd_checkpoint *model = w->input.checkpoint;
-    if (!o->uploads[TEXT].count) {
-        qd_fail(error, QD_EMPTY_INPUT, "`text` leads to no file");
-        return NULL;
-    }
-    if (!text_work_open(&w->text, w->job, error))
-        return NULL;
-    if (o->operation == QD_EVALUATE)
-        return qd_plan_evaluate(model, w->quantized.checkpoint, o->options, &w->text.request,
-                                error);
-    if (o->operation == QD_IMPORTANCE)
-        return qd_plan_importance(model, o->options, &w->text.request, error);
-    return qd_plan_quantize_on_text(model, o->options, &w->text.request, &w->runner, error);
-}
-
-static qd_plan *plan_tensors(work *w, qd_error *error) {
-    const order *o = &w->job->order;
-    qd_file importance =
-        o->uploads[IMPORTANCE].count ? files_at(&o->uploads[IMPORTANCE], 0) : (qd_file){0};
-    qd_guides guides = {w->calibrations[SAMPLES], w->samples.checkpoint,
-                        importance.name ? &importance : NULL, w->calibrations[IMPORTANCE]};
-    return o->operation == QD_QUANTIZE
-               ? qd_plan_quantize(w->input.checkpoint, o->options, &guides, &w->runner, error)
-               : qd_plan_dequantize(w->input.checkpoint, o->options, error);
+static bool admit_estimate(void *context, qd_estimate estimate, qd_error *error) {
+    return admit(context, cost_of_estimate(estimate), error);
 }
 
 static bool add_files(json_t *result, const qd_plan *plan, qd_error *error) {
@@ -120,7 +134,14 @@ static bool mark_claim(job *self, qd_error *error) {
     return !json_object_update_new(self->outcome.result, marks) || qd_fail_memory(error);
 }
 
-static bool run_plan(work *w, qd_error *error) {
+static bool reserve_quota(job *self, uint64_t bytes, qd_error *error) {
+    if (!self->keeps_result)
+        return true;
+    self->reserved = quota_reserve(self->order.owner, bytes, error) ? bytes : 0;
+    return self->reserved == bytes;
+}
+
+static bool run_plan(planning *w, qd_error *error) {
     outcome *o = &w->job->outcome;
     qd_result_info info;
     qd_plan_result(w->plan, &info);
@@ -131,89 +152,99 @@ static bool run_plan(work *w, qd_error *error) {
     o->result =
         place_json(info.offset, info.bytes, json_sprintf("%s.%s", w->job->id, info.extension));
     if (!allocated(o->result, error) || !add_files(o->result, w->plan, error) ||
-        (*w->job->claim && !mark_claim(w->job, error)) ||
+        (w->job->kind == JOB_CLAIMED && !mark_claim(w->job, error)) ||
+        !reserve_quota(w->job, qd_plan_bytes(w->plan), error) ||
         !(o->blob = spool_sized(qd_plan_bytes(w->plan), error)))
         return false;
-    qd_sink sink = spool_sink(o->blob);
+    bool is_synced = w->job->becomes_file || (job_stores_result(w->job) && !config.blob_store);
+    qd_sink sink = is_synced ? saving_sink(spool_sink(o->blob)) : spool_sink(o->blob);
     return qd_plan_run(w->plan, &sink, &w->runner, error);
 }
 
-/* For how long a kept job has been without an engine. */
-typedef struct patience {
-    moment deadline;
-    bool excused; /* the engine's probe has failed too */
-} patience;
-
-static bool waits_out(job *self, patience *p, const qd_error *error) {
+static bool waits_out(work *w, const qd_error *error) {
+    job *self = w->job;
     qd_error ignored;
     if (!self->kept || !qd_error_is(error, UNAVAILABLE) || self->stop != GO_ON)
         return false;
-    p->deadline = p->deadline ? p->deadline : steady_now() + config.network_timeout;
-    p->excused |= !health_of_all(&ignored);
-    self->blamed = !p->excused;
-    if (steady_now() > p->deadline)
+    w->deadline = w->deadline ? w->deadline : steady_now() + config.network_timeout;
+    w->excused |= !health_of_all(&ignored);
+    self->blamed = !w->excused;
+    if (steady_now() > w->deadline)
         return false;
     pause_for(200 * MILLISECOND);
     return true;
 }
 
-static bool keep_result(job *self, patience *p, qd_error *error) {
+static bool keep_result(work *w, qd_error *error) {
+    job *self = w->job;
     blob_name name = result_blob_name(self->id, self->outcome.result);
     while (!blob_keep(self->outcome.blob, name.text, &(progress){goes_on, self, 0, 0}, error))
-        if (!waits_out(self, p, error))
+        if (!waits_out(w, error))
             return false;
     return true;
 }
 
 /* The database cannot refuse a copy to a destination, so it is asked just before. */
-static bool deliver(job *self, patience *p, qd_error *error) {
+static bool deliver(work *w, qd_error *error) {
+    job *self = w->job;
     outcome *o = &self->outcome;
     const char *url = order_destination(&self->order);
     uint64_t work_bytes = self->total_bytes;
     progress watch = {show_upload, self, 0, 0};
-    if (url && *self->claim && !shared_confirm(self->id, self->claim, error))
+    if (url && w->job->gates)
+        w->job->gates->before_copying(self);
+    if (url && self->kind == JOB_CLAIMED && !shared_confirm(self->id, self->claim, error))
         return false;
     if (url && !(o->destination = destination_copy(url, o->blob, o->result, &watch, error)))
         return false;
     show_work(self, work_bytes, work_bytes);
-    return !job_stores_result(self) || keep_result(self, p, error);
+    return !job_stores_result(self) || keep_result(w, error);
 }
 
-/* Transfers come before and after the job's time among those that share the threads. */
-static bool attempt(job *self, patience *p, qd_error *error) {
-    if (!gather_inputs(self, error))
-        return false;
-    sharer share = {advance, .context = self};
-    work w = {self, .runner = threads_join(&share)};
-    bool dry = order_flag(&self->order, "dry_run");
-    bool ok = open_inputs(&w, error) &&
-              (w.plan = (order_has_text(&self->order) ? plan_on_text : plan_tensors)(&w, error)) &&
-              (dry || run_plan(&w, error));
+static bool compute(work *w, qd_error *error) {
+    job *self = w->job;
+    w->share = (thread_user){advance, self, .hurries = job_is_short(self)};
+    planning p = {self, threads_join(&w->share),
+                  .admission = {admit_estimate, w, .is_trial = false}};
+    bool ok = planning_open(&p, error) &&
+              (order_flag(&self->order, "dry_run") ||
+               (admit_estimate(w, planning_estimate(&p), error) && run_plan(&p, error)));
     threads_leave();
     /* A change to the input is the cause of whatever else went wrong. */
-    for (role r = 0; r < ROLE_COUNT; r++)
+    for (file_kind r = 0; r < FILE_KINDS; r++)
         ok = files_unchanged(&self->order.uploads[r], error) && ok;
-    ok = ok && report_plan(self, w.plan, error);
-    qd_plan_free(w.plan);
-    inputs_close(&w.input);
-    inputs_close(&w.samples);
-    inputs_close(&w.quantized);
-    text_work_close(&w.text);
-    for (role r = 0; r < ROLE_COUNT; r++)
-        qd_calibration_free(w.calibrations[r]);
-    return ok && (!self->outcome.blob || deliver(self, p, error));
+    ok = files_unchanged(&self->order.base, error) && ok && report_plan(self, p.plan, error);
+    planning_close(&p);
+    return ok;
+}
+
+static bool attempt(work *w, qd_error *error) {
+    job *self = w->job;
+    if (!may_go_on(self, error))
+        return false;
+    if (!self->has_inputs && !(gather_inputs(self, error) &&
+                               (!self->downloads || admit(w, cost_by_planning(self), error))))
+        return false;
+    return compute(w, error) && (!self->outcome.blob || deliver(w, error));
 }
 
 bool work_on(job *self, qd_error *error) {
-    for (patience p = {0, false}; !attempt(self, &p, error); work_undo(self))
-        if (!waits_out(self, &p, error))
+    for (work w = {.job = self}; !attempt(&w, error); work_undo(self, false))
+        if (!waits_out(&w, error))
             return false;
     return true;
 }
 
-void work_undo(job *self) {
+void work_undo(job *self, bool keeps_inputs) {
     outcome_free(&self->outcome);
+    quota_release(self->order.owner, self->reserved);
+    self->reserved = 0;
+    self->transfer = NULL;
     self->done_bytes = 0;
-    for (role r = 0; self->kept && r < ROLE_COUNT; r++)
+    if (keeps_inputs)
+        return;
+    self->has_inputs = false;
+    order_close_references(&self->order, false);
+    for (file_kind r = 0; self->kept && r < FILE_KINDS; r++)
         files_free(&self->order.uploads[r]);
 }

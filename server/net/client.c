@@ -6,13 +6,15 @@
 #include "net/reach.h"
 
 enum {
-    MOST_REDIRECTS = 10,
-    MOST_FUTILE_ATTEMPTS = 4, /* in a row, that bring no new byte */
-    MOST_ATTEMPTS = 64,
-    MOST_TEXT = 16 << 20, /* a page of a listing is some hundred KiB */
+    MAX_REDIRECTS = 10,
+    MAX_FUTILE_ATTEMPTS = 4, /* in a row, that bring no new byte */
+    MAX_ATTEMPTS = 64,
+    MAX_TEXT = 16 << 20, /* a page of a listing is some hundred KiB */
     BUFFER_BYTES = 512 << 10,
     POLL_MILLISECONDS = 50,
+    MAX_RATE_LIMIT_SECONDS = 600, /* twice the hub's window */
 };
+#define SLOWEST_REPLY (3600 * SECOND)
 
 typedef struct hop {
     client *client;
@@ -30,15 +32,15 @@ typedef struct hop {
 } hop;
 
 static void note_moved(hop *h, size_t bytes) {
-    h->last_moved = now();
+    h->last_moved = steady_now();
     h->window = h->window ? h->window : h->last_moved;
     h->moved += bytes;
 }
 
 /* Judges each --network-timeout as it ends. Silence may be a stall, which is tried again. */
 static bool keeps_pace(hop *h) {
-    moment time = now(), span = time - h->window;
-    if (!h->moved || span <= config.network_timeout ||
+    moment time = steady_now(), span = time - h->window;
+    if (!h->moved || span <= (h->x->slow_reply ? SLOWEST_REPLY : config.network_timeout) ||
         time - h->last_moved > config.network_timeout / 2)
         return true;
     bool ok = (double)h->moved >= (double)config.min_rate * (double)span / SECOND;
@@ -60,16 +62,16 @@ static bool go_on(const client *self, qd_error *error) {
 static curl_socket_t open_socket(void *context, curlsocktype purpose, struct curl_sockaddr *at) {
     (void)purpose;
     hop *h = context;
-    bool allowed = reach_address(&h->to, &at->addr, at->addrlen);
+    bool allowed = h->x->operators_own || reach_address(&h->to, &at->addr, at->addrlen);
     *(allowed ? &h->took_address : &h->refused_address) = true;
     return allowed ? socket(at->family, at->socktype | SOCK_CLOEXEC, at->protocol)
                    : CURL_SOCKET_BAD;
 }
 
 static bool keep_text(client *self, const char *data, size_t bytes, qd_error *error) {
-    if (self->text_bytes + bytes > MOST_TEXT)
+    if (self->text_bytes + bytes > MAX_TEXT)
         return qd_fail(error, self->failure, "the reply (HTTP %ld) is over %d MiB", self->status,
-                       MOST_TEXT >> 20);
+                       MAX_TEXT >> 20);
     char *text = allocated(realloc(self->text, self->text_bytes + bytes + 1), error);
     if (!text)
         return false;
@@ -185,8 +187,10 @@ static bool set_options(hop *h, const char *url) {
         curl_easy_setopt(easy, CURLOPT_SEEKFUNCTION, seek_body);
         curl_easy_setopt(easy, CURLOPT_SEEKDATA, h);
     }
-    /* A proxy hides the address that is reached, so only hosts allowed by name may go by one. */
-    return (reach_by_name(&h->to) || !curl_easy_setopt(easy, CURLOPT_PROXY, "")) &&
+    /* A proxy hides the address that is reached, so only hosts allowed by name may go by one. It
+     * would also read credentials that come over plain HTTP. */
+    bool may_use_proxy = h->x->operators_own ? is(h->to.scheme, "https") : reach_by_name(&h->to);
+    return (may_use_proxy || !curl_easy_setopt(easy, CURLOPT_PROXY, "")) &&
            (!config.ca_file || !curl_easy_setopt(easy, CURLOPT_CAINFO, config.ca_file)) &&
            !curl_easy_setopt(easy, CURLOPT_PROTOCOLS_STR, "http,https") &&
            !curl_easy_setopt(easy, CURLOPT_USERAGENT, "quantd/" QD_VERSION) &&
@@ -201,14 +205,14 @@ static CURLcode drive(hop *h) {
     int running = 1, left;
     if (curl_multi_add_handle(c->multi, c->easy))
         return CURLE_OUT_OF_MEMORY;
-    for (h->last_moved = now(); running && !code;) {
+    for (h->last_moved = steady_now(); running && !code;) {
         if (!go_on(c, h->error) || !keeps_pace(h) || (h->headed && !receive(h, "", 0))) {
             h->failed = true;
             code = CURLE_ABORTED_BY_CALLBACK;
         } else if (curl_multi_poll(c->multi, NULL, 0, POLL_MILLISECONDS, NULL) ||
                    curl_multi_perform(c->multi, &running)) {
             code = CURLE_OUT_OF_MEMORY;
-        } else if (running && now() - h->last_moved > config.network_timeout) {
+        } else if (running && steady_now() - h->last_moved > config.network_timeout) {
             code = CURLE_OPERATION_TIMEDOUT;
         }
     }
@@ -264,15 +268,18 @@ static bool run_hop(hop *h, const char *url) {
 
 static const char *redirection(const client *self, const exchange *x) {
     char *location = NULL;
-    if (!x->credentials.signing && (is(x->method, "GET") || is(x->method, "HEAD")))
+    if (!x->credentials.signing && !x->operators_own &&
+        (is(x->method, "GET") || is(x->method, "HEAD")))
         curl_easy_getinfo(self->easy, CURLINFO_REDIRECT_URL, &location);
     return location;
 }
 
 static bool judge_status(hop *h) {
     long status = h->client->status;
-    h->passing =
-        status == 408 || status == 429 || status == 500 || (status >= 502 && status <= 504);
+    const char *text = h->client->text; /* S3 has a 400 for what others call 408 */
+    bool timed_out = status == 400 && text && strstr(text, "<Code>RequestTimeout</Code>");
+    h->passing = timed_out || status == 408 || status == 429 || status == 500 ||
+                 (status >= 502 && status <= 504);
     return succeeded(h->client) ||
            qd_fail(h->error, h->client->failure, "%.100s:%s answered HTTP %ld", h->to.host,
                    h->to.port, status);
@@ -289,7 +296,7 @@ static bool attempt(hop *h, const char *url, int redirects) {
     const char *location = redirection(h->client, h->x);
     if (!location)
         return judge_status(h);
-    if (redirects == MOST_REDIRECTS)
+    if (redirects == MAX_REDIRECTS)
         return qd_fail(h->error, h->client->failure, "it redirects more than %d times", redirects);
     char *next = allocated(strdup(location), h->error);
     bool ok = next && attempt(h, next, redirects + 1);
@@ -297,17 +304,32 @@ static bool attempt(hop *h, const char *url, int redirects) {
     return ok;
 }
 
+bool client_pause(const client *self, moment duration, qd_error *error) {
+    for (moment end = steady_now() + duration, left; (left = end - steady_now()) > 0;
+         pause_for(MIN(left, POLL_MILLISECONDS * MILLISECOND)))
+        if (!go_on(self, error))
+            return false;
+    return true;
+}
+
+moment rate_limit_delay(const char *header) {
+    moment seconds = 0;
+    for (const char *at = header; at && (at = strchr(at, ';'));) {
+        at += strspn(at, "; ");
+        if (!strncmp(at, "t=", 2))
+            seconds = MAX(seconds, MIN(strtoll(at + 2, NULL, 10), MAX_RATE_LIMIT_SECONDS) + 1);
+    }
+    return seconds * SECOND; /* with one more, as the header rounds down */
+}
+
 /* With the default timeout: a quarter of a second after progress, and doubling without it. */
 static bool back_off(const client *self, int futile, qd_error *error) {
     curl_off_t asked = 0;
     curl_easy_getinfo(self->easy, CURLINFO_RETRY_AFTER, &asked);
     moment longest = config.network_timeout;
-    moment end = now() + MAX(longest / 128 << futile, MIN(MIN(asked, 3600) * SECOND, longest));
-    for (moment left; (left = end - now()) > 0;
-         pause_for(MIN(left, POLL_MILLISECONDS * MILLISECOND)))
-        if (!go_on(self, error))
-            return false;
-    return true;
+    moment delay = MAX(longest / 128 << futile, MIN(MIN(asked, 3600) * SECOND, longest));
+    const char *limit = self->status == 429 ? client_header(self, "RateLimit") : NULL;
+    return client_pause(self, MAX(delay, rate_limit_delay(limit)), error);
 }
 
 bool client_send(client *self, const exchange *x, qd_error *error) {
@@ -321,7 +343,7 @@ bool client_send(client *self, const exchange *x, qd_error *error) {
         if (attempt(&h, x->url, 0))
             return true;
         futile = x->receiver && x->receiver->held > held ? 0 : futile + 1;
-        if (h.passing && (futile == MOST_FUTILE_ATTEMPTS || attempts == MOST_ATTEMPTS))
+        if (h.passing && (futile == MAX_FUTILE_ATTEMPTS || attempts == MAX_ATTEMPTS))
             return qd_fail(error, error->code, "%s (%d attempts)", error->detail, attempts);
         if (!h.passing || x->once || !back_off(self, futile, error))
             return false;

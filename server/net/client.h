@@ -57,6 +57,9 @@ typedef struct exchange {
     credentials credentials;
     const char *const *headers; /* more lines, up to a NULL; or NULL */
     bool once;                  /* the caller does its own retrying */
+    bool slow_reply; /* --min-rate does not hold: the other side sends spaces as it works */
+    /* The operator gave the URL, so it may have any address. It is not redirected. */
+    bool operators_own;
 } exchange;
 
 /* Fails unless the last reply is a 2xx. An unsigned GET or HEAD follows redirects. */
@@ -65,6 +68,11 @@ bool client_send(client *self, const exchange *x, qd_error *error);
 const char *client_header(const client *self, const char *name);
 /* The latest reply's Content-Length, or `fallback`. */
 uint64_t client_length(const client *self, uint64_t fallback);
+/* Waits, unless its progress cancels that. */
+bool client_pause(const client *self, moment duration, qd_error *error);
 void client_free(client *self);
+
+/* How long a RateLimit header, such as "api";r=0;t=55, asks to wait; or 0. Takes NULL. */
+moment rate_limit_delay(const char *header);
 
 #endif

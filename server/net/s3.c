@@ -4,9 +4,10 @@
 
 #include "base/config.h"
 #include "base/services.h"
+#include "net/aws_keys.h"
 #include "net/xml.h"
 
-enum { MOST_TRIES = 3 };
+enum { MAX_TRIES = 3 };
 
 static char reserved_bucket[sizeof((bucket *)0)->name], *reserved_folder;
 
@@ -73,20 +74,22 @@ bool s3_is_listed(const bucket *self) {
     return self->reserved;
 }
 
+static bool is_signed(const bucket *to) { return aws_keys_exist() && s3_is_listed(to); }
+
 static bool send_once(client *via, const bucket *to, const s3_request *request, const char *path,
-                      qd_error *error) {
-    char signing[sizeof to->region + 16], regional[sizeof to->region + 32];
+                      const aws_keys *keys, qd_error *error) {
+    char signing[sizeof to->region + 16];
     snprintf(signing, sizeof signing, "aws:amz:%s:s3", to->region);
-    snprintf(regional, sizeof regional, AWS_ENDPOINT, to->region);
-    const char *endpoint = config.s3_endpoint ? config.s3_endpoint : regional;
+    aws_url regional = aws_endpoint("s3", to->region);
+    const char *endpoint = config.s3_endpoint ? config.s3_endpoint : regional.text;
     char *url = format_text("%s/%s%s%s%s%s", endpoint, to->name, *path ? "/" : "", path,
                             request->query ? "?" : "", request->query ? request->query : "");
     exchange x = request->exchange;
     x.url = allocated(url, error);
-    if (config.s3_key_id && s3_is_listed(to)) {
+    if (keys->id) {
         x.header = "x-amz-content-sha256: UNSIGNED-PAYLOAD";
-        x.credentials = (credentials){endpoint, config.s3_token_header, signing, config.s3_key_id,
-                                      config.s3_secret};
+        x.credentials =
+            (credentials){endpoint, keys->token_header, signing, keys->id, keys->secret};
     }
     bool ok = url && client_send(via, &x, error);
     free(url);
@@ -108,9 +111,9 @@ static bool explain(const client *via, const bucket *to, const char *code, qd_er
                 code ? "with an error" : "not with the XML that was due");
     if (code)
         qd_fail(error, error->code, "%s (%.60s)", error->detail, code);
-    if (via->status == 403 && !(config.s3_key_id && s3_is_listed(to)))
+    if (via->status == 403 && !is_signed(to))
         qd_fail(error, error->code, "%s; the request was unsigned, as %s", error->detail,
-                s3_is_listed(to) ? "the server has no AWS_ACCESS_KEY_ID"
+                s3_is_listed(to) ? "the server has no AWS_ACCESS_KEY_ID or other credentials"
                                  : "the server was not given this bucket with --s3-bucket");
     return false;
 }
@@ -119,12 +122,18 @@ bool s3_send(client *via, bucket *to, const s3_request *request, json_t **reply,
     char *path = url_escape_path(request->folder, request->name, error);
     bool ok = false, again = path && may_reach(to, path, error);
     for (int tries = 1; again; tries++) {
-        bool sent = send_once(via, to, request, path, error);
+        aws_keys keys = {0};
+        via->status = 0;
+        bool sent = (!is_signed(to) || aws_keys_get(&keys, via, error)) &&
+                    send_once(via, to, request, path, &keys, error);
+        aws_keys_free(&keys);
         json_t *document = xml_read(via->text, via->text_bytes);
         const char *code = xml_text(document, "/Error/Code", 0);
         ok = sent && !code && (!request->root || xml_text(document, request->root, 0));
-        again = !ok && via->status && tries < MOST_TRIES &&
-                (sent ? is(code, "InternalError") || is(code, "SlowDown") : learn_region(via, to));
+        again = !ok && via->status && tries < MAX_TRIES &&
+                (sent                       ? is(code, "InternalError") || is(code, "SlowDown")
+                 : is(code, "ExpiredToken") ? aws_keys_expire()
+                                            : learn_region(via, to));
         if (!ok && via->status)
             explain(via, to, code, error);
         if (ok && request->root)

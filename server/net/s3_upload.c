@@ -1,11 +1,13 @@
 #include "net/s3_upload.h"
 
+#include <gnutls/crypto.h>
+
 #include "base/log.h"
 #include "net/xml.h"
 
 enum {
     PART_BYTES = 16 << 20, /* what a broken connection costs */
-    MOST_PARTS = 10000,    /* S3's limit */
+    MAX_PARTS = 10000,     /* S3's limit */
 };
 /* What a cancelled job still spends on taking its parts back. */
 #define LAST_WORDS (700 * MILLISECOND)
@@ -15,18 +17,49 @@ typedef struct upload {
     char *id; /* "uploadId=...", while it goes in parts */
 } upload;
 
+typedef struct checksum {
+    char header[64];
+} checksum;
+
+/* A bucket with Object Lock takes nothing without one, and any other checks the bytes by it. */
+static bool sum_up(const excerpt *body, checksum *sum, qd_error *error) {
+    unsigned char block[64 << 10], digest[16];
+    gnutls_datum_t encoded = {NULL, 0};
+    gnutls_hash_hd_t hash;
+    if (gnutls_hash_init(&hash, GNUTLS_DIG_MD5))
+        return qd_fail(error, QD_IO_ERROR, "this system does not allow MD5, which S3 asks for");
+    bool ok = true;
+    for (uint64_t at = 0; ok && at < body->bytes; at += sizeof block) {
+        size_t bytes = MIN(sizeof block, body->bytes - at);
+        ok = qd_source_read(&body->source, body->offset + at, block, bytes, error) &&
+             !gnutls_hash(hash, block, bytes);
+    }
+    gnutls_hash_deinit(hash, digest);
+    ok = ok && (!gnutls_base64_encode2(&(gnutls_datum_t){digest, sizeof digest}, &encoded) ||
+                qd_fail_memory(error));
+    if (ok)
+        snprintf(sum->header, sizeof sum->header, "Content-MD5: %.*s", (int)encoded.size,
+                 (char *)encoded.data);
+    gnutls_free(encoded.data);
+    return ok;
+}
+
 static bool ask(upload *self, const char *method, const char *query, const excerpt *body,
                 qd_error *error) {
+    checksum sum;
+    const char *headers[] = {body ? sum.header : NULL, NULL};
     s3_request request = {self->to.folder, self->to.name, query,
-                          .exchange = {method, .body = body}};
-    return s3_send(self->to.client, self->to.bucket, &request, NULL, error);
+                          .exchange = {method, .body = body, .headers = headers}};
+    return (!body || sum_up(body, &sum, error)) &&
+           s3_send(self->to.client, self->to.bucket, &request, NULL, error);
 }
 
 /* Returns the reply, whose root must be `root`; or NULL. */
 static json_t *post(upload *self, const char *query, const char *text, const char *root,
                     qd_error *error) {
     excerpt body = {qd_source_memory(text, strlen(text)), 0, strlen(text)};
-    s3_request request = {self->to.folder, self->to.name, query, {"POST", .body = &body}, root};
+    exchange x = {"POST", .body = &body, .slow_reply = *text != '\0'}; /* to join the parts */
+    s3_request request = {self->to.folder, self->to.name, query, x, root};
     json_t *reply = NULL;
     s3_send(self->to.client, self->to.bucket, &request, &reply, error);
     return reply;
@@ -51,13 +84,13 @@ typedef struct grace {
 static bool within_grace(const progress *p) {
     grace *g = p->context;
     if (g->watch->report(g->watch))
-        g->end = now() + LAST_WORDS;
-    return now() < g->end;
+        g->end = steady_now() + LAST_WORDS;
+    return steady_now() < g->end;
 }
 
 /* Parts that are neither joined nor aborted are kept and billed, and no listing shows them. */
 static void abort_parts(upload *self) {
-    grace g = {self->to.client->progress, now() + LAST_WORDS};
+    grace g = {self->to.client->progress, steady_now() + LAST_WORDS};
     progress patient = {within_grace, &g, 0, 0};
     qd_error error;
     self->to.client->progress = &patient;
@@ -85,7 +118,7 @@ static bool put_parts(upload *self, const excerpt *whole, qd_error *error) {
     FILE *list = allocated(open_memstream(&text, &bytes), error);
     if (!list)
         return false;
-    uint64_t step = MAX(PART_BYTES, whole->bytes / MOST_PARTS + 1);
+    uint64_t step = MAX(PART_BYTES, whole->bytes / MAX_PARTS + 1);
     bool ok = true;
     fputs("<CompleteMultipartUpload>", list);
     for (uint64_t at = 0; ok && at < whole->bytes; at += step)

@@ -6,7 +6,7 @@ typedef struct reader {
     XML_Parser parser;
     json_t *document;
     char path[256];
-    char text[4096]; /* a key has at most 1,024 bytes, and three times that when escaped */
+    char text[16 << 10]; /* the longest is a session token, of a few thousand bytes */
     bool failed;
 } reader;
 

@@ -11,9 +11,12 @@ const FIELDS = [
   { name: "target_size", label: "Largest file", input: { placeholder: "such as 4GB" } },
   { name: "target_bpw", label: "Bits per weight", input: { ...NUMBER, value: 4.5 }, when: (o) => !o.target_size },
   { name: "format", label: "Format", general: true, choices: ["safetensors", "gguf", "compressed-tensors", "raw"] },
+  { name: "split_size", label: "Largest part of a GGUF", general: true, more: true, input: { placeholder: "such as 48GB" } },
   { name: "text", label: "Text to run the model on, for a better result", general: true, wide: true, input: { type: "file" } },
   { name: "text", label: "Or a reference to text", general: true, ...WIDE },
+  { name: "adapter", label: "A reference to a LoRA adapter to merge", general: true, ...WIDE },
   { name: "rounding", label: "Rounding", general: true, more: true, choices: ["corrected", "nearest"] },
+  { name: "kv_cache", label: "Scales for vLLM's cache", general: true, more: true, choices: ["none", "fp8"] },
   { name: "tokens", label: "Tokens of the text", general: true, more: true, input: NUMBER },
   { name: "context", label: "Tokens in a sequence", general: true, more: true, input: NUMBER },
   { name: "method", label: "Method", choices: [] },
@@ -42,10 +45,20 @@ const FIELDS = [
 
 const FAMILIES = {
   "Mixes": ({ isMix }) => isMix,
+  "Presets for vLLM": ({ weights }) => weights,
   "Signed integers": ({ name }) => name.startsWith("int"),
   "Unsigned integers": ({ name }) => name.startsWith("uint"),
   "GGUF blocks": ({ granularity }) => granularity === "block",
   "Others": () => true,
+};
+
+// Where a model is to run, and the scheme and format to start from there.
+const RUNTIMES = {
+  "In my own code": ["int8", ""],
+  "llama.cpp or Ollama": ["q4_k_m", "gguf"],
+  "vLLM, in 8 bits": ["fp8_dynamic", "compressed-tensors"],
+  "vLLM, in 4 bits": ["w4a16", "compressed-tensors"],
+  "transformers": ["w4a16", "compressed-tensors"],
 };
 
 const schemes = new Map();
@@ -124,7 +137,8 @@ function showOthers() {
 }
 
 export function offerSchemes(listed) {
-  for (const scheme of [...listed.mixes.map(mix), ...listed.schemes]) schemes.set(scheme.name, scheme);
+  // mxfp4 is both a preset and a scheme, and is listed as the scheme.
+  for (const scheme of [...listed.mixes.map(mix), ...listed.presets, ...listed.schemes]) schemes.set(scheme.name, scheme);
   const all = [...schemes.values()];
   $("scheme").replaceChildren(...groups(all));
   $("other").replaceChildren(...groups(all.filter(({ name }) => name !== "auto")));
@@ -140,6 +154,11 @@ for (const field of FIELDS) {
     : html("input", { name, input: readChosen, spellcheck: false, placeholder: field.input ? "default" : "", ...input });
   $(more ? "more-fields" : "fields").append(html("label", wide ? { class: "wide" } : {}, label, field.control));
 }
+$("runtime").replaceChildren(...Object.keys(RUNTIMES).map((name) => new Option(name)));
+$("runtime").onchange = () => {
+  [$("scheme").value, FIELDS.find(({ name }) => name === "format").control.value] = RUNTIMES[$("runtime").value];
+  showScheme();
+};
 $("scheme").onchange = showScheme;
 $("add").onclick = () => {
   others.add($("other").value);

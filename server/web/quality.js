@@ -9,6 +9,7 @@ const FIGURES = {
   "Original's perplexity": (q) => figure(q.original_perplexity),
   "Tokens judged": (q) => q.tokens.toLocaleString("en"),
 };
+const EXPERTS = { "Experts with little text": ({ experts }) => `${experts.rare} of ${experts.count}` };
 const LABELS = { unit: "%", nouns: "layers", title: "Error that each layer adds to the hidden state" };
 
 let layers = [], current = 0, mark;
@@ -33,7 +34,7 @@ export function showQuality(quality) {
   $("quality").hidden = !quality;
   layers = quality?.layers ?? [];
   if (!quality) return;
-  $("quality-figures").replaceChildren(...terms(FIGURES, quality));
+  $("quality-figures").replaceChildren(...terms({ ...FIGURES, ...quality.experts && EXPERTS }, quality));
   current = quality.worst_layers[0] ?? 0;
   drawChart();
 }
