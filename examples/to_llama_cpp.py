@@ -25,7 +25,7 @@ def importance_of(client: quantd.Client, folder: str, text: Path) -> quantd.Cali
     model = transformers.AutoModelForCausalLM.from_pretrained(folder)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     tokens = tokenizer(text.read_text("utf-8-sig"), return_tensors="pt").input_ids
-    with torch.inference_mode(), client.calibrate(model) as calibration:
+    with torch.inference_mode(), client.calibrate(model, histogram=False) as calibration:
         for window in tokens.split(CONTEXT, dim=1):
             model(window)
     return calibration

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote
 
@@ -21,24 +22,31 @@ class Scales(NamedTuple):
 
 
 class Calibration(Stored):
-    """Goes in the options `calibration` and `importance`. It lasts until it is deleted."""
+    """Goes in the options `calibration` and `importance`. It lasts until it is deleted, or for
+    its `ttl` after the latest batch."""
 
     def __init__(self, transport: Transport, id: str) -> None:
         self._transport, self._path = transport, f"/calibrations/{quote(id, safe='')}"
-        self.id = self.reference = id
+        self.id = id
+        self.flush: Callable[[], None] = lambda: None  # sends what hooks have gathered so far
+
+    @property
+    def reference(self) -> str:
+        self.flush()
+        return self.id
 
     def __repr__(self) -> str:
         return f"<quantd.Calibration {self.id}>"
 
     def add(self, batch: Any) -> None:
-        """Takes what `Client.quantize` does. A batch whose reply is lost may have been counted, so
-        it is an error and is not sent again."""
-        self._transport.post(self._path, batch, {}, keyed=False)
+        """Takes what `Client.quantize` does. It counts once, however often it has to be sent."""
+        self._transport.post(self._path, batch, {})
 
     def scales(self, **options: Any) -> dict[str, Scales]:
         """By name, for a `scheme`, `symmetric`, `method`, `percentile` and `sigma`."""
         import numpy as np
 
+        self.flush()
         query = {name: text_of(value) for name, value in options.items() if value is not None}
         return {
             t["name"]: Scales(np.array(t["scales"], "f4"), np.array(t["zero_points"], "i4"))

@@ -89,11 +89,25 @@ class Client:
         return Job(self.transport, self.transport.get(f"/jobs/{quote(id, safe='')}"))
 
     def calibration(self, id: str | None = None, **options: Any) -> Calibration:
-        """The one with this id, or a new one with a `granularity` and an `axis`."""
+        """The one with this id, or a new one with a `granularity`, `axis`, `histogram` or `ttl`."""
         if id and options:
             raise TypeError("a calibration's options are fixed at its start")
-        id = id or self.transport.post("/calibrations", None, options, keyed=False)["id"]
+        id = id or self.transport.post("/calibrations", None, options)["id"]
         return Calibration(self.transport, str(id))
+
+    def calibrations(self) -> list[Calibration]:
+        """Those that this key sees, newest first."""
+        found: list[Calibration] = []
+        cursor: str | None = ""
+        while cursor is not None:
+            page = self.transport.get("/calibrations", cursor=cursor)
+            found += [Calibration(self.transport, each["id"]) for each in page["calibrations"]]
+            cursor = page["next_cursor"]
+        return found
+
+    def usage(self) -> dict[str, Any]:
+        """What this key uses, and its quotas, as GET /usage gives them."""
+        return self.transport.get("/usage")
 
     @contextmanager
     def calibrate(
@@ -103,17 +117,24 @@ class Client:
         *,
         rename: Callable[[str], str | None] = str,
         buffer_bytes: int = 64 << 20,
+        histogram: bool = True,
+        ttl: float | str | None = None,
     ) -> Iterator[Calibration]:
         """Within the block, what enters each torch.nn.Linear of `model` joins a new calibration,
         under the name of that layer's weight. It is complete when the block ends.
 
         Per `channel`, it has a scale for each input feature and serves as `importance`. `rename`
-        gives a weight's name in the calibration, or None to leave its layer out.
+        gives a weight's name in the calibration, or None to leave its layer out. `importance` needs
+        no `histogram`, and without one the calibration is many times smaller.
         """
         from .hooks import Buffer, hooked, linear_layers
 
         layers = linear_layers(model, rename)
         axis = -1 if granularity == "channel" else None
-        calibration = self.calibration(granularity=granularity, axis=axis)
-        with hooked(layers, Buffer(calibration, buffer_bytes)):
+        calibration = self.calibration(
+            granularity=granularity, axis=axis, histogram=None if histogram else False, ttl=ttl
+        )
+        buffer = Buffer(calibration, buffer_bytes)
+        calibration.flush = buffer.flush
+        with hooked(layers, buffer):
             yield calibration

@@ -10,7 +10,7 @@ import re
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-CONFIG, LEFT_OUT = "config.json", ".left_out.json"
+CONFIG, CARD, LEFT_OUT = "config.json", "README.md", ".left_out.json"
 MOST_BYTES, MOST_UNKNOWN_BYTES = 64 << 20, 16 << 20  # of one file beside the weights
 MOST_FILES, MOST_TOTAL_BYTES, MOST_DEPTH = 200, 128 << 20, 3
 
@@ -165,6 +165,12 @@ def files_of(path: Path) -> tuple[dict[str, Path], list[str]]:
     if CONFIG in usable:
         readable = [name for name in usable if os.access(path / name, os.R_OK)]
         files += [path / name for name in extras_among(path, readable)]
+    if any(matches(file.name, "adapter_model.*") for file in files):
+        files += [path / name for name in usable if matches(name, *SETTINGS, "adapter_config.json")]
+    card, is_model = path / CARD, CONFIG in usable or "adapter_config.json" in usable
+    can_read = card.is_file() and os.access(card, os.R_OK)
+    if is_model and can_read and card.stat().st_size <= MOST_UNKNOWN_BYTES:
+        files.append(card)
     sent = {file.relative_to(path).as_posix(): file for file in files}
     left_out = [name for name in names if name not in sent]
     # With other files there, the server can tell what to do about it.

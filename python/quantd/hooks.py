@@ -31,7 +31,7 @@ class Buffer:
     def __init__(self, calibration: Calibration, most_bytes: int) -> None:
         self._calibration, self._most_bytes, self._bytes = calibration, most_bytes, 0
         self._rows: dict[str, list[Any]] = {}
-        self._lock = threading.Lock()  # DataParallel runs a thread for each device
+        self._lock = threading.RLock()  # DataParallel runs a thread for each device
 
     def take(self, name: str, module: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         given = (args or tuple(keywords.values()))[0].detach()
@@ -51,16 +51,22 @@ class Buffer:
             self._bytes += x.nbytes
 
     def flush(self) -> None:
+        with self._lock:
+            rows = self.drop()
+            if rows:
+                self._calibration.add({name: torch.cat(rows.pop(name)) for name in list(rows)})
+
+    def drop(self) -> dict[str, list[Any]]:
         rows, self._rows, self._bytes = self._rows, {}, 0
-        if rows:
-            self._calibration.add({name: torch.cat(rows.pop(name)) for name in list(rows)})
+        return rows
 
 
 @contextmanager
 def hooked(layers: dict[str, Any], buffer: Buffer) -> Iterator[None]:
     with ExitStack() as hooks:
+        hooks.callback(buffer.drop)  # after an exception, the rest is never sent
         for name, layer in layers.items():
             hook = partial(buffer.take, name)
             hooks.enter_context(layer.register_forward_pre_hook(hook, with_kwargs=True))
         yield
-    buffer.flush()
+        buffer.flush()

@@ -18,13 +18,15 @@ LONE = "tensor"  # the server's name for a tensor without one
 LONGEST_IN_QUERY = 1024  # options there are checked before the upload, but URLs have limits
 # Options that take an input as well as a reference. The guides also take a calibration's id.
 GUIDES = "calibration", "importance"
-INPUTS = "source", "quantized", "text", *GUIDES
+INPUTS = "source", "adapter", "quantized", "text", *GUIDES
 
 
 class Stored:
     """Something on the server, which stands in an option as its `reference`."""
 
-    reference: str
+    @property
+    def reference(self) -> str:
+        raise NotImplementedError
 
 
 def named(value: Any) -> Mapping[Any, Any]:

@@ -18,7 +18,7 @@ FRAME_SECONDS, HOLD_SECONDS = 0.2, 20
 
 
 def start_job(transport: Transport, path: str, x: Any, options: dict[str, Any]) -> Json:
-    return transport.post(path, x, options | {"async": True}, keyed=True)
+    return transport.post(path, x, options | {"async": True})
 
 
 class PolledJob:

@@ -80,7 +80,6 @@ class Result(Stored):
     def __init__(self, client: Connected, json: Json, framework: Framework) -> None:
         self._transport, self.json, self._framework = client.transport, json, framework
         self.id: str = json["id"]
-        self.reference = f"job://{self.id}"
         self.size_bytes: int = json["size_bytes"]
         self.bits_per_weight: float | None = json["bits_per_weight"]
         self.compression_ratio: float | None = json["compression_ratio"]
@@ -91,6 +90,10 @@ class Result(Stored):
 
     def __repr__(self) -> str:
         return f"<quantd.Result {self.id}: {self.size_bytes} bytes, ratio {self.compression_ratio}>"
+
+    @property
+    def reference(self) -> str:
+        return f"job://{self.id}"
 
     def _each(self, attribute: str) -> Any:
         return lone_or_all({name: getattr(t, attribute) for name, t in self.tensors.items()})

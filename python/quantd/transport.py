@@ -19,7 +19,6 @@ CONNECT_SECONDS = 10
 FIRST_PAUSE, LONGEST_PAUSE = 0.25, 30
 REFUSALS = {429, 503}  # nothing was done
 GATEWAY_FAULTS = {502, 504}  # unless they are quantd's own, which are about a reference
-NEVER_SENT = httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout
 jitter = random.SystemRandom()  # leaves the seeded sequence of a training run alone
 
 
@@ -65,11 +64,8 @@ class Transport:
         """So that it can stand for its client."""
         return self
 
-    def _persist(
-        self, attempt: Callable[[], T], repeatable: bool = True, gained: Callable[[], int] = int
-    ) -> T:
-        """What is not `repeatable` is tried again only if it surely had no effect. The count of
-        failures starts anew whenever `gained` reaches a new height."""
+    def _persist(self, attempt: Callable[[], T], gained: Callable[[], int] = int) -> T:
+        """The count of failures starts anew whenever `gained` reaches a new height."""
         failures = best = 0
         while True:
             cause: httpx.HTTPError
@@ -80,13 +76,11 @@ class Transport:
                 error = QuantdError(
                     "connection_failed", f"{where}: {fault or type(fault).__name__}"
                 )
-                cause, asked, again = fault, 0.0, repeatable or isinstance(fault, NEVER_SENT)
+                cause, asked, again = fault, 0.0, True
             except httpx.HTTPStatusError as fault:
                 reply = fault.response
                 error = error_of(reply.json()) if is_problem(reply) else unexpected(reply)
-                passing = (
-                    repeatable and reply.status_code in GATEWAY_FAULTS and not is_problem(reply)
-                )
+                passing = reply.status_code in GATEWAY_FAULTS and not is_problem(reply)
                 cause, asked, again = fault, retry_after(reply), passing or error.status in REFUSALS
             if gained() > best:
                 failures, best = 0, gained()
@@ -115,17 +109,16 @@ class Transport:
             if error.code != "not_found":
                 raise
 
-    def post(self, path: str, value: Any, options: Mapping[str, Any], *, keyed: bool) -> Json:
-        """`keyed` routes know an Idempotency-Key, so a request may reach them twice."""
+    def post(self, path: str, value: Any, options: Mapping[str, Any]) -> Json:
+        """It has an Idempotency-Key, and so may reach the server twice."""
         with form_of(value, options) as (query, fields), bar("upload", self.progress) as report:
             form = httpx.Request("POST", self.http.base_url, files=fields)
             headers = {k: v for k, v in form.headers.items() if k.startswith("content-")}
-            headers |= {"Idempotency-Key": str(uuid.uuid4())} if keyed else {}
+            headers |= {"Idempotency-Key": str(uuid.uuid4())}
             return self._persist(
                 lambda: self._json(
                     "POST", path, params=query, headers=headers, content=counted(form, report)
-                ),
-                repeatable=keyed,
+                )
             )
 
     def download(self, stored: Json, out: BinaryIO) -> None:
