@@ -7,7 +7,7 @@ pytest.register_assert_rewrite("support")
 from support.cluster import Stores  # noqa: E402
 from support.files import hollow  # noqa: E402
 from support.remote import Remote  # noqa: E402
-from support.server import BACKEND, Server  # noqa: E402
+from support.server import BACKEND, SANITIZED, Server  # noqa: E402
 
 
 def pytest_runtest_setup(item):
@@ -65,6 +65,7 @@ def start(tmp_path):
     yield start_server
     for own in started:
         own.stop()
+    (tmp_path / "data/reserve").unlink(missing_ok=True)  # pytest keeps the folders of three runs
 
 
 @pytest.fixture
@@ -82,12 +83,14 @@ def elsewhere():
 
 @pytest.fixture(scope="session")
 def isa_servers(tmp_path_factory, server):
-    """One for each instruction set that this CPU runs, with differing thread counts."""
+    """One for each instruction set that this CPU runs, with differing thread counts. Sanitized,
+    scalar is very slow, so it is left to compare-isas."""
     ladders = {"avx512": ["avx2", "avx512"], "avx2": ["avx2"], "neon": ["neon"], "scalar": []}
     names = ["scalar", *ladders[server.get("/healthz").json()["isa"]]]
     servers = [
         Server(tmp_path_factory.mktemp(name), "--isa", name, "--threads", 1 + 2 * place)
         for place, name in enumerate(names)
+        if not SANITIZED or name != "scalar" or len(names) == 1
     ]
     yield servers
     for each in servers:
@@ -99,6 +102,13 @@ def endless(tmp_path):
     """Options for a job that reads a terabyte before it writes anything."""
     source = f"file://{hollow(tmp_path / 'endless', 1 << 18)}"
     return {"source": source, "scheme": "uint1", "granularity": "tensor"}
+
+
+@pytest.fixture
+def keys(tmp_path):
+    """Flags for the keys first-key and second-key, in a file as an editor might save it."""
+    (tmp_path / "keys").write_bytes(b"\xef\xbb\xbffirst-key \r\n\r\n# a note\r\n second-key # ci")
+    return "--api-keys-file", tmp_path / "keys"
 
 
 @pytest.fixture

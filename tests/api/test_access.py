@@ -1,20 +1,9 @@
 import pytest
 
 from support.files import weights
-from support.server import fails_to_start, ok, refused, submit
+from support.server import fails_to_start, ok, refused, submit, using
 
 X = weights(4, 256)
-
-
-def using(server, key):
-    server.http.headers["Authorization"] = f"Bearer {key}"
-    return server
-
-
-@pytest.fixture
-def keys(tmp_path):
-    (tmp_path / "keys").write_bytes(b"\xef\xbb\xbffirst-key \r\n\r\n# a note\r\n second-key # ci")
-    return "--api-keys-file", tmp_path / "keys"
 
 
 def test_every_route_but_the_open_ones_needs_a_key(start, keys):

@@ -92,7 +92,7 @@ def test_a_guide_is_a_file(server, source, scheme, role, guide):
 
 def test_compressed_tensors_is_a_folder_or_a_tar(server):
     options = {"format": "compressed-tensors", "scheme": "int4"}
-    named = {name: FOLDER[name] for name in sorted(FOLDER) if name != "README.md"}
+    named = {name: FOLDER[name] for name in sorted(FOLDER) if name != "logo.png"}
     expected = ok(server.send_files(named, response="blob", **options)).content
     Path("empty").mkdir()
     for out in "new/", "empty", "out.tar":
@@ -192,7 +192,7 @@ def test_every_spelling_means_the_same(server, line):
         ("quantize model.gguf -o out --scheme q4_k --importance my-model", 2, "one file"),
         ("quantize missing -o out", 1, "No such file"),
         ("quantize w.npy -o missing/out", 1, "'missing'"),
-        ("quantize my-model/README.md -o out", 3, "unknown_format"),
+        ("quantize my-model/logo.png -o out", 3, "unknown_format"),
         ("quantize w.npy -o out --exclude nothing --strict", 3, "unmatched_pattern"),
     ],
 )
@@ -261,7 +261,7 @@ def test_the_help_has_every_option_of_the_api(server, command):
     usage = quantd(command, "--help").stdout
     listed = {name.replace("-", "_") for name in re.findall(r"^  --(\S+)", usage, re.MULTILINE)}
     own = {"output", "json", "quiet", "threads", "isa", "allow_host", "network_timeout"}
-    own |= {"max_memory"}
+    own |= {"max_memory", "max_cache"}
     assert listed - own == options
     assert ("q4_k_m" in usage and "nf4" in usage) == (command == "quantize")
     assert f"quantd {command} IN" in quantd("--help").stdout

@@ -199,6 +199,8 @@ def test_a_calibration_or_samples_set_the_scales(client, tmp_path):
     np.save(tmp_path / "samples.npy", np.float32([254]))
     for given in calibration, calibration.id, np.float32([254]), str(tmp_path / "samples.npy"):
         assert client.quantize([100, 200], calibration=given).scales.ravel().tolist() == [2]
+    assert client.calibrations()[0].id == calibration.id
+    assert client.usage()["stored_bytes"]["used"] > 0
     calibration.delete()
     with raises("not_found", 404):
         calibration.scales()

@@ -138,8 +138,7 @@ def test_retries_end(proxy, fault, code, status, attempts):
 def test_a_batch_never_counts_twice(proxy, server):
     calibration = connect(proxy.url).calibration()
     proxy.faults += [refuses(503, "shutting_down"), drops_the_reply]
-    with raises("connection_failed", None):
-        calibration.add(W)
+    calibration.add(W)
     assert server.get(f"/calibrations/{calibration.id}").json()["batches"] == 1
 
 

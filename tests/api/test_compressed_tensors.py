@@ -131,7 +131,8 @@ def test_what_loaders_would_refuse_is_refused_at_planning(server):
     refused(send(server, tensors, {"quantization_config": {}}), 422, "unsupported_model", "already")
     refused(send(server, tensors, exclude="*"), 422, "unsupported_model", "no linear layer")
     refused(send(server, tensors, scheme="q4_0"), 400, "invalid_option", "int8, int4 or fp8_e4m3")
-    refused(send(server, tensors, symmetric=False), 400, "invalid_option", "symmetric")
+    one_scale = {"symmetric": False, "granularity": "tensor"}
+    refused(send(server, tensors, **one_scale), 400, "invalid_option", "symmetric")
     refused(send(server, tensors, axis=1), 400, "invalid_option", "axis")
 
 

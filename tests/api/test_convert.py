@@ -9,6 +9,7 @@ import pytest
 
 from support.files import FLOATS, weights
 from support.server import ok, refused, warnings_of
+from support.smallest import TOKENIZER
 
 CONFIG = {
     "architectures": ["LlamaForCausalLM"],
@@ -21,11 +22,6 @@ CONFIG = {
     "tie_word_embeddings": True,
     "attention_bias": True,
     "eos_token_id": [3, 2],
-}
-TOKENIZER = {
-    "added_tokens": [{"id": 3, "content": "</s>", "special": True}],
-    "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": False},
-    "model": {"type": "BPE", "vocab": {"a": 0, "b": 1, "ab": 2}, "merges": [["a", "b"]]},
 }
 LAYER = {"input_layernorm.weight": [32], "post_attention_layernorm.weight": [32]}
 LAYER |= {"mlp.gate_proj.weight": [64, 32], "mlp.up_proj.weight": [64, 32]}
@@ -102,8 +98,8 @@ def test_an_added_token_without_an_embedding_is_left_out(server):
     ("config", "word"),
     [
         ({"architectures": ["GemmaForCausalLM"]}, "GemmaForCausalLM"),
-        ({"architectures": 7}, "Qwen3ForCausalLM"),
-        ({"quantization_config": {"quant_method": "gptq"}}, "already quantized"),
+        ({"architectures": 7}, "qwen3_moe"),
+        ({"quantization_config": True}, "already quantized"),
         ({"hidden_act": "gelu"}, "hidden_act"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ({"rope_scaling": {"type": "dynamic", "factor": 2}}, "dynamic"),

@@ -48,18 +48,25 @@ def crowd(item, size=7 << 20):
 
 def test_json_of_countless_tiny_values_is_refused_before_it_is_parsed(start):
     server, objects = start(), crowd(b"{},")
+    peaks = [server.peak_memory()]
+
+    def refused_cheaply(response, name):
+        """Each counts alone, since what earlier ones freed goes back only once a second."""
+        refused(response, 413, "too_large", name, "so many values")
+        peaks.append(server.peak_memory())
+        assert SANITIZED or peaks[-1] - peaks[-2] < 192 << 20
+
     members = b"{%s}" % b",".join(b'"%x":{}' % i for i in range(600_000))
     bodies = [("tokenizer.json", body) for body in (crowd(b'"",'), crowd(b"[],"), members)]
     names = ["tokenizer", "tokenizer_config", "config", "added_tokens", "special_tokens_map"]
     for name, body in bodies + [(f"{name}.json", objects) for name in names]:
-        refused(convert(server, files={name: body}), 413, "too_large", name, "so many values")
+        refused_cheaply(convert(server, files={name: body}), name)
     for name, body in {
         "a.index.json": objects,
         "a.safetensors": struct.pack("<Q", len(objects)) + objects,
         "result.safetensors": framed({"__metadata__": {"quantd": objects.decode()}}),
     }.items():
-        refused(server.send_files({name: body}), 413, "too_large", name, "so many values")
-    assert SANITIZED or server.peak_memory() < 256 << 20
+        refused_cheaply(server.send_files({name: body}), name)
 
 
 def test_the_densest_safetensors_header_is_still_read(server):

@@ -13,7 +13,7 @@ from support import files, seeded
 from support.cli import blocks, shell
 from support.files import weights
 from support.manual import NEEDS, pages_with, requests_of, run_requests
-from support.remote import status
+from support.remote import put_on_hub
 from support.server import BINARY, ENVIRONMENT
 
 
@@ -34,13 +34,6 @@ def test_the_readmes_reply_is_the_real_one(server):
     assert shown.items() <= job.items()
 
 
-def put_on_hub(remote, model, folder):
-    commit, listing = "0" * 40, [{"type": "file", "path": name} for name in folder]
-    remote.add(f"/api/models/{model}/revision/main", status(200, {"sha": commit}))
-    remote.add(f"/api/models/{model}/tree/{commit}", status(200, listing))
-    remote.add_folder(f"/{model}/resolve/{commit}", folder)
-
-
 @pytest.mark.parametrize("page", ["README.md", "docs/text.md"])
 def test_the_commands_with_text_run_as_they_are_written(remote, tmp_path, page):
     """The hub is a mock, and its model a small one."""
@@ -52,6 +45,15 @@ def test_the_commands_with_text_run_as_they_are_written(remote, tmp_path, page):
     path = f"{Path(BINARY).parent}:{os.environ['PATH']}"
     printed = shell("\n".join(lines), tmp_path, PATH=path, HF_ENDPOINT=remote.url)
     assert "KL divergence" in printed and (tmp_path / "m.gguf").read_bytes()[:4] == b"GGUF"
+
+
+def test_the_commands_for_vllm_run_as_they_are_written(remote, tmp_path):
+    script = "".join(blocks("docs/vllm.md", "sh"))
+    put_on_hub(remote, re.search(r"hf://(\S+)", script)[1], seeded.folder("Llama", width=64))
+    (tmp_path / "mine.txt").write_text("abc ab a" * 99)
+    path = f"{Path(BINARY).parent}:{os.environ['PATH']}"
+    shell(script, tmp_path, PATH=path, HF_ENDPOINT=remote.url)
+    assert len(list(tmp_path.glob("m-*/model.safetensors"))) == script.count("quantd quantize")
 
 
 @pytest.fixture
@@ -101,7 +103,8 @@ def test_every_code_of_the_library_has_a_status_and_is_in_the_manual():
     )
     codes = dict(re.findall(r'#define (QD_\w+) "([a-z_]+)"', header))
     assert len(codes) > 20
-    assert [name for name in codes if f"{{{name}," not in table] == ["QD_IO_ERROR"]  # a plain 500
+    without = ["QD_IO_ERROR", "QD_VLLM_LIMIT"]  # a plain 500, and never an error
+    assert [name for name in codes if f"{{{name}," not in table] == without
     assert [
         code for code in codes.values() if f"`{code}`" not in Path("docs/api.md").read_text()
     ] == []

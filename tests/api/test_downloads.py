@@ -133,7 +133,7 @@ def test_an_index_brings_its_shards_from_beside_it(quick, remote):
     assert {each.query for each in remote.seen} == {"sig=1/2"}
 
     remote.paths[f"/m/{FIRST}"] = [SHARDED[FIRST], SHARDED[FIRST][:-1] + b"!"]
-    refused(quick.send(b"", source=url), 502, "source_failed", FIRST, "changed")
+    refused(quick.send(b"", source=url + "/3"), 502, "source_failed", FIRST, "changed")
     del remote.paths[f"/m/{SECOND}"]
     remote.seen.clear()
     refused(quick.send(b"", source=url), 502, "source_failed", SECOND, "404")

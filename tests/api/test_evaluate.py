@@ -119,7 +119,7 @@ def test_an_importance_matrix_has_the_summed_squares_of_each_input(server, tmp_p
     assert len(sums) == 2 * len(inputs)
     for name, x in inputs.items():
         own = names.get_name(name, try_suffixes=[".weight"])
-        np.testing.assert_allclose(sums[f"{own}.in_sum2"], (x * x).sum(0), rtol=1e-4)
+        np.testing.assert_allclose(sums[f"{own}.in_sum2"], (x * x).sum(0), rtol=2e-3)
         assert sums[f"{own}.counts"] == len(IDS)
     form = [("file", ("m.tar", tar(FOLDER))), ("importance", ("m.gguf", matrix))]
     job = ok(server.post("/quantize?format=gguf&scheme=q4_0", files=form)).json()

@@ -191,3 +191,30 @@ def test_numbers_and_booleans_in_json_mean_what_they_do_in_a_query(server):
     }
     body = json.dumps({"data": X.tolist(), "axis": None, **options}).encode()
     assert server.blob(body) == server.blob(X, **options)
+
+
+def post_form(server, parameters, boundary="XY", disposition='name="file"; filename="w.npy"'):
+    start = f"--{boundary}\r\nContent-Disposition: form-data; {disposition}\r\n\r\n"
+    body = start.encode() + npy(weights(2, 4)) + f"\r\n--{boundary}--\r\n".encode()
+    headers = {"Content-Type": f"multipart/form-data; {parameters}"}
+    return server.post("/quantize", content=body, headers=headers)
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    ["boundary=XY; charset=utf-8", 'charset=utf-8; boundary="XY"', 'Boundary="XY" ; charset=utf-8'],
+)
+def test_a_boundary_may_stand_among_other_parameters(server, parameters):
+    assert post_form(server, parameters).json()["numel"] == 8
+
+
+@pytest.mark.parametrize(
+    "form, words",
+    [
+        ({"parameters": "boundary=X", "boundary": "X"}, "characters, not 1"),
+        ({"parameters": "boundary=XY", "disposition": "name=file; filename=w.npy"}, "quotes"),
+        ({"parameters": "boundary=XY", "disposition": r'name="file"; filename="a\"b.npy"'}, "%22"),
+    ],
+)
+def test_a_form_that_cannot_be_read_is_refused_with_the_cause(server, form, words):
+    refused(post_form(server, **form), 400, "malformed_file", words)

@@ -1,5 +1,7 @@
 """hf:// references, on a mock of the routes that huggingface_hub uses."""
 
+import time
+
 import pytest
 
 from support.files import npy, weights
@@ -31,6 +33,8 @@ def publish(hub, revision, folder=""):
     "source, revision, folder",
     [
         ("hf://o/m", "main", ""),
+        ("hf://models/o/m", "main", ""),
+        ("hf://o/m@refs/pr/1/a", "refs/pr/1", "/a"),
         (f"hf://o/m@v1.0/{INDEX}", "v1.0", ""),
         ("hf://o/m@refs%2Fpr%2F1/a%20b/c", "refs/pr/1", "/a b/c"),
     ],
@@ -39,7 +43,7 @@ def test_a_model_comes_from_one_commit(with_hub, remote, source, revision, folde
     publish(remote, revision, folder)
     assert with_hub.blob(b"", source=source) == with_hub.blob(WHOLE)
     assert sum("/revision/" in path for path in remote.asked()) == 1
-    assert not any("README" in each.path for each in remote.seen)
+    assert not any("logo" in each.path for each in remote.seen)
 
 
 def test_a_mirror_that_names_no_commit_is_asked_by_revision(with_hub, remote):
@@ -76,3 +80,24 @@ def test_a_malformed_reference_never_reaches_the_hub(with_hub, remote):
     for rest in "o", "o/", "../m", "u:p@o/m", "o/m@", "o/m@..", "o/m/../x", "o/m/%2e%2e/x", "o/m?a":
         refused(with_hub.send(b"", source=f"hf://{rest}", async_=True), 400, "invalid_option")
     assert not remote.seen
+
+
+def test_a_data_sets_file_can_be_read(with_hub, remote):
+    remote.add("/api/datasets/o/d/revision/main", status(200, {"sha": COMMIT}))
+    remote.add(f"/datasets/o/d/resolve/{COMMIT}/w.npy", x := npy(weights(4, 64)))
+    assert with_hub.blob(b"", source="hf://datasets/o/d/w.npy") == with_hub.blob(x)
+
+
+def test_a_rate_limit_is_waited_out_even_past_the_timeout(start, remote):
+    server, asked = start("--network-timeout", "1s", env={"HF_ENDPOINT": remote.url}), []
+
+    def limited(request):
+        asked.append(time.monotonic())
+        is_over = asked[-1] - asked[0] >= 2
+        (status(200, {"sha": COMMIT}) if is_over else status(429, RateLimit='"api";r=0;t=2'))(
+            request
+        )
+
+    publish(remote, "main")
+    remote.add(f"{API}/revision/main", limited)
+    assert server.blob(b"", source="hf://o/m") == server.blob(WHOLE) and len(asked) == 2

@@ -65,6 +65,26 @@ def test_scales_past_the_inline_limit_are_at_the_tensors_url(server):
         refused(server.get(f"/jobs/{job['id']}/tensors/{index}"), 404, "not_found")
 
 
+def test_one_tensors_scales_cost_no_more_in_a_job_of_many(start):
+    server = start()
+    job = server.job({f"t{i}": X for i in range(5000)})
+    server.get(job["tensors"][0]["url"])
+    before = server.bytes_read()
+    for tensor in job["tensors"][::250]:
+        assert len(server.get(tensor["url"]).json()["scales"]) == 4
+    assert server.bytes_read() - before < 1 << 20  # the result's header alone is larger
+    server.delete(f"/jobs/{job['id']}")
+    refused(server.get(tensor["url"]), 404, "not_found")
+
+
+@pytest.mark.skipif(SANITIZED, reason="the sanitizers take memory of their own")
+def test_the_memory_of_many_tensors_is_given_back(start):
+    server = start()
+    server.job({f"t{i}": X[0, :4].reshape(2, 2) for i in range(30_000)})
+    assert server.peak_memory() > 100 << 20
+    until(lambda: server.metric("process_resident_memory_bytes") < 64 << 20, 20)
+
+
 def test_jobs_are_listed_newest_first_by_page_and_deleted_with_their_files(start):
     server = start()
     ids = [server.job(X)["id"] for _ in range(5)]
@@ -225,12 +245,13 @@ def test_only_crashes_count_against_a_job_and_a_bystander_is_spared(lone_worker,
     until(lambda: [job["id"] for job in listed(server, "running")] == [second["id"]])
 
 
+@pytest.mark.not_on("cluster", reason="rows in PostgreSQL fill no disk of the replica's")
 def test_rows_and_calibrations_count_against_the_disk(start):
     server, many = start("--max-disk", "400KiB"), {f"t{i}": X for i in range(50)}
     for _ in range(40):
         server.blob(many)
     assert server.metric("quantd_disk_used_bytes") < 500 << 10
-    refused(server.send(many, "/calibrations"), 507, "disk_full")
+    refused(server.send(many, "/calibrations", axis=-1), 507, "disk_full")
     for job in listed(server, "succeeded"):
         server.delete(f"/jobs/{job['id']}")
     assert server.job(X)["status"] == "succeeded"

@@ -1,4 +1,4 @@
-"""The library's folders are layered as ARCHITECTURE.md says, and its files form no circle."""
+"""The folders are layered as ARCHITECTURE.md says, and the files form no circle."""
 
 import re
 import subprocess
@@ -9,32 +9,34 @@ import pytest
 
 from support.server import BINARY
 
+pytestmark = pytest.mark.parametrize("top", ["lib", "server"])
 
-def documented_folders():
+
+def documented_folders(top):
     """From the top layer to the bottom one."""
-    return re.findall(r"^\| `lib/(\w+)` \|", Path("ARCHITECTURE.md").read_text(), re.MULTILINE)
+    return re.findall(rf"^\| `{top}/(\w+)` \|", Path("ARCHITECTURE.md").read_text(), re.MULTILINE)
 
 
-def test_the_architecture_page_lists_every_folder():
-    folders = {path.name for path in Path("lib").iterdir() if path.is_dir()}
-    assert set(documented_folders()) == folders - {"include"}
+def test_the_architecture_page_lists_every_folder(top):
+    folders = {path.name for path in Path(top).iterdir() if path.is_dir()}
+    assert set(documented_folders(top)) == folders - {"include"}
 
 
-def test_a_folder_includes_only_folders_below_it():
-    order = documented_folders()
+def test_a_folder_includes_only_folders_below_it(top):
+    order = documented_folders(top)
     upward = [
         (str(path), folder)
-        for path in Path("lib").rglob("*.[ch]")
+        for path in Path(top).glob("*/**/*.[ch]")
         for folder in re.findall(r'^#include "(\w+)/', path.read_text(), re.MULTILINE)
         if order.index(folder) < order.index(path.parts[1])
     ]
     assert upward == []
 
 
-def symbols_by_object():
+def symbols_by_object(top):
     """For each object of the scalar build: the functions that it defines, and those it uses."""
     root = Path(BINARY).parent / "obj"
-    sources = [path.as_posix() for path in Path("lib").rglob("*.c")]
+    sources = [path.as_posix() for path in Path(top).rglob("*.c")]
     objects = [
         root / source.replace(".simd.", ".scalar.").replace(".c", ".o") for source in sources
     ]
@@ -47,8 +49,8 @@ def symbols_by_object():
     return found
 
 
-def test_no_files_call_each_other_in_a_circle():
-    symbols = symbols_by_object()
+def test_no_files_call_each_other_in_a_circle(top):
+    symbols = symbols_by_object(top)
     home = {name: source for source, (defined, _) in symbols.items() for name in defined}
     calls = {
         source: {home[name] for name in used if name in home}

@@ -94,6 +94,8 @@ def test_every_operation_replies_as_the_spec_says(server):
     calibration = call("POST", "/calibrations", 201, params="axis=1").json()
     call("POST", "/calibrations/{id}", 200, calibration, content=x)
     call("GET", "/calibrations/{id}", 200, calibration)
+    for path in "/calibrations", "/usage":
+        call("GET", path, 200)
     call("DELETE", "/calibrations/{id}", 204, calibration)
     for path in "/jobs", "/schemes", "/metrics", "/healthz", "/readyz", "/openapi.yaml", "/":
         call("GET", path, 200)

@@ -66,6 +66,7 @@ def test_the_page_has_a_field_for_each_option_with_its_choices(server):
     files = re.search(r"\.\.\.\[(.*)\]\.flatMap", PAGE)[1]
     fields |= dict.fromkeys(re.findall(r"\w+", files), "")
     options = parsed(server, "/quantize")
+    del fields["adapter"]  # an input, which the server opens
     assert fields.keys() == options.keys() - NOT_PAGE_FIELDS
     for name, text in fields.items():
         listed = re.search(r"choices: \[(.*?)\]", text)
@@ -105,11 +106,10 @@ def test_a_mix_may_be_written_with_dashes(server):
 @pytest.mark.parametrize(
     "written, hinted",
     [
-        ("fp8", ["fp8_e4m3", "fp8_e5m2"]),
-        ("FP8_DYNAMIC", ["fp8_e4m3"]),
-        ("W4A16", ["int4"]),
-        ("w8a8", ["int8", "fp8_e4m3"]),
-        ("nvfp4", ["mxfp4"]),
+        ("float8", ["fp8_e4m3", "fp8_e5m2", "fp8_dynamic"]),
+        ("W4A8", ["w4a16"]),
+        ("smoothquant", ["w8a8"]),
+        ("fp4", ["fp4_e2m1", "mxfp4", "nvfp4"]),
         ("4bit", ["int4", "nf4", "q4_k_m"]),
         ("4-bit", ["int4"]),
         ("q4", ["int4", "q4_0"]),
@@ -128,6 +128,7 @@ def test_any_other_known_name_gets_a_hint_at_schemes_that_exist(server, written,
     reply = server.post("/quantize", params={"scheme": written})
     refused(reply, 400, "invalid_option", f"'{written}'")
     listed = server.get("/schemes").json()
-    known = {scheme["name"] for scheme in listed["schemes"]} | set(listed["mixes"])
+    known = {scheme["name"] for scheme in listed["schemes"] + listed["presets"]}
+    known |= set(listed["mixes"])
     hint = reply.json()["detail"].split(";", 1)[1]
     assert set(hinted) <= set(re.findall(r"\w+", hint)) & known

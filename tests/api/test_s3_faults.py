@@ -1,5 +1,7 @@
 """What a real S3 does only on a bad day, on a mock. tests/interop/test_s3.py has the real one."""
 
+import base64
+import hashlib
 import time
 
 import numpy as np
@@ -111,3 +113,41 @@ def test_a_destination_is_tried_before_the_source_is_fetched(with_s3, remote):
     reply = with_s3.send(b"", source=remote.add("/w", X), destination="s3://ours/out")
     refused(reply, 502, "destination_failed", "AccessDenied")
     assert not remote.asked()
+
+
+def test_every_object_and_part_carries_its_checksum(with_s3, remote):
+    def locked(request):
+        """As a bucket with Object Lock answers."""
+        digest = base64.b64encode(hashlib.md5(request.body).digest()).decode()
+        (PART if request.headers["Content-MD5"] == digest else status(400))(request)
+
+    assert upload(with_s3, remote, locked, locked, JOINED).is_success
+    remote.add("/ours/out", [BEGUN, status(204), locked])
+    assert with_s3.send(X, destination="s3://ours/out").is_success
+
+
+def test_a_400_for_a_timeout_is_tried_again(with_s3, remote):
+    assert upload(
+        with_s3, remote, status(400, error("RequestTimeout")), PART, PART, JOINED
+    ).is_success
+
+
+def test_spaces_while_the_parts_are_joined_are_not_too_slow(start, remote):
+    def joining(request):
+        request.reply(200, headers={"Content-Length": 50 + len(JOINED)})
+        for _ in range(50):
+            request.wfile.write(b" ")
+            time.sleep(0.05)
+        request.wfile.write(JOINED)
+
+    flags = "--s3-bucket", "ours", "--network-timeout", "1s"
+    server = start(*flags, env={"AWS_ENDPOINT_URL": remote.url})
+    assert upload(server, remote, PART, PART, joining).is_success
+
+
+@pytest.mark.parametrize("region, ending", [("cn-north-1", ".com.cn"), ("eu-west-1", ".com")])
+def test_a_region_in_china_has_its_own_domain(start, remote, region, ending):
+    """The request goes no further than a proxy that refuses it."""
+    server = start("--network-timeout", "1s", env={"AWS_REGION": region, "https_proxy": remote.url})
+    refused(server.send(b"", source="s3://b/w"), 502, "source_failed", f"amazonaws{ending}:443")
+    assert remote.connections

@@ -1,6 +1,7 @@
 import os
 import re
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 
@@ -80,3 +81,15 @@ def test_the_sample_file_explains_every_setting(start):
 def test_a_url_without_its_flag_is_not_quoted(before):
     done = run(*before, "postgres://user:hidden@127.0.0.1:1/name")
     assert done.returncode and "postgres" in done.stderr and "hidden" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    "written, meant",
+    [("state  # my jobs", "state"), ('"a #1" # mine', "a #1"), ("a#1", "a#1"), ("'b' ; mine", "b")],
+)
+def test_a_comment_after_a_value_is_no_part_of_it(start, tmp_path, written, meant):
+    (tmp_path / meant).mkdir()
+    (tmp_path / "quantd.ini").write_text(f"file-root = {written}\n")
+    server = start("--config", tmp_path / "quantd.ini", preexec_fn=lambda: os.chdir(tmp_path))
+    (tmp_path / meant / "x").write_text("[1, 2]")
+    assert server.job(b"", source=f"file://{quote(str(tmp_path / meant))}/x")["numel"] == 2

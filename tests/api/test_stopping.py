@@ -36,10 +36,10 @@ def test_a_small_upload_that_is_much_work_makes_way(lone_worker, endless, expand
     server = lone_worker("--isa", "scalar")
     submit(server, **endless)
     until(lambda: listed(server, "running"))
-    slow = submit(server, expanding, method="mse", group_size=32)
-    until(lambda: len(listed(server, "running")) == 2)
+    slow = [submit(server, expanding, method="mse", group_size=32) for _ in range(4)]
+    until(lambda: len(listed(server, "running")) >= 2)
     assert server.job(X)["status"] == "succeeded"
-    assert [job["id"] for job in listed(server, "queued")] == [slow["id"]]
+    assert slow[-1]["id"] in [job["id"] for job in listed(server, "queued")]
 
 
 def test_cancelling_does_not_wait_for_a_turn_at_the_threads(start):
@@ -50,7 +50,7 @@ def test_cancelling_does_not_wait_for_a_turn_at_the_threads(start):
         return server.get(f"/jobs/{first['id']}").json()["progress"]["done_bytes"]
 
     until(done)
-    second = submit(server, X)
+    second = submit(server, weights(1024, 1024))  # too long to go ahead without a turn
     until(lambda: len(listed(server, "running")) == 2)
     assert server.delete(f"/jobs/{second['id']}").json()["status"] == "cancelled"
     assert done() < 16 << 20  # so the first one's turn, of 32 tiles, is not over

@@ -5,7 +5,10 @@ import numpy as np
 import pytest
 from selenium.webdriver import Keys
 
+from api.test_adapters import BASE, GGUF, adapter, send
+from api.test_architectures import mixtral
 from support import forward, seeded
+from support.cli import write_folder
 from support.files import npy, pack, unpack, untar, weights
 from support.models import FOLDER
 from support.server import listed, ok, submit, until
@@ -47,6 +50,18 @@ def test_an_upload_comes_back_as_the_api_gives_it_and_as_curl_does(page, server,
     assert page.download() == server.blob(MODEL, scheme="auto", target_bpw=6)
 
 
+def test_the_runtime_picks_the_format_and_the_scheme(page, server, write):
+    folder = seeded.folder("Llama", width=64)
+    page.pick(*(write(name, content) for name, content in folder.items()))
+    for runtime, options in {
+        "vLLM, in 8 bits": {"scheme": "fp8_dynamic"},
+        "llama.cpp or Ollama": {"scheme": "q4_k_m", "format": "gguf"},
+    }.items():
+        page.set(runtime=runtime)
+        page.run()
+        assert page.download() == server.result(ok(server.send_files(folder, **options)).json())
+
+
 def test_text_gives_a_report_with_a_chart_of_the_layers(page, server, write, tmp_path):
     folder, text = seeded.folder("Llama", width=64, num_hidden_layers=3), b"abc ab a" * 99
     page.pick(*(write(name, content) for name, content in folder.items()))
@@ -62,6 +77,23 @@ def test_text_gives_a_report_with_a_chart_of_the_layers(page, server, write, tmp
     assert page.text("#layer-readout").startswith(f"Layer {job['quality']['worst_layers'][0]} adds")
     page["#layer-chart"].send_keys(Keys.END)
     assert page.text("#layer-readout").startswith("Layer 2 adds")
+
+
+def test_the_report_counts_the_experts_that_got_little_text(page, write):
+    page.pick(*(write(name, content) for name, content in mixtral(router_rank=0).items()))
+    page["[name=text][type=file]"].send_keys(str(write("ids.npy", npy(forward.ids_for(3000)))))
+    page.set(scheme="q4_0", format="gguf", tokens=512, context=64)
+    page.run()
+    assert page.each("#quality-figures dd")[-1] == "4 of 8"
+
+
+def test_an_adapter_is_merged(visit, start, write, tmp_path):
+    write_folder(tmp_path / "lora", adapter())
+    page = visit(server := start("--file-root", tmp_path))
+    page.pick(*(write(name, content) for name, content in BASE.items()))
+    page.set(adapter=f"file://{tmp_path}/lora", **GGUF)
+    page.run()
+    assert page.download() == ok(send(server, adapter(), response="blob", **GGUF)).content
 
 
 def test_samples_go_with_the_upload_and_the_copied_line_is_the_one_shown(page, server, write):
@@ -190,7 +222,9 @@ def test_a_key_and_a_keyboard_are_enough(visit, start, write, tmp_path):
     page.press(f" {key} ", Keys.ENTER)
     until(lambda: page.text("#version"))
     page.tab_to("Or a reference")
-    page.press(f"file://{path}", Keys.TAB, "nf4")
+    page.press(f"file://{path}")
+    page.tab_to("Scheme")
+    page.press("nf4")
     page.tab_to("Quantize")
     page.press(Keys.ENTER)
     assert page.ended() == "Done."

@@ -13,6 +13,7 @@ def cluster(tmp_path, seaweed, postgres):
 def trio(tmp_path_factory, seaweed, postgres):
     """Two replicas that answer, and one that runs a job at a time."""
     with Cluster(tmp_path_factory.mktemp("trio"), seaweed, postgres) as made:
+        room = "--file-root", tmp_path_factory.getbasetemp(), "--max-disk", "1TB"
         for role in "api", "api", "worker":
-            made.start(role, "--workers", 1, "--lease", "1m")
+            made.start(role, "--workers", 1, "--lease", "1m", *room)
         yield made

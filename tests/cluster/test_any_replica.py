@@ -99,10 +99,10 @@ def test_a_link_is_followed_elsewhere_until_its_job_is_deleted(trio, one, other,
     until(lambda: id not in str(trio.objects()))
 
 
-def test_queued_and_running_jobs_are_cancelled_elsewhere(trio, one, other, held):
-    running = submit(one, source=held.url)
-    until(held.reached.is_set)
-    queued = submit(one, weights(1100, 1000))
+def test_queued_and_running_jobs_are_cancelled_elsewhere(trio, one, other, endless):
+    running = submit(one, **endless)
+    until(trio.spools)
+    queued = submit(one, **endless)
     assert [job["id"] for job in listed(other, "queued")] == [queued["id"]]
     for job in queued, running:
         assert other.delete(f"/jobs/{job['id']}").json()["status"] == "cancelled"

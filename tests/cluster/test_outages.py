@@ -59,6 +59,26 @@ def test_a_lost_engine_fails_requests_and_no_job(request, cluster, remote, serve
         assert secret not in api.log.read_text() + worker.log.read_text()
 
 
+SLOW_FIRST_CLAIM = """
+CREATE SEQUENCE quantd.claims;
+CREATE FUNCTION quantd.dawdle() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+    PERFORM pg_sleep(2) WHERE nextval('quantd.claims') = 1;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER slow AFTER UPDATE ON quantd.jobs FOR EACH ROW
+WHEN (OLD.status = 'queued' AND NEW.status = 'running') EXECUTE FUNCTION quantd.dawdle();
+"""
+
+
+def test_a_claim_that_was_never_answered_is_no_crash(cluster):
+    """The database carries it out after the worker has stopped waiting."""
+    api = cluster.start("api", "--max-attempts", 1)
+    worker = cluster.start("worker", "--max-attempts", 1, "--network-timeout", "1s")
+    cluster.database.sql(SLOW_FIRST_CLAIM)
+    assert api.finished(submit(api, X))["status"] == "succeeded"
+    assert "does not answer" in worker.events("error")[0]["detail"]
+
+
 def test_those_who_wait_are_told_when_the_database_stays_away(cluster, postgres):
     api = cluster.start("api")
     with ThreadPoolExecutor(1) as pool:

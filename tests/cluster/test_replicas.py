@@ -7,7 +7,7 @@ from standardwebhooks import Webhook
 
 from support.files import weights
 from support.remote import status
-from support.server import listed, ok, refused, submit, until
+from support.server import listed, ok, refused, settles, submit, until, using
 
 X = weights(4, 256)
 
@@ -39,6 +39,24 @@ def test_the_queue_and_its_limit_are_the_clusters(cluster):
     cluster.start("worker")
     until(lambda: len(listed(one, "succeeded")) == 2)
     assert cluster.value("SELECT queued, running FROM quantd.load") == "0|0"
+
+
+def test_keys_share_the_workers_of_all_replicas(cluster, keys, endless, tmp_path):
+    flags = *keys, "--workers", 1, "--file-root", tmp_path, "--max-disk", "1TB"
+    api, _, _ = (cluster.start(role, *flags) for role in ("api", "worker", "worker"))
+
+    def running():
+        return [len(listed(using(api, key), "running")) for key in ("first-key", "second-key")]
+
+    for _ in range(5):
+        submit(using(api, "first-key"), **endless)
+    settles(running, [2, 0])
+    for _ in range(3):
+        submit(using(api, "second-key"), **endless)
+    assert api.job(X)["status"] == "succeeded"
+    for key in "first-key", "second-key", "first-key":
+        ok(using(api, key).delete(f"/jobs/{listed(api, 'running')[0]['id']}"))
+        settles(running, [1, 1])
 
 
 def test_jobs_and_their_ends_are_announced_even_after_a_restart(cluster, postgres):

@@ -102,8 +102,7 @@ def test_the_scaler_counts_waiting_and_running_jobs(built, pods, database, secre
         jobs = [submit(api, source=f"http://{host}/w.npy") for _ in range(each + 1)]
         assert database.sql(trigger["query"]) == [str(each + 1)]
         container(secret | pods["worker"].variables, *flags)
-        until(lambda: len(listed(api, "running")) == each)
-        assert len(listed(api, "queued")) == 1
+        until(lambda: len(listed(api, "running")) == each + 1)  # a download holds no worker
         assert database.sql(trigger["query"]) == [str(each + 1)]
         for job in jobs:
             ok(api.delete(f"/jobs/{job['id']}"))

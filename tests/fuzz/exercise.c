@@ -1,9 +1,11 @@
 #include "exercise.h"
 
 #include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 /* A small file may rightly hold a large tensor. Past this, a run would only be slow. */
-enum { MAX_BYTES = 1 << 18, SCALES_AT_ONCE = 8 };
+enum { MAX_BYTES = 1 << 18, MAX_MEMORY = 1 << 27, SCALES_AT_ONCE = 8 };
 
 static void require(bool kept, const char *promise, const qd_error *error) {
     if (kept)
@@ -68,6 +70,25 @@ void quantize(const qd_checkpoint *checkpoint, const qd_options *options, const 
     if (explained(plan, &error))
         run(plan, QD_QUANTIZE);
     qd_plan_free(plan);
+}
+
+void quantize_on_text(const qd_checkpoint *checkpoint) {
+    static const char ids[] = "\x93NUMPY\1\0\x36\0"
+                              "{'descr':'|u1','fortran_order':False,'shape':(16,),} \n"
+                              "\0\1\2\3\4\5\0\2\4\1\3\5\5\5\0\0";
+    qd_error error = {0};
+    /* Half of the ids calibrate, and the others are held out. */
+    qd_options *options = options_of(QD_QUANTIZE, "{\"scheme\": \"q4_0\", \"format\": \"gguf\", "
+                                                  "\"text\": \"ids\", \"tokens\": 8}");
+    qd_text_job job = {.text = {"ids.npy", qd_source_memory(ids, sizeof ids - 1)},
+                       .scratch_fd = memfd_create("scratch", 0),
+                       .max_memory = MAX_MEMORY};
+    qd_plan *plan = qd_plan_quantize_on_text(checkpoint, options, &job, NULL, &error);
+    if (explained(plan, &error))
+        run(plan, QD_QUANTIZE);
+    qd_plan_free(plan);
+    close(job.scratch_fd);
+    qd_options_free(options);
 }
 
 void dequantize(const qd_checkpoint *checkpoint, const qd_options *options) {

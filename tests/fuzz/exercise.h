@@ -12,6 +12,8 @@ qd_options *options_of(qd_operation operation, const char *json);
 
 /* Plans, and if the result is small, writes it and opens it. `guides` may be NULL. */
 void quantize(const qd_checkpoint *checkpoint, const qd_options *options, const qd_guides *guides);
+/* Converts a model with a few tokens as its text. */
+void quantize_on_text(const qd_checkpoint *checkpoint);
 void dequantize(const qd_checkpoint *checkpoint, const qd_options *options);
 
 #endif

@@ -2,12 +2,14 @@
 
 import json
 import pickle
+import sqlite3
 import struct
 import sys
 import tarfile
 import tempfile
 import zipfile
 from collections import OrderedDict
+from contextlib import closing
 from pathlib import Path
 
 import gguf
@@ -16,6 +18,7 @@ import numpy as np
 from api import test_convert as llama
 from api import test_pytorch as torch
 from api.test_importance import dat
+from support import smallest
 from support.archives import call, checkpoint, named, npz, ops, tensor
 from support.files import STORED, npy, pack, tar, untar, weights
 from support.server import Server, ok
@@ -128,7 +131,8 @@ def results(server):
     for choice in {"group_size": 5}, {"axis": 1}, {"granularity": "tensor"}:
         yield server.blob(LAYER, scheme="uint3", **choice)
         yield server.blob(LAYER, scheme="ternary", storage="sparse", **choice)
-    for choice in {"scheme": "int4", "group_size": 32}, {"scheme": "int8"}, {"scheme": "fp8_e4m3"}:
+    names = "int8", "fp8_e4m3", "w4a16_asym", "w8a8", "fp8_block", "nvfp4a16", "mxfp4"
+    for choice in {"scheme": "int4", "group_size": 32}, *({"scheme": name} for name in names):
         folder = {"config.json": {}, "model.safetensors": LAYER}
         job = ok(server.send_files(folder, format="compressed-tensors", **choice)).json()
         yield several(untar(server.result(job)))
@@ -160,6 +164,7 @@ def folder(server):
         llama.tokenizer_with(pre_tokenizer=steps, normalizer={"type": "NFC"}),
         llama.only_pieces(llama.pieces()) | {"tokenizer_config.json": specials},
         {"tokenizer.model": llama.pieces(normalizer=b"\x18\0")},
+        {"README.md": b"---\nlicense: [a, b]\nx: {y: &z [1]}\nbase_model:\n- o/n\n- *z\n---\n#"},
     ]
     whole = {"config.json": config, "tokenizer.json": llama.TOKENIZER, "model.safetensors": model}
     yield from (several(llama.without_none(whole | change)) for change in changes)
@@ -170,6 +175,26 @@ def folder(server):
     for form in tarfile.GNU_FORMAT, tarfile.PAX_FORMAT:
         members = {f"{'d' * 99}/{name}": body for name, body in sharded.items()}
         yield tar(members, format=form).rstrip(b"\0") + bytes(1536)
+
+
+def models(server):
+    """Each architecture as a folder and as GGUF, and the encoders' tokenizers."""
+    for kind in smallest.MODELS:
+        yield several(files := smallest.folder(kind))
+        yield server.blob(tar(files), format="gguf", scheme="f16")
+    words = ["[CLS]", "[PAD]", "[UNK]", "[SEP]", "a", "##b"]
+    pieces = {"vocab": {w: i for i, w in enumerate(words)}, "continuing_subword_prefix": "##"}
+    wordpiece = {"model": {"type": "WordPiece"} | pieces}
+    wordpiece |= {"normalizer": {"type": "BertNormalizer", "lowercase": False}}
+    wordpiece |= {"pre_tokenizer": {"type": "BertPreTokenizer"}}
+    unigram = {"model": {"type": "Unigram", "unk_id": 2, "vocab": [[w, -1.5] for w in words]}}
+    unigram |= {"normalizer": {"type": "Precompiled", "precompiled_charsmap": "BAAAAAAAAAAA"}}
+    unigram |= {"pre_tokenizer": {"type": "Metaspace"}}
+    listed = {"tokenizer.json": None, "vocab.txt": "\n".join(words).encode()}
+    for change in {"tokenizer.json": wordpiece}, {"tokenizer.json": unigram}, listed:
+        files = llama.without_none(smallest.folder("bert") | change)
+        ok(server.send_files(files, format="gguf", scheme="f16"))
+        yield several(files)
 
 
 def text(server):
@@ -184,21 +209,89 @@ def text(server):
         {"tokenizer.model": llama.pieces(), "added_tokens.json": {"<q>": 5}},
         {"vocab.json": llama.TOKENIZER["model"]["vocab"], "merges.txt": b"a b\n"} | gpt2,
     ]
-    models = [{"config.json": {}, "model.safetensors": pack({"x": X})} | t for t in tokenizers]
+    sources = [{"config.json": {}, "model.safetensors": pack({"x": X})} | t for t in tokenizers]
     pairs = [("add_token_list", ["a", "b", "ab", "</s>"]), ("add_token_types", [1, 1, 1, 3])]
     pairs += [("add_token_merges", ["a b"]), ("add_token_scores", [0.0, -1.0, -2.0, 0.0])]
     for kind, name in ("llama", "default"), ("gpt2", "tekken"), ("gpt2", "qwen2"):
         named_pairs = [("add_tokenizer_model", kind), ("add_tokenizer_pre", name), *pairs]
-        models.append(gguf_files({"x": (X, None)}, named_pairs))
+        sources.append(gguf_files({"x": (X, None)}, named_pairs))
     prose = "\ufeffaab b a\r\n</s>  12 e\u0301 世's<q>".encode()
-    for model in models:
+    for model in sources:
         yield several(model | {"text": prose})
         yield several(model | {"text": b'{"text": "ab\\u0000 a"}\n\n{"text": "b"}'})
     yield npy(np.arange(6, dtype="i4").reshape(2, 3))
 
 
+def calibration(server):
+    products = {"w.in_products": X.T @ X, "w.counts": np.array([2])}
+    for batch, options in ({"x": X}, {}), ({"x": X[:, :3]}, {"axis": -1}), (products, {}):
+        server.job(batch, "/calibrations", **options)
+    with closing(sqlite3.connect(server.data / "jobs.sqlite")) as database:
+        yield from (row[0] for row in database.execute("SELECT record FROM calibration_tensors"))
+
+
+def merged_weights(server):
+    """An adapter, and a base that is plain or quantized."""
+    w, ones, words = weights(8, 8), np.ones((8, 1), "f4"), np.ones((8, 1), "i4")
+    lora = {"a.lora_A.weight": w[:2], "a.lora_B.weight": w[:, :2].copy(), "a.lora_B.bias": w[0]}
+    lora |= {"a.lora_magnitude_vector": w[0], "lm_head.weight": weights(9, 8)}
+    settings = {"peft_type": "LORA", "r": 2, "use_dora": True, "alpha_pattern": {"a|b": 3}}
+    settings |= {"modules_to_save": ["lm_head"], "base_model_name_or_path": "o/m"}
+    state = json.dumps({"shape": [8, 8], "blocksize": 64, "nested_blocksize": 256}).encode()
+    nibbles, byte = np.ones((8, 4), "u1"), np.ones(1, "u1")
+    packed = {"weight_packed": words, "weight_shape": np.array([8, 8]), "weight_scale": ones}
+    methods = [
+        (None, {"weight": w}),
+        ("fp8", {"weight": w.astype("i1"), "weight_scale_inv": w[:2, :2].copy()}),
+        (
+            "gptq",
+            {"qweight": words.T, "qzeros": words[:1], "scales": ones.T, "g_idx": words[:, 0] - 1},
+        ),
+        ("awq", {"qweight": words, "qzeros": words[:1], "scales": ones.T}),
+        ("compressed-tensors", packed | {"weight_zero_point": words[:1]}),
+        ("compressed-tensors", {"weight_packed": nibbles, "weight_scale": nibbles[:, :1].copy()}),
+        (
+            "bitsandbytes",
+            {"weight": nibbles, "weight.absmax": byte, "weight.quant_map": weights(16)}
+            | {"weight.nested_absmax": ones[0], "weight.nested_quant_map": weights(256)}
+            | {"weight.quant_state.bitsandbytes__nf4": np.frombuffer(state, "u1")},
+        ),
+    ]
+    for method, parts in methods:
+        said = {
+            "quant_method": method,
+            "bits": 4,
+            "load_in_4bit": True,
+            "weight_block_size": [4, 4],
+        }
+        said |= {"config_groups": {"g": {"weights": {"num_bits": 4, "group_size": 8}}}}
+        config = {"architectures": ["XForCausalLM"], "quantization_config": method and said}
+        base = {f"a.{leaf}": x for leaf, x in parts.items()} | {"a.bias": w[0], "wte.weight": w}
+        files = {"adapter_config.json": settings, "adapter_model.safetensors": pack(lora)}
+        yield several(files | {"config.json": config, "model.safetensors": pack(base)})
+
+
+def service(server):
+    """Settings, headers, keys, references and S3's replies."""
+    texts = [
+        "1.5 GiB # a note",
+        "'a # b'",
+        "30m",
+        "~/data",
+        "[::1]:9000",
+        "one-key\r\n# two\n b #c",
+    ]
+    texts += ["bytes=10-20", "bytes=-5", "bytes=7-", '"api";r=0;t=55']
+    texts += ['multipart/form-data; Boundary="x y"; charset=utf-8']
+    texts += ["hf://datasets/a/b@refs/pr/1/c%20d/e.json", "hf://models/a/b@v1", "s3://bucket/a/b/"]
+    texts += ["https://u:p@127.0.0.1:1/a%2Fb?c#d", "file://localhost/absent/a%20b"]
+    texts += [' <?xml version="1.0"?><Error><Code>SlowDown</Code><Code>&amp;</Code></Error>']
+    return map(str.encode, texts)
+
+
 MAKERS = {make.__name__: make for make in (arrays, importance, options, results, folder, text)}
-MAKERS |= {"gguf": gguf_models, "pickle": pickles}
+MAKERS |= {"gguf": gguf_models, "pickle": pickles, "calibration": calibration, "service": service}
+MAKERS |= {"weights": merged_weights, "models": models}
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:

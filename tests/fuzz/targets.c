@@ -6,6 +6,7 @@
 #include "exercise.h"
 #include "formats/json/json.h"
 #include "formats/torch/torch.h"
+#include "service.h"
 #include "tokenizer/text.h"
 
 #define FILE_MARK "\n==> "
@@ -38,6 +39,8 @@ static const char *const conversions[] = {
 static const char *const compressions[] = {
     "{\"scheme\": \"int4\", \"group_size\": 32, \"format\": \"compressed-tensors\"}",
     "{\"scheme\": \"fp8_e4m3\", \"format\": \"compressed-tensors\"}",
+    "{\"scheme\": \"w4a16_asym\", \"group_size\": 32}",
+    "{\"scheme\": \"nvfp4a16\"}",
 };
 static const char *const weighings[] = {
     "{\"method\": \"mse\", \"scheme\": \"q4_1\"}",
@@ -66,6 +69,16 @@ static void encode_with(const input *in, const char *json) {
 static void encode(const input *in) { encode_with(in, PICK(in, encodings)); }
 static void convert(const input *in) { encode_with(in, PICK(in, conversions)); }
 static void compress(const input *in) { encode_with(in, PICK(in, compressions)); }
+
+static void run_on_text(const input *in) {
+    qd_error error = {0};
+    qd_options *options = options_of(QD_QUANTIZE, "{}");
+    qd_checkpoint *model = qd_checkpoint_open(in->files, in->count, options, &error);
+    if (explained(model, &error))
+        quantize_on_text(model);
+    qd_checkpoint_free(model);
+    qd_options_free(options);
+}
 
 static void list_companions(const input *in) {
     for (size_t i = 0; i < in->count; i++) {
@@ -166,6 +179,53 @@ static void tokenize(const input *in) {
     qd_options_free(options);
 }
 
+/* The file is a stored calibration's record. It is restored, added to itself and fitted. */
+static void calibrate(const input *in) {
+    static const char *const fits[] = {"{}", "{\"method\": \"sigma\", \"scheme\": \"uint4\"}",
+                                       "{\"method\": \"percentile\"}"};
+    qd_error error = {0};
+    qd_options *settings = options_of(QD_OBSERVE, "{\"axis\": -1}"),
+               *fit = options_of(QD_FIT, PICK(in, fits));
+    qd_calibration *stored = qd_calibration_new(settings, &error),
+                   *totals = qd_calibration_new(settings, &error);
+    size_t bytes = in->files->source.size;
+    char *record = malloc(bytes + 1), *json = NULL;
+    explained(qd_source_read(&in->files->source, 0, record, bytes, &error) &&
+                  qd_calibration_restore(stored, "x", record, bytes, &error) &&
+                  qd_calibration_merge(totals, stored, &error) &&
+                  qd_calibration_merge(totals, stored, &error) &&
+                  (json = qd_calibration_json(totals, fit, NULL, &error)),
+              &error);
+    free(json);
+    free(record);
+    qd_calibration_free(stored);
+    qd_calibration_free(totals);
+    qd_options_free(settings);
+    qd_options_free(fit);
+}
+
+/* The first two files are an adapter, and the others its base. */
+static void merge(const input *in) {
+    qd_error error = {0};
+    qd_options *options = options_of(QD_QUANTIZE, PICK(in, encodings));
+    size_t own = QD_MIN(in->count - 1, 2);
+    qd_checkpoint *adapter = own ? qd_checkpoint_open(in->files, own, options, &error) : NULL,
+                  *base = qd_checkpoint_open(in->files + own, in->count - own, options, &error);
+    qd_checkpoint *merged = adapter && base ? qd_checkpoint_merge(base, adapter, &error) : NULL;
+    if (own && explained(merged, &error))
+        quantize(merged, options, NULL);
+    free(qd_adapter_base(in->files, own, &error));
+    qd_checkpoint_free(merged);
+    qd_checkpoint_free(adapter);
+    qd_checkpoint_free(base);
+    qd_options_free(options);
+}
+
+static void serve(const input *in) {
+    const qd_source *text = &in->files->source;
+    parse_as_service(text->memory ? text->memory : text->context, text->size);
+}
+
 static const struct target {
     const char *name;
     void (*steps[3])(const input *);
@@ -179,6 +239,10 @@ static const struct target {
         {"results", {decode, encode}},
         {"folder", {convert, compress, list_companions}},
         {"text", {tokenize}},
+        {"calibration", {calibrate}},
+        {"service", {serve}},
+        {"weights", {merge}},
+        {"models", {convert, run_on_text}},
 },
   *chosen;
 

@@ -104,6 +104,16 @@ def test_importance_lowers_the_error_of_a_layers_output(client, model):
     assert error(importance=calibration) < 0.7 * error()
 
 
+def test_a_calibration_that_is_used_inside_its_block_has_all_so_far(client, model):
+    with client.calibrate(model) as calibration:
+        model(torch.randn(8, 64))
+        assert set(calibration.scales()) == {"0.weight", "2.weight"}
+        model(torch.full((1, 64), 127.0))
+        inside = client.quantize(model, scheme="int3", group_size=32, importance=calibration)
+    after = client.quantize(model, scheme="int3", group_size=32, importance=calibration)
+    torch.testing.assert_close(inside.dequantize(), after.dequantize(), rtol=0, atol=0)
+
+
 def test_an_exception_removes_the_hooks(client, model):
     with pytest.raises(RuntimeError, match="shapes"), client.calibrate(model):
         assert model[0]._forward_pre_hooks

@@ -12,8 +12,9 @@ import transformers
 from tokenizers import pre_tokenizers as pre
 
 from bench import converter
-from interop.test_convert import build, edit, trained
+from interop.test_convert import build, edit, read_gguf, trained
 from support import llama
+from support.cli import quantd
 from support.server import ok, warnings_of
 
 CONTEXT = 128
@@ -54,8 +55,12 @@ def make(folder, family, settings):
     build(folder, family, "f32", settings | {"max_position_embeddings": 1024, "eos_token_id": 1})
     model = transformers.AutoModelForCausalLM.from_pretrained(folder)
     for name, parameter in model.named_parameters():
-        parameter.data += "norm" in name
+        parameter.data += "norm" in name or ".ln_" in name or name.endswith("scale")
         parameter.data *= 2 if name.endswith(("q_proj.weight", "k_proj.weight")) else 1
+        parameter.data *= 4 if name.endswith(("conv1d.weight", "A_log", "sinks", ".D")) else 1
+    for name, buffer in model.named_buffers():
+        if name.endswith(("layer_scalar", "correction_bias")):
+            buffer += 0.1 * torch.randn_like(buffer)
     model.save_pretrained(folder)
     if "rope_parameters" in settings:  # saving has copied the context from the top into them
         edit(folder / "config.json", lambda config: config.update(settings))
@@ -140,3 +145,15 @@ def test_a_qwen3_embedding_model_gives_its_last_tokens_vector(server, folder):
     tokens = transformers.AutoTokenizer.from_pretrained(folder)(text, return_tensors="pt").input_ids
     wanted = torch.nn.functional.normalize(body(tokens).last_hidden_state[:, -1]).detach()
     np.testing.assert_allclose(json.loads(printed), wanted, atol=2e-3)
+
+
+def test_llama_cpp_runs_and_joins_the_parts_of_a_split_file(server, folder):
+    make(folder, "Llama", {})
+    convert(server, folder)
+    whole, text = folder.with_suffix(".gguf"), folder.parent / "text"
+    quantd("quantize", whole, "-o", folder / "m.gguf", "--scheme", "f32", "--split-size", "250kB")
+    first, *others = sorted(folder.glob("m-*.gguf"))
+    wanted, found = (llama.predictions(path, text, CONTEXT)[1] for path in (whole, first))
+    assert len(others) > 2 and np.array_equal(found, wanted)
+    converter.run("llama-gguf-split", "--merge", first, folder / "joined.gguf")
+    assert read_gguf(folder / "joined.gguf")[1] == read_gguf(whole)[1]

@@ -186,6 +186,43 @@ def test_with_one_scheme_every_class_loads_and_agrees(server, original, tmp_path
     assert_loads(server, original(name), job, tmp_path)
 
 
+@pytest.mark.parametrize(
+    "name, scheme",
+    [
+        ("ViTForImageClassification", "w4a16_asym"),
+        ("BertForMaskedLM", "w8a8"),
+        ("BertForMaskedLM", "fp8_dynamic"),
+        ("BertForMaskedLM", "mxfp4a16"),
+        ("PhimoeForCausalLM", "fp8_dynamic"),
+    ],
+)
+def test_a_preset_loads_with_the_weights_that_were_written(
+    server, original, tmp_path, name, scheme
+):
+    source = original(name)
+    job = ok(send(server, source.files, scheme=scheme)).json()
+    decoded = server.blob(b"", "/dequantize", source=f"job://{job['id']}")
+    made = source.files | {"model.safetensors": decoded}, untar(server.result(job))
+    plain, ours = (
+        outputs_of(source.load(files, tmp_path / str(i)), source.inputs)
+        for i, files in enumerate(made)
+    )
+    assert not doubts_of(job)
+    torch.testing.assert_close(ours, plain, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "name, scheme, words",
+    [("MixtralForCausalLM", each, "only for vLLM") for each in ("w4a16_asym", "w8a8", "nvfp4a16")]
+    + [(name, "mxfp4", "bfloat16") for name in ("LlamaForCausalLM", "PhimoeForCausalLM")],
+)
+def test_a_preset_that_transformers_trips_over_gets_a_warning(
+    server, original, name, scheme, words
+):
+    [doubt] = doubts_of(ok(send(server, original(name).files, scheme=scheme)).json())
+    assert words in doubt["detail"]
+
+
 @pytest.mark.parametrize("name", CLASSES)
 def test_with_several_schemes_a_class_loads_or_the_cause_is_named(server, original, tmp_path, name):
     reply = send(server, original(name).files, **MIXED)

@@ -153,7 +153,8 @@ def test_llama_quantize_takes_an_importance_matrix_that_agrees_with_llama_imatri
     )
     assert len(theirs) >= 420
     for name, sums in theirs.items():
-        np.testing.assert_allclose(ours[name], sums, rtol=0.05, err_msg=name)
+        # Both tools round their products' inputs to 16 bits, which shows in nearly dead columns.
+        np.testing.assert_allclose(ours[name], sums, 0.05, 1e-3 * sums.mean(), err_msg=name)
     converter.quantize(
         real / "f16.gguf", real / "q.gguf", "q4_0", 2, ["--imatrix", real / "ours.imatrix.gguf"]
     )

@@ -15,8 +15,9 @@ import numpy as np
 import pytest
 import transformers
 from huggingface_hub import snapshot_download
-from tokenizers import AddedToken, Tokenizer, normalizers, processors
+from tokenizers import AddedToken, Regex, Tokenizer, normalizers, processors
 from tokenizers import pre_tokenizers as pre
+from transformers.models.qwen3_5.tokenization_qwen3_5 import PRETOKENIZE_REGEX as QWEN3_5
 
 from bench import converter
 from interop import test_convert as models
@@ -95,6 +96,28 @@ def from_hub(folder, name):
         shutil.copyfile(path, folder / path.name)
 
 
+LEAD, ENDING = r"[^\r\n\p{L}\p{N}]?", r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+O200K = f"{LEAD}{UPPER}*{LOWER}+{ENDING}|{LEAD}{UPPER}+{LOWER}*{ENDING}|"
+O200K += r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+DEEPSEEK = [
+    r"\p{N}{1,3}",
+    "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",
+    "[!\"#$%&'()*+,\\-./:;<=>?@\\[\\\\\\]^_`{|}~][A-Za-z]+|[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+"
+    "| ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+",
+]
+
+
+def split_by(folder, regexes, **options):
+    """Trained on text that is not split, so that a merge crosses every border that is missed."""
+    models.trained(folder, pre.ByteLevel(False, use_regex=False), **options)
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    steps = [pre.Split(Regex(regex), "isolated") for regex in regexes]
+    tokenizer.pre_tokenizer = pre.Sequence([*steps, pre.ByteLevel(False, use_regex=False)])
+    tokenizer.normalizer = normalizers.NFC() if regexes == [QWEN3_5] else normalizers.Sequence([])
+    tokenizer.save(str(folder / "tokenizer.json"))
+
+
 # What writes the files, the size of the embeddings, and llama.cpp's name for the pre-tokenizer.
 BYTE_LEVEL = {
     "smollm2": (partial(from_hub, name="HuggingFaceTB/SmolLM2-135M-Instruct"), 49152, "smollm"),
@@ -103,6 +126,9 @@ BYTE_LEVEL = {
     "llama3": (models.CASES["llama3"][2], 128256, "llama-bpe"),
     "qwen2": (models.CASES["qwen2"][2], 151936, "qwen2"),
     "tekken": (models.CASES["nemo"][2], 928, "tekken"),
+    "qwen3.5": (partial(split_by, regexes=[QWEN3_5]), 928, "qwen35"),
+    "o200k": (partial(split_by, regexes=[O200K]), 928, "gpt-4o"),
+    "deepseek": (partial(split_by, regexes=DEEPSEEK), 928, "deepseek-v3"),
 }
 
 
@@ -123,11 +149,13 @@ def test_a_folder_and_its_gguf_give_the_ids_of_transformers(folder, tmp_path, ca
     assert tokens_of(gguf, tmp_path / "text") == tokenizer.encode(models.TEXT)
 
 
-@pytest.mark.parametrize(("name", "size"), [("llama-spm", 32000), ("llama-bpe", 128256)])
+@pytest.mark.parametrize(
+    ("name", "size"), [("llama-spm", 32000), ("llama-bpe", 128256), ("gemma-4", 262144)]
+)
 def test_the_vocabularies_of_llama_cpp_give_the_ids_that_it_records(tmp_path, name, size):
     path = converter.HOME / "models" / f"ggml-vocab-{name}.gguf"
     texts = Path(f"{path}.inp").read_text().split("\n__ggml_vocab_test__\n")
-    lines = Path(f"{path}.out").read_text().split("\n")
+    lines = Path(f"{path}.out").read_text().split("\n")[: len(texts)]
     cases = {t: list(map(int, ids.split())) for t, ids in zip(texts, lines, strict=True) if ids}
     # quantd opens no file without tensors, so this adds one.
     data = path.read_bytes()

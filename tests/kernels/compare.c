@@ -74,6 +74,10 @@ static qd_recipe draw_recipe(const qd_scheme *scheme, int rank, size_t number) {
     }
     if (scheme->uses & QD_USES_AFFINE && scheme->bits > 1)
         recipe.symmetric = draw(2);
+    if (scheme->is_fp4 && number > WEIGHTED && number % 3) {
+        recipe.scale_dtype = number % 3 == 1 ? QD_F8_E4M3 : QD_F8_E8M0;
+        recipe.global_scale = 1000;
+    }
     if (number >= WEIGHTED) { /* only mse reads the weights */
         recipe.method = QD_MSE;
         recipe.group_size = QD_MAX(recipe.group_size, 16);
@@ -127,6 +131,8 @@ static result run(const qd_tensor *input, const qd_layout *layout, qd_importance
                     .importance = importance};
     qd_engine engine;
     if (!qd_engine_start(&engine, runner, &r.error) ||
+        !qd_write_number(&r.placed, QD_GLOBAL_SCALE, layout->recipe.global_scale, &sink,
+                         &r.error) ||
         !qd_run_tasks(&engine, &task, 1, &sink, &r.error))
         memset(r.bytes, 0, r.size);
     qd_engine_stop(&engine);

@@ -47,10 +47,18 @@ static uint64_t run_rows(const qd_row_kernels *k, const float *x, const float *o
     uint64_t hash = hash_of(hash_of(1, found, sizeof found), y, TERMS * sizeof *y);
     k->scale(y, 30, x, other, TERMS);
     k->gate(y, y, other, TERMS);
+    k->gelu_gate(y, y, other, TERMS);
+    k->cap(y, 7, TERMS);
     k->add_scaled(y, 0.3f, x, TERMS);
     k->add_squares(y, 0.7f, other, TERMS);
     k->rotate(y, false, other, 1, 21);
     k->rotate(y, true, other, -1, 21);
+    for (qd_inputs inputs = QD_PLAIN_INPUTS + 1; inputs < QD_INPUTS_COUNT; inputs++) {
+        const qd_input_format *format = &qd_input_formats[inputs];
+        k->add_scaled(y, 0.9f, x, TERMS);
+        k->round_inputs(y, TERMS, format, qd_scheme_find(format->scheme), 0.7f);
+        hash = hash_of(hash, y, TERMS * sizeof *y);
+    }
     k->sigmoid(y, y, TERMS);
     return hash_of(hash, y, TERMS * sizeof *y);
 }
@@ -60,10 +68,11 @@ static uint64_t run_arithmetic(qd_engine *engine, const qd_scheme *scheme) {
     qd_matrix a = seeded(COLS, TERMS, 1), b = seeded(TERMS, TERMS, 2), c = seeded(COLS, TERMS, 3);
     qd_cpu cpu = qd_cpu_of(engine);
     qd_error error;
-    require(qd_multiply(cpu, QD_ADD, c, a, b, &error) &&
-                qd_multiply(cpu, QD_SUBTRACT, c, a, qd_transposed(b), &error) &&
-                qd_multiply(cpu, QD_SET, b, qd_transposed(a), c, &error),
-            &error);
+    for (cpu.precision = 0; cpu.precision < QD_PRECISIONS; cpu.precision++)
+        require(qd_multiply(cpu, QD_ADD, c, a, b, &error) &&
+                    qd_multiply(cpu, QD_SUBTRACT, c, a, qd_transposed(b), &error) &&
+                    qd_multiply(cpu, QD_SET, b, qd_transposed(a), c, &error),
+                &error);
     uint64_t hash =
         hash_matrix(run_rows(qd_rows_kernels[cpu.isa], a.data, qd_at(a, 1, 0), c.data), b);
     free(a.data);

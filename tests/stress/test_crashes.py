@@ -3,26 +3,45 @@ import random
 import signal
 import threading
 import time
+import uuid
 from contextlib import suppress
 
 import httpx
 
+from support import seeded
 from support.files import npy, weights
-from support.server import listed, settles, submit, until
+from support.forward import ids_for, send
+from support.server import listed, ok, settles, until
+
+MODEL, IDS = seeded.folder("Llama", width=64, num_hidden_layers=3), ids_for(1000)
+ON_TEXT = {"scheme": "q4_0", "format": "gguf", "tokens": 256, "context": 64}
 
 
-def test_no_accepted_job_is_lost_to_kill_9(start):
+def test_no_accepted_job_or_batch_is_lost_to_kill_9(start):
+    server, accepted, served, batches = start(), {}, [], {}
+    samples = server.job(weights(64, 1024), "/calibrations", axis=-1)["id"]
+    growing = server.send(b"", "/calibrations").headers["Location"]
     bodies = [npy(weights(rows, 1024)) for rows in (1, 64, 1100)]
-    server, accepted, served = start(), {}, []
-    expected = [server.blob(body) for body in bodies]
+    kinds = [lambda to, body=body, **options: to.send(body, **options) for body in bodies]
+    kinds += [
+        lambda to, **options: to.send(bodies[1], scheme="q4_k", importance=samples, **options),
+        lambda to, **options: send(to, MODEL, IDS, **ON_TEXT, **options),
+    ]
+    expected = [ok(kind(server, response="blob")).content for kind in kinds]
+
+    def add_batch(server, key):
+        batches[key] = False
+        ok(server.post(growing, content=bodies[0], headers={"Idempotency-Key": key}))
+        batches[key] = True
 
     def load(server):
         with suppress(httpx.TransportError):
             while True:
-                index = random.randrange(len(bodies))
-                accepted[id := submit(server, bodies[index])["id"]] = index
+                index = random.randrange(len(kinds))
+                accepted[id := ok(kinds[index](server, async_=True)).json()["id"]] = index
                 if (early := server.get(f"/jobs/{id}/result")).status_code != 409:
                     served.append(early.content == expected[index])
+                add_batch(server, uuid.uuid4().hex)
 
     for _ in range(kills := int(os.environ.get("KILLS", 15))):
         clients = [threading.Thread(target=load, args=[server]) for _ in range(3)]
@@ -37,9 +56,13 @@ def test_no_accepted_job_is_lost_to_kill_9(start):
     assert accepted and all(served)
     for id, index in accepted.items():
         assert server.result(server.finished({"id": id})) == expected[index]
+    for key in [key for key, answered in batches.items() if not answered]:
+        add_batch(server, key)
+    assert server.get(growing).json()["batches"] == len(batches)
     until(lambda: not listed(server, "queued") + listed(server, "running"))
     # A job's input is removed after its row says that it has ended.
     settles(lambda: [name for name in server.stored_files() if not name.endswith(".result")], [])
     for name in server.stored_files():
         assert server.get(f"/jobs/{name[:32]}/result").content in expected
-    print(f"\n{kills} kills, {len(accepted)} accepted jobs")
+    on_text = sum(index == len(kinds) - 1 for index in accepted.values())
+    print(f"\n{kills} kills: {len(accepted)} jobs, {on_text} with text; {len(batches)} batches")

@@ -35,7 +35,7 @@ def log_softmax(x):
     return x - np.log(np.exp(x).sum(-1, keepdims=True))
 
 
-def run(folder, sequences, tensors=None, inputs=None):
+def run(folder, sequences, tensors=None, inputs=None, rounds=lambda x, name: x):
     """Log-probabilities and each layer's states. `inputs` gets those of each matrix, by name."""
     config = json.loads(folder["config.json"])
     w = {k: v.astype("f8") for k, v in (tensors or unpack(folder["model.safetensors"])).items()}
@@ -49,7 +49,7 @@ def run(folder, sequences, tensors=None, inputs=None):
     def linear(x, name):
         if inputs is not None:
             inputs[f"{name}.weight"] = x.reshape(-1, x.shape[-1])
-        return x @ w[f"{name}.weight"].T
+        return rounds(x, name) @ w[f"{name}.weight"].T
 
     def heads(x):
         x = x.reshape(batch, length, -1, head).swapaxes(1, 2)

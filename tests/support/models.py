@@ -14,4 +14,4 @@ WHOLE = SHARDS[FIRST] | SHARDS[SECOND]
 SHARDED = {name: pack(tensors) for name, tensors in SHARDS.items()} | {
     INDEX: json.dumps({"weight_map": {t: name for name in SHARDS for t in SHARDS[name]}}).encode()
 }
-FOLDER = SHARDED | {"config.json": b"{}", "merges.txt": b"", "README.md": b"# Not needed"}
+FOLDER = SHARDED | {"config.json": b"{}", "merges.txt": b"", "logo.png": b"# Not needed"}

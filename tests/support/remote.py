@@ -100,6 +100,32 @@ def serve(data, version="ETag", ranges=True, cut=None, stalls=False, sized=True)
     return answer
 
 
+class Versioned:
+    """A file as a store serves it, with ranges and conditions. It counts what it sends."""
+
+    def __init__(self, data, weak=False):
+        self.data, self.weak, self.sent = data, weak, 0
+
+    def __call__(self, request):
+        data, size = self.data, len(self.data)
+        headers = {"ETag": f'{"W/" * self.weak}"{hashlib.sha1(data).hexdigest()}"'}
+        if request.headers["If-None-Match"] == headers["ETag"]:
+            return request.reply(304, headers=headers)
+        if wanted := request.headers["Range"]:
+            first, last = wanted.removeprefix("bytes=").split("-")
+            data = data[int(first) : int(last or size) + 1]
+            headers["Content-Range"] = f"bytes {first}-{int(first) + len(data) - 1}/{size}"
+        self.sent += len(data) * (request.command == "GET")
+        return request.reply(206 if wanted else 200, data, headers)
+
+
+def put_on_hub(remote, model, folder, commit="0" * 40):
+    listing = [{"type": "file", "path": name} for name in folder]
+    remote.add(f"/api/models/{model}/revision/main", status(200, {"sha": commit}))
+    remote.add(f"/api/models/{model}/tree/{commit}", status(200, listing))
+    remote.add_folder(f"/{model}/resolve/{commit}", folder)
+
+
 class Held:
     """A file whose second half waits for `release`, and so a job that ends when it is told to."""
 

@@ -21,6 +21,7 @@ SANITIZED = "QUANTD_SANITIZED" in os.environ
 BACKEND = os.environ.get("QUANTD_BACKEND", "folder")
 # A developer's own accounts and proxies stay out of it.
 ENVIRONMENT = {k: v for k, v in os.environ.items() if not re.match(r"(?i)HF_|AWS_|PG|\w+_proxy", k)}
+ENVIRONMENT["XDG_CACHE_HOME"] = "/dev/null"  # so commands keep no downloads, unless a test asks
 
 
 def until(condition, seconds=60):
@@ -167,6 +168,10 @@ class Server:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(status.split("VmHWM:")[1].split()[0]) << 10
 
+    def bytes_read(self):
+        """From files and from the database, whether or not they were in the page cache."""
+        return int(Path(f"/proc/{self.process.pid}/io").read_text().split()[1])
+
 
 def ok(response):
     assert response.is_success, response.text
@@ -206,6 +211,15 @@ def submit(server, body=b"", **options):
     assert reply.status_code == 202, reply.text
     assert reply.headers["Location"] == f"/jobs/{reply.json()['id']}"
     return reply.json()
+
+
+def using(server, key):
+    server.http.headers["Authorization"] = f"Bearer {key}"
+    return server
+
+
+def status_of(server, job):
+    return ok(server.get(f"/jobs/{job['id']}")).json()["status"]
 
 
 def listed(server, status):

@@ -1,0 +1,154 @@
+"""How an adapter reaches a job, and what is refused. tests/interop holds the merge to PEFT's."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from support import seeded
+from support.cli import blocks, quantd, shell, write_folder
+from support.files import npy, pack, unpack, weights
+from support.forward import ids_for
+from support.remote import Held, put_on_hub
+from support.server import BINARY, as_query, ok, refused, submit, until
+
+BASE = seeded.folder("Llama", width=64, dtype="f32")
+UP = "model.layers.1.mlp.up_proj"
+A, B = weights(4, 64, seed=1), weights(64, 4, seed=2)
+GGUF = {"format": "gguf", "scheme": "q8_0"}
+
+
+def adapter(tensors=None, **settings):
+    named = {f"{UP}.lora_A.weight": A, f"{UP}.lora_B.weight": B} | (tensors or {})
+    return {
+        "adapter_config.json": json.dumps({"peft_type": "LORA", "r": 4} | settings).encode(),
+        "adapter_model.safetensors": pack(
+            {f"base_model.model.{name}": x for name, x in named.items() if x is not None}
+        ),
+    }
+
+
+def send(server, lora, base=BASE, path="/quantize", more=(), **options):
+    form = [("file", each) for each in base.items()] + [("adapter", e) for e in lora.items()]
+    return server.post(path, files=[*form, *more], params=as_query(options))
+
+
+@pytest.fixture(scope="module")
+def merged(server):
+    return ok(send(server, adapter(), response="blob", **GGUF)).content
+
+
+def test_the_product_is_added_and_is_the_same_on_any_threads(isa_servers):
+    base = {"model.safetensors": pack({f"{UP}.weight": (w := weights(700, 1000))})}
+    a, b, lengths = weights(4, 1000, seed=1), weights(700, 4, seed=2), abs(weights(700))
+    parts = {"lora_A.weight": a, "lora_B.weight": b, "lora_magnitude_vector": lengths}
+    lora = adapter({f"{UP}.{name}": x for name, x in parts.items()}, lora_alpha=10, use_dora=True)
+    [blob] = {
+        ok(send(each, lora, base, scheme="keep", response="blob")).content for each in isa_servers
+    }
+    wanted = w + 2.5 * b @ a
+    wanted *= (lengths / np.linalg.norm(wanted, axis=1))[:, None]
+    np.testing.assert_allclose(unpack(blob)[f"{UP}.weight"], wanted, rtol=1e-5, atol=1e-7)
+
+
+def test_every_way_to_give_it_makes_one_result(start, remote, tmp_path, merged):
+    server = start("--file-root", tmp_path, env={"HF_ENDPOINT": remote.url})
+    on_hub = adapter(base_model_name_or_path="o/base") | {"optimizer.pt": b"?"}
+    put_on_hub(remote, "o/base", BASE)
+    put_on_hub(remote, "o/lora", on_hub)
+    write_folder(base := tmp_path / "my base", BASE)
+    write_folder(lora := tmp_path / "lora", adapter(base_model_name_or_path=str(base)))
+    for asked in (
+        {"source": "hf://o/base", "adapter": f"file://{lora}"},
+        {"source": f"file://{base}", "adapter": "hf://o/lora"},
+        {"source": "hf://o/lora"},
+        {"source": f"file://{lora}"},
+    ):
+        assert server.blob(b"", **asked, **GGUF) == merged
+        assert server.job(b"", dry_run=True, **asked, **GGUF)["tensors"]
+    for reply in (
+        server.send_files(on_hub, async_=True, **GGUF),
+        send(server, on_hub, async_=True, **GGUF),
+    ):
+        assert server.result(server.finished(ok(reply).json())) == merged
+    for words in [base, "--adapter", lora], [lora]:
+        quantd("quantize", *words, "-o", tmp_path / "m.gguf", "--scheme", "q8_0")
+        assert (tmp_path / "m.gguf").read_bytes() == merged
+    assert merged != ok(server.send_files(BASE, response="blob", **GGUF)).content
+
+
+def test_the_download_of_a_base_holds_no_worker(start, remote, tmp_path, endless):
+    flags = "--workers", 1, "--file-root", tmp_path, "--max-disk", "1TB", "--drain-time", "1ms"
+    server, held = start(*flags, env={"HF_ENDPOINT": remote.url}), Held(BASE["model.safetensors"])
+    put_on_hub(remote, "o/base", BASE | {"model.safetensors": held})
+    lora = adapter(base_model_name_or_path="o/base")
+    job = ok(server.send_files(lora, async_=True, **GGUF)).json()
+    until(held.reached.is_set)
+    other = submit(server, **endless)
+    until(lambda: server.get(f"/jobs/{other['id']}").json()["started_at"])
+    held.release()
+    assert server.finished(job)["status"] == "succeeded"
+
+
+@pytest.mark.parametrize(
+    "name, status, code, words",
+    [
+        ("/etc", 403, "forbidden_source", "--file-root"),
+        ("./base", 422, "unsupported_model", "'./base'"),
+        ("gpt2", 422, "unsupported_model", "owner/name"),
+    ],
+)
+def test_a_base_is_read_under_the_rules_of_any_reference(server, name, status, code, words):
+    reply = server.send_files(adapter(base_model_name_or_path=name), **GGUF)
+    refused(reply, status, code, words, "`adapter`")
+
+
+def test_the_merged_model_is_the_one_that_is_run_on_text(server, merged):
+    more = [("text", ("ids", npy(ids_for(256)))), ("quantized", ("m.gguf", merged))]
+    same, other = (
+        ok(send(server, lora, path="/evaluate", more=more, context=64)).json()["quality"]
+        for lora in (adapter(), adapter(lora_alpha=30000))
+    )
+    assert same["kl_divergence"] < other["kl_divergence"] / 10
+
+
+MISFITS = {
+    "other inputs": (adapter({f"{UP}.lora_A.weight": weights(4, 32)}), 422, "lora_A.*64 x 64"),
+    "other outputs": (adapter({f"{UP}.lora_B.weight": weights(32, 4)}), 422, "lora_B.*32 x 4"),
+    "more layers": (adapter({"model.layers.9.mlp.up_proj.lora_A.weight": A}), 422, "layers.9"),
+    "another norm": (adapter({"model.norm.weight": weights(8)}), 422, "model.norm"),
+    "a head of its own": (adapter({"score.weight": A}), 422, "score.weight"),
+    "half a pair": (adapter({f"{UP}.lora_B.weight": None}), 400, "up_proj.*lacks"),
+    "another rank": (adapter(r=8), 422, "up_proj.lora_A.*rank is 4.*8"),
+    "DoRA without magnitudes": (adapter(use_dora=True), 400, "use_dora"),
+    "a broken pattern": (adapter(alpha_pattern={"(": 1}), 400, "no regex"),
+    "another kind": (adapter(peft_type="IA3"), 422, "IA3"),
+    "a changed base": (adapter(init_lora_weights="pissa_niter_4"), 422, "pissa"),
+    "repeated layers": (adapter(layer_replication=[[0, 2]]), 422, "layer_replication"),
+    "no config": ({"adapter_model.safetensors": pack({"x": A})}, 422, "adapter_config.json"),
+}
+
+
+@pytest.mark.parametrize("case", MISFITS)
+def test_an_adapter_that_does_not_fit_is_refused_with_the_cause(server, case):
+    lora, status, cause = MISFITS[case]
+    reply = send(server, lora, **GGUF)
+    assert reply.status_code == status and re.search(cause, reply.json()["detail"]), reply.text
+
+
+def test_it_cannot_be_merged_into_gguf(server, merged):
+    refused(send(server, adapter(), {"m.gguf": merged}), 422, "unsupported_model", "GGUF")
+
+
+def test_the_manuals_commands_run(remote, tmp_path):
+    lines = [
+        line
+        for line in "".join(blocks("docs/adapters.md", "sh")).splitlines()
+        if "quantd q" in line
+    ]
+    put_on_hub(remote, model := "HuggingFaceTB/SmolLM2-135M-Instruct", BASE)
+    write_folder(tmp_path / "my-lora", adapter(base_model_name_or_path=model))
+    path = f"{Path(BINARY).parent}:/usr/bin:/bin"
+    assert shell("\n".join(lines), tmp_path, PATH=path, HF_ENDPOINT=remote.url).count("Wrote") == 2
