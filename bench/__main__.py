@@ -18,8 +18,11 @@ TABLES = [
     "calibration",
     "schemes",
     "convert",
+    "adapter",
+    "presets",
     "text",
     "serving",
+    "sharing",
     "cluster",
 ]
 

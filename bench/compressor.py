@@ -1,10 +1,11 @@
-"""llm-compressor's int4, as a program: METHOD MODEL IDS.npy OUT. It prints its seconds.
+"""llm-compressor, as a program: METHOD MODEL IDS.npy OUT. It prints its seconds.
 
 It runs in an environment of its own, as it wants other versions of transformers than the tests do.
 """
 
 import sys
 import time
+from typing import Any
 
 import numpy as np
 from datasets import Dataset
@@ -12,28 +13,35 @@ from llmcompressor import oneshot
 from llmcompressor.modifiers.gptq import GPTQModifier
 from llmcompressor.modifiers.quantization import QuantizationModifier
 from llmcompressor.modifiers.transform.awq import AWQModifier
+from llmcompressor.modifiers.transform.smoothquant import SmoothQuantModifier
 from llmcompressor.pipelines.cache import IntermediatesCache
 from transformers import AutoModelForCausalLM
 
 WEIGHTS = {"num_bits": 4, "type": "int", "symmetric": True, "strategy": "group", "group_size": 64}
 
 
+def recipe_of(method: str) -> list[Any]:
+    """Those of the presets are as llm-compressor's examples have them."""
+    kept = {"ignore": ["lm_head"]}
+    int4 = {"config_groups": {"all": {"targets": ["Linear"], "weights": WEIGHTS}}} | kept
+    preset = {"scheme": method.split()[0].upper(), "targets": "Linear"} | kept
+    if method == "GPTQ":
+        return [GPTQModifier(**int4)]
+    if method == "AWQ":
+        return [AWQModifier(duo_scaling="both"), QuantizationModifier(**int4)]
+    smoothing = [SmoothQuantModifier(smoothing_strength=0.8)] if "SmoothQuant" in method else []
+    return [*smoothing, (GPTQModifier if "GPTQ" in method else QuantizationModifier)(**preset)]
+
+
 def main(method: str, folder: str, ids: str, out: str) -> None:
     IntermediatesCache.pin_memory = lambda *_: None  # AWQ calls it, and it fails without a GPU
     rows = np.load(ids)
     data = Dataset.from_dict({"input_ids": rows, "attention_mask": np.ones_like(rows)})
-    scheme = {
-        "config_groups": {"all": {"targets": ["Linear"], "weights": WEIGHTS}},
-        "ignore": ["lm_head"],
-    }
-    recipe = (
-        [GPTQModifier(**scheme)]
-        if method == "GPTQ"
-        else [AWQModifier(duo_scaling="both"), QuantizationModifier(**scheme)]
-    )
+    recipe, needs_data = recipe_of(method), method != "fp8_dynamic"
     start = time.perf_counter()
     model = AutoModelForCausalLM.from_pretrained(folder)
-    oneshot(model=model, dataset=data, recipe=recipe, num_calibration_samples=len(rows))
+    calibration = {"dataset": data, "num_calibration_samples": len(rows)} if needs_data else {}
+    oneshot(model=model, recipe=recipe, **calibration)
     model.save_pretrained(out, save_compressed=True)
     print(time.perf_counter() - start)
 

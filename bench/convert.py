@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from safetensors.torch import load_file, save_file
+from torch import Tensor
 
 from bench import converter
 from bench.samples import SMALL_MODEL, copy_model
@@ -16,29 +17,45 @@ from bench.server import THREADS, serving
 from bench.timing import print_table, race
 
 
-def enlarge(small: Path, folder: Path) -> Path:
-    """Ten times the bytes: the model's own weights, twice as wide and with more layers."""
+def with_experts(layer: dict[str, Tensor], prefix: str, count: int) -> dict[str, Tensor]:
+    """As Mixtral has them. Each has the feed-forward matrices, with their rows in another order."""
+    moe = f"{prefix}block_sparse_moe."
+    for part, name in ("gate", "w1"), ("up", "w3"), ("down", "w2"):
+        x = layer.pop(f"{prefix}mlp.{part}_proj.weight")
+        layer |= {f"{moe}experts.{e}.{name}.weight": x.roll(e, 0) for e in range(count)}
+        layer.setdefault(f"{moe}gate.weight", x[:count])
+    return layer
+
+
+def enlarge(small: Path, folder: Path, layers: int, experts: int = 0) -> Path:
+    """The model's own weights, twice as wide."""
     shutil.copytree(small, folder, ignore=shutil.ignore_patterns("*.safetensors"))
     config = json.loads((small / "config.json").read_text())
     tensors, depth = load_file(small / "model.safetensors"), config["num_hidden_layers"]
     for size in "hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads":
         config[size] *= 2
-    config["num_hidden_layers"] = 92
+    config["num_hidden_layers"] = layers
+    if experts:
+        config |= {"architectures": ["MixtralForCausalLM"], "model_type": "mixtral"}
+        config |= {"num_local_experts": experts, "num_experts_per_tok": 2}
     (folder / "config.json").write_text(json.dumps(config))
     embeddings, norm = "model.embed_tokens.weight", "model.norm.weight"
     shards: dict[str, str] = {}
-    for layer in range(config["num_hidden_layers"]):
+    for layer in range(layers):
         prefix, file = f"model.layers.{layer % depth}.", f"model-{layer:05}.safetensors"
         shard = {
             name.replace(prefix, f"model.layers.{layer}."): x.repeat(*[2] * x.ndim)
             for name, x in tensors.items()
             if name.startswith(prefix)
         }
+        if experts:
+            shard = with_experts(shard, f"model.layers.{layer}.", experts)
         if layer == 0:
             shard |= {embeddings: tensors[embeddings].repeat(1, 2), norm: tensors[norm].repeat(2)}
         save_file(shard, folder / file)
         shards |= dict.fromkeys(shard, file)
-    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
+    index = {"metadata": {}, "weight_map": shards}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
     return folder
 
 
@@ -70,7 +87,8 @@ def rows() -> Iterator[list[str]]:
         small = copy_model(SMALL_MODEL, Path(root, "SmolLM2-135M"))
         yield row(small, "q8_0", 3)
         yield row(small, "q4_0", 3)
-        yield row(enlarge(small, Path(root, "Synthetic")), "q4_0", 1)
+        yield row(enlarge(small, Path(root, "Synthetic"), 92), "q4_0", 1)
+        yield row(enlarge(small, Path(root, "With experts"), 30, experts=32), "q4_0", 1)
 
 
 def run() -> None:

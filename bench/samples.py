@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 
 Array = NDArray[np.int64]
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-TOKENS, CONTEXT = int(os.environ.get("TOKENS", 16384)), 512
+TOKENS, JUDGED_TOKENS, CONTEXT = int(os.environ.get("TOKENS", 16384)), 16384, 512
 FORTUNES = "science", "people", "computers", "literature", "work"
 
 
@@ -31,7 +31,8 @@ def jargon() -> str:
 def copy_model(name: str, folder: Path) -> Path:
     """The hub's cache is of links, which lead out of any one folder."""
     patterns = ["*config.json", "tokenizer.json", "special_tokens_map.json", "model.safetensors"]
-    return Path(shutil.copytree(snapshot_download(name, allow_patterns=patterns), folder))
+    source = snapshot_download(name, allow_patterns=patterns)
+    return Path(shutil.copytree(source, folder, dirs_exist_ok=True))
 
 
 class Samples(NamedTuple):
@@ -51,8 +52,8 @@ def write_samples(model: Path, folder: Path) -> Samples:
 
     count, available = TOKENS // CONTEXT, sequences(fortunes(FORTUNES, 60_000))
     taken = available[np.arange(count * 5 // 4) * len(available) // (count * 5 // 4)]
-    used, judged = np.delete(taken, np.s_[4::5], 0), sequences(jargon())[:count]
-    assert len(used) == len(judged) == count
+    used, judged = np.delete(taken, np.s_[4::5], 0), sequences(jargon())[: JUDGED_TOKENS // CONTEXT]
+    assert used.size == TOKENS and judged.size == JUDGED_TOKENS
     np.save(folder / "samples.npy", taken)
     # Where two sequences meet, tokens may merge, so a few more keep the last chunk whole.
     (folder / "samples.txt").write_text(tokenizer.decode([*used.ravel(), *taken[4, :64]]))

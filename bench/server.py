@@ -12,7 +12,7 @@ from typing import Any
 
 import httpx
 
-THREADS = len(os.sched_getaffinity(0))
+THREADS = int(os.environ.get("THREADS", len(os.sched_getaffinity(0))))
 
 
 class Server(httpx.Client):
@@ -23,6 +23,10 @@ class Server(httpx.Client):
         reply = self.post("/quantize", json={"source": f"file://{source}"} | options)
         assert reply.is_success, reply.text
         return reply.json()
+
+    def cpu_seconds(self) -> float:
+        user, system = Path(f"/proc/{self.pid}/stat").read_text().split()[13:15]
+        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
     def peak_memory(self) -> int:
         return int(Path(f"/proc/{self.pid}/status").read_text().split("VmHWM:")[1].split()[0]) << 10

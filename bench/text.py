@@ -33,14 +33,13 @@ def product_rows() -> Iterator[list[str]]:
     for m, n, k in SHAPES:
         shapes = (m, k), (n, k), (m, n), (m, n)
         a, b, c, d = (placed(random.standard_normal(shape, np.float32)) for shape in shapes)
-        ours = partial(
-            library.multiply, ISA.encode(), 1, *map(address, (c, a, b)), *map(c_size_t, (m, n, k))
-        )
+        sizes = *map(address, (c, a, b)), *map(c_size_t, (m, n, k))
+        fixed, ours = (partial(library.multiply, ISA.encode(), i, *sizes) for i in (1, 0))
         operands = c_float(1), address(a), k, address(b), k, c_float(0), address(d), n
         theirs = partial(
             blas.scipy_cblas_sgemm, ROW_MAJOR, AS_IT_IS, TRANSPOSED, m, n, k, *operands
         )
-        best = race({"quantd": ours, "OpenBLAS": theirs}, 7)
+        best = race({"fixed point": fixed, "quantd": ours, "OpenBLAS": theirs}, 7)
         np.testing.assert_allclose(c, d, atol=1e-2)
         speeds = (f"{2e-9 * m * n * k / seconds:.0f}" for seconds in best.values())
         yield [f"{m} x {n} x {k}", *speeds, f"{best['OpenBLAS'] / best['quantd']:.0%}"]
@@ -72,7 +71,7 @@ def nearest_rows() -> Iterator[list[str]]:
 
 
 def run() -> None:
-    heads = ["Tokens x outputs x inputs", "quantd", "OpenBLAS sgemm", "Of OpenBLAS"]
+    heads = ["Tokens x outputs x inputs", "Fixed point", "f32", "OpenBLAS", "f32 of OpenBLAS"]
     print_table("The matrix product: GFLOP/s on one thread", heads, product_rows())
     heads = ["Model", "quantd", "Converter, llama-imatrix and llama-quantize", "Against"]
     print_table(

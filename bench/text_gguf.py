@@ -1,8 +1,11 @@
-"""GGUF models made with `text`, against llama-imatrix and llama-quantize at the same size."""
+"""GGUF models made with `text`, against llama-imatrix and llama-quantize at the same size.
 
+The whole takes hours. With KEEP set to a folder, llama.cpp's side is kept there for the next run.
+"""
+
+import json
 import os
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -10,13 +13,15 @@ from typing import Any
 import gguf
 
 from bench import converter
-from bench.divergence import judge
+from bench.judges import by_llama_perplexity, by_transformers
 from bench.samples import CONTEXT, SMALL_MODEL, TOKENS, Samples, copy_model, write_samples
 from bench.server import THREADS, serving
 from bench.timing import print_table
 
+Judge = Callable[[Path, Path, Samples], tuple[float, str]]
+LARGE_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 MODELS = os.environ.get(
-    "MODELS", f"{SMALL_MODEL} ibm-granite/granite-4.0-350m HuggingFaceTB/SmolLM2-1.7B-Instruct"
+    "MODELS", f"{SMALL_MODEL} ibm-granite/granite-4.0-350m {LARGE_MODEL}"
 ).split()
 SCHEMES = os.environ.get("SCHEMES", "q4_0 q4_k_m auto q3_k_m q2_k").split()
 CHUNKS = ["-c", CONTEXT, "-t", THREADS, "--chunks", TOKENS // CONTEXT]
@@ -32,43 +37,50 @@ def options_like(theirs: Path, scheme: str) -> dict[str, Any]:
 
 
 def quantize(source: Path, out: Path, samples: Samples, **options: Any) -> list[str]:
-    """Its time and memory, on a server of its own."""
-    with serving("--file-root", source.parent) as server:
+    """Its processor time and memory, on a server of its own."""
+    with serving("--file-root", source.parent, "--threads", THREADS) as server:
         options |= {"tokens": TOKENS}
-        start = time.perf_counter()
         job = server.quantize(source, text=f"file://{samples.ours}", format="gguf", **options)
-        seconds = time.perf_counter() - start
         assert job["cost"]["tokens"] == TOKENS
+        costs = [f"{server.cpu_seconds():,.0f} s", f"{server.peak_memory() / 2**20:,.0f} MiB"]
         out.write_bytes(server.get(job["result"]["url"]).content)
-        return [f"{seconds:.0f} s", f"{server.peak_memory() / 2**20:,.0f} MiB"]
+        return costs
 
 
-def rows(model: Path, samples: Samples) -> Iterator[list[str]]:
-    folder = model.parent
-    ours, matrix = folder / "ours.gguf", folder / "imatrix.gguf"
-    converter.run(
-        "llama-imatrix", "-m", model, "-f", samples.theirs, "-o", matrix, "--no-ppl", *CHUNKS
-    )
-    logits = ["--save-all-logits", folder / "logits"]
-    converter.run("llama-perplexity", "-m", model, "-f", samples.judged, *logits, *CHUNKS)
-    judged: dict[str, tuple[float, str]] = {}
+def by_llama_cpp(model: Path, samples: Samples, scheme: str, judge: Judge) -> Any:
+    """The file and its judgement, which are made only once for each folder."""
+    matrix, file = model.with_name("imatrix.gguf"), model.with_name(f"{scheme}.gguf")
+    if not matrix.exists():
+        part = model.with_name("part.gguf")
+        converter.run(
+            "llama-imatrix", "-m", model, "-f", samples.theirs, "-o", part, "--no-ppl", *CHUNKS
+        )
+        part.rename(matrix)
+    if not (judgement := file.with_suffix(".json")).exists():
+        converter.quantize(model, file, scheme, THREADS, ["--imatrix", matrix])
+        judgement.write_text(json.dumps(judge(file, model, samples)))
+    return file, json.loads(judgement.read_text())
+
+
+def rows(model: Path, samples: Samples, judge: Judge) -> Iterator[list[str]]:
+    ours = model.with_name("ours.gguf")
     for scheme in SCHEMES:
         like = "q4_k_m" if scheme == "auto" else scheme
-        theirs = folder / f"{like}.gguf"
-        if like not in judged:
-            converter.quantize(model, theirs, like, THREADS, ["--imatrix", matrix])
-            judged[like] = judge(theirs, CHUNKS)
+        theirs, (their_mean, their_text) = by_llama_cpp(model, samples, like, judge)
         costs = quantize(model, ours, samples, stats=False, **options_like(theirs, scheme))
-        (mean, text), (their_mean, their_text) = judge(ours, CHUNKS), judged[like]
+        mean, text = judge(ours, model, samples)
         extra = ours.stat().st_size - theirs.stat().st_size
         yield [scheme, f"{extra:+,}", text, their_text, f"{mean / their_mean - 1:+.0%}", *costs]
 
 
 def run() -> None:
-    heads = ["Scheme", "Bytes more", "quantd", "llama.cpp", "Change", "Time", "Peak RSS"]
+    heads = ["Scheme", "Bytes more", "quantd", "llama.cpp", "Change", "CPU time", "Peak RSS"]
     for name in MODELS:
-        with TemporaryDirectory() as root:
-            source = copy_model(name, Path(root, "model"))
-            model = converter.convert(source, Path(root, "f16.gguf"), "f16")
+        with TemporaryDirectory() as temporary:
+            root = Path(os.environ.get("KEEP", temporary), f"{name.split('/')[1]}-{TOKENS}")
+            source, model = copy_model(name, root / "model"), root / "f16.gguf"
+            if not model.exists():
+                converter.convert(source, root / "part.gguf", "f16").rename(model)
+            judge = by_transformers if name == LARGE_MODEL else by_llama_perplexity
             title = f"Mean KL divergence with text: {name}; auto is held to q4_k_m"
-            print_table(title, heads, rows(model, write_samples(source, Path(root))))
+            print_table(title, heads, rows(model, write_samples(source, root), judge))

@@ -4,9 +4,10 @@ import io
 import os
 import tarfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,14 +20,21 @@ from bench.server import THREADS, serving
 from bench.timing import print_table
 
 MODELS = os.environ.get("MODELS", SMALL_MODEL).split()
+HEADS = ["Quantizer", "KL divergence", "Time", "quantd's KL", "quantd's speed"]
+
+
+def load(folder: Path) -> Any:
+    """In f32. transformers decodes fp4 only to bf16, which it does in the first forward pass."""
+    dtype = torch.bfloat16 if "fp4" in (folder / "config.json").read_text() else torch.float32
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).requires_grad_(False)
+    model(torch.zeros(1, 2, dtype=torch.long))
+    return torch.nn.Module.float(model)  # transformers refuses its own for a quantized model
 
 
 def divergences(original: Path, others: list[Path], ids: Array) -> list[Array]:
     """Of each token in the second half of a sequence, by transformers in f32."""
     torch.set_num_threads(THREADS)
-    models = [
-        AutoModelForCausalLM.from_pretrained(p, dtype=torch.float32) for p in [original, *others]
-    ]
+    models = [load(path) for path in [original, *others]]
     found = []
     with torch.no_grad():
         for row in torch.from_numpy(ids):
@@ -37,10 +45,9 @@ def divergences(original: Path, others: list[Path], ids: Array) -> list[Array]:
     return list(torch.cat(found, 1).numpy())
 
 
-def by_quantd(model: Path, samples: Samples, out: Path) -> float:
+def by_quantd(model: Path, samples: Samples, out: Path, **options: Any) -> float:
     with serving("--file-root", model.parent) as server:
-        options = {"format": "compressed-tensors", "scheme": "int4", "group_size": 64}
-        options |= {"tokens": samples.used.size}
+        options |= {"format": "compressed-tensors", "tokens": samples.used.size}
         start = time.perf_counter()
         job = server.quantize(model, text=f"file://{samples.ours}", stats=False, **options)
         seconds = time.perf_counter() - start
@@ -49,14 +56,18 @@ def by_quantd(model: Path, samples: Samples, out: Path) -> float:
     return seconds
 
 
-def rows(model: Path, samples: Samples) -> Iterator[list[str]]:
-    root = model.parent
-    np.save(root / "used.npy", samples.used)
-    seconds = {"quantd": by_quantd(model, samples, root / "quantd")}
-    for method in "GPTQ", "AWQ":
-        command = "build/rivals/bin/python", "-m", "bench.compressor"
-        printed = converter.run(*command, method, model, root / "used.npy", root / method)
-        seconds[method] = float(printed.split()[-1])
+def by_compressor(method: str, model: Path, samples: Samples, out: Path) -> float:
+    np.save(used := model.parent / "used.npy", samples.used)
+    command = "build/rivals/bin/python", "-m", "bench.compressor"
+    return float(converter.run(*command, method, model, used, out).split()[-1])
+
+
+def rows(
+    model: Path, samples: Samples, methods: Sequence[str], **options: Any
+) -> Iterator[list[str]]:
+    root = model.parent / options["scheme"]
+    seconds = {"quantd": by_quantd(model, samples, root / "quantd", **options)}
+    seconds |= {method: by_compressor(method, model, samples, root / method) for method in methods}
     found = divergences(model, [root / name for name in seconds], samples.judged_ids)
     for name, kl in zip(seconds, found, strict=True):
         figures = (
@@ -71,9 +82,9 @@ def rows(model: Path, samples: Samples) -> Iterator[list[str]]:
 
 
 def run() -> None:
-    heads = ["Quantizer", "KL divergence", "Time", "quantd's KL", "quantd's speed"]
     for name in MODELS:
         with TemporaryDirectory() as root:
             model = copy_model(name, Path(root, "model"))
             title = f"int4 in groups of 64, compressed-tensors: {name}, {THREADS} threads"
-            print_table(title, heads, rows(model, write_samples(model, Path(root))))
+            samples, methods = write_samples(model, Path(root)), ["GPTQ", "AWQ"]
+            print_table(title, HEADS, rows(model, samples, methods, scheme="int4", group_size=64))

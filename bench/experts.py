@@ -1,0 +1,92 @@
+"""A model with experts, made with `text`, against llama-quantize with an importance matrix.
+
+conda-forge's llama.cpp runs this model at five tokens a second. So the importance matrix is that of
+`quantd calibrate`, which `make test-interop` holds to llama-imatrix's, and transformers judges.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import gguf
+import numpy as np
+import torch
+from transformers import AutoModelForCausalLM
+
+from bench import converter
+from bench.samples import TOKENS, Samples, copy_model, write_samples
+from bench.server import THREADS
+from bench.text_gguf import quantize
+from bench.timing import print_table
+from support.server import BINARY
+
+MODEL, SCHEME = "ibm-granite/granite-3.1-1b-a400m-instruct", "q4_k_m"
+
+
+def weights_of(file: Path) -> Iterator[tuple[str, torch.Tensor]]:
+    for tensor in gguf.GGUFReader(file).tensors:
+        values = gguf.quants.dequantize(tensor.data, tensor.tensor_type)
+        yield tensor.name.removesuffix(".weight"), torch.from_numpy(np.array(values))
+
+
+def load_into(model: Any, file: Path) -> None:
+    """transformers reads no GGUF of this architecture, so the matrices are put in one by one."""
+    for name, x in weights_of(file):
+        if name == "token_embd":
+            model.lm_head.weight.copy_(x)  # which is also the embeddings
+        if x.ndim < 2 or not name.startswith("blk."):
+            continue
+        layer, part = model.model.layers[int(name.split(".")[1])], name.split(".")[2]
+        attention, experts = layer.self_attn, layer.block_sparse_moe.experts
+        if part in ("attn_q", "attn_k"):  # back from neighbours to halves
+            x = x.view(-1, attention.head_dim // 2, 2, x.shape[1]).transpose(1, 2).reshape(x.shape)
+        gate, up = experts.gate_up_proj.chunk(2, 1)
+        places = {f"attn_{p}": getattr(attention, f"{p}_proj").weight for p in "qkv"}
+        places |= {"attn_output": attention.o_proj.weight, "ffn_down_exps": experts.down_proj}
+        places |= {"ffn_gate_exps": gate, "ffn_up_exps": up}
+        if part != "ffn_gate_inp":  # the router is not quantized
+            places[part].copy_(x)
+
+
+def judge(folder: Path, files: list[Path], samples: Samples) -> Iterator[torch.Tensor]:
+    """The KL divergence at every token, for each file. It works in f32, since bf16's own rounding
+    would send tokens to other experts."""
+    torch.set_num_threads(THREADS)
+    model = AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, experts_implementation="eager"
+    ).requires_grad_(False)
+
+    def predictions(ids: Any) -> torch.Tensor:
+        logits: torch.Tensor = model(torch.from_numpy(ids)[None], use_cache=False).logits[0]
+        return logits.log_softmax(-1)
+
+    original = [predictions(ids).half() for ids in samples.judged_ids]
+    for file in files:
+        load_into(model, file)
+        pairs = zip((p.float().log_softmax(-1) for p in original), samples.judged_ids, strict=True)
+        yield torch.cat([(p.exp() * (p - predictions(ids))).sum(-1) for p, ids in pairs])
+
+
+def rows(root: Path) -> Iterator[list[str]]:
+    folder = copy_model(MODEL, root / "model")
+    samples = write_samples(folder, root)
+    plain, matrix, ours, theirs = (root / f"{n}.gguf" for n in ("f16", "matrix", "ours", "theirs"))
+    np.save(used := root / "used.npy", samples.used)
+    usual = "--threads", THREADS, "--quiet"
+    converter.run(BINARY, "quantize", folder, "-o", plain, "--scheme", "f16", *usual)
+    converter.run(
+        BINARY, "calibrate", plain, "-o", matrix, "--text", used, "--tokens", TOKENS, *usual
+    )
+    converter.quantize(plain, theirs, SCHEME, THREADS, ["--imatrix", matrix])
+    costs = quantize(plain, ours, samples, stats=False, scheme=SCHEME)
+    found = list(judge(folder, [ours, theirs], samples))
+    texts = (f"{kl.mean():.4f} \u00b1 {kl.std() / len(kl) ** 0.5:.4f}" for kl in found)
+    extra, change = ours.stat().st_size - theirs.stat().st_size, found[0].mean() / found[1].mean()
+    yield [SCHEME, f"{extra:+,}", *texts, f"{change - 1:+.0%}", *costs]
+
+
+def run() -> None:
+    heads = ["Scheme", "Bytes more", "quantd", "llama.cpp", "Change", "CPU time", "Peak RSS"]
+    with TemporaryDirectory() as root:
+        print_table(f"Mean KL divergence with text: {MODEL}", heads, rows(Path(root)))

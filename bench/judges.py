@@ -1,0 +1,59 @@
+"""Outside judges of GGUF files. Each gives the mean KL divergence from the original."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import AutoModelForCausalLM
+
+from bench import converter
+from bench.divergence import judge
+from bench.samples import CONTEXT, JUDGED_TOKENS, Samples
+from bench.server import THREADS
+
+CHUNKS = ["-c", CONTEXT, "-t", THREADS, "--chunks", JUDGED_TOKENS // CONTEXT]
+
+
+def by_llama_perplexity(file: Path, original: Path, samples: Samples) -> tuple[float, str]:
+    """It scores the second half of each sequence."""
+    logits = original.parent / "logits"
+    if not logits.exists():
+        saving = "--save-all-logits", logits.with_suffix(".part")
+        converter.run("llama-perplexity", "-m", original, "-f", samples.judged, *saving, *CHUNKS)
+        logits.with_suffix(".part").rename(logits)
+    return judge(file, CHUNKS)
+
+
+def load(file: Path) -> Any:
+    torch.set_num_threads(THREADS)
+    model = AutoModelForCausalLM.from_pretrained(
+        file.parent, gguf_file=file.name, dtype=torch.float32
+    )
+    for module in model.model.layers.modules():
+        if isinstance(module, torch.nn.Linear):
+            module.bfloat16()
+    return model
+
+
+def predict(model: Any, ids: Any) -> torch.Tensor:
+    with torch.no_grad():
+        with torch.autocast("cpu", torch.bfloat16):
+            states = model.model(torch.from_numpy(ids)[None], use_cache=False).last_hidden_state[0]
+        logits: torch.Tensor = model.lm_head(states.float())
+    return logits.log_softmax(-1)
+
+
+def by_transformers(file: Path, original: Path, samples: Samples) -> tuple[float, str]:
+    """It scores every token. The layers' products are in bf16, which is three times as fast as
+    llama-perplexity on a CPU that has it. The states between layers and the logits stay in f32."""
+    saved = original.parent / "predictions.npy"
+    if not saved.exists():
+        model = load(original)
+        np.save(saved, np.stack([predict(model, ids).half().numpy() for ids in samples.judged_ids]))
+    model, found = load(file), []
+    for ids, predictions in zip(samples.judged_ids, np.load(saved, mmap_mode="r"), strict=True):
+        p = torch.from_numpy(predictions.astype("f4")).log_softmax(-1)
+        found.append((p.exp() * (p - predict(model, ids))).sum(-1))
+    kl = torch.cat(found)
+    return float(kl.mean()), f"{kl.mean():.4f} \u00b1 {kl.std() / len(kl) ** 0.5:.4f}"
