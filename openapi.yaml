@@ -47,8 +47,10 @@ paths:
               schema: {type: array, items: {type: object, required: [match], properties: {match: {type: string}}}}
         - &dtype {name: dtype, in: query, description: Of raw or inline values., schema: {type: string, examples: [f64, f32, f16, bf16, f8_e4m3, f8_e5m2]}}
         - &shape {name: shape, in: query, description: Of raw or inline values., explode: false, schema: {type: array, maxItems: 16, items: {type: integer, minimum: 0, maximum: 281474976710656}}}
-        - {name: format, in: query, description: "The default is compressed-tensors for a preset, gguf for GGUF input, else safetensors.", schema: {enum: [safetensors, raw, gguf, compressed-tensors]}}
+        - {name: format, in: query, description: "The default is compressed-tensors for a preset, gguf or onnx for such an input, else safetensors.", schema: {enum: [safetensors, raw, gguf, compressed-tensors, onnx]}}
         - {name: split_size, in: query, description: "With format=gguf, the most bytes of one file, such as 48GB. The result is then a tar of parts.", schema: {type: string}}
+        - {name: external_data, in: query, description: "With format=onnx, gives the weights a file of their own, as a result over 2 GiB always has. The result is then a tar.", schema: {type: boolean, default: false}}
+        - {name: data_file, in: query, description: The name of that file., schema: {type: string, default: model.onnx.data}}
         - {name: kv_cache, in: query, description: "With text and compressed-tensors, fp8 stores scales for vLLM's cache of keys and values.", schema: {enum: [none, fp8], default: none}}
         - &adapter {name: adapter, in: query, description: "A PEFT LoRA to merge into the input first, as multipart files or a reference.", schema: {type: string}}
         - {name: nonfinite, in: query, schema: {enum: [error, replace], default: error}}

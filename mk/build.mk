@@ -26,7 +26,9 @@ objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out %.simd.c,$(1))) \
 KERNEL_SOURCES = $(wildcard $(patsubst %,lib/%/*.c,core simd linalg codecs calibrate tensor rounding engine)) \
   $(wildcard lib/forward/rows*.c)
 GENERATED = $(BUILD)/generated
-LIB_SOURCES = $(wildcard lib/*/*.c lib/*/*/*.c) $(GENERATED)/sentencepiece.pb-c.c
+PROTOS = lib/tokenizer/sentencepiece.proto lib/formats/onnx/onnx.proto
+PROTO_HEADERS = $(patsubst %.proto,$(GENERATED)/%.pb-c.h,$(notdir $(PROTOS)))
+LIB_SOURCES = $(wildcard lib/*/*.c lib/*/*/*.c) $(PROTO_HEADERS:.h=.c)
 SERVER_SOURCES = $(wildcard server/*.c server/*/*.c)
 
 LIB_FLAGS := -Ilib -fPIC -fvisibility=hidden $(call package_flags,$(LIB_PACKAGES))
@@ -46,12 +48,15 @@ $(BUILD)/obj/%.o: %.c mk/build.mk | $(BUILD)/.packages
 
 $(BUILD)/obj/server/http/info.o: openapi.yaml
 
-$(GENERATED)/%.pb-c.c $(GENERATED)/%.pb-c.h: lib/tokenizer/%.proto | $(BUILD)/.packages
+vpath %.proto $(dir $(PROTOS))
+$(GENERATED)/%.pb-c.c $(GENERATED)/%.pb-c.h: %.proto | $(BUILD)/.packages
 	@mkdir -p $(@D) && echo "PROTOC $<"
 	@protoc-c --proto_path=$(<D) --c_out=$(@D) $<
 
-$(BUILD)/obj/lib/tokenizer/sentencepiece.o: $(GENERATED)/sentencepiece.pb-c.h
-$(BUILD)/obj/lib/tokenizer/sentencepiece.o: LIB_FLAGS += -isystem $(GENERATED)
+PROTO_USERS = lib/tokenizer/sentencepiece.c lib/formats/folder/companions.c lib/plan/onnx.c \
+  $(wildcard lib/*/onnx/*.c)
+$(call objects,$(PROTO_USERS)): $(PROTO_HEADERS)
+$(call objects,$(PROTO_USERS)): LIB_FLAGS += -isystem $(GENERATED)
 
 $(BUILD)/.packages:
 	@pkg-config --print-errors --short-errors --exists $(SERVER_PACKAGES) || \

@@ -140,7 +140,7 @@ TIDY_FLAGS = $(LANGUAGE) -Ilib/include -Ilib -isystem $(GENERATED) $(SERVER_FLAG
 TIDY_ISA = $(lastword $(ISAS))
 TIDY_STAMPS = $(patsubst %,build/tidy/%.ok,$(filter %.c,$(C_FILES)))
 
-build/tidy/lib/tokenizer/sentencepiece.c.ok: $(GENERATED)/sentencepiece.pb-c.h
+$(PROTO_USERS:%=build/tidy/%.ok): $(PROTO_HEADERS)
 
 build/tidy/%.ok: % .clang-tidy $(filter %.h,$(C_FILES))
 	@mkdir -p $(@D)

@@ -74,8 +74,8 @@ static unsigned fit_runs(const qd_layout *layout, const qd_strip *strip, const f
     float *scales = strip->scales + (runs.unit - strip->first_unit);
     int32_t *zero_points = strip->zero_points + (runs.unit - strip->first_unit);
     if (!by_mean || searched) {
-        if (!ISA(qd_run_ranges)(values + at, runs, qd_ahead_from(strip, at), recipe->symmetric, low,
-                                high))
+        if (!ISA(qd_run_ranges)(values + at, runs, qd_ahead_from(strip, at),
+                                recipe->symmetric && !recipe->signs_scales, low, high))
             return QD_FAULT_NONFINITE;
         if (recipe->method != QD_MINMAX && !searched &&
             !clip_ranges(recipe, values + at, runs, low, high))

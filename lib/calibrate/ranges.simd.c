@@ -109,8 +109,11 @@ void ISA(qd_fit_ranges)(const qd_recipe *recipe, const float *low, const float *
     vf lo = vf_min(vf_load(low), vf_zero()), hi = vf_max(vf_load(high), vf_zero());
     vm empty = vf_equal(lo, hi);
     if (recipe->symmetric) {
-        vf scale = vf_div(vf_max(vf_negate(lo), hi), vf_set(scheme->max_level));
-        vf_store(scales, vf_select(empty, vf_set(1), vf_max(scale, vf_set(FLT_MIN))));
+        vf steps = vf_set(scheme->max_level + (float)recipe->signs_scales);
+        vf scale = vf_max(vf_div(vf_max(vf_negate(lo), hi), steps), vf_set(FLT_MIN));
+        if (recipe->signs_scales)
+            scale = vf_select(vf_less(vf_negate(lo), hi), vf_negate(scale), scale);
+        vf_store(scales, vf_select(empty, vf_set(1), scale));
         vi_store(zero_points, vi_set(qd_symmetric_zero_point(scheme)));
         return;
     }

@@ -48,7 +48,7 @@ static void plan_rounds(const qd_recipe *recipe, size_t rounds, schedule *s) {
 static void add_errors(const qd_scheme *scheme, const float *values, const float *weights,
                        size_t count, const qd_trials *trials, qd_trial_errors *errors) {
     vf scale = vf_load(trials->scales), zero_point = vi_to_float(vi_load(trials->zero_points));
-    vf inverse = vf_div(vf_set(1), vf_max(scale, vf_set(FLT_MIN)));
+    vf inverse = vf_div(vf_set(1), vf_with_sign(vf_max(vf_abs(scale), vf_set(FLT_MIN)), scale));
     vf low = vf_sub(vf_set((float)scheme->code_min), zero_point);
     vf high = vf_sub(vf_set((float)scheme->code_max), zero_point);
     for (size_t at = 0; at < count; at += LANE_TERMS) {
@@ -63,7 +63,7 @@ static void add_errors(const qd_scheme *scheme, const float *values, const float
         float sums[LANES];
         vf_store(sums, sum);
         for (size_t lane = 0; lane < LANES; lane++) {
-            double step = QD_MAX(trials->scales[lane], FLT_MIN);
+            double step = QD_MAX(fabsf(trials->scales[lane]), FLT_MIN);
             errors->of[lane] += sums[lane] * step * step;
         }
     }

@@ -37,7 +37,8 @@ static unsigned fit_grid(const qd_layout *layout, const qd_span *span, qd_group_
 static void nudge_grid(const qd_layout *layout, float stretch, float shift, qd_group_scale *s) {
     const qd_scheme *scheme = layout->recipe.scheme;
     float scales[LANES + QD_SLACK] = {0};
-    vf_store(scales, vf_clamp(vf_mul(s->scale, vf_set(stretch)), vf_set(FLT_MIN), vf_set(FLT_MAX)));
+    vf size = vf_clamp(vf_mul(vf_abs(s->scale), vf_set(stretch)), vf_set(FLT_MIN), vf_set(FLT_MAX));
+    vf_store(scales, vf_with_sign(size, s->scale));
     ISA(qd_round_scales)(&layout->recipe, scales, LANES);
     s->scale = vf_load(scales);
     if (!layout->recipe.symmetric && scheme->uses & QD_USES_AFFINE)

@@ -175,7 +175,7 @@ static void round_to_halves(qd_dtype dtype, float *scales, size_t count) {
         ISA(qd_widen)(dtype, (uint8_t *)narrow, length, wide);
         /* A subnormal that fell further than that would clip the values, so it is rounded up. */
         for (size_t i = 0; i < length; i++)
-            if (wide[i] < scales[at + i] * MIN_ROUNDED && wide[i] < 1)
+            if (fabsf(wide[i]) < fabsf(scales[at + i]) * MIN_ROUNDED && fabsf(wide[i]) < 1)
                 narrow[i]++;
         ISA(qd_widen)(dtype, (uint8_t *)narrow, length, wide);
         memcpy(scales + at, wide, length * sizeof *wide);

@@ -119,6 +119,8 @@ static qd_entry codes_entry(const qd_layout *layout) {
 }
 
 static qd_entry zero_points_entry(const qd_layout *layout, qd_shape grid) {
+    if (layout->recipe.packs_row_zero_points)
+        return (qd_entry){QD_U8, {2, {layout->rows, qd_row_zero_point_bytes(layout)}}, 0};
     if (!layout->recipe.packs_zero_points)
         return (qd_entry){qd_zero_point_dtype(layout), grid, 0};
     uint64_t words = qd_ceil_div(layout->rows, qd_word_rows(layout));

@@ -32,9 +32,13 @@ typedef struct qd_recipe {
     bool by_rule; /* a rule named the tensor */
     /* What a container may ask for. Scales are rounded to their dtype before codes are chosen. */
     qd_dtype scale_dtype;
-    bool offset_codes;      /* codes count from the lowest, and are not in two's complement */
-    bool packs_zero_points; /* as offset codes, in 32-bit words that run down each column */
-    bool scales_cache;      /* its outputs are keys or values, which are cached as scaled fp8 */
+    bool offset_codes;          /* codes count from the lowest, and are not in two's complement */
+    bool packs_zero_points;     /* as offset codes, in 32-bit words that run down each column */
+    bool packs_row_zero_points; /* as offset codes, in bytes that run along each row */
+    /* A symmetric scale has the sign that takes the largest magnitude to the lowest code, so that
+     * no code goes unused. Only for groups of integers. */
+    bool signs_scales;
+    bool scales_cache; /* its outputs are keys or values, which are cached as scaled fp8 */
     qd_inputs inputs;
     unsigned group_rows; /* the rows that share a group's scale, if more than one */
     /* Scales of E4M3 are stored times this. It is found as the run starts. */
@@ -110,6 +114,10 @@ qd_dtype qd_zero_point_dtype(const qd_layout *layout);
 /* How many rows share a word of packed zero points. */
 static inline unsigned qd_word_rows(const qd_layout *layout) {
     return 32 / (unsigned)layout->recipe.scheme->bits;
+}
+/* The bytes of one row's zero points, where they are packed along it. */
+static inline uint64_t qd_row_zero_point_bytes(const qd_layout *layout) {
+    return qd_ceil_div(layout->row_units * (unsigned)layout->recipe.scheme->bits, 8);
 }
 /* The zero point of every unit of a symmetric layout. */
 int32_t qd_symmetric_zero_point(const qd_scheme *scheme);

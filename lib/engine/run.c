@@ -86,7 +86,7 @@ static bool encode_strip(const run *r, tile_work *s, const qd_tile *tile, qd_str
     strip->first_unit = a->grid.scales ? 0 : tile->first_unit;
 
     bool streams = codec->stream && !a->grid.scales && layout->recipe.method == QD_MINMAX &&
-                   layout->recipe.scale_dtype == QD_F32;
+                   layout->recipe.scale_dtype == QD_F32 && !layout->recipe.signs_scales;
     bool is_bf16 = stored && a->input.tensor->layout.code_dtype == QD_BF16 && !a->input.replaces;
     if (streams && is_bf16 && codec->stream(layout, strip, QD_BF16, stored, sums))
         return true;
@@ -221,7 +221,8 @@ static bool fits_locally(const qd_task *task, const qd_layout *layout) {
     /* A tensor's only scale is worth the finest histogram and the longest search. */
     bool searched = layout->units == 1 &&
                     (layout->recipe.method == QD_MSE || layout->recipe.method == QD_ENTROPY);
-    return qd_units_fit_tiles(layout) && !task->observed && !task->given.scales && !searched;
+    return qd_units_fit_tiles(layout) && !task->observed && !task->given.scales &&
+           !task->least_scales && !searched;
 }
 
 /* Gets the scales of all units: from the input if it is being decoded, else for the target. */
@@ -242,6 +243,8 @@ static bool prepare_grid(run *r, running_task *a, qd_error *error) {
                               : !qd_prepass_fit(r->engine, &a->input, &a->grid, error)) {
         return false;
     }
+    for (size_t i = 0; task->least_scales && i < layout->units; i++)
+        a->grid.scales[i] = fmaxf(a->grid.scales[i], task->least_scales[i]);
     qd_values[r->engine->isa]->round_scales(&layout->recipe, a->grid.scales, layout->units);
     return !r->sink || qd_write_scales(task->target, r->sink, 0, layout->units, a->grid.scales,
                                        a->grid.zero_points, error);

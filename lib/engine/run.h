@@ -23,6 +23,8 @@ typedef struct qd_task {
     bool checks_copy;            /* a copy of plain floats fails at a NaN or an infinity */
     const qd_observer *observed; /* a calibration to take the scales from, or NULL */
     qd_grid given;               /* or the scales themselves */
+    float
+        *least_scales; /* NULL, or a floor for each symmetric scale, which the task does not own */
     qd_importance importance;
     qd_products products; /* with these, it is for qd_run_by_products() */
     /* The largest magnitudes of its inputs and of its cached outputs, for static scales. */

@@ -135,6 +135,51 @@ static bool write_packed_zero_points(const qd_placed *tensor, const qd_sink *sin
     return ok;
 }
 
+/* The bit at which a unit's zero point begins, where they are packed along each row. */
+static uint64_t row_zero_point_bit(const qd_layout *layout, uint64_t unit) {
+    return 8 * qd_row_zero_point_bytes(layout) * (unit / layout->row_units) +
+           unit % layout->row_units * (unsigned)layout->recipe.scheme->bits;
+}
+
+static bool read_row_zero_points(const qd_tensor *tensor, uint64_t first, size_t count,
+                                 int32_t *zero_points, qd_error *error) {
+    const qd_layout *layout = &tensor->layout;
+    const qd_scheme *scheme = layout->recipe.scheme;
+    const qd_extent *stored = &tensor->parts[QD_ZERO_POINTS];
+    uint64_t start = row_zero_point_bit(layout, first) / 8,
+             size = row_zero_point_bit(layout, first + count - 1) / 8 + 1 - start;
+    uint8_t *bytes = qd_allocate(size, 1, error);
+    bool ok = bytes && qd_source_read(stored->source, stored->offset + start, bytes, size, error);
+    for (size_t i = 0; ok && i < count; i++) {
+        uint64_t bit = row_zero_point_bit(layout, first + i);
+        zero_points[i] =
+            (bytes[bit / 8 - start] >> bit % 8 & ((1 << scheme->bits) - 1)) + scheme->code_min;
+    }
+    free(bytes);
+    return ok;
+}
+
+/* The units are whole rows. */
+static bool write_row_zero_points(const qd_placed *tensor, const qd_sink *sink, uint64_t first,
+                                  size_t count, const int32_t *zero_points, qd_error *error) {
+    const qd_layout *layout = &tensor->layout;
+    const qd_scheme *scheme = layout->recipe.scheme;
+    assert(first % layout->row_units == 0 && count % layout->row_units == 0);
+    uint64_t row_bytes = qd_row_zero_point_bytes(layout),
+             size = count / layout->row_units * row_bytes,
+             row_bits = layout->row_units * (unsigned)scheme->bits;
+    uint8_t *bytes = qd_allocate(size, 1, error);
+    for (size_t row = 0; bytes && row < size; row += row_bytes)
+        for (size_t bit = 0; bit < row_bits; bit += (unsigned)scheme->bits)
+            bytes[row + bit / 8] |= (uint8_t)((*zero_points++ - scheme->code_min) << bit % 8);
+    bool ok =
+        bytes &&
+        qd_sink_write(sink, tensor->offsets[QD_ZERO_POINTS] + row_zero_point_bit(layout, first) / 8,
+                      bytes, size, error);
+    free(bytes);
+    return ok;
+}
+
 bool qd_read_scales(const qd_tensor *tensor, uint64_t first, size_t count, float *scales,
                     int32_t *zero_points, qd_error *error) {
     if (!read_floats(tensor, first, count, scales, error))
@@ -145,6 +190,8 @@ bool qd_read_scales(const qd_tensor *tensor, uint64_t first, size_t count, float
             zero_points[i] = zero_point;
         return true;
     }
+    if (tensor->layout.recipe.packs_row_zero_points)
+        return read_row_zero_points(tensor, first, count, zero_points, error);
     if (tensor->layout.recipe.packs_zero_points)
         return read_packed_zero_points(tensor, first, count, zero_points, error);
     const qd_dtype_traits *type = &qd_dtypes[qd_zero_point_dtype(&tensor->layout)];
@@ -164,6 +211,8 @@ bool qd_write_scales(const qd_placed *tensor, const qd_sink *sink, uint64_t firs
                      const float *scales, const int32_t *zero_points, qd_error *error) {
     if (!write_floats(tensor, sink, first, count, scales, error))
         return false;
+    if (tensor->layout.recipe.packs_row_zero_points)
+        return write_row_zero_points(tensor, sink, first, count, zero_points, error);
     if (tensor->layout.recipe.packs_zero_points)
         return write_packed_zero_points(tensor, sink, first, count, zero_points, error);
     size_t size = qd_dtypes[qd_zero_point_dtype(&tensor->layout)].bytes;

@@ -20,9 +20,11 @@ static const qd_target raw = {.name = "raw",
 static const qd_target npy = {
     .name = "npy", .extension = "npy", .operations = QD_DEQUANTIZE, .write = qd_write_npy};
 
-const qd_target *const qd_targets[] = {&native, &raw, &npy, &qd_gguf_target, &qd_compressed_target,
-                                       NULL};
+const qd_target *const qd_targets[] = {
+    &native, &raw, &npy, &qd_gguf_target, &qd_compressed_target, &qd_onnx_target, NULL};
 
 const qd_target *qd_default_target(const qd_checkpoint *checkpoint, qd_operation operation) {
-    return checkpoint->gguf && operation == QD_QUANTIZE ? &qd_gguf_target : &native;
+    if (operation != QD_QUANTIZE)
+        return &native;
+    return checkpoint->gguf ? &qd_gguf_target : checkpoint->onnx ? &qd_onnx_target : &native;
 }

@@ -30,7 +30,7 @@ typedef struct qd_target {
     qd_writer *write;
 } qd_target;
 
-extern const qd_target qd_gguf_target, qd_compressed_target;
+extern const qd_target qd_gguf_target, qd_compressed_target, qd_onnx_target;
 /* Ends with NULL. */
 extern const qd_target *const qd_targets[];
 /* The one to use when the request names none. */

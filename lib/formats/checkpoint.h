@@ -8,12 +8,14 @@
 #include "tensor/tensor.h"
 
 typedef struct qd_gguf qd_gguf;
+typedef struct qd_onnx qd_onnx;
 
 struct qd_checkpoint {
     qd_list tensors;       /* qd_tensor */
     json_t *index;         /* name -> place in `tensors` */
     json_t *metadata;      /* safetensors' __metadata__, less our own key */
     qd_gguf *gguf;         /* NULL unless it came from GGUF */
+    qd_onnx *onnx;         /* the same for ONNX; a derived checkpoint has no graph */
     bool is_result;        /* of a quantizer, so there is something to dequantize */
     json_t *config;        /* a model folder's; NULL if it has none that is JSON */
     qd_error config_fault; /* why not, if it has one; else no code */

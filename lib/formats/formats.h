@@ -5,13 +5,19 @@
 #include "formats/checkpoint.h"
 
 /* What the request says of its input. */
-typedef struct qd_hints {
+typedef struct qd_hints qd_hints;
+struct qd_hints {
     bool has_dtype, has_shape;
     qd_dtype dtype;
     qd_shape shape;
     const char *name; /* for a tensor that has none */
     bool in_tar;
-} qd_hints;
+    /* Set for a file of a folder. Finds another by its path from this one's folder, or gives NULL.
+     */
+    const qd_source *(*beside)(const qd_hints *self, const char *path);
+    const void *folder; /* for `beside`, as is the next */
+    const char *path;
+};
 
 enum { QD_HEAD_BYTES = 512 };
 

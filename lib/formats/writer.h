@@ -33,8 +33,10 @@ typedef struct qd_contents {
     qd_operation operation;
     qd_placed *tensors;
     size_t count;
-    int file_type;       /* GGUF's for the mix that was asked for, if above 0 */
-    uint64_t split_size; /* the most bytes of one GGUF file, or 0 */
+    int file_type;         /* GGUF's for the mix that was asked for, if above 0 */
+    uint64_t split_size;   /* the most bytes of one GGUF file, or 0 */
+    bool external_data;    /* ONNX: the values get a file of their own, even if they would fit */
+    const char *data_file; /* its name, or NULL */
 } qd_contents;
 
 /* Gives each tensor its offsets, and the image all other bytes. */

@@ -193,8 +193,9 @@ bool qd_folder_enters(const char *name);
 /* A file of this name, with {"files": [NAME, ...]}, tells qd_checkpoint_open() what else was in the
  * folder, so that its warnings can name what is left out. */
 #define QD_LEFT_OUT_NAME ".left_out.json"
-/* The files to open with this one, as a JSON list: an index's shards, or a split GGUF's other
- * parts. Each name is relative to the file's folder and stays inside it. The caller frees it. */
+/* The files to open with this one, as a JSON list: an index's shards, a split GGUF's other
+ * parts, or an ONNX model's external data. Each name is relative to the file's folder and stays
+ * inside it. The caller frees it. */
 char *qd_file_companions(const qd_file *, qd_error *);
 
 typedef struct qd_checkpoint qd_checkpoint;

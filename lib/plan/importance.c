@@ -56,6 +56,7 @@ bool qd_products_of(const qd_tensor *tensor, const qd_checkpoint *sums,
     for (size_t i = 0; i < 2 * QD_COUNT(names) && names[i / 2] && !found->size; i++)
         if (!find_products(names[i / 2], i % 2, sums, calibration, found, error))
             return false;
+    found->by_rows = found->size && found->by_rows != tensor->is_transposed;
     uint64_t inputs = found->by_rows ? tensor->layout.rows : tensor->layout.cols;
     return !found->size || (tensor->layout.shape.rank == 2 && found->size == inputs) ||
            qd_fail(error, QD_DIMENSION_MISMATCH,

@@ -17,9 +17,16 @@ bool qd_plan_list_tensors(qd_plan *plan, const qd_checkpoint *checkpoint, qd_err
     size_t count = checkpoint->tensors.count;
     if (count == 0)
         return qd_fail(error, QD_EMPTY_INPUT, "the input holds no tensors");
-    plan->contents = (qd_contents){checkpoint, plan->options->operation,
+    const qd_option_values *values = &plan->options->values;
+    plan->contents = (qd_contents){checkpoint,
+                                   plan->options->operation,
                                    qd_allocate(count, sizeof(qd_placed), error),
-                                   .split_size = (uint64_t)plan->options->values.split_size};
+                                   .split_size = (uint64_t)values->split_size,
+                                   .external_data = values->external_data,
+                                   .data_file = values->data_file};
+    if ((values->external_data || values->data_file) && plan->format != &qd_onnx_target)
+        return qd_fail(error, QD_INVALID_OPTION, "`%s` needs format=onnx",
+                       values->data_file ? "data_file" : "external_data");
     if (plan->contents.split_size && plan->format != &qd_gguf_target)
         return qd_fail(error, QD_INVALID_OPTION, "`split_size` needs format=gguf");
     plan->model = qd_model_of(checkpoint);
@@ -63,7 +70,7 @@ qd_plan *qd_plan_start(const qd_checkpoint *checkpoint, const qd_options *option
     if (!plan)
         return NULL;
     /* Where no model is needed, another quantizer's layers are copied as they are. */
-    if (plan->format->prepare || options->values.text)
+    if ((plan->format->prepare || options->values.text) && !checkpoint->onnx)
         checkpoint = qd_decode_foreign(checkpoint, &plan->arena, error);
     bool ok =
         checkpoint &&

@@ -13,6 +13,7 @@ typedef struct qd_planner {
     qd_rule_index rule_index;
     qd_engine engine;
     const qd_calibration *calibration, *importance;
+    const qd_calibration *activations; /* of an ONNX model, in place of `calibration` */
     qd_checkpoint *importance_sums;
     bool calibration_holds_inputs; /* those of the layers, under the names of their weights */
     bool importance_was_sought;    /* for at least one tensor */
@@ -38,6 +39,11 @@ bool qd_find_fused_rule(qd_planner *p, size_t index, const qd_rule **rule, qd_er
 bool qd_plan_static_inputs(qd_planner *p, qd_task *task, qd_error *error);
 /* Once all have their layouts. */
 bool qd_plan_cache_scales(qd_planner *p, qd_error *error);
+
+/* format=onnx: once the guides are there, for each tensor that has a rule, and after all. */
+bool qd_start_onnx(qd_planner *p, qd_error *error);
+bool qd_plan_onnx_tensor(qd_planner *p, const qd_rule *rule, size_t index, qd_error *error);
+bool qd_finish_onnx(qd_planner *p, qd_error *error);
 
 /* scheme=auto: each of its tensors is added, and then all are planned together. */
 bool qd_add_choice(qd_planner *p, const qd_rule *rule, size_t index, qd_error *error);

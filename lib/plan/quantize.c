@@ -36,6 +36,8 @@ static bool plan_tensor(qd_planner *p, size_t index, qd_error *error) {
         return false;
     if (!rule)
         return true;
+    if (p->plan->format == &qd_onnx_target)
+        return qd_plan_onnx_tensor(p, rule, index, error);
     if (qd_is_quantized(&tensor->layout))
         return qd_warn(&p->plan->warnings, QD_ALREADY_QUANTIZED, tensor->name, error,
                        "it is already %s, and is kept as it is",
@@ -92,35 +94,40 @@ static bool check_rounding(const qd_planner *p, qd_error *error) {
 }
 
 static bool take_guides(qd_planner *p, const qd_guides *guides, qd_error *error) {
+    bool is_onnx = p->plan->format == &qd_onnx_target;
     p->importance = guides->importance;
     if (guides->importance_file &&
         !((p->importance_sums = qd_importance_open(guides->importance_file, error)) &&
           qd_plan_own(p->plan, p->importance_sums, error)))
         return false;
     if (guides->samples) {
-        p->plan->from_samples = qd_calibration_of(
-            &p->engine, &qd_policy_default(&p->policy)->recipe, guides->samples, error);
+        qd_recipe recipe = qd_policy_default(&p->policy)->recipe;
+        recipe.granularity_chosen &= !is_onnx; /* there it is that of the weights alone */
+        p->plan->from_samples = qd_calibration_of(&p->engine, &recipe, guides->samples, error);
         if (!p->plan->from_samples)
             return qd_fail(error, error->code, "`calibration`: %s", error->detail);
     }
     p->calibration = guides->samples ? p->plan->from_samples : guides->calibration;
-    return !p->calibration || qd_holds_layer_inputs(p->calibration, p->plan->contents.checkpoint,
-                                                    &p->calibration_holds_inputs, error);
+    return !p->calibration || is_onnx ||
+           qd_holds_layer_inputs(p->calibration, p->plan->contents.checkpoint,
+                                 &p->calibration_holds_inputs, error);
 }
 
 /* Gives every tensor its layout. `guides` and `effects` may be NULL. */
 static bool plan_tensors(qd_plan *plan, const qd_guides *guides, const qd_effect *effects,
                          const qd_runner *runner, qd_error *error) {
     qd_planner p = {.plan = plan, .effects = effects};
+    bool is_onnx = plan->format == &qd_onnx_target;
     bool ok = qd_engine_start(&p.engine, runner, error) &&
               qd_policy_init(&p.policy, plan->options, error) &&
               qd_rule_index_init(&p.rule_index, &p.policy, error) &&
-              (!guides || take_guides(&p, guides, error));
+              (!guides || take_guides(&p, guides, error)) && (!is_onnx || qd_start_onnx(&p, error));
     for (size_t i = 0; ok && i < plan->contents.count; i++)
         ok = plan_tensor(&p, i, error);
     ok = ok && (!qd_is_auto(plan->options->values.scheme.mix) || qd_plan_choices(&p, error)) &&
-         qd_plan_cache_scales(&p, error) && warn_unmatched(&p, error) &&
-         warn_of_idle_importance(&p, error) && check_rounding(&p, error);
+         (!is_onnx || qd_finish_onnx(&p, error)) && qd_plan_cache_scales(&p, error) &&
+         warn_unmatched(&p, error) && warn_of_idle_importance(&p, error) &&
+         check_rounding(&p, error);
     if (ok)
         check_copies(plan);
     if (ok && 2 * p.mixed_values > qd_count_values(&plan->contents))
@@ -148,6 +155,10 @@ static bool plan_on_text(qd_plan *plan, const qd_checkpoint *given, const qd_tex
                          const qd_runner *runner, qd_error *error) {
     if (!plan->options->values.text)
         return qd_fail(error, QD_INVALID_OPTION, "the options have no `text`");
+    if (given->onnx)
+        return qd_fail(error, QD_UNSUPPORTED_MODEL,
+                       "quantd does not run an ONNX model on `text`; gather a `calibration` with "
+                       "the Python client's calibrate_onnx()");
     if (plan->format != &qd_gguf_target && qd_runs_only_as_gguf(given))
         return qd_fail(error, QD_UNSUPPORTED_MODEL,
                        "quantd runs a %.100s model on `text` only with format=gguf",

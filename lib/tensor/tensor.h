@@ -12,6 +12,7 @@ typedef struct qd_tensor {
     /* Only of values that are not quantized. */
     bool big_endian;
     qd_strides *strides;
+    bool is_transposed;      /* the strides swap the rows and columns of the matrix of this name */
     const char *source_name; /* before a conversion, or NULL */
 } qd_tensor;
 

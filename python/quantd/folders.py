@@ -83,6 +83,9 @@ def with_companions(file: Path) -> list[Path]:
     if split := re.fullmatch(r"(.*)-\d{5}-of-(\d{5})\.gguf", file.name):
         parts = range(1, int(split[2]) + 1)
         return [file.with_name(f"{split[1]}-{part:05}-of-{split[2]}.gguf") for part in parts]
+    if file.suffix == ".onnx":  # with its external data, under the names that exporters give it
+        usual = re.escape(file.stem) + r"(\.onnx)?[._]data(_\d+)?"
+        return [file, *sorted(f for f in file.parent.iterdir() if re.fullmatch(usual, f.name))]
     if not matches(file.name, "*.index.json", "*.index.*.json"):
         return [file]
     try:
@@ -119,7 +122,7 @@ def weights_among(folder: Path, names: list[str]) -> list[str]:
             n for n in names if matches(n, glob) and matches(n, "adapter_model.*") == wants_adapter
         ]:
             return found
-    return []
+    return [name for name in names if matches(name, "*.onnx")]
 
 
 def extras_among(folder: Path, names: list[str]) -> list[str]:
@@ -175,5 +178,5 @@ def files_of(path: Path) -> tuple[dict[str, Path], list[str]]:
     left_out = [name for name in names if name not in sent]
     # With other files there, the server can tell what to do about it.
     if not left_out and not weights_among(path, usable):
-        raise FileNotFoundError(f"{path} holds no safetensors, PyTorch, GGUF or NumPy weights")
+        raise FileNotFoundError(f"{path} holds no safetensors, PyTorch, GGUF, ONNX or NumPy weights")
     return sent, left_out

@@ -130,11 +130,15 @@ class Products:
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Writes a safetensors file for `quantd quantize --importance`, whole or not at all."""
-        from .arrays import Encoded
+        return save_tensors(self.state_dict(), path)
 
-        target, encoded = Path(path).expanduser(), Encoded(self.state_dict())
-        with tempfile.TemporaryDirectory(prefix=".quantd-", dir=target.parent) as scratch:
-            with Path(scratch, "products").open("xb") as out:
-                shutil.copyfileobj(encoded, out)
-            Path(scratch, "products").replace(target)
-        return target
+
+def save_tensors(tensors: dict[str, Any], path: str | os.PathLike[str]) -> Path:
+    from .arrays import Encoded
+
+    target, encoded = Path(path).expanduser(), Encoded(tensors)
+    with tempfile.TemporaryDirectory(prefix=".quantd-", dir=target.parent) as scratch:
+        with Path(scratch, "products").open("xb") as out:
+            shutil.copyfileobj(encoded, out)
+        Path(scratch, "products").replace(target)
+    return target

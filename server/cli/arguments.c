@@ -66,7 +66,7 @@ bool has_extension(const char *path, const char *extension) {
 }
 
 static bool infer_format(arguments *self, qd_error *error) {
-    static const char *const formats[] = {"gguf", "safetensors", "npy"};
+    static const char *const formats[] = {"gguf", "safetensors", "npy", "onnx"};
     qd_options *options = self->order.options;
     for (size_t i = 0; self->output && i < COUNT(formats); i++)
         if (!self->names_format && has_extension(self->output, formats[i]))
@@ -79,28 +79,30 @@ static bool infer_format(arguments *self, qd_error *error) {
 /* A file with the ending of a format that it does not have would fail only in another program. */
 static bool check_ending(const arguments *self, qd_error *error) {
     static const char *const foreign[] = {
-        "onnx",    "ort",       "pt",     "pth", "pt2",  "pte",       "ptl",  "ckpt",   "pkl",
-        "pickle",  "joblib",    "npz",    "h5",  "hdf5", "keras",     "pb",   "tflite", "msgpack",
-        "mlmodel", "mlpackage", "engine", "trt", "ggml", "llamafile", "json", "csv",    "zip",
-        "gz",      "tgz",       "bz2",    "xz",  "zst",  "7z"};
+        "ort",     "pt",      "pth",       "pt2",    "pte",  "ptl",   "ckpt",      "pkl",
+        "pickle",  "joblib",  "npz",       "h5",     "hdf5", "keras", "pb",        "tflite",
+        "msgpack", "mlmodel", "mlpackage", "engine", "trt",  "ggml",  "llamafile", "json",
+        "csv",     "zip",     "gz",        "tgz",    "bz2",  "xz",    "zst",       "7z"};
     bool quantizes = self->command->operation == QD_QUANTIZE;
+    const char *format = qd_options_get(self->order.options, "format", NULL);
     if (!self->output)
         return true;
     if (self->command->operation == QD_IMPORTANCE)
         return has_extension(self->output, "gguf") || has_extension(self->output, "imatrix") ||
                qd_fail(error, QD_INVALID_OPTION,
                        "an importance matrix is a GGUF file; end OUT in .gguf or .imatrix");
-    if (has_extension(self->output, "tar") &&
-        !is(qd_options_get(self->order.options, "format", NULL), "compressed-tensors"))
+    if (has_extension(self->output, "tar") && !is(format, "compressed-tensors"))
         return qd_fail(
             error, QD_INVALID_OPTION,
             "OUT ends in .tar, but only quantize --format compressed-tensors writes a tar");
+    if (has_extension(self->output, "onnx") && format && !is(format, "onnx"))
+        return qd_fail(error, QD_INVALID_OPTION, "OUT ends in .onnx, but the format is %s", format);
     for (size_t i = 0; i < COUNT(foreign); i++)
         if (has_extension(self->output, foreign[i]))
             return qd_fail(error, QD_INVALID_OPTION,
                            "OUT ends in .%s, but quantd does not write that format; end it in "
-                           ".safetensors or .%s",
-                           foreign[i], quantizes ? "gguf" : "npy");
+                           ".safetensors%s",
+                           foreign[i], quantizes ? ", .gguf or .onnx" : " or .npy");
     return true;
 }
 

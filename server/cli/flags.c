@@ -15,9 +15,13 @@ static const flag flags[] = {
     {"output", "OUT", QD_IMPORTANCE, OWN, "or -o: the GGUF file to write"},
     {"output", "OUT", Q | QD_DEQUANTIZE, OWN,
      "or -o: the file to write, or the folder of compressed-tensors"},
-    {"format", "NAME", Q, OPTION, "safetensors, gguf, compressed-tensors or raw (by OUT's ending)"},
+    {"format", "NAME", Q, OPTION,
+     "safetensors, gguf, onnx, compressed-tensors or raw (by OUT's ending)"},
     {"format", "NAME", QD_DEQUANTIZE, OPTION, "safetensors, npy or raw (by OUT's ending)"},
     {"split_size", "SIZE", Q, OPTION, "gguf: write parts of at most this size, such as 48GB"},
+    {"external_data", "", Q, OPTION,
+     "onnx: give the weights a file of their own (only past 2 GiB)"},
+    {"data_file", "NAME", Q, OPTION, "onnx: the name of that file, beside OUT (OUT.data)"},
     {"adapter", "FOLDER", ON_TEXT, OWN, "a PEFT LoRA to merge into IN first: a folder or a URL"},
     {"to", "DTYPE", QD_DEQUANTIZE, OPTION,
      "f64, f32, f16, bf16, f8_e4m3 or f8_e5m2 (the original)"},
@@ -123,6 +127,7 @@ bool flags_print_help(const command *of, qd_error *error) {
          "  vLLM, in 8 bits           -o folder --scheme fp8_dynamic, or w8a8 before Ada and "
          "Hopper\n"
          "  transformers              -o folder --scheme w4a16 --text FILE\n"
+         "  ONNX Runtime              -o model.onnx --scheme int8, or int4 for the smallest file\n"
          "  your own code             -o model.safetensors --scheme int8");
     return print_names("Schemes", qd_schemes_json(error), error) &&
            print_names("Mixes", qd_mixes_json(error), error) &&

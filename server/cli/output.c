@@ -8,6 +8,7 @@
 
 #include "blobs/results.h"
 #include "cli/arguments.h"
+#include "cli/inputs.h"
 #include "cli/scratch.h"
 
 #define STAGED "result"
@@ -38,7 +39,21 @@ static const char *objection(const output *self, const char *path) {
     return self->exists && !S_ISREG(self->earlier.st_mode) ? "is not a regular file" : NULL;
 }
 
-bool output_init(output *self, const char *path, const qd_options *options, qd_error *error) {
+/* The model holds the name of its data, so two models in one folder must not share that. */
+static bool name_data_file(const output *self, qd_options *options, qd_error *error) {
+    if (!is(qd_options_get(options, "format", NULL), "onnx") ||
+        qd_options_get(options, "data_file", NULL))
+        return true;
+    const char *slash = strrchr(self->path, '/');
+    char *portable = url_escape(slash ? slash + 1 : self->path, error),
+         *name = portable ? allocated(format_text("%s.data", portable), error) : NULL;
+    free(portable);
+    bool ok = name && qd_options_set(options, "data_file", name, error);
+    free(name);
+    return ok;
+}
+
+bool output_init(output *self, const char *path, qd_options *options, qd_error *error) {
     self->is_folder = is(qd_options_get(options, "format", NULL), "compressed-tensors") &&
                       !has_extension(path, "tar");
     self->exists = !stat(path, &self->earlier);
@@ -49,7 +64,7 @@ bool output_init(output *self, const char *path, const qd_options *options, qd_e
         snprintf(self->path, sizeof self->path, "%s", path);
     char copy[PATH_MAX];
     snprintf(self->parent, sizeof self->parent, "%s", dirname(memcpy(copy, self->path, PATH_MAX)));
-    return true;
+    return name_data_file(self, options, error);
 }
 
 static bool copy_out(const spool *blob, place part, int folder, const char *name, qd_error *error) {
@@ -128,6 +143,36 @@ char *output_part(const char *path, const char *name) {
     return format_text("%.*s%s", (int)stem, path, strchr(name, '-'));
 }
 
+/* Only the data of an earlier OUT may be replaced. */
+static bool check_data_path(const output *self, const char *path, const order *inputs,
+                            qd_error *error) {
+    struct stat there;
+    if (stat(path, &there))
+        return !is(basename((char *)path), basename((char *)self->path)) ||
+               qd_fail(error, QD_INVALID_OPTION, "--data-file must differ from it");
+    return (self->exists && there.st_ino != self->earlier.st_ino && !inputs_hold(inputs, &there)) ||
+           qd_fail(error, QD_INVALID_OPTION,
+                   "'%.200s' is in the way of its weights; remove that, or give --data-file", path);
+}
+
+/* An earlier OUT goes first, so that no model is ever beside another's data. */
+static bool move_with_data(const output *self, const job *done, qd_error *error) {
+    const json_t *files = json_object_get(done->outcome.result, "files");
+    const char *model = place_of(json_array_get(files, 0)).filename,
+               *data = place_of(json_array_get(files, 1)).filename;
+    char *staged[] = {format_text(STAGED "/%s", model), format_text(STAGED "/%s", data)},
+         *path = format_text("%s/%s", self->parent, data);
+    bool ok =
+        ((staged[0] && staged[1] && path) || qd_fail_memory(error)) &&
+        check_data_path(self, path, &done->order, error) && stage_folder(&done->outcome, error) &&
+        (!self->exists || !unlink(self->path) || qd_fail_errno(error, "replace it")) &&
+        scratch_move_out(staged[1], path, error) && scratch_move_out(staged[0], self->path, error);
+    free(staged[0]);
+    free(staged[1]);
+    free(path);
+    return ok;
+}
+
 static bool stage_file(const outcome *made, qd_error *error) {
     place whole = place_of(made->result);
     return whole.bytes == spool_source(made->blob).size
@@ -135,9 +180,11 @@ static bool stage_file(const outcome *made, qd_error *error) {
                : copy_out(made->blob, whole, scratch_fd(), STAGED, error);
 }
 
-bool output_write(const output *self, const outcome *made, qd_error *error) {
-    if (output_is_split(made))
-        return move_parts(self, made, error) ||
+bool output_write(const output *self, const job *done, qd_error *error) {
+    const outcome *made = &done->outcome;
+    bool has_data = is(made->format, "onnx") && json_object_get(made->result, "files");
+    if (has_data || output_is_split(made))
+        return (has_data ? move_with_data(self, done, error) : move_parts(self, made, error)) ||
                qd_fail(error, error->code, "OUT '%.300s': %s", self->path, error->detail);
     mode_t mask = umask(0);
     umask(mask);

@@ -13,9 +13,10 @@ typedef struct output {
     struct stat earlier; /* if it exists */
 } output;
 
-/* Refuses, before any work, a path that a result of these options may not take. */
-bool output_init(output *self, const char *path, const qd_options *options, qd_error *error);
-bool output_write(const output *self, const outcome *made, qd_error *error);
+/* Refuses, before any work, a path that a result of these options may not take. For ONNX it sets
+ * `data_file`. */
+bool output_init(output *self, const char *path, qd_options *options, qd_error *error);
+bool output_write(const output *self, const job *done, qd_error *error);
 
 /* A split GGUF is written as several files beside OUT. */
 static inline bool output_is_split(const outcome *made) {

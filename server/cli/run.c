@@ -65,7 +65,7 @@ json_t *run_job(arguments *given, qd_error *error) {
         made->becomes_file = !out.is_folder;
         bar_show_job(made);
         ok = work_on(made, error) &&
-             (!made->outcome.blob || !given->output || output_write(&out, &made->outcome, error));
+             (!made->outcome.blob || !given->output || output_write(&out, made, error));
     }
     scratch_stop();
     json_t *report = ok ? report_of(made, given->output, error) : NULL;

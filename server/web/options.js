@@ -10,8 +10,10 @@ const WIDE = { wide: true, more: true };
 const FIELDS = [
   { name: "target_size", label: "Largest file", input: { placeholder: "such as 4GB" } },
   { name: "target_bpw", label: "Bits per weight", input: { ...NUMBER, value: 4.5 }, when: (o) => !o.target_size },
-  { name: "format", label: "Format", general: true, choices: ["safetensors", "gguf", "compressed-tensors", "raw"] },
+  { name: "format", label: "Format", general: true, choices: ["safetensors", "gguf", "onnx", "compressed-tensors", "raw"] },
   { name: "split_size", label: "Largest part of a GGUF", general: true, more: true, input: { placeholder: "such as 48GB" } },
+  { name: "external_data", label: "ONNX weights in their own file", general: true, more: true, choices: FLAG },
+  { name: "data_file", label: "The name of that file", general: true, more: true, input: { placeholder: "model.onnx.data" } },
   { name: "text", label: "Text to run the model on, for a better result", general: true, wide: true, input: { type: "file" } },
   { name: "text", label: "Or a reference to text", general: true, ...WIDE },
   { name: "adapter", label: "A reference to a LoRA adapter to merge", general: true, ...WIDE },
@@ -59,6 +61,8 @@ const RUNTIMES = {
   "vLLM, in 8 bits": ["fp8_dynamic", "compressed-tensors"],
   "vLLM, in 4 bits": ["w4a16", "compressed-tensors"],
   "transformers": ["w4a16", "compressed-tensors"],
+  "ONNX Runtime, in 8 bits": ["int8", "onnx"],
+  "ONNX Runtime, in 4 bits": ["int4", "onnx"],
 };
 
 const schemes = new Map();

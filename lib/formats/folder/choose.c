@@ -109,7 +109,7 @@ static bool fail_no_weights(const qd_listing *listing, qd_error *error) {
         {"zero_*", zero},
     };
     qd_fail(error, QD_EMPTY_INPUT,
-            "the folder holds no safetensors, PyTorch, GGUF or NumPy weights");
+            "the folder holds no safetensors, PyTorch, GGUF, ONNX or NumPy weights");
     const char *inner = NULL, *foreign = NULL;
     QD_EACH_LISTED (f, listing) {
         const char *name = f->file.name;
@@ -168,6 +168,19 @@ bool qd_choose_weights(qd_listing *listing, qd_error *error) {
             return check_numbers(listing, found, error);
     }
     return found || fail_no_weights(listing, error);
+}
+
+bool qd_choose_onnx(qd_listing *listing, qd_error *error) {
+    qd_listed *found = NULL;
+    QD_EACH_LISTED (f, listing) {
+        if (!is_candidate(f, QD_ONNX_FILE))
+            continue;
+        if (found)
+            return fail_several(found, f, error);
+        found = f;
+        f->use = QD_READ_TENSORS;
+    }
+    return found != NULL;
 }
 
 /* ---- The files beside them ---- */
@@ -268,7 +281,9 @@ bool qd_choose_extras(qd_listing *listing, qd_error *error) {
 bool qd_folder_select(const qd_file *files, size_t count, bool *wanted, qd_error *error) {
     qd_listing listing;
     bool ok = qd_listing_fill(&listing, files, count, error) &&
-              qd_choose_weights(&listing, error) && qd_choose_extras(&listing, error);
+              (qd_choose_weights(&listing, error) ||
+               (qd_error_is(error, QD_EMPTY_INPUT) && qd_choose_onnx(&listing, error))) &&
+              qd_choose_extras(&listing, error);
     for (size_t i = 0; ok && i < count; i++) {
         const qd_listed *f = qd_listing_find(&listing, files[i].name);
         wanted[i] = f && f->use != QD_LEAVE_OUT;

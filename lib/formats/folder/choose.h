@@ -11,6 +11,8 @@
 /* Marks one set of weights, or its index. If there is none, it fails with QD_EMPTY_INPUT, and says
  * what the folder holds instead. */
 bool qd_choose_weights(qd_listing *listing, qd_error *error);
+/* Marks the ONNX model, which is the last resort. If there is none, `error` stays as it is. */
+bool qd_choose_onnx(qd_listing *listing, qd_error *error);
 /* Of the files that are still left out, marks those that belong in a result. */
 bool qd_choose_extras(qd_listing *listing, qd_error *error);
 

@@ -2,18 +2,9 @@
 #include "formats/folder/companions.h"
 
 #include "formats/folder/folder.h"
+#include "formats/onnx/onnx.h"
 
 #define SPLIT_SUFFIX "00001-of-00002.gguf"
-
-static bool stays_inside(const char *path) {
-    for (const char *step = path;; step += strcspn(step, "/\\") + 1) {
-        size_t length = strcspn(step, "/\\");
-        if (length == 0 || (length == 2 && !memcmp(step, "..", 2)))
-            return false;
-        if (!step[length])
-            return true;
-    }
-}
 
 /* Both fill an object from each companion's name to a list of the tensors that it must hold. */
 
@@ -26,7 +17,7 @@ static bool list_shards(const qd_file *file, json_t *companions, qd_error *error
     const char *tensor;
     json_object_foreach (map, tensor, value) {
         const char *shard = json_is_string(value) ? json_string_value(value) : "";
-        if (ok && !stays_inside(shard))
+        if (ok && !qd_stays_inside(shard))
             ok = qd_fail(error, QD_MALFORMED_FILE,
                          "the index '%.200s' names '%.200s', which is no file inside its folder",
                          file->name, shard);
@@ -58,6 +49,8 @@ bool qd_list_companions(const qd_file *file, json_t *companions, qd_error *error
     const char *name = qd_base_name(file->name);
     if (!companions)
         return qd_fail_memory(error);
+    if (qd_name_matches(QD_ONNX_FILE, name))
+        return qd_onnx_list_data(file, companions, error);
     return qd_is_index(name)
                ? list_shards(file, companions, error)
                : !qd_name_matches(QD_SPLIT_GGUF, name) || list_parts(name, companions, error);

@@ -1,4 +1,5 @@
-/* The files that belong with another: an index's shards, and a split GGUF's other parts. */
+/* The files that belong with another: an index's shards, a split GGUF's other parts, and an ONNX
+ * model's external data. */
 #ifndef QD_FORMATS_FOLDER_COMPANIONS_H
 #define QD_FORMATS_FOLDER_COMPANIONS_H
 

@@ -4,7 +4,12 @@
 
 #include "formats/folder/folder.h"
 
-typedef enum qd_file_use { QD_LEAVE_OUT, QD_READ_TENSORS, QD_CARRY } qd_file_use;
+typedef enum qd_file_use {
+    QD_LEAVE_OUT,
+    QD_READ_TENSORS,
+    QD_READ_DATA /* an ONNX model's values */,
+    QD_CARRY
+} qd_file_use;
 
 typedef struct qd_listed {
     qd_file file;

@@ -99,6 +99,16 @@ bool qd_is_portable(const char *name) {
     return is_text && *name && depth <= MAX_DEPTH && strlen(name) <= MAX_NAME_BYTES;
 }
 
+bool qd_stays_inside(const char *path) {
+    for (const char *step = path;; step += strcspn(step, "/\\") + 1) {
+        size_t length = strcspn(step, "/\\");
+        if (length == 0 || (length == 2 && !memcmp(step, "..", 2)))
+            return false;
+        if (!step[length])
+            return true;
+    }
+}
+
 bool qd_is_index(const char *name) {
     return qd_name_matches("*.index.json", name) || qd_name_matches("*.index.*.json", name);
 }

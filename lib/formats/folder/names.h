@@ -8,6 +8,7 @@
 #define QD_CONFIG_NAME "config.json"
 #define QD_ADAPTER_CONFIG_NAME "adapter_config.json"
 #define QD_CARD_NAME "README.md"
+#define QD_ONNX_FILE "*.onnx"
 #define QD_PART_NUMBER "-[0-9][0-9][0-9][0-9][0-9]"
 #define QD_SPLIT_GGUF "*" QD_PART_NUMBER "-of" QD_PART_NUMBER ".gguf"
 
@@ -27,6 +28,8 @@ const char *qd_base_name(const char *path);
 bool qd_name_matches(const char *glob, const char *name);
 /* Whether the name can go into a result, and so into tar headers, URLs and other file systems. */
 bool qd_is_portable(const char *name);
+/* Whether a path that a file gives is relative, and never leads out of its folder. */
+bool qd_stays_inside(const char *path);
 bool qd_is_index(const char *name);
 /* Whether it is a part of a split GGUF other than the first. */
 bool qd_is_later_part(const char *name);

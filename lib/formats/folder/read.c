@@ -36,7 +36,8 @@ static bool choose_by_content(folder *f, qd_error *error) {
     bool found = false, holds = false;
     QD_EACH_LISTED (listed, &f->listing) {
         if (listed->absent || listed->kind == QD_FILE_TRAINING ||
-            !qd_name_matches("*", listed->file.name))
+            !qd_name_matches("*", listed->file.name) ||
+            qd_name_matches(QD_ONNX_FILE, listed->file.name))
             continue;
         if (!holds_weights(f, listed, &holds, error))
             return false;
@@ -84,8 +85,43 @@ static bool is_model(const folder *f) {
            (is_partial && !has_tensors);
 }
 
+/* An upload may have lost its folders. NULL if there is no such file. */
+static qd_listed *listed_beside(const folder *f, const char *from, const char *path) {
+    qd_error unused;
+    char *whole = qd_format(&unused, "%.*s%s", (int)(qd_base_name(from) - from), from, path);
+    qd_listed *found = whole ? qd_listing_find(&f->listing, whole) : NULL;
+    free(whole);
+    found = found ? found : qd_listing_find(&f->listing, path);
+    return found ? found : qd_listing_find(&f->listing, qd_base_name(path));
+}
+
+static const qd_source *source_beside(const qd_hints *hints, const char *path) {
+    const qd_listed *found = listed_beside(hints->folder, hints->path, path);
+    return found ? &found->file.source : NULL;
+}
+
+/* The reader itself says which of these are missing. */
+static bool add_data(const folder *f, const qd_file *model, qd_error *error) {
+    json_t *paths = json_object(), *unused;
+    const char *path;
+    bool ok = qd_list_companions(model, paths, error);
+    json_object_foreach (paths, path, unused) {
+        qd_listed *listed = listed_beside(f, model->name, path);
+        if (listed && &listed->file != model)
+            listed->use = QD_READ_DATA;
+    }
+    json_decref(paths);
+    return ok;
+}
+
 static bool add_companions(folder *f, qd_error *error) {
     QD_EACH_LISTED (listed, &f->listing) {
+        if (qd_name_matches(QD_ONNX_FILE, qd_base_name(listed->file.name))) {
+            if (listed->use == QD_READ_TENSORS && f->present > 1 &&
+                !add_data(f, &listed->file, error))
+                return false;
+            continue;
+        }
         /* Any name can promise 99,999 parts, so those are listed only for the one model chosen. */
         bool adds_nothing =
             listed->use != QD_READ_TENSORS ||
@@ -115,7 +151,8 @@ static bool choose(folder *f, qd_error *error) {
     if (!f->is_model)
         return choose_loose(f, error) && add_companions(f, error);
     return (qd_choose_weights(&f->listing, error) ||
-            (qd_error_is(error, QD_EMPTY_INPUT) && choose_by_content(f, error))) &&
+            (qd_error_is(error, QD_EMPTY_INPUT) && choose_by_content(f, error)) ||
+            (qd_error_is(error, QD_EMPTY_INPUT) && qd_choose_onnx(&f->listing, error))) &&
            add_companions(f, error) && qd_choose_extras(&f->listing, error);
 }
 
@@ -171,6 +208,9 @@ static bool read_tensors(const folder *f, const qd_listed *listed, qd_error *err
     snprintf(stem, sizeof stem, "%.*s", dot ? (int)(dot - file->name) : -1, file->name);
     qd_hints hints = *f->hints;
     hints.name = f->present > 1 ? stem : "tensor";
+    hints.beside = source_beside;
+    hints.folder = f;
+    hints.path = file->name;
     return f->reader->read(f->checkpoint, file, &hints, error) ||
            qd_blame(error, "file", file->name);
 }
@@ -239,7 +279,7 @@ bool qd_read_folder(qd_checkpoint *checkpoint, const qd_file *files, size_t coun
     qd_file *ordered = in_order(files, count, error);
     bool ok = ordered && qd_listing_fill(&f.listing, ordered, count, error) && choose(&f, error);
     QD_EACH_LISTED (listed, &f.listing)
-        if (ok && listed->use != QD_LEAVE_OUT)
+        if (ok && listed->use != QD_LEAVE_OUT && listed->use != QD_READ_DATA)
             ok = listed->use == QD_CARRY ? carry(&f, listed, error)
                                          : read_tensors(&f, listed, error);
     /* A tar among the files may have brought a config already. */

@@ -7,7 +7,8 @@
 #include "formats/numpy/numpy.h"
 #include "formats/torch/torch.h"
 
-extern const qd_reader qd_gguf_reader, qd_safetensors_reader, qd_torch_legacy_reader;
+extern const qd_reader qd_gguf_reader, qd_onnx_reader, qd_safetensors_reader,
+    qd_torch_legacy_reader;
 
 static bool holds_weights(const uint8_t head[QD_HEAD_BYTES]);
 static bool read_file(qd_checkpoint *, const qd_file *, const qd_hints *, qd_error *);
@@ -46,7 +47,7 @@ static const qd_reader tar_reader = {.recognises = qd_is_tar, .read = read_tar};
 
 static const qd_reader *const readers[] = {
     &qd_npy_reader,          &qd_gguf_reader, &qd_safetensors_reader, &zip_reader,
-    &qd_torch_legacy_reader, &tar_reader,     &qd_inline_reader};
+    &qd_torch_legacy_reader, &tar_reader,     &qd_onnx_reader,        &qd_inline_reader};
 
 static const qd_reader *reader_for(const uint8_t head[QD_HEAD_BYTES]) {
     for (size_t i = 0; i < QD_COUNT(readers); i++)
@@ -104,8 +105,8 @@ static bool fail_unknown(const uint8_t *head, qd_error *error) {
         if (!memcmp(head, mistakes[i].start, strlen(mistakes[i].start)))
             return qd_fail(error, QD_UNKNOWN_FORMAT, "%s", mistakes[i].advice);
     return qd_fail(error, QD_UNKNOWN_FORMAT,
-                   "it is not .npy, .npz, safetensors, GGUF, a PyTorch checkpoint, tar or JSON; "
-                   "for raw values, give `dtype` and `shape`");
+                   "it is not .npy, .npz, safetensors, GGUF, ONNX, a PyTorch checkpoint, tar or "
+                   "JSON; for raw values, give `dtype` and `shape`");
 }
 
 static bool read_file(qd_checkpoint *checkpoint, const qd_file *file, const qd_hints *hints,

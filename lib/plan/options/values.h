@@ -42,6 +42,8 @@ typedef enum qd_option_id {
     QD_OPTION_HISTOGRAM,
     QD_OPTION_SPLIT_SIZE,
     QD_OPTION_KV_CACHE,
+    QD_OPTION_EXTERNAL_DATA,
+    QD_OPTION_DATA_FILE,
     QD_OPTION_COUNT
 } qd_option_id;
 
@@ -65,7 +67,7 @@ typedef enum qd_kv_cache { QD_PLAIN_CACHE, QD_FP8_CACHE } qd_kv_cache;
 typedef struct qd_option_values {
     uint64_t given; /* a bit for each qd_option_id */
     qd_named_scheme scheme;
-    bool symmetric, strict, stats, histogram;
+    bool symmetric, strict, stats, histogram, external_data;
     qd_granularity granularity;
     qd_method method;
     qd_storage storage;
@@ -75,7 +77,7 @@ typedef struct qd_option_values {
     qd_dtype dtype, to;
     int64_t axis, group_size, min_dims, tokens, context, target_size, split_size;
     double percentile, sigma, threshold, target_bpw;
-    const char *calibration, *importance, *text, *match;
+    const char *calibration, *importance, *text, *match, *data_file;
     const qd_target *format;
     qd_list scales;             /* float */
     qd_list zero_points, shape; /* int64_t */

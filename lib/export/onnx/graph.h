@@ -1,0 +1,130 @@
+/* A copy of an ONNX model that is rewritten to use quantized weights. uses.c finds what each weight
+ * is for, forms.c which operators can take it quantized, and activations.c what a static model
+ * rounds besides. rewrite.c then changes the main graph, and never a subgraph. */
+#ifndef QD_EXPORT_ONNX_GRAPH_H
+#define QD_EXPORT_ONNX_GRAPH_H
+
+#include "export/target.h"
+#include "formats/onnx/onnx.h"
+
+/* ONNX Runtime's own operators. */
+#define QD_ORT_DOMAIN "com.microsoft"
+
+typedef enum qd_onnx_role {
+    QD_ONNX_UNUSED,
+    /* Every use is this one, in the main graph. */
+    QD_ONNX_LINEAR, /* the second input of MatMul, or of a plain Gemm */
+    QD_ONNX_TABLE,  /* of Gather */
+    QD_ONNX_CONV,
+    QD_ONNX_WEIGHT, /* every use is as some operator's weight */
+    QD_ONNX_OTHER,
+} qd_onnx_role;
+
+typedef enum qd_onnx_form {
+    QD_ONNX_KEPT,
+    QD_ONNX_DECODED, /* the graph makes floats of it again, which a runtime does once as it loads */
+    QD_ONNX_DYNAMIC, /* for DynamicQuantizeLinear and MatMulInteger */
+    QD_ONNX_STATIC,  /* for DequantizeLinear, beside inputs that are rounded at fixed scales */
+    QD_ONNX_ROWS,    /* a table whose rows are decoded once they are gathered */
+    QD_ONNX_GROUPS,  /* for MatMulNBits or GatherBlockQuantized */
+} qd_onnx_form;
+
+typedef struct qd_onnx_weight {
+    const qd_tensor *stored;
+    Qd__Tensor *message;
+    qd_onnx_role role;
+    int axis;             /* of its output channels */
+    const char *other_op; /* the first operator that made its role QD_ONNX_OTHER, or NULL */
+    qd_list nodes;        /* Qd__Node *: those of the main graph that use it */
+    qd_onnx_form form;
+    qd_tensor transposed; /* what is quantized, if the operator wants it so */
+    qd_strides strides;   /* of that */
+    qd_placed *placed;    /* once it is being written; NULL if it stays in the model */
+    char *inputs[3];      /* the names of its codes, scales and zero points, as they are added */
+    char *dequantized;    /* and of a static weight's floats */
+} qd_onnx_weight;
+
+/* A value of the graph that is rounded to uint8. */
+typedef struct qd_onnx_activation {
+    float scale;
+    int32_t zero_point;
+    bool at_source; /* for all its readers, and not only for those with a static weight */
+    char *rounded;  /* its name afterwards, once the nodes for that are added */
+} qd_onnx_activation;
+
+typedef struct qd_onnx_graph {
+    qd_onnx onnx;
+    const qd_checkpoint *given;
+    int64_t opset;
+    qd_onnx_weight *weights; /* one for each of the given tensors */
+    /* From a value's name to twice the index of the weight that it is, plus one if transposed.
+     * Identity and Transpose make such names. */
+    json_t *aliases;
+    json_t *readers;             /* from a name to the index of its one reader, or else to null */
+    json_t *activations;         /* from a name to its place in `rounded` */
+    qd_list rounded;             /* qd_onnx_activation */
+    json_t *dynamic_inputs;      /* from a name to the place of its DynamicQuantizeLinear */
+    json_t *names;               /* all that are taken */
+    size_t renamed;              /* how often a new name was taken already */
+    qd_list nodes, initializers; /* of the new main graph */
+    bool uses_ort_domain;
+} qd_onnx_graph;
+
+/* Of a checkpoint that the target has prepared. */
+static inline qd_onnx_graph *qd_onnx_graph_of(const qd_checkpoint *prepared) {
+    return (qd_onnx_graph *)prepared->onnx;
+}
+
+/* NULL if the value is none. `is_transposed` may be NULL. */
+static inline qd_onnx_weight *qd_onnx_weight_named(const qd_onnx_graph *g, const char *name,
+                                                   bool *is_transposed) {
+    const json_t *alias = json_object_get(g->aliases, name);
+    if (is_transposed)
+        *is_transposed = json_integer_value(alias) % 2;
+    return alias ? &g->weights[json_integer_value(alias) / 2] : NULL;
+}
+
+/* Of one of the plan's tensors. */
+static inline qd_onnx_weight *qd_onnx_weight_for(const qd_onnx_graph *g, const qd_tensor *tensor) {
+    return &g->weights[qd_tensor_named(g->given, tensor->name) - qd_tensor_at(g->given, 0)];
+}
+
+static inline Qd__Node *qd_onnx_user(const qd_onnx_weight *weight, size_t index) {
+    return ((Qd__Node **)weight->nodes.items)[index];
+}
+
+/* ---- uses.c ---- */
+
+bool qd_onnx_find_uses(qd_onnx_graph *g, qd_error *error);
+/* Whether the node does no more than give a weight another name. */
+bool qd_onnx_is_alias(const qd_onnx_graph *g, const Qd__Node *node);
+
+/* ---- forms.c ---- */
+
+bool qd_onnx_check_recipe(const qd_recipe *recipe, qd_error *error);
+/* Gives the weight its form, and changes the recipe into one that the form takes. It is static if
+ * it can be and `has_ranges`. */
+bool qd_onnx_choose_form(const qd_onnx_graph *g, qd_onnx_weight *weight, bool has_ranges,
+                         qd_recipe *recipe, qd_list *warnings, qd_error *error);
+/* Whether the ranges of its inputs would be of use. */
+bool qd_onnx_can_be_static(const qd_onnx_graph *g, const qd_onnx_weight *weight,
+                           const qd_recipe *recipe);
+/* Warns if much of the model stays in floats for no reason that the request gave. */
+qd_review qd_onnx_review;
+
+/* ---- activations.c ---- */
+
+/* Leaves the scale 0 if there is no range for this name. */
+typedef bool qd_onnx_fitter(void *context, const char *name, qd_onnx_activation *, qd_error *);
+/* Once all weights have their forms. */
+bool qd_onnx_choose_activations(qd_onnx_graph *g, qd_onnx_fitter *fit, void *context,
+                                qd_error *error);
+/* NULL if the value stays as it is. */
+qd_onnx_activation *qd_onnx_activation_named(const qd_onnx_graph *g, const char *name);
+
+/* ---- rewrite.c ---- */
+
+/* Every weight with a form must be placed. */
+void qd_onnx_rewrite(qd_onnx_graph *g);
+
+#endif
