@@ -53,8 +53,7 @@ $(GENERATED)/%.pb-c.c $(GENERATED)/%.pb-c.h: %.proto | $(BUILD)/.packages
 	@mkdir -p $(@D) && echo "PROTOC $<"
 	@protoc-c --proto_path=$(<D) --c_out=$(@D) $<
 
-PROTO_USERS = lib/tokenizer/sentencepiece.c lib/formats/folder/companions.c lib/plan/onnx.c \
-  $(wildcard lib/*/onnx/*.c)
+PROTO_USERS = lib/tokenizer/sentencepiece.c lib/formats/folder/companions.c $(wildcard lib/*/onnx/*.c)
 $(call objects,$(PROTO_USERS)): $(PROTO_HEADERS)
 $(call objects,$(PROTO_USERS)): LIB_FLAGS += -isystem $(GENERATED)
 

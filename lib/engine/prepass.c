@@ -250,14 +250,16 @@ static bool fit_by_trial(qd_engine *engine, const qd_input *input, const qd_obse
     return ok;
 }
 
-bool qd_prepass_fit(qd_engine *engine, const qd_input *input, const qd_grid *grid,
-                    qd_error *error) {
+bool qd_prepass_fit(qd_engine *engine, const qd_input *input, const float *least_peaks,
+                    const qd_grid *grid, qd_error *error) {
     const qd_recipe *recipe = &input->layout->recipe;
     int precision =
         qd_needs_histogram(recipe) ? qd_histogram_precision(input->layout->units) : QD_NO_HISTOGRAM;
     qd_observer observer;
     if (!qd_prepass_observe(engine, input, precision, qd_needs_sums(recipe), &observer, error))
         return false;
+    for (size_t unit = 0; least_peaks && unit < observer.units; unit++)
+        qd_observer_extend(&observer, unit, 0, least_peaks[unit]);
     bool ok = recipe->method == QD_MSE
                   ? fit_by_trial(engine, input, &observer, grid, error)
                   : qd_fit_observed_units(engine, recipe, &observer, grid, error);

@@ -22,7 +22,9 @@ bool qd_find_peaks(qd_engine *engine, const qd_tensor *matrix, qd_granularity gr
 bool qd_fit_observed_units(qd_engine *engine, const qd_recipe *recipe, const qd_observer *observer,
                            const qd_grid *grid, qd_error *error);
 
-/* Observes the input, and fills `grid` with its scales. */
-bool qd_prepass_fit(qd_engine *engine, const qd_input *input, const qd_grid *grid, qd_error *error);
+/* Observes the input, and fills `grid` with its scales. Unless `least_peaks` is NULL, each unit's
+ * range reaches at least that far. */
+bool qd_prepass_fit(qd_engine *engine, const qd_input *input, const float *least_peaks,
+                    const qd_grid *grid, qd_error *error);
 
 #endif

@@ -5,11 +5,15 @@
 
 static bool load_sums(qd_engine *engine, const qd_products *products, qd_matrix sums,
                       qd_error *error) {
-    if (products->square)
-        return qd_read_rows(engine, products->square, 0, sums, error);
-    for (size_t row = 0; row < sums.rows; row++)
-        memcpy(qd_at(sums, row, 0), products->triangle + qd_triangle_values(row),
-               (row + 1) * sizeof(float));
+    if (products->square && !qd_read_rows(engine, products->square, 0, sums, error))
+        return false;
+    for (size_t row = 0; row < sums.rows; row++) {
+        float *x = qd_at(sums, row, 0);
+        if (!products->square)
+            memcpy(x, products->triangle + qd_triangle_values(row), (row + 1) * sizeof(float));
+        for (size_t col = 0; products->divisors && col < sums.cols; col++)
+            x[col] /= products->divisors[row] * products->divisors[col];
+    }
     return true;
 }
 

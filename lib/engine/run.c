@@ -222,7 +222,7 @@ static bool fits_locally(const qd_task *task, const qd_layout *layout) {
     bool searched = layout->units == 1 &&
                     (layout->recipe.method == QD_MSE || layout->recipe.method == QD_ENTROPY);
     return qd_units_fit_tiles(layout) && !task->observed && !task->given.scales &&
-           !task->least_scales && !searched;
+           !task->least_peaks && !searched;
 }
 
 /* Gets the scales of all units: from the input if it is being decoded, else for the target. */
@@ -238,13 +238,12 @@ static bool prepare_grid(run *r, running_task *a, qd_error *error) {
     if (task->given.scales) {
         memcpy(a->grid.scales, task->given.scales, layout->units * sizeof(float));
         memcpy(a->grid.zero_points, task->given.zero_points, layout->units * sizeof(int32_t));
-    } else if (task->observed ? !qd_fit_observed_units(r->engine, &layout->recipe, task->observed,
-                                                       &a->grid, error)
-                              : !qd_prepass_fit(r->engine, &a->input, &a->grid, error)) {
+    } else if (task->observed
+                   ? !qd_fit_observed_units(r->engine, &layout->recipe, task->observed, &a->grid,
+                                            error)
+                   : !qd_prepass_fit(r->engine, &a->input, task->least_peaks, &a->grid, error)) {
         return false;
     }
-    for (size_t i = 0; task->least_scales && i < layout->units; i++)
-        a->grid.scales[i] = fmaxf(a->grid.scales[i], task->least_scales[i]);
     qd_values[r->engine->isa]->round_scales(&layout->recipe, a->grid.scales, layout->units);
     return !r->sink || qd_write_scales(task->target, r->sink, 0, layout->units, a->grid.scales,
                                        a->grid.zero_points, error);

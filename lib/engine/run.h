@@ -13,6 +13,7 @@ typedef struct qd_products {
     /* One of these holds it. */
     const qd_tensor *square;
     const float *triangle; /* each row, up to the diagonal */
+    const float *divisors; /* NULL, or what each input has since been divided by */
 } qd_products;
 
 static inline size_t qd_triangle_values(size_t size) { return size * (size + 1) / 2; }
@@ -23,8 +24,7 @@ typedef struct qd_task {
     bool checks_copy;            /* a copy of plain floats fails at a NaN or an infinity */
     const qd_observer *observed; /* a calibration to take the scales from, or NULL */
     qd_grid given;               /* or the scales themselves */
-    float
-        *least_scales; /* NULL, or a floor for each symmetric scale, which the task does not own */
+    float *least_peaks;          /* or NULL; see qd_prepass_fit() */
     qd_importance importance;
     qd_products products; /* with these, it is for qd_run_by_products() */
     /* The largest magnitudes of its inputs and of its cached outputs, for static scales. */

@@ -5,7 +5,7 @@
 bool qd_fits_own_scales(const qd_task *task) {
     const qd_layout *layout = &task->target->layout;
     return !qd_has_grid(layout) ||
-           (qd_fits_spans(layout) && !task->given.scales && !task->observed);
+           (qd_fits_spans(layout) && !task->given.scales && !task->observed && !task->least_peaks);
 }
 
 bool qd_row_writer_init(qd_row_writer *writer, qd_engine *engine, qd_task *task, float *importance,

@@ -102,7 +102,9 @@ static bool take_guides(qd_planner *p, const qd_guides *guides, qd_error *error)
         return false;
     if (guides->samples) {
         qd_recipe recipe = qd_policy_default(&p->policy)->recipe;
-        recipe.granularity_chosen &= !is_onnx; /* there it is that of the weights alone */
+        if (is_onnx) /* There the request's granularity is that of the weights alone. */
+            recipe =
+                (qd_recipe){.granularity_chosen = true, .granularity = QD_PER_CHANNEL, .axis = -1};
         p->plan->from_samples = qd_calibration_of(&p->engine, &recipe, guides->samples, error);
         if (!p->plan->from_samples)
             return qd_fail(error, error->code, "`calibration`: %s", error->detail);

@@ -3,7 +3,7 @@
 from .calibration import Calibration, Scales
 from .client import Client
 from .errors import QuantdError, QuantdWarning
-from .graphs import OnnxProducts
+from .graphs import OnnxStatistics
 from .jobs import Job
 from .products import Products
 from .quality import Cost, LayerError, Quality
@@ -16,7 +16,7 @@ __all__ = [
     "Cost",
     "Job",
     "LayerError",
-    "OnnxProducts",
+    "OnnxStatistics",
     "Products",
     "Quality",
     "QuantdError",

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any, Literal
 from urllib.parse import quote
 
 from .calibration import Calibration
 from .decoding import dequantize
-from .graphs import OnnxProducts
+from .graphs import OnnxStatistics
 from .inputs import Framework, framework_of
 from .jobs import Job
 from .polling import PolledJob, cancelled_by_interrupt, start_job
@@ -145,31 +145,16 @@ class Client:
         path: str | os.PathLike[str],
         batches: Iterable[Mapping[str, Any]],
         *,
-        ranges: bool = True,
         products: bool = True,
         providers: Any = None,
         ttl: float | str | None = None,
     ) -> Calibration:
         """Runs the ONNX model at `path` here on each batch, a dict of arrays by input name, and
-        returns a new calibration of it.
-
-        As `calibration`, its `ranges` make the model static. As that or as `importance`, its
-        `products` give the weights error-correcting rounding.
-        """
-        if not (ranges or products):
-            raise ValueError("a calibration needs `ranges`, `products` or both")
-        model = OnnxProducts(path, providers=providers)
-        calibration = self.calibration(granularity="tensor", ttl=ttl)
-        with ExitStack() as on_failure:
-            on_failure.callback(calibration.delete)
-            values = None
-            for batch in batches:
-                values = model.add(batch) if products else model.run(batch)
-                if ranges and values:
-                    calibration.add(values)
-            if values is None:
-                raise ValueError("there are no batches")
-            if sums := model.state_dict():
-                calibration.add(sums)
-            on_failure.pop_all()
+        stores its OnnxStatistics as a new calibration."""
+        statistics = OnnxStatistics(path, products=products, providers=providers)
+        for batch in batches:
+            statistics.add(batch)
+        tensors = statistics.state_dict()
+        calibration = self.calibration(granularity="channel", axis=-1, histogram=False, ttl=ttl)
+        calibration.add(tensors)
         return calibration

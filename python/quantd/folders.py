@@ -178,5 +178,7 @@ def files_of(path: Path) -> tuple[dict[str, Path], list[str]]:
     left_out = [name for name in names if name not in sent]
     # With other files there, the server can tell what to do about it.
     if not left_out and not weights_among(path, usable):
-        raise FileNotFoundError(f"{path} holds no safetensors, PyTorch, GGUF, ONNX or NumPy weights")
+        raise FileNotFoundError(
+            f"{path} holds no safetensors, PyTorch, GGUF, ONNX or NumPy weights"
+        )
     return sent, left_out

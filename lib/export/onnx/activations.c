@@ -28,17 +28,23 @@ static bool add(const chooser *c, const char *name, qd_onnx_activation activatio
            qd_fail_memory(c->error);
 }
 
-static bool fit_and_add(const chooser *c, const char *name, bool at_source) {
-    qd_onnx_activation activation = {.at_source = at_source};
+static bool round_at_source(const chooser *c, const char *name) {
+    qd_onnx_activation activation = {.at_source = true};
     return qd_onnx_activation_named(c->g, name) ||
-           (c->fit(c->context, name, &activation, c->error) && add(c, name, activation));
+           (c->fit(c->context, name, NULL, &activation, c->error) && add(c, name, activation));
+}
+
+static bool round_input(const chooser *c, const qd_onnx_weight *weight, const Qd__Node *node) {
+    qd_onnx_activation activation = {0};
+    const char *name = qd_onnx_input_of(weight, node);
+    return qd_onnx_activation_named(c->g, name) ||
+           (c->fit(c->context, node->input[0], weight->smoothing, &activation, c->error) &&
+            add(c, name, activation));
 }
 
 /* A runtime folds a Relu or a Clip into the rounding that follows it. */
 static const char *after_clipping(const qd_onnx_graph *g, const char *name) {
-    const json_t *index = json_object_get(g->readers, name);
-    const Qd__Node *reader =
-        json_is_integer(index) ? g->onnx.model->graph->node[json_integer_value(index)] : NULL;
+    const Qd__Node *reader = qd_onnx_only_reader(g, name);
     return reader && (qd_onnx_is(reader, "Relu") || qd_onnx_is(reader, "Clip")) &&
                    reader->n_output == 1 && !strcmp(reader->input[0], name)
                ? reader->output[0]
@@ -59,15 +65,15 @@ static bool choose_for(const chooser *c, const Qd__Node *node) {
     const qd_onnx_weight *weight =
         node->n_input > 1 ? qd_onnx_weight_named(g, node->input[1], NULL) : NULL;
     if (weight && weight->form == QD_ONNX_STATIC)
-        return fit_and_add(c, node->input[0], false) &&
+        return round_input(c, weight, node) &&
                (weight->role != QD_ONNX_CONV ||
-                fit_and_add(c, after_clipping(g, node->output[0]), true));
+                round_at_source(c, after_clipping(g, node->output[0])));
     if (!has_rounded_inputs(g, node))
         return true;
     if (qd_onnx_is(node, "MaxPool")) /* which picks codes, and so needs the same scale */
         return add(c, node->output[0], *qd_onnx_activation_named(g, node->input[0]));
     return !(qd_onnx_is(node, "Add") || qd_onnx_is(node, "AveragePool")) ||
-           fit_and_add(c, after_clipping(g, node->output[0]), true);
+           round_at_source(c, after_clipping(g, node->output[0]));
 }
 
 bool qd_onnx_choose_activations(qd_onnx_graph *g, qd_onnx_fitter *fit, void *context,

@@ -35,13 +35,6 @@ bool qd_onnx_check_recipe(const qd_recipe *recipe, qd_error *error) {
                    size);
 }
 
-static bool has_plain_bias(const qd_onnx_graph *g, const Qd__Node *conv, uint64_t channels) {
-    if (conv->n_input < 3 || !*conv->input[2])
-        return true;
-    const qd_onnx_weight *bias = qd_onnx_weight_named(g, conv->input[2], NULL);
-    return bias && bias->stored->layout.numel == channels && bias->stored->layout.dtype == QD_F32;
-}
-
 static bool runs_in_integers(const qd_onnx_graph *g, const qd_onnx_weight *weight) {
     return g->opset >= DYNAMIC_OPSET && weight->stored->layout.dtype == QD_F32;
 }
@@ -50,19 +43,20 @@ bool qd_onnx_can_be_static(const qd_onnx_graph *g, const qd_onnx_weight *weight,
                            const qd_recipe *recipe) {
     bool can = runs_in_integers(g, weight) && !has_groups(recipe) &&
                (weight->role == QD_ONNX_LINEAR || weight->role == QD_ONNX_CONV);
-    for (size_t i = 0; can && weight->role == QD_ONNX_CONV && i < weight->nodes.count; i++)
-        can = has_plain_bias(g, qd_onnx_user(weight, i), weight->stored->layout.shape.dims[0]);
+    for (size_t i = 0; can && weight->role == QD_ONNX_CONV && i < weight->nodes.count; i++) {
+        const Qd__Node *conv = qd_onnx_user(weight, i);
+        can = conv->n_input < 3 || !*conv->input[2] || qd_onnx_bias_of(g, weight, conv);
+    }
     return can;
 }
 
 static void transpose(qd_onnx_weight *weight) {
     const qd_layout *stored = &weight->stored->layout;
-    weight->transposed = *weight->stored;
-    weight->transposed.layout =
+    weight->view.layout =
         qd_layout_plain(&(qd_shape){2, {stored->cols, stored->rows}}, stored->dtype);
-    weight->strides = (qd_strides){weight->transposed.layout.shape, {1, stored->cols}};
-    weight->transposed.strides = &weight->strides;
-    weight->transposed.is_transposed = true;
+    weight->strides = (qd_strides){weight->view.layout.shape, {1, stored->cols}};
+    weight->view.strides = &weight->strides;
+    weight->view.is_transposed = true;
 }
 
 static uint64_t input_count(const qd_onnx_weight *weight) {
@@ -116,6 +110,12 @@ bool qd_onnx_choose_form(const qd_onnx_graph *g, qd_onnx_weight *weight, bool ha
         !(is_weight || (recipe->by_rule && weight->role == QD_ONNX_OTHER))) {
         *recipe = qd_recipe_for(qd_keep);
         return true;
+    }
+    weight->view = *stored;
+    if (weight->role == QD_ONNX_CONV) {
+        uint64_t outputs = stored->layout.shape.dims[0];
+        weight->view.layout =
+            qd_layout_plain(&(qd_shape){2, {outputs, stored->layout.numel / outputs}}, dtype);
     }
     recipe->scale_dtype = dtype;
     if (has_groups(recipe)) {

@@ -29,6 +29,15 @@ typedef enum qd_onnx_form {
     QD_ONNX_GROUPS,  /* for MatMulNBits or GatherBlockQuantized */
 } qd_onnx_form;
 
+/* Each channel of a product's input is divided by a factor, and its weights are multiplied by it.
+ */
+typedef struct qd_onnx_smoothing {
+    char *name;    /* of the quotient */
+    bool is_added; /* to the new graph */
+    size_t count;
+    float factors[];
+} qd_onnx_smoothing;
+
 typedef struct qd_onnx_weight {
     const qd_tensor *stored;
     Qd__Tensor *message;
@@ -37,11 +46,13 @@ typedef struct qd_onnx_weight {
     const char *other_op; /* the first operator that made its role QD_ONNX_OTHER, or NULL */
     qd_list nodes;        /* Qd__Node *: those of the main graph that use it */
     qd_onnx_form form;
-    qd_tensor transposed; /* what is quantized, if the operator wants it so */
-    qd_strides strides;   /* of that */
-    qd_placed *placed;    /* once it is being written; NULL if it stays in the model */
-    char *inputs[3];      /* the names of its codes, scales and zero points, as they are added */
-    char *dequantized;    /* and of a static weight's floats */
+    qd_tensor
+        view; /* what is quantized: as the form's operator wants it, and a kernel as a matrix */
+    qd_strides strides;           /* of that, if it is transposed */
+    qd_onnx_smoothing *smoothing; /* or NULL */
+    qd_placed *placed;            /* once it is being written; NULL if it stays in the model */
+    char *inputs[3];   /* the names of its codes, scales and zero points, as they are added */
+    char *dequantized; /* and of a static weight's floats */
 } qd_onnx_weight;
 
 /* A value of the graph that is rounded to uint8. */
@@ -60,12 +71,13 @@ typedef struct qd_onnx_graph {
     /* From a value's name to twice the index of the weight that it is, plus one if transposed.
      * Identity and Transpose make such names. */
     json_t *aliases;
-    json_t *readers;             /* from a name to the index of its one reader, or else to null */
-    json_t *activations;         /* from a name to its place in `rounded` */
-    qd_list rounded;             /* qd_onnx_activation */
-    json_t *dynamic_inputs;      /* from a name to the place of its DynamicQuantizeLinear */
-    json_t *names;               /* all that are taken */
-    size_t renamed;              /* how often a new name was taken already */
+    json_t *readers;        /* from a name to the index of its one reader, or else to null */
+    json_t *activations;    /* from a name to its place in `rounded` */
+    qd_list rounded;        /* qd_onnx_activation */
+    json_t *dynamic_inputs; /* from a name to the place of its DynamicQuantizeLinear */
+    json_t *smoothed;       /* from a name to the first weight that sought a smoothing for it */
+    json_t *names;          /* all that are taken */
+    size_t renamed;         /* how often a new name was taken already */
     qd_list nodes, initializers; /* of the new main graph */
     bool uses_ort_domain;
 } qd_onnx_graph;
@@ -93,11 +105,22 @@ static inline Qd__Node *qd_onnx_user(const qd_onnx_weight *weight, size_t index)
     return ((Qd__Node **)weight->nodes.items)[index];
 }
 
+/* The value that the node multiplies the weight by. */
+static inline char *qd_onnx_input_of(const qd_onnx_weight *weight, const Qd__Node *node) {
+    return weight->smoothing ? weight->smoothing->name : node->input[0];
+}
+
 /* ---- uses.c ---- */
 
 bool qd_onnx_find_uses(qd_onnx_graph *g, qd_error *error);
 /* Whether the node does no more than give a weight another name. */
 bool qd_onnx_is_alias(const qd_onnx_graph *g, const Qd__Node *node);
+
+/* The one node that reads a value, or NULL. */
+Qd__Node *qd_onnx_only_reader(const qd_onnx_graph *g, const char *name);
+/* The input, of the weight's node or of the Add after it, that is a constant of f32 with a number
+ * for each output channel. NULL if there is none. */
+char **qd_onnx_bias_of(const qd_onnx_graph *g, const qd_onnx_weight *weight, const Qd__Node *node);
 
 /* ---- forms.c ---- */
 
@@ -114,8 +137,9 @@ qd_review qd_onnx_review;
 
 /* ---- activations.c ---- */
 
-/* Leaves the scale 0 if there is no range for this name. */
-typedef bool qd_onnx_fitter(void *context, const char *name, qd_onnx_activation *, qd_error *);
+/* Leaves the scale 0 if there is no range for this name. The smoothing may be NULL. */
+typedef bool qd_onnx_fitter(void *context, const char *name, const qd_onnx_smoothing *,
+                            qd_onnx_activation *, qd_error *);
 /* Once all weights have their forms. */
 bool qd_onnx_choose_activations(qd_onnx_graph *g, qd_onnx_fitter *fit, void *context,
                                 qd_error *error);

@@ -140,6 +140,15 @@ char *qd_onnx_add_constant(qd_onnx_graph *g, char *name, qd_dtype dtype, const q
     return name;
 }
 
+char *qd_onnx_add_vector(qd_onnx_graph *g, char *name, float *values, size_t count) {
+    Qd__Tensor *tensor = add_tensor(g, name, QD_F32, &(qd_shape){1, {count}});
+    if (tensor) {
+        tensor->has_raw_data = true;
+        tensor->raw_data = (ProtobufCBinaryData){count * sizeof *values, (uint8_t *)values};
+    }
+    return name;
+}
+
 char *qd_onnx_add_part(qd_onnx_graph *g, char *name, qd_dtype dtype, const qd_shape *shape,
                        uint64_t *place) {
     Qd__Tensor *tensor = add_tensor(g, name, dtype, shape);

@@ -23,9 +23,11 @@ void qd_onnx_set_name(qd_onnx_graph *g, char *name);
 /* Gives it more outputs. */
 void qd_onnx_add_output(qd_onnx_graph *g, char *output);
 
-/* An initializer that holds one value throughout. Both return `name`. */
+/* An initializer that holds one value throughout. All three return `name`. */
 char *qd_onnx_add_constant(qd_onnx_graph *g, char *name, qd_dtype dtype, const qd_shape *shape,
                            const void *value);
+/* One that points to values in the model's memory. */
+char *qd_onnx_add_vector(qd_onnx_graph *g, char *name, float *values, size_t count);
 /* One whose values the run writes, at the offset that `place` gets. */
 char *qd_onnx_add_part(qd_onnx_graph *g, char *name, qd_dtype dtype, const qd_shape *shape,
                        uint64_t *place);

@@ -18,7 +18,7 @@ static const qd_shape scalar = {0};
 static qd_shape codes_shape(const qd_onnx_weight *w) {
     const qd_layout *l = &w->placed->layout;
     if (w->form != QD_ONNX_GROUPS)
-        return l->shape;
+        return w->role == QD_ONNX_CONV ? w->stored->layout.shape : l->shape;
     return w->role == QD_ONNX_TABLE
                ? (qd_shape){2, {l->rows, l->row_bytes}}
                : (qd_shape){3, {l->rows, l->row_units, l->row_bytes / l->row_units}};
@@ -33,7 +33,7 @@ static qd_shape scales_shape(const qd_onnx_weight *w) {
         return scalar;
     qd_shape shape = {1, {l->units}};
     if (w->form == QD_ONNX_DECODED || w->form == QD_ONNX_ROWS)
-        while (shape.rank < l->shape.rank - l->recipe.axis)
+        while (shape.rank < w->stored->layout.shape.rank - l->recipe.axis)
             shape.dims[shape.rank++] = 1;
     return shape;
 }
@@ -145,7 +145,39 @@ static void dynamic_input(qd_onnx_graph *g, char *name, char *parts[3]) {
         qd_fail_memory(&g->onnx.fault);
 }
 
+static char *smoothed_input(qd_onnx_graph *g, const qd_onnx_weight *w, const Qd__Node *node) {
+    qd_onnx_smoothing *s = w->smoothing;
+    if (s && !s->is_added) {
+        float *inverses = qd_onnx_allocate(&g->onnx, s->count * sizeof *inverses);
+        for (size_t i = 0; inverses && i < s->count; i++)
+            inverses[i] = 1 / s->factors[i];
+        NODE("Mul", s->name, node->input[0],
+             qd_onnx_add_vector(g, NAME(s->name, "by"), inverses, s->count));
+        s->is_added = true;
+    }
+    return qd_onnx_input_of(w, node);
+}
+
 /* ---- Operators ---- */
+
+/* ONNX Runtime joins a product and its bias into a Gemm, and runs that in integers only if the bias
+ * is one too. The weight's scales are yet to be found, so these nodes work it out as the model
+ * loads.
+ */
+static void round_bias(qd_onnx_graph *g, const qd_onnx_weight *w, const Qd__Node *node) {
+    char **bias = qd_onnx_bias_of(g, w, node);
+    if (!bias)
+        return;
+    const float *step = &qd_onnx_activation_named(g, qd_onnx_input_of(w, node))->scale;
+    char *input_scale = qd_onnx_add_constant(g, NAME(*bias, "step"), QD_F32, &scalar, step);
+    char *scales = NODE("Mul", NAME(*bias, "scale"), input_scale, w->inputs[SCALES]);
+    char *steps = NODE("Div", NAME(*bias, "steps"), *bias, scales);
+    char *rounded = NODE("Round", NAME(*bias, "rounded"), steps);
+    char *codes = cast(g, rounded, QD_I32);
+    *bias = dequantize(g, NAME(*bias, "dequantized"), (char *[]){codes, scales, NULL});
+    if (w->placed->layout.units > 1)
+        qd_onnx_set_integer(g, "axis", 0);
+}
 
 static void set_groups(qd_onnx_graph *g, const qd_layout *l) {
     qd_onnx_set_ort_domain(g);
@@ -163,11 +195,11 @@ static void multiply(qd_onnx_graph *g, const Qd__Node *node, const qd_onnx_weigh
         qd_onnx_set_integer(g, "K", (int64_t)l->cols);
         qd_onnx_set_integer(g, "N", (int64_t)l->rows);
     } else if (w->form == QD_ONNX_STATIC) {
-        char *input = static_input(g, node->input[0]);
+        char *input = static_input(g, smoothed_input(g, w, node));
         NODE("MatMul", output, input, w->dequantized);
     } else {
         char *a[3];
-        dynamic_input(g, node->input[0], a);
+        dynamic_input(g, smoothed_input(g, w, node), a);
         char *sums = NODE("MatMulInteger", NAME(output, "sums"), a[CODES], b[CODES], a[ZERO_POINTS],
                           b[ZERO_POINTS]);
         char *floats = cast(g, sums, QD_F32);
@@ -180,6 +212,8 @@ static void multiply(qd_onnx_graph *g, const Qd__Node *node, const qd_onnx_weigh
 static void replace_linear(qd_onnx_graph *g, const Qd__Node *node, const qd_onnx_weight *w) {
     bool has_bias = node->n_input > 2 && *node->input[2];
     char *product = has_bias ? NAME(node->output[0], "product") : node->output[0];
+    if (w->form == QD_ONNX_STATIC)
+        round_bias(g, w, node);
     multiply(g, node, w, product);
     if (has_bias)
         NODE("Add", node->output[0], product, node->input[2]);
@@ -267,7 +301,6 @@ static void import_ort_domain(qd_onnx_graph *g, Qd__Model *model) {
 void qd_onnx_rewrite(qd_onnx_graph *g) {
     Qd__Model *model = g->onnx.model;
     Qd__Graph *main = model->graph;
-    qd_onnx_take_names(g);
     for (size_t i = 0; i < main->n_initializer; i++)
         if (!is_quantized(g, main->initializer[i]))
             qd_onnx_keep(g, &g->initializers, main->initializer[i]);

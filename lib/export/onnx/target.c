@@ -1,6 +1,6 @@
 /* format=onnx: the graph that came in, with quantized weights. */
 #include "core/warnings.h"
-#include "export/onnx/graph.h"
+#include "export/onnx/nodes.h"
 
 /* Mul broadcasts from this one on, and ONNX Runtime takes none before it. */
 enum { MIN_OPSET = 7 };
@@ -10,7 +10,8 @@ static void release(void *graph) {
     for (size_t i = 0; g->weights && i < g->given->tensors.count; i++)
         free(g->weights[i].nodes.items);
     free(g->weights);
-    json_t *objects[] = {g->aliases, g->readers, g->activations, g->dynamic_inputs, g->names};
+    json_t *objects[] = {g->aliases,        g->readers,  g->activations,
+                         g->dynamic_inputs, g->smoothed, g->names};
     for (size_t i = 0; i < QD_COUNT(objects); i++)
         json_decref(objects[i]);
     free(g->rounded.items);
@@ -35,10 +36,12 @@ static bool start(qd_onnx_graph *g, const qd_checkpoint *given, qd_error *error)
                          .readers = json_object(),
                          .activations = json_object(),
                          .dynamic_inputs = json_object(),
+                         .smoothed = json_object(),
                          .names = json_object()};
     if (!g->weights || !qd_onnx_copy(&g->onnx, given->onnx, error))
         return false;
     qd_onnx_each(g->onnx.model, &qd__tensor__descriptor, note_listed, g);
+    qd_onnx_take_names(g);
     for (size_t i = 0; i < given->tensors.count; i++) {
         g->weights[i].stored = qd_tensor_at(given, i);
         if (!g->weights[i].message)

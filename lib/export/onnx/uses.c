@@ -177,3 +177,23 @@ bool qd_onnx_find_uses(qd_onnx_graph *g, qd_error *error) {
     }
     return ok && qd_onnx_each(main, &qd__graph__descriptor, note_outputs, &s);
 }
+
+/* ---- Neighbours ---- */
+
+Qd__Node *qd_onnx_only_reader(const qd_onnx_graph *g, const char *name) {
+    const json_t *index = json_object_get(g->readers, name);
+    return json_is_integer(index) ? g->onnx.model->graph->node[json_integer_value(index)] : NULL;
+}
+
+char **qd_onnx_bias_of(const qd_onnx_graph *g, const qd_onnx_weight *weight, const Qd__Node *node) {
+    const Qd__Node *next = qd_onnx_only_reader(g, node->output[0]);
+    char **name = node->n_input > 2 ? &node->input[2] : NULL;
+    if (qd_onnx_is(node, "MatMul") && next && qd_onnx_is(next, "Add") && next->n_input == 2)
+        name = &next->input[!strcmp(next->input[0], node->output[0])];
+    const qd_onnx_weight *bias = name ? qd_onnx_weight_named(g, *name, NULL) : NULL;
+    qd_shape wanted = {1, {weight->stored->layout.shape.dims[weight->axis]}};
+    return bias && bias->stored->layout.dtype == QD_F32 &&
+                   qd_shape_equal(&bias->stored->layout.shape, &wanted)
+               ? name
+               : NULL;
+}

@@ -1,0 +1,116 @@
+/* One scale serves all channels of a product's input, and in a transformer a few are hundreds of
+ * times the rest. As in SmoothQuant, those are divided by a factor, and their weights multiplied.
+ * The factor is the root of how far a channel's peak lies above the median peak. */
+#include "engine/tile.h"
+#include "export/onnx/nodes.h"
+#include "plan/calibration.h"
+#include "plan/onnx/onnx.h"
+#include "tensor/computed.h"
+
+/* Below this the gain is not worth a multiplication at every call. */
+#define MIN_LARGEST_FACTOR 1.5f
+/* Where most channels are all but dead, the median says little. */
+#define MAX_FACTOR 32.0f
+
+/* Leaves the peaks 0 if the guides have none for each channel. A file has the extremes as two rows.
+ */
+static bool find_peaks(const qd_planner *p, const char *name, size_t count, float *peaks,
+                       qd_error *error) {
+    const qd_calibration *calibration = p->activations ? p->activations : p->importance;
+    const qd_observer *seen = calibration ? qd_calibration_find(calibration, name, false) : NULL;
+    const qd_tensor *rows = p->importance_sums ? qd_tensor_named(p->importance_sums, name) : NULL;
+    float *low = peaks + count;
+    if (seen && seen->units == count) {
+        memcpy(low, seen->min, count * sizeof *low);
+        memcpy(peaks, seen->max, count * sizeof *peaks);
+    } else if (rows && rows->layout.dtype == QD_F32 && !qd_is_quantized(&rows->layout) &&
+               qd_shape_equal(&rows->layout.shape, &(qd_shape){2, {2, count}}) &&
+               !qd_read_finite(rows, 0, 2 * count, peaks, error)) {
+        return false;
+    }
+    for (size_t i = 0; i < count; i++)
+        peaks[i] = fmaxf(fabsf(peaks[i]), fabsf(low[i]));
+    return true;
+}
+
+static int by_size(const void *left, const void *right) {
+    float a = *(const float *)left, b = *(const float *)right;
+    return (a > b) - (a < b);
+}
+
+/* Turns peaks into factors, and returns the largest. `spare` is as long as they are. */
+static float make_factors(float *peaks, size_t count, float *spare) {
+    qsort(memcpy(spare, peaks, count * sizeof *peaks), count, sizeof *peaks, by_size);
+    float median = spare[count / 2], largest = 1;
+    for (size_t i = 0; i < count; i++) {
+        peaks[i] = median > 0 ? fminf(sqrtf(fmaxf(peaks[i] / median, 1)), MAX_FACTOR) : 1;
+        largest = fmaxf(largest, peaks[i]);
+    }
+    return largest;
+}
+
+/* Weights with one input share its smoothing. */
+static bool find_smoothing(const qd_planner *p, qd_onnx_weight *weight, size_t count,
+                           qd_error *error) {
+    qd_onnx_graph *g = qd_graph_of(p);
+    const char *name = qd_onnx_user(weight, 0)->input[0];
+    const json_t *place = json_object_get(g->smoothed, name);
+    if (place) {
+        qd_onnx_smoothing *shared = g->weights[json_integer_value(place)].smoothing;
+        weight->smoothing = shared && shared->count == count ? shared : NULL;
+        return true;
+    }
+    qd_onnx_smoothing *made = qd_onnx_allocate(&g->onnx, sizeof *made + 2 * count * sizeof(float));
+    if (!made) {
+        *error = g->onnx.fault;
+        return false;
+    }
+    if (!find_peaks(p, name, count, made->factors, error))
+        return false;
+    if (make_factors(made->factors, count, made->factors + count) >= MIN_LARGEST_FACTOR) {
+        made->name = qd_onnx_new_name(g, name, "smoothed");
+        made->count = count;
+        weight->smoothing = made;
+    }
+    return !json_object_set_new_nocheck(g->smoothed, name, json_integer(weight - g->weights)) ||
+           qd_fail_memory(error);
+}
+
+typedef struct view {
+    const qd_tensor *given; /* [inputs, outputs] */
+    const float *factors;
+} view;
+
+static bool fill(const void *loaded, qd_isa isa, uint64_t first, qd_matrix rows, qd_error *error) {
+    const view *v = loaded;
+    if (!qd_read_wide(isa, v->given, first * rows.cols, rows.rows * rows.cols, rows.data, error))
+        return false;
+    for (size_t row = 0; row < rows.rows; row++) {
+        float *x = qd_at(rows, row, 0), factor = v->factors[first + row];
+        for (size_t col = 0; col < rows.cols; col++)
+            x[col] *= factor;
+    }
+    return true;
+}
+
+bool qd_smooth_onnx_weight(qd_planner *p, qd_onnx_weight *weight, const qd_tensor **input,
+                           qd_error *error) {
+    static const qd_formula formula = {qd_load_nothing, fill};
+    const qd_tensor *given = *input;
+    if (weight->nodes.count != 1 || !(p->activations || p->importance || p->importance_sums))
+        return true;
+    if (!find_smoothing(p, weight, given->layout.rows, error))
+        return false;
+    if (!weight->smoothing)
+        return true;
+    view v = {given, weight->smoothing->factors};
+    qd_tensor *smoothed = qd_arena_copy(&p->plan->arena, given, sizeof *given, error);
+    qd_shelf *shelf = smoothed ? qd_shelf_new(&p->plan->arena, error) : NULL;
+    if (!shelf ||
+        !qd_computed(shelf, &formula, &v, sizeof v, &given->layout.shape, QD_F32, smoothed, error))
+        return false;
+    smoothed->name = given->name;
+    smoothed->is_transposed = given->is_transposed;
+    *input = smoothed;
+    return true;
+}
