@@ -20,6 +20,7 @@ TABLES = [
     "convert",
     "adapter",
     "presets",
+    "onnx",
     "text",
     "serving",
     "sharing",

@@ -98,7 +98,7 @@ tsan: tsan-build ## run the tests of the queue and of HTTP under ThreadSanitizer
 	  $(patsubst %,tests/api/test_%.py,jobs idempotency webhooks) tests/stress/test_load.py $(PYTEST)
 
 peers:
-	@scripts/install-packages build
+	@scripts/install-packages build samples
 	@$(MAKE) all $(BUILD)/tokenize $(BUILD)/libquantd.so $(BUILD)/libread.so $(BUILD)/libflush.so \
 	  $(PEERS)/.installed
 
@@ -185,9 +185,8 @@ $(BUILD)/serving-bare: bench/serving_bare.c
 bench: peers $(ENGINES)/.installed ## time quantd against its peers, as ratios from one run (BENCH=name picks tables)
 	@scripts/install-packages bench
 	@$(MAKE) $(BUILD)/serving-bare $(BUILD)/libproduct.so $(RIVALS)/.installed
-	$(WITH_PEERS) PYTHONPATH=tests python -m bench $(BENCH)
+	$(WITH_PEERS) PYTHONPATH=tests:python python -m bench $(BENCH)
 
 bench-quality: peers ## error and KL divergence against other quantizers; takes hours (see docs/performance.md)
-	@scripts/install-packages bench
 	@$(MAKE) $(RIVALS)/.installed
 	$(WITH_PEERS) PYTHONPATH=tests python -m bench $(or $(BENCH),errors divergence text_gguf text_int4 text_presets experts)

@@ -15,6 +15,7 @@ from PIL import Image
 from safetensors.torch import load_file
 
 PHOTOS = Path("/usr/share/backgrounds/mate/nature")
+IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 SPEECH = Path("/usr/share/asterisk/sounds/en_US_f_Allison")
 
 
@@ -95,13 +96,17 @@ def resnet(folder, count):
         weights = {re.sub(pattern, replacement, name): x for name, x in weights.items()}
     model = transformers.ResNetForImageClassification(config)
     model.load_state_dict(weights)
-    batches = crops(count, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
-    return export(model, batches, folder / "resnet.onnx")
+    return export(model, crops(count, *IMAGENET), folder / "resnet.onnx")
 
 
 def vit(folder, count):
     model = transformers.ViTForImageClassification.from_pretrained("google/vit-base-patch16-224")
     return export(model, crops(count, 0.5, 0.5), folder / "vit.onnx")
+
+
+def dino(folder, count):
+    model = transformers.Dinov2Model.from_pretrained("facebook/dinov2-small")
+    return export(model, crops(count, *IMAGENET), folder / "dino.onnx")
 
 
 def whisper(folder, count):
@@ -120,7 +125,13 @@ def whisper(folder, count):
     return export(encoder, batches, folder / "whisper.onnx")
 
 
-MODELS = {"MiniLM": minilm, "ResNet-18": resnet, "ViT": vit, "Whisper's encoder": whisper}
+MODELS = {
+    "MiniLM": minilm,
+    "ResNet-18": resnet,
+    "ViT": vit,
+    "Whisper's encoder": whisper,
+    "DINOv2": dino,
+}
 
 
 def relative_errors(session, original, batches):

@@ -160,10 +160,8 @@ static char *smoothed_input(qd_onnx_graph *g, const qd_onnx_weight *w, const Qd_
 
 /* ---- Operators ---- */
 
-/* ONNX Runtime joins a product and its bias into a Gemm, and runs that in integers only if the bias
- * is one too. The weight's scales are yet to be found, so these nodes work it out as the model
- * loads.
- */
+/* A runtime stays in integers only if the bias is one too. The weight's scales are yet to be found,
+ * so these nodes work it out as the model loads. */
 static void round_bias(qd_onnx_graph *g, const qd_onnx_weight *w, const Qd__Node *node) {
     char **bias = qd_onnx_bias_of(g, w, node);
     if (!bias)
@@ -260,6 +258,7 @@ static void rewrite_node(qd_onnx_graph *g, Qd__Node *node) {
         replace_linear(g, node, w);
     } else {
         if (w) {
+            round_bias(g, w, node);
             node->input[0] = static_input(g, node->input[0]);
             node->input[1] = w->dequantized;
         }

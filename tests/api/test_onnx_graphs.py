@@ -1,0 +1,287 @@
+"""What becomes of each use of a weight. ONNX Runtime runs every result."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper, numpy_helper
+
+from support.files import pack
+from support.graphs import (
+    arrays_of,
+    branching,
+    error_of,
+    fused_operators,
+    linear,
+    model_of,
+    node,
+    normal,
+    operators,
+    residual,
+    run,
+    value,
+)
+from support.server import ok, refused, warnings_of
+
+# The most error that rounding normal values leaves, as a share of their length.
+LIMITS = {8: 0.02, 4: 0.13, 2: 0.5}
+GROUPS = [
+    {"scheme": f"{sign}int{bits}", "group_size": 32} for bits in LIMITS for sign in ("", "u")
+] + [
+    {"scheme": "int4", "symmetric": False, "group_size": 16},
+    {"scheme": "uint4", "symmetric": True, "group_size": 32, "method": "mse"},
+]
+BYTES = [
+    {"scheme": "int8"},
+    {"scheme": "uint8"},
+    {"scheme": "uint8", "symmetric": True},
+    {"scheme": "int8", "symmetric": False, "granularity": "tensor"},
+]
+
+
+def quantized(server, model, **options):
+    job = server.job(model.SerializeToString(), **options)
+    return server.result(job), job
+
+
+def table(rows=300, cols=160):
+    feed = {"ids": np.arange(-1, rows - 1).reshape(2, -1)}
+    return model_of([node("Gather", ["w", "ids"], ["y"])], {"w": normal(rows, cols)}, feed), feed
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f2"])
+@pytest.mark.parametrize("options", GROUPS, ids=str)
+def test_the_runtime_decodes_groups_to_the_error_that_was_reported(server, options, dtype):
+    """Three groups in a row leave a part of its last byte of zero points empty."""
+    w, feed = normal(96, 40).astype(dtype), {"x": np.eye(96, dtype=dtype)}
+    model = model_of([node("MatMul", ["x", "w"], ["y"])], {"w": w}, feed)
+    result, job = quantized(server, model, **options)
+    rmse = np.sqrt(np.mean((run(result, feed) - w) ** 2))
+    assert operators(result) == ["MatMulNBits"] and warnings_of(job) in ([], ["high_error"])
+    assert rmse == pytest.approx(job["tensors"][0]["stats"]["rmse"], rel=0.02)
+    assert rmse < LIMITS[int(options["scheme"][-1])]
+
+
+@pytest.mark.parametrize("options", GROUPS + BYTES, ids=str)
+def test_the_runtime_decodes_a_table_to_the_error_that_was_reported(server, options):
+    model, feed = table()
+    result, job = quantized(server, model, **options)
+    rmse = np.sqrt(np.mean((run(result, feed) - run(model, feed)) ** 2))
+    assert ("GatherBlockQuantized" in operators(result)) == ("group_size" in options)
+    assert rmse == pytest.approx(job["tensors"][0]["stats"]["rmse"], rel=1e-3)
+
+
+def test_symmetric_groups_use_all_sixteen_codes(server):
+    model, _ = linear()
+    groups = arrays_of(model.SerializeToString())["w"].T.reshape(40, 3, 32)
+    largest = np.take_along_axis(groups, abs(groups).argmax(2)[..., None], 2)[..., 0]
+    scales = arrays_of(quantized(server, model, scheme="int4", group_size=32)[0])["w_scale"]
+    assert np.array_equal(scales, largest / -8)
+
+
+def test_the_zero_points_that_a_job_lists_are_those_of_the_model(server):
+    result, job = quantized(server, linear()[0], scheme="uint4", group_size=32)
+    packed = arrays_of(result)["w_zero_point"]
+    stored = np.stack([packed & 15, packed >> 4], 2).reshape(40, -1)[:, :3]
+    assert np.array_equal(np.reshape(job["tensors"][0]["zero_points"], (40, 3)), stored)
+
+
+@pytest.mark.parametrize("options", BYTES, ids=str)
+def test_eight_bits_run_in_the_runtimes_integer_kernel(server, tmp_path, options):
+    model, feed = linear()
+    result, job = quantized(server, model, **options)
+    assert error_of(result, model, feed) < LIMITS[8] and warnings_of(job) == []
+    assert fused_operators(result, tmp_path) == ["DynamicQuantizeMatMul"]
+    assert len(result) < 0.35 * model.ByteSize()
+
+
+@pytest.mark.parametrize("options", BYTES, ids=str)
+def test_convolutions_shrink_and_are_decoded_once(server, tmp_path, options):
+    model, feed = residual()
+    result, _ = quantized(server, model, **options)
+    assert error_of(result, model, feed) < LIMITS[8]
+    assert arrays_of(result)["w0_quantized"].nbytes == 8 * 8 * 3 * 3
+    assert {"Cast", "DequantizeLinear"}.isdisjoint(fused_operators(result, tmp_path))
+
+
+W, X = normal(64, 64), normal(64, 64, seed=1)
+CONSTANT = node("Constant", [], ["c"], value=numpy_helper.from_array(W))
+OWN, DECODED, KEPT = "in its own operator", "decoded", "kept"
+USES = {
+    "Gemm": (OWN, [node("Gemm", ["x", "w", "x"], ["y"])]),
+    "Gemm of the transpose": (OWN, [node("Gemm", ["x", "w", ""], ["y"], transB=1)]),
+    "a Constant": (OWN, [CONSTANT, node("MatMul", ["x", "c"], ["y"])]),
+    "twice": (OWN, [node("MatMul", ["x", "w"], ["a"]), node("MatMul", ["a", "w"], ["y"])]),
+    "through other names": (
+        OWN,
+        [
+            node("Transpose", ["w"], ["t"], perm=[1, 0]),
+            node("Identity", ["t"], ["u"]),
+            node("MatMul", ["x", "u"], ["y"]),
+        ],
+    ),
+    "beside our own names": (
+        OWN,
+        [
+            node("Relu", ["x"], ["x_quantized"]),
+            node("MatMul", ["x", "w"], ["w_scale"]),
+            node("Add", ["w_scale", "x_quantized"], ["y"]),
+        ],
+    ),
+    "Gemm with alpha": (DECODED, [node("Gemm", ["x", "w"], ["y"], alpha=0.5)]),
+    "Gemm with beta": (DECODED, [node("Gemm", ["x", "w", "x"], ["y"], beta=2.0)]),
+    "Gemm with transA": (DECODED, [node("Gemm", ["x", "w"], ["y"], transA=1)]),
+    "on the left": (DECODED, [node("MatMul", ["w", "x"], ["y"])]),
+    "both ways": (
+        DECODED,
+        [node("MatMul", ["x", "w"], ["a"]), node("Gemm", ["a", "w"], ["y"], transB=1)],
+    ),
+    "tied": (
+        DECODED,
+        [
+            node("ArgMax", ["x"], ["ids"], keepdims=0),
+            node("Gather", ["w", "ids"], ["a"]),
+            node("Transpose", ["w"], ["t"]),
+            node("MatMul", ["a", "t"], ["y"]),
+        ],
+    ),
+    "also added": (KEPT, [node("MatMul", ["x", "w"], ["a"]), node("Add", ["a", "w"], ["y"])]),
+    "given to the caller": (
+        KEPT,
+        [node("MatMul", ["x", "w"], ["a"]), node("Identity", ["w"], ["y"])],
+    ),
+    "gathered by columns": (
+        KEPT,
+        [node("ArgMax", ["x"], ["ids"], keepdims=0), node("Gather", ["w", "ids"], ["y"], axis=1)],
+    ),
+}
+
+
+@pytest.mark.parametrize("scheme", ["uint8", "int4"])
+@pytest.mark.parametrize("use", USES)
+def test_every_use_of_a_weight_computes_what_it_did(server, use, scheme):
+    fate, nodes = USES[use]
+    model = model_of(nodes, {} if CONSTANT in nodes else {"w": W}, {"x": X})
+    options = {"scheme": scheme} | ({"group_size": 64} if scheme == "int4" else {})
+    result, job = quantized(server, model, **options)
+    bits = int(scheme[-1]) if fate == OWN else 8
+    assert error_of(result, model, {"x": X}) <= (0 if fate == KEPT else 1.3 * LIMITS[bits])
+    assert (len(result) < model.ByteSize() / 2) == (fate != KEPT)
+    assert bool({"MatMulInteger", "MatMulNBits"} & set(operators(result))) == (fate == OWN)
+    falls_back = fate == KEPT or (fate == DECODED and scheme == "int4")
+    assert warnings_of(job) == ["scheme_fallback"] * falls_back
+
+
+def test_a_rule_shrinks_a_tensor_that_is_no_weight(server):
+    model = model_of([node("Add", ["x", "w"], ["y"])], {"w": W}, {"x": X})
+    assert "'w', which goes into Add" in quantized(server, model)[1]["warnings"][0]["detail"]
+    result, job = quantized(server, model, rules=[{"match": "w", "scheme": "int8"}])
+    assert 0 < error_of(result, model, {"x": X}) < LIMITS[8] and warnings_of(job) == []
+
+
+def test_a_weight_that_subgraphs_use_shrinks(server):
+    model, feed = branching()
+    result, job = quantized(server, model)
+    assert 0 < error_of(result, model, feed) < LIMITS[8]
+    assert error_of(result, model, feed | {"flag": np.array(False)}) == 0
+    assert "lies in a subgraph" in job["warnings"][0]["detail"]
+
+
+@pytest.mark.parametrize(
+    "op, shapes, settings",
+    [
+        ("ConvTranspose", [(1, 4, 5, 5), (4, 6, 3, 3)], {}),
+        ("Conv", [(1, 4, 9), (4, 1, 3)], {"group": 4}),
+        ("MatMul", [(3, 5, 16), (3, 16, 7)], {}),
+        ("GRU", [(5, 1, 16), (1, 24, 16), (1, 24, 8)], {"hidden_size": 8}),
+    ],
+)
+def test_weights_of_other_shapes_get_a_scale_for_each_channel(server, op, shapes, settings):
+    x, *stored = (normal(*shape, seed=i) / 4 for i, shape in enumerate(shapes))
+    named = {f"w{i}": w for i, w in enumerate(stored)}
+    model = model_of([node(op, ["x", *named], ["y"], **settings)], named, {"x": x})
+    result, job = quantized(server, model, scheme="uint8")
+    assert 0 < error_of(result, model, {"x": x}) < LIMITS[8]
+    assert {tensor["granularity"] for tensor in job["tensors"]} == {"channel"}
+
+
+@pytest.mark.parametrize("settings", [{"opset": 9}, {"dtype": "f2"}])
+def test_a_model_that_cannot_multiply_integers_still_shrinks(server, settings):
+    model, feed = linear(**settings)
+    result, job = quantized(server, model)
+    assert error_of(result, model, feed) < LIMITS[8] and warnings_of(job) == ["runtime_limit"]
+
+
+@pytest.mark.parametrize("ir_version", [3, 8])
+def test_initializers_that_are_inputs_too_are_taken(server, ir_version):
+    model, feed = linear(ir_version=ir_version, opset=11)
+    model.graph.input.extend(value(k, x) for k, x in arrays_of(model.SerializeToString()).items())
+    model.graph.output[0].CopyFrom(value("y", run(model, feed)))
+    onnx.checker.check_model(result := quantized(server, model)[0], full_check=True)
+    assert error_of(result, model, feed) < LIMITS[8]
+
+
+@pytest.mark.parametrize("inputs, expected", [(96, ("int4", 32)), (100, ("int8", None))])
+def test_groups_that_do_not_divide_the_inputs_fall_back(server, inputs, expected):
+    model, feed = linear(inputs)
+    result, job = quantized(server, model, scheme="int4")
+    [tensor] = job["tensors"]
+    assert (tensor["scheme"], tensor.get("group_size")) == expected
+    assert warnings_of(job) == ["scheme_fallback"] and error_of(result, model, feed) < LIMITS[4]
+
+
+def test_a_small_table_keeps_eight_bits(server):
+    assert quantized(server, table(rows=2)[0], scheme="int4")[1]["tensors"][0]["scheme"] == "int8"
+
+
+@pytest.mark.parametrize("scheme", ["int8", "int4"])
+def test_a_result_is_not_quantized_again(server, scheme):
+    once = quantized(server, linear(128)[0], scheme=scheme)[0]
+    job = server.job(once)
+    assert server.result(job) == once and warnings_of(job) == ["already_quantized"]
+
+
+def test_a_large_transposed_weight_is_the_same_from_a_file_and_from_memory(server, root):
+    w = normal(1040, 1500)
+    feed = {"x": np.eye(1040, dtype="f4")}
+    model = model_of([node("MatMul", ["x", "w"], ["y"])], {"w": w}, feed)
+    onnx.save(model, root / "large.onnx")
+    options = {"scheme": "uint4", "group_size": 16}
+    order = options | {"source": f"file://{root}/large.onnx", "response": "blob"}
+    result = ok(server.post("/quantize", json=order)).content
+    assert result == quantized(server, model, **options)[0]
+    assert abs(run(result, feed) - w).max() < np.ptp(w) / 30
+
+
+@pytest.mark.parametrize(
+    "options, words",
+    [
+        ({"scheme": "q4_0"}, "takes `scheme` int8, uint8, int4, uint4, int2 or uint2, not q4_0"),
+        ({"scheme": "q4_k_m"}, "no `scheme` q4_k_m"),
+        ({"scheme": "auto", "target_bpw": 5}, "no `scheme` auto"),
+        ({"rules": [{"match": "*", "scheme": "int3"}]}, "not int3"),
+        ({"scheme": "int4", "group_size": 48}, "16, 32, 64, 128 or 256, not 48"),
+        ({"scheme": "int4", "granularity": "channel"}, "only with granularity=group"),
+        ({"axis": 0}, "no `axis`"),
+    ],
+)
+def test_options_that_the_runtime_has_no_operator_for_are_refused(server, options, words):
+    refused(server.send(linear()[0].SerializeToString(), **options), 400, "invalid_option", words)
+
+
+def test_a_model_that_cannot_be_rewritten_is_refused(server):
+    model, _ = linear()
+    files = {"file": model.SerializeToString(), "text": b"words " * 99}
+    refused(server.post("/quantize", files=files), 422, "unsupported_model", "calibrate_onnx")
+    old = linear(opset=6)[0].SerializeToString()
+    refused(server.send(old), 422, "unsupported_model", "opset 6")
+    refused(server.send(pack({"w": W}), format="onnx"), 422, "unsupported_model", "export")
+    model.graph.node.append(helper.make_node("Relu", ["x"], ["w"]))
+    refused(server.send(model.SerializeToString()), 400, "malformed_file", "'w' twice")
+
+
+def test_a_nan_in_a_weight_is_refused(server):
+    model = model_of(USES["Gemm"][1], {"w": np.where(W > 3, np.nan, W)}, {"x": X})
+    for scheme in "int8", "int4":
+        refused(
+            server.send(model.SerializeToString(), scheme=scheme), 422, "nonfinite_value", "'w'"
+        )
