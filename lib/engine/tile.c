@@ -31,13 +31,20 @@ static qd_region whole_of(const qd_layout *layout) {
     return (qd_region){.rows = layout->rows, .cols = layout->cols};
 }
 
+uint64_t qd_tile_target(const qd_tensor *tensor) {
+    enum { ROWS = 1024, MAX_VALUES = 8 * QD_TILE_VALUES };
+    return tensor->is_transposed && tensor->strides
+               ? QD_MAX(QD_MIN(ROWS * tensor->layout.cols, MAX_VALUES), QD_TILE_VALUES)
+               : QD_TILE_VALUES;
+}
+
 void qd_input_init(qd_input *input, qd_engine *engine, const qd_tensor *tensor,
                    const qd_layout *layout, bool whole_units) {
     qd_region whole = whole_of(layout);
     *input = (qd_input){.engine = engine,
                         .tensor = tensor,
                         .layout = layout,
-                        .tile_size = qd_piece_size(layout, QD_TILE_VALUES, whole_units),
+                        .tile_size = qd_piece_size(layout, qd_tile_target(tensor), whole_units),
                         .strip_size = qd_piece_size(
                             layout,
                             layout->recipe.scheme->whole_tiles ? QD_TILE_VALUES : QD_STRIP_VALUES,

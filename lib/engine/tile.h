@@ -18,6 +18,9 @@ void qd_grid_free(qd_grid *grid);
 
 /* Whether a tile can hold any of the layout's units whole. */
 bool qd_units_fit_tiles(const qd_layout *layout);
+/* About how many values a tile of this tensor has. A tile of a transposed matrix takes a read from
+ * each stored row, so it is larger, or those would be very short. */
+uint64_t qd_tile_target(const qd_tensor *tensor);
 
 typedef struct qd_input {
     const qd_engine *engine;

@@ -49,16 +49,17 @@ static uint64_t working_bytes(const qd_task *task, size_t threads) {
 qd_estimate qd_plan_estimate(const qd_plan *plan, const qd_runner *runner) {
     size_t threads = runner ? (size_t)QD_MAX(runner->threads, 1) : 1;
     double arithmetic = SECONDS_PER_OPERATION * plan->cost.operations;
-    uint64_t working = 0;
+    uint64_t working = 0, tile_values = 0;
     for (size_t i = 0; i < plan->contents.count; i++) {
         arithmetic += arithmetic_seconds(&plan->tasks[i]);
         working = QD_MAX(working, working_bytes(&plan->tasks[i], threads));
+        tile_values = QD_MAX(tile_values, qd_tile_target(plan->tasks[i].target->input));
     }
     qd_isa isa;
     qd_error unknown;
     if (qd_isa_select(runner ? runner->isa : NULL, &isa, &unknown) && isa == QD_SCALAR)
         arithmetic *= SCALAR_SLOWDOWN;
-    uint64_t in_tiles = QD_MIN(qd_count_values(&plan->contents), threads * QD_TILE_VALUES);
+    uint64_t in_tiles = QD_MIN(qd_count_values(&plan->contents), threads * tile_values);
     return (qd_estimate){
         .seconds = arithmetic + SECONDS_PER_TENSOR * (double)plan->contents.count +
                    SECONDS_PER_BYTE * (double)(qd_plan_work_bytes(plan) + plan->image.bytes),

@@ -20,7 +20,8 @@ typedef struct qd_tensor {
 static inline qd_view qd_tensor_view(const qd_tensor *tensor) {
     qd_dtype dtype = tensor->layout.code_dtype;
     size_t size = qd_dtypes[dtype].bytes, word = dtype == QD_C64 ? size / 2 : size;
-    return (qd_view){tensor->parts[QD_CODES], size, tensor->big_endian ? word : 0, tensor->strides};
+    return (qd_view){tensor->parts[QD_CODES], size, tensor->big_endian ? word : 0, tensor->strides,
+                     tensor->is_transposed};
 }
 
 typedef struct qd_placed {

@@ -109,6 +109,66 @@ static bool read_strided(const qd_view *view, uint64_t first, size_t count, uint
     return true;
 }
 
+/* ---- Whole rows of a transposed matrix ---- */
+
+enum { BAND = 16 }; /* stored rows at once: they give each wanted row a cache line of f32 */
+
+typedef uint32_t four_words __attribute__((vector_size(16), aligned(1), may_alias));
+
+/* Steps count bytes. */
+static void transpose_words(uint8_t *to, size_t to_step, const uint8_t *from, size_t from_step) {
+    four_words a = *(const four_words *)from, b = *(const four_words *)(from + from_step),
+               c = *(const four_words *)(from + 2 * from_step),
+               d = *(const four_words *)(from + 3 * from_step);
+    four_words front = {a[0], b[0], a[1], b[1]}, back = {c[0], d[0], c[1], d[1]};
+    *(four_words *)to = (four_words){front[0], front[1], back[0], back[1]};
+    *(four_words *)(to + to_step) = (four_words){front[2], front[3], back[2], back[3]};
+    front = (four_words){a[2], b[2], a[3], b[3]};
+    back = (four_words){c[2], d[2], c[3], d[3]};
+    *(four_words *)(to + 2 * to_step) = (four_words){front[0], front[1], back[0], back[1]};
+    *(four_words *)(to + 3 * to_step) = (four_words){front[2], front[3], back[2], back[3]};
+}
+
+/* `from` has `height` rows of `width` elements. */
+static void transpose_band(uint8_t *to, size_t to_step, const uint8_t *from, size_t from_step,
+                           size_t height, size_t width, size_t size) {
+    size_t col = 0;
+    for (; size == sizeof(uint32_t) && height == BAND && col + 4 <= width; col += 4)
+        for (size_t row = 0; row < BAND; row += 4)
+            transpose_words(to + col * to_step + row * size, to_step,
+                            from + row * from_step + col * size, from_step);
+    for (; col < width; col++)
+        copy_line(to + col * to_step, size, from + col * size, from_step, height, size);
+}
+
+static bool read_transposed(const qd_view *view, uint64_t first_row, size_t rows, uint8_t *buffer,
+                            qd_error *error) {
+    const qd_source *source = view->start.source;
+    size_t size = view->element_bytes, cols = view->strides->shape.dims[1],
+           stored_step = view->strides->steps[1] * size;
+    /* One read of a band costs less than one for each of its rows, unless it fetches much else. */
+    bool reads_bands = stored_step <= rows * size + CHEAP_READ_BYTES / 2;
+    size_t step = source->memory || reads_bands ? stored_step : rows * size;
+    uint8_t *band = source->memory ? NULL : malloc(BAND * step);
+    bool ok = source->memory || band || qd_fail_memory(error);
+    for (size_t col = 0; ok && col < cols; col += BAND) {
+        size_t height = QD_MIN(BAND, cols - col);
+        uint64_t offset = view->start.offset + col * stored_step + first_row * size;
+        if (band && reads_bands)
+            ok = qd_source_read(source, offset, band, (height - 1) * step + rows * size, error);
+        for (size_t i = 0; ok && band && !reads_bands && i < height; i++)
+            ok = qd_source_read(source, offset + i * stored_step, band + i * step, step, error);
+        if (ok)
+            transpose_band(buffer + col * size, cols * size,
+                           band ? band : (const uint8_t *)source->memory + offset, step, height,
+                           rows, size);
+    }
+    free(band);
+    return ok;
+}
+
+/* ---- Any view ---- */
+
 static void swap_words(uint8_t *data, size_t bytes, size_t size) {
     for (size_t at = 0; at < bytes; at += size) {
         uint64_t word = __builtin_bswap64(qd_load_uint(data + at, size)) >> (64 - 8 * size);
@@ -123,6 +183,9 @@ const uint8_t *qd_view_read(const qd_view *view, uint64_t first, size_t count, u
     size_t bytes = count * view->element_bytes;
     if (source->memory && !view->strides && !view->swap_bytes)
         return (const uint8_t *)source->memory + offset;
+    uint64_t cols = view->strides && view->is_transposed ? view->strides->shape.dims[1] : 0;
+    if (cols && first % cols == 0 && count % cols == 0)
+        return read_transposed(view, first / cols, count / cols, buffer, error) ? buffer : NULL;
     if (view->strides ? !read_strided(view, first, count, buffer, error)
                       : !qd_source_read(source, offset, buffer, bytes, error))
         return NULL;

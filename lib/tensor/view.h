@@ -21,6 +21,7 @@ typedef struct qd_view {
     size_t element_bytes;
     size_t swap_bytes;         /* the size of the big-endian words to reverse, or 0 */
     const qd_strides *strides; /* NULL for row-major */
+    bool is_transposed;        /* any strides only swap the axes of a little-endian matrix */
 } qd_view;
 
 /* Returns elements `first` to `first + count`, little-endian: in the source's own memory if they

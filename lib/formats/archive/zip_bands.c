@@ -106,7 +106,7 @@ bool qd_band(qd_zip *zip, qd_tensor *tensor, uint64_t *passes, qd_error *error) 
         row /= shape->dims[axis];
     banded b = {{bytes, .read = read_banded, .fd = -1},
                 zip->bands,
-                {tensor->parts[QD_CODES], size, 0, tensor->strides},
+                {tensor->parts[QD_CODES], size, .strides = tensor->strides},
                 room / row * row};
     *passes = qd_ceil_div(bytes, b.band_bytes);
     if (*passes > MAX_PASSES)
