@@ -4,7 +4,7 @@
 
 FUZZ_SECONDS ?= 600
 FUZZ_TARGETS ?= arrays gguf pickle importance options results folder text calibration service \
-  weights models
+  weights models onnx
 FUZZ_ISA ?= $(or $(word 2,$(ISAS)),scalar)
 FUZZ_LIMIT = -max_total_time=$(FUZZ_SECONDS)
 

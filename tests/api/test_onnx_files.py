@@ -198,6 +198,11 @@ def test_a_result_can_have_external_data(server, tmp_path):
     refused(reply, 400, "invalid_option", "needs format=onnx")
 
 
+def test_a_result_with_only_small_tensors_has_no_empty_data_file(server):
+    small = linear(16, 16)[0].SerializeToString()
+    assert server.blob(small, external_data=True) == server.blob(small)
+
+
 def test_the_command_puts_the_data_beside_its_output(tmp_path):
     saved_apart(onnx.load_from_string(BYTES), tmp_path)
     for name, scheme in ("a b", "int8"), ("c", "int2"), ("c", "int8"):

@@ -18,7 +18,8 @@ import numpy as np
 from api import test_convert as llama
 from api import test_pytorch as torch
 from api.test_importance import dat
-from support import smallest
+from api.test_onnx_graphs import USES
+from support import graphs, smallest
 from support.archives import call, checkpoint, named, npz, ops, tensor
 from support.files import STORED, npy, pack, tar, untar, weights
 from support.server import Server, ok
@@ -271,6 +272,17 @@ def merged_weights(server):
         yield several(files | {"config.json": config, "model.safetensors": pack(base)})
 
 
+def onnx_graphs(server):
+    """Small enough that most changes fall on the graph and not on its values."""
+    w = graphs.normal(16, 16)
+    found = [graphs.linear(16, 16, dtype)[0] for dtype in ("f4", "f2")]
+    found += [graphs.residual(opset=11)[0], graphs.branching(16)[0]]
+    found += [graphs.model_of(n, {"w": w}, {"x": w}) for _, n in USES.values() if n[0].input]
+    yield from (model.SerializeToString() for model in found)
+    with tempfile.TemporaryDirectory() as folder:
+        yield several(graphs.saved_apart(found[0], Path(folder)))
+
+
 def service(server):
     """Settings, headers, keys, references and S3's replies."""
     texts = [
@@ -291,7 +303,7 @@ def service(server):
 
 MAKERS = {make.__name__: make for make in (arrays, importance, options, results, folder, text)}
 MAKERS |= {"gguf": gguf_models, "pickle": pickles, "calibration": calibration, "service": service}
-MAKERS |= {"weights": merged_weights, "models": models}
+MAKERS |= {"weights": merged_weights, "models": models, "onnx": onnx_graphs}
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:

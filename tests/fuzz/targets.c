@@ -221,6 +221,29 @@ static void merge(const input *in) {
     qd_options_free(options);
 }
 
+/* The samples have names that the seeds' graphs use. */
+static void rewrite(const input *in) {
+#define ROW "[1, -2, 3, 0, 0.5, 90, 1, 1, 2, 1, 1, 1, 1, 1, 1, 1]"
+    static const char samples[] =
+        "{\"tensors\": {\"x\": [" ROW "," ROW "], \"a\": [[1], [-3]], "
+        "\"r0\": [0, 2], \"m\": [0, 2], \"c1\": [-1, 2], \"r1\": [0, 4]}}";
+    static const char *const requests[] = {
+        "{\"scheme\": \"uint8\", \"external_data\": true}",
+        "{\"scheme\": \"int4\", \"group_size\": 16, \"method\": \"mse\"}",
+        "{\"scheme\": \"uint2\", \"rules\": [{\"match\": \"w*\", \"group_size\": 32}]}",
+        "{\"granularity\": \"tensor\", \"nonfinite\": \"replace\"}",
+        "{\"format\": \"safetensors\"}",
+    };
+    encode_with(in, PICK(in, requests));
+    qd_error error = {0};
+    qd_checkpoint *seen = qd_checkpoint_open(
+        &(qd_file){"samples", qd_source_memory(samples, strlen(samples))}, 1, NULL, &error);
+    assert(seen);
+    open_and_run(in->files, in->count, QD_QUANTIZE, options_of(QD_QUANTIZE, "{}"),
+                 &(qd_guides){.samples = seen});
+    qd_checkpoint_free(seen);
+}
+
 static void serve(const input *in) {
     const qd_source *text = &in->files->source;
     parse_as_service(text->memory ? text->memory : text->context, text->size);
@@ -243,6 +266,7 @@ static const struct target {
         {"service", {serve}},
         {"weights", {merge}},
         {"models", {convert, run_on_text}},
+        {"onnx", {rewrite, list_companions}},
 },
   *chosen;
 

@@ -74,6 +74,8 @@ static qd_recipe draw_recipe(const qd_scheme *scheme, int rank, size_t number) {
     }
     if (scheme->uses & QD_USES_AFFINE && scheme->bits > 1)
         recipe.symmetric = draw(2);
+    recipe.signs_scales = scheme->uses & QD_USES_AFFINE && recipe.symmetric && number % 3 == 1 &&
+                          recipe.granularity == QD_PER_GROUP && recipe.group_size <= 128;
     if (scheme->is_fp4 && number > WEIGHTED && number % 3) {
         recipe.scale_dtype = number % 3 == 1 ? QD_F8_E4M3 : QD_F8_E8M0;
         recipe.global_scale = 1000;

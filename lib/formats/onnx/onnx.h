@@ -65,7 +65,7 @@ bool qd_onnx_list_data(const qd_file *file, json_t *companions, qd_error *error)
  */
 void qd_onnx_leave_gap(qd_onnx *onnx, Qd__Tensor *tensor, uint64_t bytes, uint64_t *place);
 /* Every gap must be from qd_onnx_leave_gap(). The image is one file if it can be, and else, or if
- * `external`, a tar of the model and of its values under `data_name`. */
+ * `external`, a tar of the model and of its values under `data_name`, if it has any to move. */
 bool qd_onnx_place(qd_onnx *onnx, bool external, const char *data_name, qd_image *image,
                    qd_error *error);
 

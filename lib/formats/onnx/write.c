@@ -142,6 +142,12 @@ static uint64_t start_after(uint64_t end, uint64_t bytes) {
     return qd_round_up(end, bytes >= 64 * PAGE_BYTES ? PAGE_BYTES : LINE_BYTES);
 }
 
+static bool stays_inline(void *context, void *message) {
+    (void)context;
+    const Qd__Tensor *tensor = message;
+    return !tensor->has_gap || gap_of(tensor->gap.data).bytes < QD_ONNX_GAP_BYTES;
+}
+
 static bool move_out(void *context, void *message) {
     enum { COUNT = 3, DIGITS = 24 };
     typedef struct entries {
@@ -150,7 +156,7 @@ static bool move_out(void *context, void *message) {
     } entries;
     data_file *file = context;
     Qd__Tensor *tensor = message;
-    if (!tensor->has_gap || gap_of(tensor->gap.data).bytes < QD_ONNX_GAP_BYTES)
+    if (stays_inline(NULL, tensor))
         return true;
     entries *e = qd_onnx_allocate(file->onnx, sizeof *e);
     qd_onnx_gap *gap = e ? qd_list_extend(&file->gaps, 1, sizeof *gap, &file->onnx->fault) : NULL;
@@ -221,6 +227,7 @@ bool qd_onnx_place(qd_onnx *onnx, bool external, const char *data_name, qd_image
         return false;
     }
     qd_onnx_each(onnx->model, &qd__tensor__descriptor, unlist, NULL);
+    external = external && !qd_onnx_each(onnx->model, &qd__tensor__descriptor, stays_inline, NULL);
     return (external || place_model(onnx, image, &fits, error)) &&
            (fits || place_apart(onnx, data_name ? data_name : MODEL_NAME ".data", image, error));
 }
