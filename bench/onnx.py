@@ -135,7 +135,7 @@ def rows_of(name: str, model: Model, server: Server) -> Iterator[list[str]]:
 
 
 def rows() -> Iterator[list[str]]:
-    for name in os.environ["MODELS"].split(",") if "MODELS" in os.environ else MODELS:
+    for name in MODELS:
         with TemporaryDirectory() as root, serving("--file-root", root) as server:
             yield from rows_of(name, MODELS[name](Path(root), BATCHES), server)
 

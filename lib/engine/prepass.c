@@ -222,6 +222,7 @@ static void try_scales(const pass *p, size_t partition, const qd_strip *strip,
  * minmax is among them, so mse is never worse than minmax. */
 static bool fit_by_trial(qd_engine *engine, const qd_input *input, const qd_observer *observer,
                          const qd_grid *grid, qd_error *error) {
+    assert(observer->units > 0);
     size_t units = observer->units,
            partitions = partition_count(input, units * sizeof(qd_trial_errors));
     qd_trials *trials = qd_allocate(units, sizeof *trials, error);

@@ -141,27 +141,27 @@ static void transpose_band(uint8_t *to, size_t to_step, const uint8_t *from, siz
         copy_line(to + col * to_step, size, from + col * size, from_step, height, size);
 }
 
-static bool read_transposed(const qd_view *view, uint64_t first_row, size_t rows, uint8_t *buffer,
+static bool read_transposed(const qd_view *view, uint64_t first, size_t count, uint8_t *buffer,
                             qd_error *error) {
     const qd_source *source = view->start.source;
     size_t size = view->element_bytes, cols = view->strides->shape.dims[1],
            stored_step = view->strides->steps[1] * size;
+    if (first % cols || count % cols)
+        return read_strided(view, first, count, buffer, error);
+    size_t first_row = first / cols, rows = count / cols;
     /* One read of a band costs less than one for each of its rows, unless it fetches much else. */
     bool reads_bands = stored_step <= rows * size + CHEAP_READ_BYTES / 2;
-    size_t step = source->memory || reads_bands ? stored_step : rows * size;
-    uint8_t *band = source->memory ? NULL : malloc(BAND * step);
-    bool ok = source->memory || band || qd_fail_memory(error);
+    size_t step = reads_bands ? stored_step : rows * size;
+    uint8_t *band = qd_allocate(BAND, step, error);
+    bool ok = band != NULL;
     for (size_t col = 0; ok && col < cols; col += BAND) {
         size_t height = QD_MIN(BAND, cols - col);
         uint64_t offset = view->start.offset + col * stored_step + first_row * size;
-        if (band && reads_bands)
+        if (reads_bands)
             ok = qd_source_read(source, offset, band, (height - 1) * step + rows * size, error);
-        for (size_t i = 0; ok && band && !reads_bands && i < height; i++)
+        for (size_t i = 0; ok && !reads_bands && i < height; i++)
             ok = qd_source_read(source, offset + i * stored_step, band + i * step, step, error);
-        if (ok)
-            transpose_band(buffer + col * size, cols * size,
-                           band ? band : (const uint8_t *)source->memory + offset, step, height,
-                           rows, size);
+        transpose_band(buffer + col * size, cols * size, band, step, height, rows, size);
     }
     free(band);
     return ok;
@@ -183,10 +183,8 @@ const uint8_t *qd_view_read(const qd_view *view, uint64_t first, size_t count, u
     size_t bytes = count * view->element_bytes;
     if (source->memory && !view->strides && !view->swap_bytes)
         return (const uint8_t *)source->memory + offset;
-    uint64_t cols = view->strides && view->is_transposed ? view->strides->shape.dims[1] : 0;
-    if (cols && first % cols == 0 && count % cols == 0)
-        return read_transposed(view, first / cols, count / cols, buffer, error) ? buffer : NULL;
-    if (view->strides ? !read_strided(view, first, count, buffer, error)
+    if (view->strides ? !(view->is_transposed ? read_transposed : read_strided)(view, first, count,
+                                                                                buffer, error)
                       : !qd_source_read(source, offset, buffer, bytes, error))
         return NULL;
     if (view->swap_bytes)

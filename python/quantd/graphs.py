@@ -38,12 +38,14 @@ class Patches(NamedTuple):
         spans = [
             (size - 1) * gap + 1 for size, gap in zip(self.kernel, self.dilations, strict=True)
         ]
-        windows = np.lib.stride_tricks.sliding_window_view(x, spans, tuple(range(2, 2 + rank)))  # type: ignore[call-overload]
+        axes: Any = tuple(range(2, 2 + rank))
+        windows: Any = np.lib.stride_tricks.sliding_window_view(x, spans, axes)
         windows = windows[(..., *(slice(None, None, n) for n in self.strides + self.dilations))]
         grid = windows.shape[2 : 2 + rank]
         count = min(math.prod(grid), MOST_PATCHES)
         places = np.unravel_index(np.arange(count) * math.prod(grid) // count, grid)
-        return np.moveaxis(windows, 1, 1 + rank)[(slice(None), *places)].reshape(len(x) * count, -1)
+        windows = np.moveaxis(windows, 1, 1 + rank)
+        return windows[(slice(None), *places)].reshape(len(x) * count, -1)
 
 
 class Input(NamedTuple):
@@ -148,7 +150,7 @@ class OnnxStatistics:
         self._waiting: dict[Input, list[Any]] = {}
 
     def add(self, batch: Mapping[str, Any]) -> None:
-        """Takes arrays by input name. Others are ignored, so a tokenizer's output serves as it is."""
+        """Takes arrays by input name. It ignores others, such as a tokenizer may give."""
         import numpy as np
 
         if not isinstance(batch, Mapping):

@@ -163,7 +163,7 @@ static bool move_with_data(const output *self, const job *done, qd_error *error)
     char *staged[] = {format_text(STAGED "/%s", model), format_text(STAGED "/%s", data)},
          *path = format_text("%s/%s", self->parent, data);
     bool ok =
-        ((staged[0] && staged[1] && path) || qd_fail_memory(error)) &&
+        allocated(staged[0], error) && allocated(staged[1], error) && allocated(path, error) &&
         check_data_path(self, path, &done->order, error) && stage_folder(&done->outcome, error) &&
         (!self->exists || !unlink(self->path) || qd_fail_errno(error, "replace it")) &&
         scratch_move_out(staged[1], path, error) && scratch_move_out(staged[0], self->path, error);

@@ -175,6 +175,14 @@ def test_a_calibration_that_lacks_values_is_told(client, saved):
     assert error_of(bytes(result.read()), model, feed) < 0.02
 
 
+@pytest.mark.parametrize("guide, products", [("calibration", False), ("importance", True)])
+def test_statistics_of_another_model_are_refused(client, saved, guide, products):
+    other, feed = linear(64)
+    stored = client.calibrate_onnx(saved(other), [feed], products=products)
+    with pytest.raises(package.QuantdError, match="dimension_mismatch"):
+        client.quantize(saved(linear()[0]), **{guide: stored})
+
+
 def test_mistaken_batches_are_named(client, saved):
     model, feed = linear()
     for batches, words in (

@@ -35,7 +35,7 @@ class First(torch.nn.Module):
 
 
 def export(model, batches, path):
-    """As PyTorch does by default, with the weights as external data. Half the batches are judged."""
+    """As PyTorch does by default, with external data. Half the batches are to judge on."""
     example = (torch.from_numpy(batches[0]),)
     torch.onnx.export(First(model).eval(), example, path, input_names=["x"], verbose=False)
     feeds = [{"x": batch} for batch in batches]

@@ -60,6 +60,7 @@ static bool name_weight(const study *s, const Qd__Tensor *tensor, const char *na
 
 static bool find_aliases(const study *s, const Qd__Graph *main) {
     const qd_onnx_graph *g = s->g;
+    assert(g->weights);
     bool ok = true;
     for (size_t i = 0; ok && i < main->n_initializer; i++)
         ok = name_weight(s, main->initializer[i], main->initializer[i]->name);

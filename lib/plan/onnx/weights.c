@@ -35,7 +35,14 @@ static bool find_ranges(qd_planner *p, const qd_onnx_weight *weight, const qd_re
     *is_static = p->activations && qd_onnx_can_be_static(qd_graph_of(p), weight, recipe);
     for (size_t i = 0; *is_static && i < weight->nodes.count; i++) {
         const char *input = qd_onnx_user(weight, i)->input[0];
-        if (!(*is_static = qd_calibration_find(p->activations, input, false) != NULL))
+        const qd_observer *seen = qd_calibration_find(p->activations, input, false);
+        uint64_t channels = weight->stored->layout.shape.dims[1 - weight->axis];
+        if (seen && weight->role == QD_ONNX_LINEAR && seen->units != 1 && seen->units != channels)
+            return qd_fail(error, QD_DIMENSION_MISMATCH,
+                           "'%.200s' has %" PRIu64 " channels, and its `calibration` %zu; was that "
+                           "gathered from another model?",
+                           input, channels, seen->units);
+        if (!(*is_static = seen != NULL))
             return qd_warn(&p->plan->warnings, QD_MISSING_CALIBRATION, weight->stored->name, error,
                            "the calibration has no range for its input '%.200s', so it is not "
                            "static",
