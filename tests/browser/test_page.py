@@ -7,7 +7,7 @@ from selenium.webdriver import Keys
 
 from api.test_adapters import BASE, GGUF, adapter, send
 from api.test_architectures import mixtral
-from support import forward, seeded
+from support import forward, graphs, seeded
 from support.cli import write_folder
 from support.files import npy, pack, unpack, untar, weights
 from support.models import FOLDER
@@ -60,6 +60,14 @@ def test_the_runtime_picks_the_format_and_the_scheme(page, server, write):
         page.set(runtime=runtime)
         page.run()
         assert page.download() == server.result(ok(server.send_files(folder, **options)).json())
+
+
+def test_an_onnx_model_with_its_data_goes_to_onnx_runtime(page, server, write, tmp_path):
+    files = graphs.saved_apart(graphs.linear(128)[0], tmp_path / "in")
+    page.pick(*(write(name, content) for name, content in files.items()))
+    page.set(runtime="ONNX Runtime, in 4 bits")
+    page.run()
+    assert page.download() == server.result(ok(server.send_files(files, scheme="int4")).json())
 
 
 def test_text_gives_a_report_with_a_chart_of_the_layers(page, server, write, tmp_path):
