@@ -18,7 +18,7 @@ START_TEST(any_range_of_a_strided_tensor_reads_in_row_major_order) {
     qd_strides strides = {{3, {7, 30, 50}}, {step[0], step[1], step[2]}};
     qd_source source = _i % 2 ? qd_source_memory(stored, sizeof stored)
                               : (qd_source){sizeof stored, .read = read_memory, .context = stored};
-    qd_view view = {{&source, 0}, sizeof *stored, 0, &strides};
+    qd_view view = {{&source, 0}, sizeof *stored, .strides = &strides};
     for (size_t first = 0; first < COUNT; first += 487) {
         size_t count = (COUNT - first) / (1 + first % 5), wrong = 0;
         qd_error error;
