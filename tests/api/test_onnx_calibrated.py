@@ -154,6 +154,12 @@ def test_the_command_takes_them_from_a_file(calibrated, tmp_path, guide):
     np.testing.assert_equal(arrays_of((tmp_path / "q.onnx").read_bytes()), expected)
 
 
+def test_a_job_that_is_stored_with_its_defaults_gives_the_same_bytes(client, saved):
+    stored = client.calibrate_onnx(path := saved(linear()[0]), [correlated(1)])
+    spelled = client.quantize(path, importance=stored, method="mse", symmetric=True)
+    assert spelled.read() == client.quantize(path, importance=stored).read()
+
+
 def test_a_calibration_of_ones_own_takes_any_method(client, saved):
     model, feed = linear()
     stored = client.calibration()

@@ -102,7 +102,7 @@ class Page:
 
     def take_saved(self):
         """The bytes of the one download, once it is whole."""
-        endings = ".safetensors", ".gguf", ".tar"
+        endings = ".safetensors", ".gguf", ".onnx", ".tar"
         (path,) = until(lambda: [p for p in self.saved.glob("*") if p.suffix in endings])
         until(lambda: list(self.saved.iterdir()) == [path])
         content = path.read_bytes()

@@ -65,7 +65,7 @@ static bool plan_guided(qd_planner *p, const qd_rule *rule, qd_recipe recipe,
         !qd_products_of(task->target->input, sums, source, &found, error))
         return qd_blame(error, "tensor", weight->stored->name);
     /* A search of scales pays only in groups, and beside ranges the method is theirs. */
-    if (p->activations || (has_guide && !qd_given(&p->plan->options->values, QD_OPTION_METHOD)))
+    if (p->activations || (has_guide && recipe.method == QD_MSE))
         recipe.method = weight->form == QD_ONNX_GROUPS ? QD_MSE : QD_MINMAX;
     p->importance = found.size ? source : NULL;
     p->importance_sums = found.size ? sums : NULL;
