@@ -147,14 +147,20 @@ spool *bucket_get(const char *name, uint64_t offset, uint64_t most, uint64_t *si
     return a.bytes;
 }
 
-void bucket_remove(const char *name) {
+bool bucket_remove(const char *name) {
     call c;
     qd_error error;
     begin_call(&c, NULL);
-    if (end_call(&c, ask(&c, name, (exchange){"DELETE", .once = true}, &error), &error))
-        ledger_forget(name, &error);
-    else
+    bool ok = end_call(&c, ask(&c, name, (exchange){"DELETE", .once = true}, &error), &error);
+    if (!ok)
         ledger_note(name, REMOVAL_DELAY, &error);
+    return ok;
+}
+
+void bucket_sweep(const char *name) {
+    qd_error error;
+    if (bucket_remove(name))
+        ledger_forget(name, &error);
 }
 
 /* An object that is not there, since a store may answer for a bucket from its memory alone. */

@@ -16,7 +16,10 @@ bool bucket_put(const char *name, qd_source bytes, progress *watch, qd_error *er
 /* Up to `most` bytes from `offset` on. `size` is set to that of the whole. */
 spool *bucket_get(const char *name, uint64_t offset, uint64_t most, uint64_t *size, progress *watch,
                   qd_error *error);
-/* What it cannot remove now, the ledger brings up again. */
-void bucket_remove(const char *name);
+/* The name stays in the ledger, because a write that got no answer may still arrive after this. If
+ * the object cannot be removed now, the ledger brings it up again soon. */
+bool bucket_remove(const char *name);
+/* For a name that the ledger has brought up: removes the object, and then the name. */
+void bucket_sweep(const char *name);
 
 #endif

@@ -3,6 +3,7 @@
 #include "base/config.h"
 #include "base/health.h"
 #include "base/log.h"
+#include "blobs/bucket.h"
 #include "blobs/results.h"
 #include "database/calibrations.h"
 #include "database/ledger.h"
@@ -53,7 +54,7 @@ bool upkeep_step(void) {
     ok = ok && (!config.blob_store || ledger_take_due(&due, &error));
     for (size_t i = 0; ok && i < due.count; i++)
         if (!belongs_to_a_job(due.items[i]))
-            blob_remove(due.items[i]);
+            bucket_sweep(due.items[i]);
     bool any = false;
     ok = ok && calibrations_expire(&any, &error);
     if (!ok)

@@ -4,13 +4,14 @@ import http.client
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from threading import Event
 
 import pytest
 
 from support.cluster import LEASE
 from support.files import npy, weights
 from support.remote import silence, status
-from support.server import head, listed, ok, read_reply, submit, until
+from support.server import head, listed, ok, read_reply, settles, submit, until
 
 X = weights(4, 256)
 
@@ -114,3 +115,26 @@ def test_an_empty_file_passes_through_the_store(cluster, server):
     job = replica.finished(replica.send_files(files, async_=True).json())
     alone = server.finished(server.send_files(files, async_=True).json())
     assert (job["status"], job.get("error")) == (alone["status"], alone.get("error"))
+
+
+def test_a_write_that_lands_after_its_removal_is_swept(cluster, gate):
+    held, removed, sql = [], Event(), cluster.database.sql
+
+    def hold_back(request):
+        if request.command == "PUT" and ".result" in request.path:
+            held.append(request)
+            return silence
+        if request.command == "DELETE" and held and request.path == held[0].path:
+            return lambda request: (gate.forward(request), removed.set())
+
+    replica = cluster.start("all", "--network-timeout", "1h", env=gate.env)
+    gate.fault = hold_back
+    submit(replica, X)
+    until(lambda: held)
+    sql("DELETE FROM quantd.jobs")  # which takes the lease from its worker
+    assert removed.wait(60)
+    replica.stop()
+    cluster.prefix.put(held[0].path.rpartition("/")[2], held[0].body)
+    sql("UPDATE quantd.blobs SET due = 0")
+    cluster.start("api")
+    settles(lambda: cluster.objects() + sql("SELECT name FROM quantd.blobs"), [], 20)
