@@ -48,7 +48,7 @@ static void nudge_grid(const qd_layout *layout, float stretch, float shift, qd_g
 }
 
 qd_steps ISA(qd_steps_for)(const qd_layout *layout) {
-    assert(qd_is_decodable(layout) && qd_codec_of(layout)->steps);
+    assert(qd_codec_of(layout)->steps);
     qd_steps steps = *qd_codec_of(layout)->steps;
     if (qd_has_grid(layout)) {
         steps.fit = fit_grid;

@@ -11,7 +11,8 @@
 
 enum { MAX_BLOCK_VALUES = 256, MAX_SUB_BLOCKS = 16, MAX_FIELDS = 10 };
 
-/* Where each kind of item begins in the list. All items but the factors fit a byte. */
+/* Where each kind of item begins in the list. All fit a byte, but for the factors and the codes of
+ * vectors. */
 enum {
     CODES = 0,                                  /* one for each value */
     SUB_SCALES = CODES + MAX_BLOCK_VALUES,      /* k, for each sub-block */
@@ -25,9 +26,12 @@ enum {
  * The first `width` items go to as many bytes in a row, starting at byte `at`, each at bit `shift`.
  * The next `width` items go to the next bits of the same bytes. When those bytes are full, the
  * field goes on in the `width` bytes after them. Where an item has several fields, the one with its
- * lowest bits is listed first. */
+ * lowest bits is listed first.
+ *
+ * A field with a `step` is laid out otherwise. Its items lie that many bits apart, in runs of
+ * `width` that begin `stride` bytes apart. Of the codes it takes only the first of each vector. */
 typedef struct qd_field {
-    unsigned first, count, low_bit, bits, at, shift, width;
+    unsigned first, count, low_bit, bits, at, shift, width, step, stride;
 } qd_field;
 
 /* The block's f16 factors: d, and if `n` is 2, dmin. */
@@ -61,6 +65,7 @@ struct qd_block_format {
      */
     qd_item_converter *join_codes, *split_codes;
     const struct qd_superblock *superblock; /* or NULL */
+    const struct qd_vector_block *vectors;  /* or NULL */
     qd_field fields[MAX_FIELDS];            /* up to the first with a count of 0 */
 };
 

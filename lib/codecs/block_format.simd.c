@@ -11,6 +11,14 @@ QD_INLINE void each_word(qd_field f,
                          void (*move)(qd_field, unsigned item, unsigned count, unsigned bit,
                                       const void *from, void *to),
                          const void *from, void *to) {
+    if (f.step) {
+        unsigned apart = f.first == CODES ? QD_VECTOR_COLS : 1;
+        for (unsigned i = 0, run = 8 * f.at + f.shift; i < f.count;
+             i += f.width, run += 8 * f.stride)
+            for (unsigned j = 0; j < QD_MIN(f.width, f.count); j++)
+                move(f, f.first + (i + j) * apart, 1, run + j * f.step, from, to);
+        return;
+    }
     bool by_words = f.width % 4 == 0 && f.at % 4 == 0;
     for (unsigned item = f.first; item < f.first + f.count; item += f.width) {
         for (unsigned i = 0; i < f.width; i += by_words ? 4 : 1) {
@@ -32,12 +40,17 @@ QD_INLINE void pack_items(qd_field f, unsigned item, unsigned count, unsigned bi
     QD_UNROLL
     for (unsigned i = 1; i < count; i++)
         bytes = vi_or(bytes, vi_shl(((const vi *)items)[item + i], (int)(8 * i)));
-    *word = vi_or(*word, vi_shl(vi_mask(vi_shr(bytes, (int)f.low_bit), mask), (int)(bit % 32)));
+    bytes = vi_mask(vi_shr(bytes, (int)f.low_bit), mask);
+    *word = vi_or(*word, vi_shl(bytes, (int)(bit % 32)));
+    if (f.step && bit % 32 + f.bits > 32)
+        word[1] = vi_or(word[1], vi_shr(bytes, (int)(32 - bit % 32)));
 }
 
 QD_INLINE void unpack_items(qd_field f, unsigned item, unsigned count, unsigned bit,
                             const void *words, void *items) {
     vi bytes = vi_shr(((const vi *)words)[bit / 32], (int)(bit % 32)), *whole = (vi *)items + item;
+    if (f.step && bit % 32 + f.bits > 32)
+        bytes = vi_or(bytes, vi_shl(((const vi *)words)[bit / 32 + 1], (int)(32 - bit % 32)));
     QD_UNROLL
     for (unsigned i = 0; i < count; i++) {
         vi part = vi_mask(vi_shr(bytes, (int)(8 * i)), (1 << f.bits) - 1);
@@ -48,7 +61,8 @@ QD_INLINE void unpack_items(qd_field f, unsigned item, unsigned count, unsigned 
 QD_INLINE void read_items(qd_field f, unsigned item, unsigned count, unsigned bit,
                           const void *block, void *items) {
     for (unsigned i = 0; i < count; i++) {
-        uint64_t stored = qd_load_uint((const uint8_t *)block + bit / 8 + i, (f.bits + 7) / 8);
+        uint64_t stored =
+            qd_load_uint((const uint8_t *)block + bit / 8 + i, (bit % 8 + f.bits + 7) / 8);
         ((uint32_t *)items)[item + i] |= (uint32_t)(stored >> bit % 8 & ((1u << f.bits) - 1))
                                          << f.low_bit;
     }
@@ -291,8 +305,23 @@ static batch panel_batch(const qd_layout *layout, const qd_strip *strip) {
     return b;
 }
 
+/* Gives the columns of a block from `first` on the codes of zeros. */
+static void pad_codes(const qd_layout *layout, const qd_group_scale *scales, size_t first,
+                      vi *codes) {
+    const qd_steps *steps = qd_codec_of(layout)->steps;
+    size_t width = steps->round ? 1 : QD_VECTOR_COLS;
+    static const vf zeros[QD_VECTOR_COLS];
+    vf decoded[QD_VECTOR_COLS];
+    for (size_t i = qd_round_up(first, width); i < qd_span_cols(layout); i += width) {
+        const qd_group_scale *scale = &scales[i / qd_group_cols(layout)];
+        if (steps->round)
+            steps->round(layout, scale, vf_zero(), &codes[i]);
+        else
+            steps->round_vector(layout, scale, zeros, zeros, &codes[i], decoded);
+    }
+}
+
 void ISA(qd_pack_blocks)(const qd_layout *layout, const qd_panel *panel, const qd_strip *strip) {
-    qd_round_step *round_column = qd_codec_of(layout)->steps->round;
     const qd_group_scale *scales = panel->scales;
     size_t groups = block_groups(layout);
     batch b = panel_batch(layout, strip);
@@ -300,8 +329,7 @@ void ISA(qd_pack_blocks)(const qd_layout *layout, const qd_panel *panel, const q
         vi items[ITEM_COUNT];
         size_t count = QD_MIN(b.size, layout->cols - col);
         memcpy(items + CODES, panel->codes + col, count * sizeof *items);
-        for (size_t i = count; i < b.size; i++)
-            round_column(layout, &scales[i / qd_group_cols(layout)], vf_zero(), &items[CODES + i]);
+        pad_codes(layout, scales, count, items + CODES);
         for (size_t group = 0; group < groups; group++) {
             items[SUB_SCALES + group] = scales[group].k;
             items[SUB_MINIMUMS + group] = scales[group].j;
@@ -316,6 +344,8 @@ void ISA(qd_unpack_blocks)(const qd_layout *layout, const qd_strip *strip, const
     batch b = panel_batch(layout, strip);
     for (size_t col = 0; col < layout->cols; col += b.size, b.stored += b.bytes) {
         vi items[ITEM_COUNT];
+        if (qd_format_of(layout)->vectors)
+            memset(items + CODES, 0, b.size * sizeof *items);
         read_blocks(qd_format_of(layout), &b, items);
         memcpy(panel->codes + col, items + CODES,
                QD_MIN(b.size, layout->cols - col) * sizeof *items);

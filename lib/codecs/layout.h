@@ -68,10 +68,6 @@ qd_layout qd_layout_plain(const qd_shape *shape, qd_dtype dtype);
 static inline bool qd_is_quantized(const qd_layout *layout) {
     return layout->recipe.granularity != QD_NO_SCALES;
 }
-/* False for blocks of a kind that we only know the size of, and so can only copy. */
-static inline bool qd_is_decodable(const qd_layout *layout) {
-    return layout->recipe.scheme->codec[QD_SCALAR] != NULL;
-}
 /* Whether the scales are stored apart from the codes. */
 static inline bool qd_has_grid(const qd_layout *layout) {
     return layout->recipe.granularity <= QD_PER_GROUP;

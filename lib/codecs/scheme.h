@@ -86,8 +86,9 @@ typedef struct qd_scheme {
     unsigned block_values, block_bits;
     bool two_planes;
     qd_dtype code_dtype;
-    const char *fallback; /* a scheme of smaller blocks, for a container with no padding */
-    bool whole_tiles;     /* its codec is faster on a whole tile than on strips */
+    const char *fallback;  /* a scheme of smaller blocks, for a container with no padding */
+    bool whole_tiles;      /* its codec is faster on a whole tile than on strips */
+    bool needs_importance; /* without it a model loses much, so a job warns */
 
     /* Defaults. For a block scheme, `group_size` values share a scale. */
     bool asymmetric;

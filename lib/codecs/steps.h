@@ -11,11 +11,15 @@
  * The columns that share a scale are a group. A span is what must be fitted at once: a whole block
  * of a block scheme, which may hold several groups, and otherwise one group.
  *
+ * A scheme with a codebook rounds a vector of eight columns at once, in place of one column.
+ *
  * Only *.simd.c files include this. They get a layout's steps from calibrate/steps.h. */
 #ifndef QD_CODECS_STEPS_H
 #define QD_CODECS_STEPS_H
 
 #include "codecs/kernels.h"
+
+enum { QD_VECTOR_COLS = 8 };
 
 /* The scale of one group in each row of a panel, exactly as it is stored:
  *
@@ -51,6 +55,11 @@ typedef unsigned qd_fit_step(const qd_layout *, const qd_span *, qd_group_scale 
 /* Returns exactly what the codes decode to. Any finite value is allowed: one beyond the scale's
  * range gets the nearest code. No state is kept, so columns may come in any order. */
 typedef vf qd_round_step(const qd_layout *, const qd_group_scale *, vf values, vi *codes);
+/* The same for QD_VECTOR_COLS columns that begin at a multiple of that. The code with the least
+ * weighted squared error goes to the first column, and zero to the others. Columns past the end of
+ * a row have a value and a weight of zero. */
+typedef void qd_round_vector_step(const qd_layout *, const qd_group_scale *, const vf *values,
+                                  const vf *weights, vi *codes, vf *decoded);
 /* The strip is the panel's rows, whole, and is left as the codec's `encode` would leave it. Pack
  * pads a row's last block itself. It writes the strip's scales and zero points only if the layout
  * has a grid and qd_fits_spans(); other scales span rows, and so belong to the caller. */
@@ -65,6 +74,7 @@ struct qd_steps {
     qd_fit_step *fit;
     qd_nudge_step *nudge; /* NULL where a group's scale has no near neighbours */
     qd_round_step *round;
+    qd_round_vector_step *round_vector; /* in place of `round` */
     qd_pack_step *pack;
     qd_unpack_step *unpack;
 };

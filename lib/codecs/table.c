@@ -28,6 +28,15 @@ QD_DECLARE_ISAS(qd_codec, qd_iq4_xs_codec);
 QD_DECLARE_ISAS(qd_codec, qd_tq1_0_codec);
 QD_DECLARE_ISAS(qd_codec, qd_tq2_0_codec);
 QD_DECLARE_ISAS(qd_codec, qd_mxfp4_codec);
+QD_DECLARE_ISAS(qd_codec, qd_nvfp4_codec);
+QD_DECLARE_ISAS(qd_codec, qd_q1_0_codec);
+QD_DECLARE_ISAS(qd_codec, qd_iq1_s_codec);
+QD_DECLARE_ISAS(qd_codec, qd_iq1_m_codec);
+QD_DECLARE_ISAS(qd_codec, qd_iq2_xxs_codec);
+QD_DECLARE_ISAS(qd_codec, qd_iq2_xs_codec);
+QD_DECLARE_ISAS(qd_codec, qd_iq2_s_codec);
+QD_DECLARE_ISAS(qd_codec, qd_iq3_xxs_codec);
+QD_DECLARE_ISAS(qd_codec, qd_iq3_s_codec);
 
 #define METHOD(name) (1u << QD_##name)
 #define MINMAX_OR_MSE (METHOD(MINMAX) | METHOD(MSE))
@@ -79,6 +88,10 @@ QD_DECLARE_ISAS(qd_codec, qd_mxfp4_codec);
 #define K_QUANT(id)                                                                                \
     BLOCKS_OF_256(id), .methods = METHOD(MSE),                                                     \
                        .summary = "ggml's K-quant: 256 values in sub-blocks with quantized scales"
+#define CODEBOOK(id, b, group)                                                                     \
+    BLOCKS_OF_256(id), .bits = (b), .group_size = (group), .methods = METHOD(MSE),                 \
+                       .fallback = "iq4_nl", .needs_importance = true,                             \
+                       .summary = "ggml's words of a codebook, with quantized scales"
 #define TERNARY_BLOCKS(id)                                                                         \
     BLOCKS_OF_256(id), .bits = 2, .group_size = 256, .methods = MINMAX_OR_MSE, .fallback = "q4_0"
 
@@ -122,6 +135,19 @@ const qd_scheme qd_schemes[] = {
      BLOCK_BYTES(66)},
     {BLOCKS_OF_32(mxfp4), .summary = "4-bit floats with a power of two for every 32", .bits = 4,
      BLOCK_BYTES(17), .methods = MINMAX_OR_MSE, .whole_tiles = true},
+    {BLOCKS(nvfp4), .summary = "4-bit floats with an 8-bit float for every 16", .bits = 4,
+     .block_values = 64, .group_size = 16, BLOCK_BYTES(36), .fallback = "iq4_nl",
+     .methods = METHOD(MSE), .whole_tiles = true},
+    {BLOCKS(q1_0), .summary = "ggml's signs, with the mean magnitude of every 128", .bits = 1,
+     .block_values = 128, .group_size = 128, BLOCK_BYTES(18), .fallback = "iq4_nl",
+     .methods = MINMAX_OR_MSE, .whole_tiles = true},
+    {CODEBOOK(iq1_s, 1, 32), BLOCK_BYTES(50)},
+    {CODEBOOK(iq1_m, 1, 16), BLOCK_BYTES(56)},
+    {CODEBOOK(iq2_xxs, 2, 32), BLOCK_BYTES(66)},
+    {CODEBOOK(iq2_xs, 2, 16), BLOCK_BYTES(74)},
+    {CODEBOOK(iq2_s, 2, 16), BLOCK_BYTES(82)},
+    {CODEBOOK(iq3_xxs, 3, 32), BLOCK_BYTES(98)},
+    {CODEBOOK(iq3_s, 3, 32), BLOCK_BYTES(110)},
     {.name = "ternary",
      .summary = "BitNet b1.58: -1, 0 or 1 times the mean magnitude",
      CODEC(ternary),

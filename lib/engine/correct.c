@@ -83,11 +83,12 @@ bool qd_prepare_hessian(qd_engine *engine, const qd_task *task, qd_matrix sums, 
                         qd_hessian *hessian, qd_error *error) {
     const qd_layout *layout = &task->target->layout;
     bool may_search = qd_fits_own_scales(task) && !task->products.by_rows;
-    size_t group_cols = may_search ? qd_rounders[engine->isa]->group_cols(layout) : 1;
-    if (hessian->group_cols == group_cols)
+    qd_column_runs runs = may_search ? qd_rounders[engine->isa]->runs(layout) : QD_SINGLE_COLUMNS;
+    if (hessian->runs.group_cols == runs.group_cols &&
+        hessian->runs.vector_cols == runs.vector_cols)
         return true;
     qd_hessian_free(hessian);
-    return qd_hessian_init(qd_cpu_of(engine), hessian, sums, tokens, group_cols, error) ||
+    return qd_hessian_init(qd_cpu_of(engine), hessian, sums, tokens, runs, error) ||
            qd_blame(error, "tensor", task->target->input->name);
 }
 

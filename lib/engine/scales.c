@@ -265,7 +265,7 @@ static size_t list_from_blocks(const qd_tensor *tensor, uint64_t first, size_t c
 
 bool qd_list_scales(const qd_tensor *tensor, uint64_t first, size_t count, qd_scale *scales,
                     qd_error *error) {
-    uint64_t units = qd_is_decodable(&tensor->layout) ? tensor->layout.units : 0;
+    uint64_t units = tensor->layout.units;
     if (first > units || count > units - first)
         return qd_fail(error, QD_OUT_OF_RANGE, "it has only %" PRIu64 " scales", units);
     for (size_t done = 0, listed; done < count; done += listed) {

@@ -132,9 +132,7 @@ void qd_describe(const char *name, const qd_layout *layout, qd_tensor_info *info
         .rank = layout->shape.rank,
         .bits = scheme->bits ? scheme->bits : (int)layout->block_bits,
         .axis = recipe->axis,
-        .scales_rank = !qd_is_decodable(layout) ? 0
-                       : by_row                 ? 2
-                                                : qd_is_quantized(layout),
+        .scales_rank = by_row ? 2 : qd_is_quantized(layout),
         .symmetric = recipe->symmetric,
         .has_offsets = recipe->granularity == QD_PER_BLOCK && !recipe->symmetric,
         .scales_shape = {by_row ? qd_ceil_div(layout->rows, QD_MAX(recipe->group_rows, 1))
@@ -142,7 +140,7 @@ void qd_describe(const char *name, const qd_layout *layout, qd_tensor_info *info
                          layout->row_units},
         .numel = layout->numel,
         .group_size = by_row ? recipe->group_size : 0,
-        .scale_count = qd_is_decodable(layout) ? layout->units : 0,
+        .scale_count = layout->units,
         .original_bytes = layout->numel * qd_dtypes[layout->dtype].bytes,
         .size_bytes = qd_layout_bytes(layout),
     };

@@ -45,12 +45,9 @@ static bool check_all_used(const qd_network *n, qd_error *error) {
             return qd_fail(error, QD_UNSUPPORTED_MODEL,
                            "quantd cannot run a %s model that has a tensor '%.200s'",
                            n->model.arch->model_type, tensor->name);
-        if (standing == QD_NEEDED &&
-            (!qd_is_decodable(&tensor->layout) || qd_dtypes[tensor->layout.dtype].kind != QD_FLOAT))
+        if (standing == QD_NEEDED && qd_dtypes[tensor->layout.dtype].kind != QD_FLOAT)
             return qd_fail(error, QD_UNSUPPORTED_DTYPE, "tensor '%.200s': quantd cannot decode %s",
-                           tensor->name,
-                           qd_is_quantized(&tensor->layout) ? tensor->layout.recipe.scheme->name
-                                                            : qd_dtypes[tensor->layout.dtype].name);
+                           tensor->name, qd_dtypes[tensor->layout.dtype].name);
     }
     return true;
 }

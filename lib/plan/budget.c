@@ -65,9 +65,10 @@ static bool suits(const qd_scheme *scheme, const qd_layout *stored, float larges
 
 static size_t gather(const qd_target *format, const qd_model *model, const qd_tensor *tensor,
                      float largest, qd_candidate *candidates) {
-    static const char *const names[] = {"q2_k", "q3_k", "iq4_xs", "iq4_nl", "q4_k", "q5_0",
-                                        "q5_k", "q5_1", "q6_k",   "q8_0",   "f16",  "bf16",
-                                        "int2", "int3", "int4",   "int8"};
+    static const char *const names[] = {"iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s",  "iq3_xxs",
+                                        "iq3_s", "q2_k",  "q3_k",    "iq4_xs", "iq4_nl", "q4_k",
+                                        "q5_0",  "q5_k",  "q5_1",    "q6_k",   "q8_0",   "f16",
+                                        "bf16",  "int2",  "int3",    "int4",   "int8"};
     _Static_assert(QD_COUNT(names) <= QD_MAX_CANDIDATES, "each may be a candidate");
     const qd_layout *stored = &tensor->layout;
     size_t count = 0;

@@ -6,6 +6,7 @@
 #include "plan/options/mixes.h"
 
 /* For a tensor of a GGUF model, under any mix but auto. */
-const qd_scheme *qd_mix_scheme(const qd_mix *mix, const qd_census *census, size_t index);
+const qd_scheme *qd_mix_scheme(const qd_mix *mix, const qd_census *census, size_t index,
+                               bool has_importance);
 
 #endif

@@ -79,22 +79,6 @@ qd_plan *qd_plan_start(const qd_checkpoint *checkpoint, const qd_options *option
     return ok ? plan : qd_plan_finish(plan, false, error);
 }
 
-/* What can only be copied can only go back into the container that it came from. */
-static bool check_decodable(const qd_plan *plan, qd_error *error) {
-    const qd_contents *contents = &plan->contents;
-    if (plan->format == qd_default_target(contents->checkpoint, QD_QUANTIZE))
-        return true;
-    for (size_t i = 0; i < contents->count; i++) {
-        const qd_tensor *input = contents->tensors[i].input;
-        if (!qd_is_decodable(&input->layout))
-            return qd_fail(
-                error, QD_UNSUPPORTED_DTYPE,
-                "tensor '%.200s': quantd cannot decode %s, only copy it from GGUF to GGUF",
-                input->name, input->layout.recipe.scheme->name);
-    }
-    return true;
-}
-
 static bool check_strict(const qd_plan *plan, qd_error *error) {
     for (size_t i = 0; plan->options->values.strict && i < plan->warnings.count; i++) {
         const qd_warning *warning = qd_plan_warning(plan, i);
@@ -107,7 +91,7 @@ static bool check_strict(const qd_plan *plan, qd_error *error) {
 }
 
 qd_plan *qd_plan_finish(qd_plan *plan, bool ok, qd_error *error) {
-    if (ok && check_decodable(plan, error) &&
+    if (ok &&
         (!plan->format->review || plan->format->review(&plan->contents, &plan->warnings, error)) &&
         check_strict(plan, error) && qd_group_warnings(plan, error) &&
         plan->format->write(&plan->contents, &plan->image, error))

@@ -78,6 +78,10 @@ bool qd_take_census(qd_planner *p, qd_error *error) {
     return p->census || (p->census = qd_census_new(&p->plan->model, error));
 }
 
+bool qd_has_importance(const qd_planner *p) {
+    return p->importance || p->importance_sums || p->plan->options->values.text;
+}
+
 /* In a model it is the model's error that counts, so K-quants guess where nothing was measured. */
 bool qd_find_importance(qd_planner *p, const qd_rule *rule, size_t index, qd_list *warnings,
                         qd_error *error) {
@@ -141,6 +145,11 @@ static bool plan_encoding(qd_planner *p, const qd_rule *rule, qd_recipe recipe, 
                   !qd_is_auto(rule->mix); /* which has found the importance for its trials */
     if ((weighs && !qd_find_importance(p, rule, index, &p->plan->warnings, error)) ||
         !take_products(p, task, error))
+        return false;
+    if (recipe.scheme->needs_importance && !qd_has_importance(p) &&
+        !qd_warn(&p->plan->warnings, QD_MISSING_IMPORTANCE, tensor->name, error,
+                 "%s loses far more without `text` or `importance` than with one",
+                 recipe.scheme->name))
         return false;
     return layout->recipe.granularity != QD_PER_GROUP || layout->cols % layout->run == 0 ||
            qd_warn(&p->plan->warnings, QD_GROUP_SIZE_MISMATCH, tensor->name, error,

@@ -24,6 +24,8 @@ typedef struct qd_planner {
     const qd_effect *effects;      /* of each tensor, if scheme=auto has text to measure them on */
 } qd_planner;
 
+/* Whether the job was given importance, or measures it on text. */
+bool qd_has_importance(const qd_planner *p);
 bool qd_take_census(qd_planner *p, qd_error *error);
 /* Gives the tensor's task its importance, if there is any to read or to guess. */
 bool qd_find_importance(qd_planner *p, const qd_rule *rule, size_t index, qd_list *warnings,

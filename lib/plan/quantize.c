@@ -20,7 +20,8 @@ static bool plan_mixed(qd_planner *p, const qd_rule *rule, size_t index, qd_erro
                              rule->mix->name, rule->mix->base);
     if (!qd_take_census(p, error))
         return false;
-    qd_recipe recipe = qd_recipe_for(qd_mix_scheme(rule->mix, p->census, index));
+    qd_recipe recipe =
+        qd_recipe_for(qd_mix_scheme(rule->mix, p->census, index, qd_has_importance(p)));
     recipe.method = QD_MSE;
     p->mixed_values += rule->mix == qd_policy_default(&p->policy)->mix
                            ? qd_tensor_at(checkpoint, index)->layout.numel

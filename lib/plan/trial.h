@@ -4,7 +4,7 @@
 
 #include "engine/run.h"
 
-enum { QD_MAX_CANDIDATES = 16 };
+enum { QD_MAX_CANDIDATES = 24 };
 /* Rows shorter than this are sampled, and scaled, by the channels of the first axis. */
 enum { QD_SHORT_ROW = 32 };
 

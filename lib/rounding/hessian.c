@@ -34,29 +34,36 @@ void qd_importance_from_squares(float *squares, size_t count, uint64_t tokens) {
 }
 
 typedef struct ranking {
-    const float *diagonal;
-    const double *of_groups; /* the mean of each group's diagonal */
-    size_t group_cols;
+    size_t cols[2];   /* of a group, and of a vector */
+    double *means[2]; /* of the diagonal, over each of those */
 } ranking;
 
 static int by_rank(const void *left, const void *right, void *context) {
     const ranking *r = context;
     uint32_t a = *(const uint32_t *)left, b = *(const uint32_t *)right;
-    bool together = a / r->group_cols == b / r->group_cols;
-    double x = together ? r->diagonal[a] : r->of_groups[a / r->group_cols],
-           y = together ? r->diagonal[b] : r->of_groups[b / r->group_cols];
-    return x != y ? (x < y ? -1 : 1) : (a < b) - (a > b);
+    for (size_t level = 0; level < 2; level++) {
+        size_t i = a / r->cols[level], j = b / r->cols[level];
+        double x = r->means[level][i], y = r->means[level][j];
+        if (i != j)
+            return x != y ? (x < y ? -1 : 1) : (i < j) - (i > j);
+    }
+    return (a > b) - (a < b);
 }
 
 static bool sort_columns(qd_hessian *h, const float *diagonal, size_t size, qd_error *error) {
-    double *means = qd_allocate(qd_ceil_div(size, h->group_cols), sizeof *means, error);
-    for (size_t col = 0; means && col < size; col += h->group_cols)
-        means[col / h->group_cols] = mean_of(diagonal + col, QD_MIN(h->group_cols, size - col));
-    if (means)
-        qsort_r(h->order, size, sizeof *h->order, by_rank,
-                &(ranking){diagonal, means, h->group_cols});
-    free(means);
-    return means != NULL;
+    ranking r = {.cols = {h->runs.group_cols, h->runs.vector_cols}};
+    bool ok = true;
+    for (size_t level = 0; ok && level < 2; level++) {
+        size_t cols = r.cols[level];
+        ok = (r.means[level] = qd_allocate(qd_ceil_div(size, cols), sizeof(double), error)) != NULL;
+        for (size_t col = 0; ok && col < size; col += cols)
+            r.means[level][col / cols] = mean_of(diagonal + col, QD_MIN(cols, size - col));
+    }
+    if (ok)
+        qsort_r(h->order, size, sizeof *h->order, by_rank, &r);
+    free(r.means[0]);
+    free(r.means[1]);
+    return ok;
 }
 
 typedef struct permuting {
@@ -104,11 +111,11 @@ static bool factor_damped(qd_cpu cpu, qd_hessian *h, qd_matrix sums, qd_error *e
                    "the sums of its inputs' products are not those of any finite inputs");
 }
 
-bool qd_hessian_init(qd_cpu cpu, qd_hessian *h, qd_matrix sums, uint64_t tokens, size_t group_cols,
-                     qd_error *error) {
+bool qd_hessian_init(qd_cpu cpu, qd_hessian *h, qd_matrix sums, uint64_t tokens,
+                     qd_column_runs runs, qd_error *error) {
     size_t size = sums.rows;
     assert(size == sums.cols && size <= UINT32_MAX && tokens > 0);
-    *h = (qd_hessian){.group_cols = group_cols,
+    *h = (qd_hessian){.runs = runs,
                       .order = qd_allocate(size, sizeof *h->order, error),
                       .damping = qd_allocate(size, sizeof *h->damping, error),
                       .importance = qd_allocate(size, sizeof *h->importance, error)};

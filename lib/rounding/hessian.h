@@ -5,10 +5,18 @@
 
 #include "linalg/cholesky.h"
 
+/* Which columns stay together: each run of `group_cols`, and within it each run of `vector_cols`,
+ * which also keeps its order. */
+typedef struct qd_column_runs {
+    size_t group_cols, vector_cols;
+} qd_column_runs;
+
+#define QD_SINGLE_COLUMNS ((qd_column_runs){1, 1})
+
 typedef struct qd_hessian {
-    /* The columns by rising H[i][i], except that each run of `group_cols` stays together. `damping`
-     * and `factor` are in this order. */
-    size_t group_cols;
+    /* The columns by rising H[i][i], as far as `runs` allows. `damping` and `factor` are in this
+     * order. */
+    qd_column_runs runs;
     uint32_t *order;
     float *damping;     /* what was added to the diagonal */
     qd_cholesky factor; /* of `unit` * H plus the damping */
@@ -20,7 +28,7 @@ typedef struct qd_hessian {
  * singular, or has columns of zeros, is damped until it can be factored. The Hessian is to be freed
  * after a failure too. */
 bool qd_hessian_init(qd_cpu cpu, qd_hessian *hessian, qd_matrix sums, uint64_t tokens,
-                     size_t group_cols, qd_error *error);
+                     qd_column_runs runs, qd_error *error);
 void qd_hessian_free(qd_hessian *hessian);
 
 /* Turns H's diagonal, in place, into weights for fitting scales. */

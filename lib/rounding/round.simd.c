@@ -153,10 +153,66 @@ QD_INLINE void add_errors(const work *w, size_t base, size_t i, size_t first, si
     }
 }
 
+/* Rounds the `count` columns of one vector, whose values and weights are padded with zeros. */
+static void round_vector(const work *w, size_t first, size_t count, size_t panel,
+                         const qd_group_scale *scales, const vf *values, const vf *weights,
+                         vi *codes, vf *errors) {
+    vf decoded[QD_VECTOR_COLS];
+    w->steps.round_vector(w->job->layout, scales + panel * w->groups + group_of(w, first), values,
+                          weights, codes, decoded);
+    for (size_t i = 0; i < count; i++)
+        errors[i] = vf_sub(*vector_at(w->targets, first + i, panel), decoded[i]);
+}
+
+/* The columns from `first` to `last` are one vector. The other arguments are round_columns()'s. */
+static void correct_vector(const work *w, size_t base, size_t first, size_t last, size_t end,
+                           vf loss[MAX_PANELS]) {
+    qd_matrix square =
+        qd_submatrix(w->factors, first - base, first - base, last - first, last - first);
+    size_t count = square.rows;
+    vf so_far[QD_VECTOR_COLS][MAX_PANELS], weights[QD_VECTOR_COLS] = {0};
+    for (size_t i = 0; i < count; i++) {
+        add_errors(w, base, first + i, last, end, vector_at(w->carried, first + i - base, 0),
+                   so_far[i]);
+        for (size_t j = 0; j <= i; j++)
+            weights[i] = vf_add(weights[i], vf_set(*qd_at(square, j, i) * *qd_at(square, j, i)));
+    }
+    for (size_t panel = 0; panel < w->panels; panel++) {
+        vf moves[QD_VECTOR_COLS], moved[QD_VECTOR_COLS] = {0}, errors[QD_VECTOR_COLS];
+        vi codes[QD_VECTOR_COLS];
+        for (size_t i = count; i-- > 0;) {
+            vf rest = so_far[i][panel];
+            for (size_t j = i + 1; j < count; j++)
+                rest = vf_fnma(moves[j], vf_set(*qd_at(square, i, j)), rest);
+            moves[i] = vf_mul(rest, vf_set(1 / *qd_at(square, i, i)));
+            moved[i] = qd_saturate(vf_add(*vector_at(w->targets, first + i, panel), moves[i]));
+        }
+        round_vector(w, first, count, panel, w->scales, moved, weights, codes, errors);
+        for (size_t i = 0; i < count; i++) {
+            vf term = so_far[i][panel];
+            for (size_t j = i; j < count; j++)
+                term = vf_fma(errors[j], vf_set(*qd_at(square, i, j)), term);
+            *vector_at(w->errors, first + i, panel) = errors[i];
+            *codes_at(w, first + i, panel) = codes[i];
+            loss[panel] = vf_fma(term, term, loss[panel]);
+        }
+    }
+}
+
+/* Where the vector whose last column is before `end` begins. */
+QD_INLINE size_t vector_start(const work *w, size_t end) {
+    return end - 1 - (w->steps.round_vector ? w->job->hessian->order[end - 1] % QD_VECTOR_COLS : 0);
+}
+
 /* Rounds the columns from `end` - 1 down to `first` under their present scales, and adds their
  * terms to `loss`. The rows of `carried` and of `factors` begin at column `base`. */
 static void round_columns(const work *w, size_t base, size_t first, size_t end,
                           vf loss[MAX_PANELS]) {
+    if (w->steps.round_vector) {
+        for (size_t last = end; last > first; last = vector_start(w, last))
+            correct_vector(w, base, vector_start(w, last), last, end, loss);
+        return;
+    }
     for (size_t i = end; i-- > first;) {
         const qd_group_scale *scales = w->scales + group_of(w, i);
         float pivot = *qd_at(w->factors, i - base, i - base);
@@ -231,7 +287,8 @@ static void search_scale(const work *w, size_t base, size_t first, size_t end) {
 static size_t run_start(const work *w, size_t end) {
     const qd_hessian *h = w->job->hessian;
     size_t first = end - 1;
-    while (first > 0 && h->order[first - 1] / h->group_cols == h->order[first] / h->group_cols)
+    while (first > 0 &&
+           h->order[first - 1] / h->runs.group_cols == h->order[first] / h->runs.group_cols)
         first--;
     return first;
 }
@@ -245,7 +302,7 @@ static size_t round_block(work *w, size_t end) {
     load_factors(w, base, end);
     for (size_t first; end > base; end = first) {
         first = run_start(w, end);
-        if (w->job->hessian->group_cols > 1)
+        if (w->job->hessian->runs.group_cols > 1)
             search_scale(w, base, first, end);
         round_columns(w, base, first, end, w->loss);
         for (size_t i = base; i < first; i++)
@@ -257,22 +314,42 @@ static size_t round_block(work *w, size_t end) {
 
 /* ---- The guard ---- */
 
-/* Returns the error against the column's target. */
-QD_INLINE vf round_nearest(const work *w, size_t i, size_t panel, vi *codes) {
-    vf target = *vector_at(w->targets, i, panel);
-    return vf_sub(target,
-                  w->steps.round(w->job->layout, &w->fitted[panel * w->groups + group_of(w, i)],
-                                 qd_saturate(target), codes));
+/* Gives a panel its nearest codes under the fitted scales, in the lanes that `takes` them. Its
+ * errors are replaced in all lanes. */
+static void round_nearest(const work *w, size_t panel, vm takes) {
+    for (size_t end = w->cols, first; end > 0; end = first) {
+        first = vector_start(w, end);
+        vf values[QD_VECTOR_COLS], weights[QD_VECTOR_COLS], errors[QD_VECTOR_COLS];
+        vi codes[QD_VECTOR_COLS];
+        if (w->steps.round_vector) {
+            const float *importance = w->job->hessian->importance + w->job->hessian->order[first];
+            for (size_t i = 0; i < QD_VECTOR_COLS; i++) {
+                bool is_real = first + i < end;
+                values[i] =
+                    is_real ? qd_saturate(*vector_at(w->targets, first + i, panel)) : vf_zero();
+                weights[i] = vf_set(is_real ? importance[i] : 0);
+            }
+            round_vector(w, first, end - first, panel, w->fitted, values, weights, codes, errors);
+        } else {
+            vf target = *vector_at(w->targets, first, panel);
+            errors[0] =
+                vf_sub(target, w->steps.round(w->job->layout,
+                                              &w->fitted[panel * w->groups + group_of(w, first)],
+                                              qd_saturate(target), codes));
+        }
+        for (size_t i = first; i < end; i++) {
+            *vector_at(w->errors, i, panel) = errors[i - first];
+            *codes_at(w, i, panel) = vi_select(takes, codes[i - first], *codes_at(w, i, panel));
+        }
+    }
 }
 
 /* With very few levels, the moved values can run past the ends of the scale, and the errors grow
  * without bound. A row that is no better for the correction takes its nearest codes. */
 static void keep_the_better(const work *w) {
     vf nearest_loss[MAX_PANELS] = {0};
-    vi codes;
-    for (size_t i = 0; i < w->cols; i++)
-        for (size_t panel = 0; panel < w->panels; panel++)
-            *vector_at(w->errors, i, panel) = round_nearest(w, i, panel, &codes);
+    for (size_t panel = 0; panel < w->panels; panel++)
+        round_nearest(w, panel, vm_from_bits(0));
     for (size_t first = 0; first < w->cols; first += BLOCK) {
         qd_matrix terms = carry(w, first, QD_MIN(BLOCK, w->cols - first), first);
         for (size_t i = 0; i < terms.rows; i++)
@@ -284,12 +361,10 @@ static void keep_the_better(const work *w) {
         vm better = vf_less(w->loss[panel], nearest_loss[panel]);
         if (vm_bits(better) == ALL_LANES)
             continue;
-        for (size_t i = 0; i < w->cols; i++) {
-            round_nearest(w, i, panel, &codes);
-            *codes_at(w, i, panel) = vi_select(better, *codes_at(w, i, panel), codes);
-        }
+        vm worse = vm_from_bits(~vm_bits(better));
+        round_nearest(w, panel, worse);
         for (size_t at = panel * w->groups; at < (panel + 1) * w->groups; at++)
-            select_scale(vm_from_bits(~vm_bits(better)), &w->fitted[at], &w->scales[at]);
+            select_scale(worse, &w->fitted[at], &w->scales[at]);
     }
 }
 
@@ -323,10 +398,12 @@ static void *vectors(size_t count, size_t size) {
 }
 
 /* The method must be mse, since any other says what the range is to be. */
-static size_t searched_cols(const qd_layout *layout) {
-    bool searches = ISA(qd_steps_for)(layout).nudge && layout->recipe.method == QD_MSE &&
-                    qd_group_cols(layout) <= MAX_GROUP;
-    return searches ? qd_group_cols(layout) : 1;
+static qd_column_runs runs_for(const qd_layout *layout) {
+    qd_steps steps = ISA(qd_steps_for)(layout);
+    bool searches =
+        steps.nudge && layout->recipe.method == QD_MSE && qd_group_cols(layout) <= MAX_GROUP;
+    return (qd_column_runs){searches ? qd_group_cols(layout) : 1,
+                            steps.round_vector ? QD_VECTOR_COLS : 1};
 }
 
 static unsigned round_rows(const qd_rounding *job) {
@@ -336,8 +413,9 @@ static unsigned round_rows(const qd_rounding *job) {
     assert(qd_can_correct(layout) && panels >= 1 && panels <= MAX_PANELS);
     assert(job->weights.row_step == cols && job->hessian->factor.lower.rows == cols);
     assert(job->scales_given || qd_fits_spans(layout));
-    assert(job->hessian->group_cols == 1 ||
-           (job->hessian->group_cols == searched_cols(layout) && !job->scales_given));
+    assert(job->hessian->runs.group_cols == 1 ||
+           (job->hessian->runs.group_cols == runs_for(layout).group_cols && !job->scales_given));
+    assert(job->hessian->runs.vector_cols == runs_for(layout).vector_cols);
     work w = {.job = job,
               .steps = ISA(qd_steps_for)(layout),
               .cols = cols,
@@ -364,5 +442,4 @@ static unsigned round_rows(const qd_rounding *job) {
     return faults;
 }
 
-const qd_rounding_kernels ISA(qd_rounding_kernels) = {.round_rows = round_rows,
-                                                      .group_cols = searched_cols};
+const qd_rounding_kernels ISA(qd_rounding_kernels) = {.round_rows = round_rows, .runs = runs_for};

@@ -5,6 +5,10 @@
  * each is first moved to where it cancels, in its own term, the errors made so far. The most
  * important columns come last in H, and so are rounded before any error has piled up. Where scales
  * are searched, the columns that share one stay together. The order leaves no trace in the format.
+ *
+ * A scheme with a codebook rounds eight columns at once. They are moved together to where they
+ * cancel all eight terms, and each one's error then counts by the squared length of its row in that
+ * square of L.
  */
 #ifndef QD_ROUNDING_ROUNDING_H
 #define QD_ROUNDING_ROUNDING_H
@@ -35,9 +39,9 @@ typedef unsigned qd_rounder(const qd_rounding *rounding);
 
 typedef struct qd_rounding_kernels {
     qd_rounder *round_rows;
-    /* The `group_cols` that the Hessian should have for this layout. Scales are searched only then.
-     */
-    size_t (*group_cols)(const qd_layout *layout);
+    /* The runs that the Hessian should have for this layout. Scales are searched only then, and a
+     * scheme with a codebook needs them. */
+    qd_column_runs (*runs)(const qd_layout *layout);
 } qd_rounding_kernels;
 
 extern const qd_rounding_kernels *const qd_rounders[QD_ISA_COUNT];

@@ -24,6 +24,7 @@ typedef __m256 pm;
 #define pf_sub _mm256_sub_ps
 #define pf_mul _mm256_mul_ps
 #define pf_div _mm256_div_ps
+#define pf_sqrt _mm256_sqrt_ps
 #define pf_fma _mm256_fmadd_ps
 #define pf_fnma _mm256_fnmadd_ps
 #define pf_min _mm256_min_ps

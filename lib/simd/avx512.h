@@ -28,6 +28,7 @@ typedef __mmask16 pm;
 #define pf_sub _mm512_sub_ps
 #define pf_mul _mm512_mul_ps
 #define pf_div _mm512_div_ps
+#define pf_sqrt _mm512_sqrt_ps
 #define pf_fma _mm512_fmadd_ps
 #define pf_fnma _mm512_fnmadd_ps
 #define pf_min _mm512_min_ps

@@ -27,6 +27,7 @@ typedef uint32x4_t pm;
 #define pf_sub vsubq_f32
 #define pf_mul vmulq_f32
 #define pf_div vdivq_f32
+#define pf_sqrt vsqrtq_f32
 #define pf_fma(a, b, c) vfmaq_f32(c, a, b)
 #define pf_fnma(a, b, c) vfmsq_f32(c, a, b)
 /* FMIN and FMAX treat NaN and signed zeros in their own way. */

@@ -24,6 +24,7 @@ QD_INLINE pf pf_add(pf a, pf b) { return a + b; }
 QD_INLINE pf pf_sub(pf a, pf b) { return a - b; }
 QD_INLINE pf pf_mul(pf a, pf b) { return a * b; }
 QD_INLINE pf pf_div(pf a, pf b) { return a / b; }
+QD_INLINE pf pf_sqrt(pf a) { return sqrtf(a); }
 QD_INLINE pf pf_fma(pf a, pf b, pf c) { return fmaf(a, b, c); }
 QD_INLINE pf pf_fnma(pf a, pf b, pf c) { return fmaf(-a, b, c); }
 /* For a NaN, or two zeros, these give their second argument. */

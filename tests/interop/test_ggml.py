@@ -39,7 +39,7 @@ DATA = {
 }
 
 
-@pytest.mark.parametrize("scheme", [name for name in ggml.TYPES if name not in ggml.K_QUANTS])
+@pytest.mark.parametrize("scheme", ggml.PLAIN)
 @pytest.mark.parametrize("data", DATA)
 def test_blocks_are_byte_for_byte_libggmls(isa_servers, scheme, data):
     x = DATA[data]()

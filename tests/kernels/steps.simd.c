@@ -63,12 +63,33 @@ static bool fit(const trial *t) {
     return !(faults & QD_FATAL_FAULTS);
 }
 
+static void round_vector(const trial *t, size_t col) {
+    const qd_layout *layout = t->layout;
+    const qd_importance *importance = &t->given->importance;
+    size_t count = QD_MIN(QD_VECTOR_COLS, layout->cols - col);
+    vf values[QD_VECTOR_COLS] = {0}, weights[QD_VECTOR_COLS] = {0}, decoded[QD_VECTOR_COLS];
+    vi codes[QD_VECTOR_COLS];
+    for (size_t i = 0; i < count; i++) {
+        values[i] = t->values[col + i];
+        weights[i] = vf_set(importance->weights
+                                ? *qd_weights_at(layout, importance, t->engine.first + col + i)
+                                : 1);
+    }
+    t->steps.round_vector(layout, &t->panel.scales[col / qd_group_cols(layout)], values, weights,
+                          codes, decoded);
+    memcpy(t->rounded + col, decoded, count * sizeof *decoded);
+    memcpy(t->panel.codes + col, codes, count * sizeof *codes);
+}
+
 static const char *round_and_pack(const trial *t) {
     const qd_layout *layout = t->layout;
     for (size_t i = 0; i < layout->cols; i++) {
         size_t col = (i + 1) * COLUMN_STRIDE % layout->cols;
-        t->rounded[col] = t->steps.round(layout, &t->panel.scales[col / qd_group_cols(layout)],
-                                         t->values[col], &t->panel.codes[col]);
+        if (t->steps.round)
+            t->rounded[col] = t->steps.round(layout, &t->panel.scales[col / qd_group_cols(layout)],
+                                             t->values[col], &t->panel.codes[col]);
+        else if (col % QD_VECTOR_COLS == 0)
+            round_vector(t, col);
     }
     t->steps.pack(layout, &t->panel, &t->packed);
 

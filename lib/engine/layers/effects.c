@@ -99,7 +99,7 @@ static bool find_variances(const measuring *m, const input_sums *s, uint64_t tok
     if (!m->corrects)
         return true;
     qd_hessian h;
-    bool ok = qd_hessian_init(m->cpu, &h, s->products, tokens, 1, error);
+    bool ok = qd_hessian_init(m->cpu, &h, s->products, tokens, QD_SINGLE_COLUMNS, error);
     for (size_t i = 0; ok && h.unit > 0 && i < s->products.rows; i++) {
         float pivot = *qd_at(h.factor.lower, i, i);
         variances[h.order[i]] = fmaxf(pivot * pivot - h.damping[i], 0) / h.unit;

@@ -46,7 +46,7 @@ typedef struct qd_ggml_type {
     uint32_t id;
     int file_type; /* of a model that is mostly of this type */
     qd_dtype dtype;
-    qd_scheme blocks; /* only the name, where the scheme table has it; no name for plain values */
+    const char *scheme; /* NULL for plain values */
 } qd_ggml_type;
 
 /* NULL if there is none. */

@@ -1,16 +1,7 @@
 #include "formats/gguf/gguf.h"
 
-#define OURS(id, file_type, scheme)                                                                \
-    {                                                                                              \
-        id, file_type, QD_F32, { .name = #scheme }                                                 \
-    }
-#define FOREIGN(id, scheme, b, values, bytes)                                                      \
-    {                                                                                              \
-        id, GGUF_NO_FILE_TYPE, QD_F32, {                                                           \
-#scheme, .bits = (b), .block_values = (values), .block_bits = 8 * (bytes),             \
-                     .code_dtype = QD_U8, .granularity = QD_PER_BLOCK, .group_size = (values)      \
-        }                                                                                          \
-    }
+#define BLOCKS(id, file_type, name)                                                                \
+    { id, file_type, QD_F32, #name }
 
 static const qd_ggml_type types[] = {
     {0, 0, .dtype = QD_F32},
@@ -21,30 +12,30 @@ static const qd_ggml_type types[] = {
     {26, GGUF_NO_FILE_TYPE, .dtype = QD_I32},
     {27, GGUF_NO_FILE_TYPE, .dtype = QD_I64},
     {28, GGUF_NO_FILE_TYPE, .dtype = QD_F64},
-    OURS(2, 2, q4_0),
-    OURS(3, 3, q4_1),
-    OURS(6, 8, q5_0),
-    OURS(7, 9, q5_1),
-    OURS(8, 7, q8_0),
-    OURS(10, 10, q2_k),
-    OURS(11, 11, q3_k),
-    OURS(12, 14, q4_k),
-    OURS(13, 16, q5_k),
-    OURS(14, 18, q6_k),
-    FOREIGN(16, iq2_xxs, 2, 256, 66),
-    FOREIGN(17, iq2_xs, 2, 256, 74),
-    FOREIGN(18, iq3_xxs, 3, 256, 98),
-    FOREIGN(19, iq1_s, 1, 256, 50),
-    OURS(20, 25, iq4_nl),
-    FOREIGN(21, iq3_s, 3, 256, 110),
-    FOREIGN(22, iq2_s, 2, 256, 82),
-    OURS(23, 30, iq4_xs),
-    FOREIGN(29, iq1_m, 1, 256, 56),
-    OURS(34, 36, tq1_0),
-    OURS(35, 37, tq2_0),
-    OURS(39, 38, mxfp4),
-    FOREIGN(40, nvfp4, 4, 64, 36),
-    FOREIGN(41, q1_0, 1, 128, 18),
+    BLOCKS(2, 2, q4_0),
+    BLOCKS(3, 3, q4_1),
+    BLOCKS(6, 8, q5_0),
+    BLOCKS(7, 9, q5_1),
+    BLOCKS(8, 7, q8_0),
+    BLOCKS(10, 10, q2_k),
+    BLOCKS(11, 11, q3_k),
+    BLOCKS(12, 14, q4_k),
+    BLOCKS(13, 16, q5_k),
+    BLOCKS(14, 18, q6_k),
+    BLOCKS(16, 19, iq2_xxs),
+    BLOCKS(17, 20, iq2_xs),
+    BLOCKS(18, 23, iq3_xxs),
+    BLOCKS(19, 24, iq1_s),
+    BLOCKS(20, 25, iq4_nl),
+    BLOCKS(21, 26, iq3_s),
+    BLOCKS(22, 28, iq2_s),
+    BLOCKS(23, 30, iq4_xs),
+    BLOCKS(29, 31, iq1_m),
+    BLOCKS(34, 36, tq1_0),
+    BLOCKS(35, 37, tq2_0),
+    BLOCKS(39, 38, mxfp4),
+    BLOCKS(40, 39, nvfp4),
+    BLOCKS(41, 40, q1_0),
 };
 
 const qd_ggml_type *qd_ggml_type_by_id(uint64_t id) {
@@ -57,14 +48,11 @@ const qd_ggml_type *qd_ggml_type_by_id(uint64_t id) {
 const qd_ggml_type *qd_ggml_type_for(const qd_scheme *scheme, qd_dtype dtype) {
     bool plain = scheme->granularity == QD_NO_SCALES;
     for (const qd_ggml_type *type = types; type < types + QD_COUNT(types); type++)
-        if (type->blocks.name ? !strcmp(type->blocks.name, scheme->name)
-                              : plain && type->dtype == dtype)
+        if (type->scheme ? !strcmp(type->scheme, scheme->name) : plain && type->dtype == dtype)
             return type;
     return NULL;
 }
 
 const qd_scheme *qd_ggml_scheme(const qd_ggml_type *type) {
-    if (!type->blocks.name)
-        return qd_keep;
-    return type->blocks.block_values ? &type->blocks : qd_scheme_find(type->blocks.name);
+    return type->scheme ? qd_scheme_find(type->scheme) : qd_keep;
 }

@@ -4,7 +4,8 @@
 
 #include "core/base.h"
 
-/* A bit for each of llama.cpp's mixes, so that a table can list several in one row. */
+/* A bit for each of llama.cpp's mixes, so that a table can list several in one row. Mixes that
+ * differ only in their base share one. */
 enum {
     QD_Q2 = 1 << 0,
     QD_Q3_S = 1 << 1,
@@ -15,7 +16,17 @@ enum {
     QD_Q5_S = 1 << 6,
     QD_Q5_M = 1 << 7,
     QD_Q6 = 1 << 8,
-    QD_ALL_MIXES = (1 << 9) - 1,
+    QD_Q1 = 1 << 9,
+    QD_Q2_S = 1 << 10,
+    QD_IQ1 = 1 << 11,
+    QD_IQ2_X = 1 << 12,
+    QD_IQ2 = 1 << 13,
+    QD_IQ3_XXS = 1 << 14,
+    QD_IQ3_XS = 1 << 15,
+    QD_IQ3_S = 1 << 16,
+    QD_IQ3_M = 1 << 17,
+    QD_IQ4 = 1 << 18,
+    QD_ALL_MIXES = (1 << 19) - 1,
 };
 
 typedef struct qd_mix {

@@ -38,7 +38,7 @@ static const struct {
      .hint = "for vLLM, 8-bit weights are w8a16, w8a8 or fp8_dynamic"},
     {.names = "w[0-9]a[0-9]*", .hint = "for weights of N bits use intN, such as int3"},
     {.names = "@(nvfp4*|fp4*|f4|float4*|e2m1|mxfp4moe)",
-     .hint = "the 4-bit floats are fp4_e2m1, mxfp4 and vLLM's nvfp4, and nf4 is QLoRA's"},
+     .hint = "the 4-bit floats are fp4_e2m1, mxfp4 and nvfp4, and nf4 is QLoRA's"},
     {.names = "*@(awq|gptq|hqq|autoround|marlin|exl2|exl3)*",
      .hint = "quantd does not have that method; for 4-bit weights that are fitted to sample "
              "inputs, use int4 with `importance`" FOR_LOADERS},
@@ -46,12 +46,9 @@ static const struct {
      .hint = "nf4 has QLoRA's levels, but bitsandbytes does not load quantd's results"},
     {.names = "@(bitnet*|?(b)158?(bit|bits))",
      .hint = "for BitNet b1.58 use ternary, or tq1_0 or tq2_0 for GGUF"},
-    {.names = "iq[12]*",
-     .hint = "of llama.cpp's IQ types quantd writes only iq4_nl and iq4_xs; the nearest in size is "
-             "q2_k"},
-    {.names = "iq3*",
-     .hint = "of llama.cpp's IQ types quantd writes only iq4_nl and iq4_xs; the nearest in size is "
-             "q3_k_s"},
+    {.names = "iq1*", .hint = "the codebooks of under 2 bits are iq1_s and iq1_m"},
+    {.names = "iq2*", .hint = "the codebooks of 2 bits are iq2_xxs, iq2_xs, iq2_s and iq2_m"},
+    {.names = "iq3*", .hint = "the codebooks of 3 bits are iq3_xxs, iq3_xs, iq3_s and iq3_m"},
     {.names = "?(q)1?(b|bit|bits)", .hint = "for 1 bit use binary or uint1"},
     {.names = "?(q)2?(b|bit|bits)", .hint = "for 2 bits use int2, or q2_k for GGUF"},
     {.names = "?(q)3?(b|bit|bits)", .hint = "for 3 bits use int3, or q3_k_m for GGUF"},
