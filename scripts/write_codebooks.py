@@ -1,27 +1,34 @@
-"""Writes lib/codecs/codebook_words.c, by having libggml decode every index of each codebook.
+"""Writes the tables of lib/codecs/codebook.h, by having libggml decode every index of each codebook.
 
 build/peers/bin/python scripts/write_codebooks.py && make format
 """
 
 import ctypes
 import sys
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import combinations, count, groupby
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 ONE = np.float16(1).tobytes()
-HEAD = """\
+WORDS_HEAD = """\
 /* The codebooks of ggml's IQ types, which are part of the GGUF format. They are the work of the
  * ggml authors (MIT licence). scripts/write_codebooks.py writes this file. */
 #include "codecs/codebook.h"
 """
+PLANS_HEAD = """\
+/* How to search each codebook. scripts/write_codebooks.py writes this file. */
+#include "codecs/codebook.h"
+"""
+ROW_END, PART_END = 512, 528
 
 
 class Book(NamedTuple):
     name: str
-    count: int
+    length: int
     width: int
     size: int  # of a block, in bytes
     # The bytes after d that give the block's first vector this index, by their offsets.
@@ -38,29 +45,69 @@ BOOKS = [
 ]
 
 
-def words_of(book: Book) -> list[int]:
+def decode(book: Book) -> Any:
+    """The words' values, [length, width], with d at 1 and k at 0."""
     ggml = ctypes.CDLL(str(Path(sys.prefix) / "lib" / "libggml-base.so"))
-    blocks, values = np.zeros((book.count, book.size), "u1"), np.empty((book.count, 256), "f4")
+    blocks, values = np.zeros((book.length, book.size), "u1"), np.empty((book.length, 256), "f4")
     blocks[:, :2] = list(ONE)
     for index, block in enumerate(blocks):
         for offset, byte in book.place(index).items():
             block[offset] = byte
     pointers = (ctypes.c_void_p(x.ctypes.data) for x in (blocks, values))
     getattr(ggml, f"dequantize_row_{book.name}")(*pointers, ctypes.c_int64(values.size))
-    vectors = values[:, : book.width]
-    digits, bits = np.searchsorted(np.unique(vectors), vectors), {8: 2, 4: 3}[book.width]
-    words = (digits << bits * np.arange(book.width)).sum(1)
-    assert digits.max() < 1 << bits and len(set(words)) == book.count
-    return [int(word) for word in words]
+    return values[:, : book.width] - (0.125 if book.name == "iq1_s" else 0)  # less its shift
+
+
+def share_pairs(rows: Collection[set[int]], first: int) -> Iterator[tuple[int, int]]:
+    """Makes a new term of the two that most rows have, and so on: Paar's method for circuits."""
+    for term in count(first):
+        pairs = Counter(pair for row in rows for pair in combinations(sorted(row), 2))
+        [(pair, sharers)] = pairs.most_common(1)
+        if sharers < 3:
+            return
+        for row in rows:
+            if row.issuperset(pair):
+                row ^= {*pair, term}
+        yield pair
+
+
+def plan_for(digits: Any, levels: int) -> tuple[list[int], list[int]]:
+    """The `pairs` and the `steps` of a qd_search_plan."""
+    size = digits.shape[1] // 4
+    forms, rows = levels**size, defaultdict(set)
+    for first, second, third, fourth in digits.reshape(-1, 4, size) @ levels ** np.arange(size):
+        rows[fourth, third].add(first + forms * second)
+    pairs, steps = [term for pair in share_pairs(rows.values(), forms**2) for term in pair], []
+    for fourth, part in groupby(sorted(rows), lambda row: row[0]):
+        for row in part:
+            steps += [*sorted(rows[row]), ROW_END + row[1]]
+        steps.append(PART_END + fourth)
+    assert max(pairs) < ROW_END
+    return pairs, steps
+
+
+def listed(items: Iterable[Any], form: str = "{}") -> str:
+    return "{" + ", ".join(map(form.format, items)) + "}"
 
 
 def main() -> None:
-    tables = (
-        f"\nconst uint16_t qd_{book.name}_words[{book.count}] = "
-        f"{{{', '.join(f'0x{word:04x}' for word in words_of(book))}}};\n"
-        for book in BOOKS
-    )
-    Path("lib/codecs/codebook_words.c").write_text(HEAD + "".join(tables))
+    words, plans = WORDS_HEAD, PLANS_HEAD
+    for book in BOOKS:
+        name, values = book.name, decode(book)
+        levels = np.unique(values)
+        digits = np.searchsorted(levels, values)
+        packed = (digits << {8: 2, 4: 3}[book.width] * np.arange(book.width)).sum(1)
+        assert len(levels) == {8: 3, 4: 8}[book.width] and len(set(packed)) == book.length
+        pairs, steps = plan_for(digits, len(levels))
+        words += f"\nconst uint16_t qd_{name}_words[{book.length}] = {listed(packed, '{:#06x}')};\n"
+        plans += (
+            f"\nstatic const uint16_t {name}_pairs[] = {listed(pairs)};"
+            f"\nstatic const uint16_t {name}_steps[] = {listed(steps)};"
+            f"\nstatic const qd_search_plan {name}_plan = {{{book.width}, {listed(levels, '{}f')},"
+            f" {name}_pairs, {name}_steps, {len(pairs) // 2}, {len(steps)}}};\n"
+        )
+    Path("lib/codecs/codebook_words.c").write_text(words)
+    Path("lib/codecs/codebook_plans.h").write_text(plans)
 
 
 if __name__ == "__main__":

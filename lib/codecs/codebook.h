@@ -7,7 +7,7 @@
  * a quarter has only 9 or 8 forms. The search first adds up every form of the lower half. The words
  * that share an upper half are a row, and a row's best word is a minimum of some of those sums,
  * which costs one instruction for each. Pairs of sums that many rows have in common are compared
- * only once. The search is exact, and has no branch that depends on the values. */
+ * only once. The search is exact, and compiles to code without branches. */
 #ifndef QD_CODECS_CODEBOOK_H
 #define QD_CODECS_CODEBOOK_H
 
@@ -26,39 +26,27 @@ typedef enum qd_codebook_id {
     QD_CODEBOOK_COUNT
 } qd_codebook_id;
 
-enum {
-    QD_MAX_WORDS = 2048,
-    QD_MAX_FORMS = 9, /* of a quarter */
-    QD_MAX_HALVES = QD_MAX_FORMS * QD_MAX_FORMS,
-    QD_MAX_TERMS = 192, /* the lower halves, and after them the shared pairs */
-    /* A word's key is the number that its digits make, in a base of the count of levels. */
-    QD_KEY_BITS = 13,
-    /* The tables name a term by its place in an array of vectors, in units of this many bytes. */
-    QD_TERM_UNIT = 8,
-    QD_TERM_STEP = 64 / QD_TERM_UNIT,
-};
-
-typedef struct qd_codebook_row {
-    uint8_t third, fourth; /* the forms of its upper quarters */
-    uint16_t end;          /* of its `members`, whose count is even */
-} qd_codebook_row;
-
 typedef struct qd_codebook {
     const uint16_t *words;
-    size_t count, width;
-
-    uint16_t index_of[1 << QD_KEY_BITS]; /* by key */
-    size_t pair_count, row_count;
-    uint16_t pairs[QD_MAX_TERMS][2]; /* each is the lesser of two earlier terms */
-    qd_codebook_row rows[QD_MAX_HALVES];
-    uint16_t members[QD_MAX_WORDS + QD_MAX_HALVES];
+    size_t count;
+    const uint16_t *index_of; /* by a word's digits */
 } qd_codebook;
 
-/* The tables are made on the first call. */
 const qd_codebook *qd_codebook_of(qd_codebook_id id);
 
+/* A step below QD_ROW_END is a term of the row. Each of these two has a form added to it: that of
+ * the row's third quarter, and that of the fourth quarter of the rows since the last such step. */
+enum { QD_ROW_END = 512, QD_PART_END = 528 };
+
+/* The terms are the forms of the lower half, and then the lesser of each of the `pairs`. */
+typedef struct qd_search_plan {
+    size_t width;     /* the values of a word */
+    float levels[16]; /* rising */
+    const uint16_t *pairs, *steps;
+    size_t pair_count, step_count;
+} qd_search_plan;
+
 static inline size_t qd_level_count(size_t width) { return width == 8 ? 3 : 8; }
-static inline size_t qd_digit_bits(size_t width) { return width == 8 ? 2 : 3; }
-static inline size_t qd_form_count(size_t width) { return width == 8 ? 9 : 8; }
+static inline int qd_digit_bits(size_t width) { return width == 8 ? 2 : 3; }
 
 #endif

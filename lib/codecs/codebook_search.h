@@ -5,25 +5,17 @@
 #include "codecs/codebook.h"
 #include "codecs/kernels.h"
 
-typedef struct qd_word {
-    vi index, digits;
-} qd_word;
+/* Returns the digits of the word with the least weighted squared error. The values are in the units
+ * of the levels, and may be anything but NaN. Errors are rounded to about a two-thousandth of that
+ * which missing every value by one level would make. So that every value still has a say, none
+ * counts for less than a thousandth of all. */
+typedef vi qd_word_search(const vf *values, const vf *weights);
 
-/* For the book's `width` values, in the units of `levels`, which rise. They may be anything but
- * NaN. The word with the least weighted squared error wins. Errors are told apart to about a
- * thousandth of that which missing every value by one level would make. */
-qd_word ISA(qd_nearest_word)(const qd_codebook *book, const float *levels, const vf *values,
-                             const vf *weights);
+typedef struct qd_searcher {
+    const qd_search_plan *plan;
+    qd_word_search *nearest_word;
+} qd_searcher;
 
-/* Each lane's entry of a table. */
-QD_INLINE vi qd_gather_u16(const uint16_t *table, vi index) {
-    uint32_t each[LANES];
-    vi_store(each, index);
-    KEEP_IN_MEMORY(each);
-    QD_UNROLL
-    for (size_t lane = 0; lane < LANES; lane++)
-        each[lane] = table[each[lane]];
-    return vi_load(each);
-}
+extern const qd_searcher ISA(qd_searchers)[QD_CODEBOOK_COUNT];
 
 #endif

@@ -1,7 +1,7 @@
 /* A block of ggml's IQ types: 256 values in vectors of eight, which take their levels from the
  * words of a codebook. The block has an f16 factor d, and each group of 16 or 32 values has a k:
  *
- *     value = d * (2 k + 1) * unit * level
+ *     value = d * (2 k + 1) * level
  *
  * A vector's code is the item of its first column, and the items of its other columns are zero. */
 #ifndef QD_CODECS_VECTOR_BLOCK_H
@@ -23,15 +23,13 @@ typedef enum qd_signs {
     QD_GROUP_SHIFT,  /* the same, but the shift's sign is the j of the group */
 } qd_signs;
 
-enum { MAX_PASSES = 6 };
+enum { MAX_PASSES = 4 };
 
 typedef struct qd_vector_block {
     qd_codebook_id book;
-    float levels[LANES];
     qd_signs signs;
     size_t group_values;
     int32_t max_k;
-    float unit;
     /* The search's first scale is this much of a group's weighted root mean square, plus this much
      * of its largest magnitude. */
     float of_rms, of_largest;
@@ -41,9 +39,18 @@ typedef struct qd_vector_block {
 
 QD_INLINE bool qd_is_shifted(const qd_vector_block *t) { return t->signs >= QD_VECTOR_SHIFT; }
 
-/* The nearest code for values that are divided by their scale. With shifted levels, the caller
- * subtracts the shift. `levels` get the code's, with their signs and without any shift. */
-vi ISA(qd_nearest_vector)(const qd_vector_block *, const vf *values, const vf *weights, vf *levels);
+QD_INLINE const qd_search_plan *qd_plan_of(const qd_vector_block *t) {
+    return ISA(qd_searchers)[t->book].plan;
+}
+
+typedef struct qd_vector {
+    vi words[2], signs;
+} qd_vector;
+
+/* The nearest vector to values that are divided by their scale. With shifted levels, the caller
+ * subtracts the shift. `levels` get the vector's, with their signs and without any shift. */
+void ISA(qd_nearest_vector)(const qd_vector_block *, const vf *values, const vf *weights,
+                            qd_vector *, vf *levels);
 
 qd_block_encoder ISA(qd_fit_vector_block);
 qd_block_encoder ISA(qd_encode_vector_block);

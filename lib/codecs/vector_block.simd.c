@@ -10,10 +10,37 @@ QD_INLINE vf with_sign_bit(vf a, vi bits, size_t bit) {
     return vi_as_float(vi_xor(vf_bits(a), vi_mask(vi_shl(bits, 31 - (int)bit), SIGN_BIT)));
 }
 
-QD_INLINE void word_levels(const qd_vector_block *t, size_t width, vi digits, vf *levels) {
-    int bits = (int)qd_digit_bits(width);
-    for (size_t i = 0; i < width; i++, digits = vi_shr(digits, bits))
-        levels[i] = vf_lookup(t->levels, vi_mask(digits, (1 << bits) - 1));
+QD_INLINE void word_levels(const qd_search_plan *plan, size_t width, vi digits, vf *levels) {
+    int bits = qd_digit_bits(width);
+    QD_UNROLL
+    for (size_t i = 0; i < width; i++)
+        levels[i] =
+            vf_lookup(plan->levels, vi_mask(vi_shr(digits, (int)i * bits), (1 << bits) - 1));
+}
+
+QD_INLINE void vector_levels(const qd_vector_block *t, const qd_vector *vector, vf *levels) {
+    const qd_search_plan *plan = qd_plan_of(t);
+    if (plan->width == WIDTH) {
+        word_levels(plan, WIDTH, vector->words[0], levels);
+    } else {
+        word_levels(plan, WIDTH / 2, vector->words[0], levels);
+        word_levels(plan, WIDTH / 2, vector->words[1], levels + WIDTH / 2);
+    }
+    if (qd_is_shifted(t))
+        return;
+    QD_UNROLL
+    for (size_t i = 0; i < WIDTH; i++)
+        levels[i] = with_sign_bit(levels[i], vector->signs, i);
+}
+
+/* Each lane's entry of a table. */
+static vi gather(const uint16_t *table, vi index) {
+    uint32_t each[LANES];
+    vi_store(each, index);
+    KEEP_IN_MEMORY(each);
+    for (size_t lane = 0; lane < LANES; lane++)
+        each[lane] = table[each[lane]];
+    return vi_load(each);
 }
 
 /* Bit 0 tells whether the count of ones in the low byte is odd. */
@@ -35,55 +62,63 @@ QD_INLINE vi make_even(vi signs, const vf *values, const vf *weights) {
     return vi_xor(signs, vi_and(vi_mask(least, 255), vi_sub(vi_set(0), parity_of(signs))));
 }
 
-vi ISA(qd_nearest_vector)(const qd_vector_block *t, const vf *values, const vf *weights,
-                          vf *levels) {
-    const qd_codebook *book = qd_codebook_of(t->book);
-    vi signs = vi_set(0), code = signs;
+void ISA(qd_nearest_vector)(const qd_vector_block *t, const vf *values, const vf *weights,
+                            qd_vector *vector, vf *levels) {
+    const qd_searcher *searcher = &ISA(qd_searchers)[t->book];
+    vi signs = vi_set(0);
     vf sizes[WIDTH];
     if (!qd_is_shifted(t)) {
         QD_UNROLL
         for (size_t i = 0; i < WIDTH; i++)
             signs = vi_or(signs, vi_shr(vf_sign(values[i]), 31 - (int)i));
         signs = t->signs == QD_EVEN_SIGNS ? make_even(signs, values, weights) : signs;
+        QD_UNROLL
+        for (size_t i = 0; i < WIDTH; i++)
+            sizes[i] = with_sign_bit(values[i], signs, i);
+        values = sizes;
     }
-    QD_UNROLL
-    for (size_t i = 0; i < WIDTH; i++)
-        sizes[i] = with_sign_bit(values[i], signs, i);
-    for (size_t at = 0; at < WIDTH; at += book->width) {
-        qd_word word = ISA(qd_nearest_word)(book, t->levels, sizes + at, weights + at);
-        code = vi_or(code, vi_shl(word.index, at ? SECOND_WORD : 0));
-        word_levels(t, book->width, word.digits, levels + at);
-    }
-    QD_UNROLL
-    for (size_t i = 0; i < WIDTH; i++)
-        levels[i] = with_sign_bit(levels[i], signs, i);
-    return vi_or(code, vi_shl(vi_mask(signs, t->signs == QD_EVEN_SIGNS ? 127 : 255), SIGNS));
+    vector->signs = signs;
+    vector->words[0] = searcher->nearest_word(values, weights);
+    vector->words[1] = searcher->plan->width == WIDTH
+                           ? vi_set(0)
+                           : searcher->nearest_word(values + WIDTH / 2, weights + WIDTH / 2);
+    vector_levels(t, vector, levels);
 }
 
 /* The levels include the shift, whose sign is bit 0 of `minus`. */
-static vi round_shifted(const qd_vector_block *t, const vf *values, const vf *weights, vi minus,
-                        vf *levels) {
+static void round_shifted(const qd_vector_block *t, const vf *values, const vf *weights, vi minus,
+                          qd_vector *vector, vf *levels) {
     vf shift = with_sign_bit(vf_set(SHIFT), minus, 0), moved[WIDTH];
     for (size_t i = 0; i < WIDTH; i++)
         moved[i] = vf_sub(values[i], shift);
-    vi code = ISA(qd_nearest_vector)(t, moved, weights, levels);
+    ISA(qd_nearest_vector)(t, moved, weights, vector, levels);
     for (size_t i = 0; i < WIDTH; i++)
         levels[i] = vf_add(levels[i], shift);
-    return code;
 }
 
-static vi round_either_shift(const qd_vector_block *t, const vf *values, const vf *weights,
-                             vf *levels) {
+static void round_either_shift(const qd_vector_block *t, const vf *values, const vf *weights,
+                               qd_vector *vector, vf *levels) {
     vf others[WIDTH], gain = vf_zero();
-    vi code = round_shifted(t, values, weights, vi_set(0), levels),
-       other = round_shifted(t, values, weights, vi_set(1), others);
+    qd_vector other;
+    round_shifted(t, values, weights, vi_set(0), vector, levels);
+    round_shifted(t, values, weights, vi_set(1), &other, others);
     for (size_t i = 0; i < WIDTH; i++)
         gain = vf_fma(vf_mul(weights[i], vf_sub(others[i], levels[i])),
                       vf_sub(vf_add(values[i], values[i]), vf_add(others[i], levels[i])), gain);
     vm better = vf_less(vf_zero(), gain);
     for (size_t i = 0; i < WIDTH; i++)
         levels[i] = vf_select(better, others[i], levels[i]);
-    return vi_select(better, vi_or(other, vi_set(1 << SIGNS)), code);
+    vector->words[0] = vi_select(better, other.words[0], vector->words[0]);
+    vector->signs = vi_count(vi_set(0), better);
+}
+
+static vi code_of(const qd_vector_block *t, const qd_vector *vector) {
+    const uint16_t *index_of = qd_codebook_of(t->book)->index_of;
+    vi code = vi_or(gather(index_of, vector->words[0]),
+                    vi_shl(vi_mask(vector->signs, t->signs == QD_EVEN_SIGNS ? 127 : 255), SIGNS));
+    return qd_plan_of(t)->width == WIDTH
+               ? code
+               : vi_or(code, vi_shl(gather(index_of, vector->words[1]), SECOND_WORD));
 }
 
 static void round_vector(const qd_layout *layout, const qd_group_scale *s, const vf *values,
@@ -94,34 +129,36 @@ static void round_vector(const qd_layout *layout, const qd_group_scale *s, const
         scaled[i] = vf_mul(values[i], inverse);
         codes[i] = vi_set(0);
     }
-    codes[0] = t->signs == QD_VECTOR_SHIFT  ? round_either_shift(t, scaled, weights, decoded)
-               : t->signs == QD_GROUP_SHIFT ? round_shifted(t, scaled, weights, s->j, decoded)
-                                            : ISA(qd_nearest_vector)(t, scaled, weights, decoded);
+    qd_vector vector;
+    if (t->signs == QD_VECTOR_SHIFT)
+        round_either_shift(t, scaled, weights, &vector, decoded);
+    else if (t->signs == QD_GROUP_SHIFT)
+        round_shifted(t, scaled, weights, s->j, &vector, decoded);
+    else
+        ISA(qd_nearest_vector)(t, scaled, weights, &vector, decoded);
+    codes[0] = code_of(t, &vector);
     for (size_t i = 0; i < WIDTH; i++)
         decoded[i] = vf_mul(decoded[i], s->scale);
 }
 
 static void decode_vector(const qd_vector_block *t, const qd_group_scale *s, vi code, vf *values) {
-    const qd_codebook *book = qd_codebook_of(t->book);
-    vi signs = vi_shr(code, SIGNS);
-    for (size_t at = 0; at < WIDTH; at += book->width) {
-        vi index = vi_mask(vi_shr(code, at ? SECOND_WORD : 0), (int32_t)book->count - 1);
-        word_levels(t, book->width, qd_gather_u16(book->words, index), values + at);
-    }
+    const uint16_t *words = qd_codebook_of(t->book)->words;
+    qd_vector vector = {.words = {gather(words, vi_mask(code, (1 << SECOND_WORD) - 1))},
+                        .signs = vi_shr(code, SIGNS)};
+    if (qd_plan_of(t)->width < WIDTH)
+        vector.words[1] = gather(words, vi_shr(vi_mask(code, (1 << SIGNS) - 1), SECOND_WORD));
     if (t->signs == QD_EVEN_SIGNS)
-        signs = vi_or(signs, vi_shl(parity_of(signs), WIDTH - 1));
-    vf shift = with_sign_bit(vf_set(SHIFT), t->signs == QD_GROUP_SHIFT ? s->j : signs, 0);
+        vector.signs = vi_or(vector.signs, vi_shl(parity_of(vector.signs), WIDTH - 1));
+    vector_levels(t, &vector, values);
+    vf shift = with_sign_bit(vf_set(SHIFT), t->signs == QD_GROUP_SHIFT ? s->j : vector.signs, 0);
     for (size_t i = 0; i < WIDTH; i++)
-        values[i] =
-            vf_mul(qd_is_shifted(t) ? vf_add(values[i], shift) : with_sign_bit(values[i], signs, i),
-                   s->scale);
+        values[i] = vf_mul(qd_is_shifted(t) ? vf_add(values[i], shift) : values[i], s->scale);
 }
 
 /* ---- Scales ---- */
 
-QD_INLINE vf scale_of(const qd_vector_block *t, vi d, vi k) {
-    return vf_mul(vf_from_f16_bits(d),
-                  vf_fma(vi_to_float(k), vf_set(2 * t->unit), vf_set(t->unit)));
+QD_INLINE vf scale_of(vi d, vi k) {
+    return vf_mul(vf_from_f16_bits(d), vf_fma(vi_to_float(k), vf_set(2), vf_set(1)));
 }
 
 void ISA(qd_read_vector_group)(const qd_block_format *format, const qd_layout *layout,
@@ -129,7 +166,7 @@ void ISA(qd_read_vector_group)(const qd_block_format *format, const qd_layout *l
     (void)layout;
     const qd_vector_block *t = format->vectors;
     *s =
-        (qd_group_scale){.scale = scale_of(t, items[FACTORS], items[SUB_SCALES + group]),
+        (qd_group_scale){.scale = scale_of(items[FACTORS], items[SUB_SCALES + group]),
                          .d = items[FACTORS],
                          .k = items[SUB_SCALES + group],
                          .j = t->signs == QD_GROUP_SHIFT ? items[SUB_MINIMUMS + group] : vi_set(0)};
@@ -140,7 +177,7 @@ void ISA(qd_vector_block_scales)(const qd_layout *layout, const uint8_t *block, 
     uint32_t items[ITEM_COUNT];
     ISA(qd_read_scale_items)(qd_format_of(layout), block, items);
     float each[LANES];
-    vf_store(each, scale_of(t, vi_set((int32_t)items[FACTORS]), vi_load(items + SUB_SCALES)));
+    vf_store(each, scale_of(vi_set((int32_t)items[FACTORS]), vi_load(items + SUB_SCALES)));
     for (size_t group = 0; group < MAX_BLOCK_VALUES / t->group_values; group++)
         scales[group] = (qd_scale){.scale = each[group]};
 }
@@ -150,7 +187,7 @@ static void nudge(const qd_layout *layout, float stretch, float shift, qd_group_
     const qd_vector_block *t = qd_format_of(layout)->vectors;
     vf k = vf_fma(vi_to_float(s->k), vf_set(stretch), vf_set((stretch - 1) / 2));
     s->k = vf_to_int(vf_clamp(k, vf_zero(), vf_set((float)t->max_k)));
-    s->scale = scale_of(t, s->d, s->k);
+    s->scale = scale_of(s->d, s->k);
     if (t->signs == QD_GROUP_SHIFT && shift < 0)
         s->j = vi_xor(s->j, vi_set(1));
 }

@@ -41,7 +41,8 @@ static fit make_pass(const qd_vector_block *t, const vf *x, const vf *weight, vf
         vf scaled[WIDTH], levels[WIDTH];
         for (size_t i = 0; i < WIDTH; i++)
             scaled[i] = vf_fma(x[at + i], inverse, vf_negate(shift));
-        ISA(qd_nearest_vector)(t, scaled, weight + at, levels);
+        qd_vector vector;
+        ISA(qd_nearest_vector)(t, scaled, weight + at, &vector, levels);
         for (size_t i = 0; i < WIDTH; i++) {
             vf weighted = vf_mul(levels[i], weight[at + i]);
             s.ll = vf_fma(weighted, levels[i], s.ll);
@@ -84,7 +85,7 @@ static fit fit_group(const qd_vector_block *t, const vf *x, const vf *weight) {
     return best;
 }
 
-/* ---- d and k. Here a step is twice d times the unit, so that a scale is k + 1/2 steps. ---- */
+/* ---- d and k. Here a step is twice d, so that a scale is k + 1/2 steps. ---- */
 
 QD_INLINE vf nearest_k(const qd_vector_block *t, vf scale, vf per_step) {
     return vf_round(
@@ -103,8 +104,7 @@ static vf choose_step(const qd_vector_block *t, const fit *fits, const vf *scale
         largest = vf_max(largest, scales[g]);
     for (int trial = 0; trial < FACTOR_TRIALS; trial++) {
         float top = ((float)t->max_k + 0.5f) * (1.04f - 0.02f * (float)trial);
-        vf step = vf_mul(as_factor(vf_mul(largest, vf_set(1 / (2 * t->unit * top)))),
-                         vf_set(2 * t->unit)),
+        vf step = vf_mul(as_factor(vf_mul(largest, vf_set(1 / (2 * top)))), vf_set(2)),
            per_step = vf_inverse(step), error = vf_zero();
         for (size_t g = 0; g < groups; g++) {
             vf miss =
@@ -122,8 +122,8 @@ unsigned ISA(qd_fit_vector_block)(const qd_block_format *format, const qd_layout
     (void)layout;
     const qd_vector_block *t = format->vectors;
     size_t groups = MAX_BLOCK_VALUES / t->group_values;
-    float top = t->levels[qd_level_count(qd_codebook_of(t->book)->width) - 1];
-    if (vm_bits(vf_less(vf_set(LARGEST_F16 * (float)t->max_k * t->unit * top), v->largest)))
+    float top = qd_plan_of(t)->levels[qd_level_count(qd_plan_of(t)->width) - 1];
+    if (vm_bits(vf_less(vf_set(LARGEST_F16 * (float)t->max_k * top), v->largest)))
         return QD_FAULT_OVERFLOW;
 
     fit fits[MAX_SUB_BLOCKS], all = {0};
@@ -134,8 +134,7 @@ unsigned ISA(qd_fit_vector_block)(const qd_block_format *format, const qd_layout
     }
     vf per_step = vf_inverse(choose_step(t, fits, scales, groups));
     for (size_t g = 0; g < groups; g++) {
-        vf k = nearest_k(t, scales[g], per_step),
-           multiple = vf_fma(k, vf_set(2 * t->unit), vf_set(t->unit));
+        vf k = nearest_k(t, scales[g], per_step), multiple = vf_fma(k, vf_set(2), vf_set(1));
         items[SUB_SCALES + g] = vf_truncate(k);
         items[SUB_MINIMUMS + g] = vi_shr(vf_sign(fits[g].shift), 31);
         all.ll = vf_fma(vf_mul(multiple, multiple), fits[g].ll, all.ll);

@@ -12,9 +12,11 @@
     !defined(__SANITIZE_ADDRESS__) && !defined(QD_EMULATE_AVX512)
 #define QD_INLINE static inline __attribute__((always_inline))
 #define QD_UNROLL _Pragma("GCC unroll 16")
+#define QD_UNROLL_WHOLLY _Pragma("GCC unroll 1024")
 #else
 #define QD_INLINE static inline
 #define QD_UNROLL
+#define QD_UNROLL_WHOLLY
 #endif
 
 #if defined(QD_ISA_avx512)
