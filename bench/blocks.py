@@ -7,7 +7,7 @@ import ml_dtypes
 
 from bench import ggml
 from bench.library import quantize
-from bench.timing import Contender, output, placed, print_table, race, read, standard_tensor
+from bench.timing import Contender, move, output, placed, print_table, race, read, standard_tensor
 
 
 def rows() -> Iterator[list[str]]:
@@ -33,6 +33,25 @@ def rows() -> Iterator[list[str]]:
         yield [*row, against]
 
 
+def float_rows() -> Iterator[list[str]]:
+    inputs = [standard_tensor(), placed(standard_tensor().astype(ml_dtypes.bfloat16))]
+    for scheme, bits in {"f16": 16, "bf16": 16, "fp8_e4m3": 8, "nf4": 4}.items():
+        row = [scheme]
+        for x in inputs:
+            contenders: dict[str, Contender] = {
+                "quantd": partial(quantize, x, output(), scheme=scheme, stats=False),
+                "stats": partial(quantize, x, output(), scheme=scheme),
+                "move": partial(move, x, 8 * x.itemsize // bits),
+            }
+            best = race(contenders, 15)
+            row += [
+                f"{x.nbytes / best['quantd'] / 1e9:.1f}",
+                f"{best['move'] / best['quantd']:.0%}",
+                f"{best['stats'] / best['quantd']:.2f}x",
+            ]
+        yield row
+
+
 def run() -> None:
     each = ["GB/s", "Of reading", "Time with stats"]
     heads = [
@@ -44,3 +63,5 @@ def run() -> None:
         "Against libggml",
     ]
     print_table("Schemes without a search: one thread", heads, rows())
+    heads = [head.replace("reading", "moving") for head in heads[:-1]]
+    print_table("Floats, against a loop that moves the same bytes: one thread", heads, float_rows())

@@ -27,33 +27,27 @@ def by_llama_perplexity(file: Path, original: Path, samples: Samples) -> tuple[f
 
 def load(file: Path) -> Any:
     torch.set_num_threads(THREADS)
-    model = AutoModelForCausalLM.from_pretrained(
+    return AutoModelForCausalLM.from_pretrained(
         file.parent, gguf_file=file.name, dtype=torch.float32
     )
-    for module in model.model.layers.modules():
-        if isinstance(module, torch.nn.Linear):
-            module.bfloat16()
-    return model
 
 
 def predict(model: Any, ids: Any) -> torch.Tensor:
     with torch.no_grad():
-        with torch.autocast("cpu", torch.bfloat16):
-            states = model.model(torch.from_numpy(ids)[None], use_cache=False).last_hidden_state[0]
-        logits: torch.Tensor = model.lm_head(states.float())
+        logits: torch.Tensor = model(torch.from_numpy(ids)[None], use_cache=False).logits[0]
     return logits.log_softmax(-1)
 
 
 def by_transformers(file: Path, original: Path, samples: Samples) -> tuple[float, str]:
-    """It scores every token. The layers' products are in bf16, which is three times as fast as
-    llama-perplexity on a CPU that has it. The states between layers and the logits stay in f32."""
+    """It scores every token, in f32."""
     saved = original.parent / "predictions.npy"
     if not saved.exists():
         model = load(original)
-        np.save(saved, np.stack([predict(model, ids).half().numpy() for ids in samples.judged_ids]))
+        np.save(saved, np.stack([predict(model, ids).numpy() for ids in samples.judged_ids]))
+        del model
     model, found = load(file), []
     for ids, predictions in zip(samples.judged_ids, np.load(saved, mmap_mode="r"), strict=True):
-        p = torch.from_numpy(predictions.astype("f4")).log_softmax(-1)
+        p = torch.tensor(predictions)
         found.append((p.exp() * (p - predict(model, ids))).sum(-1))
     kl = torch.cat(found)
     return float(kl.mean()), f"{kl.mean():.4f} \u00b1 {kl.std() / len(kl) ** 0.5:.4f}"

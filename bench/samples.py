@@ -13,7 +13,8 @@ from tokenizers import Tokenizer
 
 Array = NDArray[np.int64]
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-TOKENS, JUDGED_TOKENS, CONTEXT = int(os.environ.get("TOKENS", 16384)), 16384, 512
+TOKENS, CONTEXT = int(os.environ.get("TOKENS", 16384)), 512
+JUDGED_TOKENS = int(os.environ.get("JUDGED_TOKENS", 16384))
 FORTUNES = "science", "people", "computers", "literature", "work"
 
 

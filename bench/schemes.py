@@ -16,7 +16,8 @@ from bench.timing import output, placed, print_table, race, standard_tensor
 
 SCHEMES = (
     "f16 bf16 int8 q8_0 fp8_e4m3 fp8_e5m2 q6_k int6 q5_1 q5_k q5_0 q4_1 q4_k iq4_nl q4_0 nf4 "
-    "uint4 iq4_xs mxfp4 int4 q3_k uint3 q2_k ternary uint2 tq2_0 tq1_0 binary"
+    "nvfp4 uint4 iq4_xs mxfp4 int4 q3_k iq3_s uint3 iq3_xxs q2_k iq2_s ternary iq2_xs uint2 "
+    "iq2_xxs tq2_0 iq1_m tq1_0 iq1_s binary q1_0"
 )
 
 

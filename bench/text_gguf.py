@@ -6,6 +6,7 @@ The whole takes hours. With KEEP set to a folder, llama.cpp's side is kept there
 import json
 import os
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,7 +15,15 @@ import gguf
 
 from bench import converter
 from bench.judges import by_llama_perplexity, by_transformers
-from bench.samples import CONTEXT, SMALL_MODEL, TOKENS, Samples, copy_model, write_samples
+from bench.samples import (
+    CONTEXT,
+    JUDGED_TOKENS,
+    SMALL_MODEL,
+    TOKENS,
+    Samples,
+    copy_model,
+    write_samples,
+)
 from bench.server import THREADS, serving
 from bench.timing import print_table
 
@@ -73,14 +82,22 @@ def rows(model: Path, samples: Samples, judge: Judge) -> Iterator[list[str]]:
         yield [scheme, f"{extra:+,}", text, their_text, f"{mean / their_mean - 1:+.0%}", *costs]
 
 
+@contextmanager
+def prepared(name: str) -> Iterator[tuple[Path, Samples]]:
+    """The model as an f16 GGUF file, and its texts."""
+    with TemporaryDirectory() as temporary:
+        folder = f"{name.split('/')[1]}-{TOKENS}-{JUDGED_TOKENS}"
+        root = Path(os.environ.get("KEEP", temporary), folder)
+        source, model = copy_model(name, root / "model"), root / "f16.gguf"
+        if not model.exists():
+            converter.convert(source, root / "part.gguf", "f16").rename(model)
+        yield model, write_samples(source, root)
+
+
 def run() -> None:
     heads = ["Scheme", "Bytes more", "quantd", "llama.cpp", "Change", "CPU time", "Peak RSS"]
     for name in MODELS:
-        with TemporaryDirectory() as temporary:
-            root = Path(os.environ.get("KEEP", temporary), f"{name.split('/')[1]}-{TOKENS}")
-            source, model = copy_model(name, root / "model"), root / "f16.gguf"
-            if not model.exists():
-                converter.convert(source, root / "part.gguf", "f16").rename(model)
+        with prepared(name) as (model, samples):
             judge = by_transformers if name == LARGE_MODEL else by_llama_perplexity
             title = f"Mean KL divergence with text: {name}; auto is held to q4_k_m"
-            print_table(title, heads, rows(model, write_samples(source, root), judge))
+            print_table(title, heads, rows(model, samples, judge))

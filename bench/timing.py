@@ -39,6 +39,12 @@ def read(x: Array) -> None:
     READER.read_all(ctypes.c_void_p(x.ctypes.data), ctypes.c_size_t(x.nbytes // 8))
 
 
+def move(x: Array, shrink: int) -> None:
+    """Reads x, and writes a byte for every `shrink` of its own."""
+    source, target = (ctypes.c_void_p(each.ctypes.data) for each in (x, output()))
+    READER.move_all(source, ctypes.c_size_t(x.nbytes // 8), target, ctypes.c_size_t(shrink))
+
+
 @cache
 def ballast() -> Array:
     return aligned(256 << 20)

@@ -1,4 +1,4 @@
-"""Writes the tables of lib/codecs/codebook.h, by having libggml decode every index of each codebook.
+"""Writes the tables of lib/codecs/codebook.h, from libggml's decoding of every index.
 
 build/peers/bin/python scripts/write_codebooks.py && make format
 """

@@ -87,6 +87,8 @@ static unsigned fit_runs(const qd_layout *layout, const qd_strip *strip, const f
         return QD_FAULT_NONFINITE;
     if (searched && recipe->scheme->is_fp4)
         ISA(qd_search_fp4_runs)(layout, strip, values, at, runs);
+    else if (searched && qd_searches_quickly(layout, strip))
+        ISA(qd_search_runs_quickly)(recipe, values + at, runs, low, high, scales, zero_points);
     else if (searched)
         ISA(qd_search_runs)(layout, strip, values, at, runs, low, high);
     if (recipe->scale_dtype != QD_F32)

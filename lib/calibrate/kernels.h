@@ -31,6 +31,18 @@ void ISA(qd_try_strip)(const qd_layout *, const qd_strip *, const float *values,
 /* Replaces the scales of runs that begin at value `at` of the strip with those of least error. */
 void ISA(qd_search_runs)(const qd_layout *layout, const qd_strip *strip, const float *values,
                          size_t at, qd_runs runs, const float *low, const float *high);
+/* The same in under half the time, for the runs that qd_searches_quickly(). */
+void ISA(qd_search_runs_quickly)(const qd_recipe *recipe, const float *values, qd_runs runs,
+                                 const float *low, const float *high, float *scales,
+                                 int32_t *zero_points);
+/* With many levels, a short group's error is mostly luck, which only more trials can find. */
+QD_INLINE bool qd_searches_quickly(const qd_layout *layout, const qd_strip *strip) {
+    const qd_recipe *r = &layout->recipe;
+    uint64_t length = r->granularity == QD_PER_GROUP ? r->group_size : layout->run;
+    int bits = r->scheme->bits;
+    return r->scheme->uses & QD_USES_AFFINE && bits >= 2 && bits <= 8 &&
+           !strip->importance.weights && length >= (r->symmetric && bits > 6 ? 512 : 64);
+}
 /* The same for fp4, whose runs have the scales of minmax. */
 void ISA(qd_search_fp4_runs)(const qd_layout *layout, const qd_strip *strip, const float *values,
                              size_t at, qd_runs runs);

@@ -1,11 +1,13 @@
 /* Feeding values to an observer. */
 #include "calibrate/kernels.h"
 
-static void add_extremes(const float *values, size_t count, qd_observer *observer, size_t unit) {
+static void add_extremes(const float *values, size_t count, qd_observer *observer, size_t unit,
+                         qd_ahead ahead) {
     float min = values[0], max = values[0];
     if (count >= LANES) {
         vi low = vi_load(values + count - LANES), high = low; /* the tail, overlapping */
         for (size_t i = 0; i + LANES < count; i += LANES) {
+            qd_fetch(ahead, i + count);
             low = vi_min_floats(low, vi_load(values + i));
             high = vi_max_floats(high, vi_load(values + i));
         }
@@ -83,7 +85,7 @@ void ISA(qd_observe_run)(const float *values, size_t count, bool with_sums, qd_o
                          size_t unit, qd_ahead ahead) {
     assert(count >= 1 && unit < observer->units);
     observer->counts[unit] += count;
-    add_extremes(values, count, observer, unit);
+    add_extremes(values, count, observer, unit, ahead);
     if (with_sums)
         add_sums(values, count, observer, unit);
     if (observer->precision)

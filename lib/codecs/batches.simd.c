@@ -31,8 +31,7 @@ static size_t block_start(const walk *w, size_t block, size_t *count) {
     return block / w->row_blocks * w->cols + col;
 }
 
-/* Whole cache lines are written without being read first, which spares the input's bandwidth. */
-static void stream_out(const uint8_t *from, size_t bytes, uint8_t *to) {
+void ISA(qd_stream_out)(const uint8_t *from, size_t bytes, uint8_t *to) {
     size_t at = QD_MIN(-(uintptr_t)to % LINE_BYTES, bytes);
     memcpy(to, from, at);
     for (; at + LINE_BYTES <= bytes; at += LINE_BYTES)
@@ -48,7 +47,8 @@ bool ISA(qd_stream_batches)(const qd_layout *layout, const qd_strip *strip, qd_d
     if (strip->region.cols % size)
         return false;
     qd_tally tally = qd_tally_new();
-    for (size_t at = 0, values; at < strip->count; at += values) {
+    qd_sums total = sums ? *sums : (qd_sums){0};
+    for (size_t at = 0, values, tallied = 0; at < strip->count; at += values) {
         float padded[BATCH_VALUES];
         uint8_t last[BATCH_BYTES], *to = strip->codes[0] + at / size * block_bytes;
         qd_batches b = {.stored = stored + at * width,
@@ -71,9 +71,18 @@ bool ISA(qd_stream_batches)(const qd_layout *layout, const qd_strip *strip, qd_d
         if (b.blocks == last)
             memcpy(to, last, bytes);
         else if (strip->bypass_cache)
-            stream_out(b.blocks, bytes, to);
+            ISA(qd_stream_out)(b.blocks, bytes, to);
+        tallied += values;
+        if (sums && (tallied == QD_MAX_TALLIED || at + values == strip->count)) {
+            if (!ISA(qd_tally_close)(&tally, tallied, &total))
+                return false;
+            tally = qd_tally_new();
+            tallied = 0;
+        }
     }
-    return !sums || ISA(qd_tally_close)(&tally, strip->count, sums);
+    if (sums)
+        *sums = total;
+    return true;
 }
 
 unsigned ISA(qd_encode_batches)(const qd_layout *layout, const qd_strip *strip, const float *values,

@@ -49,32 +49,25 @@ static vf first_of_magnitude(qd_stored in, vf found, unsigned lanes) {
     return vf_load(each);
 }
 
-QD_INLINE vf reduce_blocks(qd_stored in, vi (*map)(vf), vi_combine combine, const qd_ahead *ahead) {
-    vi each[LANES];
-    QD_UNROLL
-    for (size_t block = 0; block < LANES; block++) {
-        if (ahead && block % 2 == 0)
-            qd_fetch_step(in, *ahead, block * BLOCK, 2);
-        each[block] = qd_stored_pair(in, block * BLOCK, map, combine);
-    }
-    return qd_clear_low_halves(in, vi_reduce_each(each, combine));
-}
-
 /* Each block's extremes on either side of zero, taken on the bits so that NaN comes out on top. For
  * q8_0, zero and the largest magnitude. */
 QD_INLINE void find_extremes(kind k, qd_stored in, vf *low, vf *high, qd_ahead ahead) {
-    *high = reduce_blocks(in, k.bits == 8 ? vf_magnitude : vf_bits, vi_max, &ahead);
-    *low = k.bits == 8 ? vf_zero() : reduce_blocks(in, vf_bits, vi_max_unsigned, NULL);
+    *high = qd_block_extremes(in, k.bits == 8 ? QD_LARGEST : QD_HIGHEST, &ahead);
+    *low = k.bits == 8 ? vf_zero() : qd_block_extremes(in, QD_LOWEST, NULL);
 }
 
 /* If a block's values all have one sign, find_extremes() gives the one of largest magnitude as both
  * extremes. This compares them as floats instead. */
 static void compare_extremes(qd_stored in, vf *low, vf *high) {
-    float values[BATCH_VALUES];
-    for (size_t i = 0; i < BATCH_VALUES; i += LANES)
-        vf_store(values + i, qd_stored_load(in, i));
-    *low = reduce_blocks((qd_stored){(uint8_t *)values, false}, vf_bits, vi_min_floats, NULL);
-    *high = reduce_blocks((qd_stored){(uint8_t *)values, false}, vf_bits, vi_max_floats, NULL);
+    vi lows[LANES], highs[LANES];
+    for (size_t block = 0; block < LANES; block++) {
+        vf front = qd_stored_load(in, block * BLOCK),
+           back = qd_stored_load(in, block * BLOCK + LANES);
+        lows[block] = vf_bits(vf_min(front, back));
+        highs[block] = vf_bits(vf_max(front, back));
+    }
+    *low = vi_as_float(vi_reduce_each(lows, vi_min_floats));
+    *high = vi_as_float(vi_reduce_each(highs, vi_max_floats));
 }
 
 QD_INLINE qd_factors minmax_factors(kind k, qd_stored in, vf low, vf high) {

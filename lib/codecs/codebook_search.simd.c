@@ -4,8 +4,6 @@
 
 #include "codecs/codebook_plans.h"
 
-/* Adding this rounds to a whole number, which is then in the low bits. */
-#define ROUNDER 0x1.8p23f
 /* A value further out than this many levels counts as if it were only that far. */
 #define REACH 3
 #define MIN_SHARE 0x1p-10f

@@ -4,8 +4,43 @@
  * fp8_e4m3, fp8_e5m2:  x / scale, cast; the scale takes the largest magnitude to the type's.
  * fp4_e2m1:            x / scale, as one of fp4.h's levels, packed as uint4 is.
  * nf4:                 the nearest of QLoRA's sixteen levels to x / absmax, packed as uint4 is. */
+#include "codecs/batches.h"
 #include "codecs/fp4.h"
+#include "codecs/minifloat.h"
 #include "codecs/steps.h"
+
+/* Writes a byte for each value to the strip's `flat_codes`. A run is written in whole vectors, and
+ * the next one overwrites what spills past its end. */
+QD_INLINE void code_runs(const qd_layout *layout, const qd_strip *strip, const float *values,
+                         vi (*code_of)(vf x, vf scale)) {
+    assert(qd_is_strip(layout, strip));
+    uint8_t *codes = strip->flat_codes;
+    qd_ahead ahead = qd_ahead_from(strip, 0);
+    for (size_t at = 0; at < strip->count;) {
+        qd_runs runs = qd_runs_at(layout, strip->first + at, strip->count - at);
+        const float *scales = strip->scales + (runs.unit - strip->first_unit);
+        for (size_t i = 0; runs.length == 1 && i < runs.count; i += LANES)
+            vi_store_u8(codes + at + i, code_of(vf_load(values + at + i), vf_load(scales + i)));
+        for (size_t start = at; runs.length > 1 && start < at + runs.count; start += runs.length) {
+            size_t i = start, end = QD_MIN(start + runs.length, at + runs.count);
+            vf scale = vf_set(*scales++);
+            for (; i + 4 * LANES <= end; i += 4 * LANES) {
+                vi four[4];
+                QD_UNROLL
+                for (size_t k = 0; k < 4; k++) {
+                    qd_fetch(ahead, i + k * LANES);
+                    four[k] = code_of(vf_load(values + i + k * LANES), scale);
+                }
+                vi_store(codes + i, vi_pack_bytes(four));
+            }
+            for (; i < end; i += LANES) {
+                qd_fetch(ahead, i);
+                vi_store_u8(codes + i, code_of(vf_load(values + i), scale));
+            }
+        }
+        at += runs.count;
+    }
+}
 
 /* ---- Casts and fp8, whose codes are the bits of a float ---- */
 
@@ -21,6 +56,47 @@ static unsigned encode_cast(const qd_layout *layout, const qd_strip *strip, cons
     if (!faults)
         ISA(qd_narrow)(layout->code_dtype, values, strip->count, strip->codes[0]);
     return faults;
+}
+
+QD_INLINE unsigned cast_batches(qd_stored in, bool measures, qd_dtype to, const qd_batches *b) {
+    const size_t count = b->count * BATCH_VALUES;
+    const qd_ahead ahead = b->ahead;
+    uint8_t *codes = b->blocks;
+    qd_tally tally = measures ? *b->tally : qd_tally_new();
+    vi_combine larger = qd_outer_of(in, QD_LARGEST);
+    vi largest = vi_set(0);
+    for (size_t at = 0; at < count; at += 4 * LANES) {
+        largest = larger(largest, larger(qd_stored_pair(in, at, QD_LARGEST),
+                                         qd_stored_pair(in, at + 2 * LANES, QD_LARGEST)));
+        qd_fetch_step(in, ahead, at, 1);
+        QD_UNROLL
+        for (size_t k = 0; k < 4; k++) {
+            size_t i = at + k * LANES;
+            vf x = qd_stored_load(in, i);
+            if (to == QD_F16)
+                vf_store_f16(codes + 2 * i, x);
+            else
+                vi_store_u16(codes + 2 * i, round_off(vf_bits(x), 16));
+            if (measures)
+                qd_tally_add(&tally, x,
+                             to == QD_F16 ? vf_load_f16(codes + 2 * i)
+                                          : vf_load_bf16(codes + 2 * i));
+        }
+    }
+    if (measures)
+        *b->tally = tally;
+    vm fits = vf_less(qd_extreme_of(in, largest, QD_LARGEST), vf_set(qd_dtypes[to].overflows));
+    return vm_bits(fits) == ALL_LANES ? 0 : QD_FAULT_OVERFLOW;
+}
+
+QD_BATCH_STREAMER(stream_f16, cast_batches, QD_F16)
+QD_BATCH_STREAMER(stream_bf16, cast_batches, QD_BF16)
+
+static inline bool stream_cast(const qd_layout *layout, const qd_strip *strip, qd_dtype dtype,
+                               const uint8_t *stored, qd_sums *sums) {
+    return layout->code_dtype != QD_F32 &&
+           (layout->code_dtype == QD_F16 ? stream_f16 : stream_bf16)(layout, strip, dtype, stored,
+                                                                     sums);
 }
 
 /* A cast has no scale to fit, but this is where its values are checked. */
@@ -62,16 +138,23 @@ static void unpack_floats(const qd_layout *layout, const qd_strip *strip, const 
         *panel->scales = (qd_group_scale){.scale = vf_set(1)};
 }
 
+QD_INLINE vi fp8_code(vf x, vf scale, minifloat type) {
+    vf scaled = vf_div(x, scale);
+    return vi_or(magnitude_to_minifloat(vf_magnitude(scaled), type), vi_shr(vf_sign(scaled), 24));
+}
+
+QD_INLINE vi e4m3_code(vf x, vf scale) { return fp8_code(x, scale, e4m3); }
+QD_INLINE vi e5m2_code(vf x, vf scale) { return fp8_code(x, scale, e5m2); }
+
 static unsigned encode_fp8(const qd_layout *layout, const qd_strip *strip, const float *values) {
-    assert(qd_is_strip(layout, strip));
-    ISA(qd_spread_scales)(layout, strip);
-    float *spread = strip->spread;
-    qd_ahead ahead = qd_ahead_from(strip, 0);
-    for (size_t i = 0, count = strip->count; i < count; i += LANES) {
-        qd_fetch(ahead, i);
-        vf_store(spread + i, qd_saturate(vf_div(vf_load(values + i), vf_load(spread + i))));
-    }
-    ISA(qd_narrow)(layout->code_dtype, spread, strip->count, strip->codes[0]);
+    if (layout->code_dtype == QD_F8_E4M3)
+        code_runs(layout, strip, values, e4m3_code);
+    else
+        code_runs(layout, strip, values, e5m2_code);
+    if (strip->bypass_cache)
+        ISA(qd_stream_out)(strip->flat_codes, strip->count, strip->codes[0]);
+    else
+        memcpy(strip->codes[0], strip->flat_codes, strip->count);
     return 0;
 }
 
@@ -90,12 +173,10 @@ static vf round_fp8(const qd_layout *layout, const qd_group_scale *s, vf values,
 
 /* ---- fp4 ---- */
 
+QD_INLINE vi fp4_code(vf x, vf scale) { return qd_fp4_code(vf_div(x, scale)); }
+
 static unsigned encode_fp4(const qd_layout *layout, const qd_strip *strip, const float *values) {
-    assert(qd_is_strip(layout, strip));
-    ISA(qd_spread_scales)(layout, strip);
-    for (size_t i = 0; i < strip->count; i += LANES)
-        vi_store_u8(strip->flat_codes + i,
-                    qd_fp4_code(vf_div(vf_load(values + i), vf_load(strip->spread + i))));
+    code_runs(layout, strip, values, fp4_code);
     ISA(qd_pack_bits)(layout, strip);
     return 0;
 }
@@ -136,36 +217,22 @@ static const float nf4_levels[LANES] = {-1.0f,
                                         0.7229568362236023f,
                                         1.0f};
 
-/* Between each level and the one below it. The first is not used. */
-QD_INLINE void find_midpoints(float midpoints[LANES]) {
-    vf below = vf_lookup(nf4_levels, vi_max(vi_sub(vi_lane_numbers(), vi_set(1)), vi_set(0)));
-    vf_store(midpoints, vf_mul(vf_add(below, vf_load(nf4_levels)), vf_set(0.5f)));
-}
+/* Between each level and the next, in f32. */
+static const float nf4_midpoints[LANES] = {-0.8480964f, -0.6106329f,  -0.45999527f,  -0.33967942f,
+                                           -0.2346074f, -0.13791174f, -0.045525018f, 0.03979015f,
+                                           0.12025525f, 0.20352125f,  0.29201376f,   0.38931254f,
+                                           0.50166345f, 0.6427869f,   0.86147845f,   1};
 
-/* Like bitsandbytes, this multiplies by the inverse of the scale, and a tie goes down. */
-QD_INLINE vi nf4_code(const float midpoints[LANES], vf values, vf scale) {
-    vf x = vf_mul(values, vf_div(vf_set(1), scale));
-    vi code = vi_set(0);
-    QD_UNROLL
-    for (int step = 8; step > 0; step /= 2) {
-        vi higher = vi_add(code, vi_set(step));
-        code = vi_select(vf_less(vf_lookup(midpoints, higher), x), higher, code);
-    }
-    return code;
+/* Like bitsandbytes, this multiplies by the inverse of the scale, and a tie goes down. The curve
+ * gives the right code or the one before it, so one comparison settles it. */
+QD_INLINE vi nf4_code(vf values, vf scale) {
+    vf x = vf_clamp(vf_mul(values, vf_div(vf_set(1), scale)), vf_set(-1), vf_set(1));
+    vi code = vf_truncate(vf_fma(x, vf_fnma(vf_abs(x), vf_set(4), vf_set(11.5f)), vf_set(7.35f)));
+    return vi_count(code, vf_less(vf_lookup(nf4_midpoints, code), x));
 }
 
 static unsigned encode_nf4(const qd_layout *layout, const qd_strip *strip, const float *values) {
-    assert(qd_is_strip(layout, strip));
-    float midpoints[LANES];
-    find_midpoints(midpoints);
-    ISA(qd_spread_scales)(layout, strip);
-    const float *spread = strip->spread;
-    uint8_t *codes = strip->flat_codes;
-    qd_ahead ahead = qd_ahead_from(strip, 0);
-    for (size_t i = 0, count = strip->count; i < count; i += LANES) {
-        qd_fetch(ahead, i);
-        vi_store_u8(codes + i, nf4_code(midpoints, vf_load(values + i), vf_load(spread + i)));
-    }
+    code_runs(layout, strip, values, nf4_code);
     ISA(qd_pack_bits)(layout, strip);
     return 0;
 }
@@ -182,9 +249,7 @@ static void decode_nf4(const qd_layout *layout, const qd_strip *strip, float *va
 
 static vf round_nf4(const qd_layout *layout, const qd_group_scale *s, vf values, vi *codes) {
     (void)layout;
-    float midpoints[LANES];
-    find_midpoints(midpoints);
-    *codes = nf4_code(midpoints, values, s->scale);
+    *codes = nf4_code(values, s->scale);
     return vf_mul(vf_lookup(nf4_levels, *codes), s->scale);
 }
 
@@ -197,8 +262,10 @@ static const qd_steps fp4_steps = {
 static const qd_steps nf4_steps = {
     .round = round_nf4, .pack = ISA(qd_pack_integers), .unpack = ISA(qd_unpack_integers)};
 
-const qd_codec ISA(qd_cast_codec) = {
-    .encode = encode_cast, .decode = ISA(qd_decode_plain), .steps = &cast_steps};
+const qd_codec ISA(qd_cast_codec) = {.encode = encode_cast,
+                                     .decode = ISA(qd_decode_plain),
+                                     .stream = QD_STREAM(stream_cast),
+                                     .steps = &cast_steps};
 const qd_codec ISA(qd_fp8_codec) = {
     .encode = encode_fp8, .decode = decode_fp8, .steps = &fp8_steps};
 const qd_codec ISA(qd_fp4_codec) = {

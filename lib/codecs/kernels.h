@@ -83,6 +83,9 @@ float ISA(qd_absmax)(const float *values, size_t count);
 void ISA(qd_pack_bits)(const qd_layout *layout, const qd_strip *strip);
 void ISA(qd_unpack_bits)(const qd_layout *layout, const qd_strip *strip);
 
+/* A copy that writes whole cache lines without reading them, which spares the input's bandwidth. */
+void ISA(qd_stream_out)(const uint8_t *from, size_t bytes, uint8_t *to);
+
 /* Fills `spread` with each value's scale. */
 void ISA(qd_spread_scales)(const qd_layout *layout, const qd_strip *strip);
 

@@ -53,7 +53,7 @@ static const qd_block_format q2_k = {
                {.first = CODES, .count = 256, .bits = 2, .at = 16, .width = 32},
                F16_FACTORS(2, 80)},
 };
-const qd_codec ISA(qd_q2_k_codec) = QD_SUPERBLOCK_CODEC(q2_k);
+const qd_codec ISA(qd_q2_k_codec) = {QD_SUPERBLOCK_CODEC(q2_k)};
 
 static const qd_superblock q3_k_superblock = {
     .sub_blocks = 16,
@@ -78,7 +78,7 @@ static const qd_block_format q3_k = {
                {.first = SUB_SCALES, .count = 16, .low_bit = 4, .bits = 2, .at = 104, .width = 4},
                F16_FACTORS(1, 108)},
 };
-const qd_codec ISA(qd_q3_k_codec) = QD_SUPERBLOCK_CODEC(q3_k);
+const qd_codec ISA(qd_q3_k_codec) = {QD_SUPERBLOCK_CODEC(q3_k)};
 
 static const qd_superblock q4_k_superblock = {
     .sub_blocks = 8,
@@ -101,7 +101,7 @@ static const qd_block_format q4_k = {
                SIX_BIT_PAIRS,
                {.first = CODES, .count = 256, .bits = 4, .at = 16, .width = 32}},
 };
-const qd_codec ISA(qd_q4_k_codec) = QD_SUPERBLOCK_CODEC(q4_k);
+const qd_codec ISA(qd_q4_k_codec) = {QD_SUPERBLOCK_CODEC(q4_k)};
 
 static const qd_superblock q5_k_superblock = {
     .sub_blocks = 8,
@@ -124,7 +124,7 @@ static const qd_block_format q5_k = {
                {.first = CODES, .count = 256, .bits = 4, .at = 48, .width = 32},
                {.first = CODES, .count = 256, .low_bit = 4, .bits = 1, .at = 16, .width = 32}},
 };
-const qd_codec ISA(qd_q5_k_codec) = QD_SUPERBLOCK_CODEC(q5_k);
+const qd_codec ISA(qd_q5_k_codec) = {QD_SUPERBLOCK_CODEC(q5_k)};
 
 static const qd_superblock q6_k_superblock = {
     .sub_blocks = 16,
@@ -146,7 +146,7 @@ static const qd_block_format q6_k = {
                {.first = SUB_SCALES, .count = 16, .bits = 8, .at = 192, .width = 16},
                F16_FACTORS(1, 208)},
 };
-const qd_codec ISA(qd_q6_k_codec) = QD_SUPERBLOCK_CODEC(q6_k);
+const qd_codec ISA(qd_q6_k_codec) = {QD_SUPERBLOCK_CODEC(q6_k)};
 
 #define IQ4_LEVELS                                                                                 \
     .min_level = -127, .max_level = 113, .has_codebook = true, .usual_starts = 12,                 \
@@ -166,7 +166,7 @@ static const qd_block_format iq4_nl = {
     .superblock = &iq4_nl_superblock,
     .fields = {F16_FACTORS(1, 0), {.first = CODES, .count = 32, .bits = 4, .at = 2, .width = 16}},
 };
-const qd_codec ISA(qd_iq4_nl_codec) = QD_SUPERBLOCK_CODEC(iq4_nl);
+const qd_codec ISA(qd_iq4_nl_codec) = {QD_SUPERBLOCK_CODEC(iq4_nl)};
 
 static const qd_superblock iq4_xs_superblock = {
     .sub_blocks = 8,
@@ -184,4 +184,4 @@ static const qd_block_format iq4_xs = {
                {.first = SUB_SCALES, .count = 8, .low_bit = 4, .bits = 2, .at = 2, .width = 1},
                {.first = CODES, .count = 256, .bits = 4, .at = 8, .width = 16}},
 };
-const qd_codec ISA(qd_iq4_xs_codec) = QD_SUPERBLOCK_CODEC(iq4_xs);
+const qd_codec ISA(qd_iq4_xs_codec) = {QD_SUPERBLOCK_CODEC(iq4_xs)};

@@ -4,6 +4,9 @@
 float ISA(qd_absmax)(const float *values, size_t count) {
     vi largest = vi_set(0);
     size_t i = 0;
+    for (; i + 2 * LANES <= count; i += 2 * LANES)
+        largest = vi_max(largest, vi_max(vf_magnitude(vf_load(values + i)),
+                                         vf_magnitude(vf_load(values + i + LANES))));
     for (; i + LANES <= count; i += LANES)
         largest = vi_max(largest, vf_magnitude(vf_load(values + i)));
     largest = vi_max(largest, vf_magnitude(vf_first(vf_load(values + i), count - i)));

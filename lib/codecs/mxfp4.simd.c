@@ -1,6 +1,7 @@
 /* OCP's MXFP4 as ggml stores it: 32 values in an exponent byte e and 16 bytes of nibbles, with
  * value = level * 2^(e - 128). A nibble is a sign and one of eight sizes, twice those of E2M1.
  * With minmax the bytes are ggml's; mse also tries the exponents on either side. */
+#include "codecs/batches.h"
 #include "codecs/block_format.h"
 
 enum {
@@ -36,18 +37,17 @@ static vi exponent_of(vf largest) {
 /* Half of 1 / scale_of(exponent). */
 QD_INLINE vf half_inverse_of(vi exponent) { return scale_of(vi_sub(vi_set(255), exponent)); }
 
-/* A tie goes to the smaller size. */
+/* The sizes lie 1, 2 and then 4 apart, so a size's code is the least of three straight lines. Their
+ * slopes are a hair low, which sends a tie to the smaller size and moves no other float. */
 QD_INLINE vi code_of(vf x, vf half_inverse) {
-    static const float by_ceiling[LANES] = {4, 4, 4, 4, 4, 4, 5, 5, 6, 6, 6, 7, 7, 7, 7, 7};
-    vf half = vf_min(vf_mul(vf_abs(x), half_inverse), vf_set(7)), size = vf_add(half, half);
-    vf float_before = vi_as_float(vi_max(vi_sub(vf_bits(size), vi_set(1)), vi_set(0)));
-    vi whole = vf_truncate(float_before);
-    vi small = vi_select(vf_less(vf_add(vi_to_float(whole), vf_set(0.5f)), size),
-                         vi_add(whole, vi_set(1)), whole);
-    vi code = vi_select(vi_less(whole, vi_set(4)), small,
-                        vf_truncate(vf_lookup(by_ceiling, vi_add(whole, vi_set(1)))));
-    return vi_select(vi_less(vi_set(0), code), vi_or(code, vi_mask(vi_shr(vf_bits(x), 28), SIGN)),
-                     code);
+    vf half = vf_mul(vf_abs(x), half_inverse);
+    vi size = vf_bits(vf_set(ROUNDER + 7));
+    QD_UNROLL
+    for (int line = 0; line < 3; line++)
+        size = vi_min(size, vf_bits(vf_fma(half, vf_set(0x1.fffffep0f / (float)(1 << line)),
+                                           vf_set(ROUNDER + 2 * (float)line))));
+    vi sign_unless_zero = vi_and(vi_shr(vf_bits(x), 28), vi_add(size, vi_set(7)));
+    return vi_or(vi_mask(size, 7), vi_mask(sign_unless_zero, SIGN));
 }
 
 /* Returns the squared error. Each miss is multiplied by `per_unit`, so that its square is finite.
@@ -85,6 +85,61 @@ static unsigned encode(const qd_block_format *format, const qd_layout *layout,
     return 0;
 }
 
+/* Four blocks, whose scales and half inverses are given. `tally` may be NULL. */
+QD_INLINE vi nibbles_of(qd_stored in, const float *scales, const float *half_inverses,
+                        qd_tally *tally) {
+    vi pairs[4];
+    QD_UNROLL
+    for (size_t i = 0; i < 4; i++) {
+        vi codes[2];
+        QD_UNROLL
+        for (size_t half = 0; half < 2; half++) {
+            vf x = qd_stored_load(in, i * VALUES + half * LANES);
+            codes[half] = code_of(x, vf_set(half_inverses[i]));
+            if (tally)
+                qd_tally_add(tally, x, vf_mul(vf_lookup(levels, codes[half]), vf_set(scales[i])));
+        }
+        pairs[i] = vi_or(codes[0], vi_shl(codes[1], 4));
+    }
+    return vi_pack_bytes(pairs);
+}
+
+QD_INLINE unsigned stream(qd_stored in, bool measures, size_t block_bytes, const qd_batches *b) {
+    float scales[MAX_BATCHES * LANES], half_inverses[MAX_BATCHES * LANES];
+    uint8_t exponents[MAX_BATCHES * LANES], *blocks = b->blocks;
+    const size_t count = b->count * LANES;
+    const qd_ahead ahead = b->ahead;
+    for (size_t first = 0; first < count; first += LANES) {
+        qd_ahead later = qd_ahead_by(ahead, first * VALUES);
+        vf largest = qd_block_extremes(qd_stored_at(in, first * VALUES), QD_LARGEST, &later);
+        if (vf_nonfinite_lanes(largest))
+            return QD_FAULT_NONFINITE;
+        vi exponent = clamp_exponent(exponent_of(largest));
+        vi_store_u8(exponents + first, exponent);
+        vf_store(scales + first, scale_of(exponent));
+        vf_store(half_inverses + first, half_inverse_of(exponent));
+    }
+    qd_tally tally = measures ? *b->tally : qd_tally_new();
+    for (size_t first = 0; first < count; first += 4) {
+        uint8_t nibbles[4][LANES];
+        qd_fetch_step(in, ahead, first * VALUES, 1);
+        qd_fetch_step(in, ahead, (first + 2) * VALUES, 1);
+        vi_store(nibbles, nibbles_of(qd_stored_at(in, first * VALUES), scales + first,
+                                     half_inverses + first, measures ? &tally : NULL));
+        KEEP_IN_MEMORY(nibbles);
+        QD_UNROLL
+        for (size_t i = 0; i < 4; i++, blocks += block_bytes) {
+            blocks[0] = exponents[first + i];
+            memcpy(blocks + 1, nibbles[i], LANES);
+        }
+    }
+    if (measures)
+        *b->tally = tally;
+    return 0;
+}
+
+QD_BATCH_STREAMER(stream_mxfp4, stream, 1 + LANES)
+
 static void decode(const qd_block_format *format, const vi *items, vf *values) {
     (void)format;
     vf scale = scale_of(items[FACTORS]);
@@ -121,6 +176,7 @@ static const qd_steps steps = QD_BLOCK_STEPS(round_column, NULL);
 
 const qd_codec ISA(qd_mxfp4_codec) = {.encode = ISA(qd_encode_blocks),
                                       .decode = ISA(qd_decode_blocks),
+                                      .stream = QD_STREAM(stream_mxfp4),
                                       .block_scales = block_scales,
                                       .steps = &steps,
                                       .format = &mxfp4};

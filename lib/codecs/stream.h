@@ -30,16 +30,28 @@ QD_INLINE vf qd_stored_load(qd_stored in, size_t index) {
     return in.is_bf16 ? vf_load_bf16(at) : vf_load(at);
 }
 
-/* Combines 32 values, in any order, into 16. With bf16, the low 16 bits of each result are left
- * over from another value, until qd_clear_low_halves() removes them. */
-QD_INLINE vi qd_stored_pair(qd_stored in, size_t index, vi (*map)(vf), vi_combine combine) {
-    vi words = vi_load(qd_stored_at(in, index).data);
-    return combine(map(vi_as_float(words)), map(in.is_bf16 ? vi_as_float(vi_shl(words, 16))
-                                                           : qd_stored_load(in, index + LANES)));
+/* Extremes are found on the bits, of which bf16 has two values to a lane. */
+typedef enum qd_extreme { QD_LARGEST, QD_HIGHEST, QD_LOWEST } qd_extreme;
+
+QD_INLINE vi_combine qd_outer_of(qd_stored in, qd_extreme which) {
+    if (which == QD_LOWEST)
+        return in.is_bf16 ? vi_max_unsigned_halves : vi_max_unsigned;
+    return in.is_bf16 ? vi_max_halves : vi_max;
 }
 
-QD_INLINE vf qd_clear_low_halves(qd_stored in, vi bits) {
-    return vi_as_float(in.is_bf16 ? vi_mask(bits, -(1 << 16)) : bits);
+/* Takes 32 values to one vector. Such vectors are joined by qd_outer_of(), and last of all go
+ * through qd_extreme_of(). */
+QD_INLINE vi qd_stored_pair(qd_stored in, size_t index, qd_extreme which) {
+    int32_t mask = which != QD_LARGEST ? -1 : in.is_bf16 ? 0x7fff7fff : INT32_MAX;
+    vi words = vi_mask(vi_load(qd_stored_at(in, index).data), mask);
+    return in.is_bf16 ? words
+                      : qd_outer_of(in, which)(
+                            words, vi_mask(vf_bits(qd_stored_load(in, index + LANES)), mask));
+}
+
+QD_INLINE vf qd_extreme_of(qd_stored in, vi bits, qd_extreme which) {
+    return vi_as_float(
+        in.is_bf16 ? vi_mask(qd_outer_of(in, which)(bits, vi_shl(bits, 16)), -(1 << 16)) : bits);
 }
 
 /* Both passes over a strip call this for each 64 values, to prefetch the strip after the next. The
@@ -49,6 +61,30 @@ QD_INLINE void qd_fetch_step(qd_stored in, qd_ahead ahead, size_t index, size_t 
     size_t width = in.is_bf16 ? 2 : 4;
     for (size_t line = 0; line < width; line += every)
         qd_fetch((qd_ahead){ahead.start + FAR_VALUES * width, width}, index + line * 64 / width);
+}
+
+/* For `count` values, a multiple of 64, what qd_stored_pair() gives for their magnitudes. */
+QD_INLINE vi qd_largest_of(qd_stored in, size_t at, size_t count, qd_ahead ahead) {
+    vi_combine larger = qd_outer_of(in, QD_LARGEST);
+    vi largest = vi_set(0);
+    for (size_t i = at; i < at + count; i += 4 * LANES) {
+        qd_fetch_step(in, ahead, i, 2);
+        largest = larger(largest, larger(qd_stored_pair(in, i, QD_LARGEST),
+                                         qd_stored_pair(in, i + 2 * LANES, QD_LARGEST)));
+    }
+    return largest;
+}
+
+/* An extreme of each of sixteen blocks of 32 values. `ahead` may be NULL. */
+QD_INLINE vf qd_block_extremes(qd_stored in, qd_extreme which, const qd_ahead *ahead) {
+    vi each[LANES];
+    QD_UNROLL
+    for (size_t block = 0; block < LANES; block++) {
+        if (ahead && block % 2 == 0)
+            qd_fetch_step(in, *ahead, block * 2 * LANES, 2);
+        each[block] = qd_stored_pair(in, block * 2 * LANES, which);
+    }
+    return qd_extreme_of(in, vi_reduce_each(each, qd_outer_of(in, which)), which);
 }
 
 /* QD_SPECIALISED calls `kernel(in, measures, ...)` with constants for the dtype and `measures`. The

@@ -5,24 +5,19 @@
 
 enum { MAX_UNITS = 64 };
 
+static size_t run_of(const qd_layout *layout, const qd_strip *strip) {
+    return strip->has_the_scale ? strip->count : layout->run;
+}
+
 static bool has_whole_steps(const qd_layout *layout, const qd_strip *strip) {
-    return strip->count <= QD_MAX_TALLIED && layout->cols % STEP == 0 && layout->run % STEP == 0 &&
-           strip->count % layout->run == 0 && strip->count / layout->run <= MAX_UNITS &&
-           (layout->recipe.granularity != QD_PER_GROUP || layout->cols % layout->run == 0);
+    size_t run = run_of(layout, strip);
+    return strip->count <= QD_MAX_TALLIED && layout->cols % STEP == 0 && run % STEP == 0 &&
+           strip->count % run == 0 && strip->count / run <= MAX_UNITS &&
+           (layout->recipe.granularity != QD_PER_GROUP || layout->cols % run == 0);
 }
 
 static size_t first_unit(const qd_layout *layout, const qd_strip *strip) {
     return strip->first / layout->run - strip->first_unit;
-}
-
-QD_INLINE vi largest_of(qd_stored in, size_t at, size_t run, qd_ahead ahead) {
-    vi largest = vi_set(0);
-    for (size_t i = at; i < at + run; i += STEP) {
-        qd_fetch_step(in, ahead, i, 2);
-        largest = vi_max(largest, vi_max(qd_stored_pair(in, i, vf_magnitude, vi_max),
-                                         qd_stored_pair(in, i + 2 * LANES, vf_magnitude, vi_max)));
-    }
-    return largest;
 }
 
 /* This adds in the same order as qd_run_means(), so that both give the same scale. */
@@ -60,10 +55,12 @@ QD_INLINE vi reduce_units(qd_stored in, size_t at, size_t end, size_t run,
 /* These two are long when unrolled, so they are compiled once and not inlined into each kernel. */
 __attribute__((noinline)) static vf largest_of_units(qd_stored in, size_t at, size_t end,
                                                      size_t run, qd_ahead ahead) {
-    return qd_clear_low_halves(in, in.is_bf16 ? reduce_units((qd_stored){in.data, true}, at, end,
-                                                             run, largest_of, vi_max, ahead)
-                                              : reduce_units((qd_stored){in.data, false}, at, end,
-                                                             run, largest_of, vi_max, ahead));
+    qd_stored halves = {in.data, true}, floats = {in.data, false};
+    return qd_extreme_of(
+        in,
+        in.is_bf16 ? reduce_units(halves, at, end, run, qd_largest_of, vi_max_halves, ahead)
+                   : reduce_units(floats, at, end, run, qd_largest_of, vi_max, ahead),
+        QD_LARGEST);
 }
 
 __attribute__((noinline)) static vf sum_of_units(qd_stored in, size_t at, size_t end, size_t run,
@@ -78,13 +75,22 @@ __attribute__((noinline)) static vf sum_of_units(qd_stored in, size_t at, size_t
 QD_INLINE bool stream_affine(qd_stored in, bool measures, int bits, const qd_layout *layout,
                              const qd_strip *strip, qd_sums *sums) {
     const qd_scheme *scheme = layout->recipe.scheme;
-    const size_t run = layout->run, count = strip->count, first = first_unit(layout, strip);
-    float *scales = strip->scales + first, inverses[MAX_UNITS];
+    const size_t run = run_of(layout, strip), count = strip->count;
+    float copies[LANES], inverses[MAX_UNITS];
+    float *scales = strip->has_the_scale ? copies : strip->scales + first_unit(layout, strip);
     qd_ahead ahead = qd_ahead_from(strip, 0);
     for (size_t unit = 0; unit * run < count; unit += LANES) {
         vf largest = largest_of_units(in, unit * run, count, run, ahead);
         vf scale = vf_select(vf_equal(largest, vf_zero()), vf_set(1),
                              vf_div(largest, vf_set(scheme->max_level)));
+        if (strip->has_the_scale) {
+            vf given = vf_set(*strip->scales);
+            if (*strip->zero_points != qd_symmetric_zero_point(scheme) ||
+                vm_bits(vf_less(largest, vf_mul(given, vf_set(scheme->max_level + 0.25f)))) !=
+                    ALL_LANES)
+                return false;
+            scale = given;
+        }
         if (qd_ordinary_lanes(scale) != ALL_LANES)
             return false;
         vf_store(scales + unit, scale);
@@ -175,6 +181,7 @@ QD_INLINE bool stream_ternary(qd_stored in, bool measures, const qd_layout *layo
 bool ISA(qd_stream_ternary)(const qd_layout *layout, const qd_strip *strip, qd_dtype dtype,
                             const uint8_t *stored, qd_sums *sums) {
     assert(qd_can_stream(layout, dtype));
-    return layout->run <= QD_PARTIAL_VALUES && has_whole_steps(layout, strip) &&
+    return !strip->has_the_scale && layout->run <= QD_PARTIAL_VALUES &&
+           has_whole_steps(layout, strip) &&
            QD_SPECIALISED(stream_ternary, dtype, stored, sums, layout, strip, sums);
 }

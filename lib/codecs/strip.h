@@ -33,6 +33,7 @@ struct qd_strip {
     float *scales;
     int32_t *zero_points;
     uint64_t first_unit;
+    bool has_the_scale; /* the tensor has only one, which a streaming kernel finds already chosen */
 
     qd_importance importance;
 

@@ -39,11 +39,10 @@ qd_group_reader ISA(qd_read_sub_block);
 qd_scale_reader ISA(qd_superblock_scales);
 extern const qd_steps ISA(qd_superblock_steps);
 
+/* The members of a qd_codec. */
 #define QD_SUPERBLOCK_CODEC(block_format)                                                          \
-    {                                                                                              \
-        .encode = ISA(qd_encode_blocks), .decode = ISA(qd_decode_blocks),                          \
-        .block_scales = ISA(qd_superblock_scales), .steps = &ISA(qd_superblock_steps),             \
-        .format = &(block_format)                                                                  \
-    }
+    .encode = ISA(qd_encode_blocks), .decode = ISA(qd_decode_blocks),                              \
+    .block_scales = ISA(qd_superblock_scales), .steps = &ISA(qd_superblock_steps),                 \
+    .format = &(block_format)
 
 #endif

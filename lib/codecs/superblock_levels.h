@@ -4,9 +4,6 @@
 
 #include "codecs/superblock.h"
 
-/* Adding this rounds to a whole number, which is then in the low bits. */
-#define ROUNDER 0x1.8p23f
-
 /* The levels of IQ4. */
 static const float codebook[LANES] = {-127, -104, -83, -65, -49, -35, -22, -10,
                                       1,    13,   25,  38,  53,  69,  89,  113};

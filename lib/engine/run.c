@@ -84,9 +84,11 @@ static bool encode_strip(const run *r, tile_work *s, const qd_tile *tile, qd_str
     strip->scales = a->grid.scales ? a->grid.scales : w->scales;
     strip->zero_points = a->grid.scales ? a->grid.zero_points : w->zero_points;
     strip->first_unit = a->grid.scales ? 0 : tile->first_unit;
+    strip->has_the_scale = a->grid.scales && layout->units == 1;
 
-    bool streams = codec->stream && !a->grid.scales && layout->recipe.method == QD_MINMAX &&
-                   layout->recipe.scale_dtype == QD_F32 && !layout->recipe.signs_scales;
+    bool streams = codec->stream && (!a->grid.scales || strip->has_the_scale) &&
+                   layout->recipe.method == QD_MINMAX && layout->recipe.scale_dtype == QD_F32 &&
+                   !layout->recipe.signs_scales;
     bool is_bf16 = stored && a->input.tensor->layout.code_dtype == QD_BF16 && !a->input.replaces;
     if (streams && is_bf16 && codec->stream(layout, strip, QD_BF16, stored, sums))
         return true;

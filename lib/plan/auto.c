@@ -14,7 +14,7 @@ bool qd_add_choice(qd_planner *p, const qd_rule *rule, size_t index, qd_error *e
     const qd_tensor *tensor = p->plan->contents.tensors[index].input;
     if (qd_dtypes[tensor->layout.code_dtype].kind == QD_OPAQUE || tensor->layout.numel == 0)
         return qd_plan_recipe(p, rule, rule->recipe, index, error); /* which says why not */
-    qd_choice choice = {.index = index}, *kept = NULL;
+    qd_choice choice = {.index = index, .takes_codebooks = qd_has_importance(p)}, *kept = NULL;
     const qd_effect *effect = p->effects && p->effects[index].weights ? &p->effects[index] : NULL;
     bool ok = qd_take_census(p, error) &&
               (effect || qd_find_importance(p, rule, index, &choice.warnings, error)) &&
@@ -158,12 +158,33 @@ static bool meet_size(qd_planner *p, uint64_t target, qd_error *error) {
     }
 }
 
-bool qd_plan_choices(qd_planner *p, qd_error *error) {
+static bool meet_target(qd_planner *p, qd_error *error) {
     const qd_option_values *values = &p->plan->options->values;
+    return qd_given(values, QD_OPTION_TARGET_SIZE)
+               ? meet_size(p, (uint64_t)values->target_size, error)
+               : meet_bits(p, values->target_bpw, error);
+}
+
+static bool add_codebooks(qd_planner *p, qd_error *error) {
+    for (size_t i = 0; i < p->choices.count; i++) {
+        qd_choice *c = (qd_choice *)p->choices.items + i;
+        free(c->candidates);
+        *c = (qd_choice){.index = c->index, .takes_codebooks = true, .warnings = c->warnings};
+        if (!qd_list_choice(&p->engine, p->plan->format, p->census,
+                            &p->plan->tasks[c->index].importance, NULL, c, error))
+            return false;
+    }
+    return true;
+}
+
+bool qd_plan_choices(qd_planner *p, qd_error *error) {
     const qd_choice *choices = p->choices.items;
-    bool ok = qd_given(values, QD_OPTION_TARGET_SIZE)
-                  ? meet_size(p, (uint64_t)values->target_size, error)
-                  : meet_bits(p, values->target_bpw, error);
+    bool ok = meet_target(p, error);
+    /* Without importance, the codebooks serve only for a size that nothing else reaches. */
+    if (!ok && qd_error_is(error, QD_OUT_OF_RANGE) && !qd_has_importance(p)) {
+        *error = (qd_error){0};
+        ok = add_codebooks(p, error) && meet_target(p, error);
+    }
     for (size_t i = 0; ok && i < p->choices.count; i++) {
         const qd_choice *c = &choices[i];
         qd_recipe recipe = c->candidates[c->chosen].recipe;

@@ -11,6 +11,9 @@
 /* Keeps the cost of a tensor of zeros finite. */
 #define MIN_MEAN_SQUARE (DBL_MIN * 1e9)
 
+/* The codebooks of one and two bits cost a model more than their squared error says. */
+#define SMALL_CODEBOOK_COST 1.5
+
 /* For all tensors of a role together, in nats. They are rounded from the diagonal of the Fisher
  * information of GPT-2, Pythia-160M and SmolLM2-135M. */
 static const double costs[QD_ROLE_COUNT] = {
@@ -64,7 +67,7 @@ static bool suits(const qd_scheme *scheme, const qd_layout *stored, float larges
 }
 
 static size_t gather(const qd_target *format, const qd_model *model, const qd_tensor *tensor,
-                     float largest, qd_candidate *candidates) {
+                     float largest, bool takes_codebooks, qd_candidate *candidates) {
     static const char *const names[] = {"iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s",  "iq3_xxs",
                                         "iq3_s", "q2_k",  "q3_k",    "iq4_xs", "iq4_nl", "q4_k",
                                         "q5_0",  "q5_k",  "q5_1",    "q6_k",   "q8_0",   "f16",
@@ -88,7 +91,7 @@ static size_t gather(const qd_target *format, const qd_model *model, const qd_te
         qd_error refusal;
         qd_layout layout;
         bool held =
-            suits(scheme, stored, largest) &&
+            (takes_codebooks || !scheme->needs_importance) && suits(scheme, stored, largest) &&
             (!format->adapt || format->adapt(model, tensor, &recipe, &warnings, &refusal)) &&
             recipe.scheme == scheme &&
             qd_layout_init(&layout, &recipe, &stored->shape, stored->code_dtype, &refusal);
@@ -112,6 +115,8 @@ static bool keep_worthy(qd_candidate *all, size_t count, double cost, bool says_
         return false;
     qsort(all, count, sizeof *all, by_size);
     for (size_t i = 0; i < count; i++) {
+        const qd_scheme *scheme = all[i].recipe.scheme;
+        all[i].error *= scheme->needs_importance && scheme->bits <= 2 ? SMALL_CODEBOOK_COST : 1;
         /* A sample of zeros proves nothing of the rest, which gets the bytes that are left. */
         all[i].error = says_nothing ? FLT_MIN / (double)all[i].bytes : all[i].error * cost;
         if (i == 0 || all[i].error < choice->candidates[choice->count - 1].error)
@@ -130,7 +135,9 @@ bool qd_list_choice(qd_engine *engine, const qd_target *format, const qd_census 
     qd_importance measured = {.weights = effect ? effect->weights : NULL,
                               .rows = tensor->layout.rows};
     bool ok = qd_sample_init(&sample, tensor, effect ? &measured : importance, error);
-    size_t count = ok ? gather(format, census->model, tensor, sample.largest, all) : 0;
+    size_t count =
+        ok ? gather(format, census->model, tensor, sample.largest, choice->takes_codebooks, all)
+           : 0;
     for (size_t i = 0; effect && i < count; i++)
         if (all[i].recipe.scheme->uses & QD_USES_IMPORTANCE)
             all[i].recipe.method = QD_MSE;

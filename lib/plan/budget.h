@@ -10,6 +10,7 @@
 /* A tensor, and the recipes that are worth their bytes, smallest first. */
 typedef struct qd_choice {
     size_t index, count, chosen;
+    bool takes_codebooks;     /* the schemes that need importance are candidates too */
     qd_candidate *candidates; /* whose errors are now estimates of the model's */
     qd_list warnings; /* of its importance, which count only if the chosen recipe searches */
 } qd_choice;

@@ -61,8 +61,9 @@ qd_plan *qd_plan_start(const qd_checkpoint *checkpoint, const qd_options *option
     if (format && !options->values.format && !checkpoint->config) {
         qd_fail(error, QD_UNSUPPORTED_MODEL,
                 "`scheme` %s is a preset for a model folder with its config.json; for other "
-                "tensors use %s",
-                options->values.scheme.name, options->values.scheme.base->name);
+                "tensors use %s%s",
+                options->values.scheme.name, options->values.scheme.preset->base,
+                qd_scheme_find(options->values.scheme.name) ? ", or give format=gguf" : "");
         return NULL;
     }
     qd_plan *plan = qd_plan_new(format ? format : qd_default_target(checkpoint, options->operation),

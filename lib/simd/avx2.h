@@ -42,6 +42,8 @@ typedef __m256 pm;
 #define pi_min _mm256_min_epi32
 #define pi_max _mm256_max_epi32
 #define pi_max_unsigned _mm256_max_epu32
+#define pi_max_halves _mm256_max_epi16
+#define pi_max_unsigned_halves _mm256_max_epu16
 #define pi_shl _mm256_slli_epi32
 #define pi_shr _mm256_srli_epi32
 
@@ -77,8 +79,15 @@ QD_INLINE __m128i narrow_to_u16(pi a) {
 #define pi_load_u16(p) _mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)(p)))
 #define pi_store_u16(p, a) _mm_storeu_si128((void *)(p), narrow_to_u16(a))
 #define pf_load_f16(p) _mm256_cvtph_ps(_mm_loadu_si128((const void *)(p)))
-#define pf_load_bf16(p) pi_as_float(pi_shl(pi_load_u16(p), 16))
 #define pf_store_f16(p, a) _mm_storeu_si128((void *)(p), _mm256_cvtps_ph(a, 0))
+
+/* Loading both halves of a register costs no arithmetic, so this is one shuffle. */
+QD_INLINE pf pf_load_bf16(const uint8_t *p) {
+    pi from = _mm256_setr_epi32(0x01008080, 0x03028080, 0x05048080, 0x07068080, 0x09088080,
+                                0x0b0a8080, 0x0d0c8080, 0x0f0e8080);
+    return pi_as_float(
+        _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)p)), from));
+}
 
 QD_INLINE void pi_store_u8(uint8_t *p, pi a) {
     __m128i words = narrow_to_u16(a);

@@ -46,6 +46,8 @@ typedef __mmask16 pm;
 #define pi_min _mm512_min_epi32
 #define pi_max _mm512_max_epi32
 #define pi_max_unsigned _mm512_max_epu32
+#define pi_max_halves _mm512_max_epi16
+#define pi_max_unsigned_halves _mm512_max_epu16
 #define pi_shl(a, n) _mm512_slli_epi32(a, (unsigned)(n))
 #define pi_shr(a, n) _mm512_srli_epi32(a, (unsigned)(n))
 

@@ -8,6 +8,9 @@
 /* As an integer, the magnitude of every NaN and infinity is at least this. */
 #define INFINITY_BITS 0x7f800000
 
+/* Adding this to a float below 2^22 rounds it to a whole number, which is then in the low bits. */
+#define ROUNDER 0x1.8p23f
+
 QD_INLINE vf vf_load(const void *p) { return vi_as_float(vi_load(p)); }
 QD_INLINE void vf_store(void *p, vf a) { vi_store(p, vf_bits(a)); }
 QD_INLINE vf vf_zero(void) { return vf_set(0); }

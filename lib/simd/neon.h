@@ -46,6 +46,10 @@ typedef uint32x4_t pm;
 #define pi_min(a, b) UNSIGNED(vminq_s32(SIGNED(a), SIGNED(b)))
 #define pi_max(a, b) UNSIGNED(vmaxq_s32(SIGNED(a), SIGNED(b)))
 #define pi_max_unsigned vmaxq_u32
+#define pi_max_halves(a, b)                                                                        \
+    vreinterpretq_u32_s16(vmaxq_s16(vreinterpretq_s16_u32(a), vreinterpretq_s16_u32(b)))
+#define pi_max_unsigned_halves(a, b)                                                               \
+    vreinterpretq_u32_u16(vmaxq_u16(vreinterpretq_u16_u32(a), vreinterpretq_u16_u32(b)))
 #define pi_shl(a, n) vshlq_u32(a, vdupq_n_s32(n))
 #define pi_shr(a, n) vshlq_u32(a, vdupq_n_s32(-(n)))
 

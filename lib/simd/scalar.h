@@ -44,6 +44,13 @@ QD_INLINE pi pi_xor(pi a, pi b) { return a ^ b; }
 QD_INLINE pi pi_min(pi a, pi b) { return (int32_t)a < (int32_t)b ? a : b; }
 QD_INLINE pi pi_max(pi a, pi b) { return (int32_t)a > (int32_t)b ? a : b; }
 QD_INLINE pi pi_max_unsigned(pi a, pi b) { return a > b ? a : b; }
+/* These compare the high 16 bits and the low 16 bits apart. */
+QD_INLINE pi pi_max_halves(pi a, pi b) {
+    return (pi_max(a, b) & 0xffff0000) | pi_max(a << 16, b << 16) >> 16;
+}
+QD_INLINE pi pi_max_unsigned_halves(pi a, pi b) {
+    return (QD_MAX(a, b) & 0xffff0000) | QD_MAX(a & 0xffff, b & 0xffff);
+}
 QD_INLINE pi pi_shl(pi a, int n) { return a << n; }
 QD_INLINE pi pi_shr(pi a, int n) { return a >> n; }
 

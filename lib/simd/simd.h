@@ -87,6 +87,8 @@ LIFT2(vi, vi, i_xor)
 LIFT2(vi, vi, i_min)
 LIFT2(vi, vi, i_max)
 LIFT2(vi, vi, i_max_unsigned)
+LIFT2(vi, vi, i_max_halves)
+LIFT2(vi, vi, i_max_unsigned_halves)
 LIFT(vi, vi_shl(vi a, int n), pi_shl(a.p[i], n))
 LIFT(vi, vi_shr(vi a, int n), pi_shr(a.p[i], n))
 LIFT(vi, vi_add_pair_products(bool fused, vi sum, vi a, vi b),

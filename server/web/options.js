@@ -141,8 +141,9 @@ function showOthers() {
 }
 
 export function offerSchemes(listed) {
-  // mxfp4 is both a preset and a scheme, and is listed as the scheme.
-  for (const scheme of [...listed.mixes.map(mix), ...listed.presets, ...listed.schemes]) schemes.set(scheme.name, scheme);
+  // Of a preset and a scheme with one name, the later is listed: mxfp4's scheme, and nvfp4's preset.
+  const calibrated = listed.presets.filter(({ options }) => options.includes("calibration"));
+  for (const scheme of [...listed.mixes.map(mix), ...listed.presets, ...listed.schemes, ...calibrated]) schemes.set(scheme.name, scheme);
   const all = [...schemes.values()];
   $("scheme").replaceChildren(...groups(all));
   $("other").replaceChildren(...groups(all.filter(({ name }) => name !== "auto")));

@@ -63,7 +63,9 @@ def test_sigma_is_the_mean_and_deviations_within_the_extremes(server, grid, size
 
 
 @pytest.mark.parametrize("scheme", ["uint1", "int2", "uint4", "int4", "int8", "uint8", "int16"])
-@pytest.mark.parametrize("grid", [*GRIDS, {"granularity": "group", "group_size": 32}])
+@pytest.mark.parametrize(
+    "grid", [*GRIDS, *({"granularity": "group", "group_size": size} for size in (32, 128))]
+)
 def test_mse_is_never_worse_than_minmax_in_any_unit(server, scheme, grid):
     x = weights(64, 512)
     x[:8], x[8:16], x[16] = np.rint(x[:8] * 100), np.abs(x[8:16]), 0

@@ -189,7 +189,10 @@ LLAMA_CPP_MIXES |= {f"q{bits}_k": LLAMA_CPP_MIXES[f"q{bits}_k_m"] for bits in (3
 
 
 def test_the_listed_mixes_are_llama_cpps_and_auto(server):
-    assert set(server.get("/schemes").json()["mixes"]) == {*LLAMA_CPP_MIXES, "auto"}
+    """tests/interop holds the others to llama-quantize."""
+    others = "q1_0 iq1_s iq1_m iq2_xxs iq2_xs iq2_s iq2_m q2_k_s iq3_xxs iq3_xs iq3_s iq3_m"
+    expected = {*LLAMA_CPP_MIXES, *others.split(), "iq4_xs_m", "iq4_nl_m", "auto"}
+    assert set(server.get("/schemes").json()["mixes"]) == expected
 
 
 @pytest.mark.parametrize("mix", LLAMA_CPP_MIXES)

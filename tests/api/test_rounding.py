@@ -32,6 +32,7 @@ def test_every_scheme_loses_less_than_with_nearest_rounding(server):
         if scheme["bits"] <= 8:
             folder = WIDE if scheme["granularity"] == "block" else FOLDER
             options = {"scheme": scheme["name"], "stats": False} | LAYERS_ONLY | SHORT
+            options["format"] = "safetensors"  # or nvfp4 would be the preset
             corrected, nearest = (
                 quality(
                     server,

@@ -1,7 +1,7 @@
 """The same input and options give the bytes that they gave in earlier versions.
 
-tests/fixtures/add.py pins the digests of new cases. To correct a wrong result, remove its line from
-tests/fixtures/pinned.json first.
+tests/fixtures/add.py pins the digests of new cases. To change a result on purpose, remove its line
+from tests/fixtures/pinned.json first.
 """
 
 import json

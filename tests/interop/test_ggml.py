@@ -55,6 +55,7 @@ def test_blocks_are_byte_for_byte_libggmls(isa_servers, scheme, data):
 @pytest.mark.parametrize("data", DATA)
 def test_libggml_decodes_our_blocks_to_our_values(isa_servers, scheme, data):
     x = DATA[data]()[:240:5]
+    x = x.clip(-2688, 2688) if scheme == "nvfp4" else x
     [blob] = {server.blob(x, scheme=scheme, method="mse") for server in isa_servers}
     expected = ggml.dequantize(files.unpack(blob)["tensor.qdata"], scheme, x.size)
     for server in isa_servers:
@@ -75,6 +76,9 @@ def test_any_bytes_decode_as_libggml_decodes_them(server, scheme):
 @pytest.mark.parametrize("scheme", ggml.TYPES)
 @pytest.mark.parametrize("weighted", [False, True])
 def test_our_search_leaves_less_error_than_libggmls(scheme, weighted):
+    if scheme == "q1_0" and not weighted:  # the mean magnitude is the best that there is
+        assert errors.share(errors.synthetic(32), scheme, weighted) == 1
+        return
     assert errors.share(errors.synthetic(32), scheme, weighted) < 1
     assert errors.share(errors.real(8), scheme, weighted) < 1
 

@@ -7,6 +7,7 @@ import gguf
 import pytest
 
 from support.files import weights
+from support.seeded import importance_file
 
 TOKENS = 259
 MIXES = [
@@ -15,6 +16,8 @@ MIXES = [
     "q6_k",
     *(f"q{bits}_k{size}" for bits in "345" for size in ("", "_s", "_m")),
 ]
+SMALL_MIXES = ["q1_0", "iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq2_m", "q2_k_s"]
+SMALL_MIXES += ["iq3_xxs", "iq3_xs", "iq3_s", "iq3_m", "iq4_xs_m", "iq4_nl_m"]
 
 
 def write_model(
@@ -141,12 +144,20 @@ def test_both_forms_that_llama_imatrix_writes_give_the_same_model(server, model,
 )
 def test_each_mix_has_the_sizes_of_llama_cpps(server, root, sizes):
     path = write_model(root / "mixed.gguf", **{"width": 256, "hidden": 256} | sizes)
-    for mix in MIXES:
-        log = run("llama-quantize", "--dry-run", path, mix)
+    matrix = root / "mixed.dat"
+    matrices = (t for t in gguf.GGUFReader(path).tensors if len(t.shape) > 1)
+    matrix.write_bytes(importance_file({t.name: t.data.shape for t in matrices}))
+    cases = [(mix, False) for mix in MIXES + SMALL_MIXES] + [(mix, True) for mix in SMALL_MIXES]
+    for mix, weighted in cases:
+        if mix == "q1_0" and "hidden" in sizes:
+            continue  # llama-quantize has no type for rows that are not whole blocks of it
+        flags = ["--imatrix", matrix] * weighted
+        log = run("llama-quantize", "--dry-run", *flags, path, re.sub("(iq4_..)_m", r"\1", mix))
         theirs = dict(
             re.findall(r"\] +(\S+) +- .* MiB \((\w+)\)", log.lower().replace("mib", "MiB"))
         )
-        job = server.job(b"", source=f"file://{path}", scheme=mix, dry_run=True)
+        options = {"importance": f"file://{matrix}"} if weighted else {}
+        job = server.job(b"", source=f"file://{path}", scheme=mix, dry_run=True, **options)
         ours = {
             t["name"]: t["scheme"] for t in job["tensors"] if t["scheme"] not in ("keep", "f16")
         }
@@ -155,7 +166,7 @@ def test_each_mix_has_the_sizes_of_llama_cpps(server, root, sizes):
             name: {"q4_0": "iq4_nl"}.get(kind, kind)
             for name, kind in theirs.items()
             if kind != "f16"
-        }, mix
+        }, (mix, weighted)
 
 
 @pytest.fixture(scope="module")
@@ -179,10 +190,13 @@ def wide(root):
 @pytest.mark.parametrize(
     "options",
     [
-        *({"scheme": name} for name in [*MIXES, "iq4_nl", "iq4_xs", "mxfp4"]),
+        *(
+            {"scheme": name}
+            for name in [*MIXES, *SMALL_MIXES, "iq4_nl", "iq4_xs", "mxfp4", "nvfp4"]
+        ),
         *({"scheme": name, "method": "mse"} for name in ("tq1_0", "tq2_0")),
         *({"rules": [{"match": "*", "scheme": name}]} for name in ("q2_k", "q3_k")),
-        {"scheme": "auto", "target_bpw": 4.2},
+        *({"scheme": "auto", "target_bpw": bits} for bits in (1.8, 4.2)),
     ],
 )
 def test_llama_cpp_runs_every_type_and_mix_with_no_more_harm_than_its_error(

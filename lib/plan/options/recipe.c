@@ -83,16 +83,17 @@ static bool check_preset(const qd_option_values *values, const qd_preset *preset
 }
 
 bool qd_check_used(const qd_option_values *values, bool may_have_rules, qd_error *error) {
-    const qd_scheme *scheme = values->scheme.base;
     const qd_preset *preset = qd_preset_of(values);
+    qd_named_scheme named = values->scheme;
+    const qd_scheme *scheme = named.base = preset ? qd_scheme_find(preset->base) : named.base;
     if (preset && !check_preset(values, preset, may_have_rules, error))
         return false;
     for (qd_option_id id = 0; id < QD_OPTION_COUNT; id++)
         if (qd_given(values, id) && !qd_option_suits(&qd_option_table[id], scheme) &&
             !(id == QD_OPTION_IMPORTANCE && may_have_rules))
-            return refuse_unused(&qd_option_table[id], &values->scheme, error);
+            return refuse_unused(&qd_option_table[id], &named, error);
     return !qd_given(values, QD_OPTION_METHOD) || scheme->methods >> values->method & 1 ||
-           refuse_method(values->method, &values->scheme, error);
+           refuse_method(values->method, &named, error);
 }
 
 static bool check_zero_points(const qd_option_values *values, qd_error *error) {

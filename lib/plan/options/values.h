@@ -47,8 +47,8 @@ typedef enum qd_option_id {
     QD_OPTION_COUNT
 } qd_option_id;
 
-/* What the option `scheme` names. A name such as q4_k is both a scheme and a mix, and mxfp4 is
- * both a scheme and a preset. */
+/* What the option `scheme` names. A name such as q4_k is both a scheme and a mix, and mxfp4 and
+ * nvfp4 are both schemes and presets. */
 typedef struct qd_named_scheme {
     const char *name;
     const qd_scheme *base;   /* the scheme of that name, or else that of most tensors of the mix */
@@ -91,11 +91,15 @@ static inline bool qd_given(const qd_option_values *values, qd_option_id id) {
     return values->given >> id & 1;
 }
 
-/* NULL if there is none. A name that is a scheme's too is the preset only in its format. */
+/* NULL if there is none. A name that is a scheme's too is the preset in its format. With no format,
+ * it is so only where the preset needs samples of the inputs, and has them. */
 static inline const qd_preset *qd_preset_of(const qd_option_values *values) {
-    return values->format == &qd_compressed_target || !qd_scheme_find(values->scheme.name)
-               ? values->scheme.preset
-               : NULL;
+    const qd_preset *preset = values->scheme.preset;
+    if (!preset || !qd_scheme_find(values->scheme.name) || values->format == &qd_compressed_target)
+        return preset;
+    bool has_samples = values->text || values->calibration;
+    return !values->format && has_samples && qd_input_formats[preset->inputs].is_static ? preset
+                                                                                        : NULL;
 }
 
 /* The format that is given, or that a preset implies, or NULL. */
