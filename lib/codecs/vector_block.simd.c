@@ -200,20 +200,6 @@ const qd_steps ISA(qd_vector_block_steps) = {.fit = ISA(qd_fit_blocks),
 
 /* ---- Whole blocks ---- */
 
-unsigned ISA(qd_encode_vector_block)(const qd_block_format *format, const qd_layout *layout,
-                                     const qd_block_values *v, vi *items) {
-    unsigned faults = ISA(qd_fit_vector_block)(format, layout, v, items);
-    size_t size = format->vectors->group_values;
-    for (size_t at = 0; at < MAX_BLOCK_VALUES && !(faults & QD_FATAL_FAULTS); at += size) {
-        qd_group_scale s;
-        vf decoded[WIDTH];
-        ISA(qd_read_vector_group)(format, layout, items, at / size, &s);
-        for (size_t i = at; i < at + size; i += WIDTH)
-            round_vector(layout, &s, v->x + i, v->weight + i, items + CODES + i, decoded);
-    }
-    return faults;
-}
-
 void ISA(qd_decode_vector_block)(const qd_block_format *format, const vi *items, vf *values) {
     size_t size = format->vectors->group_values;
     for (size_t at = 0; at < MAX_BLOCK_VALUES; at += size) {

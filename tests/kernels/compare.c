@@ -50,10 +50,11 @@ static qd_shape draw_shape(const qd_scheme *scheme, size_t number) {
         return (qd_shape){3, {3, 23, 2048}};
     if (number >= NARROWED)
         return (qd_shape){3, {1 + draw(3), 1 + draw(18), PICK(17, 100, 256, 300)}};
+    bool is_slow = scheme->needs_importance; /* a codebook, which has no streaming kernel either */
     if (number >= STREAMED)
-        return (qd_shape){2, {1 + draw(40), PICK(64, 576, 768, 1024, 4608)}};
+        return (qd_shape){2, {1 + draw(is_slow ? 3 : 40), PICK(64, 576, 768, 1024, 4608)}};
     if (number == 0) /* several tiles, so several threads */
-        return (qd_shape){2, {70, 4096}};
+        return (qd_shape){2, {is_slow ? 33 : 70, 4096}};
     qd_shape shape = {.rank = 1 + (int)draw(3)};
     for (int axis = 0; axis < shape.rank; axis++)
         shape.dims[axis] =
