@@ -70,9 +70,9 @@ def pieces(x: Any) -> Iterator[memoryview]:
             yield from pieces(x[at : at + rows] if rows else x[at])
     elif x.nbytes and is_torch(x):
         torch = sys.modules["torch"]
-        flat = torch.empty(x.numel(), dtype=x.dtype, device="cpu")
-        flat.view(x.shape).copy_(x.cpu())
-        yield flat.view(torch.uint8).numpy().data
+        flat = np.empty(x.nbytes, np.uint8)  # glibc is poor at reusing torch's aligned blocks
+        torch.from_numpy(flat).view(x.dtype).view(x.shape).copy_(x.cpu())
+        yield flat.data
     elif x.nbytes:
         little = x.dtype.newbyteorder("<") if x.dtype.byteorder == ">" else x.dtype
         yield np.ascontiguousarray(x, little).reshape(-1).view(np.uint8).data

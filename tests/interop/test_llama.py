@@ -149,8 +149,8 @@ def test_each_mix_has_the_sizes_of_llama_cpps(server, root, sizes):
     matrix.write_bytes(importance_file({t.name: t.data.shape for t in matrices}))
     cases = [(mix, False) for mix in MIXES + SMALL_MIXES] + [(mix, True) for mix in SMALL_MIXES]
     for mix, weighted in cases:
-        if mix == "q1_0" and "hidden" in sizes:
-            continue  # llama-quantize has no type for rows that are not whole blocks of it
+        if sizes.get("hidden", 256) % {"q1_0": 128, "iq4_nl_m": 32}.get(mix, 1):
+            continue  # for these two, llama-quantize has no type to fall back to
         flags = ["--imatrix", matrix] * weighted
         log = run("llama-quantize", "--dry-run", *flags, path, re.sub("(iq4_..)_m", r"\1", mix))
         theirs = dict(

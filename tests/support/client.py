@@ -14,7 +14,11 @@ import quantd
 from support.server import ENVIRONMENT
 
 # A program that prints how much its peak memory grows in `measured()`, after `warm()`.
+# glibc is told to give large blocks back at once, as how many it would keep is a matter of chance.
 PEAK = """
+import ctypes
+M_MMAP_THRESHOLD = -3
+assert ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 128 << 10)
 warm()
 def peak():
     return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) << 10
