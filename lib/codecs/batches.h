@@ -33,12 +33,13 @@ bool ISA(qd_stream_batches)(const qd_layout *layout, const qd_strip *strip, qd_d
 void ISA(qd_decode_batches)(const qd_layout *layout, const qd_strip *strip, float *values,
                             qd_batch_decoder decode);
 
-/* Defines `name`, a qd_streamer, from `kernel(qd_stored, bool measures, ..., const qd_batches *)`.
- * Where the kernel returns a fault, the general encoder takes over and reports it. */
-#define QD_BATCH_STREAMER(name, kernel, argument)                                                  \
+/* Defines `name`, a qd_streamer, and `name_batches`, a qd_batch_encoder, which calls
+ * `kernel(qd_stored, bool measures, ...)`. The further arguments may name `layout` and the batches
+ * `b`. Where the kernel returns a fault, the general encoder takes over and reports it. */
+#define QD_BATCH_STREAMER(name, kernel, ...)                                                       \
     static unsigned name##_batches(const qd_layout *layout, const qd_batches *b) {                 \
         (void)layout;                                                                              \
-        return QD_SPECIALISED(kernel, b->dtype, b->stored, b->tally, argument, b);                 \
+        return QD_SPECIALISED(kernel, b->dtype, b->stored, b->tally, __VA_ARGS__);                 \
     }                                                                                              \
     static inline bool name(const qd_layout *layout, const qd_strip *strip, qd_dtype dtype,        \
                             const uint8_t *stored, qd_sums *sums) {                                \

@@ -384,21 +384,13 @@ static const qd_block_format q5_1 = FORMAT(F16_FACTORS(2, 0), LOW_BITS(4, 8), FI
 /* ---- The codecs. Each gets its own copy of the kernels, compiled for a constant `kind`. ---- */
 
 #define CODEC(name, ...)                                                                           \
-    static unsigned encode_##name##_batches(const qd_layout *layout, const qd_batches *b) {        \
-        return QD_SPECIALISED(encode_batches, b->dtype, b->stored, b->tally, (kind){__VA_ARGS__},  \
-                              layout, b);                                                          \
-    }                                                                                              \
+    QD_BATCH_STREAMER(stream_##name, encode_batches, (kind){__VA_ARGS__}, layout, b)               \
     static void decode_##name##_batch(const uint8_t *blocks, float *values) {                      \
         decode_batch((kind){__VA_ARGS__}, blocks, values);                                         \
     }                                                                                              \
     static unsigned encode_##name(const qd_layout *layout, const qd_strip *strip,                  \
                                   const float *values) {                                           \
-        return ISA(qd_encode_batches)(layout, strip, values, encode_##name##_batches);             \
-    }                                                                                              \
-    static inline bool stream_##name(const qd_layout *layout, const qd_strip *strip,               \
-                                     qd_dtype dtype, const uint8_t *stored, qd_sums *sums) {       \
-        return ISA(qd_stream_batches)(layout, strip, dtype, stored, sums,                          \
-                                      encode_##name##_batches);                                    \
+        return ISA(qd_encode_batches)(layout, strip, values, stream_##name##_batches);             \
     }                                                                                              \
     static void decode_##name(const qd_layout *layout, const qd_strip *strip, float *values) {     \
         ISA(qd_decode_batches)(layout, strip, values, decode_##name##_batch);                      \

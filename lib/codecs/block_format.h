@@ -95,6 +95,17 @@ QD_INLINE vi vf_to_f16_bits(vf a) {
     return vi_load_u16(halves);
 }
 
+/* Sets `d` to the f16 bits of a factor that is not negative, and returns faults. `largest` is the
+ * block's largest magnitude. */
+QD_INLINE unsigned qd_round_factor(vf factor, vf largest, vi *d) {
+    if (vm_bits(vf_less(factor, vf_set(qd_dtypes[QD_F16].overflows))) != ALL_LANES)
+        return QD_FAULT_OVERFLOW;
+    *d = vf_to_f16_bits(factor);
+    return vm_bits(vi_less(*d, vi_set(1))) & vm_bits(vf_less(vf_zero(), largest))
+               ? QD_FAULT_UNDERFLOW
+               : 0;
+}
+
 QD_INLINE vf vf_from_f16_bits(vi a) {
     uint8_t halves[2 * LANES];
     vi_store_u16(halves, a);

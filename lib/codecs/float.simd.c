@@ -89,8 +89,8 @@ QD_INLINE unsigned cast_batches(qd_stored in, bool measures, qd_dtype to, const 
     return vm_bits(fits) == ALL_LANES ? 0 : QD_FAULT_OVERFLOW;
 }
 
-QD_BATCH_STREAMER(stream_f16, cast_batches, QD_F16)
-QD_BATCH_STREAMER(stream_bf16, cast_batches, QD_BF16)
+QD_BATCH_STREAMER(stream_f16, cast_batches, QD_F16, b)
+QD_BATCH_STREAMER(stream_bf16, cast_batches, QD_BF16, b)
 
 static inline bool stream_cast(const qd_layout *layout, const qd_strip *strip, qd_dtype dtype,
                                const uint8_t *stored, qd_sums *sums) {

@@ -104,7 +104,7 @@ QD_INLINE vi nibbles_of(qd_stored in, const float *scales, const float *half_inv
     return vi_pack_bytes(pairs);
 }
 
-QD_INLINE unsigned stream(qd_stored in, bool measures, size_t block_bytes, const qd_batches *b) {
+QD_INLINE unsigned stream(qd_stored in, bool measures, const qd_batches *b) {
     float scales[MAX_BATCHES * LANES], half_inverses[MAX_BATCHES * LANES];
     uint8_t exponents[MAX_BATCHES * LANES], *blocks = b->blocks;
     const size_t count = b->count * LANES;
@@ -128,7 +128,7 @@ QD_INLINE unsigned stream(qd_stored in, bool measures, size_t block_bytes, const
                                      half_inverses + first, measures ? &tally : NULL));
         KEEP_IN_MEMORY(nibbles);
         QD_UNROLL
-        for (size_t i = 0; i < 4; i++, blocks += block_bytes) {
+        for (size_t i = 0; i < 4; i++, blocks += 1 + LANES) {
             blocks[0] = exponents[first + i];
             memcpy(blocks + 1, nibbles[i], LANES);
         }
@@ -138,7 +138,7 @@ QD_INLINE unsigned stream(qd_stored in, bool measures, size_t block_bytes, const
     return 0;
 }
 
-QD_BATCH_STREAMER(stream_mxfp4, stream, 1 + LANES)
+QD_BATCH_STREAMER(stream_mxfp4, stream, b)
 
 static void decode(const qd_block_format *format, const vi *items, vf *values) {
     (void)format;

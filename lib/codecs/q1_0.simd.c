@@ -13,12 +13,7 @@ static unsigned fit(const qd_block_format *format, const qd_layout *layout,
         count = vf_add(count, v->weight[i]);
     }
     vf mean = vf_div(total, vf_max(count, vf_set(FLT_MIN)));
-    if (vm_bits(vf_less(mean, vf_set(qd_dtypes[QD_F16].overflows))) != ALL_LANES)
-        return QD_FAULT_OVERFLOW;
-    items[FACTORS] = vf_to_f16_bits(mean);
-    return vm_bits(vi_less(items[FACTORS], vi_set(1))) & vm_bits(vf_less(vf_zero(), v->largest))
-               ? QD_FAULT_UNDERFLOW
-               : 0;
+    return qd_round_factor(mean, v->largest, &items[FACTORS]);
 }
 
 QD_INLINE vi code_of(vf x) { return vi_select(vf_less(x, vf_zero()), vi_set(0), vi_set(1)); }

@@ -22,19 +22,11 @@ static const qd_superblock trits = {
               {.level = 8}, {.level = 12}),
 };
 
-QD_INLINE unsigned round_factor(vf largest, vi *d) {
-    if (vm_bits(vf_less(largest, vf_set(qd_dtypes[QD_F16].overflows))) != ALL_LANES)
-        return QD_FAULT_OVERFLOW;
-    *d = vf_to_f16_bits(largest);
-    return vm_bits(vi_less(*d, vi_set(1))) & vm_bits(vf_less(vf_zero(), largest))
-               ? QD_FAULT_UNDERFLOW
-               : 0;
-}
-
 static unsigned fit(const qd_block_format *format, const qd_layout *layout,
                     const qd_block_values *v, vi *items) {
-    return layout->recipe.method == QD_MSE ? ISA(qd_fit_superblock)(format, layout, v, items)
-                                           : round_factor(v->largest, &items[FACTORS]);
+    return layout->recipe.method == QD_MSE
+               ? ISA(qd_fit_superblock)(format, layout, v, items)
+               : qd_round_factor(v->largest, v->largest, &items[FACTORS]);
 }
 
 /* ggml takes the codes from d before it is rounded to f16. */
@@ -144,7 +136,7 @@ QD_INLINE unsigned stream(qd_stored in, bool measures, bool in_base_3, const qd_
         each[i] = i < count ? qd_largest_of(in, i * VALUES, VALUES, ahead) : vi_set(0);
     vf largest = qd_extreme_of(in, vi_reduce_each(each, qd_outer_of(in, QD_LARGEST)), QD_LARGEST);
     vi d;
-    unsigned faults = round_factor(largest, &d);
+    unsigned faults = qd_round_factor(largest, largest, &d);
     if (faults)
         return faults;
     float inverses[LANES], factors[LANES];
@@ -165,8 +157,8 @@ QD_INLINE unsigned stream(qd_stored in, bool measures, bool in_base_3, const qd_
     return 0;
 }
 
-QD_BATCH_STREAMER(stream_tq1_0, stream, true)
-QD_BATCH_STREAMER(stream_tq2_0, stream, false)
+QD_BATCH_STREAMER(stream_tq1_0, stream, true, b)
+QD_BATCH_STREAMER(stream_tq2_0, stream, false, b)
 
 #define KERNELS                                                                                    \
     .fit = fit, .read_group = ISA(qd_read_sub_block), .encode = encode,                            \
