@@ -25,10 +25,20 @@ def by_llama_perplexity(file: Path, original: Path, samples: Samples) -> tuple[f
     return judge(file, CHUNKS)
 
 
+def through_onednn(model: Any) -> Any:
+    """On AMD's CPUs, oneDNN multiplies in f32 twice as fast as PyTorch's default library."""
+    for layer in model.requires_grad_(False).modules():
+        if isinstance(layer, torch.nn.Linear):
+            layer.weight = torch.nn.Parameter(layer.weight.to_mkldnn(), requires_grad=False)
+            layer.register_forward_pre_hook(lambda _, inputs: inputs[0].to_mkldnn())
+            layer.register_forward_hook(lambda _, __, output: output.to_dense())
+    return model
+
+
 def load(file: Path) -> Any:
     torch.set_num_threads(THREADS)
-    return AutoModelForCausalLM.from_pretrained(
-        file.parent, gguf_file=file.name, dtype=torch.float32
+    return through_onednn(
+        AutoModelForCausalLM.from_pretrained(file.parent, gguf_file=file.name, dtype=torch.float32)
     )
 
 

@@ -350,6 +350,24 @@ def test_with_text_it_loses_less_than_without(folder, kind):  # noqa: F811
     assert corrected < (0.9 if "gemma4" in kind else 0.8) * nearest and chosen < nearest
 
 
+@pytest.mark.parametrize("kind", TINY)
+def test_llama_cpp_finds_the_same_model_once_its_channels_are_balanced(folder, kind):  # noqa: F811
+    tiny(folder, kind)
+    np.save(text := folder.with_suffix(".npy"), IDS)
+    out, losses, norms = folder.with_suffix(".gguf"), [], []
+    for balance in "--balance=true", "--balance=false":
+        options = "--text", text, "--context", 64, "--stats=false", balance
+        quantd("quantize", folder, "-o", out, "--scheme", "q8_0", *options)
+        tokens, found = llama.predictions(out, folder.parent / "text", 128)
+        losses.append(torch.from_numpy(found).double().log_softmax(-1))
+        norms.append([x for name, x in read_gguf(out)[1].items() if name.endswith("_norm.weight")])
+    wanted = predictions(folder, np.array([tokens]))
+    balanced, plain = (divergence(wanted, each) for each in losses)
+    print("RATIO", kind, balanced, plain)
+    assert balanced < 2 * plain
+    assert (norms[0] == norms[1]) == (kind == "olmo2")  # whose norms come after its blocks
+
+
 @pytest.mark.parametrize("kind", ["mixtral", "qwen3_5_moe_text", "glm4_moe"])
 def test_llama_quantize_takes_the_importance_of_experts(folder, kind):  # noqa: F811
     tiny(folder, kind)

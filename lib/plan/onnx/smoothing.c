@@ -5,7 +5,7 @@
 #include "export/onnx/nodes.h"
 #include "plan/calibration.h"
 #include "plan/onnx/onnx.h"
-#include "tensor/computed.h"
+#include "tensor/scaled.h"
 
 /* Below this the gain is not worth a multiplication at every call. */
 #define MIN_LARGEST_FACTOR 1.5f
@@ -76,26 +76,8 @@ static bool find_smoothing(const qd_planner *p, qd_onnx_weight *weight, size_t c
            qd_fail_memory(error);
 }
 
-typedef struct view {
-    const qd_tensor *given; /* [inputs, outputs] */
-    const float *factors;
-} view;
-
-static bool fill(const void *loaded, qd_isa isa, uint64_t first, qd_matrix rows, qd_error *error) {
-    const view *v = loaded;
-    if (!qd_read_wide(isa, v->given, first * rows.cols, rows.rows * rows.cols, rows.data, error))
-        return false;
-    for (size_t row = 0; row < rows.rows; row++) {
-        float *x = qd_at(rows, row, 0), factor = v->factors[first + row];
-        for (size_t col = 0; col < rows.cols; col++)
-            x[col] *= factor;
-    }
-    return true;
-}
-
 bool qd_smooth_onnx_weight(qd_planner *p, qd_onnx_weight *weight, const qd_tensor **input,
                            qd_error *error) {
-    static const qd_formula formula = {qd_load_nothing, fill};
     const qd_tensor *given = *input;
     if (weight->nodes.count != 1 || !(p->activations || p->importance || p->importance_sums))
         return true;
@@ -103,13 +85,12 @@ bool qd_smooth_onnx_weight(qd_planner *p, qd_onnx_weight *weight, const qd_tenso
         return false;
     if (!weight->smoothing)
         return true;
-    view v = {given, weight->smoothing->factors};
+    qd_factors factors = {weight->smoothing->factors, .rows = given->layout.rows,
+                          .count = given->layout.rows, .of_rows = true};
     qd_tensor *smoothed = qd_arena_copy(&p->plan->arena, given, sizeof *given, error);
     qd_shelf *shelf = smoothed ? qd_shelf_new(&p->plan->arena, error) : NULL;
-    if (!shelf ||
-        !qd_computed(shelf, &formula, &v, sizeof v, &given->layout.shape, QD_F32, smoothed, error))
+    if (!shelf || !qd_scale_tensor(shelf, factors, QD_F32, smoothed, error))
         return false;
-    smoothed->name = given->name;
     smoothed->is_transposed = given->is_transposed;
     *input = smoothed;
     return true;

@@ -2,7 +2,7 @@
 
 #include "core/portable_math.h"
 #include "engine/prepass.h"
-#include "tensor/computed.h"
+#include "tensor/scaled.h"
 
 /* How much of a channel's size moves from the inputs to the weights. */
 #define STRENGTH 0.65
@@ -19,32 +19,14 @@ typedef struct channel_set {
 
 /* ---- Views ---- */
 
-typedef struct view {
-    qd_tensor given;
-    const float *factors;
-} view;
-
-static bool fill(const void *loaded, qd_isa isa, uint64_t first, qd_matrix rows, qd_error *error) {
-    const view *v = loaded;
-    if (!qd_read_wide(isa, &v->given, first * rows.cols, rows.rows * rows.cols, rows.data, error))
-        return false;
-    bool is_norm = v->given.layout.shape.rank == 1;
-    for (size_t row = 0; row < rows.rows; row++) {
-        float *x = qd_at(rows, row, 0);
-        for (size_t col = 0; col < rows.cols; col++)
-            x[col] = is_norm ? x[col] / v->factors[col] : x[col] * v->factors[col];
-    }
-    return true;
-}
-
 static bool wrap(qd_session *s, qd_shelf *shelf, const qd_tensor *given, channel_set *set,
                  qd_error *error) {
-    static const qd_formula formula = {qd_load_nothing, fill};
-    view v = {*given, set->factors};
+    qd_factors factors = qd_column_factors(given, set->factors);
+    factors.divide = given->layout.shape.rank == 1;
     if (given->layout.dtype == QD_F16)
         set->max_shift = MAX_F16_SHIFT;
-    return qd_computed(shelf, &formula, &v, sizeof v, &v.given.layout.shape, v.given.layout.dtype,
-                       qd_tensor_at(s->plan->prepared, qd_index_of(&s->network, given)), error);
+    return qd_scale_tensor(shelf, factors, given->layout.dtype,
+                           qd_tensor_at(s->plan->prepared, qd_index_of(&s->network, given)), error);
 }
 
 static bool has_int8_inputs(const qd_session *s, const qd_tensor *matrix) {
