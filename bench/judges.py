@@ -1,5 +1,6 @@
 """Outside judges of GGUF files. Each gives the mean KL divergence from the original."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from bench.samples import CONTEXT, JUDGED_TOKENS, Samples
 from bench.server import THREADS
 
 CHUNKS = ["-c", CONTEXT, "-t", THREADS, "--chunks", JUDGED_TOKENS // CONTEXT]
+PRODUCTS = getattr(torch, os.environ.get("JUDGE_DTYPE", "float32"))
 
 
 def by_llama_perplexity(file: Path, original: Path, samples: Samples) -> tuple[float, str]:
@@ -25,13 +27,14 @@ def by_llama_perplexity(file: Path, original: Path, samples: Samples) -> tuple[f
     return judge(file, CHUNKS)
 
 
-def through_onednn(model: Any) -> Any:
-    """On AMD's CPUs, oneDNN multiplies in f32 twice as fast as PyTorch's default library."""
-    for layer in model.requires_grad_(False).modules():
+def through_onednn(model: Any, dtype: torch.dtype = PRODUCTS) -> Any:
+    """On a Zen 5, oneDNN multiplies in f32 twice as fast as PyTorch's default library. Only the
+    products inside the layers are in `dtype`, so the hidden states and the logits stay in f32."""
+    for layer in model.requires_grad_(False).model.modules():
         if isinstance(layer, torch.nn.Linear):
-            layer.weight = torch.nn.Parameter(layer.weight.to_mkldnn(), requires_grad=False)
-            layer.register_forward_pre_hook(lambda _, inputs: inputs[0].to_mkldnn())
-            layer.register_forward_hook(lambda _, __, output: output.to_dense())
+            layer.weight = torch.nn.Parameter(layer.weight.to_mkldnn(dtype), requires_grad=False)
+            layer.register_forward_pre_hook(lambda _, inputs: inputs[0].to_mkldnn(dtype))
+            layer.register_forward_hook(lambda _, __, output: output.to_dense(torch.float32))
     return model
 
 
@@ -49,7 +52,7 @@ def predict(model: Any, ids: Any) -> torch.Tensor:
 
 
 def by_transformers(file: Path, original: Path, samples: Samples) -> tuple[float, str]:
-    """It scores every token, in f32."""
+    """It scores every token."""
     saved = original.parent / "predictions.npy"
     if not saved.exists():
         model = load(original)

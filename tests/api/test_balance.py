@@ -43,7 +43,7 @@ def changed_norms(folder, tensors):
 
 @pytest.mark.parametrize("dtype", ["f32", "f16", "bf16"])
 def test_the_rescaled_model_is_the_same_model(server, dtype):
-    """In 16 bits, a gain that was rounded without its columns would lose far more than the codes."""
+    """In 16 bits, a gain that is rounded without its columns loses far more than the codes."""
     folder = folder_with(dtype=dtype)
     (_, balanced), (_, plain) = (
         made(server, folder, scheme="int16", balance=on) for on in (True, False)
