@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support.files import npy, weights
-from support.server import ok, refused, settles, submit, until
+from support.server import ok, pause, refused, settles, submit, until
 
 X = weights(1100, 1000)
 
@@ -78,7 +78,7 @@ def test_an_object_is_swept_though_the_database_crashed_as_it_was_written(
 ):
     api, sql = cluster.start("api"), cluster.database.sql
     [writer] = sql("SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'")
-    os.kill(int(writer), signal.SIGSTOP)  # so that only a commit that waits reaches the disk
+    pause(int(writer))  # so that only a commit that waits reaches the disk
     with ThreadPoolExecutor(1) as pool, seaweed.frozen():
         pool.submit(api.send, X[0], async_=True)
         until(lambda: sql("SELECT name FROM quantd.blobs"))

@@ -9,7 +9,7 @@ import pytest
 from support.engines import Database
 from support.files import npy, weights
 from support.remote import Held
-from support.server import listed, ok, refused, submit, until
+from support.server import listed, ok, pause, refused, submit, until
 
 X = weights(1100, 1000)
 
@@ -112,7 +112,7 @@ def test_one_connection_that_falls_silent_costs_no_lease(cluster, remote):
     cluster.start("worker", "--lease", "8s", "--network-timeout", "1h")
     job = submit(api, source=remote.add("/held", held))
     [silent] = until(lambda: sessions(cluster, "^WITH renewed"))
-    os.kill(int(silent), signal.SIGSTOP)
+    pause(int(silent))
     try:
         until(lambda: set(sessions(cluster, "^WITH renewed")) - {silent})
     finally:

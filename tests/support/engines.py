@@ -20,7 +20,7 @@ from pathlib import Path
 import boto3
 import botocore
 
-from support.server import ENVIRONMENT, until
+from support.server import ENVIRONMENT, pause, until
 
 INSTALLED = Path("build/engines").resolve()
 
@@ -90,19 +90,19 @@ class Engine:
         self.stop(how)
         self.start()
 
-    def signal_all(self, number):
+    def for_each_process(self, act):
         """Each child of PostgreSQL leads a process group of its own."""
-        self.process.send_signal(number)
+        act(self.process.pid)
         for stat in Path("/proc").glob("[0-9]*/stat"):
             with suppress(FileNotFoundError, ProcessLookupError):
                 if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == self.process.pid:
-                    os.kill(int(stat.parent.name), number)
+                    act(int(stat.parent.name))
 
     def freeze(self):
-        self.signal_all(signal.SIGSTOP)
+        self.for_each_process(pause)
 
     def thaw(self):
-        self.signal_all(signal.SIGCONT)
+        self.for_each_process(lambda pid: os.kill(pid, signal.SIGCONT))
 
     @contextmanager
     def stopped(self):

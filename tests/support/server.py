@@ -9,7 +9,7 @@ import signal
 import socket
 import subprocess
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -31,6 +31,18 @@ def until(condition, seconds=60):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.01)
     return value
+
+
+def pause(pid):
+    """SIGSTOP goes to one thread, and the others work on until that one is given a core."""
+    os.kill(pid, signal.SIGSTOP)
+
+    def rests(thread):
+        with suppress(FileNotFoundError, ProcessLookupError):
+            return (thread / "stat").read_bytes().rpartition(b")")[2].split()[0] in b"TZX"
+        return True
+
+    until(lambda: all(map(rests, Path(f"/proc/{pid}/task").glob("*"))))
 
 
 def settles(observe, expected, seconds=60):
@@ -145,7 +157,7 @@ class Server:
 
     @contextmanager
     def paused(self):
-        self.process.send_signal(signal.SIGSTOP)
+        pause(self.process.pid)
         try:
             yield
         finally:
