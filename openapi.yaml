@@ -37,7 +37,6 @@ paths:
         - &tokens {name: tokens, in: query, description: How many of the text's tokens to use., schema: {type: integer, minimum: 8, maximum: 4194304, default: 16384}}
         - &context {name: context, in: query, description: The length of each sequence of them., schema: {type: integer, minimum: 8, maximum: 8192, default: 512}}
         - {name: rounding, in: query, description: "With text, or with importance that holds products. nearest is quicker and loses more.", schema: {enum: [corrected, nearest], default: corrected}}
-        - {name: balance, in: query, description: "With text, rescales channels so that they lose less. Use false if a runtime will add an adapter to the result.", schema: {type: boolean, default: true}}
         - {name: min_dims, in: query, description: A checkpoint's tensors of fewer dimensions are kept., schema: {type: integer, minimum: 0, maximum: 16, default: 2}}
         - {name: exclude, in: query, description: Globs of tensors to keep., explode: false, schema: {type: array, items: {type: string}}}
         - name: rules

@@ -17,7 +17,9 @@ static double mean_of(const float *values, size_t count) {
     return sum / (double)count;
 }
 
-double qd_typical_square(const float *squares, size_t count) {
+/* A few inputs of a model are thousands of times as large as the rest, and would rule a plain mean.
+ */
+static double typical_of(const float *squares, size_t count) {
     double sum = 0;
     for (size_t i = 0; i < count; i++)
         sum += sqrt(fmax(squares[i], 0));
@@ -25,8 +27,7 @@ double qd_typical_square(const float *squares, size_t count) {
 }
 
 void qd_importance_from_squares(float *squares, size_t count, uint64_t tokens) {
-    double prior = fmax(PRIOR_TOKENS / (double)tokens, MIN_IMPORTANCE) *
-                   qd_typical_square(squares, count),
+    double prior = fmax(PRIOR_TOKENS / (double)tokens, MIN_IMPORTANCE) * typical_of(squares, count),
            mean = mean_of(squares, count) + prior;
     for (size_t i = 0; i < count; i++)
         squares[i] = mean > 0 && isfinite(mean) ? (float)((squares[i] + prior) / mean) : 1;
@@ -134,7 +135,7 @@ bool qd_hessian_init(qd_cpu cpu, qd_hessian *h, qd_matrix sums, uint64_t tokens,
     /* With few tokens for its size, most of what H says of pairs of columns is noise. So each
      * column is also damped by this share of its own entry. With next to no text, that leaves only
      * the diagonal, and so nearest rounding. */
-    double share = (double)size / (double)tokens, typical = qd_typical_square(diagonal, size);
+    double share = (double)size / (double)tokens, typical = typical_of(diagonal, size);
     h->unit = typical > FLT_MIN ? (float)(1 / typical) : 0;
     for (size_t i = 0; i < size; i++)
         h->damping[i] = (float)(DAMPING * (1 + share) + share * h->unit * diagonal[h->order[i]]);

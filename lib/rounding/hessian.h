@@ -31,10 +31,6 @@ bool qd_hessian_init(qd_cpu cpu, qd_hessian *hessian, qd_matrix sums, uint64_t t
                      qd_column_runs runs, qd_error *error);
 void qd_hessian_free(qd_hessian *hessian);
 
-/* The square of the mean of their roots. A few inputs of a model are thousands of times as large as
- * the rest, and would rule a plain mean. */
-double qd_typical_square(const float *squares, size_t count);
-
 /* Turns H's diagonal, in place, into weights for fitting scales. */
 void qd_importance_from_squares(float *squares, size_t count, uint64_t tokens);
 

@@ -34,7 +34,6 @@ static const flag flags[] = {
     {"context", "N", ON_TEXT, OPTION, "the length of each sequence of them (512)"},
     {"rounding", "NAME", Q, OPTION,
      "with --text: corrected, or nearest, which is quicker (corrected)"},
-    {"balance", "", Q, OPTION, "with --text: rescale channels; false to add a LoRA later (true)"},
     {"kv_cache", "NAME", Q, OPTION,
      "with --text, for vLLM: none, or scales for an fp8 cache (none)"},
     {"symmetric", "", Q, OPTION, "no zero points (true for intN, false for uintN)"},

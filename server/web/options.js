@@ -18,7 +18,6 @@ const FIELDS = [
   { name: "text", label: "Or a reference to text", general: true, ...WIDE },
   { name: "adapter", label: "A reference to a LoRA adapter to merge", general: true, ...WIDE },
   { name: "rounding", label: "Rounding", general: true, more: true, choices: ["corrected", "nearest"] },
-  { name: "balance", label: "Balance the channels", general: true, more: true, choices: FLAG },
   { name: "kv_cache", label: "Scales for vLLM's cache", general: true, more: true, choices: ["none", "fp8"] },
   { name: "tokens", label: "Tokens of the text", general: true, more: true, input: NUMBER },
   { name: "context", label: "Tokens in a sequence", general: true, more: true, input: NUMBER },

@@ -87,9 +87,7 @@ def test_the_output_layer_is_corrected_too(server, tied):
 
 
 def test_the_stats_are_those_of_the_stored_values(server):
-    job = ok(
-        send(server, FOLDER, IDS, scheme="uint3", group_size=16, balance=False, **SHORT)
-    ).json()
+    job = ok(send(server, FOLDER, IDS, scheme="uint3", group_size=16, **SHORT)).json()
     decoded = unpack(server.blob(server.result(job), "/dequantize", to="f32"))
     given = unpack(FOLDER["model.safetensors"])
     measured = {t["name"]: t["stats"]["rmse"] for t in job["tensors"] if t["scheme"] != "keep"}

@@ -45,7 +45,7 @@ def test_progress_goes_by_phase_and_layer_and_tells_the_time_left(start):
     job, done = started(server, tokens=8192), []
     for progress in progress_events(server, job):
         done.append(progress["done_bytes"])
-        if progress["phase"] != "calibrating" and progress["layer"] > 0:
+        if progress["layer"] > 0:
             break
     assert (progress["phase"], progress["layers"]) == ("rounding", LAYERS)
     assert done == sorted(done) and 0 < done[-1] < progress["total_bytes"]

@@ -347,27 +347,7 @@ def test_with_text_it_loses_less_than_without(folder, kind):  # noqa: F811
         for more in (["q8_0", "--rounding", "nearest"], ["q8_0"], ["auto", "--target-bpw", 15])
     )
     # In eight bits, any mistake in what a block is aimed at would outweigh the rounding.
-    # A tiny Gemma 4 with experts loses mostly by their choice, which any rounding disturbs.
-    share = {"gemma4_text": 0.9, "gemma4_text with experts": 1}.get(kind, 0.8)
-    assert corrected < share * nearest and chosen < nearest
-
-
-@pytest.mark.parametrize("kind", TINY)
-def test_llama_cpp_finds_the_same_model_once_its_channels_are_balanced(folder, kind):  # noqa: F811
-    tiny(folder, kind)
-    np.save(text := folder.with_suffix(".npy"), IDS)
-    out, losses, norms = folder.with_suffix(".gguf"), [], []
-    for balance in "--balance=true", "--balance=false":
-        options = "--text", text, "--context", "64", "--stats=false", balance
-        quantd("quantize", folder, "-o", out, "--scheme", "q8_0", *options)
-        tokens, found = llama.predictions(out, folder.parent / "text", 128)
-        losses.append(torch.from_numpy(found).double().log_softmax(-1))
-        norms.append([x for name, x in read_gguf(out)[1].items() if name.endswith("_norm.weight")])
-    wanted = predictions(folder, np.array([tokens]))
-    # The mean would be ruled by the few tokens that a rounding sends to other experts.
-    balanced, plain = ((wanted.exp() * (wanted - each)).sum(-1).median() for each in losses)
-    assert balanced < 4 * plain  # two roundings of a tiny Qwen3.5 can differ by a factor of two
-    assert (norms[0] == norms[1]) == (kind == "olmo2")  # whose norms come after its blocks
+    assert corrected < (0.9 if "gemma4" in kind else 0.8) * nearest and chosen < nearest
 
 
 @pytest.mark.parametrize("kind", ["mixtral", "qwen3_5_moe_text", "glm4_moe"])

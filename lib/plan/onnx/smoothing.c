@@ -85,11 +85,10 @@ bool qd_smooth_onnx_weight(qd_planner *p, qd_onnx_weight *weight, const qd_tenso
         return false;
     if (!weight->smoothing)
         return true;
-    qd_factors factors = {weight->smoothing->factors, .rows = given->layout.rows,
-                          .count = given->layout.rows, .of_rows = true};
+    const float *factors = weight->smoothing->factors;
     qd_tensor *smoothed = qd_arena_copy(&p->plan->arena, given, sizeof *given, error);
     qd_shelf *shelf = smoothed ? qd_shelf_new(&p->plan->arena, error) : NULL;
-    if (!shelf || !qd_scale_tensor(shelf, factors, QD_F32, smoothed, error))
+    if (!shelf || !qd_scale_tensor(shelf, QD_MULTIPLY_ROWS, factors, QD_F32, smoothed, error))
         return false;
     smoothed->is_transposed = given->is_transposed;
     *input = smoothed;

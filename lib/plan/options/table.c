@@ -77,7 +77,6 @@ const qd_option qd_option_table[QD_OPTION_COUNT] = {
         .min = 1, .max = QD_MAX_NUMEL},
     [QD_OPTION_KV_CACHE] = {FIELD(kv_cache), .type = QD_TYPE_CHOICE, .operations = QD_QUANTIZE,
         .choices = "none|fp8"},
-    [QD_OPTION_BALANCE] = {FIELD(balance), .type = QD_TYPE_FLAG, .operations = QD_QUANTIZE},
     [QD_OPTION_EXTERNAL_DATA] = {FIELD(external_data), .type = QD_TYPE_FLAG, .operations = QD_QUANTIZE},
     [QD_OPTION_DATA_FILE] = {FIELD(data_file), .type = QD_TYPE_TEXT, .operations = QD_QUANTIZE},
 };

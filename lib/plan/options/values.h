@@ -44,7 +44,6 @@ typedef enum qd_option_id {
     QD_OPTION_KV_CACHE,
     QD_OPTION_EXTERNAL_DATA,
     QD_OPTION_DATA_FILE,
-    QD_OPTION_BALANCE,
     QD_OPTION_COUNT
 } qd_option_id;
 
@@ -68,7 +67,7 @@ typedef enum qd_kv_cache { QD_PLAIN_CACHE, QD_FP8_CACHE } qd_kv_cache;
 typedef struct qd_option_values {
     uint64_t given; /* a bit for each qd_option_id */
     qd_named_scheme scheme;
-    bool symmetric, strict, stats, histogram, external_data, balance;
+    bool symmetric, strict, stats, histogram, external_data;
     qd_granularity granularity;
     qd_method method;
     qd_storage storage;
@@ -112,8 +111,7 @@ static inline qd_option_values qd_default_values(void) {
     return (qd_option_values){.scheme = {.name = "int8", .base = qd_scheme_find("int8")},
                               .min_dims = 2,
                               .stats = true,
-                              .histogram = true,
-                              .balance = true};
+                              .histogram = true};
 }
 
 #endif

@@ -6,7 +6,7 @@
 #include <xxhash.h>
 
 /* Raise it with any change to what a run writes into the scratch file. */
-#define LAYOUT_VERSION "4 " QD_VERSION
+#define LAYOUT_VERSION "3 " QD_VERSION
 
 enum { HASHED_VALUES = 1 << 20 /* at once */ };
 

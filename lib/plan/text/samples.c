@@ -104,14 +104,10 @@ bool qd_take_samples(const qd_checkpoint *model, const qd_network *network, cons
                                            found, samples->used.tokens, c.context));
 }
 
-size_t qd_thinned_tokens(const qd_samples *samples, size_t tokens) {
-    return QD_MIN(qd_ceil_div(tokens, samples->context) * samples->context, samples->used.tokens);
-}
-
 uint32_t *qd_thin_samples(const qd_samples *samples, size_t tokens, qd_sequences *thinned,
                           qd_error *error) {
     size_t context = samples->context, available = samples->used.tokens / context,
-           taken = qd_thinned_tokens(samples, tokens) / context;
+           taken = QD_MIN(qd_ceil_div(tokens, context), available);
     uint32_t *ids = qd_allocate(taken * context, sizeof *ids, error);
     for (size_t i = 0; ids && i < taken; i++)
         memcpy(ids + i * context, samples->used.ids + i * available / taken * context,

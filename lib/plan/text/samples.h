@@ -25,7 +25,5 @@ bool qd_take_samples(const qd_checkpoint *model, const qd_network *network, cons
  * the ids. */
 uint32_t *qd_thin_samples(const qd_samples *samples, size_t tokens, qd_sequences *thinned,
                           qd_error *error);
-/* How many that gives. */
-size_t qd_thinned_tokens(const qd_samples *samples, size_t tokens);
 
 #endif

@@ -21,11 +21,10 @@ typedef struct channel_set {
 
 static bool wrap(qd_session *s, qd_shelf *shelf, const qd_tensor *given, channel_set *set,
                  qd_error *error) {
-    qd_factors factors = qd_column_factors(given, set->factors);
-    factors.divide = given->layout.shape.rank == 1;
+    qd_rescaling scaling = given->layout.shape.rank == 1 ? QD_DIVIDE_COLUMNS : QD_MULTIPLY_COLUMNS;
     if (given->layout.dtype == QD_F16)
         set->max_shift = MAX_F16_SHIFT;
-    return qd_scale_tensor(shelf, factors, given->layout.dtype,
+    return qd_scale_tensor(shelf, scaling, set->factors, given->layout.dtype,
                            qd_tensor_at(s->plan->prepared, qd_index_of(&s->network, given)), error);
 }
 

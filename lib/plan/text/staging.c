@@ -6,7 +6,6 @@
 #include "engine/layers/sequential.h"
 #include "engine/layers/squares.h"
 #include "plan/numbers.h"
-#include "plan/text/balance.h"
 #include "plan/text/progress_file.h"
 #include "plan/text/smoothing.h"
 #include "rounding/hessian.h"
@@ -21,16 +20,10 @@ typedef struct staging {
     qd_network result;
     qd_progress_file progress;
     qd_list smoothed;
-    qd_balance balance;
 } staging;
 
 static bool corrects(const qd_session *s) {
     return s->plan->options->values.rounding == QD_ROUND_CORRECTED;
-}
-
-/* The model that is rounded. The report compares with the session's own. */
-static const qd_network *balanced(const staging *st) {
-    return st->balance.sites.count ? &st->balance.network : &st->session->network;
 }
 
 static bool judges(const qd_session *s) {
@@ -137,7 +130,6 @@ static bool round_corrected(staging *st, qd_engine *engine, qd_error *error) {
     qd_pass pass =
         qd_session_pass(s, engine, "rounding", s->samples.used,
                         qd_sequential_cost(&s->network, s->samples.used.tokens, 1).operations);
-    pass.network = balanced(st);
     pass.scratch = st->states_at;
     st->progress = (qd_progress_file){
         .fd = s->job.scratch_fd, .offset = st->progress_at, .tasks = st->tasks, .count = st->count};
@@ -154,8 +146,8 @@ static bool copy_out(const staging *st, qd_engine *engine, const qd_sink *sink, 
     for (size_t i = 0; i < st->count; i++) {
         qd_placed target = plan->contents.tensors[i];
         qd_task copy = st->tasks[i].copies ? plan->tasks[i] : (qd_task){.copies = true};
-        target.input = st->tasks[i].copies ? st->placed[i].input
-                                           : qd_tensor_at(st->result.model.checkpoint, i);
+        target.input =
+            st->tasks[i].copies ? target.input : qd_tensor_at(st->result.model.checkpoint, i);
         copy.target = &target;
         if (!qd_run_tasks(engine, &copy, 1, sink, error))
             return false;
@@ -187,7 +179,7 @@ static bool run(void *context, const qd_sink *sink, const qd_runner *runner, qd_
     bool ok =
         qd_session_start(s, runner, &engine, error) &&
         qd_session_reserve(s, s->plan->cost.scratch_bytes, error) &&
-        qd_find_balance(s, &engine, &st->balance, error) && settle_numbers(st, &engine, error) &&
+        settle_numbers(st, &engine, error) &&
         (corrects(s) ? round_corrected : round_nearest)(st, &engine, error) &&
         (!judges(s) || qd_session_compare(s, &engine, &st->result, s->samples.held_out, error)) &&
         report_coverage(st, error) && copy_out(st, &engine, sink, error) &&
@@ -201,7 +193,6 @@ static bool run(void *context, const qd_sink *sink, const qd_runner *runner, qd_
 static void free_staging(void *object) {
     staging *st = object;
     qd_network_free(&st->result);
-    qd_balance_free(&st->balance);
     free(st->smoothed.items);
     free(st->placed);
     free(st->tasks);
@@ -223,15 +214,13 @@ bool qd_expect_staging(qd_session *s, int threads, qd_error *error) {
 /* The quantized model, as it will be once its tensors are in the scratch file. */
 static bool place_result(staging *st, qd_error *error) {
     qd_plan *plan = st->session->plan;
-    const qd_checkpoint *original = balanced(st)->model.checkpoint;
+    const qd_checkpoint *original = st->session->network.model.checkpoint;
     qd_checkpoint *result = qd_checkpoint_derive(original, error);
     if (!result || !qd_plan_own(plan, result, error))
         return false;
     for (size_t i = 0; i < st->count; i++) {
         const qd_tensor *given = qd_tensor_at(original, i);
         st->placed[i] = plan->contents.tensors[i];
-        if (st->balance.sites.count)
-            st->placed[i].input = given;
         st->tasks[i] = plan->tasks[i];
         st->tasks[i].target = &st->placed[i];
         if (is_encoded(st, i))
@@ -255,8 +244,6 @@ bool qd_stage_plan(qd_session *s, qd_error *error) {
                     .placed = qd_allocate(plan->contents.count, sizeof *st->placed, error),
                     .tasks = qd_allocate(plan->contents.count, sizeof *st->tasks, error)};
     if (!qd_plan_smoothing(s, &st->smoothed, error) ||
-        (corrects(s) && plan->options->values.balance &&
-         !qd_plan_balance(s, &st->balance, error)) ||
         (needs_peaks(st) &&
          !qd_session_expect(s, qd_squares_cost(&s->network, s->samples.used.tokens), error)))
         return false;
