@@ -17,7 +17,7 @@ from bench.text_gguf import LARGE_MODEL, by_llama_cpp, prepared, quantize
 from bench.timing import print_table
 
 MODEL = os.environ.get("MODELS", LARGE_MODEL)
-SCHEMES = os.environ.get("SCHEMES", "iq2_xxs iq2_m iq3_m q5_k_m").split()
+SCHEMES = os.environ.get("SCHEMES", "iq2_xxs iq2_m iq3_m q4_k_m q5_k_m").split()
 
 
 def by_quantd(model: Path, samples: Samples, scheme: str) -> Any:
