@@ -15,7 +15,7 @@ from bench.timing import print_table, standard_tensor
 from support.cluster import Cluster
 from support.engines import Postgres, Seaweed
 from support.files import FLOATS, body_of
-from support.server import submit
+from support.server import pause, stat_fields, submit
 
 DEPTHS = 100, 100_000
 ROUNDS, ROUND = 15, 100
@@ -36,7 +36,7 @@ def cpu_seconds(*servers: Any) -> float:
     ids, ticks = {server.process.pid for server in servers}, 0
     for stat in Path("/proc").glob("[0-9]*/stat"):
         with suppress(FileNotFoundError, ProcessLookupError):
-            fields = stat.read_bytes().rpartition(b")")[2].split()
+            fields = stat_fields(stat)
             if ids & {int(stat.parent.name), int(fields[1])}:
                 ticks += sum(map(int, fields[11:15]))
     return ticks / os.sysconf("SC_CLK_TCK")
@@ -73,7 +73,7 @@ class Bench:
 
     def depth_round(self, api: Any, worker: Any, depth: int) -> list[float]:
         """Seconds for each job that is sent, each that is run, and each listing."""
-        worker.process.send_signal(signal.SIGSTOP)
+        pause(worker.process.pid)
         self.dry_job(api)
         api.stores.database.sql(FILL.format(depth=depth))
         sending = seconds_of(lambda: [self.dry_job(api) for _ in range(ROUND)])
@@ -82,7 +82,7 @@ class Bench:
         worker.process.send_signal(signal.SIGCONT)
         while len(times := [each for each in ended(api) if each > began]) <= ROUND // 2:
             time.sleep(0.3)
-        worker.process.send_signal(signal.SIGSTOP)
+        pause(worker.process.pid)
         return [sending / ROUND, (times[ROUND // 2] - times[0]) / (ROUND // 2), listing / ROUND]
 
     def depths(self) -> Iterator[list[str]]:
@@ -123,7 +123,7 @@ class Bench:
         """Seconds from the workers' start to the last end; and each part's CPU seconds in them."""
         with self.cluster(workers, *flags) as (api, *rest):
             for worker in rest:
-                worker.process.send_signal(signal.SIGSTOP)
+                pause(worker.process.pid)
             jobs = [submit(api, body, **options) for _ in range(count)]
             os.sync()
             parts = rest, [self.seaweed], [self.postgres], [api]

@@ -27,13 +27,13 @@ def by_llama_perplexity(file: Path, original: Path, samples: Samples) -> tuple[f
     return judge(file, CHUNKS)
 
 
-def through_onednn(model: Any, dtype: torch.dtype = PRODUCTS) -> Any:
+def through_onednn(model: Any) -> Any:
     """On a Zen 5, oneDNN multiplies in f32 twice as fast as PyTorch's default library. Only the
-    products inside the layers are in `dtype`, so the hidden states and the logits stay in f32."""
+    products inside the layers are in PRODUCTS, so the hidden states and logits stay in f32."""
     for layer in model.requires_grad_(False).model.modules():
         if isinstance(layer, torch.nn.Linear):
-            layer.weight = torch.nn.Parameter(layer.weight.to_mkldnn(dtype), requires_grad=False)
-            layer.register_forward_pre_hook(lambda _, inputs: inputs[0].to_mkldnn(dtype))
+            layer.weight = torch.nn.Parameter(layer.weight.to_mkldnn(PRODUCTS), requires_grad=False)
+            layer.register_forward_pre_hook(lambda _, inputs: inputs[0].to_mkldnn(PRODUCTS))
             layer.register_forward_hook(lambda _, __, output: output.to_dense(torch.float32))
     return model
 

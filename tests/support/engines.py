@@ -20,7 +20,7 @@ from pathlib import Path
 import boto3
 import botocore
 
-from support.server import ENVIRONMENT, pause, until
+from support.server import ENVIRONMENT, pause, stat_fields, until
 
 INSTALLED = Path("build/engines").resolve()
 
@@ -95,7 +95,7 @@ class Engine:
         act(self.process.pid)
         for stat in Path("/proc").glob("[0-9]*/stat"):
             with suppress(FileNotFoundError, ProcessLookupError):
-                if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == self.process.pid:
+                if int(stat_fields(stat)[1]) == self.process.pid:
                     act(int(stat.parent.name))
 
     def freeze(self):

@@ -33,13 +33,18 @@ def until(condition, seconds=60):
     return value
 
 
+def stat_fields(stat):
+    """Those of a `stat` file in /proc, from the state on. The name before that may have spaces."""
+    return stat.read_bytes().rpartition(b")")[2].split()
+
+
 def pause(pid):
     """SIGSTOP goes to one thread, and the others work on until that one is given a core."""
     os.kill(pid, signal.SIGSTOP)
 
     def rests(thread):
         with suppress(FileNotFoundError, ProcessLookupError):
-            return (thread / "stat").read_bytes().rpartition(b")")[2].split()[0] in b"TZX"
+            return stat_fields(thread / "stat")[0] in b"TZX"
         return True
 
     until(lambda: all(map(rests, Path(f"/proc/{pid}/task").glob("*"))))
