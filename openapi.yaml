@@ -56,6 +56,7 @@ paths:
         - {name: nonfinite, in: query, schema: {enum: [error, replace], default: error}}
         - {name: stats, in: query, description: "Measure the error, and with text the quality.", schema: {type: boolean, default: true}}
         - &strict {name: strict, in: query, description: Make every warning but vllm_limit a 422., schema: {type: boolean, default: false}}
+        - {name: allow, in: query, explode: false, description: "Write the result despite these errors, which become warnings.", schema: {type: array, items: {enum: [outputs_differ, will_not_load, mostly_unquantized]}}}
         - &source {name: source, in: query, description: "In place of a body: file:///path, http(s)://, hf://owner/name[@revision][/path], s3://bucket/key or job://ID. It may name a file, a shard index, a part of a split GGUF or a model folder.", schema: {type: string}}
         - &destination {name: destination, in: query, description: "Copy the result to s3://bucket/key, or under s3://bucket/prefix/.", schema: {type: string}}
         - &webhook {name: webhook, in: query, description: "POST the finished job's JSON to this URL, signed as Standard Webhooks has it.", schema: {type: string}}

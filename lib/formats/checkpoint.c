@@ -31,6 +31,8 @@ qd_checkpoint *qd_checkpoint_derive(const qd_checkpoint *parent, qd_error *error
     child->config_fault = parent->config_fault;
     child->gguf = parent->gguf;
     child->is_result = parent->is_result;
+    child->held_bytes = parent->held_bytes;
+    child->reading_bytes = parent->reading_bytes;
     return child;
 }
 

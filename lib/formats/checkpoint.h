@@ -21,7 +21,11 @@ struct qd_checkpoint {
     qd_error config_fault; /* why not, if it has one; else no code */
     qd_list extras;        /* qd_file: the config, the tokenizer and so on */
     qd_list warnings;      /* qd_warning */
-    qd_arena arena;        /* the names and sources that its tensors point to */
+    /* Memory beside the list of tensors, for a job's estimate. A derived checkpoint starts with its
+     * parent's figures. */
+    uint64_t held_bytes;    /* held while it is open, such as a graph or an adapter's matrices */
+    uint64_t reading_bytes; /* the most that one thread takes while it reads a tensor */
+    qd_arena arena;         /* the names and sources that its tensors point to */
 };
 
 qd_checkpoint *qd_checkpoint_new(qd_error *error);

@@ -44,6 +44,10 @@ extern "C" {
 #define QD_IO_ERROR "io_error"
 #define QD_OUT_OF_MEMORY "out_of_memory"
 #define QD_CANCELLED "cancelled"
+/* Errors about a result that could be written. Each is a warning if the option `allow` names it. */
+#define QD_OUTPUTS_DIFFER "outputs_differ" /* its runtime would not compute what the model does */
+#define QD_WILL_NOT_LOAD "will_not_load"
+#define QD_MOSTLY_UNQUANTIZED "mostly_unquantized"
 /* Warnings, which the option `strict` turns into errors. */
 #define QD_HIGH_ERROR "high_error"
 #define QD_SCALE_UNDERFLOW "scale_underflow"
@@ -55,7 +59,7 @@ extern "C" {
 #define QD_SKIPPED_OBJECT "skipped_object"
 #define QD_LITTLE_TEXT "little_text"
 #define QD_ASSUMPTION "assumption"       /* the input was ambiguous, or was mended */
-#define QD_RUNTIME_LIMIT "runtime_limit" /* the runtime will not apply one of its settings */
+#define QD_RUNTIME_LIMIT "runtime_limit" /* something to know when running the result */
 #define QD_SUSPECT_MODEL "suspect_model" /* it looks incomplete, but quantd cannot be sure */
 /* The one warning that `strict` lets pass, as the result may be meant for transformers. */
 #define QD_VLLM_LIMIT "vllm_limit"

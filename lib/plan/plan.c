@@ -7,6 +7,7 @@
 #include "engine/products.h"
 #include "engine/scales.h"
 #include "plan/numbers.h"
+#include "plan/refusals.h"
 #include "plan/warning_groups.h"
 #include "weights/foreign.h"
 
@@ -80,21 +81,10 @@ qd_plan *qd_plan_start(const qd_checkpoint *checkpoint, const qd_options *option
     return ok ? plan : qd_plan_finish(plan, false, error);
 }
 
-static bool check_strict(const qd_plan *plan, qd_error *error) {
-    for (size_t i = 0; plan->options->values.strict && i < plan->warnings.count; i++) {
-        const qd_warning *warning = qd_plan_warning(plan, i);
-        if (!strcmp(warning->code, QD_VLLM_LIMIT))
-            continue;
-        qd_fail(error, warning->code, "%s (strict=true makes this an error)", warning->detail);
-        return warning->tensor && qd_blame(error, "tensor", warning->tensor);
-    }
-    return true;
-}
-
 qd_plan *qd_plan_finish(qd_plan *plan, bool ok, qd_error *error) {
     if (ok &&
         (!plan->format->review || plan->format->review(&plan->contents, &plan->warnings, error)) &&
-        check_strict(plan, error) && qd_group_warnings(plan, error) &&
+        qd_check_warnings(plan, error) && qd_group_warnings(plan, error) &&
         plan->format->write(&plan->contents, &plan->image, error))
         return plan;
     qd_plan_free(plan);
@@ -202,7 +192,7 @@ bool qd_plan_run(qd_plan *plan, const qd_sink *sink, const qd_runner *runner, qd
     for (size_t i = 0; ok && i < plan->contents.count; i++)
         ok = warn_of_run(plan, &plan->tasks[i], error);
     plan->has_run = ok;
-    return ok && qd_group_warnings(plan, error) && check_strict(plan, error);
+    return ok && qd_group_warnings(plan, error) && qd_check_warnings(plan, error);
 }
 
 uint64_t qd_count_values(const qd_contents *contents) {

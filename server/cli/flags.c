@@ -59,6 +59,8 @@ static const flag flags[] = {
     {"nonfinite", "NAME", Q, OPTION, "at a NaN or an infinity: error or replace (error)"},
     {"stats", "", Q, OPTION, "measure the error, and with --text the quality (true)"},
     {"strict", "", JOBS, OPTION, "fail at any warning but vllm_limit"},
+    {"allow", "CODE,...", Q, OPTION,
+     "write it despite outputs_differ, will_not_load or mostly_unquantized"},
     {"dry_run", "", JOBS, OWN, "show the schemes and sizes, and write nothing"},
     {"json", "", ALL, OWN, "print JSON in place of the table"},
     {"quiet", "", JOBS, OWN, "no table and no progress bar"},

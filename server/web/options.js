@@ -35,6 +35,7 @@ const FIELDS = [
   { name: "min_dims", label: "Fewest dimensions", general: true, more: true, input: NUMBER },
   { name: "nonfinite", label: "NaN and Inf", general: true, more: true, choices: ["error", "replace"] },
   { name: "strict", label: "Fail on warnings", general: true, more: true, choices: FLAG },
+  { name: "allow", label: "Write it despite", general: true, more: true, choices: ["outputs_differ", "will_not_load", "mostly_unquantized"] },
   { name: "dtype", label: "Dtype of raw values", general: true, more: true },
   { name: "shape", label: "Shape of raw values", general: true, more: true },
   { name: "exclude", label: "Tensors to keep as they are", general: true, ...WIDE, input: { placeholder: "*.wte.*, lm_head.*" } },

@@ -49,27 +49,15 @@ static json_t *parse_text(const reader *r, const char *text, void *field) {
     return value ? value : refuse(r, text, "some UTF-8 text");
 }
 
-static int find_choice(const char *choices, const char *text, const char **spelling) {
-    for (int place = 0; *choices; place++) {
-        size_t length = strcspn(choices, "|");
-        *spelling = choices;
-        if (strlen(text) == length && !strncasecmp(text, choices, length))
-            return place;
-        choices += length + (choices[length] != '\0');
-    }
-    return -1;
-}
-
 static json_t *parse_flag(const reader *r, const char *text, void *field) {
-    const char *spelling;
-    int place = find_choice(QD_FLAG "|0|1|0.0|1.0", text, &spelling); /* JSON's 1 arrives as 1.0 */
+    int place = qd_find_choice(QD_FLAG "|0|1|0.0|1.0", text, NULL); /* JSON's 1 arrives as 1.0 */
     *(bool *)field = place % 2;
     return place < 0 ? refuse(r, text, "true or false") : json_boolean(place % 2);
 }
 
 static json_t *parse_choice(const reader *r, const char *text, void *field) {
     const char *spelling;
-    int place = find_choice(r->option->choices, text, &spelling);
+    int place = qd_find_choice(r->option->choices, text, &spelling);
     if (place < 0)
         return refuse(r, text, r->option->choices);
     assert(!r->option->size || r->option->size == sizeof place);
@@ -104,11 +92,10 @@ static json_t *parse_integer(const reader *r, const char *text, void *field) {
 /* Bytes, or a number and a unit. GB is 10^9 bytes and GiB 2^30; G alone could mean either. */
 static json_t *parse_size(const reader *r, const char *text, void *field) {
     char *unit;
-    const char *spelling;
     double value = strtod_l(text, &unit, qd_c_locale());
     unit += strspn(unit, SPACE);
-    int decimal = *unit ? find_choice("B|kB|MB|GB|TB", unit, &spelling) : 0,
-        binary = find_choice("B|KiB|MiB|GiB|TiB", unit, &spelling);
+    int decimal = *unit ? qd_find_choice("B|kB|MB|GB|TB", unit, NULL) : 0,
+        binary = qd_find_choice("B|KiB|MiB|GiB|TiB", unit, NULL);
     for (int power = 0; power < QD_MAX(decimal, binary); power++)
         value *= decimal > 0 ? 1000 : 1024;
     if (QD_MAX(decimal, binary) < 0 || !(value >= r->option->min && value <= r->option->max))
@@ -196,6 +183,14 @@ static json_t *parse_integers(const reader *r, const char *text, void *field) {
     return parse_list(r, text, SPACE ",[]()x", parse_integer, sizeof(int64_t), field);
 }
 
+static json_t *parse_choices(const reader *r, const char *text, void *field) {
+    qd_list places = {0};
+    json_t *spelled = parse_list(r, text, SPACE ",[]\"", parse_choice, sizeof(int), &places);
+    for (size_t i = 0; spelled && i < places.count; i++)
+        *(unsigned *)field |= 1u << ((const int *)places.items)[i];
+    return spelled;
+}
+
 /* Takes a JSON list of strings, or globs between commas. */
 static json_t *parse_globs(const reader *r, const char *text, void *field) {
     if (!qd_json_check_tree(qd_json_tree_bytes(text), 0, r->error))
@@ -245,7 +240,7 @@ static parser *const parsers[] = {
     [QD_TYPE_SCALES] = parse_scales,   [QD_TYPE_GLOBS] = parse_globs,
     [QD_TYPE_SCHEME] = parse_scheme,   [QD_TYPE_DTYPE] = parse_dtype,
     [QD_TYPE_FORMAT] = parse_format,   [QD_TYPE_RULES] = parse_rules,
-    [QD_TYPE_SIZE] = parse_size,
+    [QD_TYPE_SIZE] = parse_size,       [QD_TYPE_CHOICES] = parse_choices,
 };
 
 /* A failure leaves the options as they were. */

@@ -1,6 +1,7 @@
 #include "plan/options/table.h"
 
 #include <assert.h>
+#include <strings.h>
 
 #include "plan/options/suggest.h"
 
@@ -79,8 +80,22 @@ const qd_option qd_option_table[QD_OPTION_COUNT] = {
         .choices = "none|fp8"},
     [QD_OPTION_EXTERNAL_DATA] = {FIELD(external_data), .type = QD_TYPE_FLAG, .operations = QD_QUANTIZE},
     [QD_OPTION_DATA_FILE] = {FIELD(data_file), .type = QD_TYPE_TEXT, .operations = QD_QUANTIZE},
+    [QD_OPTION_ALLOW] = {FIELD(allow), .type = QD_TYPE_CHOICES, .operations = QD_QUANTIZE,
+        .choices = QD_ALLOWABLE},
 };
 // clang-format on
+
+int qd_find_choice(const char *choices, const char *text, const char **spelling) {
+    for (int place = 0; *choices; place++) {
+        size_t length = strcspn(choices, "|");
+        if (spelling)
+            *spelling = choices;
+        if (strlen(text) == length && !strncasecmp(text, choices, length))
+            return place;
+        choices += length + (choices[length] != '\0');
+    }
+    return -1;
+}
 
 static qd_option as_option(const qd_extra_option *extra) {
     qd_option_type type = !extra->choices                    ? QD_TYPE_TEXT

@@ -12,6 +12,7 @@ typedef enum qd_option_type {
     QD_TYPE_TEXT,
     QD_TYPE_FLAG,
     QD_TYPE_CHOICE,
+    QD_TYPE_CHOICES, /* any number of them, as a bit for each */
     QD_TYPE_REAL,
     QD_TYPE_INTEGER,
     QD_TYPE_SIZE,
@@ -44,6 +45,10 @@ static inline bool qd_option_suits(const qd_option *option, const qd_scheme *sch
  * extra option. The error suggests the nearest name. */
 bool qd_option_find(const char *name, unsigned operation, const qd_extra_option *extras,
                     qd_option *found, qd_option_id *id, qd_error *error);
+
+/* The place of `text` among "a|b|c", in any case, or -1. `spelling` may be NULL, and else is set to
+ * where the choice starts. */
+int qd_find_choice(const char *choices, const char *text, const char **spelling);
 
 /* Gives `to` the option's value in `from`, and marks it as given. */
 void qd_option_copy(qd_option_id id, qd_option_values *to, const qd_option_values *from);

@@ -44,6 +44,7 @@ typedef enum qd_option_id {
     QD_OPTION_KV_CACHE,
     QD_OPTION_EXTERNAL_DATA,
     QD_OPTION_DATA_FILE,
+    QD_OPTION_ALLOW,
     QD_OPTION_COUNT
 } qd_option_id;
 
@@ -55,6 +56,8 @@ typedef struct qd_named_scheme {
     const qd_mix *mix;       /* or NULL */
     const qd_preset *preset; /* or NULL; see qd_preset_of() */
 } qd_named_scheme;
+
+#define QD_ALLOWABLE QD_OUTPUTS_DIFFER "|" QD_WILL_NOT_LOAD "|" QD_MOSTLY_UNQUANTIZED
 
 typedef enum qd_nonfinite { QD_REFUSE_NONFINITE, QD_REPLACE_NONFINITE } qd_nonfinite;
 
@@ -74,6 +77,7 @@ typedef struct qd_option_values {
     qd_nonfinite nonfinite;
     qd_rounding_mode rounding;
     qd_kv_cache kv_cache;
+    unsigned allow; /* a bit for each code of QD_ALLOWABLE */
     qd_dtype dtype, to;
     int64_t axis, group_size, min_dims, tokens, context, target_size, split_size;
     double percentile, sigma, threshold, target_bpw;
