@@ -147,6 +147,7 @@ paths:
       parameters: &batch_options
         - {name: granularity, in: query, description: Fixed at the start., schema: {enum: [tensor, channel], default: tensor}}
         - *axis
+        - {name: holds, in: query, description: "Fixed at the start. Whether a batch has, under a weight's name, the inputs of its layer or values of the tensor itself.", schema: {enum: [inputs, values]}}
         - {name: histogram, in: query, description: "Fixed at the start. Without histograms, a calibration serves as `importance`, and for `minmax`, `sigma` and `moving_average`.", schema: {type: boolean, default: true}}
         - *dtype
         - *shape
@@ -591,6 +592,7 @@ components:
         created_at: {type: string, format: date-time}
         expires_at: *time
         bytes: {type: integer, description: What it takes when stored.}
+        holds: {enum: [inputs, values], description: Only if it was given.}
         histogram: {const: false, description: Only if it has none.}
         batches: {type: integer}
         granularity: {enum: [tensor, channel]}

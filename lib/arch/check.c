@@ -82,19 +82,39 @@ static bool check_list(const qd_model *model, const qd_hparams *hp, const qd_ten
     return true;
 }
 
-bool qd_rows_differ(const qd_tensor *a, const qd_tensor *b, bool *differ, qd_error *error) {
-    enum { SAMPLED_ROWS = 32, SAMPLED_COLS = 64 };
-    uint64_t rows = a->layout.rows, cols = a->layout.cols, count = QD_MIN(cols, SAMPLED_COLS);
-    *differ = false;
-    for (uint64_t i = 0; i <= SAMPLED_ROWS && !*differ; i++) {
-        float left[SAMPLED_COLS], right[SAMPLED_COLS];
-        uint64_t first = i * (rows - 1) / SAMPLED_ROWS * cols;
-        if (!qd_read_floats(a, first, count, left, error) ||
-            !qd_read_floats(b, first, count, right, error))
+/* Of one dtype, the values are compared as they are stored. */
+static bool piece_differs(const qd_tensor *pair[2], uint64_t first, size_t count, float *room[2],
+                          bool *differ, qd_error *error) {
+    bool is_raw = pair[0]->layout.code_dtype == pair[1]->layout.code_dtype;
+    const void *values[2];
+    for (size_t i = 0; i < 2; i++) {
+        qd_view view = qd_tensor_view(pair[i]);
+        values[i] = is_raw ? qd_view_read(&view, first, count, (uint8_t *)room[i], error)
+                    : qd_read_floats(pair[i], first, count, room[i], error) ? (void *)room[i]
+                                                                            : NULL;
+        if (!values[i])
             return false;
-        *differ = memcmp(left, right, count * sizeof *left) != 0;
     }
+    size_t size = is_raw ? qd_dtypes[pair[0]->layout.code_dtype].bytes : sizeof(float);
+    *differ = memcmp(values[0], values[1], count * size) != 0;
     return true;
+}
+
+bool qd_rows_differ(const qd_tensor *a, const qd_tensor *b, bool *differ, qd_error *error) {
+    enum { PIECE_VALUES = 32 << 10 };
+    const qd_extent *left = a->parts, *right = b->parts;
+    *differ = false;
+    if (left->source == right->source && left->offset == right->offset && !a->strides &&
+        !b->strides)
+        return true;
+    float *room = qd_allocate(2 * PIECE_VALUES, sizeof(double), error);
+    bool ok = room != NULL;
+    for (uint64_t at = 0; ok && !*differ && at < a->layout.numel; at += PIECE_VALUES)
+        ok = piece_differs((const qd_tensor *[]){a, b}, at,
+                           QD_MIN(PIECE_VALUES, a->layout.numel - at),
+                           (float *[]){room, room + 2 * PIECE_VALUES}, differ, error);
+    free(room);
+    return ok;
 }
 
 static bool check_head(const qd_model *model, const qd_hparams *hp, qd_list *warnings,
@@ -132,16 +152,18 @@ bool qd_check_shapes(const qd_model *model, const qd_hparams *hp, qd_error *erro
     return ok;
 }
 
+bool qd_is_trained_quantized(const qd_model *model, const qd_tensor *tensor) {
+    return model->arch && model->arch->activation == QD_CLAMPED_SILU &&
+           tensor->layout.shape.rank == 3 &&
+           tensor->layout.recipe.scheme == qd_scheme_find("mxfp4");
+}
+
 bool qd_check_tensors(const qd_model *model, const qd_hparams *hp, qd_list *warnings,
                       qd_error *error) {
     for (size_t i = 0; i < model->checkpoint->tensors.count; i++) {
         const qd_tensor *tensor = qd_tensor_at(model->checkpoint, i);
-        /* gpt-oss's experts stay in MXFP4. */
-        bool may_be_quantized = model->arch->activation == QD_CLAMPED_SILU &&
-                                tensor->layout.shape.rank == 3 &&
-                                tensor->layout.recipe.scheme == qd_scheme_find("mxfp4");
-        if (qd_standing_of(model, hp, tensor) == QD_NEEDED && !may_be_quantized &&
-            !check_plain(&tensor->layout, error))
+        if (qd_standing_of(model, hp, tensor) == QD_NEEDED &&
+            !qd_is_trained_quantized(model, tensor) && !check_plain(&tensor->layout, error))
             return qd_blame(error, "tensor", tensor->name);
     }
     return qd_check_shapes(model, hp, error) && check_head(model, hp, warnings, error) &&

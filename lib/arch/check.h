@@ -25,8 +25,10 @@ qd_standing qd_standing_of(const qd_model *model, const qd_hparams *hp, const qd
 bool qd_warn_unused(const qd_model *model, const qd_hparams *hp, const char *fate,
                     qd_list *warnings, qd_error *error);
 
-/* Of two plain matrices of one shape. Training changes nearly every row of an output layer, so some
- * rows tell. */
+/* gpt-oss's experts, whose values in MXFP4 are the model's own. */
+bool qd_is_trained_quantized(const qd_model *model, const qd_tensor *tensor);
+
+/* Of two plain matrices of one shape. It reads both, up to the first value that differs. */
 bool qd_rows_differ(const qd_tensor *a, const qd_tensor *b, bool *differ, qd_error *error);
 
 /* A model with tied embeddings may have saved them under either name. */

@@ -21,14 +21,17 @@
 #define GGUF_KEY_ROUTING ".expert_gating_func"
 #define GGUF_KEY_NORMED_ROUTING ".expert_weights_norm"
 #define GGUF_KEY_POOLING ".pooling_type"
+#define GGUF_KEY_LABELS ".classifier.output_labels"
 
-enum { GGUF_SIGMOID_ROUTING = 2 };
+enum { GGUF_SIGMOID_ROUTING = 2, GGUF_RANK_POOLING = 4 };
 
 /* Not keys but tensors: what each of RoPE's frequencies is divided by. LongRoPE has the second for
  * texts within the original context, and the third for longer ones. */
 #define GGUF_ROPE_DIVISORS "rope_freqs.weight"
 #define GGUF_SHORT_DIVISORS "rope_factors_short.weight"
 #define GGUF_LONG_DIVISORS "rope_factors_long.weight"
+/* And the rows by which a language model ranks. */
+#define GGUF_CLASSIFIER "cls.output.weight"
 
 static inline const char *qd_gguf_epsilon_key(const qd_arch *arch) {
     return arch->has_layer_norms ? ".attention.layer_norm_epsilon"

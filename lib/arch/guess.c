@@ -52,6 +52,7 @@ bool qd_guess_stays_float(const char *gguf_name) {
                                         "*per_layer_model_proj*",
                                         "position_embd.weight",
                                         "token_types.weight",
+                                        "cls.output.weight",
                                         "*ssm_conv1d*",
                                         "*shortconv.conv.weight*",
                                         "*time_mix_first.weight*",

@@ -226,6 +226,12 @@ bool qd_stays_float(const qd_model *model, const qd_tensor *tensor) {
            (spec ? qd_spec_stays_float(spec) : qd_guess_stays_float(tensor->name));
 }
 
+bool qd_is_parameter(const qd_model *model, const qd_tensor *tensor) {
+    bool is_whole = model->checkpoint->config || model->naming == QD_GGUF_NAMES;
+    return model->arch ? spec_of(model, tensor->name, &(uint64_t){0}) != NULL
+                       : is_whole && qd_matches("*.@(weight|bias)", tensor->name);
+}
+
 const qd_tensor *qd_norm_before(const qd_model *model, qd_usage usage, bool is_bias) {
     /* Under Hub names, a model's result must not depend on whether its config came with it. */
     if (!usage.spec || model->naming == QD_HUB_NAMES)

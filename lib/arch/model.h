@@ -37,6 +37,8 @@ qd_usage qd_usage_of(const qd_model *model, const qd_tensor *tensor);
 qd_module qd_module_of(const qd_model *model, const qd_tensor *tensor);
 /* Of a tensor with a GGUF name: whether llama.cpp needs it as floats. */
 bool qd_stays_float(const qd_model *model, const qd_tensor *tensor);
+/* Whether the checkpoint is a whole model, and this is surely one of its weights or biases. */
+bool qd_is_parameter(const qd_model *model, const qd_tensor *tensor);
 /* The weight or the bias of the norm whose output a matrix takes, or NULL. */
 const qd_tensor *qd_norm_before(const qd_model *model, qd_usage usage, bool is_bias);
 

@@ -27,6 +27,26 @@ bool qd_holds_language_model(const json_t *config) {
            json_is_object(qd_setting(config, "text_config"));
 }
 
+/* The whole model's config says what follows the language model. Where it is silent on the tie,
+ * only Gemma's embeddings are surely its output layer. */
+static bool take_head(const json_t *whole, qd_checkpoint *part, qd_error *error) {
+    static const char tie[] = "tie_word_embeddings";
+    const json_t *stated = qd_setting(whole, tie) ? whole : part->config;
+    bool is_tied = qd_setting(stated, tie) ? qd_setting_on(stated, tie)
+                                           : qd_matches("gemma*", qd_model_type(whole));
+    json_object_del(part->config, "architectures");
+    const qd_arch *arch = qd_model_for_gguf(part).arch;
+    const char *name = qd_class_name(whole), *ending = qd_matches("*Classification", name)
+                                                           ? "ForSequenceClassification"
+                                                       : qd_matches("*Model", name) ? "Model"
+                                                                                    : NULL;
+    return (!json_object_set_new(part->config, tie, json_boolean(is_tied)) &&
+            (!arch || !ending ||
+             !json_object_set_new(part->config, "architectures",
+                                  json_pack("[s+]", arch->class_stem, ending)))) ||
+           qd_fail_memory(error);
+}
+
 const qd_checkpoint *qd_language_model(const qd_checkpoint *folder, qd_arena *arena,
                                        qd_error *error) {
     /* transformers saves Qwen3.5's language model alone under the names that it has in the whole.
@@ -49,14 +69,7 @@ const qd_checkpoint *qd_language_model(const qd_checkpoint *folder, qd_arena *ar
         if (!ok)
             return NULL;
     }
-    if (!made || !is_part)
-        return made;
-    json_object_del(made->config, "architectures");
-    bool is_tied = !qd_tensor_named(made, "lm_head.weight");
-    return !json_object_set_new(made->config, "tie_word_embeddings", json_boolean(is_tied)) ||
-                   qd_fail_memory(error)
-               ? made
-               : NULL;
+    return made && (!is_part || take_head(folder->config, made, error)) ? made : NULL;
 }
 
 /* ---- The config ---- */

@@ -19,7 +19,7 @@ typedef struct running_task {
 typedef struct tile_work {
     const running_task *owner;
     qd_part part; /* of a copy */
-    uint64_t tile, nonzeros;
+    uint64_t tile, nonzeros, nonfinite;
     qd_sums sums;
     unsigned faults;
 } tile_work;
@@ -39,23 +39,30 @@ uint64_t qd_task_bytes(const qd_task *task) {
 }
 
 /* `first` is the index in the tensor of the first of these values. */
-static bool check_finite(qd_isa isa, qd_dtype dtype, const uint8_t *stored, uint64_t first,
+static bool check_finite(qd_isa isa, tile_work *s, const uint8_t *stored, uint64_t first,
                          size_t count, qd_error *error) {
+    const qd_task *task = s->owner->task;
+    qd_dtype dtype = task->target->layout.code_dtype;
     float values[QD_STRIP_VALUES + QD_SLACK];
     for (size_t at = 0; at < count; at += QD_STRIP_VALUES) {
-        size_t length = QD_MIN(QD_STRIP_VALUES, count - at), bad = 0;
-        qd_values[isa]->widen(dtype, stored + at * qd_dtypes[dtype].bytes, length, values);
+        size_t length = QD_MIN(QD_STRIP_VALUES, count - at);
+        const uint8_t *strip = stored + at * qd_dtypes[dtype].bytes;
+        qd_values[isa]->widen(dtype, strip, length, values);
         if (qd_values[isa]->all_finite(values, length))
             continue;
-        while (isfinite(values[bad]))
-            bad++;
-        return qd_fail_nonfinite(first + at + bad, values[bad], error);
+        for (size_t i = 0; i < length; i++) {
+            double value = values[i];
+            if (dtype == QD_F64) /* which may only be too large for f32 */
+                memcpy(&value, strip + i * sizeof value, sizeof value);
+            if (!isfinite(value) && task->copy_check == QD_REFUSE_NONFINITE_COPY)
+                return qd_fail_nonfinite(first + at + i, value, error);
+            s->nonfinite += !isfinite(value) && value != -INFINITY;
+        }
     }
     return true;
 }
 
-static bool copy_tile(const run *r, const tile_work *s, const qd_workspace *workspace,
-                      qd_error *error) {
+static bool copy_tile(const run *r, tile_work *s, const qd_workspace *workspace, qd_error *error) {
     const qd_placed *target = s->owner->task->target;
     qd_entry entry;
     qd_layout_entry(&target->layout, s->part, &entry);
@@ -66,9 +73,9 @@ static bool copy_tile(const run *r, const tile_work *s, const qd_workspace *work
     const uint8_t *data = qd_view_read(&view, offset / view.element_bytes,
                                        bytes / view.element_bytes, workspace->input, error);
     return data &&
-           (!s->owner->task->checks_copy ||
-            check_finite(r->engine->isa, target->layout.code_dtype, data,
-                         offset / view.element_bytes, bytes / view.element_bytes, error)) &&
+           (!s->owner->task->copy_check ||
+            check_finite(r->engine->isa, s, data, offset / view.element_bytes,
+                         bytes / view.element_bytes, error)) &&
            qd_sink_write(r->sink, target->offsets[s->part] + offset, data, bytes, error) &&
            qd_advance(r->engine, bytes, error);
 }
@@ -190,6 +197,7 @@ static bool flush(run *r, qd_error *error) {
         qd_task *task = s->owner->task;
         qd_sums_add(&task->sums, &s->sums);
         task->faults |= s->faults;
+        task->replaced += s->nonfinite;
         if (!r->sink)
             task->nonzeros_before[s->tile + 1] = task->nonzeros_before[s->tile] + s->nonzeros;
     }

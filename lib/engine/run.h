@@ -18,10 +18,17 @@ typedef struct qd_products {
 
 static inline size_t qd_triangle_values(size_t size) { return size * (size + 1) / 2; }
 
+/* What a copy of plain floats does at a value that is not finite. */
+typedef enum qd_copy_check {
+    QD_UNCHECKED_COPY,
+    QD_REFUSE_NONFINITE_COPY,
+    QD_COUNT_NONFINITE_COPY, /* but for minus infinity, which masks hold */
+} qd_copy_check;
+
 typedef struct qd_task {
     const qd_placed *target;
     bool copies, measures, replaces_nonfinite;
-    bool checks_copy;            /* a copy of plain floats fails at a NaN or an infinity */
+    qd_copy_check copy_check;
     const qd_observer *observed; /* a calibration to take the scales from, or NULL */
     qd_grid given;               /* or the scales themselves */
     float *least_peaks;          /* or NULL; see qd_prepass_fit() */
@@ -37,7 +44,7 @@ typedef struct qd_task {
     /* What the run found. */
     qd_sums sums;
     unsigned faults;
-    uint64_t replaced;
+    uint64_t replaced;    /* values that were not finite; in a copy, they stay */
     qd_coverage coverage; /* of a stack of experts that text was run through */
 } qd_task;
 

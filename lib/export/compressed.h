@@ -7,6 +7,11 @@
 
 #define WEIGHT ".weight"
 
+#define QD_STACK_ADVICE                                                                            \
+    "compressed-tensors takes experts one by one, and these are stacked; use format=gguf"
+
+/* Whether it holds a matrix for each expert of a layer. */
+bool qd_is_expert_stack(const qd_tensor *tensor);
 /* Whether it is the matrix that PyTorch calls the `weight` of a module. */
 bool qd_is_module_matrix(const qd_tensor *tensor);
 bool qd_compressed_check_recipe(const qd_recipe *recipe, qd_error *error);

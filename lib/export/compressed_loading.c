@@ -173,10 +173,11 @@ static bool refuse_schemes(const survey *s, unsigned left, qd_error *error) {
                    only_vision ? "; or else `exclude` its vision tower" : "");
 }
 
-static bool warn_of_doubt(const survey *s, const char *cause, qd_list *warnings, qd_error *error) {
-    return qd_warn(warnings, QD_RUNTIME_LIMIT, NULL, error,
-                   "transformers may fail to load this %.100s, or report missing weights: %s",
-                   s->type, cause);
+/* A preset asks for vLLM, and then it is no fault that transformers cannot use the result. */
+static bool object(const qd_contents *contents, const survey *s, const char *cause,
+                   qd_list *warnings, qd_error *error) {
+    return qd_warn(warnings, contents->is_for_vllm ? QD_RUNTIME_LIMIT : QD_WILL_NOT_LOAD, NULL,
+                   error, "transformers cannot use this %.100s: %s", s->type, cause);
 }
 
 bool qd_compressed_review_for_transformers(const qd_contents *contents, qd_list *warnings,
@@ -185,9 +186,9 @@ bool qd_compressed_review_for_transformers(const qd_contents *contents, qd_list 
     if (!s.first) /* the config refuses that */
         return true;
     if (s.quirks & QD_MERGES_EXPERTS && has_experts_for_vllm_alone(contents))
-        return qd_warn(warnings, QD_RUNTIME_LIMIT, NULL, error,
-                       "transformers fails on experts of this scheme, or decodes them wrongly, so "
-                       "the result is only for vLLM; both take w4a16 and fp8_dynamic");
+        return object(contents, &s,
+                      "experts of this scheme are only for vLLM; both take w4a16 and fp8_dynamic",
+                      warnings, error);
     if (s.fp4 && (method_for(&s) != QD_LOAD_DEQUANTIZED || s.quirks & QD_MERGES_EXPERTS) &&
         qd_compressed_dtype(contents->checkpoint->config, s.fp4->layout.dtype) != QD_BF16 &&
         !qd_warn(warnings, QD_RUNTIME_LIMIT, NULL, error,
@@ -202,24 +203,28 @@ bool qd_compressed_review_for_transformers(const qd_contents *contents, qd_list 
                        "works only if all its linear layers have scheme=fp8_e4m3",
                        s.type);
     if (s.quirks & QD_UNTRIED_REARRANGED)
-        return warn_of_doubt(&s, "it splits or joins tensors as it loads them", warnings, error);
+        return object(contents, &s,
+                      "it splits or joins tensors as it loads them; use format=safetensors",
+                      warnings, error);
     /* Patterns overcome the first two, and the user can overcome the third. */
     unsigned left = obstacles(&s) & ~(unsigned)(QD_MOVED | QD_OTHER_PREFIX | QD_CALLS_ENCODER);
     if (method_for(&s) == QD_LOAD_DEQUANTIZED)
         return true;
     if (left && !s.other_group)
-        return warn_of_doubt(&s,
-                             "it cannot dequantize a model with frozen batch norms as it loads it",
-                             warnings, error);
+        return object(contents, &s,
+                      "it cannot dequantize a model with frozen batch norms as it loads it; use "
+                      "format=safetensors",
+                      warnings, error);
     if (left & ~(unsigned)QD_UNTRIED)
         return refuse_schemes(&s, left, error);
     if (left)
-        return warn_of_doubt(&s,
-                             "with several schemes it must find each layer by name, and quantd "
-                             "does not know this model type",
-                             warnings, error);
+        return qd_warn(warnings, QD_RUNTIME_LIMIT, NULL, error,
+                       "transformers may fail to load this %.100s: with several schemes it must "
+                       "find each layer by name, and quantd does not know this model type",
+                       s.type);
     return !(s.quirks & QD_CALLS_ENCODER) ||
-           qd_warn(warnings, QD_RUNTIME_LIMIT, NULL, error,
-                   "transformers unpacks a model of several schemes in its first forward pass, "
-                   "which generate() skips for the encoder; call the model once before generate()");
+           object(contents, &s,
+                  "with several schemes, generate() fails until the model has been called once; "
+                  "use one scheme",
+                  warnings, error);
 }

@@ -14,6 +14,11 @@ bool qd_is_module_matrix(const qd_tensor *tensor) {
     return tensor->layout.shape.rank == 2 && !fnmatch("*" WEIGHT, tensor->name, 0);
 }
 
+bool qd_is_expert_stack(const qd_tensor *tensor) {
+    return tensor->layout.shape.rank == 3 &&
+           !fnmatch("*@(experts|moe).*", tensor->name, FNM_EXTMATCH);
+}
+
 bool qd_compressed_check_recipe(const qd_recipe *recipe, qd_error *error) {
     bool is_preset = recipe->scheme->is_fp4 && recipe->scale_dtype != QD_F32;
     if (!is_preset && fnmatch("@(int4|int8|fp8_e4m3)", recipe->scheme->name, FNM_EXTMATCH) != 0)
@@ -162,6 +167,9 @@ bool qd_compressed_adapt(const qd_model *model, const qd_tensor *tensor, qd_reci
         return !wanted.by_rule || qd_warn(warnings, QD_SCHEME_FALLBACK, tensor->name, error,
                                           "loaders take embeddings, router gates and a tied "
                                           "lm_head only as they are, so it is kept");
+    if (qd_is_expert_stack(tensor))
+        return qd_warn(warnings, QD_SCHEME_FALLBACK, tensor->name, error,
+                       "it is kept, since " QD_STACK_ADVICE);
     if (!qd_is_module_matrix(tensor))
         return qd_warn(warnings, QD_SCHEME_FALLBACK, tensor->name, error,
                        "it is no linear layer's weight, so it is kept");

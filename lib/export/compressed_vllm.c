@@ -1,7 +1,12 @@
-/* Warns of what vLLM refuses in a planned compressed-tensors folder. */
+/* What vLLM refuses in a planned compressed-tensors folder. That stops a job with one of its
+ * presets. Any other folder may be meant for transformers. */
 #include "arch/loading.h"
 #include "core/warnings.h"
 #include "export/compressed.h"
+
+static const char *code_for(const qd_contents *contents) {
+    return contents->is_for_vllm ? QD_WILL_NOT_LOAD : QD_VLLM_LIMIT;
+}
 
 /* NULL if vLLM takes the matrix. */
 static const char *objection_to(const qd_placed *t) {
@@ -30,7 +35,7 @@ static bool check_fused(const qd_contents *contents, const qd_placed *t, qd_list
     for (size_t i = 1; t == &contents->tensors[fused.of[0]] && i < fused.count; i++) {
         const qd_placed *other = &contents->tensors[fused.of[i]];
         if (!are_alike(&t->layout, &other->layout))
-            return qd_warn(warnings, QD_VLLM_LIMIT, t->input->name, error,
+            return qd_warn(warnings, code_for(contents), t->input->name, error,
                            "vLLM joins it with '%.200s' and cannot load the two with different "
                            "schemes; give them one, or use a preset such as w4a16",
                            other->input->name);
@@ -41,11 +46,15 @@ static bool check_fused(const qd_contents *contents, const qd_placed *t, qd_list
 bool qd_compressed_review_for_vllm(const qd_contents *contents, qd_list *warnings,
                                    qd_error *error) {
     for (const qd_placed *t = contents->tensors; t < contents->tensors + contents->count; t++) {
+        if (contents->is_for_vllm && qd_is_expert_stack(t->input) &&
+            !qd_warn(warnings, QD_WILL_NOT_LOAD, t->input->name, error,
+                     "vLLM would expect it quantized, but " QD_STACK_ADVICE))
+            return false;
         if (!qd_is_module_matrix(t->input))
             continue;
         const char *objection = qd_is_quantized(&t->layout) ? objection_to(t) : NULL;
         if ((objection &&
-             !qd_warn(warnings, QD_VLLM_LIMIT, t->input->name, error, "vLLM %s", objection)) ||
+             !qd_warn(warnings, code_for(contents), t->input->name, error, "vLLM %s", objection)) ||
             !check_fused(contents, t, warnings, error))
             return false;
     }

@@ -30,11 +30,27 @@ static bool adapt(const qd_model *model, const qd_tensor *tensor, qd_recipe *rec
                    tensor->layout.cols, scheme->name, recipe->scheme->name);
 }
 
+/* GGUF holds any tensors, but one who sends a language model's wants it to run. */
+static bool review(const qd_contents *contents, qd_list *warnings, qd_error *error) {
+    const qd_model model = qd_model_of(contents->checkpoint);
+    bool embeds = false, attends = false;
+    for (size_t i = 0; !model.checkpoint->gguf && i < contents->count; i++) {
+        qd_role role = qd_usage_of(&model, contents->tensors[i].input).role;
+        embeds |= role == QD_EMBEDDING;
+        attends |= role == QD_QUERY || role == QD_FUSED_VALUE;
+    }
+    return !embeds || !attends ||
+           qd_warn(warnings, QD_WILL_NOT_LOAD, NULL, error,
+                   "these are a model's weights without its config.json and tokenizer, and "
+                   "llama.cpp cannot load plain tensors; give the model's whole folder");
+}
+
 const qd_target qd_gguf_target = {
     .name = "gguf",
     .extension = "gguf",
     .operations = QD_QUANTIZE,
     .prepare = qd_export_gguf_model,
     .adapt = adapt,
+    .review = review,
     .write = qd_write_gguf,
 };

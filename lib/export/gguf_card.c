@@ -64,7 +64,19 @@ static void put_bases(const json_t *card, qd_metadata *m) {
         qd_put_number(m, "general.base_model.", "count", GGUF_U32, (double)count);
 }
 
-bool qd_export_card(const qd_checkpoint *folder, qd_checkpoint *gguf, qd_error *error) {
+/* A fine-tune of Qwen3-Reranker may name it only as its base. */
+static bool is_reranker(const json_t *card, const json_t *config) {
+    const char *task = item(card, "pipeline_tag", 0),
+               *names[] = {json_string_value(qd_setting(config, "_name_or_path")),
+                           item(card, "model_name", 0), item(card, "base_model", 0)};
+    bool found = qd_matches("text-ranking", task);
+    for (size_t i = 0; i < QD_COUNT(names); i++)
+        found |= names[i] && strcasestr(qd_base_name(names[i]), "qwen3-reranker");
+    return found;
+}
+
+bool qd_export_card(const qd_checkpoint *folder, qd_checkpoint *gguf, bool *names_reranker,
+                    qd_error *error) {
     const qd_file *file = qd_checkpoint_extra(folder, QD_CARD_NAME);
     qd_error fault;
     json_t *card = file ? qd_read_card(&file->source, &fault) : NULL;
@@ -76,6 +88,7 @@ bool qd_export_card(const qd_checkpoint *folder, qd_checkpoint *gguf, qd_error *
     put_name(card, folder->config, m);
     bool ok = put_licence(card, m, error);
     put_bases(card, m);
+    *names_reranker = is_reranker(card, folder->config);
     json_decref(card);
     return ok && (!file || card ||
                   qd_warn(&gguf->warnings, QD_SKIPPED_OBJECT, NULL, error,

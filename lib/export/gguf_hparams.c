@@ -81,14 +81,15 @@ static bool check_limits(const qd_gguf_traits *traits, const qd_hparams *hp, qd_
                    traits->name);
 }
 
-static bool warn_of_limits(const qd_gguf_traits *traits, const qd_hparams *hp, qd_list *warnings,
+static bool warn_of_limits(const qd_arch *arch, const qd_hparams *hp, qd_list *warnings,
                            qd_error *error) {
     double fast = qd_yarn_beta(hp->rope.beta_fast, QD_YARN_BETA_FAST),
            slow = qd_yarn_beta(hp->rope.beta_slow, QD_YARN_BETA_SLOW);
     if ((fast != QD_YARN_BETA_FAST || slow != QD_YARN_BETA_SLOW) &&
         !qd_warn(
-            warnings, QD_RUNTIME_LIMIT, NULL, error,
-            "llama.cpp does not read YaRN's `beta_fast` and `beta_slow` from a file; run it with "
+            warnings, QD_OUTPUTS_DIFFER, NULL, error,
+            "llama.cpp does not read YaRN's `beta_fast` and `beta_slow` from a file, so it must "
+            "be run with "
             "--yarn-beta-fast %g --yarn-beta-slow %g",
             fast, slow))
         return false;
@@ -98,21 +99,25 @@ static bool warn_of_limits(const qd_gguf_traits *traits, const qd_hparams *hp, q
                  "differ a little from transformers'"))
         return false;
     if (hp->features & QD_CLASSIFIES && hp->sizes[QD_TYPES] > 1 &&
-        !qd_warn(warnings, QD_RUNTIME_LIMIT, NULL, error,
-                 "llama.cpp gives both texts of a pair the first token type, so its scores for "
-                 "pairs differ from transformers'"))
+        !qd_warn(warnings, QD_OUTPUTS_DIFFER, NULL, error,
+                 "llama.cpp gives both texts of a pair the same token type, so this reranker's "
+                 "scores would be wrong; use format=compressed-tensors, or its ONNX export with "
+                 "format=onnx"))
         return false;
-    return !hp->window || traits->has_window_key ||
-           qd_warn(
-               warnings, QD_RUNTIME_LIMIT, NULL, error,
-               "llama.cpp does not apply this model's `sliding_window`, so its outputs differ from "
-               "transformers' after %" PRIu64 " tokens",
-               hp->window);
+    return qd_gguf_context(arch, hp) == hp->sizes[QD_CONTEXT] ||
+           qd_warn(warnings, QD_RUNTIME_LIMIT, NULL, error,
+                   "llama.cpp does not apply this model's `sliding_window`, so the file has a "
+                   "context of %" PRIu64 " tokens in place of %" PRIu64,
+                   hp->window, hp->sizes[QD_CONTEXT]);
+}
+
+uint64_t qd_gguf_context(const qd_arch *arch, const qd_hparams *hp) {
+    return hp->window && !arch->gguf.has_window_key ? hp->window : hp->sizes[QD_CONTEXT];
 }
 
 bool qd_check_runnable(const qd_arch *arch, const qd_hparams *hp, qd_list *warnings,
                        qd_error *error) {
-    return check_limits(&arch->gguf, hp, error) && warn_of_limits(&arch->gguf, hp, warnings, error);
+    return check_limits(&arch->gguf, hp, error) && warn_of_limits(arch, hp, warnings, error);
 }
 
 void qd_export_hparams(const qd_arch *arch, const qd_hparams *hp, qd_metadata *m) {

@@ -61,7 +61,6 @@ static bool check_tie(const conversion *c, qd_error *error) {
     const qd_tensor *output = qd_model_weight(&c->hub, QD_OUTPUT, 0);
     bool differ = false;
     if (output && c->hub.arch->gguf.ties == QD_ALWAYS_TIES &&
-        !(differ = c->hp.features & QD_UNTIED_OUTPUT) &&
         !qd_rows_differ(qd_embeddings(&c->hub, &c->hp), output, &differ, error))
         return false;
     return !differ || qd_fail(error, QD_UNSUPPORTED_MODEL,
@@ -156,12 +155,16 @@ static bool convert(const qd_checkpoint *folder, qd_checkpoint *gguf, qd_error *
         check_tie(&c, error) && qd_warn_unused(&c.hub, &c.hp, "are left out", warnings, error) &&
         warn_if_headless(&c, error);
     c.gguf_hp = c.hp;
+    c.gguf_hp.sizes[QD_CONTEXT] = qd_gguf_context(c.hub.arch, &c.hp);
+    qd_ranking ranking = {0};
     if (!checked || !qd_plan_bias_heads(&c.hub, &c.gguf_hp, warnings, error))
         return false;
     qd_export_hparams(c.hub.arch, &c.gguf_hp, &gguf->gguf->metadata);
-    return add_tensors(&c, error) && qd_export_general(&c.hub, &c.hp, gguf, error) &&
+    return add_tensors(&c, error) && qd_export_general(&c.hub, &c.hp, gguf, &ranking, error) &&
            qd_export_tokenizer(folder, c.hp.sizes[QD_VOCABULARY], c.hub.arch, &gguf->gguf->metadata,
                                warnings, error) &&
+           (!gguf->gguf->metadata.failed || qd_fail_memory(error)) &&
+           qd_export_ranking(&c.hub, ranking, gguf, error) &&
            (!gguf->gguf->metadata.failed || qd_fail_memory(error));
 }
 
@@ -181,10 +184,5 @@ bool qd_export_gguf_model(const qd_checkpoint *folder, qd_checkpoint **prepared,
     qd_checkpoint *unwrapped = model ? qd_unwrap(model, error) : NULL;
     if (!unwrapped || !qd_arena_own(arena, unwrapped, qd_checkpoint_release, error))
         return false;
-    if ((model = qd_standard_form(unwrapped, arena, error)) && convert(model, *prepared, error))
-        return true;
-    return qd_error_is(error, QD_UNSUPPORTED_MODEL) &&
-           qd_fail(error, error->code,
-                   "%s; the weights without config.json give a GGUF file of plain tensors",
-                   error->detail);
+    return (model = qd_standard_form(unwrapped, arena, error)) && convert(model, *prepared, error);
 }

@@ -14,6 +14,7 @@ typedef struct record {
 struct qd_calibration {
     qd_recipe settings;
     bool has_histograms;
+    qd_holding holds;
     qd_list records;
     json_t *index; /* name -> place in `records` */
 };
@@ -38,7 +39,8 @@ static record *add_record(qd_calibration *calibration, const char *name, qd_erro
     return NULL;
 }
 
-static qd_calibration *create(const qd_recipe *recipe, bool has_histograms, qd_error *error) {
+static qd_calibration *create(const qd_recipe *recipe, bool has_histograms, qd_holding holds,
+                              qd_error *error) {
     qd_calibration *calibration = qd_allocate(1, sizeof *calibration, error);
     if (!calibration)
         return NULL;
@@ -48,6 +50,7 @@ static qd_calibration *create(const qd_recipe *recipe, bool has_histograms, qd_e
     calibration->settings.granularity_chosen = true;
     calibration->settings.axis = recipe->axis;
     calibration->has_histograms = has_histograms;
+    calibration->holds = holds;
     calibration->index = json_object(); /* if this fails, so does the first record */
     return calibration;
 }
@@ -66,7 +69,7 @@ qd_calibration *qd_calibration_new(const qd_options *options, qd_error *error) {
     if (!recipe_from(options, &recipe, error))
         return NULL;
     if (recipe.granularity != QD_PER_GROUP)
-        return create(&recipe, options->values.histogram, error);
+        return create(&recipe, options->values.histogram, options->values.holds, error);
     qd_fail(error, QD_INVALID_OPTION,
             "a calibration's `granularity` is tensor or channel, not group");
     return NULL;
@@ -88,6 +91,8 @@ void qd_calibration_free(qd_calibration *calibration) {
 const qd_recipe *qd_calibration_settings(const qd_calibration *calibration) {
     return &calibration->settings;
 }
+
+qd_holding qd_calibration_holds(const qd_calibration *calibration) { return calibration->holds; }
 
 static const record *record_for(const qd_calibration *calibration, const char *name, bool lone) {
     const record *found = lone && calibration->records.count == 1 ? record_at(calibration, 0)
@@ -168,7 +173,7 @@ static qd_calibration *with_batch(qd_engine *engine, qd_calibration *calibration
 
 qd_calibration *qd_calibration_of(qd_engine *engine, const qd_recipe *recipe,
                                   const qd_checkpoint *batch, qd_error *error) {
-    return with_batch(engine, create(recipe, true, error), batch, error);
+    return with_batch(engine, create(recipe, true, QD_HOLDS_EITHER, error), batch, error);
 }
 
 qd_calibration *qd_calibration_observe(const qd_calibration *model, const qd_checkpoint *batch,
@@ -176,8 +181,9 @@ qd_calibration *qd_calibration_observe(const qd_calibration *model, const qd_che
     qd_engine engine;
     qd_calibration *calibration =
         qd_engine_start(&engine, runner, error)
-            ? with_batch(&engine, create(&model->settings, model->has_histograms, error), batch,
-                         error)
+            ? with_batch(&engine,
+                         create(&model->settings, model->has_histograms, model->holds, error),
+                         batch, error)
             : NULL;
     qd_engine_stop(&engine);
     return calibration;

@@ -2,6 +2,7 @@
 #ifndef QD_PLAN_CALIBRATION_H
 #define QD_PLAN_CALIBRATION_H
 
+#include "plan/options/values.h"
 #include "plan/products.h"
 
 /* One batch, observed per channel if the recipe chose that, and else per tensor. */
@@ -10,6 +11,8 @@ qd_calibration *qd_calibration_of(qd_engine *engine, const qd_recipe *recipe,
 
 /* Only the granularity and the axis mean anything. */
 const qd_recipe *qd_calibration_settings(const qd_calibration *calibration);
+/* QD_HOLDS_EITHER if it was started without `holds`. */
+qd_holding qd_calibration_holds(const qd_calibration *calibration);
 
 /* A lone tensor goes with a lone observer, whatever their names. NULL if there is none. */
 const qd_observer *qd_calibration_find(const qd_calibration *calibration, const char *name,

@@ -21,7 +21,7 @@ static void note(qd_census *census, size_t index) {
         census->experts = tensor->layout.shape.dims[0];
 }
 
-qd_census *qd_census_new(const qd_model *model, qd_error *error) {
+qd_census *qd_census_new(const qd_model *model, const qd_placed *placed, qd_error *error) {
     size_t count = model->checkpoint->tensors.count;
     qd_census *census = qd_allocate(1, sizeof *census, error);
     if (!census || !(census->of = qd_allocate(count, sizeof *census->of, error))) {
@@ -29,6 +29,7 @@ qd_census *qd_census_new(const qd_model *model, qd_error *error) {
         return NULL;
     }
     census->model = model;
+    census->placed = placed;
     for (size_t i = 0; i < count; i++)
         note(census, i);
     for (size_t layer = 0; layer < QD_CENSUS_LAYERS; layer++)

@@ -3,6 +3,7 @@
  * or where the matrix may itself be a batch of inputs, the sizes of the values decide. */
 #include "plan/layer_inputs.h"
 
+#include "core/warnings.h"
 #include "engine/tile.h"
 #include "plan/calibration.h"
 
@@ -102,7 +103,7 @@ static bool are_alike(totals a, totals b, double max_ratio) {
 }
 
 static bool judge(const suspect *suspects, size_t count, bool is_model, bool *holds,
-                  qd_error *error) {
+                  bool *is_unsure, qd_error *error) {
     const qd_layout *first = &suspects->tensor->layout;
     bool whole_versions = true, same_versions = true, same_tokens = true, same_rows = true;
     for (const suspect *s = suspects; s < suspects + count; s++) {
@@ -123,16 +124,28 @@ static bool judge(const suspect *suspects, size_t count, bool is_model, bool *ho
             return false;
         *holds = !are_alike(own, s->seen, whole_versions ? MAX_VERSION_RATIO : MAX_BATCH_RATIO);
     }
+    *is_unsure = !*holds;
     return true;
 }
 
 bool qd_holds_layer_inputs(const qd_calibration *calibration, const qd_checkpoint *checkpoint,
-                           bool *holds, qd_error *error) {
-    bool is_model = is_surely_model(checkpoint);
+                           bool *holds, qd_list *warnings, qd_error *error) {
+    qd_holding stated = qd_calibration_holds(calibration);
+    bool is_model = is_surely_model(checkpoint), is_unsure = false;
+    *holds = stated == QD_HOLDS_INPUTS && is_model;
+    if (*holds || stated == QD_HOLDS_VALUES)
+        return true;
     qd_list suspects = {0};
-    *holds = false;
     bool ok = list_suspects(calibration, checkpoint, is_model, &suspects, error) &&
-              (!suspects.count || judge(suspects.items, suspects.count, is_model, holds, error));
+              (!suspects.count ||
+               judge(suspects.items, suspects.count, is_model, holds, &is_unsure, error));
     free(suspects.items);
-    return ok;
+    return ok &&
+           (!is_unsure ||
+            qd_warn(warnings, QD_ASSUMPTION, NULL, error, "%s",
+                    stated == QD_HOLDS_INPUTS
+                        ? "the tensors are like the inputs that the calibration holds, and are "
+                          "taken for more of them; for weights, give it as `importance`"
+                        : "the calibration could hold the tensors' own values or their layers' "
+                          "inputs, and is taken for the first; `holds` at its start says which"));
 }

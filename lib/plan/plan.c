@@ -24,7 +24,8 @@ bool qd_plan_list_tensors(qd_plan *plan, const qd_checkpoint *checkpoint, qd_err
                                    qd_allocate(count, sizeof(qd_placed), error),
                                    .split_size = (uint64_t)values->split_size,
                                    .external_data = values->external_data,
-                                   .data_file = values->data_file};
+                                   .data_file = values->data_file,
+                                   .is_for_vllm = qd_preset_of(values) != NULL};
     if ((values->external_data || values->data_file) && plan->format != &qd_onnx_target)
         return qd_fail(error, QD_INVALID_OPTION, "`%s` needs format=onnx",
                        values->data_file ? "data_file" : "external_data");
@@ -149,8 +150,8 @@ static bool warn_of_run(qd_plan *plan, const qd_task *task, qd_error *error) {
                *scheme = task->target->layout.recipe.scheme->name;
     double sqnr_db = stats_of(task).sqnr_db;
     return (!task->replaced || qd_warn(&plan->warnings, QD_NONFINITE_VALUE, name, error,
-                                       "%" PRIu64 " values were NaN or infinite, and were replaced",
-                                       task->replaced)) &&
+                                       "%" PRIu64 " values were NaN or infinite, and were %s",
+                                       task->replaced, task->copies ? "copied" : "replaced")) &&
            (!(task->faults & QD_FAULT_UNDERFLOW) ||
             qd_warn(&plan->warnings, QD_SCALE_UNDERFLOW, name, error,
                     "some blocks are too small for the f16 scale of %s, which became zero",

@@ -75,7 +75,8 @@ static bool choose_storage(qd_planner *p, qd_task *task, qd_layout *layout, qd_e
 }
 
 bool qd_take_census(qd_planner *p, qd_error *error) {
-    return p->census || (p->census = qd_census_new(&p->plan->model, error));
+    return p->census ||
+           (p->census = qd_census_new(&p->plan->model, p->plan->contents.tensors, error));
 }
 
 bool qd_has_importance(const qd_planner *p) {

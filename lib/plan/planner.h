@@ -6,6 +6,7 @@
 #include "plan/mix.h"
 #include "plan/options/match.h"
 #include "plan/plan.h"
+#include "tensor/computed.h"
 
 typedef struct qd_planner {
     qd_plan *plan;
@@ -18,6 +19,8 @@ typedef struct qd_planner {
     bool calibration_holds_inputs; /* those of the layers, under the names of their weights */
     bool importance_was_sought;    /* for at least one tensor */
     bool has_products;             /* for at least one too */
+    bool requantizes;              /* quantized inputs are decoded, and not kept */
+    qd_shelf *shelf;               /* for those, once there is one */
     qd_census *census;             /* once a tensor has needed them */
     uint64_t mixed_values;         /* that the request's own mix has placed */
     qd_list choices;               /* qd_choice, for scheme=auto */

@@ -6,8 +6,10 @@
 #include "plan/importance.h"
 #include "plan/layer_inputs.h"
 #include "plan/planner.h"
+#include "plan/requantize.h"
 #include "plan/text/measure.h"
 #include "plan/text/staging.h"
+#include "plan/unquantized.h"
 
 static bool plan_mixed(qd_planner *p, const qd_rule *rule, size_t index, qd_error *error) {
     const qd_checkpoint *checkpoint = p->plan->contents.checkpoint;
@@ -39,31 +41,32 @@ static bool plan_tensor(qd_planner *p, size_t index, qd_error *error) {
         return true;
     if (p->plan->format == &qd_onnx_target)
         return qd_plan_onnx_tensor(p, rule, index, error);
-    if (qd_is_quantized(&tensor->layout))
-        return qd_warn(&p->plan->warnings, QD_ALREADY_QUANTIZED, tensor->name, error,
-                       "it is already %s, and is kept as it is",
-                       tensor->layout.recipe.scheme->name);
+    if (qd_is_quantized(&tensor->layout) && !qd_decode_input(p, index, error))
+        return false;
+    if (qd_is_quantized(&p->plan->contents.tensors[index].input->layout))
+        return true;
     if (qd_is_foreign_part(p->plan->contents.checkpoint, tensor))
         return qd_warn(&p->plan->warnings, QD_ALREADY_QUANTIZED, tensor->name, error,
-                       "its layer is already quantized, so it is kept as it is");
+                       "another tool has quantized its layer, so it is kept as it is; from the "
+                       "model's folder, format=gguf and compressed-tensors decode it");
     if (!rule->mix)
         return qd_plan_recipe(p, rule, rule->recipe, index, error);
     return (qd_is_auto(rule->mix) ? qd_add_choice : plan_mixed)(p, rule, index, error);
 }
 
-/* A NaN in a norm or an embedding breaks a model as surely as one in a quantized matrix. */
+/* A NaN in a norm or an embedding breaks a model as surely as one in a quantized matrix. Where
+ * quantd does not know that a runtime will use the tensor, it only names it. */
 static void check_copies(qd_plan *plan) {
-    if (!plan->format->prepare || !plan->model.arch)
-        return;
     bool replaces = plan->options->values.nonfinite == QD_REPLACE_NONFINITE;
     for (qd_task *task = plan->tasks; task < plan->tasks + plan->contents.count; task++) {
         const qd_tensor *input = task->target->input;
         qd_dtype dtype = input->layout.dtype;
-        if (!task->copies || qd_is_quantized(&input->layout) || qd_dtypes[dtype].kind != QD_FLOAT ||
-            dtype == QD_F64 || !qd_usage_of(&plan->model, input).spec)
+        if (!task->copies || qd_is_quantized(&input->layout) || qd_dtypes[dtype].kind != QD_FLOAT)
             continue;
-        task->checks_copy = task->copies = !replaces;
-        task->replaces_nonfinite = replaces;
+        bool is_used = plan->format->prepare && qd_is_parameter(&plan->model, input);
+        task->copy_check = is_used ? QD_REFUSE_NONFINITE_COPY : QD_COUNT_NONFINITE_COPY;
+        task->replaces_nonfinite = is_used && replaces;
+        task->copies = !task->replaces_nonfinite;
     }
 }
 
@@ -97,6 +100,10 @@ static bool check_rounding(const qd_planner *p, qd_error *error) {
 static bool take_guides(qd_planner *p, const qd_guides *guides, qd_error *error) {
     bool is_onnx = p->plan->format == &qd_onnx_target;
     p->importance = guides->importance;
+    if (p->importance && qd_calibration_holds(p->importance) == QD_HOLDS_VALUES)
+        return qd_fail(error, QD_INVALID_OPTION,
+                       "`importance` needs the inputs of the layers, and this calibration has "
+                       "holds=values; give it as `calibration`");
     if (guides->importance_file &&
         !((p->importance_sums = qd_importance_open(guides->importance_file, error)) &&
           qd_plan_own(p->plan, p->importance_sums, error)))
@@ -113,7 +120,7 @@ static bool take_guides(qd_planner *p, const qd_guides *guides, qd_error *error)
     p->calibration = guides->samples ? p->plan->from_samples : guides->calibration;
     return !p->calibration || is_onnx ||
            qd_holds_layer_inputs(p->calibration, p->plan->contents.checkpoint,
-                                 &p->calibration_holds_inputs, error);
+                                 &p->calibration_holds_inputs, &p->plan->warnings, error);
 }
 
 /* Gives every tensor its layout. `guides` and `effects` may be NULL. */
@@ -125,12 +132,14 @@ static bool plan_tensors(qd_plan *plan, const qd_guides *guides, const qd_effect
               qd_policy_init(&p.policy, plan->options, error) &&
               qd_rule_index_init(&p.rule_index, &p.policy, error) &&
               (!guides || take_guides(&p, guides, error)) && (!is_onnx || qd_start_onnx(&p, error));
+    qd_start_requantizing(&p);
     for (size_t i = 0; ok && i < plan->contents.count; i++)
         ok = plan_tensor(&p, i, error);
     ok = ok && (!qd_is_auto(plan->options->values.scheme.mix) || qd_plan_choices(&p, error)) &&
-         (!is_onnx || qd_finish_onnx(&p, error)) && qd_plan_cache_scales(&p, error) &&
-         warn_unmatched(&p, error) && warn_of_idle_importance(&p, error) &&
-         check_rounding(&p, error);
+         qd_finish_requantizing(&p, error) &&
+         (is_onnx ? qd_finish_onnx(&p, error) : qd_review_unquantized(plan, error)) &&
+         qd_plan_cache_scales(&p, error) && warn_unmatched(&p, error) &&
+         warn_of_idle_importance(&p, error) && check_rounding(&p, error);
     if (ok)
         check_copies(plan);
     if (ok && 2 * p.mixed_values > qd_count_values(&plan->contents))

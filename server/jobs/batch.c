@@ -11,12 +11,13 @@
 enum { ROW_BYTES = 256, SHORT_BYTES = 1 << 20 };
 #define MAX_TTL (SECOND * 86400 * 36525)
 
-/* The granularity, the axis and `histogram` as the order gives them, or else as `fixed` does; as
- * JSON. `histogram` is left out when it is true, so that older replicas can read the rest. */
+/* The settings as the order gives them, or else as `fixed` does; as JSON. They are compared as
+ * text, so `histogram` is there only when it is false. */
 static char *settings_of(const order *self, const char *fixed, qd_error *error) {
     char *text = qd_options_json(self->options, error);
     json_t *given = text ? json_loads(text, 0, NULL) : NULL, *settings = json_loads(fixed, 0, NULL);
-    const char *asked = qd_options_get(self->options, "histogram", NULL);
+    const char *asked = qd_options_get(self->options, "histogram", NULL),
+               *holds = qd_options_get(self->options, "holds", NULL);
     if (json_object_get(given, "axis"))
         json_object_set_new(settings, "granularity", json_string("channel"));
     json_object_update_existing(settings, given);
@@ -24,6 +25,8 @@ static char *settings_of(const order *self, const char *fixed, qd_error *error) 
     free(text);
     if (!is(json_string_value(json_object_get(settings, "granularity")), "channel"))
         json_object_del(settings, "axis");
+    if (holds)
+        json_object_set_new(settings, "holds", json_string(holds));
     if (is(asked, "false"))
         json_object_set_new(settings, "histogram", json_false());
     else if (asked)
@@ -43,10 +46,11 @@ bool batch_start(const order *self, stored_calibration *stored, qd_error *error)
 static bool check_settings(const order *self, const stored_calibration *stored, qd_error *error) {
     char *settings = settings_of(self, stored->settings, error);
     bool ok =
-        settings && (is(settings, stored->settings) ||
-                     qd_fail(error, QD_INVALID_OPTION,
-                             "`granularity`, `axis` and `histogram` were fixed at the start, as %s",
-                             stored->settings));
+        settings &&
+        (is(settings, stored->settings) ||
+         qd_fail(error, QD_INVALID_OPTION,
+                 "`granularity`, `axis`, `histogram` and `holds` were fixed at the start, as %s",
+                 stored->settings));
     free(settings);
     return ok;
 }

@@ -88,7 +88,8 @@ def test_the_folder_keeps_its_other_files_and_settings(server):
 def test_what_is_no_linear_layer_is_kept_and_ignored(server):
     kept = ["model.embed_tokens", "lm_head", "model.layers.0.mlp.gate", "odd_one", "x.q_proj"]
     tensors = {f"{name}.weight": weights(4, 128) for name in [LAYER, *kept]} | {
-        "x.q_proj.weight": weights(4, 33)
+        "x.q_proj.weight": weights(4, 33),
+        f"{LAYER}.weight": weights(16, 128),
     }
     job, entries, config = convert(server, tensors, {"tie_word_embeddings": False})
     assert config["ignore"] == kept and [w["tensor"] for w in job["warnings"]] == [
@@ -138,7 +139,7 @@ def test_what_loaders_would_refuse_is_refused_at_planning(server):
 
 def test_a_folder_that_we_cannot_decode_is_not_passed_off_as_decoded(server):
     folder = untar(ok(send(server, {f"{LAYER}.weight": weights(4, 128)}, response="blob")).content)
-    assert "already_quantized" in warnings_of(server.job(tar(folder)))
+    assert "already_quantized" in warnings_of(server.job(tar(folder), allow="mostly_unquantized"))
     folder["config.json"] = folder["config.json"].replace(
         b'"symmetric": true', b'"symmetric": false'
     )

@@ -84,8 +84,8 @@ def test_rules_match_gguf_names(server):
     assert (schemes["token_embd.weight"], schemes["blk.0.attn_q.weight"]) == ("q8_0", "q4_0")
 
 
-def test_weights_without_a_config_are_plain_tensors(server, tmp_path):
-    reply = convert(server, files={"config.json": None}, response="blob")
+def test_weights_without_a_config_are_plain_tensors_if_that_is_allowed(server, tmp_path):
+    reply = convert(server, files={"config.json": None}, response="blob", allow="will_not_load")
     assert read(tmp_path, reply)[1].keys() == TENSORS.keys()
 
 
@@ -110,7 +110,7 @@ def test_an_added_token_without_an_embedding_is_left_out(server):
     ],
 )
 def test_a_model_that_we_do_not_know_is_not_guessed_at(server, config, word):
-    refused(convert(server, config), 422, "unsupported_model", word, "without config.json")
+    refused(convert(server, config), 422, "unsupported_model", word)
 
 
 @pytest.mark.parametrize(

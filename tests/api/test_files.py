@@ -7,7 +7,7 @@ import safetensors.numpy
 
 from support import archives, files
 from support.files import framed, npy, weights
-from support.server import ok, refused, warnings_of
+from support.server import ok, refused
 
 X = weights(6, 5, 40)
 
@@ -133,13 +133,6 @@ def test_a_dry_run_gives_the_exact_sizes_and_stores_nothing(server):
         assert (plan["scheme"], plan["size_bytes"]) == (run["scheme"], run["size_bytes"])
         assert plan["scales"] is None
     refused(server.send(CHECKPOINT, axis=3, dry_run=True), 422, "dimension_mismatch")
-
-
-def test_a_result_sent_again_is_kept_with_a_warning(server):
-    blob = server.blob(CHECKPOINT, scheme="uint4")
-    job = server.job(blob)
-    assert server.result(job) == blob
-    assert set(warnings_of(job)) == {"already_quantized"}
 
 
 def test_several_files_make_one_checkpoint(server):

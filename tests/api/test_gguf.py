@@ -105,27 +105,21 @@ def test_the_parts_of_a_split_model_give_the_result_of_the_whole(server, tmp_pat
         if gguf.GGML_QUANT_SIZES[kind][0] > 1 and kind.name not in ("Q8_1", "Q8_K")
     ],
 )
-def test_tensors_that_are_already_quantized_are_kept_with_a_warning(server, tmp_path, read, kind):
+def test_tensors_that_are_already_quantized_are_decoded(server, tmp_path, read, kind):
     blocks = np.random.default_rng(0).integers(
         0, 100, (3, 2 * gguf.GGML_QUANT_SIZES[kind][1]), "u1"
     )
     [body] = write(tmp_path, {"a.weight": (blocks, kind), "b.weight": weights(2, 32)})
-    job = server.job(body, scheme="q8_0")
+    job = server.job(body, scheme="f32")
     _, tensors = read(server.result(job))
-    assert (
-        warnings_of(job) == ["already_quantized"]
-        and job["tensors"][0]["scheme"] == kind.name.lower()
-    )
-    assert (tensors["a.weight"].tensor_type, tensors["a.weight"].data.tobytes()) == (
+    assert warnings_of(job) == ["already_quantized"]
+    decoded = files.unpack(server.blob(body, "/dequantize"))["a.weight"]
+    assert np.array_equal(tensors["a.weight"].data, decoded)
+    _, kept = read(server.blob(body, scheme="q8_0", exclude="a.weight"))
+    assert (kept["a.weight"].tensor_type, kept["a.weight"].data.tobytes()) == (
         kind,
         blocks.tobytes(),
     )
-    if job["tensors"][0]["scales"] is None:
-        assert server.get(job["tensors"][0]["url"]).json()["scales"] is None
-        refused(server.send(body, "/dequantize"), 422, "unsupported_dtype", kind.name.lower())
-        refused(
-            server.send(body, format="safetensors"), 422, "unsupported_dtype", kind.name.lower()
-        )
 
 
 def test_any_checkpoint_becomes_plain_tensors(server, read):

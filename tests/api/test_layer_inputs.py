@@ -76,3 +76,20 @@ def test_inputs_still_scale_later_inputs_under_the_same_names(server, settings, 
 def test_earlier_versions_still_scale_the_weights(server, settings, layers, more, sizes):
     versions = [{name: size * w for name, w in layers.items()} for size in sizes]
     assert_applied(server, layers | more, calibrate(server, *versions, **settings))
+
+
+def test_what_a_calibration_says_that_it_holds_counts_before_its_values(server):
+    """The counts and the sizes of these values fit either reading."""
+    model, alike = SQUARE | {"bias": weights(64)}, inputs_of(SQUARE, 64, 2)
+    assert_ignored(server, model, calibrate(server, alike, holds="inputs"), 1)
+    assert warnings_of(server.job(model, calibration=calibrate(server, alike))) == ["assumption"]
+    grown = calibrate(server, {"weight": 20 * SQUARE["weight"]}, holds="values", axis=-1)
+    assert_applied(server, model, grown)
+    refused(server.send(model, importance=grown), 400, "invalid_option", "holds=values")
+
+
+def test_what_a_calibration_holds_is_fixed_at_its_start(server):
+    id = calibrate(server, SQUARE, SQUARE, holds="inputs")
+    assert ok(server.get(f"/calibrations/{id}")).json()["holds"] == "inputs"
+    reply = server.send(SQUARE, f"/calibrations/{id}", holds="values")
+    refused(reply, 400, "invalid_option", "fixed at the start")

@@ -263,11 +263,9 @@ def test_a_mix_names_only_a_file_that_it_has_made(server, as_gguf, tmp_path):
     blob = server.blob(
         as_gguf(MODEL), scheme="q8_0", rules=[{"match": "token*", "scheme": "q3_k_s"}]
     )
-    assert (
-        file_type(blob)
-        == file_type(server.blob(blob, scheme="q2_k"))
-        == gguf.LlamaFileType.MOSTLY_Q8_0
-    )
+    left_alone = server.blob(blob, scheme="q2_k", exclude="blk.*")
+    assert file_type(blob) == file_type(left_alone) == gguf.LlamaFileType.MOSTLY_Q8_0
+    assert file_type(server.blob(blob, scheme="q2_k")) == gguf.LlamaFileType.MOSTLY_Q2_K
 
 
 def test_a_few_towering_columns_do_not_starve_their_tensor(server):

@@ -2,8 +2,6 @@
 #include "arch/models/parts.h"
 #include "arch/quirks.h"
 
-enum { RANK_POOLING = 4 };
-
 // clang-format off
 #define HEAD(what, hub, gguf, outputs) \
     {MATRIX(what, hub, gguf, outputs, QD_WIDTH), .feature = QD_CLASSIFIES}, {BIAS(what, hub, gguf, outputs, QD_CLASSIFIES)}
@@ -65,7 +63,7 @@ static void write_gguf(const char *prefix, const qd_hparams *hp, qd_metadata *m)
     qd_put_number(m, prefix, ".attention.causal", GGUF_BOOL, false);
     qd_put_number(m, "tokenizer.ggml.", "token_type_count", GGUF_U32, (double)hp->sizes[QD_TYPES]);
     if (hp->features & QD_CLASSIFIES)
-        qd_put_number(m, prefix, GGUF_KEY_POOLING, GGUF_U32, RANK_POOLING);
+        qd_put_number(m, prefix, GGUF_KEY_POOLING, GGUF_U32, GGUF_RANK_POOLING);
 }
 
 static const qd_quirks quirks = {.read_sizes = read_sizes, .write_gguf = write_gguf};

@@ -82,6 +82,8 @@ const qd_option qd_option_table[QD_OPTION_COUNT] = {
     [QD_OPTION_DATA_FILE] = {FIELD(data_file), .type = QD_TYPE_TEXT, .operations = QD_QUANTIZE},
     [QD_OPTION_ALLOW] = {FIELD(allow), .type = QD_TYPE_CHOICES, .operations = QD_QUANTIZE,
         .choices = QD_ALLOWABLE},
+    [QD_OPTION_HOLDS] = {FIELD(holds), .type = QD_TYPE_CHOICE, .operations = QD_OBSERVE,
+        .choices = "inputs|values"},
 };
 // clang-format on
 

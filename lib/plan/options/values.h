@@ -45,6 +45,7 @@ typedef enum qd_option_id {
     QD_OPTION_EXTERNAL_DATA,
     QD_OPTION_DATA_FILE,
     QD_OPTION_ALLOW,
+    QD_OPTION_HOLDS,
     QD_OPTION_COUNT
 } qd_option_id;
 
@@ -63,6 +64,10 @@ typedef enum qd_nonfinite { QD_REFUSE_NONFINITE, QD_REPLACE_NONFINITE } qd_nonfi
 
 typedef enum qd_rounding_mode { QD_ROUND_CORRECTED, QD_ROUND_NEAREST } qd_rounding_mode;
 
+/* What a calibration has under a tensor's name: the inputs of that weight's layer, or the tensor's
+ * own values. */
+typedef enum qd_holding { QD_HOLDS_INPUTS, QD_HOLDS_VALUES, QD_HOLDS_EITHER } qd_holding;
+
 typedef enum qd_kv_cache { QD_PLAIN_CACHE, QD_FP8_CACHE } qd_kv_cache;
 
 /* An option that is not given holds its value from qd_default_values(), which for most is zero.
@@ -77,6 +82,7 @@ typedef struct qd_option_values {
     qd_nonfinite nonfinite;
     qd_rounding_mode rounding;
     qd_kv_cache kv_cache;
+    qd_holding holds;
     unsigned allow; /* a bit for each code of QD_ALLOWABLE */
     qd_dtype dtype, to;
     int64_t axis, group_size, min_dims, tokens, context, target_size, split_size;
@@ -115,7 +121,8 @@ static inline qd_option_values qd_default_values(void) {
     return (qd_option_values){.scheme = {.name = "int8", .base = qd_scheme_find("int8")},
                               .min_dims = 2,
                               .stats = true,
-                              .histogram = true};
+                              .histogram = true,
+                              .holds = QD_HOLDS_EITHER};
 }
 
 #endif

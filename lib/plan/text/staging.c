@@ -151,6 +151,7 @@ static bool copy_out(const staging *st, qd_engine *engine, const qd_sink *sink, 
         copy.target = &target;
         if (!qd_run_tasks(engine, &copy, 1, sink, error))
             return false;
+        plan->tasks[i].replaced += copy.replaced;
         plan->tasks[i].sums = st->tasks[i].sums;
         plan->tasks[i].faults = st->tasks[i].faults | copy.faults;
     }
