@@ -90,7 +90,7 @@ class Client:
         return Job(self.transport, self.transport.get(f"/jobs/{quote(id, safe='')}"))
 
     def calibration(self, id: str | None = None, **options: Any) -> Calibration:
-        """The one with this id, or a new one with a `granularity`, `axis`, `histogram` or `ttl`."""
+        """The one with this id, or a new one with the options of POST /calibrations."""
         if id and options:
             raise TypeError("a calibration's options are fixed at its start")
         id = id or self.transport.post("/calibrations", None, options)["id"]
@@ -122,7 +122,8 @@ class Client:
         ttl: float | str | None = None,
     ) -> Iterator[Calibration]:
         """Within the block, what enters each torch.nn.Linear of `model` joins a new calibration,
-        under the name of that layer's weight. It is complete when the block ends.
+        under the name of that layer's weight. Tokens that the call's `attention_mask` leaves out do
+        not count. It is complete when the block ends.
 
         Per `channel`, it has a scale for each input feature and serves as `importance`. `rename`
         gives a weight's name in the calibration, or None to leave its layer out. `importance` needs
@@ -133,11 +134,11 @@ class Client:
         layers = linear_layers(model, rename)
         axis = -1 if granularity == "channel" else None
         calibration = self.calibration(
-            granularity=granularity, axis=axis, histogram=None if histogram else False, ttl=ttl
+            granularity=granularity, axis=axis, histogram=histogram, holds="inputs", ttl=ttl
         )
         buffer = Buffer(calibration, buffer_bytes)
         calibration.flush = buffer.flush
-        with hooked(layers, buffer):
+        with hooked(model, layers, buffer):
             yield calibration
 
     def calibrate_onnx(

@@ -3,12 +3,12 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from typing import Any
 
 import torch
 
 from .calibration import Calibration
+from .padding import Watcher
 
 Rename = Callable[[str], str | None]
 
@@ -33,21 +33,16 @@ class Buffer:
         self._rows: dict[str, list[Any]] = {}
         self._lock = threading.RLock()  # DataParallel runs a thread for each device
 
-    def take(self, name: str, module: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
-        given = (args or tuple(keywords.values()))[0].detach()
+    def take(self, name: str, x: Any) -> None:
         with self._lock:
-            for x in given.unbind() if given.is_nested else [given]:
-                self._add(name, x)
-
-    def _add(self, name: str, x: Any) -> None:
-        if self._bytes + x.nbytes > self._most_bytes:
-            self.flush()
-        if x.nbytes > self._most_bytes:
-            self._calibration.add({name: x})
-        elif x.nbytes:  # an expert may get no tokens
+            if self._bytes + x.nbytes > self._most_bytes:
+                self.flush()
+            if x.nbytes > self._most_bytes:
+                self._calibration.add({name: x})
+                return
             # A copy, since later layers may work in place.
             copy = x.to("cpu", copy=True, memory_format=torch.contiguous_format)
-            self._rows.setdefault(name, []).append(copy.view(-1, x.shape[-1]))
+            self._rows.setdefault(name, []).append(copy)
             self._bytes += x.nbytes
 
     def flush(self) -> None:
@@ -62,11 +57,9 @@ class Buffer:
 
 
 @contextmanager
-def hooked(layers: dict[str, Any], buffer: Buffer) -> Iterator[None]:
+def hooked(model: Any, layers: dict[str, Any], buffer: Buffer) -> Iterator[None]:
     with ExitStack() as hooks:
         hooks.callback(buffer.drop)  # after an exception, the rest is never sent
-        for name, layer in layers.items():
-            hook = partial(buffer.take, name)
-            hooks.enter_context(layer.register_forward_pre_hook(hook, with_kwargs=True))
+        Watcher(buffer.take).hook(model, layers, hooks)
         yield
         buffer.flush()
