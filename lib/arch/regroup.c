@@ -120,13 +120,21 @@ static bool repack_mxfp4(regrouping *r) {
             qd_blame(r->error, "tensor", blocks));
 }
 
+/* An adapter leaves the experts that it does not change in MXFP4, and the others as a transposed
+ * view, whose rows are read as they lie. */
 static bool transpose(regrouping *r) {
     uint64_t line = r->halves * r->rows;
-    if (r->shape.rank == 3 && qd_has_mxfp4_experts(r->given->config))
+    if (r->shape.rank == 3 && qd_has_mxfp4_experts(r->given->config) &&
+        !qd_tensor_named(r->given, r->stored))
         return repack_mxfp4(r);
-    return stride(
-        r, take_stored(r, r->count, r->cols, line), r->half,
-        (qd_strides){{3, {r->count, r->rows, r->cols}}, {r->cols * line, r->halves, line}});
+    const qd_tensor *stored = take_stored(r, r->count, r->cols, line);
+    qd_shape shape = {3, {r->count, r->rows, r->cols}};
+    if (!stored || !qd_has_swapped_axes(stored))
+        return stride(r, stored, r->half, (qd_strides){shape, {r->cols * line, r->halves, line}});
+    qd_tensor *rows = qd_checkpoint_copy(r->made, stored, sizeof *stored, r->error);
+    return rows && qd_lazy_swap_axes(&r->made->arena, rows, r->error) &&
+           stride(r, rows, r->half * r->cols,
+                  (qd_strides){shape, {r->cols * line, r->halves * r->cols, 1}});
 }
 
 static bool rearrange(regrouping *r) {

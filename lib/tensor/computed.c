@@ -4,13 +4,13 @@
 
 #include "codecs/strip.h"
 
-enum { BATCH_VALUES = 64 << 10, MAX_IDLE = 2 };
+enum { BATCH_VALUES = 64 << 10, MAX_IDLE = 2, LEAST_ROOM = 16 << 20 };
 
 typedef struct computed {
     qd_shelf *shelf;
     const qd_formula *formula;
     const void *context;
-    uint64_t cols;
+    uint64_t cols, loaded_bytes;
     qd_dtype dtype;
 
     /* Under the shelf's lock. */
@@ -23,8 +23,11 @@ typedef struct computed {
 struct qd_shelf {
     qd_arena *home;
     qd_isa isa; /* the best, as no set changes a value */
+    uint64_t largest_load, all_loads, widest, fixed_bytes;
     pthread_mutex_t lock;
+    pthread_cond_t has_idle;
     computed *latest; /* of those that are loaded */
+    uint64_t loaded_bytes;
 };
 
 /* ---- The shelf ---- */
@@ -42,6 +45,7 @@ static void unload_idle(qd_shelf *shelf, size_t kept) {
             at = &c->older;
         } else {
             *at = c->older;
+            shelf->loaded_bytes -= c->loaded_bytes;
             unload(c);
         }
     }
@@ -49,26 +53,53 @@ static void unload_idle(qd_shelf *shelf, size_t kept) {
 
 static void free_shelf(void *shelf) {
     pthread_mutex_destroy(&((qd_shelf *)shelf)->lock);
+    pthread_cond_destroy(&((qd_shelf *)shelf)->has_idle);
     free(shelf);
 }
 
 qd_shelf *qd_shelf_new(qd_arena *arena, qd_error *error) {
     qd_shelf *shelf = qd_allocate(1, sizeof *shelf, error);
     if (shelf)
-        *shelf = (qd_shelf){.home = arena, .lock = PTHREAD_MUTEX_INITIALIZER};
+        *shelf = (qd_shelf){
+            .home = arena, .lock = PTHREAD_MUTEX_INITIALIZER, .has_idle = PTHREAD_COND_INITIALIZER};
     return qd_arena_own(arena, shelf, free_shelf, error) && qd_isa_select(NULL, &shelf->isa, error)
                ? shelf
                : NULL;
 }
 
+/* Two loads always fit, as the experts of two stacks are often read in turn. */
+static uint64_t room_of(const qd_shelf *shelf) {
+    return QD_MIN(shelf->all_loads, QD_MAX(2 * shelf->largest_load, LEAST_ROOM));
+}
+
+void qd_shelf_count(const qd_shelf *shelf, uint64_t *held_bytes, uint64_t *reading_bytes) {
+    *held_bytes += room_of(shelf) + shelf->fixed_bytes;
+    /* A batch of rows, and the stored values that it is made from. */
+    *reading_bytes += shelf->widest ? (BATCH_VALUES + shelf->widest) * 2 * sizeof(float) : 0;
+}
+
+/* Waits until the tensor fits on the shelf, or another thread has loaded it. */
+static void make_room(qd_shelf *shelf, const computed *c) {
+    for (size_t kept = MAX_IDLE - 1; !c->loaded; kept = 0) {
+        unload_idle(shelf, kept);
+        if (shelf->loaded_bytes + c->loaded_bytes <= room_of(shelf))
+            return;
+        if (!kept)
+            pthread_cond_wait(&shelf->has_idle, &shelf->lock);
+    }
+}
+
 static const void *borrow(computed *c, qd_error *error) {
+    if (!c->formula->load)
+        return c->context;
     qd_shelf *shelf = c->shelf;
     pthread_mutex_lock(&shelf->lock);
+    make_room(shelf, c);
     if (!c->loaded) {
-        unload_idle(shelf, MAX_IDLE - 1);
         if ((c->loaded = c->formula->load(c->context, shelf->isa, &c->arena, error))) {
             c->older = shelf->latest;
             shelf->latest = c;
+            shelf->loaded_bytes += c->loaded_bytes;
         } else {
             unload(c);
         }
@@ -80,23 +111,33 @@ static const void *borrow(computed *c, qd_error *error) {
 }
 
 static void give_back(computed *c) {
+    if (!c->formula->load)
+        return;
     pthread_mutex_lock(&c->shelf->lock);
-    c->readers--;
+    if (!--c->readers)
+        pthread_cond_broadcast(&c->shelf->has_idle);
     pthread_mutex_unlock(&c->shelf->lock);
 }
 
 /* ---- Reading ---- */
 
-static bool read_computed(const qd_source *self, uint64_t offset, void *buffer, size_t bytes,
-                          qd_error *error) {
-    computed *c = self->context;
-    size_t size = qd_dtypes[c->dtype].bytes;
-    assert(offset % size == 0 && bytes % size == 0);
-    const void *loaded = bytes ? borrow(c, error) : NULL;
-    if (!loaded)
-        return !bytes;
-    uint64_t first = offset / size, end = first + bytes / size, last_row = (end - 1) / c->cols;
-    size_t batch = QD_MIN(qd_ceil_div(BATCH_VALUES, c->cols), last_row + 1 - first / c->cols);
+static bool read_span(const computed *c, const void *loaded, uint64_t first, size_t count,
+                      void *buffer, qd_error *error) {
+    qd_matrix span;
+    bool ok =
+        qd_matrix_init(&span, 1, count, error) &&
+        c->formula->fill_span(loaded, c->shelf->isa, first / c->cols, first % c->cols, span, error);
+    if (ok)
+        qd_values[c->shelf->isa]->narrow(c->dtype, span.data, count, buffer);
+    free(span.data);
+    return ok;
+}
+
+static bool read_rows(const computed *c, const void *loaded, uint64_t first, size_t count,
+                      void *buffer, qd_error *error) {
+    uint64_t end = first + count, last_row = (end - 1) / c->cols;
+    size_t batch = QD_MIN(qd_ceil_div(BATCH_VALUES, c->cols), last_row + 1 - first / c->cols),
+           size = qd_dtypes[c->dtype].bytes;
     float *room = malloc((batch * c->cols + QD_SLACK) * sizeof *room);
     bool ok = room || qd_fail_memory(error);
     for (uint64_t row = first / c->cols; room && ok && row <= last_row; row += batch) {
@@ -108,6 +149,20 @@ static bool read_computed(const qd_source *self, uint64_t offset, void *buffer, 
                                              (uint8_t *)buffer + (from - first) * size);
     }
     free(room);
+    return ok;
+}
+
+static bool read_computed(const qd_source *self, uint64_t offset, void *buffer, size_t bytes,
+                          qd_error *error) {
+    computed *c = self->context;
+    size_t size = qd_dtypes[c->dtype].bytes;
+    assert(offset % size == 0 && bytes % size == 0);
+    const void *loaded = bytes ? borrow(c, error) : NULL;
+    if (!loaded)
+        return !bytes;
+    uint64_t first = offset / size, count = bytes / size;
+    bool is_span = c->formula->fill_span && first % c->cols + count <= c->cols;
+    bool ok = (is_span ? read_span : read_rows)(c, loaded, first, count, buffer, error);
     give_back(c);
     return ok;
 }
@@ -128,8 +183,13 @@ bool qd_computed(qd_shelf *shelf, const qd_formula *formula, const void *context
                     formula,
                     qd_arena_copy(shelf->home, context, context_bytes, error),
                     shape->dims[shape->rank - 1],
+                    formula->load ? formula->loaded_bytes(context) : 0,
                     dtype,
                     .loaded = NULL};
+    shelf->largest_load = QD_MAX(shelf->largest_load, c->loaded_bytes);
+    shelf->all_loads += c->loaded_bytes;
+    shelf->widest = QD_MAX(shelf->widest, c->cols);
+    shelf->fixed_bytes += sizeof *c + sizeof(qd_source) + context_bytes;
     qd_source source = {.size = qd_shape_numel(shape) * qd_dtypes[dtype].bytes,
                         .read = read_computed,
                         .context = c};
@@ -141,18 +201,13 @@ bool qd_computed(qd_shelf *shelf, const qd_formula *formula, const void *context
     return c->context && kept;
 }
 
-const void *qd_load_nothing(const void *context, qd_isa isa, qd_arena *arena, qd_error *error) {
-    (void)isa, (void)arena, (void)error;
-    return context;
-}
-
 static bool fill_as_given(const void *tensor, qd_isa isa, uint64_t first, qd_matrix rows,
                           qd_error *error) {
     return qd_read_wide(isa, tensor, first * rows.cols, rows.rows * rows.cols, rows.data, error);
 }
 
 bool qd_cast(qd_shelf *shelf, qd_dtype dtype, qd_tensor *tensor, qd_error *error) {
-    static const qd_formula formula = {qd_load_nothing, fill_as_given};
+    static const qd_formula formula = {.fill = fill_as_given};
     qd_tensor given = *tensor;
     return given.layout.dtype == dtype || given.layout.shape.rank == 0 ||
            qd_dtypes[given.layout.dtype].kind != QD_FLOAT ||
@@ -166,14 +221,16 @@ bool qd_read_wide(qd_isa isa, const qd_tensor *tensor, uint64_t first, size_t co
                   qd_error *error) {
     assert(!qd_is_quantized(&tensor->layout) && first + count <= tensor->layout.numel);
     qd_view view = qd_tensor_view(tensor);
-    uint8_t *buffer = malloc(count * view.element_bytes + 1);
-    if (!buffer)
-        return qd_fail_memory(error);
-    const uint8_t *stored = qd_view_read(&view, first, count, buffer, error);
-    if (stored)
-        qd_values[isa]->widen(tensor->layout.code_dtype, stored, count, values);
+    uint8_t *buffer = malloc(QD_MIN(count, BATCH_VALUES) * view.element_bytes + 1);
+    bool ok = buffer || qd_fail_memory(error);
+    for (size_t done = 0; ok && done < count; done += BATCH_VALUES) {
+        size_t length = QD_MIN(count - done, BATCH_VALUES);
+        const uint8_t *stored = qd_view_read(&view, first + done, length, buffer, error);
+        if ((ok = stored != NULL))
+            qd_values[isa]->widen(tensor->layout.code_dtype, stored, length, values + done);
+    }
     free(buffer);
-    return stored != NULL;
+    return ok;
 }
 
 float *qd_arena_floats(qd_arena *arena, size_t count, qd_error *error) {

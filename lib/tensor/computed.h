@@ -13,12 +13,21 @@ typedef struct qd_formula {
     const void *(*load)(const void *context, qd_isa isa, qd_arena *arena, qd_error *error);
     /* Fills `rows`, which is contiguous and has room past its end, from row `first` on. */
     bool (*fill)(const void *loaded, qd_isa isa, uint64_t first, qd_matrix rows, qd_error *error);
+    /* What `load` takes. It is NULL if `load` is, and `fill` then gets the context. */
+    uint64_t (*loaded_bytes)(const void *context);
+    /* Optional. The same values as `fill` for a part of one row, so that a transposed view does not
+     * pay for whole rows. */
+    bool (*fill_span)(const void *loaded, qd_isa isa, uint64_t row, uint64_t col, qd_matrix span,
+                      qd_error *error);
 } qd_formula;
 
 /* Keeps what was loaded for the few tensors that were read last, so that memory does not grow with
- * their number. It is freed with the arena. */
+ * their number, nor with the threads'. It is freed with the arena. Of the tensors on one shelf that
+ * have a `load`, none may read another. */
 typedef struct qd_shelf qd_shelf;
 qd_shelf *qd_shelf_new(qd_arena *arena, qd_error *error);
+/* Adds the most that its tensors hold together, and the most that a thread takes to read one. */
+void qd_shelf_count(const qd_shelf *shelf, uint64_t *held_bytes, uint64_t *reading_bytes);
 
 /* Makes `tensor` the formula's values, rounded to `dtype`. It keeps a copy of `context`. */
 bool qd_computed(qd_shelf *shelf, const qd_formula *formula, const void *context,
@@ -29,9 +38,6 @@ bool qd_computed(qd_shelf *shelf, const qd_formula *formula, const void *context
 bool qd_cast(qd_shelf *shelf, qd_dtype dtype, qd_tensor *tensor, qd_error *error);
 
 /* ---- For formulas ---- */
-
-/* The `load` of one whose context is all that it needs. */
-const void *qd_load_nothing(const void *context, qd_isa isa, qd_arena *arena, qd_error *error);
 
 /* Values of a plain tensor as f32. It may write up to a vector past `count`. */
 bool qd_read_wide(qd_isa isa, const qd_tensor *tensor, uint64_t first, size_t count, float *values,

@@ -196,3 +196,32 @@ bool qd_lazy_stride(qd_arena *arena, qd_piece_of piece, const qd_strides *stride
     tensor->layout = qd_layout_plain(shape, tensor->layout.code_dtype);
     return (tensor->strides = qd_arena_copy(arena, strides, sizeof *strides, error)) != NULL;
 }
+
+bool qd_lazy_slice(qd_arena *arena, qd_piece_of piece, const qd_shape *shape, qd_tensor *tensor,
+                   qd_error *error) {
+    qd_tensor whole = *piece.tensor;
+    if (whole.strides)
+        return (piece.tensor = qd_arena_copy(arena, &whole, sizeof whole, error)) &&
+               qd_lazy_stack(arena, &piece, 1, shape, tensor, error);
+    *tensor = whole;
+    tensor->layout = qd_layout_plain(shape, whole.layout.code_dtype);
+    tensor->parts[QD_CODES].offset += piece.first * qd_tensor_view(&whole).element_bytes;
+    return true;
+}
+
+bool qd_has_swapped_axes(const qd_tensor *tensor) {
+    const qd_strides *s = tensor->strides;
+    const uint64_t *dims = tensor->layout.shape.dims;
+    return s && s->shape.rank == 3 && qd_shape_equal(&s->shape, &tensor->layout.shape) &&
+           s->steps[0] == dims[1] * dims[2] && s->steps[1] == 1 && s->steps[2] == dims[1];
+}
+
+bool qd_lazy_swap_axes(qd_arena *arena, qd_tensor *tensor, qd_error *error) {
+    assert(tensor->layout.shape.rank == 3 && (!tensor->strides || qd_has_swapped_axes(tensor)));
+    const uint64_t *dims = tensor->layout.shape.dims;
+    qd_strides swapped = {{3, {dims[0], dims[2], dims[1]}}, {dims[1] * dims[2], 1, dims[2]}};
+    bool was_swapped = tensor->strides;
+    tensor->layout = qd_layout_plain(&swapped.shape, tensor->layout.code_dtype);
+    tensor->strides = was_swapped ? NULL : qd_arena_copy(arena, &swapped, sizeof swapped, error);
+    return was_swapped || tensor->strides;
+}

@@ -44,6 +44,15 @@ bool qd_lazy_stack(qd_arena *arena, const qd_piece_of *pieces, size_t count, con
 bool qd_lazy_stride(qd_arena *arena, qd_piece_of piece, const qd_strides *strides,
                     const qd_shape *shape, qd_tensor *tensor, qd_error *error);
 
+/* Makes a tensor of the piece's first values. */
+bool qd_lazy_slice(qd_arena *arena, qd_piece_of piece, const qd_shape *shape, qd_tensor *tensor,
+                   qd_error *error);
+
+/* Transposes each matrix of a plain stack of rank 3, which has no strides but those that this gave
+ * it. To do so twice gives the stack as it was. */
+bool qd_lazy_swap_axes(qd_arena *arena, qd_tensor *tensor, qd_error *error);
+bool qd_has_swapped_axes(const qd_tensor *tensor);
+
 /* Reads values of a plain tensor as f32, outside a run. It writes nothing past `count`. */
 bool qd_read_floats(const qd_tensor *tensor, uint64_t first, size_t count, float *values,
                     qd_error *error);

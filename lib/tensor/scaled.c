@@ -29,7 +29,7 @@ static bool fill(const void *loaded, qd_isa isa, uint64_t first, qd_matrix rows,
 
 bool qd_scale_tensor(qd_shelf *shelf, qd_rescaling scaling, const float *factors, qd_dtype dtype,
                      qd_tensor *tensor, qd_error *error) {
-    static const qd_formula formula = {qd_load_nothing, fill};
+    static const qd_formula formula = {.fill = fill};
     view v = {*tensor, scaling, factors};
     return qd_computed(shelf, &formula, &v, sizeof v, &v.given.layout.shape, dtype, tensor, error);
 }

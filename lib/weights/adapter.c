@@ -9,16 +9,19 @@
 #include "arch/unwrap.h"
 #include "core/warnings.h"
 #include "formats/folder/folder.h"
-#include "weights/adapter_config.h"
+#include "tensor/lazy.h"
+#include "weights/adapter_check.h"
+#include "weights/adapter_files.h"
 #include "weights/foreign.h"
 #include "weights/lora.h"
+#include "weights/places.h"
 
 #define PEFT_PREFIX "base_model.model."
-#define OUTPUT_NAME "lm_head.weight"
+#define WRAPPED ".base_layer"
 
-enum { MAX_NAME = 512 };
+enum { MAX_NAME = QD_MAX_PLACE_NAME };
 
-typedef enum part { DOWN, UP, MAGNITUDES, UP_BIAS, REPLACEMENT, IGNORED, PARTS } part;
+typedef enum part { DOWN, UP, MAGNITUDES, UP_BIAS, TOKENS, REPLACEMENT, ORIGINAL, PARTS } part;
 
 /* What follows a module's name in the adapter, and which of the module's tensors that is for. The
  * first row that matches counts. A tensor with none of these replaces the one of its own name. */
@@ -33,31 +36,50 @@ static const struct {
     {".lora_embedding_B", ".weight", UP},
     {".lora_magnitude_vector", ".weight", MAGNITUDES},
     {".lora_magnitude_vector.weight", ".weight", MAGNITUDES},
+    {".token_adapter.trainable_tokens_delta", ".weight", TOKENS},
+    {".token_adapter.base_layer.weight", ".weight", REPLACEMENT},
+    {".token_adapter.base_layer.bias", ".bias", REPLACEMENT},
     {".base_layer.weight", ".weight", REPLACEMENT},
     {".base_layer.bias", ".bias", REPLACEMENT},
     {".modules_to_save.weight", ".weight", REPLACEMENT},
     {".modules_to_save.bias", ".bias", REPLACEMENT},
-    {".original_module.weight", ".weight", IGNORED},
-    {".original_module.bias", ".bias", IGNORED},
+    {".original_module.weight", ".weight", ORIGINAL},
+    {".original_module.bias", ".bias", ORIGINAL},
 };
+
+/* What only served the training: VeLoRA's and MonteCLoRA's state, and a second name for the tokens
+ * of tied embeddings. */
+#define UNUSED "*.@(lora_velora_*|lora_monteclora_*|?(_)tied_adapter.*)"
 
 /* What the adapter has for one tensor of the base. */
 typedef struct change {
     const qd_tensor *parts[PARTS];
-    char *module; /* as the adapter names it */
+    const char *name, *module; /* as the adapter gives them; NULL if it has nothing */
+    bool is_parameter;         /* its LoRA is one of `target_parameters` */
+    const json_t *tokens;
 } change;
 
 typedef struct merging {
     const qd_checkpoint *adapter;
-    const json_t *config;
+    qd_adapter_config config;
     qd_model base;
+    unsigned quirks;
     qd_checkpoint *merged;
     qd_shelf *shelf;
-    /* One for each of the base's tensors, and a last one for a tied output layer that it lacks. */
-    change *changes;
-    size_t embeddings, output; /* their places there, or SIZE_MAX */
-    bool is_tied;
+    qd_places places;
+    qd_list changes;           /* one for each place */
+    size_t embeddings, output; /* their places, or QD_NOWHERE */
+    bool is_tied, lacks_output;
 } merging;
+
+static change *change_at(const merging *m, size_t place) {
+    return (change *)m->changes.items + place;
+}
+
+static bool keep_up(merging *m, qd_error *error) {
+    return qd_list_extend(&m->changes, m->places.tensors.count - m->changes.count, sizeof(change),
+                          error);
+}
 
 /* ---- From the adapter's names to the base's ---- */
 
@@ -65,57 +87,104 @@ static bool ends_with(const char *text, const char *ending) {
     return strlen(text) >= strlen(ending) && !strcmp(text + strlen(text) - strlen(ending), ending);
 }
 
-static void find_ends(merging *m) {
+/* A tied output layer that the base lacks gets a place too. */
+static bool find_ends(merging *m, qd_error *error) {
     const qd_checkpoint *base = m->base.checkpoint;
     const char *class = qd_class_name(base->config);
-    m->embeddings = m->output = SIZE_MAX;
+    m->embeddings = m->output = QD_NOWHERE;
     for (size_t i = base->tensors.count; i-- > 0;) {
-        qd_role role = qd_usage_of(&m->base, qd_tensor_at(base, i)).role;
-        m->embeddings = role == QD_EMBEDDING ? i : m->embeddings;
+        const qd_tensor *tensor = qd_tensor_at(base, i);
+        qd_role role = qd_usage_of(&m->base, tensor).role;
+        m->embeddings = role == QD_EMBEDDING && !strstr(tensor->name, "mtp.") ? i : m->embeddings;
         m->output = role == QD_OUTPUT ? i : m->output;
     }
-    bool predicts = class ? ends_with(class, "ForCausalLM") || ends_with(class, "LMHeadModel") ||
-                                ends_with(class, "ForConditionalGeneration")
-                          : m->base.arch != NULL;
-    m->is_tied = predicts && m->embeddings != SIZE_MAX &&
-                 (m->output == SIZE_MAX || qd_setting_on(base->config, "tie_word_embeddings"));
-    if (m->is_tied && m->output == SIZE_MAX)
-        m->output = base->tensors.count;
+    bool predicts =
+        class ? qd_matches("*@(ForCausalLM|LMHeadModel|ForConditionalGeneration)", class)
+              : m->base.arch != NULL;
+    const json_t *said = qd_setting(base->config, "tie_word_embeddings");
+    said = said ? said : qd_setting(qd_text_config(base->config), "tie_word_embeddings");
+    m->is_tied =
+        predicts && m->embeddings != QD_NOWHERE &&
+        (said ? json_is_true(said) || json_number_value(said) != 0 : m->output == QD_NOWHERE);
+    if (!(m->lacks_output = m->is_tied && m->output == QD_NOWHERE))
+        return true;
+    qd_tensor output = *qd_tensor_at(base, m->embeddings);
+    output.name = qd_matches("language_model.*", output.name) ? "language_model.lm_head.weight"
+                  : qd_matches("gpt_neox.*", output.name)     ? "embed_out.weight"
+                                                              : "lm_head.weight";
+    return qd_add_place(&m->places, &output, &m->output, error);
 }
 
-/* Either may have been saved from a base class, whose names lack the first step. */
-static bool find_target(const merging *m, const char *name, size_t *index) {
-    char longer[MAX_NAME + sizeof "model."];
-    snprintf(longer, sizeof longer, "model.%s", name);
-    const qd_checkpoint *base = m->base.checkpoint;
-    if (m->is_tied && !strcmp(name, OUTPUT_NAME)) {
-        *index = m->output;
-        return true;
+/* PEFT wraps a module once for each of its `target_parameters`, the first one innermost, and the
+ * names say only how deep a wrapper lies. Changes `name` from the module's to the parameter's. */
+static bool find_parameter(merging *m, char name[MAX_NAME], bool *found, qd_error *error) {
+    static const char *const in_order[] = {"weight",        "gate_up_proj", "gate_up_proj_bias",
+                                           "gate_proj",     "up_proj",      "down_proj",
+                                           "down_proj_bias"};
+    char module[MAX_NAME], parameter[MAX_NAME + 32];
+    snprintf(module, sizeof module, "%s", name);
+    size_t depth = 0, place;
+    for (; ends_with(module, WRAPPED); depth++)
+        module[strlen(module) - strlen(WRAPPED)] = '\0';
+    for (size_t i = QD_COUNT(in_order); i-- > 0 && !*found;) {
+        snprintf(parameter, sizeof parameter, "%s.%s", module, in_order[i]);
+        if (!qd_is_target_parameter(&m->config, parameter))
+            continue;
+        if (!qd_find_place(&m->places, parameter, &place, error))
+            return false;
+        *found = place != QD_NOWHERE && depth-- == 0;
     }
-    const char *dot = strchr(name, '.');
-    return qd_checkpoint_find(base, name, index) || qd_checkpoint_find(base, longer, index) ||
-           (dot && qd_checkpoint_find(base, dot + 1, index));
+    if (*found)
+        snprintf(name, MAX_NAME, "%.*s", MAX_NAME - 1, parameter);
+    return true;
+}
+
+static bool name_target(merging *m, const qd_tensor *tensor, char name[MAX_NAME], part *kind,
+                        bool *is_parameter, qd_error *error) {
+    bool has_prefix = !strncmp(tensor->name, PEFT_PREFIX, strlen(PEFT_PREFIX));
+    snprintf(name, MAX_NAME, "%s", tensor->name + (has_prefix ? strlen(PEFT_PREFIX) : 0));
+    *kind = REPLACEMENT;
+    for (size_t i = 0; i < QD_COUNT(endings); i++) {
+        if (!ends_with(name, endings[i].ending))
+            continue;
+        char *end = name + strlen(name) - strlen(endings[i].ending);
+        *end = '\0';
+        *kind = endings[i].part;
+        if (*kind <= UP && !find_parameter(m, name, is_parameter, error))
+            return false;
+        if (!*is_parameter)
+            memcpy(end, endings[i].leaf, strlen(endings[i].leaf) + 1);
+        break;
+    }
+    return true;
+}
+
+static bool fail_nowhere(const merging *m, const char *name, part kind, qd_error *error) {
+    if (kind == REPLACEMENT && qd_matches("@(score|classifier|qa_outputs).*", name))
+        return qd_fail(error, QD_DIMENSION_MISMATCH,
+                       "it adds the head '%.200s', which the base model has not; use PEFT's "
+                       "merge_and_unload(), and give the model that it returns",
+                       name);
+    return qd_fail(error, QD_DIMENSION_MISMATCH,
+                   "the base model has no tensor '%.200s'%s; is it "
+                   "the one that was trained?",
+                   name,
+                   json_object_size(m->config.parameters)
+                       ? ", nor `target_parameters` there that quantd knows"
+                       : "");
 }
 
 static bool assign(merging *m, const qd_tensor *tensor, qd_error *error) {
     char name[MAX_NAME];
-    bool has_prefix = !strncmp(tensor->name, PEFT_PREFIX, strlen(PEFT_PREFIX));
-    snprintf(name, sizeof name, "%s", tensor->name + (has_prefix ? strlen(PEFT_PREFIX) : 0));
-    part kind = REPLACEMENT;
-    for (size_t i = 0; i < QD_COUNT(endings); i++) {
-        if (ends_with(name, endings[i].ending)) {
-            memcpy(name + strlen(name) - strlen(endings[i].ending), endings[i].leaf,
-                   strlen(endings[i].leaf) + 1);
-            kind = endings[i].part;
-            break;
-        }
-    }
-    size_t index;
-    if (!find_target(m, name, &index))
-        return qd_fail(error, QD_DIMENSION_MISMATCH,
-                       "the base model has no tensor '%.200s'; is it the one that was trained?",
-                       name);
-    change *c = &m->changes[index];
+    part kind;
+    bool is_parameter = false;
+    size_t place;
+    if (!name_target(m, tensor, name, &kind, &is_parameter, error) ||
+        !qd_find_place(&m->places, name, &place, error) || !keep_up(m, error))
+        return false;
+    if (place == QD_NOWHERE)
+        return fail_nowhere(m, name, kind, error);
+    change *c = change_at(m, place);
     if (qd_is_quantized(&tensor->layout) ||
         (kind < REPLACEMENT && qd_dtypes[tensor->layout.dtype].kind != QD_FLOAT))
         return qd_fail(error, QD_UNSUPPORTED_DTYPE, "it does not hold plain floats");
@@ -123,34 +192,53 @@ static bool assign(merging *m, const qd_tensor *tensor, qd_error *error) {
         return qd_fail(error, QD_MALFORMED_FILE, "the adapter has '%.200s' for the same place",
                        c->parts[kind]->name);
     c->parts[kind] = tensor;
+    c->is_parameter |= is_parameter;
+    c->name = qd_checkpoint_copy(m->merged, name, strlen(name) + 1, error);
     const char *dot = strrchr(name, '.');
     name[dot ? (size_t)(dot - name) : strlen(name)] = '\0';
-    return (c->module = qd_checkpoint_copy(m->merged, name, strlen(name) + 1, error)) != NULL;
+    c->module = qd_checkpoint_copy(m->merged, name, strlen(name) + 1, error);
+    c->tokens = kind == TOKENS ? qd_trained_tokens(&m->config, name) : c->tokens;
+    return c->name && c->module;
 }
 
 /* ---- Tied embeddings ---- */
 
+static bool is_copy(const merging *m, const change *c) {
+    return c->parts[REPLACEMENT] && qd_saved_by(&m->config, c->name);
+}
+
 static bool was_trained_apart(const merging *m, const change *c) {
-    return c->parts[DOWN] || (c->parts[REPLACEMENT] && qd_is_saved_module(m->config, c->module));
+    return c->parts[DOWN] || is_copy(m, c);
+}
+
+/* Both have the embeddings' trained tokens, unless the config gives the output layer others. */
+static bool share_tokens(const change *embeddings, change *output) {
+    if (output->parts[TOKENS] && output->tokens && !json_equal(output->tokens, embeddings->tokens))
+        return false;
+    output->parts[TOKENS] = embeddings->parts[TOKENS];
+    output->tokens = embeddings->tokens;
+    return true;
 }
 
 /* A LoRA on one of the two, or a copy of one, leaves the other as it was while the model is
  * trained. So the merged model must have both. */
 static bool settle_ties(merging *m, qd_error *error) {
-    change *ends[] = {&m->changes[m->embeddings], &m->changes[m->output]};
-    bool stays = qd_setting_on(m->config, "ensure_weight_tying") && was_trained_apart(m, ends[0]);
-    if (stays) {
+    change *ends[] = {change_at(m, m->embeddings), change_at(m, m->output)};
+    if (qd_setting_on(m->config.json, "ensure_weight_tying") && was_trained_apart(m, ends[0])) {
         *ends[1] = *ends[0];
         return true;
     }
-    m->is_tied = !was_trained_apart(m, ends[0]) && !was_trained_apart(m, ends[1]);
+    bool copied[] = {is_copy(m, ends[0]), is_copy(m, ends[1])};
+    m->is_tied = share_tokens(ends[0], ends[1]) && !was_trained_apart(m, ends[0]) &&
+                 !was_trained_apart(m, ends[1]);
+    /* What they share is what PEFT loads last. */
+    const qd_tensor *shared = NULL;
     for (size_t i = 0; i < 2; i++) {
-        const change *other = ends[1 - i];
-        if (!ends[i]->parts[REPLACEMENT] && other->parts[REPLACEMENT])
-            ends[i]->parts[REPLACEMENT] = qd_is_saved_module(m->config, other->module)
-                                              ? other->parts[IGNORED]
-                                              : other->parts[REPLACEMENT];
+        const qd_tensor *own = ends[i]->parts[copied[i] ? ORIGINAL : REPLACEMENT];
+        shared = own ? own : shared;
     }
+    for (size_t i = 0; i < 2; i++)
+        ends[i]->parts[REPLACEMENT] = copied[i] ? ends[i]->parts[REPLACEMENT] : shared;
     return m->is_tied ||
            qd_warn(&m->merged->warnings, QD_ASSUMPTION, NULL, error,
                    "the adapter trained the embeddings and the output layer apart, so they are no "
@@ -159,13 +247,27 @@ static bool settle_ties(merging *m, qd_error *error) {
 
 /* ---- Each tensor ---- */
 
+static const char *shape_text(const qd_tensor *tensor, char text[64]) {
+    const qd_shape *shape = &tensor->layout.shape;
+    snprintf(text, 64, "%s", shape->rank ? "" : "a scalar");
+    for (int axis = 0; axis < shape->rank; axis++)
+        snprintf(text + strlen(text), 64 - strlen(text), "%s%" PRIu64, axis ? " x " : "",
+                 shape->dims[axis]);
+    return text;
+}
+
 static bool fail_fit(const qd_tensor *given, const qd_tensor *base, qd_error *error) {
-    const qd_layout *own = &given->layout, *other = &base->layout;
+    char own[64], other[64];
     qd_fail(error, QD_DIMENSION_MISMATCH,
-            "it is %" PRIu64 " x %" PRIu64 ", which does not fit the base model's '%.150s' of "
-            "%" PRIu64 " x %" PRIu64 "; is that the model that was trained?",
-            own->rows, own->cols, base->name, other->rows, other->cols);
+            "it is %s, which does not fit the base model's '%.150s' of %s; is that the model that "
+            "was trained?",
+            shape_text(given, own), base->name ? base->name : "experts", shape_text(base, other));
     return qd_blame(error, "tensor", given->name);
+}
+
+static bool is_plain(const qd_tensor *tensor) {
+    return !qd_is_quantized(&tensor->layout) && qd_dtypes[tensor->layout.dtype].kind == QD_FLOAT &&
+           tensor->layout.numel > 0;
 }
 
 /* Only the vocabulary may have changed in size. */
@@ -184,82 +286,179 @@ static bool replace(const merging *m, const qd_tensor *given, bool is_by_token, 
     return qd_dtypes[dtype].kind != QD_FLOAT || qd_cast(m->shelf, dtype, tensor, error);
 }
 
-static bool check_lora(const qd_lora *lora, const qd_tensor *matrix, qd_error *error) {
-    const qd_layout *w = &matrix->layout, *a = &lora->a->layout, *b = &lora->b->layout;
-    uint64_t inputs = lora->transposed ? w->rows : w->cols,
-             outputs = lora->transposed ? w->cols : w->rows;
-    if (w->shape.rank != 2 || qd_is_quantized(w) || qd_dtypes[w->dtype].kind != QD_FLOAT)
-        return qd_fail(error, QD_UNSUPPORTED_MODEL,
-                       "tensor '%.200s' has a LoRA, but is no matrix of plain floats",
-                       matrix->name);
-    if (a->shape.rank != 2 || a->cols != inputs || a->numel == 0)
-        return fail_fit(lora->a, matrix, error);
-    if (b->shape.rank != 2 || b->rows != outputs || b->cols != a->rows)
-        return fail_fit(lora->b, matrix, error);
-    return !lora->magnitudes || lora->magnitudes->layout.numel == outputs ||
-           fail_fit(lora->magnitudes, matrix, error);
+static bool add_tokens(const merging *m, const change *c, qd_tensor *matrix, qd_error *error) {
+    const qd_layout *given = &c->parts[TOKENS]->layout;
+    size_t count = json_array_size(c->tokens);
+    if (!is_plain(matrix) || matrix->layout.shape.rank != 2 || given->shape.rank != 2 ||
+        given->cols != matrix->layout.cols)
+        return fail_fit(c->parts[TOKENS], matrix, error);
+    if (count != given->rows)
+        return qd_fail(error, QD_MALFORMED_FILE,
+                       "tensor '%.200s' has %" PRIu64 " tokens, but `trainable_token_indices` %zu",
+                       c->parts[TOKENS]->name, given->rows, count);
+    uint32_t *rows = qd_checkpoint_own(m->merged, calloc(count + 1, sizeof *rows), free, error);
+    for (size_t i = 0; rows && i < count; i++) {
+        const json_t *token = json_array_get(c->tokens, i);
+        if (!json_is_integer(token) ||
+            (uint64_t)json_integer_value(token) >= QD_MIN(matrix->layout.rows, UINT32_MAX))
+            return qd_fail(error, QD_DIMENSION_MISMATCH,
+                           "`trainable_token_indices` names a token past the base's %" PRIu64
+                           "; give the base with its embeddings resized",
+                           matrix->layout.rows);
+        rows[i] = (uint32_t)json_integer_value(token);
+    }
+    return rows && qd_replace_rows(m->shelf, c->parts[TOKENS], rows, matrix, error);
 }
 
-static bool add_lora(const merging *m, const change *c, qd_tensor *matrix, qd_error *error) {
-    qd_lora lora = {c->parts[DOWN], c->parts[UP], c->parts[MAGNITUDES], .transposed = false};
-    if (!lora.a || !lora.b || !lora.magnitudes == qd_setting_on(m->config, "use_dora"))
+/* The rows of a factor, and all its other axes. */
+static uint64_t height_of(const qd_tensor *factor) { return factor->layout.shape.dims[0]; }
+static uint64_t width_of(const qd_tensor *factor) {
+    return factor->layout.numel / height_of(factor);
+}
+
+static bool is_factor(const qd_tensor *tensor) {
+    return tensor && tensor->layout.shape.rank >= 2 && tensor->layout.numel > 0;
+}
+
+/* PEFT took every stack for [experts, inputs, outputs] before 0.19, had the two kinds of stack the
+ * wrong way round in 0.19.0, and has gone by the model since. So the shapes decide where they can:
+ * those of this stack, or else of one that is not square. */
+static bool is_transposed_stack(const merging *m, size_t place) {
+    for (size_t i = 0; i <= m->changes.count; i++) {
+        size_t at = i ? i - 1 : place;
+        const qd_shape *shape = &qd_place(&m->places, at)->layout.shape;
+        const change *c = change_at(m, at);
+        if (c->is_parameter && is_factor(c->parts[DOWN]) && shape->rank == 3 &&
+            shape->dims[1] != shape->dims[2])
+            return width_of(c->parts[DOWN]) == shape->dims[1];
+    }
+    const char *version = json_string_value(qd_setting(m->config.json, "peft_version"));
+    return !version || strverscmp(version, "0.19") < 0 ||
+           qd_holds_transposed_experts(m->base.checkpoint->config) !=
+               qd_matches("0.19.0*", version);
+}
+
+/* Whatever `fan_in_fan_out` says, PEFT goes by the class of the layer. So the flag counts only
+ * where that class is not known. */
+static bool is_transposed_module(const merging *m, const qd_tensor *a, const qd_tensor *weight) {
+    bool is_conv1d =
+        m->quirks & QD_CONV1D || ((m->quirks & QD_UNTRIED || !m->base.checkpoint->config) &&
+                                  qd_setting_on(m->config.json, "fan_in_fan_out"));
+    return weight->layout.shape.rank == 2 &&
+           (ends_with(a->name, ".lora_embedding_A") ||
+            (is_conv1d && weight->name && qd_is_in_layer(weight)));
+}
+
+/* Also finds which factor BD-LoRA has cut into blocks. */
+static bool fit_lora(const merging *m, qd_lora *lora, const qd_tensor *weight, bool is_stack,
+                     qd_error *error) {
+    uint64_t rows = weight->layout.shape.dims[is_stack],
+             cols = weight->layout.numel / lora->experts / rows,
+             inputs = lora->transposed ? rows : cols, outputs = lora->transposed ? cols : rows,
+             ranks = height_of(lora->a);
+    uint64_t blocks = (uint64_t)json_integer_value(
+        qd_setting(qd_setting(m->config.json, "use_bdlora"), "nblocks"));
+    if (blocks && !is_stack && ranks % blocks == 0 && inputs % blocks == 0 &&
+        width_of(lora->a) == inputs / blocks)
+        lora->a_blocks = blocks;
+    else if (blocks && !is_stack && ranks % blocks == 0 && outputs % blocks == 0 &&
+             width_of(lora->b) == ranks / blocks)
+        lora->b_blocks = blocks;
+    if (width_of(lora->a) * lora->a_blocks != inputs || ranks % lora->experts)
+        return fail_fit(lora->a, weight, error);
+    if (height_of(lora->b) != outputs || width_of(lora->b) * lora->b_blocks != ranks)
+        return fail_fit(lora->b, weight, error);
+    return !lora->magnitudes || (lora->magnitudes->layout.numel == outputs && !is_stack) ||
+           fail_fit(lora->magnitudes, weight, error);
+}
+
+static bool check_lora(const merging *m, size_t place, qd_error *error) {
+    const change *c = change_at(m, place);
+    bool has_both = is_factor(c->parts[DOWN]) && is_factor(c->parts[UP]), is_target = true;
+    if (!has_both || !c->parts[MAGNITUDES] == qd_setting_on(m->config.json, "use_dora"))
         return qd_fail(error, QD_MALFORMED_FILE, "the LoRA of '%.200s' %s", c->module,
-                       !lora.a || !lora.b ? "lacks one of its two matrices"
-                                          : "and `use_dora` disagree on whether it has magnitudes");
-    /* Whatever `fan_in_fan_out` says, PEFT goes by the class of the layer. So the flag counts only
-     * where that class is not known. */
-    unsigned quirks = qd_quirks_of(&m->base);
-    bool is_conv1d = quirks & QD_CONV1D || ((quirks & QD_UNTRIED || !m->base.checkpoint->config) &&
-                                            qd_setting_on(m->config, "fan_in_fan_out"));
-    lora.transposed =
-        ends_with(lora.a->name, ".lora_embedding_A") || (is_conv1d && qd_is_in_layer(matrix));
-    return check_lora(&lora, matrix, error) &&
-           (qd_lora_scale(m->config, c->module, lora.a->layout.rows, &lora.scale, error) ||
-            qd_blame(error, "tensor", lora.a->name)) &&
-           qd_merge_lora(m->shelf, &lora, matrix, error);
+                       !has_both ? "lacks one of its two matrices"
+                                 : "and `use_dora` disagree on whether it has magnitudes");
+    if (!c->is_parameter && qd_names_targets(&m->config) &&
+        !qd_is_target_module(&m->config, c->module, &is_target, error))
+        return false;
+    if (!is_target)
+        return qd_fail(error, QD_MALFORMED_FILE,
+                       "it has a LoRA of '%.200s', which its config does not target, so PEFT would "
+                       "ignore it; add the module to `target_modules`, or remove its tensors",
+                       c->module);
+    const qd_tensor *weight = qd_place(&m->places, place);
+    return (is_plain(weight) && weight->layout.shape.rank >= 2) ||
+           qd_fail(error, QD_UNSUPPORTED_MODEL,
+                   "tensor '%.200s' has a LoRA, but is no matrix of plain floats", c->name);
+}
+
+static bool add_lora(const merging *m, size_t place, qd_tensor *weight, qd_error *error) {
+    if (!check_lora(m, place, error))
+        return false;
+    const change *c = change_at(m, place);
+    bool is_stack = c->is_parameter && weight->layout.shape.rank == 3;
+    qd_lora lora = {c->parts[DOWN],       c->parts[UP],
+                    c->parts[MAGNITUDES], .experts = is_stack ? weight->layout.shape.dims[0] : 1,
+                    .a_blocks = 1,        .b_blocks = 1};
+    lora.transposed = is_stack ? is_transposed_stack(m, place)
+                               : !c->is_parameter && is_transposed_module(m, lora.a, weight);
+    if (!fit_lora(m, &lora, weight, is_stack, error))
+        return false;
+    if (!qd_lora_scale(&m->config, c->is_parameter ? c->name : c->module,
+                       height_of(lora.a) / lora.experts, &lora.scale, error))
+        return qd_blame(error, "tensor", lora.a->name);
+    if (!is_stack || !qd_has_swapped_axes(weight))
+        return qd_merge_lora(m->shelf, &lora, weight, error);
+    /* Rows are worked out in the order in which the base's lie. */
+    lora.transposed = !lora.transposed;
+    return qd_lazy_swap_axes(&m->merged->arena, weight, error) &&
+           qd_merge_lora(m->shelf, &lora, weight, error) &&
+           qd_lazy_swap_axes(&m->merged->arena, weight, error);
 }
 
 static bool add_bias(const merging *m, const change *c, qd_tensor *bias, qd_error *error) {
     const qd_tensor *more = c->parts[UP_BIAS];
+    if (!qd_setting_on(m->config.json, "lora_bias"))
+        return qd_fail(error, QD_MALFORMED_FILE,
+                       "it has '%.200s', which PEFT would ignore; set `lora_bias`, or remove it",
+                       more->name);
     char name[MAX_NAME];
     snprintf(name, sizeof name, "%.*sweight", (int)(strlen(more->name) - strlen("bias")),
              more->name);
     const qd_tensor *up = qd_tensor_named(m->adapter, name);
-    if (!up || bias->layout.shape.rank != 1 || bias->layout.numel != more->layout.numel ||
-        qd_is_quantized(&bias->layout) || qd_dtypes[bias->layout.dtype].kind != QD_FLOAT)
+    if (!is_factor(up) || !is_plain(bias) || bias->layout.shape.rank != 1 ||
+        bias->layout.numel != more->layout.numel)
         return fail_fit(more, bias, error);
     float scale;
-    return qd_lora_scale(m->config, c->module, up->layout.cols, &scale, error) &&
+    return qd_lora_scale(&m->config, c->module, width_of(up), &scale, error) &&
            qd_merge_lora_bias(m->shelf, more, scale, bias, error);
 }
 
-static bool add_tensor(merging *m, size_t index, qd_error *error) {
-    const qd_checkpoint *base = m->base.checkpoint;
-    const change *c = &m->changes[index];
-    bool is_new = index == base->tensors.count;
-    qd_tensor tensor = *qd_tensor_at(base, is_new ? m->embeddings : index);
-    tensor.name = is_new ? OUTPUT_NAME : tensor.name;
-    bool is_by_token =
-        index == m->embeddings || index == m->output || ends_with(tensor.name, "lm_head.bias");
+static bool change_tensor(const merging *m, size_t place, qd_error *error) {
+    const change *c = change_at(m, place);
+    qd_tensor *tensor = qd_place(&m->places, place);
+    bool is_by_token = place == m->embeddings || place == m->output ||
+                       qd_matches("*@(lm_head.bias|embed_tokens_per_layer.weight)", tensor->name);
     return (!c->parts[REPLACEMENT] ||
-            replace(m, c->parts[REPLACEMENT], is_by_token, &tensor, error)) &&
+            replace(m, c->parts[REPLACEMENT], is_by_token, tensor, error)) &&
+           (!c->parts[TOKENS] || add_tokens(m, c, tensor, error)) &&
            (!(c->parts[DOWN] || c->parts[UP] || c->parts[MAGNITUDES]) ||
-            add_lora(m, c, &tensor, error)) &&
-           (!c->parts[UP_BIAS] || add_bias(m, c, &tensor, error)) &&
-           qd_checkpoint_add(m->merged, tensor.name, &tensor, error);
+            add_lora(m, place, tensor, error)) &&
+           (!c->parts[UP_BIAS] || add_bias(m, c, tensor, error));
 }
 
-/* ---- The config and the tokenizer ---- */
+/* ---- The config ---- */
 
 static bool update_config(const merging *m, bool was_tied, qd_error *error) {
     qd_checkpoint *merged = m->merged;
-    if (!merged->config || m->embeddings == SIZE_MAX)
+    if (!merged->config || m->embeddings == QD_NOWHERE)
         return true;
     json_t *config = json_deep_copy(merged->config), *text = (json_t *)qd_text_config(config);
     json_decref(merged->config);
     merged->config = config;
     uint64_t before = qd_tensor_at(m->base.checkpoint, m->embeddings)->layout.rows,
-             after = qd_tensor_at(merged, m->embeddings)->layout.rows;
+             after = qd_place(&m->places, m->embeddings)->layout.rows;
     bool unties = was_tied && !m->is_tied;
     return (config &&
             (before == after ||
@@ -269,60 +468,55 @@ static bool update_config(const merging *m, bool was_tied, qd_error *error) {
            qd_fail_memory(error);
 }
 
-static bool holds_vocabulary(const char *name) {
-    return qd_matches("@(tokenizer.json|tekken.json|vocab.json|vocab.txt|*.model|*.tiktoken)",
-                      name);
-}
-
-static bool is_tokenizers(const char *name) {
-    return holds_vocabulary(name) ||
-           qd_matches("@(tokenizer_config.json|special_tokens_map.json|added_tokens.json|"
-                      "merges.txt|chat_template.j*|additional_chat_templates/*)",
-                      name);
-}
-
-/* A tokenizer's files belong together, so none of the base's stays beside the adapter's. The base's
- * card never stays, as it is about another model. */
-static bool take_files(const merging *m, qd_error *error) {
-    const qd_file *given = m->adapter->extras.items;
-    qd_list *extras = &m->merged->extras;
-    qd_file *own = extras->items;
-    bool has_tokenizer = false;
-    for (size_t i = 0; i < m->adapter->extras.count; i++)
-        has_tokenizer |= holds_vocabulary(given[i].name);
-    size_t kept = 0;
-    for (size_t i = 0; i < extras->count; i++)
-        if ((!has_tokenizer || !is_tokenizers(own[i].name)) &&
-            strcmp(own[i].name, QD_CARD_NAME) != 0)
-            own[kept++] = own[i];
-    extras->count = kept;
-    for (size_t i = 0; i < m->adapter->extras.count; i++) {
-        if (!is_tokenizers(given[i].name) &&
-            !qd_matches("@(generation_config.json|" QD_CARD_NAME ")", given[i].name))
-            continue;
-        qd_file *place = (qd_file *)qd_checkpoint_extra(m->merged, given[i].name);
-        if (!place && !(place = qd_list_extend(extras, 1, sizeof *place, error)))
-            return false;
-        *place = given[i];
-    }
-    return true;
-}
-
 /* ---- The whole ---- */
 
+static bool check_whole(const merging *m, qd_error *error) {
+    json_t *changed = json_array();
+    bool ok = true, has_tokens = false;
+    for (size_t i = 0; ok && i < m->changes.count; i++) {
+        const change *c = change_at(m, i);
+        has_tokens |= c->parts[TOKENS] != NULL;
+        ok = !c->name || !json_array_append_new(changed, json_string_nocheck(c->name)) ||
+             qd_fail_memory(error);
+    }
+    ok = ok &&
+         qd_check_adapter(&m->config, m->base.checkpoint, changed, &m->merged->warnings, error);
+    json_decref(changed);
+    const json_t *tokens = qd_setting(m->config.json, "trainable_token_indices");
+    if (ok && !has_tokens && json_array_size(tokens) + json_object_size(tokens))
+        return qd_fail(error, QD_MALFORMED_FILE,
+                       "it lacks the tokens that `trainable_token_indices` names; save it again");
+    if (ok && m->lacks_output && !change_at(m, m->output)->name &&
+        !qd_setting_on(m->config.json, "ensure_weight_tying") &&
+        qd_saved_by(&m->config, "lm_head.weight"))
+        return qd_fail(
+            error, QD_MALFORMED_FILE,
+            "`modules_to_save` names lm_head, but the adapter has no copy of it; save it "
+            "again");
+    return ok;
+}
+
 static bool merge_all(merging *m, qd_error *error) {
-    size_t count = m->base.checkpoint->tensors.count;
-    find_ends(m);
-    bool was_tied = m->is_tied;
-    for (size_t i = 0; i < m->adapter->tensors.count; i++)
-        if (!assign(m, qd_tensor_at(m->adapter, i), error))
-            return qd_blame(error, "tensor", qd_tensor_at(m->adapter, i)->name);
-    if (m->is_tied && !settle_ties(m, error))
+    if (!find_ends(m, error) || !keep_up(m, error))
         return false;
-    for (size_t i = 0; i < count + (m->output == count && !m->is_tied); i++)
-        if (!add_tensor(m, i, error))
+    bool was_tied = m->is_tied;
+    for (size_t i = 0; i < m->adapter->tensors.count; i++) {
+        const qd_tensor *tensor = qd_tensor_at(m->adapter, i);
+        if (!qd_matches(UNUSED, tensor->name) && !assign(m, tensor, error))
+            return qd_blame(error, "tensor", tensor->name);
+    }
+    if (!check_whole(m, error) || (m->is_tied && !settle_ties(m, error)))
+        return false;
+    for (size_t i = 0; i < m->changes.count; i++)
+        if (!change_tensor(m, i, error))
             return false;
-    return update_config(m, was_tied, error) && take_files(m, error);
+    if (m->lacks_output && m->is_tied)
+        qd_place(&m->places, m->output)->name = NULL;
+    m->merged->held_bytes += m->adapter->held_bytes;
+    m->merged->reading_bytes = QD_MAX(m->merged->reading_bytes, m->adapter->reading_bytes);
+    qd_shelf_count(m->shelf, &m->merged->held_bytes, &m->merged->reading_bytes);
+    return qd_add_places(&m->places, error) && update_config(m, was_tied, error) &&
+           qd_take_adapter_files(m->adapter, m->merged, error);
 }
 
 /* The base as plain floats under its own names. The arena holds what is made on the way. */
@@ -341,29 +535,28 @@ static const qd_checkpoint *plain_base(const qd_checkpoint *base, qd_arena *aren
 
 qd_checkpoint *qd_checkpoint_merge(const qd_checkpoint *base, const qd_checkpoint *adapter,
                                    qd_error *error) {
-    qd_arena steps = {0};
-    json_t *config = qd_read_adapter_config(adapter, error);
-    const qd_checkpoint *plain = config ? plain_base(base, &steps, error) : NULL;
-    qd_checkpoint *merged = plain ? qd_checkpoint_derive(plain, error) : NULL;
-    if (!merged) {
+    qd_arena steps = {0}, settings = {0};
+    merging m = {.adapter = adapter};
+    const qd_checkpoint *plain = qd_read_adapter_config(adapter, &settings, &m.config, error)
+                                     ? plain_base(base, &steps, error)
+                                     : NULL;
+    bool ok = plain && (m.merged = qd_checkpoint_derive(plain, error));
+    if (ok) {
+        m.merged->arena = steps;
+        m.base = qd_model_of(plain);
+        m.quirks = qd_quirks_of(&m.base);
+        ok = (m.shelf = qd_shelf_new(&m.merged->arena, error)) &&
+             qd_places_init(&m.places, plain, m.merged, error) &&
+             (adapter->tensors.count || qd_fail(error, QD_EMPTY_INPUT, "it holds no tensors")) &&
+             merge_all(&m, error);
+    } else {
         qd_arena_free(&steps);
-        json_decref(config);
-        return NULL;
     }
-    merged->arena = steps;
-    merging m = {adapter,
-                 config,
-                 qd_model_of(plain),
-                 merged,
-                 .shelf = qd_shelf_new(&merged->arena, error),
-                 .changes = qd_allocate(plain->tensors.count + 1, sizeof(change), error)};
-    bool ok = m.shelf && m.changes &&
-              (adapter->tensors.count || qd_fail(error, QD_EMPTY_INPUT, "it holds no tensors")) &&
-              merge_all(&m, error);
-    free(m.changes);
-    json_decref(config);
+    qd_places_free(&m.places);
+    free(m.changes.items);
+    qd_arena_free(&settings);
     if (ok)
-        return merged;
-    qd_checkpoint_free(merged);
+        return m.merged;
+    qd_checkpoint_free(m.merged);
     return NULL;
 }

@@ -151,3 +151,26 @@ const qd_checkpoint *qd_decode_foreign(const qd_checkpoint *given, qd_arena *are
                       d.matrices, d.method->name);
     return ok ? d.decoded : NULL;
 }
+
+bool qd_holds_transposed_experts(const json_t *config) {
+    return qd_matches("@(gpt_oss|aria?(_text)|ergo|openai_privacy_filter)", qd_model_type(config));
+}
+
+bool qd_decode_mxfp4_experts(const qd_checkpoint *model, const qd_tensor *codes,
+                             const qd_tensor *scales, qd_shelf *shelf, qd_checkpoint *keeper,
+                             qd_tensor *stack, qd_error *error) {
+    const qd_shape *shape = &codes->layout.shape;
+    if (shape->rank != 4 || codes->layout.dtype != QD_U8 || scales->layout.dtype != QD_U8)
+        return qd_fail(error, QD_MALFORMED_FILE, "'%.200s' is no stack of MXFP4 blocks as u8",
+                       codes->name);
+    qd_packed packed = {.rows = shape->dims[1],
+                        .cols = shape->dims[2] * QD_MXFP4_VALUES,
+                        .bits = 4,
+                        .codes = {.tensor = codes},
+                        .levels = QD_E2M1_LEVELS,
+                        .block_rows = 1,
+                        .block_cols = QD_MXFP4_VALUES,
+                        .scales = scales};
+    return qd_unpack_stack(shelf, keeper, &packed, dtype_of(model), stack, error) &&
+           qd_lazy_swap_axes(&keeper->arena, stack, error);
+}

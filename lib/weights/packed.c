@@ -1,8 +1,9 @@
 #include "weights/packed.h"
 
 #include "codecs/strip.h"
+#include "tensor/lazy.h"
 
-enum { LEVELS = 256, WORD_BITS = 32, AWQ_CODES = 8 };
+enum { LEVELS = 256, WORD_BITS = 32, AWQ_CODES = 8, MAX_STACKED = 1 << 16 };
 
 static uint64_t blocks_down(const qd_packed *p) {
     return p->flat_block ? 1 : qd_ceil_div(p->rows, p->block_rows);
@@ -169,6 +170,13 @@ static const void *load(const void *context, qd_isa isa, qd_arena *arena, qd_err
                : NULL;
 }
 
+static uint64_t loaded_bytes(const void *context) {
+    const qd_packed *p = context;
+    /* The scales as given and as used, the zeros and their codes; and two lists of groups. */
+    return qd_layout_bytes(&p->codes.tensor->layout) +
+           (4 * blocks_down(p) * blocks_across(p) + 2 * p->cols) * sizeof(float);
+}
+
 static bool fill(const void *loaded, qd_isa isa, uint64_t first, qd_matrix rows, qd_error *error) {
     (void)isa, (void)error;
     const decoder *d = loaded;
@@ -231,7 +239,7 @@ static const qd_tensor *misfit_of(const qd_packed *p) {
 
 bool qd_unpack(qd_shelf *shelf, const qd_packed *p, qd_dtype dtype, qd_tensor *matrix,
                qd_error *error) {
-    static const qd_formula formula = {load, fill};
+    static const qd_formula formula = {.load = load, .fill = fill, .loaded_bytes = loaded_bytes};
     assert(p->bits >= 1 && p->bits <= 8 && p->codes.tensor && p->scales);
     bool has_sizes = p->rows >= 1 && p->rows <= INT32_MAX && p->cols >= 1 && p->cols <= INT32_MAX &&
                      p->rows * p->cols <= QD_MAX_NUMEL &&
@@ -245,4 +253,48 @@ bool qd_unpack(qd_shelf *shelf, const qd_packed *p, qd_dtype dtype, qd_tensor *m
                        misfit->name, p->rows, p->cols, p->bits);
     return qd_computed(shelf, &formula, p, sizeof *p, &(qd_shape){2, {p->rows, p->cols}}, dtype,
                        matrix, error);
+}
+
+/* ---- Stacks ---- */
+
+static bool take_share(qd_arena *arena, const qd_tensor **part, uint64_t index, uint64_t count,
+                       qd_error *error) {
+    const qd_tensor *whole = *part;
+    if (!whole || whole->layout.numel == 1)
+        return true;
+    if (whole->layout.shape.rank == 0 || whole->layout.shape.dims[0] != count)
+        return qd_fail(error, QD_DIMENSION_MISMATCH,
+                       "'%.200s' has not a part for each of %" PRIu64 " experts", whole->name,
+                       count);
+    qd_shape shape = {1, {whole->layout.numel / count}};
+    qd_tensor share;
+    if (!qd_lazy_slice(arena, (qd_piece_of){whole, index * shape.dims[0]}, &shape, &share, error))
+        return false;
+    share.name = whole->name;
+    return (*part = qd_arena_copy(arena, &share, sizeof share, error)) != NULL;
+}
+
+bool qd_unpack_stack(qd_shelf *shelf, qd_checkpoint *keeper, const qd_packed *packed,
+                     qd_dtype dtype, qd_tensor *stack, qd_error *error) {
+    uint64_t count = packed->codes.tensor->layout.shape.dims[0];
+    if (count < 1 || count > MAX_STACKED)
+        return qd_fail(error, QD_UNSUPPORTED_MODEL, "a stack may have 1 to %d experts",
+                       MAX_STACKED);
+    qd_arena *arena = &keeper->arena;
+    keeper->held_bytes += count * 4 * sizeof(qd_tensor); /* each matrix, and its three shares */
+    qd_tensor *matrices = qd_arena_own(arena, calloc(count, sizeof *matrices), free, error);
+    qd_piece_of *pieces = matrices ? qd_allocate(count, sizeof *pieces, error) : NULL;
+    bool ok = pieces != NULL;
+    for (uint64_t i = 0; ok && i < count; i++) {
+        qd_packed p = *packed;
+        pieces[i].tensor = &matrices[i];
+        ok = take_share(arena, &p.codes.tensor, i, count, error) &&
+             take_share(arena, &p.scales, i, count, error) &&
+             take_share(arena, &p.zeros.tensor, i, count, error) &&
+             qd_unpack(shelf, &p, dtype, &matrices[i], error);
+    }
+    ok = ok && qd_lazy_stack(arena, pieces, count,
+                             &(qd_shape){3, {count, packed->rows, packed->cols}}, stack, error);
+    free(pieces);
+    return ok;
 }

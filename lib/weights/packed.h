@@ -6,6 +6,7 @@
 #ifndef QD_WEIGHTS_PACKED_H
 #define QD_WEIGHTS_PACKED_H
 
+#include "formats/checkpoint.h"
 #include "tensor/computed.h"
 
 /* Where code [row, col] lies in a stream of bits, which fills each byte from its lowest bit. */
@@ -51,5 +52,11 @@ typedef struct qd_packed {
  */
 bool qd_unpack(qd_shelf *shelf, const qd_packed *packed, qd_dtype dtype, qd_tensor *matrix,
                qd_error *error);
+
+/* The same for a stack of such matrices, each of which is decoded by itself. The first axis of the
+ * codes counts them, and so does that of the scales and zeros, unless all share one. What the
+ * stack needs goes into `keeper`. */
+bool qd_unpack_stack(qd_shelf *shelf, qd_checkpoint *keeper, const qd_packed *packed,
+                     qd_dtype dtype, qd_tensor *stack, qd_error *error);
 
 #endif

@@ -114,6 +114,9 @@ def test_the_merged_model_is_the_one_that_is_run_on_text(server, merged):
     assert same["kl_divergence"] < other["kl_divergence"] / 10
 
 
+UPS = {"target_modules": ["up_proj"]}
+NORM = "model.layers.0.input_layernorm.weight"
+TOKENS = "model.embed_tokens.token_adapter.trainable_tokens_delta"
 MISFITS = {
     "other inputs": (adapter({f"{UP}.lora_A.weight": weights(4, 32)}), 422, "lora_A.*64 x 64"),
     "other outputs": (adapter({f"{UP}.lora_B.weight": weights(32, 4)}), 422, "lora_B.*32 x 4"),
@@ -127,6 +130,31 @@ MISFITS = {
     "another kind": (adapter(peft_type="IA3"), 422, "IA3"),
     "a changed base": (adapter(init_lora_weights="pissa_niter_4"), 422, "pissa"),
     "repeated layers": (adapter(layer_replication=[[0, 2]]), 422, "layer_replication"),
+    "outside its targets": (adapter(target_modules=["q_proj"]), 400, "up_proj.*does not target"),
+    "outside its regex": (adapter(target_modules=".*0.*proj"), 400, "up_proj.*does not target"),
+    "outside its layers": (adapter(**UPS, layers_to_transform=0), 400, "does not target"),
+    "excluded": (adapter(**UPS, exclude_modules=["mlp.up_proj"]), 400, "does not target"),
+    "a random LoRA": (adapter(**UPS, init_lora_weights=False), 400, "layers.0.mlp.up.*random"),
+    "no saved head": (adapter(modules_to_save=["lm_head"]), 400, "modules_to_save.*lm_head"),
+    "a norm not saved": (
+        adapter({NORM: weights(64)}, modules_to_save=["input_layernorm"]),
+        400,
+        "modules_to_save.*layers.1.input",
+    ),
+    "no tokens": (adapter(trainable_token_indices=[1]), 400, "lacks the tokens"),
+    "other tokens": (adapter({TOKENS: A}, trainable_token_indices=[1]), 400, "4 tokens"),
+    "a token too far": (
+        adapter({TOKENS: A}, trainable_token_indices=[1, 2, 3, 10**6]),
+        422,
+        "token past",
+    ),
+    "no alpha": (adapter(lora_alpha=None), 400, "lora_alpha.*number"),
+    "a flag as text": (adapter(use_rslora="true"), 400, "use_rslora.*true or false"),
+    "an alpha as text": (adapter(alpha_pattern={"q_proj": "8"}), 400, "alpha_pattern.*number"),
+    "a slow pattern": (adapter(alpha_pattern={"(.*.*)*[xy]": 1}), 400, "too slow"),
+    "an unknown field": (adapter(use_new=True), 422, "does not know what `use_new`"),
+    "an unknown start": (adapter(init_lora_weights="new"), 422, "does not know whether"),
+    "aLoRA": (adapter(alora_invocation_tokens=[1]), 422, "only after those tokens"),
     "no config": ({"adapter_model.safetensors": pack({"x": A})}, 422, "adapter_config.json"),
 }
 
@@ -136,6 +164,31 @@ def test_an_adapter_that_does_not_fit_is_refused_with_the_cause(server, case):
     lora, status, cause = MISFITS[case]
     reply = send(server, lora, **GGUF)
     assert reply.status_code == status and re.search(cause, reply.json()["detail"]), reply.text
+
+
+def test_a_layer_that_is_missing_stays_the_bases_as_in_peft_and_is_named(server, merged):
+    job = ok(send(server, adapter(**UPS, use_new=False, new_config=None), **GGUF)).json()
+    [warning] = [each for each in job["warnings"] if each["code"] == "suspect_model"]
+    assert "'model.layers.0.mlp.up_proj'" in warning["detail"]
+    assert server.result(job) == merged
+    whole = ok(send(server, adapter(**UPS, layers_to_transform=[1]), **GGUF)).json()
+    assert "suspect_model" not in str(whole["warnings"])
+
+
+@pytest.mark.parametrize("form", ["{}", "^{}", r".*{}$"])
+def test_each_of_many_modules_may_have_its_own_pattern(server, form):
+    modules = [f"model.layers.{i // 100}.experts.{i % 100}.up" for i in range(6000)]
+    one = np.ones((1, 1), "f4")
+    base = {"model.safetensors": pack({f"{name}.weight": 0 * one for name in modules})}
+    parts = {f"{name}.lora_{part}.weight": one for name in modules for part in "AB"}
+    keys = [form.format(name if form != r".*{}$" else re.escape(name)) for name in modules]
+    lora = adapter(
+        parts | dict.fromkeys([f"{UP}.lora_A.weight", f"{UP}.lora_B.weight"]),
+        rank_pattern=dict.fromkeys(keys, 1),
+        alpha_pattern={key: i for i, key in enumerate(keys)},
+    )
+    found = unpack(ok(send(server, lora, base, scheme="keep", response="blob")).content)
+    assert [found[f"{name}.weight"].item() for name in modules] == list(range(6000))
 
 
 def test_it_cannot_be_merged_into_gguf(server, merged):

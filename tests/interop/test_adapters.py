@@ -30,6 +30,16 @@ CASES = {
     "saved modules": {"modules_to_save": [*ENDS, "input_layernorm"]},
     "biases": ALL | {"bias": "all"},
     "its own bias": {"lora_bias": True},
+    "some layers": {"layers_to_transform": [1], "exclude_modules": ["v_proj"]},
+    "tokens": {"trainable_token_indices": [900, 3, 77]},
+    "tokens of both ends": {"trainable_token_indices": {"embed_tokens": [5], "lm_head": [9, 2]}},
+    "BD-LoRA": {
+        "use_bdlora": {"target_modules_bd_a": ["q_proj"], "target_modules_bd_b": ["v_proj"]}
+        | {"nblocks": 2}
+    },
+    "VeLoRA": {"velora_config": {"num_groups": 4}},
+    "MonteCLoRA": {"monteclora_config": {"num_samples": 2}},
+    "MiCA": {"init_lora_weights": "mica"},
     "a flag that PEFT ignores": {"target_modules": ["o_proj"], "fan_in_fan_out": True},
 }
 
@@ -89,6 +99,9 @@ def test_conv1d_layers_are_merged_transposed(tmp_path, dora):
         ({"modules_to_save": ENDS}, None, False),
         ({"modules_to_save": ["embed_tokens"], "ensure_weight_tying": True}, 1000, True),
         ({"target_modules": ["embed_tokens"], "ensure_weight_tying": True}, None, True),
+        ({"trainable_token_indices": [7, 14]}, None, True),
+        ({"trainable_token_indices": [7, 999]}, 1000, True),
+        ({"trainable_token_indices": {"embed_tokens": [7], "lm_head": [14]}}, None, False),
     ],
 )
 def test_a_tied_model_predicts_what_it_did_in_training(folder, settings, tokens, stays_tied):  # noqa: F811
