@@ -46,6 +46,8 @@ static bool head_of_class(const qd_arch *arch, const char *name, qd_head *head) 
     } endings[] = {{"ForCausalLM", QD_LANGUAGE_HEAD},
                    {"LMHeadModel", QD_LANGUAGE_HEAD},
                    {"Model", QD_NO_HEAD},
+                   {"TextModel", QD_NO_HEAD},
+                   {"TextForSequenceClassification", QD_CLASSIFIER_HEAD},
                    {"ForMaskedLM", QD_NO_HEAD},
                    {"ForPreTraining", QD_NO_HEAD},
                    {"ForSequenceClassification", QD_CLASSIFIER_HEAD},

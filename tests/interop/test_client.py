@@ -6,6 +6,7 @@ import torch
 import torch._lazy.ts_backend
 from safetensors.torch import load, save
 
+import quantd
 from quantd import arrays
 from support.client import PEAK, connect, manual, python
 from support.files import weights
@@ -142,3 +143,20 @@ def measured():
         "step-1.safetensors",
         "products.safetensors",
     }
+
+
+class Masked(torch.nn.Linear):
+    def forward(self, x, attention_mask):
+        return super().forward(x)
+
+
+def test_padding_does_not_count_in_a_calibration(client):
+    model, x = Masked(8, 4), torch.randn(2, 6, 8)
+    mask = torch.tensor([[1] * 6, [0] * 4 + [1] * 2])
+    x[mask == 0] = 1000
+    with client.calibrate(model, "tensor") as calibration:
+        model(x, attention_mask=mask)
+    [scale] = calibration.scales(scheme="int8")["weight"].scales
+    assert scale == pytest.approx(x[mask == 1].abs().max().item() / 127)
+    with pytest.warns(quantd.QuantdWarning, match="inputs of the layers"):
+        client.quantize(model, calibration=calibration)

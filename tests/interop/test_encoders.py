@@ -93,13 +93,29 @@ def test_tokens_vectors_and_tensors_agree(server, tmp_path, monkeypatch, family)
 
 
 @pytest.mark.parametrize("family", ["Bert", "Roberta"])
-def test_a_reranker_gives_its_score(server, tmp_path, family):
+def test_a_classifier_gives_its_score_of_one_text(server, tmp_path, family):
     model = tiny(folder := tmp_path / "model", family, "ForSequenceClassification", num_labels=1)
-    assert warnings_of(convert(server, folder)) == ["runtime_limit"] * (family == "Bert")
+    job = convert(server, folder, allow="outputs_differ")
+    assert warnings_of(job) == ["outputs_differ"] * (family == "Bert")
     found = float(
         printed(folder.with_suffix(".gguf")).strip("[]\n").split(",")[0]
     )  # the rest is noise
     assert found == pytest.approx(model(ids_of(folder)).logits.item(), abs=5e-3)
+
+
+def test_a_real_reranker_with_token_types_is_refused_with_the_formats_that_work(tmp_path):
+    name, files = "cross-encoder/ms-marco-MiniLM-L6-v2", ["*.json", "model.safetensors"]
+    folder = snapshot_download(name, allow_patterns=files, local_dir=tmp_path / "model")
+    done = quantd("quantize", folder, "-o", tmp_path / "m.gguf", "--scheme", "q8_0", status=3)
+    assert "token type" in done.stderr and "format=compressed-tensors" in done.stderr
+    quantd("quantize", folder, "-o", tmp_path / "int8", "--format", "compressed-tensors")
+    answers = ["Paris is the capital of France.", "Cats sleep for most of the day."]
+    pairs = transformers.AutoTokenizer.from_pretrained(folder)(
+        ["What is the capital of France?"] * 2, answers, padding=True, return_tensors="pt"
+    )
+    load = transformers.AutoModelForSequenceClassification.from_pretrained
+    wanted, found = (load(path)(**pairs).logits for path in (folder, tmp_path / "int8"))
+    torch.testing.assert_close(found, wanted, atol=0.3, rtol=0)
 
 
 def test_the_oldest_folders_give_the_same_file(server, tmp_path):

@@ -67,14 +67,14 @@ def make(folder, family, settings):
     return model
 
 
-def send(server, folder):
+def send(server, folder, **options):
     files = [path for path in folder.rglob("*") if path.is_file()]
     named = {str(path.relative_to(folder)): path.read_bytes() for path in files}
-    return server.send_files(named, format="gguf", scheme="f32")
+    return server.send_files(named, format="gguf", scheme="f32", **options)
 
 
-def convert(server, folder):
-    job = ok(send(server, folder)).json()
+def convert(server, folder, **options):
+    job = ok(send(server, folder, **options)).json()
     folder.with_suffix(".gguf").write_bytes(server.result(job))
     return job
 
@@ -106,15 +106,20 @@ def test_each_of_granites_multipliers_shows_in_the_comparison(server, folder, se
 
 def test_the_flags_in_the_warning_about_yarns_betas_mend_them(server, folder):
     make(folder, "Qwen2", {"rope_parameters": YARN | {"beta_fast": 4.0, "beta_slow": 0.25}})
-    [warning] = convert(server, folder)["warnings"]
-    assert warning["code"] == "runtime_limit" and gap(folder) > DIFFER
-    assert gap(folder, *warning["detail"].split("run it with ")[1].split()) < AGREE
+    [warning] = convert(server, folder, allow="outputs_differ")["warnings"]
+    assert warning["code"] == "outputs_differ" and gap(folder) > DIFFER
+    assert gap(folder, *warning["detail"].split("run with ")[1].split()) < AGREE
 
 
-def test_a_sliding_window_is_a_warning_as_llama_cpp_ignores_it(server, folder):
-    make(folder, "Mistral", {"sliding_window": 16})
+@pytest.mark.parametrize("window", [CONTEXT // 4, CONTEXT])
+def test_llama_cpp_ignores_a_sliding_window_and_is_right_in_the_context_that_is_claimed(
+    server, folder, window
+):
+    make(folder, "Mistral", {"sliding_window": window})
     assert warnings_of(convert(server, folder)) == ["runtime_limit"]
-    assert gap(folder) > DIFFER
+    fields = gguf.GGUFReader(folder.with_suffix(".gguf")).fields
+    assert fields["llama.context_length"].contents() == window
+    assert gap(folder) < AGREE if window == CONTEXT else gap(folder) > DIFFER
 
 
 def test_qwen3s_output_bias_gets_heads_of_its_own_unless_it_is_zero(server, folder):

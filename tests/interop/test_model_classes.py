@@ -33,7 +33,7 @@ MIXED = {
 }
 
 # What becomes of MIXED, as a part of the refusal or the warning. Every class loads with one scheme.
-LOADS, INITIALIZES, RENAMES, GENERATE = "", "cannot initialize", "renames", "before generate()"
+LOADS, INITIALIZES, RENAMES, GENERATE = "", "cannot initialize", "renames", "generate() fails"
 CLASSES = {
     # Decoders
     "LlamaForCausalLM": LOADS,
@@ -229,8 +229,10 @@ def test_with_several_schemes_a_class_loads_or_the_cause_is_named(server, origin
     if CLASSES[name] in (INITIALIZES, RENAMES):
         refused(reply, 422, "unsupported_model", CLASSES[name], "only with one scheme")
         return
-    job = ok(reply).json()
-    assert [GENERATE in w["detail"] for w in doubts_of(job)] == [True] * (CLASSES[name] == GENERATE)
+    if CLASSES[name] == GENERATE:
+        refused(reply, 422, "will_not_load", GENERATE)
+        reply = send(server, original(name).files, allow="will_not_load", **MIXED)
+    assert not doubts_of(job := ok(reply).json())
     assert (
         len({g["weights"]["num_bits"] for g in settings_of(server, job)["config_groups"].values()})
         > 1
