@@ -67,7 +67,7 @@ def weights_of(graph: Any, types: Sequence[int]) -> dict[str, Weight]:
     for node in graph.node:
         source = found.get(node.input[0]) if node.input else None
         swaps = node.op_type == "Transpose" and all(a.ints == [1, 0] for a in node.attribute)
-        if source and (node.op_type == "Identity" or (swaps and len(source.shape) == 2)):
+        if source and (node.op_type in ("Identity", "Cast") or (swaps and len(source.shape) == 2)):
             found[node.output[0]] = source._replace(is_transposed=source.is_transposed != swaps)
     return found
 

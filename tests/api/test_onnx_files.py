@@ -69,8 +69,9 @@ def test_what_is_not_quantized_comes_out_as_it_went_in(server):
     assert given.count(UNKNOWN) == 6
     assert onnx.load_from_string(server.blob(given, scheme="keep")).SerializeToString() == given
 
-    result = onnx.load_from_string(server.blob(given))
-    assert result.graph.node[-2:] == graph.node[:] and result.functions == model.functions
+    result = onnx.load_from_string(server.blob(given, exclude="inner*"))
+    assert result.graph.node[0].attribute[0].g == inner and result.graph.node[1] == graph.node[1]
+    assert result.functions == model.functions
     assert result.graph.initializer[:5] == graph.initializer[1:]
     assert result.SerializeToString().count(UNKNOWN) == 5  # One was on the weight.
 
@@ -183,10 +184,13 @@ def test_a_graph_that_protobuf_c_would_mishandle_is_refused(server, body, words)
 
 
 def test_a_result_can_have_external_data(server, tmp_path):
-    model, feed = branching()
+    model, feed = branching(rows=128)
     job = server.job(model.SerializeToString(), external_data=True, data_file="w.bin")
     write_folder(tmp_path, files := untar(server.result(job)))
-    assert list(files) == ["model.onnx", "w.bin"] and len(files["model.onnx"]) < 1500
+    assert (
+        list(files) == ["model.onnx", "w.bin"]
+        and len(files["model.onnx"]) < len(files["w.bin"]) / 2
+    )
     whole = server.blob(model.SerializeToString())
     for flag in True, False:
         each = feed | {"flag": np.array(flag)}

@@ -8,7 +8,6 @@ from onnx import helper, numpy_helper
 from support.files import pack
 from support.graphs import (
     arrays_of,
-    branching,
     error_of,
     fused_operators,
     linear,
@@ -103,8 +102,10 @@ def test_convolutions_shrink_and_are_decoded_once(server, tmp_path, options):
     assert {"Cast", "DequantizeLinear"}.isdisjoint(fused_operators(result, tmp_path))
 
 
+FLOAT = onnx.TensorProto.FLOAT
 W, X = normal(64, 64), normal(64, 64, seed=1)
 CONSTANT = node("Constant", [], ["c"], value=numpy_helper.from_array(W))
+UNQUANTIZED = "mostly_unquantized"
 OWN, DECODED, KEPT = "in its own operator", "decoded", "kept"
 USES = {
     "Gemm": (OWN, [node("Gemm", ["x", "w", "x"], ["y"])]),
@@ -117,6 +118,18 @@ USES = {
             node("Transpose", ["w"], ["t"], perm=[1, 0]),
             node("Identity", ["t"], ["u"]),
             node("MatMul", ["x", "u"], ["y"]),
+        ],
+    ),
+    "through a Cast to its own type": (
+        OWN,
+        [node("Cast", ["w"], ["c"], to=FLOAT), node("MatMul", ["x", "c"], ["y"])],
+    ),
+    "through a Reshape": (
+        DECODED,
+        [
+            node("Constant", [], ["shape"], value_ints=[1, 64, 64]),
+            node("Reshape", ["w", "shape"], ["r"]),
+            node("MatMul", ["x", "r"], ["y"]),
         ],
     ),
     "beside our own names": (
@@ -162,28 +175,134 @@ def test_every_use_of_a_weight_computes_what_it_did(server, use, scheme):
     fate, nodes = USES[use]
     model = model_of(nodes, {} if CONSTANT in nodes else {"w": W}, {"x": X})
     options = {"scheme": scheme} | ({"group_size": 64} if scheme == "int4" else {})
-    result, job = quantized(server, model, **options)
+    if fate == KEPT:
+        refused(server.send(model.SerializeToString(), **options), 422, UNQUANTIZED, "100%")
+    result, job = quantized(server, model, allow=UNQUANTIZED, **options)
     bits = int(scheme[-1]) if fate == OWN else 8
     assert error_of(result, model, {"x": X}) <= (0 if fate == KEPT else 1.3 * LIMITS[bits])
     assert (len(result) < model.ByteSize() / 2) == (fate != KEPT)
     assert bool({"MatMulInteger", "MatMulNBits"} & set(operators(result))) == (fate == OWN)
-    falls_back = fate == KEPT or (fate == DECODED and scheme == "int4")
-    assert warnings_of(job) == ["scheme_fallback"] * falls_back
+    falls_back = fate == DECODED and scheme == "int4"
+    assert warnings_of(job) == ["scheme_fallback"] * falls_back + [UNQUANTIZED] * (fate == KEPT)
 
 
 def test_a_rule_shrinks_a_tensor_that_is_no_weight(server):
     model = model_of([node("Add", ["x", "w"], ["y"])], {"w": W}, {"x": X})
-    assert "'w', which goes into Add" in quantized(server, model)[1]["warnings"][0]["detail"]
+    refused(server.send(model.SerializeToString()), 422, UNQUANTIZED, "'w', which goes into Add")
     result, job = quantized(server, model, rules=[{"match": "w", "scheme": "int8"}])
     assert 0 < error_of(result, model, {"x": X}) < LIMITS[8] and warnings_of(job) == []
 
 
-def test_a_weight_that_subgraphs_use_shrinks(server):
-    model, feed = branching()
+@pytest.mark.parametrize("scheme", ["int8", "int4"])
+@pytest.mark.parametrize("use", ["MatMul", "Gather"])
+def test_a_weight_that_is_stored_as_f16_and_cast_gets_its_own_operator(server, use, scheme):
+    feed = {"x": normal(4, 256) if use == "MatMul" else np.arange(256)}
+    inputs = ["x", "c"] if use == "MatMul" else ["c", "x"]
+    nodes = [node("Cast", ["w"], ["c"], to=FLOAT), node(use, inputs, ["y"])]
+    model = model_of(nodes, {"w": normal(256, 256).astype("f2")}, feed)
+    result, job = quantized(server, model, scheme=scheme)
+    assert warnings_of(job) == [] and job["tensors"][0]["bits"] == int(scheme[-1])
+    assert error_of(result, model, feed) < LIMITS[int(scheme[-1])]
+
+
+def branch(*nodes, own=None):
+    stored = [numpy_helper.from_array(x, name) for name, x in (own or {}).items()]
+    output = onnx.ValueInfoProto(name=nodes[-1].output[0])
+    return helper.make_graph(nodes, "branch", [], [output], stored)
+
+
+def choice(output, first, second):
+    return node("If", ["flag"], [output], then_branch=first, else_branch=second)
+
+
+def looped(body_nodes):
+    """Twice through the nodes, which take `w` as the loop's own value and give `next`."""
+    count, going = value("i", np.array(0)), value("going", np.array(True))
+    outputs = [onnx.ValueInfoProto(name=name) for name in ("goes_on", "next")]
+    nodes = [node("Identity", ["going"], ["goes_on"]), *body_nodes]
+    body = helper.make_graph(nodes, "body", [count, going, value("w", X)], outputs)
+    return [
+        node("Constant", [], ["twice"], value_int=2),
+        node("MatMul", ["x", "w"], ["start"]),
+        node("Loop", ["twice", "", "start"], ["y"], body=body),
+    ]
+
+
+def product(weight, output="z"):
+    return node("MatMul", ["x", weight], [output])
+
+
+V = normal(64, 64, seed=2)
+SUBGRAPHS = {
+    "shared by both branches": [
+        choice("y", *(branch(product("w", "a"), node("MatMul", ["a", "v"], ["z"])),) * 2)
+    ],
+    "under one name for two weights": [
+        choice(
+            "y",
+            branch(node("Identity", ["w"], ["t"]), product("t")),
+            branch(node("Transpose", ["v"], ["t"]), product("t")),
+        )
+    ],
+    "outside and inside": [
+        product("w", "a"),
+        choice("b", branch(product("w")), branch(product("v"))),
+        node("Add", ["a", "b"], ["y"]),
+    ],
+    "owned by the branches": [
+        product("w", "a"),
+        node("MatMul", ["a", "v"], ["b"]),
+        choice(
+            "y",
+            branch(node("MatMul", ["b", "own"], ["z"]), own={"own": W.T}),
+            branch(node("Constant", [], ["own"], value=numpy_helper.from_array(V)), product("own")),
+        ),
+    ],
+    "two deep": [
+        choice(
+            "y",
+            branch(
+                node("Identity", ["w"], ["t"]),
+                choice("z", branch(product("t", "p")), branch(product("v", "p"))),
+            ),
+            branch(product("v")),
+        )
+    ],
+    "hidden by a loop's input": looped(
+        [node("MatMul", ["x", "w"], ["a"]), node("MatMul", ["a", "v"], ["next"])]
+    ),
+}
+
+
+@pytest.mark.parametrize("scheme", ["int8", "int4"])
+@pytest.mark.parametrize("case", SUBGRAPHS)
+def test_weights_in_subgraphs_are_quantized_as_in_the_main_graph(server, case, scheme):
+    feeds = [{"x": X, "flag": np.array(flag)} for flag in (True, False)]
+    model, bits = model_of(SUBGRAPHS[case], {"w": W, "v": V}, feeds[0]), int(scheme[-1])
+    options = {"scheme": scheme} | ({"group_size": 64} if bits == 4 else {})
+    result, job = quantized(server, model, **options)
+    assert warnings_of(job) == [] and {tensor["bits"] for tensor in job["tensors"]} == {bits}
+    for feed in feeds:
+        assert 0 < error_of(result, model, feed) < 2 * LIMITS[bits]
+
+
+def test_integer_products_do_not_saturate(server):
+    """Two such products of a uint8 and an int8 pass 16 bits, where a CPU without VNNI adds them."""
+    feed = {"x": np.ones((4, 64), "f4")}
+    model = model_of([product("w", "y")], {"w": np.ones((64, 64), "f4")}, feed)
+    result, _ = quantized(server, model)
+    np.testing.assert_allclose(run(result, feed), 64, rtol=1e-5)
+    assert arrays_of(result)["w_quantized"].dtype == np.uint8
+
+
+@pytest.mark.parametrize("size", [40, 4000])
+def test_a_nan_in_a_tensor_that_is_copied_is_named(server, size):
+    nodes = [product("w", "a"), node("Add", ["a", "bias"], ["y"])]
+    bias = np.where(np.arange(size) == 7, np.nan, 0).astype("f4")
+    model = model_of(nodes, {"w": normal(64, size), "bias": bias}, {"x": X})
     result, job = quantized(server, model)
-    assert 0 < error_of(result, model, feed) < LIMITS[8]
-    assert error_of(result, model, feed | {"flag": np.array(False)}) == 0
-    assert "lies in a subgraph" in job["warnings"][0]["detail"]
+    assert [(w["code"], w["tensor"]) for w in job["warnings"]] == [("nonfinite_value", "bias")]
+    assert arrays_of(result)["bias"].tobytes() == bias.tobytes()
 
 
 @pytest.mark.parametrize(
@@ -220,7 +339,7 @@ def test_initializers_that_are_inputs_too_are_taken(server, ir_version):
     assert error_of(result, model, feed) < LIMITS[8]
 
 
-@pytest.mark.parametrize("inputs, expected", [(96, ("int4", 32)), (100, ("int8", None))])
+@pytest.mark.parametrize("inputs, expected", [(96, ("int4", 32)), (100, ("uint8", None))])
 def test_groups_that_do_not_divide_the_inputs_fall_back(server, inputs, expected):
     model, feed = linear(inputs)
     result, job = quantized(server, model, scheme="int4")
@@ -236,8 +355,8 @@ def test_a_small_table_keeps_eight_bits(server):
 @pytest.mark.parametrize("scheme", ["int8", "int4"])
 def test_a_result_is_not_quantized_again(server, scheme):
     once = quantized(server, linear(128)[0], scheme=scheme)[0]
-    job = server.job(once)
-    assert server.result(job) == once and warnings_of(job) == ["already_quantized"]
+    refused(server.send(once), 422, UNQUANTIZED, "which is u8")
+    assert server.blob(once, allow=UNQUANTIZED) == once
 
 
 def test_a_large_transposed_weight_is_the_same_from_a_file_and_from_memory(server, root):

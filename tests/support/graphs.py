@@ -79,8 +79,6 @@ def session_of(model, optimized=None):
     """Takes a model, its bytes or its path."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    # Without VNNI, a sum of two products of bytes would saturate.
-    options.add_session_config_entry("session.x64quantprecision", "1")
     options.optimized_model_filepath = str(optimized or "")
     given = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
     return onnxruntime.InferenceSession(given, options)

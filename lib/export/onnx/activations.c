@@ -63,7 +63,7 @@ static bool has_rounded_inputs(const qd_onnx_graph *g, const Qd__Node *node) {
 static bool choose_for(const chooser *c, const Qd__Node *node) {
     const qd_onnx_graph *g = c->g;
     const qd_onnx_weight *weight =
-        node->n_input > 1 ? qd_onnx_weight_named(g, node->input[1], NULL) : NULL;
+        node->n_input > 1 ? qd_onnx_weight_named(g, node->input[1]) : NULL;
     if (weight && weight->form == QD_ONNX_STATIC)
         return round_input(c, weight, node) &&
                (weight->role != QD_ONNX_CONV ||

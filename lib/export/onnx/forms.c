@@ -36,12 +36,12 @@ bool qd_onnx_check_recipe(const qd_recipe *recipe, qd_error *error) {
 }
 
 static bool runs_in_integers(const qd_onnx_graph *g, const qd_onnx_weight *weight) {
-    return g->opset >= DYNAMIC_OPSET && weight->stored->layout.dtype == QD_F32;
+    return g->opset >= DYNAMIC_OPSET && weight->used_as == QD_F32;
 }
 
 bool qd_onnx_can_be_static(const qd_onnx_graph *g, const qd_onnx_weight *weight,
                            const qd_recipe *recipe) {
-    bool can = runs_in_integers(g, weight) && !has_groups(recipe) &&
+    bool can = runs_in_integers(g, weight) && !has_groups(recipe) && !weight->is_used_inside &&
                (weight->role == QD_ONNX_LINEAR || weight->role == QD_ONNX_CONV);
     for (size_t i = 0; can && weight->role == QD_ONNX_CONV && i < weight->nodes.count; i++) {
         const Qd__Node *conv = qd_onnx_user(weight, i);
@@ -68,9 +68,8 @@ static const char *against_groups(const qd_onnx_weight *weight) {
     if (weight->role != QD_ONNX_LINEAR && weight->role != QD_ONNX_TABLE)
         return weight->role == QD_ONNX_CONV
                    ? "ONNX Runtime has no convolution in groups"
-                   : "groups need a weight that only the main graph's MatMul, or only its Gather, "
-                     "uses";
-    if (weight->stored->layout.dtype == QD_BF16)
+                   : "groups need a matrix that only MatMul, or only Gather, uses";
+    if (weight->used_as == QD_BF16)
         return "ONNX Runtime has no groups of bf16 on a CPU";
     return input_count(weight) % MIN_GROUP || input_count(weight) > MAX_GROUPED_COLS
                ? "groups need a multiple of 16 inputs, and at most 131072"
@@ -83,6 +82,7 @@ static bool take_groups(qd_onnx_weight *weight, qd_recipe *recipe, qd_list *warn
     while (inputs % recipe->group_size)
         recipe->group_size /= 2;
     weight->form = QD_ONNX_GROUPS;
+    recipe->scale_dtype = weight->used_as;
     recipe->offset_codes = true;
     recipe->packs_row_zero_points = !recipe->symmetric;
     recipe->signs_scales = recipe->symmetric && weight->stored->layout.numel > recipe->group_size;
@@ -117,13 +117,11 @@ bool qd_onnx_choose_form(const qd_onnx_graph *g, qd_onnx_weight *weight, bool ha
         weight->view.layout =
             qd_layout_plain(&(qd_shape){2, {outputs, stored->layout.numel / outputs}}, dtype);
     }
-    recipe->scale_dtype = dtype;
     if (has_groups(recipe)) {
         const char *reason = against_groups(weight);
         if (!reason && (recipe->by_rule || !is_small_table(weight)))
             return take_groups(weight, recipe, warnings, error);
         *recipe = qd_recipe_for(qd_scheme_find("int8"));
-        recipe->scale_dtype = dtype;
         if (reason && !qd_warn(warnings, QD_SCHEME_FALLBACK, stored->name, error,
                                "%s, so it gets int8", reason))
             return false;
@@ -134,6 +132,11 @@ bool qd_onnx_choose_form(const qd_onnx_graph *g, qd_onnx_weight *weight, bool ha
                        ? QD_ONNX_DYNAMIC
                        : QD_ONNX_DECODED;
     recipe->axis = weight->axis;
+    recipe->scale_dtype = weight->form == QD_ONNX_DECODED ? dtype : weight->used_as;
+    /* On x86 without VNNI, ONNX Runtime adds two products of unsigned and signed bytes in 16 bits,
+     * which saturates. It widens unsigned ones first, and those can hold the same grid. */
+    if (weight->form == QD_ONNX_DYNAMIC || weight->form == QD_ONNX_STATIC)
+        recipe->scheme = qd_scheme_find("uint8");
     if (weight->role == QD_ONNX_LINEAR && weight->form != QD_ONNX_DECODED && weight->axis == 0) {
         transpose(weight);
         recipe->axis = 1;
@@ -165,14 +168,17 @@ bool qd_onnx_review(const qd_contents *contents, qd_list *warnings, qd_error *er
     const char *name = largest->stored->name;
     qd_dtype dtype = largest->stored->layout.dtype;
     double percent = 100 * (double)kept / (double)all;
+    const char *code = percent > 50                         ? QD_MOSTLY_UNQUANTIZED
+                       : dtype > QD_BF16 && dtype != QD_F64 ? QD_ALREADY_QUANTIZED
+                                                            : QD_SCHEME_FALLBACK;
     if (dtype > QD_BF16)
-        return qd_warn(warnings, dtype == QD_F64 ? QD_SCHEME_FALLBACK : QD_ALREADY_QUANTIZED, NULL,
-                       error, "%.0f%% of the model is kept as it is, such as '%.200s', which is %s",
+        return qd_warn(warnings, code, NULL, error,
+                       "%.0f%% of the model is kept as it is, such as '%.200s', which is %s; start "
+                       "from a model of f32, f16 or bf16",
                        percent, name, qd_dtypes[dtype].name);
-    return qd_warn(warnings, QD_SCHEME_FALLBACK, NULL, error,
-                   "%.0f%% of the model is kept as it is, such as '%.200s', which %s%.50s%s",
-                   percent, name,
-                   largest->other_op ? "goes into " : "lies in a subgraph or goes into no operator",
-                   largest->other_op ? largest->other_op : "",
-                   largest->other_op ? "; a rule that names it stores it in 8 bits" : "");
+    return qd_warn(
+        warnings, code, NULL, error,
+        "%.0f%% of the model is kept as it is, such as '%.200s', which goes into %.50s%s", percent,
+        name, largest->other_op ? largest->other_op : "no operator",
+        largest->other_op ? "; a rule that names it stores it in 8 bits" : "");
 }

@@ -1,6 +1,7 @@
-/* A copy of an ONNX model that is rewritten to use quantized weights. uses.c finds what each weight
- * is for, forms.c which operators can take it quantized, and activations.c what a static model
- * rounds besides. rewrite.c then changes the main graph, and never a subgraph. */
+/* A copy of an ONNX model that is rewritten to use quantized weights. aliases.c finds the names of
+ * each weight, uses.c what it is for, forms.c which operators can take it quantized, and
+ * activations.c what a static model rounds besides. rewrite.c then changes the main graph and its
+ * subgraphs. */
 #ifndef QD_EXPORT_ONNX_GRAPH_H
 #define QD_EXPORT_ONNX_GRAPH_H
 
@@ -12,7 +13,7 @@
 
 typedef enum qd_onnx_role {
     QD_ONNX_UNUSED,
-    /* Every use is this one, in the main graph. */
+    /* Every use is this one. */
     QD_ONNX_LINEAR, /* the second input of MatMul, or of a plain Gemm */
     QD_ONNX_TABLE,  /* of Gather */
     QD_ONNX_CONV,
@@ -44,7 +45,9 @@ typedef struct qd_onnx_weight {
     qd_onnx_role role;
     int axis;             /* of its output channels */
     const char *other_op; /* the first operator that made its role QD_ONNX_OTHER, or NULL */
-    qd_list nodes;        /* Qd__Node *: those of the main graph that use it */
+    qd_list nodes;        /* Qd__Node *: those that use it */
+    bool is_used_inside;  /* by a subgraph, whose values no calibration sees */
+    qd_dtype used_as;     /* its dtype when it reaches them */
     qd_onnx_form form;
     qd_tensor
         view; /* what is quantized: as the form's operator wants it, and a kernel as a matrix */
@@ -63,37 +66,41 @@ typedef struct qd_onnx_activation {
     char *rounded;  /* its name afterwards, once the nodes for that are added */
 } qd_onnx_activation;
 
+/* A value that is a weight, perhaps after nodes that only pass it on. */
+typedef struct qd_onnx_alias {
+    qd_onnx_weight *weight; /* NULL if the value is none */
+    qd_dtype dtype;
+    bool is_transposed;
+    bool is_reshaped; /* in any other way */
+} qd_onnx_alias;
+
+/* The names of one graph. A subgraph sees those of the graphs around it, but not its siblings',
+ * which may be the same. */
+typedef struct qd_onnx_scope {
+    json_t *aliases;        /* from a name to an alias; or to null, where it hides an outer one */
+    json_t *dynamic_inputs; /* from a name to the place of its DynamicQuantizeLinear */
+    struct qd_onnx_scope *outer;
+} qd_onnx_scope;
+
 typedef struct qd_onnx_graph {
     qd_onnx onnx;
     const qd_checkpoint *given;
     int64_t opset;
-    qd_onnx_weight *weights; /* one for each of the given tensors */
-    /* From a value's name to twice the index of the weight that it is, plus one if transposed.
-     * Identity and Transpose make such names. */
-    json_t *aliases;
-    json_t *readers;        /* from a name to the index of its one reader, or else to null */
-    json_t *activations;    /* from a name to its place in `rounded` */
-    qd_list rounded;        /* qd_onnx_activation */
-    json_t *dynamic_inputs; /* from a name to the place of its DynamicQuantizeLinear */
-    json_t *smoothed;       /* from a name to the first weight that sought a smoothing for it */
-    json_t *names;          /* all that are taken */
-    size_t renamed;         /* how often a new name was taken already */
-    qd_list nodes, initializers; /* of the new main graph */
+    qd_onnx_weight *weights;    /* one for each of the given tensors */
+    qd_onnx_scope main, *scope; /* the second is the first, but while a subgraph is entered */
+    json_t *readers;            /* from a name to the index of its one reader, or else to null */
+    json_t *activations;        /* from a name to its place in `rounded` */
+    qd_list rounded;            /* qd_onnx_activation */
+    json_t *smoothed;           /* from a name to the first weight that sought a smoothing for it */
+    json_t *names;              /* all that are taken */
+    size_t renamed;             /* how often a new name was taken already */
+    qd_list nodes, initializers; /* of the graph that is being rewritten */
     bool uses_ort_domain;
 } qd_onnx_graph;
 
 /* Of a checkpoint that the target has prepared. */
 static inline qd_onnx_graph *qd_onnx_graph_of(const qd_checkpoint *prepared) {
     return (qd_onnx_graph *)prepared->onnx;
-}
-
-/* NULL if the value is none. `is_transposed` may be NULL. */
-static inline qd_onnx_weight *qd_onnx_weight_named(const qd_onnx_graph *g, const char *name,
-                                                   bool *is_transposed) {
-    const json_t *alias = json_object_get(g->aliases, name);
-    if (is_transposed)
-        *is_transposed = json_integer_value(alias) % 2;
-    return alias ? &g->weights[json_integer_value(alias) / 2] : NULL;
 }
 
 /* Of one of the plan's tensors. */
@@ -110,11 +117,27 @@ static inline char *qd_onnx_input_of(const qd_onnx_weight *weight, const Qd__Nod
     return weight->smoothing ? weight->smoothing->name : node->input[0];
 }
 
+/* ---- aliases.c ---- */
+
+/* Makes `scope` the current one, with the graph's aliases. It must be left, after a failure too. */
+bool qd_onnx_enter(qd_onnx_graph *g, const Qd__Graph *graph, qd_onnx_scope *scope, qd_error *error);
+void qd_onnx_leave(qd_onnx_graph *g);
+
+qd_onnx_alias qd_onnx_alias_of(const qd_onnx_graph *g, const char *name);
+/* NULL if the value is none. */
+static inline qd_onnx_weight *qd_onnx_weight_named(const qd_onnx_graph *g, const char *name) {
+    return qd_onnx_alias_of(g, name).weight;
+}
+/* Whether the node does no more than give a weight another name, dtype or shape. */
+bool qd_onnx_is_alias(const qd_onnx_graph *g, const Qd__Node *node);
+
+/* Calls `visit` for each graph among the node's attributes, until it returns false. */
+bool qd_onnx_each_subgraph(const Qd__Node *node, qd_onnx_visitor *visit, void *context);
+
 /* ---- uses.c ---- */
 
+/* It leaves the main graph entered. */
 bool qd_onnx_find_uses(qd_onnx_graph *g, qd_error *error);
-/* Whether the node does no more than give a weight another name. */
-bool qd_onnx_is_alias(const qd_onnx_graph *g, const Qd__Node *node);
 
 /* The one node that reads a value, or NULL. */
 Qd__Node *qd_onnx_only_reader(const qd_onnx_graph *g, const char *name);
@@ -132,7 +155,7 @@ bool qd_onnx_choose_form(const qd_onnx_graph *g, qd_onnx_weight *weight, bool ha
 /* Whether the ranges of its inputs would be of use. */
 bool qd_onnx_can_be_static(const qd_onnx_graph *g, const qd_onnx_weight *weight,
                            const qd_recipe *recipe);
-/* Warns if much of the model stays in floats for no reason that the request gave. */
+/* Objects if much of the model stays in floats for no reason that the request gave. */
 qd_review qd_onnx_review;
 
 /* ---- activations.c ---- */

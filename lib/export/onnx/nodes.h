@@ -1,5 +1,5 @@
-/* Adding to the new main graph. Once memory has run out these do nothing, and the model has a
- * fault, so that callers need not check each step. */
+/* Adding to the graph that is being rewritten. Once memory has run out these do nothing, and the
+ * model has a fault, so that callers need not check each step. */
 #ifndef QD_EXPORT_ONNX_NODES_H
 #define QD_EXPORT_ONNX_NODES_H
 

@@ -83,11 +83,11 @@ static char *dequantize(qd_onnx_graph *g, char *output, char *const parts[3]) {
     return output;
 }
 
-static void add_weight(qd_onnx_graph *g, qd_onnx_weight *w) {
+static void add_weight(qd_onnx_graph *g, qd_onnx_weight *w, char *name) {
     const qd_layout *l = &w->placed->layout;
     add_parts(g, w);
     if (w->form == QD_ONNX_DECODED)
-        decode(g, w->inputs, l->dtype, w->stored->name);
+        decode(g, w->inputs, l->dtype, name);
     if (w->form != QD_ONNX_STATIC)
         return;
     w->dequantized = dequantize(g, NAME(w->stored->name, "dequantized"), w->inputs);
@@ -121,7 +121,7 @@ static char *static_input(qd_onnx_graph *g, char *name) {
 /* A value that is rounded for all its readers keeps its name, and the node gives another. */
 static void keep_node(qd_onnx_graph *g, Qd__Node *node) {
     qd_onnx_keep(g, &g->nodes, node);
-    char *name = node->n_output ? node->output[0] : "";
+    char *name = node->n_output && !g->scope->outer ? node->output[0] : "";
     const qd_onnx_activation *a = qd_onnx_activation_named(g, name);
     if (a && a->at_source)
         round_value(g, a, name, node->output[0] = NAME(name, "float"), name);
@@ -130,7 +130,7 @@ static void keep_node(qd_onnx_graph *g, Qd__Node *node) {
 /* Gives the names of the codes, the scale and the zero point. Products that share an input share
  * these too. */
 static void dynamic_input(qd_onnx_graph *g, char *name, char *parts[3]) {
-    const json_t *place = json_object_get(g->dynamic_inputs, name);
+    const json_t *place = json_object_get(g->scope->dynamic_inputs, name);
     if (place) {
         const Qd__Node *earlier = ((Qd__Node **)g->nodes.items)[json_integer_value(place)];
         memcpy(parts, earlier->output, 3 * sizeof *parts);
@@ -141,7 +141,7 @@ static void dynamic_input(qd_onnx_graph *g, char *name, char *parts[3]) {
     qd_onnx_add_output(g, parts[SCALES] = NAME(name, "scale"));
     qd_onnx_add_output(g, parts[ZERO_POINTS] = NAME(name, "zero_point"));
     if (!g->onnx.fault.code &&
-        json_object_set_new_nocheck(g->dynamic_inputs, name, json_integer(index)))
+        json_object_set_new_nocheck(g->scope->dynamic_inputs, name, json_integer(index)))
         qd_fail_memory(&g->onnx.fault);
 }
 
@@ -229,7 +229,7 @@ static void replace_gather(qd_onnx_graph *g, const Qd__Node *node, const qd_onnx
             rows[i] = w->inputs[i] && (i == CODES || l->units > 1)
                           ? NODE("Gather", NAME(w->inputs[i], "rows"), w->inputs[i], indices)
                           : w->inputs[i];
-        decode(g, rows, l->dtype, output);
+        decode(g, rows, w->used_as, output);
     }
     qd_onnx_set_name(g, node->name);
 }
@@ -238,7 +238,7 @@ static void replace_gather(qd_onnx_graph *g, const Qd__Node *node, const qd_onnx
 
 /* The weight, if the value is one whose readers are all replaced. */
 static const qd_onnx_weight *replaced(const qd_onnx_graph *g, const char *name) {
-    const qd_onnx_weight *w = qd_onnx_weight_named(g, name, NULL);
+    const qd_onnx_weight *w = qd_onnx_weight_named(g, name);
     return w && w->form > QD_ONNX_DECODED ? w : NULL;
 }
 
@@ -272,7 +272,7 @@ static void drop_inputs(const qd_onnx_graph *g, Qd__Graph *main, bool is_old) {
     size_t kept = 0;
     for (size_t i = 0; i < main->n_input; i++) {
         const char *name = main->input[i]->name;
-        const qd_onnx_weight *w = name ? qd_onnx_weight_named(g, name, NULL) : NULL;
+        const qd_onnx_weight *w = name ? qd_onnx_weight_named(g, name) : NULL;
         if (!w || !(w->form || is_old))
             main->input[kept++] = main->input[i];
     }
@@ -297,25 +297,58 @@ static void import_ort_domain(qd_onnx_graph *g, Qd__Model *model) {
     list[model->n_opset_import++] = added;
 }
 
+/* Hands the list's items to the model. */
+static void *finish_list(qd_onnx_graph *g, qd_list *list, size_t *count) {
+    void *items =
+        list->items ? qd_arena_own(&g->onnx.arena, list->items, free, &g->onnx.fault) : NULL;
+    *count = items ? list->count : 0;
+    *list = (qd_list){0};
+    return items;
+}
+
+static bool rewrite_subgraph(void *context, void *graph);
+
+/* A weight's parts take its place, in the graph that owns it. That comes first, since subgraphs
+ * need their names. */
+static void rewrite_graph(qd_onnx_graph *g, Qd__Graph *graph) {
+    qd_list outer_nodes = g->nodes, outer_initializers = g->initializers;
+    g->nodes = g->initializers = (qd_list){0};
+    for (size_t i = 0; i < graph->n_initializer; i++)
+        if (!is_quantized(g, graph->initializer[i]))
+            qd_onnx_keep(g, &g->initializers, graph->initializer[i]);
+    for (size_t i = 0; i < graph->n_initializer; i++)
+        if (is_quantized(g, graph->initializer[i]))
+            add_weight(g, &g->weights[graph->initializer[i]->listed], graph->initializer[i]->name);
+    for (size_t i = 0; i < graph->n_node; i++) {
+        const Qd__Tensor *constant = qd_onnx_constant(graph->node[i]);
+        if (is_quantized(g, constant))
+            add_weight(g, &g->weights[constant->listed], graph->node[i]->output[0]);
+    }
+    for (size_t i = 0; i < graph->n_node; i++)
+        if (qd_onnx_each_subgraph(graph->node[i], rewrite_subgraph, g))
+            rewrite_node(g, graph->node[i]);
+    graph->node = finish_list(g, &g->nodes, &graph->n_node);
+    graph->initializer = finish_list(g, &g->initializers, &graph->n_initializer);
+    g->nodes = outer_nodes;
+    g->initializers = outer_initializers;
+}
+
+static bool rewrite_subgraph(void *context, void *graph) {
+    qd_onnx_graph *g = context;
+    qd_onnx_scope scope;
+    if (qd_onnx_enter(g, graph, &scope, &g->onnx.fault))
+        rewrite_graph(g, graph);
+    qd_onnx_leave(g);
+    return !g->onnx.fault.code;
+}
+
 void qd_onnx_rewrite(qd_onnx_graph *g) {
     Qd__Model *model = g->onnx.model;
     Qd__Graph *main = model->graph;
-    for (size_t i = 0; i < main->n_initializer; i++)
-        if (!is_quantized(g, main->initializer[i]))
-            qd_onnx_keep(g, &g->initializers, main->initializer[i]);
     bool changes = false;
-    for (qd_onnx_weight *w = g->weights; w < g->weights + g->given->tensors.count; w++) {
-        if (w->form)
-            add_weight(g, w);
+    for (qd_onnx_weight *w = g->weights; w < g->weights + g->given->tensors.count; w++)
         changes |= w->form != QD_ONNX_KEPT;
-    }
-    for (size_t i = 0; i < main->n_node; i++)
-        rewrite_node(g, main->node[i]);
-    main->node = g->nodes.items;
-    main->n_node = g->nodes.count;
-    main->initializer = g->initializers.items;
-    main->n_initializer = g->initializers.count;
-
+    rewrite_graph(g, main);
     bool is_old = changes && model->ir_version < FREE_INITIALIZERS_IR;
     drop_inputs(g, main, is_old);
     model->ir_version = is_old ? FREE_INITIALIZERS_IR : model->ir_version;

@@ -1,6 +1,7 @@
 /* format=onnx: the graph that came in, with quantized weights. */
 #include "core/warnings.h"
 #include "export/onnx/nodes.h"
+#include "tensor/lazy.h"
 
 /* Mul broadcasts from this one on, and ONNX Runtime takes none before it. */
 enum { MIN_OPSET = 7 };
@@ -10,13 +11,12 @@ static void release(void *graph) {
     for (size_t i = 0; g->weights && i < g->given->tensors.count; i++)
         free(g->weights[i].nodes.items);
     free(g->weights);
-    json_t *objects[] = {g->aliases,        g->readers,  g->activations,
-                         g->dynamic_inputs, g->smoothed, g->names};
+    if (g->scope)
+        qd_onnx_leave(g);
+    json_t *objects[] = {g->readers, g->activations, g->smoothed, g->names};
     for (size_t i = 0; i < QD_COUNT(objects); i++)
         json_decref(objects[i]);
     free(g->rounded.items);
-    free(g->nodes.items);
-    free(g->initializers.items);
     qd_arena_free(&g->onnx.arena);
     free(g);
 }
@@ -32,10 +32,8 @@ static bool start(qd_onnx_graph *g, const qd_checkpoint *given, qd_error *error)
     *g = (qd_onnx_graph){.given = given,
                          .opset = qd_onnx_opset(given->onnx->model),
                          .weights = qd_allocate(given->tensors.count, sizeof *g->weights, error),
-                         .aliases = json_object(),
                          .readers = json_object(),
                          .activations = json_object(),
-                         .dynamic_inputs = json_object(),
                          .smoothed = json_object(),
                          .names = json_object()};
     if (!g->weights || !qd_onnx_copy(&g->onnx, given->onnx, error))
@@ -60,7 +58,23 @@ static bool start(qd_onnx_graph *g, const qd_checkpoint *given, qd_error *error)
                    g->opset);
 }
 
-/* The plan gets the tensors that are not in memory, and those that may be quantized. */
+/* A scalar is a constant of the graph's arithmetic, and may be meant to be a NaN. */
+static bool has_nan(const qd_tensor *tensor, bool *found, qd_error *error) {
+    const qd_layout *layout = &tensor->layout;
+    float values[256];
+    uint64_t numel = layout->shape.rank && layout->dtype <= QD_BF16 ? layout->numel : 0;
+    for (uint64_t at = 0; at < numel && !*found; at += QD_COUNT(values)) {
+        size_t count = QD_MIN(QD_COUNT(values), numel - at);
+        if (!qd_read_floats(tensor, at, count, values, error))
+            return false;
+        for (size_t i = 0; i < count; i++)
+            *found |= isnan(values[i]);
+    }
+    return true;
+}
+
+/* The plan gets the tensors that are not in memory, those that may be quantized, and those that
+ * its run must name. */
 static bool prepare(const qd_checkpoint *given, qd_checkpoint **prepared, qd_error *error) {
     if (!given->onnx)
         return qd_fail(error, QD_UNSUPPORTED_MODEL,
@@ -72,12 +86,15 @@ static bool prepare(const qd_checkpoint *given, qd_checkpoint **prepared, qd_err
               qd_warn_all(&own->warnings, &given->warnings, error);
     for (size_t i = 0; ok && i < given->tensors.count; i++) {
         const qd_onnx_weight *w = &g->weights[i];
-        if (w->message->has_gap || qd_onnx_is_external(w->message) ||
-            (w->stored->layout.shape.rank > 1 && w->stored->layout.dtype <= QD_BF16))
-            ok = qd_checkpoint_add(own, w->stored->name, w->stored, error);
+        bool is_planned = w->message->has_gap || qd_onnx_is_external(w->message) ||
+                          (w->stored->layout.shape.rank > 1 && w->stored->layout.dtype <= QD_BF16);
+        ok = has_nan(w->stored, &is_planned, error) &&
+             (!is_planned || qd_checkpoint_add(own, w->stored->name, w->stored, error));
     }
-    if (ok)
+    if (ok) {
         own->onnx = &g->onnx;
+        own->held_bytes = given->held_bytes + g->onnx.used_bytes;
+    }
     return ok;
 }
 

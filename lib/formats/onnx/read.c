@@ -224,6 +224,7 @@ static bool read_onnx(qd_checkpoint *checkpoint, const qd_source *source, const 
         return qd_fail(error, QD_MALFORMED_FILE,
                        "the ONNX model names no operator set; it may be cut short");
     checkpoint->onnx = onnx;
+    checkpoint->held_bytes += onnx->used_bytes;
     return list_tensors(&(reader){checkpoint, source, hints, error}, onnx->model);
 }
 

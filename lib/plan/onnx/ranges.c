@@ -57,7 +57,7 @@ static bool make_room_for_bias(qd_planner *p, qd_task *task, const qd_onnx_weigh
     char **name = qd_onnx_bias_of(g, weight, node);
     if (!name)
         return true;
-    const qd_tensor *bias = qd_onnx_weight_named(g, *name, NULL)->stored;
+    const qd_tensor *bias = qd_onnx_weight_named(g, *name)->stored;
     uint64_t units = task->target->layout.units, count = bias->layout.numel;
     if (!task->least_peaks && !(task->least_peaks = qd_arena_own(
                                     &p->plan->arena, calloc(units, sizeof(float)), free, error)))

@@ -79,7 +79,8 @@ static bool find_smoothing(const qd_planner *p, qd_onnx_weight *weight, size_t c
 bool qd_smooth_onnx_weight(qd_planner *p, qd_onnx_weight *weight, const qd_tensor **input,
                            qd_error *error) {
     const qd_tensor *given = *input;
-    if (weight->nodes.count != 1 || !(p->activations || p->importance || p->importance_sums))
+    if (weight->nodes.count != 1 || weight->is_used_inside ||
+        !(p->activations || p->importance || p->importance_sums))
         return true;
     if (!find_smoothing(p, weight, given->layout.rows, error))
         return false;
