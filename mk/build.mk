@@ -66,12 +66,16 @@ $(BUILD)/libquantd.a: $(call objects,$(LIB_SOURCES))
 	@rm -f $@ && $(AR) qcs $@ $^
 
 # Its number goes up when a program built against quantd.h would no longer run.
-SONAME = libquantd.so.0
+SONAME = libquantd.so.1
 $(BUILD)/libquantd.so: config/libquantd.map $(call objects,$(LIB_SOURCES))
 	@$(LINK) -shared -Wl,-soname,$(SONAME),--version-script,$< $(filter %.o,$^) $(LIB_LIBS) -o $@
 
+# server/allocations.c and server/spinning.c say why. Clang has another OpenMP library.
+METERED = malloc calloc aligned_alloc realloc reallocarray strdup strndup free
+STATIC_OPENMP = $(if $(findstring clang,$(shell $(CC) --version)),,-l:libgomp.a -Wl,--as-needed)
 $(BUILD)/quantd: $(call objects,$(SERVER_SOURCES)) $(BUILD)/libquantd.a
 	@echo "LINK $@"
-	@$(LINK) $^ $(shell pkg-config --libs $(SERVER_PACKAGES)) -lresolv -lm -o $@
+	@$(LINK) $(METERED:%=-Wl,--wrap=%) $^ $(STATIC_OPENMP) \
+	  $(shell pkg-config --libs $(SERVER_PACKAGES)) -lresolv -lm -o $@
 
 -include $(wildcard $(BUILD)/obj/*/*.d $(BUILD)/obj/*/*/*.d $(BUILD)/obj/*/*/*/*.d)

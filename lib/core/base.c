@@ -46,16 +46,18 @@ void *qd_allocate(size_t count, size_t size, qd_error *error) {
     return memory;
 }
 
+/* A program that meters malloc would not see what vasprintf allocates. */
 char *qd_format(qd_error *error, const char *format, ...) {
-    char *text;
     va_list arguments;
     va_start(arguments, format);
-    int length = vasprintf(&text, format, arguments);
+    int length = vsnprintf(NULL, 0, format, arguments);
     va_end(arguments);
-    if (length >= 0)
-        return text;
-    qd_fail_memory(error);
-    return NULL;
+    char *text = qd_allocate(length < 0 ? SIZE_MAX : (size_t)length + 1, 1, error);
+    va_start(arguments, format);
+    if (text)
+        vsnprintf(text, (size_t)length + 1, format, arguments);
+    va_end(arguments);
+    return text;
 }
 
 void *qd_list_extend(qd_list *list, size_t count, size_t size, qd_error *error) {

@@ -300,10 +300,13 @@ uint64_t qd_plan_bytes(const qd_plan *);
 /* The sum of what the runner's `advance` will be told. */
 uint64_t qd_plan_work_bytes(const qd_plan *);
 
-/* A rough guess at what qd_plan_run() takes, for putting work in order. */
+/* What qd_plan_run() takes. */
 typedef struct qd_estimate {
-    double seconds; /* of one thread */
-    uint64_t memory_bytes;
+    double seconds;        /* of one thread: a rough guess, for putting work in order */
+    uint64_t memory_bytes; /* with what the plan and its checkpoints hold, but without the sink */
+    /* The part of that which is held before the run. A caller that has measured what opening and
+     * planning took can put its own figure in place of this one. */
+    uint64_t held_bytes;
 } qd_estimate;
 /* The runner may be NULL. */
 qd_estimate qd_plan_estimate(const qd_plan *, const qd_runner *);
@@ -375,6 +378,11 @@ typedef struct qd_text_job {
     /* Optional. Called by the thread that plans or runs, at least once for each layer. */
     void (*on_phase)(void *context, const qd_phase *);
     void *context;
+    /* Optional. If it has a `write`, all writes to the scratch file go through it. */
+    qd_sink scratch_sink;
+    const qd_runner *runner; /* Optional. Its `advance` can cancel the tokenizing. */
+    /* The text is not tokenized, so the plan has only a guess at its cost, and must not be run. */
+    bool only_estimates;
 } qd_text_job;
 
 /* As qd_plan_quantize(), with the text in place of guides. The options must have `text`, with any

@@ -1,5 +1,7 @@
 /* The rates are those of one core with AVX2, rounded. They serve to put work in order, and are
  * often off by a factor of two or three. */
+#include "plan/estimate.h"
+
 #include "calibrate/calibrate.h"
 #include "engine/correct.h"
 #include "plan/plan.h"
@@ -9,7 +11,7 @@
 #define SECONDS_PER_OPERATION 1e-11
 #define SCALAR_SLOWDOWN 15
 
-enum { BYTES_PER_TENSOR = 5 << 10, BYTES_PER_TILE_VALUE = 24 };
+enum { BYTES_PER_PLAN = 256 << 10, BYTES_PER_TENSOR = 5 << 10, BYTES_PER_TILE_VALUE = 24 };
 
 typedef struct rate {
     double per_value, per_scale;
@@ -46,6 +48,12 @@ static uint64_t working_bytes(const qd_task *task, size_t threads) {
     return observes ? qd_observer_bytes(layout->units, qd_histogram_precision(layout->units)) : 0;
 }
 
+static uint64_t held_bytes(const qd_plan *plan) {
+    uint64_t bytes = BYTES_PER_PLAN + plan->contents.checkpoint->held_bytes +
+                     BYTES_PER_TENSOR * plan->contents.count;
+    return QD_MAX(bytes, plan->cost.tokens ? QD_TEXT_HELD_BYTES : 0);
+}
+
 qd_estimate qd_plan_estimate(const qd_plan *plan, const qd_runner *runner) {
     size_t threads = runner ? (size_t)QD_MAX(runner->threads, 1) : 1;
     double arithmetic = SECONDS_PER_OPERATION * plan->cost.operations;
@@ -60,10 +68,12 @@ qd_estimate qd_plan_estimate(const qd_plan *plan, const qd_runner *runner) {
     if (qd_isa_select(runner ? runner->isa : NULL, &isa, &unknown) && isa == QD_SCALAR)
         arithmetic *= SCALAR_SLOWDOWN;
     uint64_t in_tiles = QD_MIN(qd_count_values(&plan->contents), threads * tile_values);
+    uint64_t running = plan->cost.tokens ? plan->cost.memory_bytes - QD_TEXT_HELD_BYTES
+                                         : working + BYTES_PER_TILE_VALUE * in_tiles;
     return (qd_estimate){
         .seconds = arithmetic + SECONDS_PER_TENSOR * (double)plan->contents.count +
                    SECONDS_PER_BYTE * (double)(qd_plan_work_bytes(plan) + plan->image.bytes),
-        .memory_bytes = plan->cost.tokens ? plan->cost.memory_bytes
-                                          : working + BYTES_PER_TILE_VALUE * in_tiles +
-                                                BYTES_PER_TENSOR * plan->contents.count};
+        .memory_bytes =
+            held_bytes(plan) + running + threads * plan->contents.checkpoint->reading_bytes,
+        .held_bytes = held_bytes(plan)};
 }

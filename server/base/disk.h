@@ -16,6 +16,18 @@ bool disk_has_room(uint64_t bytes, qd_error *error);
 bool disk_charge(uint64_t bytes, qd_error *error);
 void disk_refund(uint64_t bytes);
 
+/* From its start to its stop, this thread's spools wait out a disk that another program has filled,
+ * for as long as `goes_on`. */
+typedef struct disk_patience disk_patience;
+void disk_patience_start(bool (*goes_on)(void *context), void *context);
+void disk_patience_stop(void);
+/* NULL if it has none. Threads that help this one may use it too. */
+disk_patience *disk_patience_of_thread(void);
+/* Whether to try again after `error`. If that is a full disk, it waits until `bytes` more fit; they
+ * are 0 for a write to room that has been charged. `*tries` starts at 0, and allows for a disk that
+ * has room again already. It and `patience` may be NULL. */
+bool disk_waits(disk_patience *patience, uint64_t bytes, int *tries, qd_error *error);
+
 /* Parts whose size is measured, and not added up. */
 typedef enum disk_part { DISK_BLOBS_AT_START, DISK_DATABASE, DISK_CACHE, DISK_PARTS } disk_part;
 void disk_count(disk_part part, uint64_t bytes);

@@ -3,9 +3,10 @@
 #include <pthread.h>
 #include <sys/mman.h>
 
+#include "base/config.h"
+
 enum {
     BUDGET = 160 << 20,
-    LARGEST = 72 << 20, /* a 4096 x 4096 f32 tensor, and room to spare */
     MAPPED = 256 << 10, /* below this, malloc does as well */
     HUGE_PAGE = 2 << 20,
     MAX_IDLE = 32,
@@ -36,9 +37,10 @@ static void *map(size_t bytes) {
 }
 
 static buffer make(size_t capacity) {
-    while (held + capacity > BUDGET && idle_count)
+    size_t budget = MIN(BUDGET, config.max_memory / 4);
+    while (held + capacity > budget && idle_count)
         discard(take_idle(0));
-    if (held + capacity > BUDGET)
+    if (held + capacity > budget)
         return (buffer){0};
     void *data = capacity < MAPPED ? malloc(capacity) : map(capacity);
     if (!data)
@@ -50,7 +52,7 @@ static buffer make(size_t capacity) {
 }
 
 buffer buffer_take(uint64_t bytes) {
-    if (bytes > LARGEST)
+    if (bytes > LARGEST_BUFFER)
         return (buffer){0};
     pthread_mutex_lock(&lock);
     size_t index = 0;

@@ -5,6 +5,8 @@
 
 #include "base/common.h"
 
+enum { LARGEST_BUFFER = 72 << 20 }; /* a 4096 x 4096 f32 tensor, and room to spare */
+
 typedef struct buffer {
     uint8_t *data;
     size_t capacity;

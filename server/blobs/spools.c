@@ -75,10 +75,24 @@ bool folder_sweep(bool (*wanted)(const char *name), qd_error *error) {
 static bool charge(spool *self, uint64_t bytes, qd_error *error) {
     if (self->is_foreign)
         return true;
-    if (!disk_charge(bytes, error))
-        return false;
+    for (int tries = 0; !disk_charge(bytes, error);)
+        if (!disk_waits(disk_patience_of_thread(), bytes, &tries, error))
+            return false;
     self->charged += bytes;
     return true;
+}
+
+static bool write_patiently(const qd_sink *self, uint64_t offset, const void *data, size_t bytes,
+                            qd_error *error) {
+    qd_sink file = qd_sink_fd(self->fd);
+    for (int tries = 0; !qd_sink_write(&file, offset, data, bytes, error);)
+        if (!disk_waits(self->context, 0, &tries, error))
+            return false;
+    return true;
+}
+
+static qd_sink file_sink(int fd) {
+    return (qd_sink){.write = write_patiently, .context = disk_patience_of_thread(), .fd = fd};
 }
 
 static bool move_to_disk(spool *self, qd_error *error) {
@@ -89,7 +103,7 @@ static bool move_to_disk(spool *self, qd_error *error) {
     self->fd = openat(folder, self->name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (self->fd < 0)
         return qd_fail_errno(error, "make a file in the data folder");
-    qd_sink file = qd_sink_fd(self->fd);
+    qd_sink file = file_sink(self->fd);
     bool ok = !self->memory.data || qd_sink_write(&file, 0, self->memory.data, self->size, error);
     buffer_give_back(self->memory);
     self->memory = (buffer){0};
@@ -123,6 +137,8 @@ spool *spool_new(uint64_t expected, qd_error *error) {
 
 spool *spool_sized(uint64_t size, qd_error *error) { return create(size, size, error); }
 
+spool *spool_on_disk(uint64_t size, qd_error *error) { return create(UINT64_MAX, size, error); }
+
 spool *spool_of_file(int fd, uint64_t size, qd_error *error) {
     spool *self = allocated(malloc(sizeof *self), error);
     if (self)
@@ -133,7 +149,7 @@ spool *spool_of_file(int fd, uint64_t size, qd_error *error) {
 }
 
 qd_sink spool_sink(spool *self) {
-    return self->memory.data ? qd_sink_memory(self->memory.data) : qd_sink_fd(self->fd);
+    return self->memory.data ? qd_sink_memory(self->memory.data) : file_sink(self->fd);
 }
 
 /* Each write that crosses into a new stretch sends off the one before the last, which the other
@@ -141,12 +157,11 @@ qd_sink spool_sink(spool *self) {
 static bool write_through(const qd_sink *self, uint64_t offset, const void *data, size_t bytes,
                           qd_error *error) {
     enum { STRETCH = 8 << 20 };
-    qd_sink file = qd_sink_fd(self->fd);
     uint64_t from = offset / STRETCH, to = (offset + bytes) / STRETCH;
     if (from > 0 && to > from)
         sync_file_range(self->fd, (off_t)(from - 1) * STRETCH, (off_t)(to - from) * STRETCH,
                         SYNC_FILE_RANGE_WRITE);
-    return qd_sink_write(&file, offset, data, bytes, error);
+    return write_patiently(self, offset, data, bytes, error);
 }
 
 qd_sink saving_sink(qd_sink sink) {
@@ -214,7 +229,7 @@ static spool *open_blob(const char *name, int flags, qd_error *error) {
 spool *folder_open(const char *name, qd_error *error) { return open_blob(name, O_RDONLY, error); }
 
 spool *spool_scratch(const char *name, qd_error *error) {
-    return name ? open_blob(name, O_RDWR | O_CREAT, error) : create(UINT64_MAX, 0, error);
+    return name ? open_blob(name, O_RDWR | O_CREAT, error) : spool_on_disk(0, error);
 }
 
 bool spool_grow(spool *self, uint64_t bytes, qd_error *error) {

@@ -22,6 +22,8 @@ spool *spool_new(uint64_t expected, qd_error *error);
 bool spool_append(spool *self, const void *data, size_t bytes, qd_error *error);
 /* A spool of `size` bytes that are yet to be written through its sink. */
 spool *spool_sized(uint64_t size, qd_error *error);
+/* The same, and never in memory. */
+spool *spool_on_disk(uint64_t size, qd_error *error);
 /* The first `size` bytes of a file outside the folder, to read or to append to. Takes `fd`. */
 spool *spool_of_file(int fd, uint64_t size, qd_error *error);
 qd_sink spool_sink(spool *self);

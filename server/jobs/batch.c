@@ -61,12 +61,15 @@ static bool still_wanted(void *context, uint64_t bytes) {
     return watch->report(watch);
 }
 
-static qd_calibration *observe(order *self, const stored_calibration *stored, progress *watch,
+static bool open_batch(order *self, const stored_calibration *stored, progress *watch,
+                       qd_error *error) {
+    return check_settings(self, stored, error) && order_check(self, error) &&
+           order_open_references(self, WHOLE, watch, error);
+}
+
+static qd_calibration *observe(const order *self, const stored_calibration *stored, progress *watch,
                                qd_error *error) {
-    file_set *files = &self->uploads[INPUT];
-    if (!check_settings(self, stored, error) || !order_check(self, error) ||
-        !order_open_references(self, WHOLE, watch, error))
-        return NULL;
+    const file_set *files = &self->uploads[INPUT];
     thread_user share = {still_wanted, watch,
                          .hurries = files_bytes(files) <= SHORT_BYTES && !inputs_may_expand(files)};
     qd_runner runner = threads_join(&share);
@@ -85,11 +88,15 @@ static qd_calibration *observe(order *self, const stored_calibration *stored, pr
 }
 
 typedef struct addition {
+    const order *order;
+    progress *watch;
     stored_calibration *stored;
-    const qd_calibration *batch; /* NULL if a calibration starts without one */
+    bool has_batch; /* a calibration may start without one */
+    qd_calibration *batch;
     moment ttl;
     batch_mark mark;        /* empty without a key */
     qd_calibration *totals; /* of the batch's tensors */
+    char *tensors;          /* those, as JSON */
 } addition;
 
 static bool save(addition *a, uint64_t bytes_before, qd_error *error) {
@@ -131,9 +138,14 @@ static bool try_adding(addition *a, qd_error *error) {
     qd_calibration_free(a->totals);
     a->totals = a->batch ? calibration_load_like(stored, a->batch, &bytes, error)
                          : calibration_empty(stored, error);
-    return a->totals &&
-           (repeats || ((!a->batch || qd_calibration_merge(a->totals, a->batch, error)) &&
-                        save(a, bytes, error)));
+    free(a->tensors);
+    a->tensors =
+        a->totals && (repeats || !a->batch || qd_calibration_merge(a->totals, a->batch, error))
+            ? qd_calibration_json(a->totals, NULL, NULL, error)
+            : NULL;
+    /* A batch that has been saved must not be tried again for lack of memory. */
+    return a->tensors && (!meter_stop().refused || qd_fail_memory(error)) &&
+           (repeats || save(a, bytes, error));
 }
 
 /* Threads take turns here. Another replica may still get in between, and then it starts over. */
@@ -154,6 +166,20 @@ static bool add(addition *a, qd_error *error) {
     return ok;
 }
 
+static bool observe_and_add(void *context, qd_error *error) {
+    addition *a = context;
+    bool ok = (!a->has_batch || (a->batch = observe(a->order, a->stored, a->watch, error))) &&
+              add(a, error);
+    qd_calibration_free(a->totals);
+    qd_calibration_free(a->batch);
+    a->totals = a->batch = NULL;
+    if (!ok) {
+        free(a->tensors);
+        a->tensors = NULL;
+    }
+    return ok;
+}
+
 static bool read_ttl(const order *self, moment *ttl, qd_error *error) {
     const char *text = qd_options_get(self->options, "ttl", NULL);
     return !text || (!parse_timeout(text, ttl) && *ttl <= MAX_TTL) ||
@@ -165,29 +191,42 @@ static bool read_ttl(const order *self, moment *ttl, qd_error *error) {
 
 char *batch_add(order *self, stored_calibration *stored, const char *key, progress *watch,
                 qd_error *error) {
-    bool needs_batch =
-        stored->created || self->uploads[INPUT].count || order_reference(self, INPUT);
-    addition a = {.stored = stored};
-    qd_calibration *batch = NULL;
+    addition a = {self, watch, stored,
+                  .has_batch = stored->created || self->uploads[INPUT].count ||
+                               order_reference(self, INPUT)};
     bool ok = read_ttl(self, &a.ttl, error) &&
               (!key || hash_request(self, key, stored->created ? stored->id : "",
                                     a.mark.idempotency, a.mark.fingerprint, error)) &&
-              (!needs_batch || (a.batch = batch = observe(self, stored, watch, error))) &&
-              add(&a, error);
-    char *tensors = ok ? qd_calibration_json(a.totals, NULL, NULL, error) : NULL;
-    qd_calibration_free(a.totals);
-    qd_calibration_free(batch);
-    return tensors;
+              (!a.has_batch || open_batch(self, stored, watch, error)) &&
+              memory_run(observe_and_add, &a, still_wanted, watch, error);
+    return ok ? a.tensors : NULL;
+}
+
+typedef struct fitting {
+    const order *order;
+    const stored_calibration *stored;
+    progress *watch;
+    char *tensors;
+} fitting;
+
+static bool fit(void *context, qd_error *error) {
+    fitting *f = context;
+    qd_calibration *calibration = calibration_load(f->stored, true, error);
+    thread_user share = {still_wanted, .context = f->watch};
+    qd_runner runner = threads_join(&share);
+    free(f->tensors);
+    f->tensors =
+        calibration ? qd_calibration_json(calibration, f->order->options, &runner, error) : NULL;
+    threads_leave();
+    qd_calibration_free(calibration);
+    return f->tensors != NULL;
 }
 
 char *batch_fit(const order *self, const stored_calibration *stored, progress *watch,
                 qd_error *error) {
-    qd_calibration *calibration = calibration_load(stored, true, error);
-    thread_user share = {still_wanted, .context = watch};
-    qd_runner runner = threads_join(&share);
-    char *tensors =
-        calibration ? qd_calibration_json(calibration, self->options, &runner, error) : NULL;
-    threads_leave();
-    qd_calibration_free(calibration);
-    return tensors;
+    fitting f = {self, stored, watch, NULL};
+    if (memory_run(fit, &f, still_wanted, watch, error))
+        return f.tensors;
+    free(f.tensors);
+    return NULL;
 }

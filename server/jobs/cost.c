@@ -3,7 +3,7 @@
 #include "base/config.h"
 #include "base/problem.h"
 #include "database/calibrations.h"
-#include "jobs/planning.h"
+#include "jobs/base_model.h"
 
 enum {
     PLAIN_BYTES = 16 << 10,
@@ -19,13 +19,20 @@ enum {
 
 job_cost cost_of_estimate(qd_estimate estimate) {
     return (job_cost){OVERHEAD + (moment)MIN(estimate.seconds * SECOND, (double)LONGEST),
-                      estimate.memory_bytes};
+                      .memory = estimate.memory_bytes};
+}
+
+job_cost cost_of_dry_run(const planning *planned) {
+    uint64_t whole = planning_estimate(planned).memory_bytes;
+    bool is_refused = order_has_text(&planned->job->order) && whole > config.max_memory;
+    return (job_cost){.time = MAX(planned->job->cost.time, OVERHEAD),
+                      .memory = is_refused ? whole : planning_dry_memory(planned)};
 }
 
 job_cost cost_of_bytes(const job *self, uint64_t bytes) {
     moment time = OVERHEAD + (moment)MIN(bytes / BYTES_PER_MICROSECOND, LONGEST);
     bool runs_model = order_has_text(&self->order) && order_reads_values(&self->order);
-    return (job_cost){time + (runs_model ? TEXT_GUESS : 0), 0};
+    return (job_cost){time + (runs_model ? TEXT_GUESS : 0), .memory = 0};
 }
 
 job_cost cost_guess(const job *self) {
@@ -38,7 +45,7 @@ job_cost cost_guess(const job *self) {
 bool cost_is_plain(const job *self) {
     const order *o = &self->order;
     return self->small && order_upload_bytes(o) <= PLAIN_BYTES && !order_refers(o) &&
-           !inputs_may_expand(&o->uploads[INPUT]);
+           !inputs_may_expand(&o->uploads[INPUT]) && o->uploads[INPUT].count == 1;
 }
 
 typedef struct trial {
@@ -83,9 +90,10 @@ static uint64_t stored_calibrations_bytes(const order *o) {
 
 job_cost cost_by_planning(job *self) {
     const order *o = &self->order;
-    uint64_t bytes = order_upload_bytes(o), stored = stored_calibrations_bytes(o);
+    uint64_t bytes = order_upload_bytes(o) + files_bytes(&o->base),
+             stored = stored_calibrations_bytes(o);
     if (stored || (o->has_inline_data && bytes > MAX_INLINE_BYTES))
-        return (job_cost){cost_of_bytes(self, bytes + stored).time, stored};
+        return (job_cost){cost_of_bytes(self, bytes + stored).time, .memory = stored};
     qd_error error;
     moment began = thread_time();
     trial t = {self, .deadline = began + (order_has_text(o) ? TEXT_BUDGET : BUDGET)};
@@ -94,12 +102,14 @@ job_cost cost_by_planning(job *self) {
                   .admission = {note_estimate, &t, .is_trial = true}};
     bool planned = planning_open(&p, &error);
     qd_estimate found = planned ? planning_estimate(&p) : t.estimate;
+    uint64_t dry_memory = planned ? cost_of_dry_run(&p).memory : 0;
     planning_close(&p);
     moment spent = thread_time() - began;
     job_cost cost = found.seconds > 0 ? cost_of_estimate(found) : cost_of_bytes(self, bytes);
+    cost.memory = MAX(cost.memory, MAX(p.taken.peak, meter_next_try(p.taken)));
+    cost.is_partial = p.taken.refused > 0;
     if (planned && order_flag(o, "dry_run"))
-        cost = (job_cost){OVERHEAD,
-                          order_has_text(o) && cost.memory > config.max_memory ? cost.memory : 0};
+        cost = (job_cost){OVERHEAD, dry_memory, false};
     /* Not their sum, whose noise would put equal jobs out of order. */
     cost.time = MAX(cost.time, !planned && thread_time() >= t.deadline ? 10 * spent : spent);
     return cost;
@@ -113,14 +123,25 @@ static bool goes_on(const progress *watch) {
 job_cost cost_of_new(job *self) {
     order *o = &self->order;
     qd_error error;
+    progress watch = {.report = goes_on};
+    char *base = NULL;
     bool opened = !self->downloads && order_check(o, &error) &&
-                  order_open_references(o, WHOLE, &(progress){.report = goes_on}, &error);
+                  order_open_references(o, WHOLE, &watch, &error) &&
+                  base_model_find(o, &base, &error);
+    if (base) {
+        self->small = false;
+        self->downloads = reference_is_remote(base);
+        opened = !self->downloads && base_model_open(o, base, WHOLE, &watch, &error);
+    }
+    free(base);
     job_cost cost = opened ? cost_by_planning(self) : cost_guess(self);
     order_close_references(o, false);
     return cost;
 }
 
 bool cost_fits(const job *self, job_cost cost, qd_error *error) {
+    if (cost.is_partial)
+        return meter_could_fit((meter_reading){.refused = cost.memory}, error);
     return cost.memory <= config.max_memory ||
            qd_fail(error, QD_TOO_LARGE,
                    "this job takes %" PRIu64 " MiB of memory, and only %" PRIu64

@@ -25,6 +25,7 @@ typedef enum job_stop { GO_ON, STOP_POSTPONED, STOP_SHUTDOWN, STOP_CANCELLED } j
 typedef struct job_cost {
     moment time; /* of one thread; 0 while its files are yet to be downloaded */
     uint64_t memory;
+    bool is_partial; /* planning ran out of memory, so the job may take more */
 } job_cost;
 
 /* A job of at most this cost never waits for a turn at the compute threads. */
@@ -120,6 +121,9 @@ void outcome_free(outcome *self);
 /* A claimed job's reply goes to its client by way of the blob store. */
 static inline bool job_stores_result(const job *self) {
     return self->keeps_result || self->kind == JOB_CLAIMED;
+}
+static inline bool job_is_command(const job *self) {
+    return !self->gates && !*self->order.request_id;
 }
 static inline bool job_finished(const job *self) { return self->status > RUNNING; }
 static inline bool job_is_copy(const job *self) { return self->kind >= JOB_MIRROR; }

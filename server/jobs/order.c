@@ -2,6 +2,7 @@
 
 #include "blobs/results.h"
 #include "database/calibrations.h"
+#include "jobs/memory.h"
 #include "net/reach.h"
 #include "references/destination.h"
 
@@ -116,7 +117,15 @@ bool order_is_small(const order *self) {
 
 bool order_read_body(order *self, bool declared, qd_error *error) {
     qd_source body = spool_source(self->uploads[INPUT].items->bytes);
+    meter_start(0);
     qd_body_kind kind = qd_options_read_body(self->options, &body, error);
+    meter_reading taken = meter_stop();
+    meter_release();
+    if (taken.refused)
+        return meter_could_fit(taken, error) &&
+               qd_fail(error, QD_OUT_OF_MEMORY,
+                       "other jobs have the memory that it takes to read this JSON; try again "
+                       "shortly, or send the tensors as a file");
     if (kind == QD_BODY_OTHER && declared)
         return qd_fail(error, QD_INVALID_JSON,
                        "the body is labelled JSON, but is no JSON object or list");

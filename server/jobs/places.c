@@ -3,6 +3,7 @@
 #include "base/config.h"
 #include "base/disk.h"
 #include "database/shared_queue.h"
+#include "jobs/memory.h"
 
 enum {
     PASSING_FACTOR = 16,
@@ -16,7 +17,6 @@ enum {
 
 struct job_list running = TAILQ_HEAD_INITIALIZER(running);
 static size_t taken[PASSING + 1];
-static uint64_t memory;
 
 size_t places_taken(void) { return taken[IN_TRANSFER] + taken[ON_WORKER] + taken[PASSING]; }
 
@@ -41,7 +41,7 @@ static void enter(job *self, job_place place) {
     turn->place = place;
     turn->since = steady_now();
     turn->memory = computes(self) ? self->cost.memory : 0;
-    memory += turn->memory;
+    memory_set_aside(turn->memory);
     taken[place]++;
     ++*(computes(self) ? &turn->line->computing : &turn->line->transferring);
     TAILQ_INSERT_TAIL(&running, self, link);
@@ -53,7 +53,8 @@ static void enter(job *self, job_place place) {
 
 void place_leave(job *self) {
     job_turn *turn = &self->turn;
-    memory -= turn->memory;
+    memory_give_back(turn->memory);
+    turn->memory = 0;
     taken[turn->place]--;
     --*(computes(self) ? &turn->line->computing : &turn->line->transferring);
     TAILQ_REMOVE(&running, self, link);
@@ -67,8 +68,7 @@ typedef struct survey {
 
 /* A job that has outrun its estimate counts as long as it has taken. */
 static survey look_around(void) {
-    survey s = {
-        INT64_MAX, 0, {INT64_MAX, config.max_memory - MIN(memory, config.max_memory), true}};
+    survey s = {INT64_MAX, 0, {INT64_MAX, memory_available(), true}};
     moment time = steady_now();
     const job *each;
     TAILQ_FOREACH (each, &running, link) {
@@ -80,7 +80,7 @@ static survey look_around(void) {
         /* They run one at a time, so that the one to blame does not take the others with it. */
         s.any.takes_suspects &= each->crashes < SUSPECT_CRASHES;
     }
-    if (!s.longest)
+    if (!s.longest && s.any.memory == config.max_memory)
         s.any.memory = UINT64_MAX; /* one that can never fit starts, to say so */
     return s;
 }

@@ -1,6 +1,13 @@
 #include "jobs/planning.h"
 
+#include <malloc.h>
+
+#include "base/config.h"
+#include "blobs/buffers.h"
 #include "database/calibrations.h"
+#include "jobs/report.h"
+
+enum { WORTH_TRIMMING = 4 << 20 };
 
 static bool load_calibration(planning *self, file_kind r, qd_error *error) {
     const char *id = order_calibration(&self->job->order, r);
@@ -35,6 +42,30 @@ static bool open_inputs(planning *self, qd_error *error) {
             inputs_open(&self->samples, &o->uploads[SAMPLES], NULL, &self->runner, error));
 }
 
+/* The allocator has gaps between the blocks that it gives out. */
+static uint64_t with_gaps(uint64_t bytes) { return bytes + bytes / 8; }
+
+/* Puts what was measured in place of the library's guess at it, if that is too low. */
+static qd_estimate whole_estimate(const planning *self, qd_estimate run, uint64_t report_bytes) {
+    uint64_t held = MAX(run.held_bytes, with_gaps(self->taken.held) + report_bytes);
+    uint64_t running = run.memory_bytes - run.held_bytes + held;
+    return (qd_estimate){run.seconds, MAX(running, with_gaps(self->taken.peak)), held};
+}
+
+/* What planning has freed would otherwise stay with the process, beside what the run takes. */
+static void stop_metering(planning *self) {
+    self->taken = meter_stop();
+    if (self->taken.peak - self->taken.held > WORTH_TRIMMING)
+        malloc_trim(0);
+}
+
+static bool admit_measuring(void *context, qd_estimate estimate, qd_error *error) {
+    planning *self = context;
+    stop_metering(self);
+    return !self->taken.refused &&
+           self->admission.ask(self->admission.context, whole_estimate(self, estimate, 0), error);
+}
+
 static qd_plan *plan_on_text(planning *self, qd_error *error) {
     const order *o = &self->job->order;
     const qd_checkpoint *model = model_of(self);
@@ -42,7 +73,8 @@ static qd_plan *plan_on_text(planning *self, qd_error *error) {
         qd_fail(error, QD_EMPTY_INPUT, "`text` leads to no file");
         return NULL;
     }
-    if (!text_work_open(&self->text, self->job, self->admission, error))
+    admission gate = {admit_measuring, self, self->admission.is_trial};
+    if (!text_work_open(&self->text, self->job, gate, &self->runner, error))
         return NULL;
     if (o->operation == QD_EVALUATE)
         return qd_plan_evaluate(model, self->quantized.checkpoint, o->options, &self->text.request,
@@ -65,16 +97,39 @@ static qd_plan *plan_tensors(planning *self, qd_error *error) {
 
 bool planning_open(planning *self, qd_error *error) {
     bool has_text = order_has_text(&self->job->order);
-    return open_inputs(self, error) &&
-           (self->plan = has_text ? plan_on_text(self, error) : plan_tensors(self, error));
+    meter_start(self->job->turn.memory);
+    bool ok = open_inputs(self, error) &&
+              (self->plan = has_text ? plan_on_text(self, error) : plan_tensors(self, error));
+    stop_metering(self);
+    return self->taken.refused ? qd_fail_memory(error) : ok;
+}
+
+static qd_estimate estimate_without_result(const planning *self) {
+    qd_estimate run = qd_plan_estimate(self->plan, &self->runner);
+    return whole_estimate(self, run, report_memory(self->job, self->plan));
+}
+
+/* A job with text takes so long that memory would gain it nothing. */
+static bool holds_result(const planning *self, qd_estimate without) {
+    uint64_t bytes = qd_plan_bytes(self->plan);
+    return !qd_plan_cost(self->plan) && bytes <= LARGEST_BUFFER &&
+           without.memory_bytes + bytes <= config.max_memory / 4;
 }
 
 qd_estimate planning_estimate(const planning *self) {
-    qd_estimate estimate = qd_plan_estimate(self->plan, &self->runner);
-    for (file_kind r = 0; r < FILE_KINDS; r++)
-        estimate.memory_bytes +=
-            self->calibrations[r] ? calibration_bytes(self->calibrations[r]) : 0;
+    qd_estimate estimate = estimate_without_result(self);
+    estimate.memory_bytes += holds_result(self, estimate) ? qd_plan_bytes(self->plan) : 0;
     return estimate;
+}
+
+spool *planning_result(const planning *self, qd_error *error) {
+    return (holds_result(self, estimate_without_result(self)) ? spool_sized : spool_on_disk)(
+        qd_plan_bytes(self->plan), error);
+}
+
+uint64_t planning_dry_memory(const planning *self) {
+    return whole_estimate(self, (qd_estimate){0}, report_memory(self->job, self->plan))
+        .memory_bytes;
 }
 
 void planning_close(planning *self) {
@@ -87,4 +142,7 @@ void planning_close(planning *self) {
     text_work_close(&self->text);
     for (file_kind r = 0; r < FILE_KINDS; r++)
         qd_calibration_free(self->calibrations[r]);
+    meter_release();
+    if (self->taken.held > WORTH_TRIMMING)
+        malloc_trim(0);
 }

@@ -3,6 +3,7 @@
 #define JOBS_PLANNING_H
 
 #include "jobs/inputs.h"
+#include "jobs/memory.h"
 #include "jobs/text_work.h"
 
 /* It starts with only its first three members set, and must stay where it is. */
@@ -15,12 +16,18 @@ typedef struct planning {
     text_work text;
     qd_calibration *calibrations[FILE_KINDS];
     qd_plan *plan;
+    meter_reading taken; /* by opening and planning, until the model is first run */
 } planning;
 
-/* planning_close() is due even after a failure. */
+/* Works under this thread's meter, and `taken` says if that is why it failed. planning_close() is
+ * due either way. */
 bool planning_open(planning *self, qd_error *error);
-/* What running the plan takes, with the calibrations that it holds. */
+/* What the whole job takes, from opening its files to its report. */
 qd_estimate planning_estimate(const planning *self);
+/* The memory of that without the run. */
+uint64_t planning_dry_memory(const planning *self);
+/* Room for the result: in memory if the estimate has counted it there. */
+spool *planning_result(const planning *self, qd_error *error);
 void planning_close(planning *self);
 
 #endif

@@ -6,11 +6,10 @@ enum { WORST_LAYERS = 3 };
 
 static json_t *figure(double value) { return isfinite(value) ? json_real(value) : json_null(); }
 
-json_t *cost_json(const qd_cost *cost) {
+json_t *cost_json(const qd_cost *cost, uint64_t memory) {
     return json_pack("{sI sI sI sI so}", "tokens", (json_int_t)cost->tokens, "context",
-                     (json_int_t)cost->context, "memory_bytes", (json_int_t)cost->memory_bytes,
-                     "scratch_bytes", (json_int_t)cost->scratch_bytes, "operations",
-                     figure(cost->operations));
+                     (json_int_t)cost->context, "memory_bytes", (json_int_t)memory, "scratch_bytes",
+                     (json_int_t)cost->scratch_bytes, "operations", figure(cost->operations));
 }
 
 static double added_error(const qd_quality *quality, size_t layer) {

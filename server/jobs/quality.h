@@ -4,7 +4,8 @@
 
 #include "base/common.h"
 
-json_t *cost_json(const qd_cost *cost);
+/* `memory` is that of the whole job. */
+json_t *cost_json(const qd_cost *cost, uint64_t memory);
 json_t *quality_json(const qd_quality *quality);
 
 #endif

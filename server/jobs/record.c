@@ -1,6 +1,7 @@
 #include "jobs/record.h"
 
 #include "base/config.h"
+#include "base/disk.h"
 #include "base/log.h"
 #include "base/metrics.h"
 #include "base/problem.h"
@@ -153,10 +154,12 @@ static bool save_end(job *self, job_status status, char **summary, qd_error *err
     row.tensors = self->outcome.tensors;
     row.result = result;
     bool ok = allocated(*summary, error) && (!has_blob || allocated(result, error)), again = ok;
-    while (again) {
+    for (int tries = 0; again;) {
         ok = put_end(self, &row, error);
         self->doubted |= !ok && status == SUCCEEDED && qd_error_is(error, UNAVAILABLE);
-        again = !ok && tries_again(self->kind == JOB_CLAIMED && self->started, error);
+        again = !ok &&
+                (tries_again(self->kind == JOB_CLAIMED && self->started, error) ||
+                 (status == SUCCEEDED && disk_waits(disk_patience_of_thread(), 0, &tries, error)));
     }
     free(result);
     return ok;

@@ -8,6 +8,10 @@
 /* More would make the JSON slower to get than the blob. */
 enum { MAX_INLINE_SCALES = 16384 };
 
+/* A report's text is there several times at once: as it grows, in the database and in the reply. A
+ * command also parses it, and each tensor may get a warning as it is run. */
+enum { TEXT_COPIES = 4, TENSOR_TEXT = 750, TENSOR_TREE = 4 << 10, WARNING_TREE = 1 << 10 };
+
 /* Every job pays for this text, so it is printed, not built as a tree. */
 static void print_name(FILE *out, const char *name) {
     fputs_unlocked(",\"", out);
@@ -172,17 +176,19 @@ static json_t *warning_groups_json(const qd_plan *plan) {
     return list;
 }
 
-static bool print_totals(outcome *o, const qd_tensor_info *total, const qd_plan *plan,
-                         qd_error *error) {
+static bool print_totals(job *self, const qd_tensor_info *total, const qd_plan *plan,
+                         uint64_t memory, qd_error *error) {
     size_t bytes;
-    FILE *out = allocated(open_memstream(&o->totals, &bytes), error);
+    FILE *out = allocated(open_memstream(&self->outcome.totals, &bytes), error);
     if (!out)
         return false;
     print_sizes(out, total);
     print_ratios(out, total);
+    if (order_flag(&self->order, "dry_run"))
+        fprintf(out, ",\"memory_bytes\":%" PRIu64, memory);
     const qd_cost *cost = qd_plan_cost(plan);
     const qd_quality *quality = qd_plan_quality(plan);
-    bool ok = (!cost || print_member(out, "cost", cost_json(cost), error)) &&
+    bool ok = (!cost || print_member(out, "cost", cost_json(cost, memory), error)) &&
               (!quality || print_member(out, "quality", quality_json(quality), error)) &&
               print_member(out, "warnings", warnings_json(plan), error) &&
               print_member(out, "warning_groups", warning_groups_json(plan), error);
@@ -196,7 +202,22 @@ static void add_sizes(qd_tensor_info *total, const qd_tensor_info *t) {
     total->scale_count += t->scale_count;
 }
 
-bool report_plan(job *self, const qd_plan *plan, qd_error *error) {
+uint64_t report_memory(const job *self, const qd_plan *plan) {
+    uint64_t text = 0, trees = job_is_command(self) ? TENSOR_TREE * qd_plan_count(plan) : 0;
+    for (size_t i = 0; i < qd_plan_count(plan); i++) {
+        qd_tensor_info info;
+        qd_plan_tensor(plan, i, &info);
+        text += TENSOR_TEXT + 2 * strlen(info.name);
+    }
+    const qd_warning *w;
+    for (size_t i = 0; (w = qd_plan_warning(plan, i)); i++) {
+        text += strlen(w->detail) + (w->tensor ? strlen(w->tensor) : 0);
+        trees += WARNING_TREE;
+    }
+    return TEXT_COPIES * text + trees;
+}
+
+bool report_plan(job *self, const qd_plan *plan, uint64_t memory, qd_error *error) {
     outcome *o = &self->outcome;
     qd_tensor_info total = {0}, info;
     for (size_t i = 0; i < qd_plan_count(plan); i++) {
@@ -204,7 +225,7 @@ bool report_plan(job *self, const qd_plan *plan, qd_error *error) {
         add_sizes(&total, &info);
     }
     o->compression_ratio = isfinite(ratio_of(&total)) ? ratio_of(&total) : 0;
-    if (!print_totals(o, &total, plan, error))
+    if (!print_totals(self, &total, plan, memory, error))
         return false;
 
     qd_checkpoint *result = NULL;

@@ -23,7 +23,8 @@ static job *restore(const job_row *row, order restored, bool ok, qd_error *error
     again->created = row->created;
     again->crashes = row->crashes;
     again->has_early_row = true;
-    again->cost = row->cost ? (job_cost){row->cost, (uint64_t)row->memory} : cost_guess(again);
+    again->cost =
+        row->cost ? (job_cost){row->cost, .memory = (uint64_t)row->memory} : cost_guess(again);
     return again;
 }
 

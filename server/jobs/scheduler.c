@@ -152,11 +152,19 @@ static bool put_back(job *self, bool is_postponed) {
     return stays;
 }
 
+static bool goes_on(void *context) { return ((const job *)context)->stop == GO_ON; }
+
+static bool record_start(const job *self, qd_error *error) {
+    for (int tries = 0; self->kind != JOB_CLAIMED && self->has_early_row && !job_save(self, error);)
+        if (!disk_waits(disk_patience_of_thread(), 0, &tries, error))
+            return false;
+    return true;
+}
+
 /* Returns whether the job is to wait here again. */
 static bool run(job *self) {
     qd_error error;
-    bool ok = (self->kind == JOB_CLAIMED || !self->has_early_row || job_save(self, &error)) &&
-              work_on(self, &error);
+    bool ok = record_start(self, &error) && work_on(self, &error);
     bool stranded = !ok && self->kept && self->stop == GO_ON && qd_error_is(&error, UNAVAILABLE);
     if (stranded)
         log_error(self->id, &error);
@@ -171,7 +179,10 @@ static bool run(job *self) {
 
 static void run_jobs(void *first) {
     for (job *self = first, *next; self; self = next) {
+        if (order_flag(&self->order, "async"))
+            disk_patience_start(goes_on, self);
         bool waits = run(self);
+        disk_patience_stop();
         pthread_mutex_lock(&lock);
         place_leave(self);
         if (waits) {

@@ -2,11 +2,16 @@
 
 #include <math.h>
 
-#include "base/config.h"
 #include "blobs/results.h"
+#include "jobs/quotas.h"
 
 static bool reserve(void *context, uint64_t bytes, qd_error *error) {
-    return spool_grow(((text_work *)context)->scratch, bytes, error);
+    text_work *self = context;
+    uint64_t more = bytes - MIN(bytes, self->reserved);
+    if (more && !quota_reserve(self->job->order.owner, more, error))
+        return qd_fail(error, error->code, "the job's scratch file: %s", error->detail);
+    self->reserved += more;
+    return spool_grow(self->scratch, bytes, error);
 }
 
 static bool admit(void *context, qd_estimate estimate, qd_error *error) {
@@ -32,7 +37,8 @@ static void show_phase(void *context, const qd_phase *phase) {
 }
 
 /* In a cluster, any replica may take the job next, so no scratch file is left for it. */
-bool text_work_open(text_work *self, job *of, admission gate, qd_error *error) {
+bool text_work_open(text_work *self, job *of, admission gate, const qd_runner *runner,
+                    qd_error *error) {
     bool resumable =
         of->kept && of->kind == JOB_OWN && !gate.is_trial && !order_flag(&of->order, "dry_run");
     *self = (text_work){
@@ -44,17 +50,20 @@ bool text_work_open(text_work *self, job *of, admission gate, qd_error *error) {
     self->request = (qd_text_job){.text = files_at(&of->order.uploads[TEXT], 0),
                                   .scratch_fd = spool_source(self->scratch).fd,
                                   .resumable = resumable,
-                                  .max_memory = gate.is_trial ? 0 : config.max_memory,
                                   .admit = admit,
                                   .reserve = reserve,
                                   .on_phase = show_phase,
-                                  .context = self};
+                                  .context = self,
+                                  .scratch_sink = spool_sink(self->scratch),
+                                  .runner = runner,
+                                  .only_estimates = gate.is_trial};
     return true;
 }
 
 void text_work_close(text_work *self) {
     spool_free(self->scratch);
     if (self->job) {
+        quota_release(self->job->order.owner, self->reserved);
         self->job->phase.name = NULL;
         self->job->phase.seconds_left = 0;
     }

@@ -16,6 +16,7 @@ typedef struct text_work {
     job *job;
     admission admission;
     spool *scratch;
+    uint64_t reserved;   /* of its owner's quota, for that */
     qd_text_job request; /* for the library */
     /* The time left is told by the pace since this point, as a resumed job starts with a leap. */
     moment since;
@@ -23,7 +24,8 @@ typedef struct text_work {
 } text_work;
 
 /* `self` must stay where it is. It is to be closed after a failure too. */
-bool text_work_open(text_work *self, job *of, admission gate, qd_error *error);
+bool text_work_open(text_work *self, job *of, admission gate, const qd_runner *runner,
+                    qd_error *error);
 /* Takes one that is all zero. */
 void text_work_close(text_work *self);
 

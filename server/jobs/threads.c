@@ -12,8 +12,10 @@ static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static int members, busy;
 static TAILQ_HEAD(, thread_user) line = TAILQ_HEAD_INITIALIZER(line);
 
+/* Every thread comes here before each step that it takes. */
 static bool advance(void *context, uint64_t bytes) {
     const thread_user *self = context;
+    meter_follow(self->meter);
     return self->advance(self->context, bytes);
 }
 
@@ -50,6 +52,7 @@ static void release(void *context, int granted) {
 
 qd_runner threads_join(thread_user *self) {
     adjust(&members, 1);
+    self->meter = meter_of_thread();
     return (qd_runner){config.isa, (int)config.threads, acquire, release, advance, self};
 }
 

@@ -4,13 +4,14 @@
 
 #include <sys/queue.h>
 
-#include "base/common.h"
+#include "jobs/memory.h"
 
 /* The first two are as in qd_runner. */
 typedef struct thread_user {
     bool (*advance)(void *context, uint64_t bytes);
     void *context;
     bool hurries; /* its work is so short that it takes one thread more, and waits for none */
+    meter *meter; /* of the thread that joined */
     TAILQ_ENTRY(thread_user) link;
 } thread_user;
 

@@ -1,6 +1,7 @@
 #include "jobs/work.h"
 
 #include "base/config.h"
+#include "base/disk.h"
 #include "base/health.h"
 #include "base/problem.h"
 #include "blobs/results.h"
@@ -105,10 +106,11 @@ static bool gather_inputs(job *self, qd_error *error) {
 }
 
 static bool admit(work *w, job_cost cost, qd_error *error) {
-    if (!w->job->gates)
-        return true;
+    meter_release(); /* `cost` covers what it drew */
     if (!cost_fits(w->job, cost, error))
         return false;
+    if (!w->job->gates)
+        return true;
     w->job->gates->before_computing(w->job, cost);
     w->share.hurries = job_is_short(w->job);
     return may_go_on(w->job, error);
@@ -154,7 +156,7 @@ static bool run_plan(planning *w, qd_error *error) {
     if (!allocated(o->result, error) || !add_files(o->result, w->plan, error) ||
         (w->job->kind == JOB_CLAIMED && !mark_claim(w->job, error)) ||
         !reserve_quota(w->job, qd_plan_bytes(w->plan), error) ||
-        !(o->blob = spool_sized(qd_plan_bytes(w->plan), error)))
+        !(o->blob = planning_result(w, error)))
         return false;
     bool is_synced = w->job->becomes_file || (job_stores_result(w->job) && !config.blob_store);
     qd_sink sink = is_synced ? saving_sink(spool_sink(o->blob)) : spool_sink(o->blob);
@@ -201,21 +203,54 @@ static bool deliver(work *w, qd_error *error) {
     return !job_stores_result(self) || keep_result(w, error);
 }
 
+/* If other jobs have the memory that planning needs, this one waits its turn for more. */
+static bool open_with_room(work *w, planning *p, qd_error *error) {
+    const planning fresh = *p;
+    while (!planning_open(p, error)) {
+        if (!p->taken.refused)
+            return false;
+        job_cost cost = {w->job->cost.time, meter_next_try(p->taken), .is_partial = true};
+        planning_close(p);
+        *p = fresh;
+        if (!admit(w, cost, error))
+            return false;
+    }
+    return true;
+}
+
 static bool compute(work *w, qd_error *error) {
     job *self = w->job;
     w->share = (thread_user){advance, self, .hurries = job_is_short(self)};
     planning p = {self, threads_join(&w->share),
                   .admission = {admit_estimate, w, .is_trial = false}};
-    bool ok = planning_open(&p, error) &&
-              (order_flag(&self->order, "dry_run") ||
-               (admit_estimate(w, planning_estimate(&p), error) && run_plan(&p, error)));
+    bool ok = open_with_room(w, &p, error);
+    qd_estimate estimate = ok ? planning_estimate(&p) : (qd_estimate){0};
+    ok = ok && (order_flag(&self->order, "dry_run")
+                    ? admit(w, cost_of_dry_run(&p), error)
+                    : admit_estimate(w, estimate, error) && run_plan(&p, error));
     threads_leave();
     /* A change to the input is the cause of whatever else went wrong. */
     for (file_kind r = 0; r < FILE_KINDS; r++)
         ok = files_unchanged(&self->order.uploads[r], error) && ok;
-    ok = files_unchanged(&self->order.base, error) && ok && report_plan(self, p.plan, error);
+    ok = files_unchanged(&self->order.base, error) && ok &&
+         report_plan(self, p.plan, estimate.memory_bytes, error);
     planning_close(&p);
     return ok;
+}
+
+/* Whether its size shows only now that its files are open. */
+static bool has_grown(const job *self) {
+    return self->gates && (self->downloads || self->order.base.count);
+}
+
+/* Once a job is ending, it is too late to put it back if the server stops. */
+static bool wait_for_row(const job *self, qd_error *error) {
+    disk_patience *patience = disk_patience_of_thread();
+    uint64_t bytes = patience ? 2 * strlen(self->outcome.tensors) : 0;
+    for (int tries = 0; patience && !database_has_room(bytes, error);)
+        if (!disk_waits(patience, bytes, &tries, error))
+            return false;
+    return true;
 }
 
 static bool attempt(work *w, qd_error *error) {
@@ -223,14 +258,15 @@ static bool attempt(work *w, qd_error *error) {
     if (!may_go_on(self, error))
         return false;
     if (!self->has_inputs && !(gather_inputs(self, error) &&
-                               (!self->downloads || admit(w, cost_by_planning(self), error))))
+                               (!has_grown(self) || admit(w, cost_by_planning(self), error))))
         return false;
-    return compute(w, error) && (!self->outcome.blob || deliver(w, error));
+    return compute(w, error) && (!self->outcome.blob || deliver(w, error)) &&
+           wait_for_row(self, error);
 }
 
 bool work_on(job *self, qd_error *error) {
     for (work w = {.job = self}; !attempt(&w, error); work_undo(self, false))
-        if (!waits_out(&w, error))
+        if (!waits_out(&w, error) && !disk_waits(disk_patience_of_thread(), 0, NULL, error))
             return false;
     return true;
 }

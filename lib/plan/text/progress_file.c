@@ -103,16 +103,16 @@ static bool sync_file(const qd_progress_file *file, qd_error *error) {
 }
 
 bool qd_progress_save(const qd_progress_file *file, size_t next, qd_error *error) {
-    qd_sink sink = qd_sink_fd(file->fd);
     outcome *outcomes = qd_allocate(file->count, sizeof *outcomes, error);
     for (size_t i = 0; outcomes && i < file->count; i++)
         outcomes[i] =
             (outcome){file->tasks[i].sums, file->tasks[i].faults, file->tasks[i].coverage};
     header h = {{file->fingerprint[0], file->fingerprint[1]}, next};
     bool ok = outcomes &&
-              qd_sink_write(&sink, file->offset + sizeof h, outcomes,
+              qd_sink_write(&file->sink, file->offset + sizeof h, outcomes,
                             file->count * sizeof *outcomes, error) &&
-              sync_file(file, error) && qd_sink_write(&sink, file->offset, &h, sizeof h, error) &&
+              sync_file(file, error) &&
+              qd_sink_write(&file->sink, file->offset, &h, sizeof h, error) &&
               sync_file(file, error);
     free(outcomes);
     return ok;

@@ -11,6 +11,7 @@
 
 typedef struct qd_progress_file {
     int fd;
+    qd_sink sink; /* that writes to it */
     uint64_t offset;
     qd_task *tasks;
     size_t count;

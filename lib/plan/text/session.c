@@ -6,11 +6,10 @@
 #include "arch/unwrap.h"
 #include "core/warnings.h"
 #include "engine/layers/compare.h"
+#include "plan/estimate.h"
 
 /* In nats. Past it, the model's likeliest token is another about a third of the time. */
 #define LARGE_DIVERGENCE 0.5
-
-enum { BASE_MEMORY = 64 << 20 /* the program, the tokenizer and the result's header */ };
 
 static void free_session(void *object) {
     qd_session *s = object;
@@ -27,6 +26,8 @@ qd_session *qd_session_new(qd_plan *plan, const qd_text_job *job, const qd_check
         return NULL;
     s->plan = plan;
     s->job = *job;
+    if (!job->scratch_sink.write)
+        s->job.scratch_sink = qd_sink_fd(job->scratch_fd);
     if (!qd_network_init(&s->network, model, error) ||
         !qd_take_samples(folder, &s->network, &job->text, &plan->options->values, sampling,
                          &s->samples, &plan->warnings, error) ||
@@ -51,7 +52,7 @@ const qd_checkpoint *qd_session_unwrap(qd_plan *plan, const qd_checkpoint *check
 bool qd_session_expect(qd_session *s, qd_pass_cost cost, qd_error *error) {
     qd_cost *total = &s->plan->cost;
     total->operations += cost.operations;
-    total->memory_bytes = QD_MAX(total->memory_bytes, BASE_MEMORY + cost.memory_bytes);
+    total->memory_bytes = QD_MAX(total->memory_bytes, QD_TEXT_HELD_BYTES + cost.memory_bytes);
     total->scratch_bytes = QD_MAX(total->scratch_bytes, cost.scratch_bytes);
     return !s->job.max_memory || total->memory_bytes <= s->job.max_memory ||
            qd_fail(error, QD_TOO_LARGE,
@@ -129,7 +130,7 @@ qd_pass qd_session_pass(qd_session *s, qd_engine *engine, const char *phase, qd_
                      .sequences = sequences,
                      .precision = QD_FIXED_POINT,
                      .source = qd_source_fd(s->job.scratch_fd, UINT64_MAX),
-                     .sink = qd_sink_fd(s->job.scratch_fd),
+                     .sink = s->job.scratch_sink,
                      .report = report,
                      .context = s};
 }
