@@ -6,7 +6,6 @@
  *     4. Each word becomes one id for each byte or character, and BPE joins those. */
 #include "tokenizer/encoder.h"
 
-#include <assert.h>
 #include <stdio.h>
 
 #include "tokenizer/bpe.h"
@@ -27,7 +26,7 @@ struct qd_encoder {
 
     /* Of the current call. */
     qd_list *ids;
-    size_t limit;
+    qd_text_place place;
     qd_error *error;
 };
 
@@ -36,8 +35,6 @@ static qd_span span_of(const char *text) { return (qd_span){text, text + strlen(
 static bool starts_with(qd_span text, const char *start) {
     return qd_span_length(text) >= strlen(start) && !memcmp(text.start, start, strlen(start));
 }
-
-static bool is_full(const qd_encoder *e) { return e->ids->count >= e->limit; }
 
 /* Adds nothing for -1. */
 static bool emit(qd_encoder *e, int64_t id) {
@@ -107,7 +104,7 @@ static qd_span first_marked_word(qd_span text) {
 
 static bool encode_split(qd_encoder *e, qd_splitter *const *splitters, qd_span text) {
     bool ok = true;
-    for (qd_span word; ok && text.start < text.end && !is_full(e);)
+    for (qd_span word; ok && text.start < text.end;)
         ok = qd_take_word(*splitters, &text, &word, e->error) &&
              (splitters[1] ? encode_split(e, splitters + 1, word) : encode_bytes(e, word));
     return ok;
@@ -116,7 +113,7 @@ static bool encode_split(qd_encoder *e, qd_splitter *const *splitters, qd_span t
 /* SentencePiece has no words, but text that no piece spans may as well be cut. */
 static bool encode_pieces(qd_encoder *e, qd_span text) {
     bool ok = true;
-    for (qd_span word; ok && text.start < text.end && !is_full(e); text.start = word.end) {
+    for (qd_span word; ok && text.start < text.end; text.start = word.end) {
         word = e->marks_begin_words ? first_marked_word(text) : text;
         ok = encode_characters(e, word);
     }
@@ -135,10 +132,11 @@ static bool append_marked(qd_list *bytes, qd_span text, qd_error *error) {
 static bool encode_stretch(qd_encoder *e, qd_span text, bool is_first) {
     qd_prefix prefix = e->t->pipeline.prefix;
     const char *space = *e->splitters ? " " : QD_SPACE_MARK;
-    if (text.start == text.end || is_full(e))
+    if (text.start == text.end)
         return true;
+    bool goes_on = is_first && e->place == QD_WITHIN_TEXT;
     bool adds_space = (prefix == QD_PREFIX_UNSPACED || (prefix == QD_PREFIX_FIRST && is_first)) &&
-                      *text.start != ' ' && !starts_with(text, space);
+                      !goes_on && *text.start != ' ' && !starts_with(text, space);
     e->prefixed.count = 0;
     return (!adds_space || qd_span_append(&e->prefixed, span_of(space), e->error)) &&
            (*e->splitters ? qd_span_append : append_marked)(&e->prefixed, text, e->error) &&
@@ -149,21 +147,21 @@ static bool encode_stretch(qd_encoder *e, qd_span text, bool is_first) {
 /* ---- Step 2 ---- */
 
 /* Leaves the result in `normal`. */
-static bool normalize(qd_encoder *e, qd_span text, qd_error *error) {
+static bool normalize(qd_encoder *e, qd_span text, qd_text_place place, qd_error *error) {
     const qd_pipeline *p = &e->t->pipeline;
     e->normal.count = 0;
     if (p->prefix != QD_PREFIX_ALL)
         return (p->composes ? qd_append_composed : qd_span_append)(&e->normal, text, error);
     e->spelled.count = 0;
     return (p->composes ? qd_append_composed : qd_span_append)(&e->spelled, text, error) &&
-           qd_span_append(&e->normal, span_of(QD_SPACE_MARK), error) &&
+           (place == QD_WITHIN_TEXT || qd_span_append(&e->normal, span_of(QD_SPACE_MARK), error)) &&
            append_marked(&e->normal, qd_span_of(&e->spelled), error);
 }
 
 static bool encode_normalized(qd_encoder *e, qd_span text, bool is_first) {
     if (text.start == text.end)
         return true;
-    if (!normalize(e, text, e->error))
+    if (!normalize(e, text, is_first ? e->place : QD_TEXT_START, e->error))
         return false;
     text = qd_span_of(&e->normal);
     qd_search search = {.text = text, .done = text.start, .next = text.start};
@@ -174,15 +172,14 @@ static bool encode_normalized(qd_encoder *e, qd_span text, bool is_first) {
         if (!encode_stretch(e, before, is_first && before.start == text.start) ||
             (token && !emit(e, token->id)))
             return false;
-    } while (token && !is_full(e));
+    } while (token);
     return true;
 }
 
 /* ---- Step 1 ---- */
 
-bool qd_encode(qd_encoder *e, qd_span text, size_t limit, qd_list *ids, qd_error *error) {
-    assert(qd_span_length(text) <= QD_MAX_TEXT_BYTES && ids->count <= limit);
-    e->ids = ids, e->limit = limit, e->error = error;
+bool qd_encode(qd_encoder *e, qd_span text, qd_text_place place, qd_list *ids, qd_error *error) {
+    e->ids = ids, e->place = place, e->error = error;
     qd_search search = {.text = text, .done = text.start, .next = text.start};
     const qd_added_token *token;
     do {
@@ -191,26 +188,19 @@ bool qd_encode(qd_encoder *e, qd_span text, size_t limit, qd_list *ids, qd_error
         if (!encode_normalized(e, before, before.start == text.start) ||
             (token && !emit(e, token->id)))
             return false;
-    } while (token && !is_full(e));
-    ids->count = QD_MIN(ids->count, limit);
+    } while (token);
     return true;
 }
 
 /* ---- Setting up ---- */
 
-/* Byte-level BPE writes a byte as that character of Latin-1 if it is visible. The other 68 bytes
- * take the characters from U+0100 on. */
 static void spell_bytes(qd_encoder *e) {
-    for (unsigned byte = 0, spare = 0x100; byte < 256; byte++) {
+    for (unsigned byte = 0; byte < 256; byte++) {
         char *text = e->spellings[byte];
-        bool is_visible = (byte > ' ' && byte < 0x7f) || (byte > 0xa0 && byte != 0xad);
-        unsigned character = is_visible ? byte : spare++;
-        if (!*e->splitters)
-            snprintf(text, sizeof e->spellings[byte], "<0x%02X>", byte);
-        else if (character < 0x80)
-            text[0] = (char)character;
+        if (*e->splitters)
+            qd_spell_byte((uint8_t)byte, text);
         else
-            text[0] = (char)(0xc0 | character >> 6), text[1] = (char)(0x80 | (character & 0x3f));
+            snprintf(text, sizeof e->spellings[byte], "<0x%02X>", byte);
         e->byte_ids[byte] = qd_token_find(&e->t->vocabulary, text);
     }
 }
@@ -231,7 +221,7 @@ static bool add_patterns(qd_encoder *e, qd_error *error) {
         if (text.start == text.end || qd_utf8_valid_end(text) != text.end)
             continue; /* no text holds it */
         if (added[i].normalized
-                ? !normalize(e, text, error) ||
+                ? !normalize(e, text, QD_TEXT_START, error) ||
                       !qd_matcher_add(&e->normalized, qd_span_of(&e->normal), added[i], error)
                 : !qd_matcher_add(&e->raw, text, added[i], error))
             return false;

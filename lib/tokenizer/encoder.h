@@ -5,7 +5,8 @@
 #include "tokenizer/tokenizer.h"
 #include "tokenizer/unicode.h"
 
-enum { QD_MAX_TEXT_BYTES = 256 << 20 }; /* that are encoded in one call */
+/* Some tokenizers put a space before a text, and so not before a later part of it. */
+typedef enum qd_text_place { QD_TEXT_START, QD_WITHIN_TEXT } qd_text_place;
 
 /* For one thread at a time. */
 typedef struct qd_encoder qd_encoder;
@@ -14,7 +15,14 @@ typedef struct qd_encoder qd_encoder;
 qd_encoder *qd_encoder_new(const qd_tokenizer *tokenizer, qd_error *error);
 void qd_encoder_free(qd_encoder *encoder);
 
-/* Adds the ids of valid UTF-8 to a list of uint32_t, and stops once that holds `limit`. */
-bool qd_encode(qd_encoder *encoder, qd_span text, size_t limit, qd_list *ids, qd_error *error);
+/* Adds the ids of valid UTF-8 to a list of uint32_t. It may take fifty times the text's bytes, so a
+ * long text goes through chunks.h. */
+bool qd_encode(qd_encoder *encoder, qd_span text, qd_text_place place, qd_list *ids,
+               qd_error *error);
+
+static inline bool qd_same_ids(const qd_list *a, const qd_list *b) {
+    return a->count == b->count &&
+           (!a->count || !memcmp(a->items, b->items, a->count * sizeof(uint32_t)));
+}
 
 #endif

@@ -3,7 +3,7 @@
 #include "formats/json/settings.h"
 #include "tokenizer/text_file.h"
 
-enum { BLOCK_BYTES = 16 << 10 };
+enum { BLOCK_BYTES = 16 << 10, MAX_LINE_BYTES = 128 << 20 };
 
 typedef struct lines {
     const qd_source *source;
@@ -23,9 +23,9 @@ static bool read_on(lines *l, qd_error *error) {
     if (l->bytes.items)
         memmove(l->bytes.items, (char *)l->bytes.items + l->taken, l->bytes.count);
     l->taken = 0;
-    if (l->bytes.count >= QD_MAX_TEXT_BYTES / 2)
+    if (l->bytes.count >= MAX_LINE_BYTES)
         return qd_fail(error, QD_TOO_LARGE, "line %zu is longer than %d MiB", l->number,
-                       QD_MAX_TEXT_BYTES >> 21);
+                       MAX_LINE_BYTES >> 20);
     size_t more = QD_MIN(QD_MAX(BLOCK_BYTES, l->bytes.count), l->source->size - l->offset);
     char *room = qd_list_extend(&l->bytes, more, 1, error);
     l->offset += more;
@@ -87,33 +87,33 @@ static bool lacks_text(json_t *record, size_t number, qd_error *error) {
                : qd_fail(error, QD_MALFORMED_FILE, "line %zu has no `text`", number);
 }
 
-static bool add_document(const json_t *document, qd_encoder *encoder, int64_t separator,
-                         size_t limit, qd_list *ids, qd_error *error) {
+static bool add_document(const json_t *document, qd_chunker *chunker, int64_t separator,
+                         qd_error *error) {
     const char *start = json_string_value(document);
     qd_span text = {start, start + json_string_length(document)};
     if (text.start == text.end)
         return true;
-    if (ids->count > 0 && separator >= 0) {
-        uint32_t *room = qd_list_extend(ids, 1, sizeof *room, error);
+    if (chunker->ids->count > 0 && separator >= 0) {
+        uint32_t *room = qd_list_extend(chunker->ids, 1, sizeof *room, error);
         if (!room)
             return false;
         *room = (uint32_t)separator;
     }
-    return qd_encode(encoder, text, limit, ids, error);
+    return qd_encode_rest(chunker, text, error);
 }
 
-bool qd_read_json_lines(const qd_text_file *file, qd_encoder *encoder, int64_t separator,
-                        size_t limit, qd_list *ids, qd_error *error) {
+bool qd_read_json_lines(const qd_text_file *file, qd_chunker *chunker, int64_t separator,
+                        qd_error *error) {
     lines l = {.source = file->source, .offset = file->start};
     bool ok = true;
-    for (qd_span line; ok && ids->count < limit && has_more(&l);) {
-        ok = take_line(&l, &line, error);
+    for (qd_span line; ok && !qd_chunker_is_full(chunker) && has_more(&l);) {
+        ok = qd_chunker_goes_on(chunker, error) && take_line(&l, &line, error);
         if (!ok || is_blank(line))
             continue;
         json_t *record = parse(line, l.number, error);
         const json_t *document = qd_setting(record, "text");
         ok = record && (json_is_string(document) && !qd_json_is_not_finite(document)
-                            ? add_document(document, encoder, separator, limit, ids, error)
+                            ? add_document(document, chunker, separator, error)
                             : lacks_text(record, l.number, error));
         json_decref(record);
     }

@@ -3,6 +3,7 @@
 #define QD_TOKENIZER_TEXT_H
 
 #include "formats/checkpoint.h"
+#include "tokenizer/tokenizer.h"
 
 typedef struct qd_tokens {
     qd_list ids; /* uint32_t, each below the vocabulary's size */
@@ -11,10 +12,22 @@ typedef struct qd_tokens {
     int64_t bos;
 } qd_tokens;
 
+typedef struct qd_text_source {
+    const qd_file *file;
+    const qd_runner *runner; /* may cancel the reading; may be NULL */
+} qd_text_source;
+
+/* Reads the tokenizer of a folder or a GGUF. On failure there is nothing to free. */
+bool qd_read_tokenizer(const qd_checkpoint *model, size_t vocab_size, qd_tokenizer *t,
+                       qd_error *error);
+/* Adds up to `limit` uint32_t ids of UTF-8 text or JSON Lines to a list, and none for an .npy. */
+bool qd_tokenize(const qd_tokenizer *t, qd_text_source text, size_t limit, qd_list *ids,
+                 qd_error *error);
+
 /* Gives at least one id and at most `max_tokens`, and reads only as much of `text` as those need.
  * The file is UTF-8 text, JSON Lines with a `text` field, or token ids as .npy. Only the first two
  * need the tokenizer of `model`, a folder or a GGUF. On failure there is nothing to free. */
-bool qd_read_tokens(const qd_checkpoint *model, size_t vocab_size, const qd_file *text,
+bool qd_read_tokens(const qd_checkpoint *model, size_t vocab_size, qd_text_source text,
                     size_t max_tokens, qd_tokens *tokens, qd_error *error);
 
 static inline void qd_tokens_free(qd_tokens *tokens) {

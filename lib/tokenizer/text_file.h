@@ -1,8 +1,8 @@
-/* The kinds of file that can give tokens. Each reader adds up to `limit` uint32_t ids to a list. */
+/* The kinds of file that can give tokens. */
 #ifndef QD_TOKENIZER_TEXT_FILE_H
 #define QD_TOKENIZER_TEXT_FILE_H
 
-#include "tokenizer/encoder.h"
+#include "tokenizer/chunks.h"
 
 typedef enum qd_text_kind { QD_PLAIN_TEXT, QD_JSON_LINES, QD_TOKEN_IDS } qd_text_kind;
 
@@ -15,11 +15,11 @@ typedef struct qd_text_file {
 /* Tells the kind, or refuses a file that is plainly of none. */
 bool qd_text_file_open(const qd_file *file, qd_text_file *text, qd_error *error);
 
-bool qd_read_plain_text(const qd_text_file *text, qd_encoder *encoder, size_t limit, qd_list *ids,
-                        qd_error *error);
+bool qd_read_plain_text(const qd_text_file *text, qd_chunker *chunker, qd_error *error);
 /* `separator` goes between documents, unless it is -1. */
-bool qd_read_json_lines(const qd_text_file *text, qd_encoder *encoder, int64_t separator,
-                        size_t limit, qd_list *ids, qd_error *error);
+bool qd_read_json_lines(const qd_text_file *text, qd_chunker *chunker, int64_t separator,
+                        qd_error *error);
+/* Adds up to `limit` uint32_t ids to a list. */
 bool qd_read_token_ids(const qd_text_file *text, size_t vocab_size, size_t limit, qd_list *ids,
                        qd_error *error);
 

@@ -44,6 +44,16 @@ bool qd_is_word_character(int32_t character) {
            category == UTF8PROC_CATEGORY_PC || character == NON_JOINER || character == JOINER;
 }
 
+/* A visible character of Latin-1 stands for itself. The other 68 bytes take the characters from
+ * U+0100 on. */
+char *qd_spell_byte(uint8_t byte, char *text) {
+    int32_t character = byte <= ' '                    ? 0x100 + byte
+                        : byte >= 0x7f && byte <= 0xa0 ? 0x121 + byte - 0x7f
+                        : byte == 0xad                 ? 0x143
+                                                       : byte;
+    return text + utf8proc_encode_char(character, (uint8_t *)text);
+}
+
 /* utf8proc sorts a run of combining marks in quadratic time, so a run is cut at this length.
  * Unicode's stream-safe text has at most 30. */
 enum { MAX_MARKS = 256 };

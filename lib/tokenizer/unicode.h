@@ -31,8 +31,15 @@ int32_t qd_take_last(qd_span *text);
 /* Unicode's White_Space property, as the inside of a class of PCRE2 and as a function. */
 #define QD_WHITE_SPACE "\\t-\\r\\x{85}\\p{Z}"
 bool qd_is_white_space(int32_t character);
+static inline bool qd_is_ascii_space(char byte) {
+    return byte == ' ' || (byte >= '\t' && byte <= '\r');
+}
 /* A letter, a mark, a digit or a connector such as the underscore. */
 bool qd_is_word_character(int32_t character);
+
+/* Writes the one or two bytes that stand for a byte in the tokens of byte-level BPE, and gives
+ * their end. */
+char *qd_spell_byte(uint8_t byte, char *text);
 
 /* Adds the text in normal form C to a list of bytes. */
 bool qd_append_composed(qd_list *bytes, qd_span text, qd_error *error);

@@ -166,7 +166,8 @@ static void tokenize(const input *in) {
                                ? qd_checkpoint_open(in->files, in->count - 1, options, &error)
                                : qd_checkpoint_new(&error);
     qd_tokens tokens = {0};
-    if (explained(model && qd_read_tokens(model, VOCAB_SIZE, &in->files[in->count - 1],
+    if (explained(model && qd_read_tokens(model, VOCAB_SIZE,
+                                          (qd_text_source){.file = &in->files[in->count - 1]},
                                           PICK(in, limits), &tokens, &error),
                   &error)) {
         assert(tokens.ids.count > 0 && tokens.ids.count <= PICK(in, limits) &&

@@ -47,7 +47,8 @@ static void tear_down(void) {
 
 static bool read_tokens(const char *name, qd_source source, size_t limit) {
     qd_tokens_free(&tokens);
-    return qd_read_tokens(model, VOCAB_SIZE, &(qd_file){name, source}, limit, &tokens, &error);
+    return qd_read_tokens(model, VOCAB_SIZE, (qd_text_source){.file = &(qd_file){name, source}},
+                          limit, &tokens, &error);
 }
 
 static void expect(bool ok, const uint32_t *ids, size_t count) {
@@ -127,7 +128,7 @@ START_TEST(only_the_start_of_a_huge_file_is_read) {
             if (((uint32_t *)tokens.ids.items)[i] != units[_i].ids[i % units[_i].count])
                 ck_abort_msg("id %zu is wrong", i);
     }
-    ck_assert_uint_lt(file.end, 64 << 10);
+    ck_assert_uint_lt(file.end, 256 << 10);
 }
 END_TEST
 

@@ -1,7 +1,6 @@
 #include "plan/text/samples.h"
 
 #include "core/warnings.h"
-#include "tokenizer/text.h"
 
 enum {
     DEFAULT_TOKENS = 16384,
@@ -9,8 +8,9 @@ enum {
     MIN_CONTEXT = 8,
     MAX_HELD_OUT_TOKENS = 4096,
     USED_PER_HELD_OUT = 4,
-    SPREAD = 8,        /* a long text is sampled over this many times the tokens that are needed */
-    FEW_TOKENS = 2048, /* below this, the result says more of the text than of the model */
+    SPREAD = 8, /* a long text is sampled over this many times the tokens that are needed */
+    FEW_TOKEN_BYTES = 2, /* as in an .npy of uint16; prose takes twice that */
+    FEW_TOKENS = 2048,   /* below this, the result says more of the text than of the model */
 };
 
 typedef struct counts {
@@ -70,7 +70,7 @@ static void cut(const qd_tokens *tokens, counts c, qd_sampling sampling, uint32_
     }
 }
 
-bool qd_take_samples(const qd_checkpoint *model, const qd_network *network, const qd_file *text,
+bool qd_take_samples(const qd_checkpoint *model, const qd_network *network, qd_text_source text,
                      const qd_option_values *options, qd_sampling sampling, qd_samples *samples,
                      qd_list *warnings, qd_error *error) {
     counts wanted = {0};
@@ -102,6 +102,22 @@ bool qd_take_samples(const qd_checkpoint *model, const qd_network *network, cons
                                            "`text` has only %zu tokens, so %zu are used, in "
                                            "sequences of %zu; more text gives a better result",
                                            found, samples->used.tokens, c.context));
+}
+
+bool qd_guess_samples(const qd_network *network, const qd_file *text,
+                      const qd_option_values *options, qd_sampling sampling, qd_samples *samples,
+                      qd_error *error) {
+    counts c = {0};
+    if (!count_wanted(network, options, sampling, &c, error) ||
+        !fit_to_text(&c,
+                     QD_MAX(text->source.size / FEW_TOKEN_BYTES,
+                            (size_t)(USED_PER_HELD_OUT + 1) * MIN_CONTEXT),
+                     error))
+        return false;
+    *samples = (qd_samples){.context = c.context,
+                            .used.tokens = c.used * c.context,
+                            .held_out.tokens = c.held_out * c.context};
+    return true;
 }
 
 uint32_t *qd_thin_samples(const qd_samples *samples, size_t tokens, qd_sequences *thinned,

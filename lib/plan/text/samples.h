@@ -4,6 +4,7 @@
 
 #include "engine/layers/pass.h"
 #include "plan/options/values.h"
+#include "tokenizer/text.h"
 
 typedef struct qd_samples {
     size_t context;
@@ -17,9 +18,15 @@ typedef enum qd_sampling {
 } qd_sampling;
 
 /* `model` has the tokenizer. The caller frees `ids`, after a failure too. */
-bool qd_take_samples(const qd_checkpoint *model, const qd_network *network, const qd_file *text,
+bool qd_take_samples(const qd_checkpoint *model, const qd_network *network, qd_text_source text,
                      const qd_option_values *options, qd_sampling sampling, qd_samples *samples,
                      qd_list *warnings, qd_error *error);
+
+/* For a plan that is only estimated. It reads nothing: the counts follow from the size of the text,
+ * and there are no ids. */
+bool qd_guess_samples(const qd_network *network, const qd_file *text,
+                      const qd_option_values *options, qd_sampling sampling, qd_samples *samples,
+                      qd_error *error);
 
 /* About `tokens` of the used ones, from all over, for a pass that needs fewer. The caller frees
  * the ids. */

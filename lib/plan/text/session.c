@@ -29,8 +29,8 @@ qd_session *qd_session_new(qd_plan *plan, const qd_text_job *job, const qd_check
     if (!job->scratch_sink.write)
         s->job.scratch_sink = qd_sink_fd(job->scratch_fd);
     if (!qd_network_init(&s->network, model, error) ||
-        !qd_take_samples(folder, &s->network, &job->text, &plan->options->values, sampling,
-                         &s->samples, &plan->warnings, error) ||
+        !qd_take_samples(folder, &s->network, (qd_text_source){.file = &job->text},
+                         &plan->options->values, sampling, &s->samples, &plan->warnings, error) ||
         !qd_network_set_context(&s->network, s->samples.context, error) ||
         !(s->layer_errors =
               qd_allocate(qd_size_of(&s->network, QD_LAYERS), sizeof *s->layer_errors, error)))
