@@ -111,7 +111,13 @@ WITH_PEERS = QUANTD=$(BUILD)/quantd PATH=$(abspath $(PEERS))/bin:$$PATH \
 $(BUILD)/tokenize: $(call objects,tests/tokenizer/tokenize.c) $(BUILD)/libquantd.a
 	@$(LINK) $^ $(LIB_LIBS) -o $@
 
-test-interop: peers $(ENGINES)/.installed ## test against PyTorch, llama.cpp and real models (installs them; some GB)
+# Beside transformers, mistral-common would change which tokenizers that loads.
+MISTRAL = build/mistral
+$(MISTRAL)/.installed: tests/interop/mistral-requirements.txt
+	@PATH=/usr/bin:$$PATH python3 -m venv $(MISTRAL)
+	@$(MISTRAL)/bin/pip install --quiet --requirement $< && touch $@
+
+test-interop: peers $(ENGINES)/.installed $(MISTRAL)/.installed ## test against PyTorch, llama.cpp and real models (installs them; some GB)
 	$(WITH_PEERS) python -m pytest tests/interop $(PYTEST)
 
 VLLM = build/vllm

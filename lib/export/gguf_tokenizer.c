@@ -1,9 +1,8 @@
 /* A tokenizer under the keys, and in the order, of llama.cpp's convert_hf_to_gguf.py. */
 #include "export/gguf_tokenizer.h"
 
-#include <fnmatch.h>
-
 #include "core/warnings.h"
+#include "export/gguf_spaces.h"
 #include "tokenizer/folder.h"
 #include "tokenizer/gguf.h"
 
@@ -52,13 +51,22 @@ static void add_word_piece(const char *token, qd_metadata *m) {
     free(text);
 }
 
+static bool is_among(const char *text, const char *const *texts, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (!strcmp(text, texts[i]))
+            return true;
+    return false;
+}
+
 /* llama.cpp prints no control token, and its parser for Gemma 4's answers has to see these. */
 static qd_token_type type_of(const qd_vocabulary *v, size_t id) {
-    bool is_seen = v->tokens[id].type == QD_TOKEN_CONTROL &&
-                   !fnmatch("@(<\\|@(channel|tool_call|tool_response|\"\\|)>|<@(channel|tool_call|"
-                            "tool_response)\\|>)",
-                            qd_token_text(v, id), FNM_EXTMATCH);
-    return is_seen ? QD_TOKEN_USER_DEFINED : v->tokens[id].type;
+    static const char *const seen[] = {"<|channel>",   "<channel|>",       "<|tool_call>",
+                                       "<tool_call|>", "<|tool_response>", "<tool_response|>",
+                                       "<|\"|>"};
+    return v->tokens[id].type == QD_TOKEN_CONTROL &&
+                   is_among(qd_token_text(v, id), seen, QD_COUNT(seen))
+               ? QD_TOKEN_USER_DEFINED
+               : v->tokens[id].type;
 }
 
 static void put_vocabulary(const qd_tokenizer *t, qd_metadata *m) {
@@ -67,13 +75,18 @@ static void put_vocabulary(const qd_tokenizer *t, qd_metadata *m) {
     const qd_vocabulary *v = &t->vocabulary;
     bool is_byte_level = qd_is_byte_level(&t->pipeline),
          is_wordpiece = t->pipeline.model == QD_WORDPIECE;
-    put_string(m, "model", is_byte_level ? "gpt2" : models[t->pipeline.model]);
-    put_string(m, "pre", is_byte_level ? t->pipeline.name : "default");
+    bool is_gemma4 = t->pipeline.is_gemma4;
+    put_string(m, "model",
+               is_byte_level ? "gpt2"
+               : is_gemma4   ? "gemma4"
+                             : models[t->pipeline.model]);
+    if (!is_gemma4)
+        put_string(m, "pre", is_byte_level ? t->pipeline.name : "default");
     qd_put_array(m, PREFIX, "tokens", GGUF_STRING);
     for (size_t id = 0; id < v->count; id++) {
         if (is_wordpiece && v->tokens[id].type == QD_TOKEN_NORMAL)
             add_word_piece(qd_token_text(v, id), m);
-        else if (!is_byte_level && v->tokens[id].type == QD_TOKEN_USER_DEFINED)
+        else if (!is_byte_level && !is_gemma4 && v->tokens[id].type == QD_TOKEN_USER_DEFINED)
             add_with_spaces(v, qd_token_text(v, id), m);
         else
             qd_add_text(m, qd_token_text(v, id), strlen(qd_token_text(v, id)));
@@ -81,12 +94,13 @@ static void put_vocabulary(const qd_tokenizer *t, qd_metadata *m) {
     qd_put_array(m, PREFIX, "token_type", GGUF_I32);
     for (size_t id = 0; id < v->count; id++)
         qd_add_number(m, type_of(v, id));
-    if (is_byte_level) {
+    if (is_byte_level || is_gemma4) {
         const char *merge = v->merges.items;
         qd_put_array(m, PREFIX, "merges", GGUF_STRING);
         for (size_t i = 0; i < v->merge_count; i++, merge += strlen(merge) + 1)
             qd_add_text(m, merge, strlen(merge));
-    } else if (!is_wordpiece) {
+    }
+    if (!is_byte_level && !is_wordpiece) {
         qd_put_array(m, PREFIX, "scores", GGUF_F32);
         for (size_t id = 0; id < v->count; id++)
             qd_add_number(m, v->tokens[id].score);
@@ -102,37 +116,67 @@ static bool is_known_stop(const char *text) {
                                         "<|eot_id|>",
                                         "<|eom_id|>",
                                         "<|end|>",
+                                        "<|return|>",
+                                        "<|call|>",
                                         "<end_of_turn>",
+                                        "<turn|>",
+                                        "<|tool_response>",
                                         "<end_of_utterance>",
                                         "<eos>",
                                         "<EOT>",
                                         "[EOT]",
                                         "[EOS]",
                                         "<\uff5cend\u2581of\u2581sentence\uff5c>"};
-    for (size_t i = 0; i < QD_COUNT(known); i++)
-        if (!strcmp(text, known[i]))
-            return true;
+    return is_among(text, known, QD_COUNT(known));
+}
+
+/* And at these it never stops, in a vocabulary that looks like gpt-oss's or Gemma 4's. */
+static bool is_barred_stop(const qd_vocabulary *v, const char *text) {
+    return (!strcmp(text, "<|end|>") && qd_token_find(v, "<|return|>") >= 0 &&
+            qd_token_find(v, "<|call|>") >= 0) ||
+           (!strcmp(text, "</s>") && qd_token_find(v, "<|tool_response>") >= 0);
+}
+
+/* llama.cpp also stops at the tokens of these keys. It has no other use for the last. */
+static const char *const stop_keys[] = {"eot_token_id", "eom_token_id", "fim_pad_token_id"};
+
+/* Gives a token the next free key, unless llama.cpp stops at it without. False if it cannot stop.
+ */
+static bool place_stop(const qd_vocabulary *v, int64_t id, int64_t keyed[QD_COUNT(stop_keys)]) {
+    const char *text = qd_token_text(v, (size_t)id);
+    if (is_known_stop(text))
+        return !is_barred_stop(v, text);
+    for (size_t i = 0; i < QD_COUNT(stop_keys); i++)
+        if (keyed[i] < 0 || keyed[i] == id)
+            return keyed[i] = id, true;
     return false;
 }
 
-/* GGUF has two more keys for tokens that end a generated text. If `eos` is not the tokenizer's own
- * EOS, that one gets the first. */
+/* If `eos` is not the tokenizer's own EOS, that one gets the first key. Ollama's engine reads none
+ * of the keys, but a list. */
 static bool put_stops(const qd_tokenizer *t, int64_t eos, qd_metadata *m, qd_list *warnings,
                       qd_error *error) {
-    int64_t eot = eos == t->specials[QD_EOS] ? -1 : t->specials[QD_EOS], eom = -1, lost = -1;
-    for (size_t i = 0; i < t->stops.count && lost < 0; i++) {
-        uint32_t id = ((const uint32_t *)t->stops.items)[i];
-        if (id != eos && id != eot && id != eom &&
-            !is_known_stop(qd_token_text(&t->vocabulary, id)))
-            *(eot < 0 ? &eot : eom < 0 ? &eom : &lost) = id;
-    }
-    put_id(m, "eot_token_id", eot);
-    put_id(m, "eom_token_id", eom);
-    return lost < 0 ||
-           qd_warn(warnings, QD_RUNTIME_LIMIT, NULL, error,
-                   "GGUF has keys for three tokens that end a text, so llama.cpp will not stop at "
-                   "'%.100s' (%" PRId64 ") or at those after it in `eos_token_id`",
-                   qd_token_text(&t->vocabulary, (size_t)lost), lost);
+    const qd_vocabulary *v = &t->vocabulary;
+    const uint32_t *stops = t->stops.items;
+    int64_t own = eos == t->specials[QD_EOS] ? -1 : t->specials[QD_EOS], keyed[] = {own, -1, -1};
+    int64_t lost = eos >= 0 && is_barred_stop(v, qd_token_text(v, (size_t)eos)) ? eos : -1;
+    for (size_t i = 0; i < t->stops.count; i++)
+        if (stops[i] != eos && !place_stop(v, stops[i], keyed) && lost < 0)
+            lost = stops[i];
+    for (size_t i = 0; i < QD_COUNT(stop_keys); i++)
+        put_id(m, stop_keys[i], keyed[i]);
+    if (t->stops.count)
+        qd_put_array(m, PREFIX, "eos_token_ids", GGUF_I32);
+    for (size_t i = 0; i < t->stops.count; i++)
+        qd_add_number(m, stops[i]);
+    return lost < 0 || qd_warn(warnings, QD_OUTPUTS_DIFFER, NULL, error,
+                               "llama.cpp will not stop at '%.100s' (%" PRId64
+                               "), as %s; take the tokens that the model does not use out of "
+                               "`eos_token_id` in generation_config.json",
+                               qd_token_text(v, (size_t)lost), lost,
+                               is_known_stop(qd_token_text(v, (size_t)lost))
+                                   ? "it takes that for a part of an answer in such a vocabulary"
+                                   : "GGUF has keys for only four tokens that end a text");
 }
 
 /* llama.cpp can add only its BOS and its EOS to a text, so a trailing token becomes the EOS. */
@@ -155,49 +199,42 @@ static bool put_specials(const qd_tokenizer *t, qd_metadata *m, qd_list *warning
     return put_stops(t, eos, m, warnings, error);
 }
 
+/* llama.cpp gives a template GGUF's EOS as `eos_token`. Where that is another token, the template
+ * sets the variable itself. */
+static void put_template(const qd_tokenizer *t, const char *prefix, const char *key,
+                         const json_t *template, qd_metadata *m) {
+    const char *text = json_string_value(template);
+    int64_t eos = t->specials[QD_EOS];
+    if (t->after.id < 0 || eos < 0 || t->after.id == eos || !strstr(text, "eos_token")) {
+        qd_put_text(m, prefix, key, text, json_string_length(template));
+        return;
+    }
+    json_t *token = json_string_nocheck(qd_token_text(&t->vocabulary, (size_t)eos));
+    char *quoted = json_dumps(token, JSON_ENCODE_ANY);
+    char *whole =
+        quoted ? qd_format(&(qd_error){0}, "{%% set eos_token = %s %%}\n%s", quoted, text) : NULL;
+    m->failed |= !whole;
+    if (whole)
+        qd_put_text(m, prefix, key, whole, strlen(whole));
+    free(whole);
+    free(quoted);
+    json_decref(token);
+}
+
 static void put_templates(const qd_tokenizer *t, qd_metadata *m) {
     const char *name;
     json_t *text = json_object_get(t->templates, "default");
     size_t named = json_object_size(t->templates) - (text != NULL);
     if (text)
-        qd_put_text(m, "", TEMPLATE, json_string_value(text), json_string_length(text));
+        put_template(t, "", TEMPLATE, text, m);
     json_object_foreach (t->templates, name, text)
         if (strcmp(name, "default") != 0)
-            qd_put_text(m, TEMPLATE ".", name, json_string_value(text), json_string_length(text));
+            put_template(t, TEMPLATE ".", name, text, m);
     if (named > 0)
         qd_put_array(m, TEMPLATE, "s", GGUF_STRING);
     json_object_foreach (t->templates, name, text)
         if (strcmp(name, "default") != 0)
             qd_add_text(m, name, strlen(name));
-}
-
-/* What the tokenizer does, and GGUF has no key for. */
-static bool warn_of_limits(const qd_tokenizer *t, qd_list *warnings, qd_error *error) {
-    const qd_vocabulary *v = &t->vocabulary;
-    const char *template = json_string_value(json_object_get(t->templates, "default"));
-    if (t->after.id >= 0 && t->after.id != t->specials[QD_EOS] && template &&
-        strstr(template, "eos_token") &&
-        !qd_warn(
-            warnings, QD_RUNTIME_LIMIT, NULL, error,
-            "'%.100s' follows every text and so becomes GGUF's EOS; llama.cpp will also put it "
-            "for `eos_token` in the chat template",
-            qd_token_text(v, (size_t)t->after.id)))
-        return false;
-    if (qd_is_byte_level(&t->pipeline) && t->pipeline.prefix != QD_PREFIX_NONE &&
-        !qd_warn(warnings, QD_RUNTIME_LIMIT, NULL, error,
-                 "llama.cpp does not apply `add_prefix_space` to byte-level BPE"))
-        return false;
-    const qd_added_token *added = t->added.items, *first = NULL;
-    size_t count = 0;
-    for (size_t i = 0; i < t->added.count; i++)
-        if ((added[i].lstrip || added[i].rstrip || added[i].single_word) &&
-            strcmp(qd_token_text(v, added[i].id), "<mask>") != 0) /* which is only for training */
-            first = count++ ? first : &added[i];
-    return !first ||
-           qd_warn(warnings, QD_RUNTIME_LIMIT, NULL, error,
-                   "llama.cpp does not apply `lstrip`, `rstrip` or `single_word`, which %zu of the "
-                   "added tokens set; the first is '%.100s'",
-                   count, qd_token_text(v, first->id));
 }
 
 static bool put_encoders_settings(const qd_tokenizer *t, const qd_arch *arch, qd_metadata *m,
@@ -208,9 +245,10 @@ static bool put_encoders_settings(const qd_tokenizer *t, const qd_arch *arch, qd
                        "BERT and RoBERTa");
     if (t->pipeline.model == QD_WORDPIECE)
         return !t->keeps_case ||
-               qd_warn(warnings, QD_RUNTIME_LIMIT, NULL, error,
-                       "this tokenizer keeps capitals or accents, and llama.cpp's WordPiece drops "
-                       "both; so text that has them gets other tokens than in transformers");
+               qd_warn(warnings, QD_OUTPUTS_DIFFER, NULL, error,
+                       "this tokenizer keeps capitals or accents, which llama.cpp's WordPiece "
+                       "drops, so ordinary text would get other tokens; quantize an ONNX export of "
+                       "the model instead");
     put_flag(m, "add_space_prefix", QD_YES);
     put_flag(m, "remove_extra_whitespaces", QD_YES);
     if (t->character_map.count)
@@ -225,11 +263,12 @@ bool qd_export_tokenizer(const qd_checkpoint *folder, size_t vocab_size, const q
     qd_tokenizer t;
     if (!qd_tokenizer_from_folder(folder, vocab_size, &t, warnings, error))
         return false;
+    bool ok = qd_export_spaces(&t, metadata, warnings, error);
     put_vocabulary(&t, metadata);
-    bool ok = put_specials(&t, metadata, warnings, error) && warn_of_limits(&t, warnings, error);
+    ok = ok && put_specials(&t, metadata, warnings, error);
     if (t.pipeline.model != QD_BPE)
         ok = ok && put_encoders_settings(&t, arch, metadata, warnings, error);
-    else if (arch->gguf.has_llama_keys && t.prefix_space != QD_UNSET)
+    else if (arch->gguf.has_llama_keys && !t.pipeline.is_gemma4 && t.prefix_space != QD_UNSET)
         put_flag(metadata, "add_space_prefix", t.prefix_space);
     else if (!qd_is_byte_level(&t.pipeline) && t.pipeline.prefix == QD_PREFIX_NONE)
         put_flag(metadata, "add_space_prefix", QD_NO);

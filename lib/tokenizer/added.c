@@ -229,12 +229,17 @@ static bool apply_entry(const entry *e, qd_tokenizer *t, qd_error *error) {
 static bool apply(const gathering *g, qd_tokenizer *t) {
     const qd_vocabulary *v = &t->vocabulary;
     const entry *entries = g->entries.items;
-    const char *first_lost = NULL;
+    const char *template = qd_chat_template(t), *first_lost = NULL, *needed = NULL;
     size_t lost = 0;
     for (size_t i = 0; i < g->entries.count; i++) {
-        if (entries[i].text && (uint64_t)entries[i].id >= v->count)
+        if (!entries[i].text)
+            continue;
+        bool is_lost = (uint64_t)entries[i].id >= v->count;
+        if (is_lost)
             first_lost = lost++ ? first_lost : entries[i].text;
-        else if (entries[i].text && !apply_entry(&entries[i], t, g->error))
+        if (is_lost && !needed && template && strstr(template, entries[i].text))
+            needed = entries[i].text;
+        if (!is_lost && !apply_entry(&entries[i], t, g->error))
             return false;
     }
     /* With no tokenizer.json to list them, the pieces' own types say which are added. */
@@ -243,6 +248,12 @@ static bool apply(const gathering *g, qd_tokenizer *t) {
             (is_marked(v->tokens[id].type) || v->tokens[id].type == QD_TOKEN_USER_DEFINED) &&
             !add(t, (qd_added_token){0}, id, g->error))
             return false;
+    if (needed)
+        return qd_warn(g->f->warnings, QD_OUTPUTS_DIFFER, NULL, g->error,
+                       "the chat template uses the added token '%.100s', which has no embedding; "
+                       "give the model that was saved after resize_token_embeddings(), or the "
+                       "tokenizer that belongs to this one",
+                       needed);
     if (lost == 1)
         return qd_warn(g->f->warnings, QD_SKIPPED_OBJECT, NULL, g->error,
                        "the added token '%.100s' has no embedding, and is left out", first_lost);

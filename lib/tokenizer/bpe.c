@@ -31,19 +31,11 @@ static bool add_rule(qd_bpe *bpe, qd_merge merge, float rank, qd_error *error) {
     return r != NULL;
 }
 
-/* SentencePiece joins any two pieces whose sum is a piece. It allows those 512 characters. */
+/* SentencePiece joins any two pieces whose sum is a piece. */
 static bool add_splits(qd_bpe *bpe, const qd_vocabulary *v, size_t id, qd_error *error) {
-    enum { MAX_PIECE_BYTES = 4 * 512 };
-    const char *text = qd_token_text(v, id);
-    size_t length = strlen(text);
-    if (v->tokens[id].type != QD_TOKEN_NORMAL || length > MAX_PIECE_BYTES)
-        return true;
-    for (size_t cut = 1; cut < length; cut++) {
-        qd_merge merge = {.left = qd_token_find_bytes(v, text, cut), .joined = (int64_t)id};
-        merge.right = merge.left < 0 ? -1 : qd_token_find(v, text + cut);
-        if (!add_rule(bpe, merge, -v->tokens[id].score, error))
+    for (size_t cut = 1, length = qd_mergeable_bytes(v, id); cut < length; cut++)
+        if (!add_rule(bpe, qd_merge_at(v, id, cut), -v->tokens[id].score, error))
             return false;
-    }
     return true;
 }
 
@@ -91,6 +83,29 @@ static const rule *find_rule(const qd_bpe *bpe, uint32_t left, uint32_t right) {
             high = middle;
     }
     return low < end && rules[low].right == right ? &rules[low] : NULL;
+}
+
+static int by_rank(const void *first, const void *second) {
+    const rule *a = first, *b = second;
+    return a->rank != b->rank ? (a->rank > b->rank) - (a->rank < b->rank) : by_pair(a, b);
+}
+
+bool qd_merges_from_scores(qd_vocabulary *v, qd_error *error) {
+    qd_bpe bpe = {0};
+    bool ok = true;
+    for (size_t id = 0; ok && id < v->count; id++)
+        ok = add_splits(&bpe, v, id, error);
+    const rule *rules = bpe.rules.items;
+    if (ok && rules)
+        qsort(bpe.rules.items, bpe.rules.count, sizeof *rules, by_rank);
+    for (size_t i = 0; ok && rules && i < bpe.rules.count; i++) {
+        char *merge = qd_format(error, "%s %s", qd_token_text(v, rules[i].left),
+                                qd_token_text(v, rules[i].right));
+        ok = merge && qd_merge_add(v, merge, strlen(merge), error);
+        free(merge);
+    }
+    qd_bpe_free(&bpe);
+    return ok;
 }
 
 /* ---- A binary heap of the pairs that could be joined ---- */

@@ -15,6 +15,9 @@ typedef struct qd_bpe {
 bool qd_bpe_init(qd_bpe *bpe, const qd_vocabulary *v, qd_error *error);
 void qd_bpe_free(qd_bpe *bpe);
 
+/* Gives a sorted vocabulary without merges those that its scores imply, as transformers does. */
+bool qd_merges_from_scores(qd_vocabulary *v, qd_error *error);
+
 /* Joins the uint32_t ids from `start` to the end of the list, in place, in time n log n. */
 bool qd_bpe_join(qd_bpe *bpe, qd_list *ids, size_t start, qd_error *error);
 

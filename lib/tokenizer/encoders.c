@@ -27,6 +27,12 @@ static bool read_wordpiece(const qd_tokenizer_files *f, qd_tokenizer *t, qd_erro
     t->keeps_case = json_is_false(qd_setting(normalizer, "lowercase")) ||
                     json_is_false(qd_setting(normalizer, "strip_accents")) ||
                     json_is_false(qd_setting(f->settings, "do_lower_case"));
+    /* sentence-transformers may lower the text itself, before the tokenizer sees it. */
+    json_t *outer;
+    if (!qd_read_extra(f->folder, "sentence_bert_config.json", &outer, error))
+        return false;
+    t->keeps_case &= !json_is_true(qd_setting(outer, "do_lower_case"));
+    json_decref(outer);
     return (ids[QD_BOS] >= 0 && ids[QD_SEP] >= 0 && ids[QD_UNK] >= 0) ||
            qd_fail(error, QD_MALFORMED_FILE,
                    "the vocabulary lacks its `cls_token`, `sep_token` or `unk_token`");

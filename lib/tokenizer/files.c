@@ -25,6 +25,10 @@ static bool matches(const json_t *object, const char *name, const char *glob) {
     return text && !fnmatch(glob, text, FNM_EXTMATCH);
 }
 
+bool qd_model_type_matches(const qd_tokenizer_files *f, const char *glob) {
+    return matches(f->folder->config, "model_type", glob);
+}
+
 /* As AutoTokenizer chooses. For some model types it distrusts the class that the folder names. */
 static qd_tokenizer_class choose_class(const qd_tokenizer_files *f) {
     static const struct {
@@ -36,7 +40,7 @@ static qd_tokenizer_class choose_class(const qd_tokenizer_files *f) {
     };
     const json_t *config = f->folder->config;
     if (qd_checkpoint_extra(f->folder, "tokenizer.json") &&
-        matches(config, "model_type", "@(mistral|granite*)"))
+        qd_model_type_matches(f, "@(mistral*|ministral*|mixtral|granite*|phi3|olmo2|glm4*)"))
         return QD_GENERIC_TOKENIZER;
     if (qd_setting_is(config, "model_type", "qwen2"))
         return QD_QWEN2_TOKENIZER;
@@ -61,6 +65,7 @@ void qd_tokenizer_files_close(qd_tokenizer_files *f) {
     json_decref(f->rest);
     json_decref(f->settings);
     json_decref(f->map);
+    json_decref(f->tekken);
 }
 
 /* special_tokens_map.json rules in a folder from before `added_tokens_decoder`, and only there. */

@@ -7,8 +7,8 @@
 #include "tokenizer/tokenizer.h"
 
 enum {
-    QD_MAX_TOKENIZER_BYTES = 32 << 20, /* twice Llama 3's */
-    QD_MAX_TREE_BYTES = 8 << 20,       /* of JSON that is parsed whole: some 40,000 added tokens */
+    QD_MAX_TOKENIZER_BYTES = 256 << 20, /* Gemma's tokenizer.json takes 34 MB */
+    QD_MAX_TREE_BYTES = 64 << 20, /* of JSON that is parsed whole: some 300,000 added tokens */
 };
 
 /* The class that transformers loads the files with. All but the generic one set up their own steps,
@@ -25,15 +25,20 @@ typedef struct qd_tokenizer_files {
     const qd_checkpoint *folder;
     qd_list *warnings;
     qd_tokenizer_class loader;
-    json_t *rest;     /* tokenizer.json without its vocabulary and merges */
+    json_t
+        *rest; /* tokenizer.json without its vocabulary and merges, or tekken.json in that form */
     json_t *settings; /* tokenizer_config.json */
     json_t *map;      /* special_tokens_map.json */
+    json_t *tekken;   /* the `config` of tekken.json, if the vocabulary is from there */
 } qd_tokenizer_files;
 
 /* Reads all but `rest`. The caller closes them even if this fails. */
 bool qd_tokenizer_files_open(qd_tokenizer_files *f, const qd_checkpoint *folder, qd_list *warnings,
                              qd_error *error);
 void qd_tokenizer_files_close(qd_tokenizer_files *f);
+
+/* Whether the model_type of config.json matches a glob of ksh. */
+bool qd_model_type_matches(const qd_tokenizer_files *f, const char *glob);
 
 /* The whole file and a NUL, which the caller frees. */
 char *qd_read_tokenizer_file(const qd_file *file, qd_error *error);

@@ -4,6 +4,7 @@
 #include <fnmatch.h>
 
 #include "core/warnings.h"
+#include "tokenizer/bpe.h"
 #include "tokenizer/readers.h"
 
 static bool has_merges(const qd_vocabulary *v, qd_error *error) {
@@ -57,6 +58,19 @@ static void adopt_pieces(qd_vocabulary *v, qd_vocabulary *pieces) {
             v->tokens[id].type = QD_TOKEN_NORMAL;
 }
 
+/* The classes of Llama and Gemma set up their own steps, whatever tokenizer.json has. */
+static bool read_steps_of_pieces(const qd_tokenizer_files *f, bool adds_space,
+                                 qd_pipeline *pipeline, qd_error *error) {
+    qd_error unknown;
+    if (qd_pipeline_from_steps(f->rest, pipeline, &unknown))
+        return true;
+    *pipeline = (qd_pipeline){.prefix = adds_space ? QD_PREFIX_ALL : QD_PREFIX_NONE};
+    return f->loader == QD_LLAMA_TOKENIZER || qd_model_type_matches(f, "gemma*") ||
+           qd_warn(f->warnings, QD_OUTPUTS_DIFFER, NULL, error,
+                   "tokenizer.json: %.330s; remove that file if tokenizer.model is the right one",
+                   unknown.detail);
+}
+
 /* A tokenizer.model has the true scores and types, but it is stale if someone has since changed
  * tokenizer.json, which is all that transformers reads. */
 static bool read_pieces_beside_json(const qd_tokenizer_files *f, const qd_file *file,
@@ -70,9 +84,7 @@ static bool read_pieces_beside_json(const qd_tokenizer_files *f, const qd_file *
     *adopted = ok && id < 0;
     if (*adopted) {
         adopt_pieces(v, &pieces);
-        qd_error unknown;
-        if (!qd_pipeline_from_steps(f->rest, &t->pipeline, &unknown))
-            t->pipeline.prefix = adds_space ? QD_PREFIX_ALL : QD_PREFIX_NONE;
+        ok = read_steps_of_pieces(f, adds_space, &t->pipeline, error);
     } else if (ok) {
         ok = qd_warn(f->warnings, QD_ASSUMPTION, NULL, error,
                      "tokenizer.model is not used, because token %" PRId64
@@ -82,6 +94,23 @@ static bool read_pieces_beside_json(const qd_tokenizer_files *f, const qd_file *
     free(is_added);
     qd_vocabulary_free(&pieces);
     return ok;
+}
+
+/* Mistral Small 3.1 and its fine-tunes were published with Tekken's vocabulary and Llama 3's regex.
+ */
+static bool mend_mistrals_regex(const qd_tokenizer_files *f, qd_tokenizer *t, qd_error *error) {
+    enum { FEWEST_TEKKEN_TOKENS = 100000 };
+    const qd_vocabulary *v = &t->vocabulary;
+    bool is_tekken = v->sorted.count > FEWEST_TEKKEN_TOKENS &&
+                     qd_model_type_matches(f, "@(mistral*|ministral*)") &&
+                     (qd_token_find(v, "[INST]") >= 0 ||
+                      json_is_true(qd_setting(f->settings, "fix_mistral_regex")));
+    if (!is_tekken || !qd_is_byte_level(&t->pipeline) || !strcmp(t->pipeline.name, "tekken"))
+        return true;
+    return qd_pipeline_from_name("tekken", &t->pipeline, error) &&
+           qd_warn(f->warnings, QD_ASSUMPTION, NULL, error,
+                   "the regex in tokenizer.json is not the one that Mistral trained with; quantd "
+                   "takes Tekken's, as transformers does with fix_mistral_regex=True");
 }
 
 static bool read_json(qd_tokenizer_files *f, const qd_file *file, qd_tokenizer *t,
@@ -102,7 +131,7 @@ static bool read_json(qd_tokenizer_files *f, const qd_file *file, qd_tokenizer *
         return qd_blame(error, "file", "tokenizer.json");
     if (t->pipeline.model == QD_BPE && !qd_is_byte_level(&t->pipeline))
         score_by_merges(v);
-    return true;
+    return mend_mistrals_regex(f, t, error);
 }
 
 static bool read_pieces(qd_tokenizer_files *f, const qd_file *file, qd_tokenizer *t,
@@ -136,12 +165,15 @@ static bool read_vocab_and_merges(const qd_tokenizer_files *f, const qd_file *vo
 static bool read_vocabulary(qd_tokenizer_files *f, qd_tokenizer *t, qd_error *error) {
     const qd_file *json = qd_checkpoint_extra(f->folder, "tokenizer.json");
     const qd_file *pieces = qd_checkpoint_extra(f->folder, "tokenizer.model");
+    const qd_file *tekken = qd_checkpoint_extra(f->folder, "tekken.json");
     const qd_file *vocab = qd_checkpoint_extra(f->folder, "vocab.json");
     const qd_file *merges = qd_checkpoint_extra(f->folder, "merges.txt");
     if (json)
         return read_json(f, json, t, error);
     if (pieces)
         return read_pieces(f, pieces, t, error);
+    if (tekken)
+        return qd_read_tekken(tekken, f, t, error) || qd_blame(error, "file", "tekken.json");
     if (vocab && merges)
         return read_vocab_and_merges(f, vocab, merges, t, error);
     if ((vocab = qd_checkpoint_extra(f->folder, "vocab.txt")) &&
@@ -152,7 +184,8 @@ static bool read_vocabulary(qd_tokenizer_files *f, qd_tokenizer *t, qd_error *er
                qd_blame(error, "file", "vocab.txt");
     }
     return qd_fail(error, QD_UNSUPPORTED_MODEL,
-                   "the model has no tokenizer.json, no tokenizer.model, and no vocab.json with "
+                   "the model has no tokenizer.json, no tokenizer.model, no tekken.json, and no "
+                   "vocab.json with "
                    "merges.txt");
 }
 
@@ -171,18 +204,31 @@ static void read_prefix(const qd_tokenizer_files *f, qd_tokenizer *t) {
             json_is_true(qd_setting(f->settings, "legacy")) ? QD_PREFIX_UNSPACED : QD_PREFIX_FIRST;
 }
 
+/* Gemma 4 needs its BOS, which some of its published files leave to the chat template. */
+static bool settle_gemma4(const qd_tokenizer_files *f, qd_tokenizer *t, qd_error *error) {
+    qd_pipeline *p = &t->pipeline;
+    if (!qd_model_type_matches(f, "gemma4*"))
+        return true;
+    if (t->before.id < 0 && t->specials[QD_BOS] >= 0)
+        t->before = (qd_affix){QD_YES, t->specials[QD_BOS]};
+    p->is_gemma4 = p->model == QD_BPE && !qd_is_byte_level(p) && p->prefix == QD_PREFIX_NONE;
+    return !p->is_gemma4 || t->vocabulary.merge_count ||
+           qd_merges_from_scores(&t->vocabulary, error);
+}
+
 bool qd_tokenizer_from_folder(const qd_checkpoint *folder, size_t vocab_size, qd_tokenizer *t,
                               qd_list *warnings, qd_error *error) {
     qd_tokenizer_files f;
     *t = (qd_tokenizer){0};
     bool ok = qd_tokenizer_files_open(&f, folder, warnings, error) &&
               qd_vocabulary_init(&t->vocabulary, vocab_size, error) &&
-              read_vocabulary(&f, t, error) && qd_read_added_tokens(&f, t, error) &&
-              qd_read_specials(&f, t, error) && qd_read_encoders_settings(&f, t, error) &&
-              qd_read_templates(&f, t, error);
+              read_vocabulary(&f, t, error) && qd_read_templates(&f, t, error) &&
+              qd_read_added_tokens(&f, t, error) && qd_read_specials(&f, t, error) &&
+              qd_read_encoders_settings(&f, t, error);
     if (ok)
         read_prefix(&f, t);
-    else
+    ok = ok && settle_gemma4(&f, t, error);
+    if (!ok)
         qd_tokenizer_free(t);
     qd_tokenizer_files_close(&f);
     return ok;

@@ -1,6 +1,7 @@
 #include "tokenizer/gguf.h"
 
 #include <stdio.h>
+#include <strings.h>
 
 const char *const qd_gguf_special_keys[QD_SPECIAL_COUNT] = {
     [QD_BOS] = "bos_token_id",     [QD_EOS] = "eos_token_id",
@@ -36,7 +37,8 @@ static bool read_pipeline(const qd_metadata *m, qd_pipeline *pipeline, qd_error 
         pipeline->prefix = flag(m, "add_space_prefix", true) ? QD_PREFIX_ALL : QD_PREFIX_NONE;
         return true;
     }
-    if (!strcmp(name, "gemma4")) /* pieces too, but with merges in place of scores */
+    pipeline->is_gemma4 = !strcmp(name, "gemma4");
+    if (pipeline->is_gemma4)
         return true;
     if (strcmp(name, "gpt2") != 0)
         return qd_fail(error, QD_UNSUPPORTED_MODEL, "quantd does not know the tokenizer model '%s'",
@@ -48,11 +50,37 @@ static bool read_pipeline(const qd_metadata *m, qd_pipeline *pipeline, qd_error 
     return qd_pipeline_from_name(name, pipeline, error);
 }
 
-static bool read_tokens(const qd_metadata *m, qd_tokenizer *t, qd_error *error) {
+const char *qd_find_phi3(qd_text name) {
+    for (size_t at = 0; at < name.length; at++) {
+        size_t left = name.length - at;
+        if ((left >= strlen("phi3") && !strncasecmp(name.bytes + at, "phi3", strlen("phi3"))) ||
+            (left >= strlen("phi-3") && !strncasecmp(name.bytes + at, "phi-3", strlen("phi-3"))))
+            return name.bytes + at;
+    }
+    return NULL;
+}
+
+bool qd_phi3_strips(const char *token) {
+    return strcmp(token, "<unk>") != 0 && strcmp(token, "<s>") != 0 &&
+           strcmp(token, "<|endoftext|>") != 0;
+}
+
+qd_text qd_gguf_model_name(const qd_metadata *m) {
+    qd_text name;
+    return qd_pair_next_text(qd_metadata_find(m, "general.", "name"), &(size_t){0}, &name)
+               ? name
+               : (qd_text){"", 0};
+}
+
+bool qd_tokens_from_gguf(const qd_metadata *m, size_t vocab_size, qd_tokenizer *t,
+                         qd_error *error) {
     const qd_pair *tokens = find(m, "tokens"), *types = find(m, "token_type");
     const qd_pair *scores = find(m, "scores");
     if (!tokens || tokens->type != GGUF_STRING || !tokens->count)
         return qd_fail(error, QD_MALFORMED_FILE, "the GGUF file's tokenizer has no tokens");
+    if (!qd_vocabulary_init(&t->vocabulary, vocab_size, error))
+        return false;
+    bool is_phi3 = qd_find_phi3(qd_gguf_model_name(m)) != NULL;
     qd_text text;
     for (size_t id = 0, at = 0; qd_pair_next_text(tokens, &at, &text); id++) {
         double given = QD_TOKEN_NORMAL, score = 0;
@@ -70,6 +98,7 @@ static bool read_tokens(const qd_metadata *m, qd_tokenizer *t, qd_error *error) 
             if (!added)
                 return false;
             added->id = (uint32_t)id;
+            added->rstrip = is_phi3 && qd_phi3_strips(qd_token_text(&t->vocabulary, id));
         }
     }
     return qd_vocabulary_close(&t->vocabulary, error);
@@ -103,7 +132,8 @@ static void read_specials(const qd_metadata *m, qd_tokenizer *t) {
     }
     t->fallback = has_pieces ? t->specials[QD_UNK] : -1;
     /* In llama.cpp, the pre-tokenizers that take whole words are also those that add a BOS. */
-    bool adds_bos = flag(m, "add_bos_token", has_pieces || t->pipeline.takes_whole_words);
+    bool adds_bos = t->pipeline.is_gemma4 ||
+                    flag(m, "add_bos_token", has_pieces || t->pipeline.takes_whole_words);
     t->before = affix_of(adds_bos, t->specials[QD_BOS]);
     t->after = affix_of(flag(m, "add_eos_token", false), t->specials[QD_EOS]);
 }
@@ -112,8 +142,7 @@ bool qd_tokenizer_from_gguf(const qd_metadata *metadata, size_t vocab_size, qd_t
                             qd_error *error) {
     *t = (qd_tokenizer){0};
     bool ok = read_pipeline(metadata, &t->pipeline, error) &&
-              qd_vocabulary_init(&t->vocabulary, vocab_size, error) &&
-              read_tokens(metadata, t, error) &&
+              qd_tokens_from_gguf(metadata, vocab_size, t, error) &&
               (qd_pair_is(find(metadata, "model"), "llama") ||
                read_merges(metadata, &t->vocabulary, error));
     if (ok)

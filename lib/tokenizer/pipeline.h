@@ -26,7 +26,8 @@ typedef struct qd_pipeline {
      */
     const char *name, *regexes[QD_MAX_REGEXES];
     bool takes_whole_words; /* a word that is a token is not built from merges */
-    bool composes;          /* to Unicode's NFC */
+    bool is_gemma4; /* SentencePiece's pieces, which llama.cpp joins by merges and not by scores */
+    bool composes;  /* to Unicode's NFC */
     qd_prefix prefix;
 } qd_pipeline;
 

@@ -102,6 +102,19 @@ static bool includes(const json_t *chosen, json_t *others) {
     return true;
 }
 
+/* Mistral's folders leave the format of a chat to mistral-common. Without a template, llama.cpp
+ * would take ChatML. */
+static bool put_tekkens(const qd_tokenizer_files *f, json_t *templates, qd_error *error) {
+    const char *version = json_string_value(qd_setting(f->tekken, "version"));
+    const char *text = version ? qd_tekken_template(version) : NULL;
+    return text ? put(templates, "default", strlen("default"), json_string(text), error)
+                : qd_warn(
+                      f->warnings, QD_OUTPUTS_DIFFER, NULL, error,
+                      "quantd has no chat template for tekken.json's version '%.20s', so llama.cpp "
+                      "would format chats otherwise; add a chat_template.jinja to the folder",
+                      version ? version : "");
+}
+
 bool qd_read_templates(const qd_tokenizer_files *f, qd_tokenizer *t, qd_error *error) {
     /* Of transformers' classes, only a processor reads the last. */
     static const char *const places[] = {"the .jinja files", "tokenizer_config.json",
@@ -122,5 +135,6 @@ bool qd_read_templates(const qd_tokenizer_files *f, qd_tokenizer *t, qd_error *e
         json_decref(found[i]);
     }
     json_decref(last);
-    return ok;
+    return ok &&
+           (!f->tekken || json_object_size(t->templates) || put_tekkens(f, t->templates, error));
 }

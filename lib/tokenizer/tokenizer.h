@@ -49,6 +49,11 @@ typedef struct qd_tokenizer {
     json_t *templates;     /* chat templates by name; the usual one is "default" */
 } qd_tokenizer;
 
+/* The usual one, or NULL. */
+static inline const char *qd_chat_template(const qd_tokenizer *t) {
+    return json_string_value(json_object_get(t->templates, "default"));
+}
+
 static inline void qd_tokenizer_free(qd_tokenizer *t) {
     qd_vocabulary_free(&t->vocabulary);
     free(t->added.items);

@@ -124,6 +124,20 @@ int64_t qd_token_find(const qd_vocabulary *v, const char *text) {
     return text ? find_sum(v, "", 0, text) : -1;
 }
 
+/* SentencePiece allows a piece 512 characters. */
+size_t qd_mergeable_bytes(const qd_vocabulary *v, size_t id) {
+    enum { MAX_PIECE_BYTES = 4 * 512 };
+    size_t length = v->tokens[id].type == QD_TOKEN_NORMAL ? strlen(qd_token_text(v, id)) : 0;
+    return length <= MAX_PIECE_BYTES ? length : 0;
+}
+
+qd_merge qd_merge_at(const qd_vocabulary *v, size_t id, size_t cut) {
+    const char *text = qd_token_text(v, id);
+    qd_merge merge = {.left = find_sum(v, text, cut, ""), .joined = (int64_t)id};
+    merge.right = merge.left < 0 ? -1 : qd_token_find(v, text + cut);
+    return merge;
+}
+
 qd_merge qd_merge_next(const qd_vocabulary *v, size_t *at) {
     assert(*at < v->merges.count);
     const char *left = (const char *)v->merges.items + *at;

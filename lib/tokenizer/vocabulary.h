@@ -66,6 +66,11 @@ typedef struct qd_merge {
     int64_t left, right, joined;
 } qd_merge;
 
+/* The merge that joins a token from its first `cut` bytes and the rest. */
+qd_merge qd_merge_at(const qd_vocabulary *v, size_t id, size_t cut);
+/* How many bytes of a token may be cut so; 0 for one that no merge makes. */
+size_t qd_mergeable_bytes(const qd_vocabulary *v, size_t id);
+
 /* Gives the merges in turn, as many as `merge_count`. `*at` must start at 0. */
 qd_merge qd_merge_next(const qd_vocabulary *v, size_t *at);
 

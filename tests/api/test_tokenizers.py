@@ -3,7 +3,8 @@
 import pytest
 
 from api.test_convert import TOKENIZER, convert, field, only_pieces, pieces, read, tokenizer_with
-from support.server import ok, refused
+from support.files import weights
+from support.server import ok, refused, warnings_of
 
 KEY, TEMPLATE = "tokenizer.ggml.", "tokenizer.chat_template"
 
@@ -45,13 +46,12 @@ def test_an_id_may_be_written_as_a_float(converted):
 @pytest.mark.parametrize(
     ("added", "ids", "eot", "eom", "warning"),
     [
-        (["<|turn|>", "<|call|>"], [3, 4, 5], 4, 5, ""),
+        (["<|turn|>", "<|ask|>"], [3, 4, 5], 4, 5, ""),
         (["<|im_end|>", "<|turn|>"], [5, 4, 3, 5], 5, None, ""),
-        (["<|turn|>", "<|call|>"], [4, 5, 2], 4, 5, "will not stop at 'ab'"),
         ([], 2, None, None, "ordinary token 'ab'"),
     ],
 )
-def test_every_stop_token_gets_a_key_or_a_warning(converted, added, ids, eot, eom, warning):
+def test_every_stop_token_gets_a_key(converted, added, ids, eot, eom, warning):
     pairs, said = converted(with_added(*added) | {"generation_config.json": {"eos_token_id": ids}})
     assert [pairs.get(f"{key}_token_id") for key in ("eos", "eot", "eom")] == [3, eot, eom]
     assert warning in said and bool(said) == bool(warning)
@@ -128,9 +128,57 @@ def test_a_byte_level_token_keeps_its_space_mark(converted):
     assert pairs["tokens"][4] == "a▁b"
 
 
-def test_a_prefix_space_that_llama_cpp_ignores_is_named(converted):
-    settings = {"tokenizer_class": "GPT2Tokenizer", "add_prefix_space": True}
-    assert "runtime_limit" in converted({"tokenizer_config.json": settings})[1]
+def flagged(text, template="", special=True, **flags):
+    token = {"id": 4, "content": text, "special": special} | flags
+    files = tokenizer_with(added_tokens=[*TOKENIZER["added_tokens"], token])
+    return files | {"chat_template.jinja": template.encode()}
+
+
+PREFIXED = {"tokenizer_class": "GPT2Tokenizer", "add_prefix_space": True}
+LOWERED = tokenizer_with(
+    {"byte_fallback": True, "vocab": {"a": 0, "b": 1}}, normalizer={"type": "Lowercase"}
+)
+
+
+@pytest.mark.parametrize(
+    ("files", "word"),
+    [
+        ({"tokenizer_config.json": PREFIXED}, "add_prefix_space"),
+        (
+            with_added("<a>", "<b>") | {"generation_config.json": {"eos_token_id": [4, 5, 2, 1]}},
+            "stop at 'b'",
+        ),
+        (with_added("<|tool_response>"), "stop at '</s>'"),
+        (flagged("<go>", "{{ '<go>\\n' }}", rstrip=True), "`rstrip` of the added token '<go>'"),
+        (flagged("<go>", "{{ '<go>' + ' ' }}", rstrip=True), "`rstrip`"),
+        (flagged("<go>", "{{ text }}\n<go>", lstrip=True), "`lstrip`"),
+        (flagged("bab", special=False, single_word=True), "`single_word`"),
+        (
+            with_added("<a>", "<b>", "<c>") | {"chat_template.jinja": b"<c>"},
+            "'<c>', which has no embedding",
+        ),
+        (LOWERED | {"tokenizer.model": pieces()}, "Lowercase"),
+    ],
+    ids=range(9),
+)
+def test_what_gives_other_tokens_or_never_stops_is_written_only_if_allowed(server, files, word):
+    refused(convert(server, files=files), 422, "outputs_differ", word, "allow=outputs_differ")
+    job = ok(convert(server, files=files, allow="outputs_differ")).json()
+    assert "outputs_differ" in warnings_of(job)
+
+
+def test_stripping_that_the_template_never_meets_is_a_warning(converted):
+    said = converted(flagged("<go>", "{{ '<go>' + text + '<go>' }}", lstrip=True, rstrip=True))[1]
+    assert said.startswith("runtime_limit") and "'<go>'" in said
+
+
+def test_a_tokenizer_may_have_as_many_added_tokens_as_a_speech_model(server):
+    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized", "special"], False)
+    added = [{"id": 4 + i, "content": f"<|s_{i}|>"} | flags for i in range(100000)]
+    files = tokenizer_with(added_tokens=TOKENIZER["added_tokens"] + added)
+    files["tokenizer_config.json"] = {"added_tokens_decoder": {t["id"]: t for t in added}}
+    embeddings = {"model.embed_tokens.weight": weights(100004, 32)}
+    assert ok(convert(server, {"vocab_size": 100004}, embeddings, files)).json()["warnings"] == []
 
 
 def adding(*texts):

@@ -16,13 +16,15 @@ from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 from bench import converter
 from bench.samples import copy_model
-from interop.test_convert import TEXT, edit, pieces, read_gguf, script, tokens_of
+from interop.test_convert import script
 from interop.test_logits import AGREE, GRANITE, YARN, convert, folder, gap, make, send  # noqa: F401
 from interop.test_text import IDS, divergence, evaluate, predictions, report
 from support import forward, llama
 from support.cli import quantd
 from support.files import tar
+from support.llama import read_gguf, tokens_of
 from support.server import ok, refused, warnings_of
+from support.tokenizer_files import TEXT, edit, pieces
 
 EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
 GEMMA = {"head_dim": 32, "query_pre_attn_scalar": 32, "sliding_window": 16}

@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 import torch
 
-from interop.test_convert import CORPUS, build, pieces_as_json
 from interop.test_llama import run
 from support.client import connect
+from support.saved_models import build
+from support.tokenizer_files import CORPUS, pieces_as_json
 
 
 @pytest.fixture

@@ -1,7 +1,5 @@
 """Token ids from quantd's encoder, and from llama.cpp on quantd's GGUF, beside transformers'."""
 
-import ast
-import inspect
 import json
 import random
 import re
@@ -17,67 +15,25 @@ import transformers
 from huggingface_hub import snapshot_download
 from tokenizers import AddedToken, Regex, Tokenizer, normalizers, processors
 from tokenizers import pre_tokenizers as pre
+from tokenizers.models import BPE
 from transformers.models.qwen3_5.tokenization_qwen3_5 import PRETOKENIZE_REGEX as QWEN3_5
 
 from bench import converter
-from interop import test_convert as models
-from interop.test_convert import edit, read_gguf, tokens_of
-from support.cli import quantd
-from support.server import BINARY
-
-SAMPLES = [
-    models.TEXT,
-    inspect.getsource(ast)[:20000],
-    "自然言語処理は、人間の言葉を扱う。汉字𠀋與한국어 \u1112\u1161\u11ab ภาษาไทย हिन्दी العربية ١٢٣",
-    "👩‍👩‍👧‍👦 🇯🇵 ❤️‍🔥 1️⃣ 🦙🦙",
-    "cafe\u0301 a\u0323\u0307 a\u0307\u0323 \u212b \u0958 \u0301x",
-    "a  1   22\n\n 333\t\t\n \u00a0\u3000\u2028\x85\x0b\x1c\u180e \u180e x" + " " * 300 + "y  ",
-    " I'M sure it'S we'LL they'ſ ½ Ⅷ x² \x01\x04\x7f\ufffd ▁ ▁▁a",
-]
-SCRAPS = [" ", " ", "  ", "\n", "\t", "\r ", "\u3000", "the", "Node", "'s", "'RE", "1", "234", "_"]
-SCRAPS += ["é", "e\u0301", "世", "界", "🦙", "/", "==", ".", "▁", "<", ">", "x", "ǅ", "camelCase "]
-
-
-def texts_with(tokens):
-    """The samples, and one long jumble in which the tokens meet every kind of neighbour."""
-    jumble = "".join(random.Random(0).choices(SCRAPS * 2 + tokens, k=20000))
-    return [*SAMPLES, jumble, *(f"{token}a {token} b" for token in tokens[:2])]
-
-
-def encoded(model, texts, folder, vocab_size, limit=10**9, ending="txt"):
-    paths = [folder / f"{i}.{ending}" for i in range(len(texts))]
-    for path, text in zip(paths, texts, strict=True):
-        path.write_bytes(text if isinstance(text, bytes) else text.encode())
-    files = sorted(model.iterdir()) if model.is_dir() else [model]
-    program = Path(BINARY).with_name("tokenize")
-    lines = converter.run(program, vocab_size, limit, *files, "--", *paths).splitlines()
-    return [json.loads(line) for line in lines]
-
-
-def assert_agree(model, texts, folder, vocab_size, tokenizer, **options):
-    start = tokenizer.encode("a")[: -len(tokenizer.encode("a", add_special_tokens=False))]
-    for text, ours in zip(texts, encoded(model, texts, folder, vocab_size, **options), strict=True):
-        theirs = tokenizer.encode(text, add_special_tokens=False)[: options.get("limit")]
-        assert first_difference(ours["ids"], theirs, tokenizer) is None
-        assert ours["bos"] == (start[0] if start == [tokenizer.bos_token_id] else -1)
-
-
-def first_difference(ours, theirs, tokenizer):
-    """With the tokens around it. pytest takes minutes to compare two long lists."""
-    if ours == theirs:
-        return None
-    at = next((i for i, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b), len(ours))
-    return [tokenizer.convert_ids_to_tokens(ids[max(at - 4, 0) : at + 4]) for ids in (ours, theirs)]
-
-
-def to_gguf(folder):
-    out = folder.with_suffix(".gguf")
-    return out, quantd("quantize", folder, "-o", out, "--scheme", "f32").stderr
-
-
-def make_model(folder, vocab_size, family="Llama"):
-    settings = {"vocab_size": vocab_size, "hidden_size": 16, "tie_word_embeddings": True}
-    models.build(folder, family, "f32", settings | {"bos_token_id": None, "eos_token_id": None})
+from support import llama
+from support import tokenizer_files as models
+from support.llama import read_gguf, tokens_of
+from support.saved_models import build
+from support.token_ids import (
+    SAMPLES,
+    SCRAPS,
+    assert_agree,
+    encoded,
+    first_difference,
+    make_model,
+    texts_with,
+    to_gguf,
+)
+from support.tokenizer_files import edit
 
 
 @pytest.fixture
@@ -123,9 +79,23 @@ BYTE_LEVEL = {
     "smollm2": (partial(from_hub, name="HuggingFaceTB/SmolLM2-135M-Instruct"), 49152, "smollm"),
     "gpt2": (partial(from_hub, name="openai-community/gpt2"), 50257, "gpt-2"),
     "granite4": (partial(from_hub, name="ibm-granite/granite-4.0-350m"), 100352, "dbrx"),
-    "llama3": (models.CASES["llama3"][2], 128256, "llama-bpe"),
-    "qwen2": (models.CASES["qwen2"][2], 151936, "qwen2"),
-    "tekken": (models.CASES["nemo"][2], 928, "tekken"),
+    "llama3": (
+        partial(models.real, name="llama-bpe", regex=models.LLAMA3, bos="<|begin_of_text|>"),
+        128256,
+        "llama-bpe",
+    ),
+    "qwen2": (
+        partial(models.real, name="qwen2", regex=models.QWEN2, eos_token="<|im_end|>"),
+        151936,
+        "qwen2",
+    ),
+    "tekken": (
+        partial(
+            models.trained, splitter=models.split(models.TEKKEN), ignore_merges=True, bos="<s>"
+        ),
+        928,
+        "tekken",
+    ),
     "qwen3.5": (partial(split_by, regexes=[QWEN3_5]), 928, "qwen35"),
     "o200k": (partial(split_by, regexes=[O200K]), 928, "gpt-4o"),
     "deepseek": (partial(split_by, regexes=DEEPSEEK), 928, "deepseek-v3"),
@@ -224,7 +194,19 @@ def test_added_tokens_strip_and_match_as_their_flags_say(folder, tmp_path, write
     tokenizer.save_pretrained(folder)
     make_model(folder, 928)
     assert_agree(folder, texts_with([str(token) for token in added]), tmp_path, 928, tokenizer)
-    assert "`lstrip`" in to_gguf(folder)[1]
+    said = to_gguf(folder, status=3)[1]
+    assert "`lstrip` of the added token '[00'" in said and "allow=outputs_differ" in said
+
+
+@pytest.mark.parametrize("write", [models.merges_as_strings, *PIECES.values()])
+def test_a_text_of_many_chunks_gives_the_ids_of_the_whole(folder, tmp_path, write):
+    write(folder)
+    make_model(folder, 928)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    tokens = list(tokenizer.get_added_vocab())
+    scraps = {"spaced": SCRAPS + tokens, "unspaced": [s.strip() for s in SCRAPS] + tokens}
+    texts = ["".join(random.Random(1).choices(some, k=200000)) for some in scraps.values()]
+    assert_agree(folder, texts, tmp_path, 928, tokenizer)
 
 
 @pytest.mark.parametrize("write", [models.merges_as_strings, models.pieces_as_json])
@@ -400,3 +382,98 @@ def test_chat_templates_are_those_that_transformers_loads(folder):
     theirs = transformers.AutoTokenizer.from_pretrained(folder).chat_template
     assert ours | {"default": pairs[key][1]} == theirs
     assert "tokenizer_config.json differs" in said
+
+
+# ---- What GGUF has no key for ----
+
+
+def test_a_template_keeps_its_eos_when_another_token_follows_each_text(folder):
+    tokenizer = with_chat_tokens(folder)
+    added = [("<|endoftext|>", tokenizer.token_to_id("<|endoftext|>"))]
+    tokenizer.post_processor = processors.TemplateProcessing("$A <|endoftext|>", None, added)
+    models.save(folder, tokenizer, eos_token="<|im_end|>")
+    (folder / "chat_template.jinja").write_text(
+        "{% for m in messages %}{{ m.content + eos_token }}.{% endfor %}"
+    )
+    make_model(folder, 928, "Qwen3")
+    chat = [{"role": "user", "content": "The node"}]
+    with llama.serving(to_gguf(folder, "--strict")[0]) as client:
+        prompt = client.post("/apply-template", json={"messages": chat}).json()["prompt"]
+    assert prompt == transformers.AutoTokenizer.from_pretrained(folder).apply_chat_template(
+        chat, tokenize=False
+    )
+
+
+def test_llama_cpp_stops_at_four_tokens_that_it_does_not_know(folder):
+    tokenizer = with_chat_tokens(folder)
+    tokenizer.add_special_tokens(names := [f"<|stop{i}|>" for i in range(5)])
+    models.save(folder, tokenizer, eos_token=names[0])
+    make_model(folder, 928)
+    ids = [tokenizer.token_to_id(name) for name in names]
+    edit(folder / "generation_config.json", lambda c: c.update(eos_token_id=ids[:4]))
+    with llama.serving(to_gguf(folder, "--strict")[0]) as client:
+        asks = [{"prompt": "The", "n_predict": 3, "logit_bias": [[i, 1e3]]} for i in ids]
+        causes = [client.post("/completion", json=ask).json()["stop_type"] for ask in asks]
+    assert causes == ["eos"] * 4 + ["limit"]
+
+
+def test_a_cased_wordpiece_is_refused_as_llama_cpp_would_give_other_ids(folder, tmp_path):
+    from_hub(folder, "google-bert/bert-base-cased")
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    config = transformers.BertConfig(vocab_size=28996, num_hidden_layers=1, **sizes)
+    transformers.BertModel(config).save_pretrained(folder)
+    assert "capitals" in to_gguf(folder, status=3)[1]
+    gguf, _ = to_gguf(folder, "--allow", "outputs_differ")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    for text, agrees in ("he lives in a town", True), ("He lives in Paris", False):
+        (tmp_path / "text").write_text(text)
+        assert (tokens_of(gguf, tmp_path / "text") == tokenizer.encode(text)) == agrees
+
+
+@pytest.mark.parametrize("name", ["my-Phi3-distill", "phi-3 and PHI3"])
+def test_a_name_that_llama_cpp_would_take_for_phi_3s_changes_no_token(folder, tmp_path, name):
+    encode = models.merges_as_strings(folder)
+    make_model(folder, 928)
+    edit(folder / "config.json", lambda c: c.update(_name_or_path=name))
+    (tmp_path / "text").write_text(text := "The</s>\n node")
+    assert tokens_of(to_gguf(folder, "--strict")[0], tmp_path / "text") == encode(text)
+
+
+# ---- Gemma 4 ----
+
+
+def test_gemma_4s_own_vocabulary_is_written_as_llama_cpps_converter_wrote_it(folder, tmp_path):
+    """Its tokenizer.json adds no BOS, and is saved with indents, which makes it large."""
+    wanted = read_gguf(converter.HOME / "models" / "ggml-vocab-gemma-4.gguf")[0]
+    tokens, types, merges = (
+        wanted[f"tokenizer.ggml.{key}"][1][1] for key in ("tokens", "token_type", "merges")
+    )
+    vocabulary = {token: i for i, token in enumerate(tokens)}
+    core = Tokenizer(BPE(vocabulary, [tuple(m.split(" ")) for m in merges], byte_fallback=True))
+    core.normalizer, core.pre_tokenizer = MARK_SPACES, pre.Split(" ", "merged_with_previous")
+    core.add_special_tokens([t for t, kind in zip(tokens, types, strict=True) if kind in (3, 4)])
+    models.save(folder, core, bos_token="<bos>", eos_token="<eos>")
+    with (folder / "tokenizer.json").open("a") as file:
+        file.write(" " * (8 << 20))
+    assert (folder / "tokenizer.json").stat().st_size > 35e6
+    sizes = {"vocab_size": len(tokens), "hidden_size": 16, "hidden_size_per_layer_input": 0}
+    build(
+        folder,
+        "Gemma4Text",
+        "f32",
+        sizes | {"head_dim": 16, "global_head_dim": 32, "bos_token_id": 2},
+    )
+    gguf, _ = to_gguf(folder, "--strict")
+    found = read_gguf(gguf)[0]
+    for key in "model", "tokens", "token_type", "merges", "bos_token_id", "add_space_prefix":
+        same = found[f"tokenizer.ggml.{key}"] == wanted[f"tokenizer.ggml.{key}"]
+        assert same, key
+    assert found["tokenizer.ggml.add_bos_token"][1] and "tokenizer.ggml.pre" not in found
+    text = "<|turn>user\n" + "\n\n".join(SAMPLES) + "<turn|>\n<|channel>"
+    (tmp_path / "text").write_text(text.replace("\\", "") + ".")
+    ids = core.encode((tmp_path / "text").read_text()).ids
+    named = transformers.PreTrainedTokenizerFast(tokenizer_object=core)
+    assert first_difference(tokens_of(gguf, tmp_path / "text"), [2, *ids], named) is None
+    for model in folder, gguf:
+        [ours] = encoded(model, [(tmp_path / "text").read_text()], tmp_path, len(tokens))
+        assert ours["bos"] == 2 and first_difference(ours["ids"], ids, named) is None
