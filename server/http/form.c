@@ -1,16 +1,13 @@
 #include "http/form.h"
 
-#include "http/headers.h"
+#include "http/multipart.h"
 
-/* libmicrohttpd wants room for a few boundaries. */
-enum { PARSER_BYTES = 4 * MAX_BOUNDARY, MAX_FIELD_BYTES = 4 << 20, MAX_NAME = 256 };
+enum { MAX_FIELD_BYTES = 4 << 20, MAX_NAME = 256 };
 
 struct form {
-    struct MHD_PostProcessor *parser;
+    multipart *parser;
     order *target;
     uint64_t length;
-    qd_error error;
-    bool failed;
 
     /* The part that is arriving. */
     bool in_part;
@@ -62,13 +59,13 @@ static void shorten_names(file_set *files) {
         drop_start(files->items[i].name, base_name(files->items[i].name));
 }
 
-static bool end_part(form *self) {
+static bool end_part(form *self, qd_error *error) {
     bool ok = true;
     if (self->in_part && !self->file) {
         const char *text = self->text ? self->text : "";
         ok = strlen(text) == self->part_bytes
-                 ? qd_options_set(self->target->options, self->name, text, &self->error)
-                 : qd_fail(&self->error, QD_INVALID_OPTION,
+                 ? qd_options_set(self->target->options, self->name, text, error)
+                 : qd_fail(error, QD_INVALID_OPTION,
                            "the field `%s` is not text; a file goes in the field `file`",
                            self->name);
     }
@@ -79,16 +76,13 @@ static bool end_part(form *self) {
     return ok;
 }
 
-static bool begin_part(form *self, const char *name, const char *filename) {
+static bool begin_part(void *context, const char *name, const char *filename, qd_error *error) {
+    form *self = context;
+    if (!end_part(self, error))
+        return false;
     if (!*name)
-        return qd_fail(&self->error, QD_MALFORMED_FILE,
-                       "a multipart part has no name, or one without quotes, as .NET sends unless "
-                       "they are added; write name=\"file\"");
-    if (*filename && filename[strlen(filename) - 1] == '\\')
-        return qd_fail(&self->error, QD_MALFORMED_FILE,
-                       "the file name that begins '%.100s' has a quote behind a backslash; write "
-                       "the quote as %%22, as browsers do",
-                       filename);
+        return qd_fail(error, QD_MALFORMED_FILE,
+                       "a multipart part has no name; a file goes in the field `file`");
     self->in_part = true;
     self->part_bytes = 0;
     snprintf(self->name, sizeof self->name, "%s", name);
@@ -97,7 +91,7 @@ static bool begin_part(form *self, const char *name, const char *filename) {
         if (!is(name, file_kind_names[r]) || (r != INPUT && !*filename))
             continue;
         /* The option of that name shows that the file is there, and is checked like any other. */
-        if (r != INPUT && !qd_options_set(self->target->options, name, UPLOADED, &self->error))
+        if (r != INPUT && !qd_options_set(self->target->options, name, UPLOADED, error))
             return false;
         char path[MAX_NAME];
         snprintf(path, sizeof path, "%s", self->filename);
@@ -105,23 +99,24 @@ static bool begin_part(form *self, const char *name, const char *filename) {
             *at = '/';
         if (!*base_name(path))
             snprintf(path, sizeof path, "%s", file_kind_names[r]);
-        spool *file = spool_new(self->length, &self->error);
-        if (!files_add_spool(&self->target->uploads[r], path, file, &self->error))
+        spool *file = spool_new(self->length, error);
+        if (!files_add_spool(&self->target->uploads[r], path, file, error))
             return false;
         self->file = file;
     }
     return true;
 }
 
-static bool add_to_part(form *self, const char *data, size_t bytes) {
+static bool add_to_part(void *context, const char *data, size_t bytes, qd_error *error) {
+    form *self = context;
     self->part_bytes += bytes;
     if (self->file)
-        return spool_append(self->file, data, bytes, &self->error);
+        return spool_append(self->file, data, bytes, error);
     if (self->part_bytes > MAX_FIELD_BYTES)
-        return qd_fail(&self->error, *self->filename ? QD_INVALID_OPTION : QD_TOO_LARGE,
+        return qd_fail(error, *self->filename ? QD_INVALID_OPTION : QD_TOO_LARGE,
                        "the field `%s` is over %d MiB; a file goes in the field `file`", self->name,
                        MAX_FIELD_BYTES >> 20);
-    char *text = allocated(realloc(self->text, self->part_bytes + 1), &self->error);
+    char *text = allocated(realloc(self->text, self->part_bytes + 1), error);
     if (!text)
         return false;
     memcpy(text + self->part_bytes - bytes, data, bytes);
@@ -130,64 +125,37 @@ static bool add_to_part(form *self, const char *data, size_t bytes) {
     return true;
 }
 
-static enum MHD_Result take_piece(void *context, enum MHD_ValueKind kind, const char *name,
-                                  const char *filename, const char *type, const char *encoding,
-                                  const char *data, uint64_t offset, size_t bytes) {
-    (void)kind, (void)type, (void)encoding;
-    form *self = context;
-    name = name ? name : "";
-    filename = filename ? filename : "";
-    /* A part's first piece can be empty, and then its second is at offset 0 too. */
-    bool goes_on = offset > 0 || (self->in_part && !self->part_bytes && is(name, self->name) &&
-                                  is(filename, self->filename));
-    self->failed = !(goes_on || (end_part(self) && begin_part(self, name, filename))) ||
-                   !add_to_part(self, data, bytes);
-    return self->failed ? MHD_NO : MHD_YES;
-}
-
 form *form_new(struct MHD_Connection *connection, order *target, uint64_t length, qd_error *error) {
-    char *type = (char *)MHD_lookup_connection_value(connection, MHD_HEADER_KIND,
-                                                     MHD_HTTP_HEADER_CONTENT_TYPE);
-    form *self =
-        header_mend_boundary(type, error) ? allocated(calloc(1, sizeof *self), error) : NULL;
+    form *self = allocated(calloc(1, sizeof *self), error);
     if (!self)
         return NULL;
     self->target = target;
     self->length = length;
-    self->parser = MHD_create_post_processor(connection, PARSER_BYTES, take_piece, self);
+    self->parser = multipart_new(
+        MHD_lookup_connection_value(connection, MHD_HEADER_KIND, MHD_HTTP_HEADER_CONTENT_TYPE),
+        (part_reader){begin_part, add_to_part, self}, error);
     if (self->parser)
         return self;
     free(self);
-    qd_fail_memory(error);
     return NULL;
 }
 
-static bool fail(const form *self, qd_error *error) {
-    if (self->failed)
-        *error = self->error;
-    else
-        qd_fail(error, QD_MALFORMED_FILE, "the multipart body is malformed or cut short");
-    return false;
-}
-
 bool form_feed(form *self, const char *data, size_t bytes, qd_error *error) {
-    return MHD_post_process(self->parser, data, bytes) == MHD_YES || fail(self, error);
+    return multipart_feed(self->parser, data, bytes, error);
 }
 
 bool form_finish(form *self, qd_error *error) {
-    bool whole = MHD_destroy_post_processor(self->parser) == MHD_YES;
-    self->parser = NULL;
-    self->failed |= whole && !end_part(self);
+    if (!multipart_finish(self->parser, error) || !end_part(self, error))
+        return false;
     for (file_kind r = 0; r < FILE_KINDS; r++)
         shorten_names(&self->target->uploads[r]);
-    return whole && !self->failed ? order_settle_files(self->target, error) : fail(self, error);
+    return order_settle_files(self->target, error);
 }
 
 void form_free(form *self) {
     if (!self)
         return;
-    if (self->parser)
-        MHD_destroy_post_processor(self->parser);
+    multipart_free(self->parser);
     free(self->text);
     free(self);
 }

@@ -1,6 +1,7 @@
 #include "http/headers.h"
 
-#define BOUNDARY "boundary="
+#include <ctype.h>
+#include <strings.h>
 
 bool header_range(const char *header, uint64_t size, uint64_t *first, uint64_t *end) {
     char from[20] = "", to[20] = "", extra;
@@ -20,20 +21,33 @@ bool header_range(const char *header, uint64_t size, uint64_t *first, uint64_t *
     return true;
 }
 
-bool header_mend_boundary(char *content_type, qd_error *error) {
-    char *found = strcasestr(content_type, BOUNDARY);
-    if (!found)
-        return qd_fail(error, QD_MALFORMED_FILE,
-                       "the Content-Type is multipart/form-data, but has no boundary");
-    char *value = mempcpy(found, BOUNDARY, strlen(BOUNDARY));
-    if (*value == '"')
-        memmove(value, value + 1, strlen(value));
-    size_t length = strcspn(value, "\";");
-    while (length && value[length - 1] == ' ')
-        length--;
-    value[length] = '\0';
-    return (length >= MIN_BOUNDARY && length <= MAX_BOUNDARY) ||
-           qd_fail(error, QD_MALFORMED_FILE,
-                   "the multipart boundary must have %d to %d characters, not %zu", MIN_BOUNDARY,
-                   MAX_BOUNDARY, length);
+/* Inside quotes, some clients put a backslash before a quote or another backslash, and others send
+ * a Windows path as it is. Only a quote needs to be told from those. */
+static const char *read_value(const char *at, char *value) {
+    bool quoted = *at == '"';
+    char *end = value;
+    for (at += quoted; *at && !strchr(quoted ? "\"\r\n" : ";\r\n", *at); *end++ = *at++)
+        at += quoted && at[0] == '\\' && at[1] == '"' && !strchr(";\r\n", at[2]);
+    while (!quoted && end > value && isblank((unsigned char)end[-1]))
+        end--;
+    *end = '\0';
+    return at;
+}
+
+char *header_parameter(const char *header, const char *name) {
+    char *value = malloc(strlen(header) + 1);
+    if (!value)
+        return NULL;
+    for (const char *at = header; *(at += strcspn(at, ";\r\n")) == ';';) {
+        const char *key = at + 1 + strspn(at + 1, " \t");
+        size_t length = strcspn(key, "=; \t\r\n");
+        at = key + length + strspn(key + length, " \t");
+        if (*at != '=')
+            continue;
+        at = read_value(at + 1 + strspn(at + 1, " \t"), value);
+        if (length == strlen(name) && !strncasecmp(key, name, length))
+            return value;
+    }
+    *value = '\0';
+    return value;
 }

@@ -4,13 +4,11 @@
 
 #include "base/common.h"
 
-enum { MIN_BOUNDARY = 2, MAX_BOUNDARY = 32 << 10 };
-
 /* Reads a Range, which may be NULL. False for one to ignore, as RFC 9110 allows for anything but
  * one well-formed range. `first` may lie past `end`. */
 bool header_range(const char *header, uint64_t size, uint64_t *first, uint64_t *end);
-/* libmicrohttpd takes all that follows "boundary=" for the boundary, and knows that word only in
- * lower case. So a form's Content-Type is mended where it lies. */
-bool header_mend_boundary(char *content_type, qd_error *error);
+/* The value of `; name=value` in a header, which ends with its line, to be freed. It is empty if
+ * there is none, and NULL for lack of memory. */
+char *header_parameter(const char *header, const char *name);
 
 #endif

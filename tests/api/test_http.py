@@ -148,7 +148,7 @@ def test_a_broken_form_is_refused(server):
     for body, kind in [
         (built.read()[:-50], built.headers["content-type"]),
         (b"x", "multipart/form-data"),
-        (built.read().replace(b'name="file"', b"name=file"), built.headers["content-type"]),
+        (built.read().replace(b'name="file"', b"nom=file"), built.headers["content-type"]),
     ]:
         refused(
             server.post("/quantize", content=body, headers={"Content-Type": kind}),
@@ -209,12 +209,41 @@ def test_a_boundary_may_stand_among_other_parameters(server, parameters):
 
 
 @pytest.mark.parametrize(
-    "form, words",
+    "disposition, name",
     [
-        ({"parameters": "boundary=X", "boundary": "X"}, "characters, not 1"),
-        ({"parameters": "boundary=XY", "disposition": "name=file; filename=w.npy"}, "quotes"),
-        ({"parameters": "boundary=XY", "disposition": r'name="file"; filename="a\"b.npy"'}, "%22"),
+        ("name=file; filename=w.npy; filename*=utf-8''w.npy", "w"),  # .NET
+        ("name=file; filename=\"=?utf-8?B?w6kubnB5?=\"; filename*=utf-8''%C3%A9.npy", "é"),
+        ('filename="a; name=b.npy"; NAME = file', "a; name=b"),
+        (r'name="file"; filename="a\"b.npy"', 'a"b'),
+        (r'name="file"; filename="C:\models\w.npy"', "w"),
     ],
 )
-def test_a_form_that_cannot_be_read_is_refused_with_the_cause(server, form, words):
-    refused(post_form(server, **form), 400, "malformed_file", words)
+def test_a_form_is_read_however_its_client_writes_names(server, disposition, name):
+    parts = [
+        f"Content-Type: text/plain\r\ncontent-disposition: form-data; {each}\r\n\r\n".encode()
+        + body
+        for each, body in [
+            ("name=scheme", b"int4"),
+            (disposition, npy(X)),
+            ("name=file; filename=z.npy", npy(X)),
+        ]
+    ]
+    body = b"A preamble\r\n--X\r\n" + b"\r\n--X \r\n".join(parts) + b"\r\n--X--"
+    headers = {"Content-Type": 'multipart/form-data; boundary="X"'}
+    job = server.post("/quantize", content=body, headers=headers).json()
+    assert {t["name"]: t["scheme"] for t in job["tensors"]} == {name: "int4", "z": "int4"}
+
+
+@pytest.mark.parametrize("step", [1, 2, 3, 7, 1000])
+def test_a_form_keeps_what_looks_like_its_boundary_wherever_it_is_cut(server, step):
+    data = b"\r\r\n\r\n-\r\n--\r\n--bound\r--boundary\n--boundary\r\n--boundar\r\n--bo\r"
+    start = b'--boundary\r\nContent-Disposition: form-data; name="file"\r\n\r\n'
+    body, options = start + data + b"\r\n--boundary--\r\n", {"scheme": "keep", "format": "raw"}
+    options |= {"dtype": "u8", "shape": len(data), "response": "blob"}
+    reply = server.post(
+        "/quantize",
+        params=options,
+        content=(body[at : at + step] for at in range(0, len(body), step)),
+        headers={"Content-Type": "multipart/form-data; boundary=boundary"},
+    )
+    assert reply.content == data

@@ -295,6 +295,7 @@ def service(server):
     ]
     texts += ["bytes=10-20", "bytes=-5", "bytes=7-", '"api";r=0;t=55']
     texts += ['multipart/form-data; Boundary="x y"; charset=utf-8']
+    texts += ['--b\r\nContent-Disposition: x; name=a; filename="b"\r\n\r\n1\r\n--\r\n--b--']
     texts += ["hf://datasets/a/b@refs/pr/1/c%20d/e.json", "hf://models/a/b@v1", "s3://bucket/a/b/"]
     texts += ["https://u:p@127.0.0.1:1/a%2Fb?c#d", "file://localhost/absent/a%20b"]
     texts += [' <?xml version="1.0"?><Error><Code>SlowDown</Code><Code>&amp;</Code></Error>']

@@ -7,6 +7,7 @@
 #include "base/keys.h"
 #include "base/values.h"
 #include "http/headers.h"
+#include "http/multipart.h"
 #include "net/xml.h"
 #include "references/references.h"
 
@@ -37,11 +38,43 @@ static void headers(const char *text) {
     bool is_range = header_range(text, SIZE, &first, &end);
     moment delay = rate_limit_delay(text);
     assert((!is_range || end <= SIZE) && delay >= 0 && delay <= 3600 * SECOND);
+    char *boundary = header_parameter(text, "boundary");
+    assert(strlen(boundary) <= strlen(text) && !strpbrk(boundary, "\r\n"));
+    free(boundary);
+}
+
+static bool begin_part(void *out, const char *name, const char *filename, qd_error *error) {
+    (void)error;
+    return fprintf(out, "[%s][%s]", name, filename) > 0;
+}
+
+static bool take_part(void *out, const char *data, size_t bytes, qd_error *error) {
+    (void)error;
+    return fwrite(data, 1, bytes, out) == bytes;
+}
+
+static char *parts_of(const char *text, size_t step) {
+    char *parts;
     qd_error error;
-    char *type = strdup(text);
-    bool has_boundary = header_mend_boundary(type, &error);
-    assert(!has_boundary || !strpbrk(strstr(type, "boundary="), "\";"));
-    free(type);
+    size_t length = strlen(text), bytes;
+    FILE *out = open_memstream(&parts, &bytes);
+    multipart *parser =
+        multipart_new("; boundary=b", (part_reader){begin_part, take_part, out}, &error);
+    bool ok = true;
+    for (size_t at = 0; ok && at < length; at += step)
+        ok = multipart_feed(parser, text + at, MIN(step, length - at), &error);
+    fputc(ok && multipart_finish(parser, &error) ? '+' : '-', out);
+    multipart_free(parser);
+    fclose(out);
+    return parts;
+}
+
+/* A form has the same parts, wherever it is cut as it arrives. */
+static void form_text(const char *text) {
+    char *whole = parts_of(text, strlen(text)), *cut = parts_of(text, 3);
+    assert(is(whole, cut));
+    free(whole);
+    free(cut);
 }
 
 static void keys(const char *text) {
@@ -67,6 +100,7 @@ void parse_as_service(const char *bytes, size_t size) {
     config.s3_region = region;
     settings_values(text);
     headers(text);
+    form_text(text);
     keys(text);
     reference_text(text);
     json_decref(xml_read(text, size));
