@@ -22,9 +22,9 @@ ROUNDS, ROUND = 15, 100
 ONE_THREAD = "--workers", 1, "--threads", 1, "--lease", "30s"
 # Copies of the newest waiting job, which are as good as jobs that were sent.
 FILL = """
-INSERT INTO quantd.jobs (created, expires, id, status, summary, request, owner, crashes, small)
-SELECT created + n, 0, fresh, status, replace(summary, id, fresh), request, owner, 0, small
-FROM (SELECT * FROM quantd.jobs WHERE turn IS NOT NULL ORDER BY turn DESC LIMIT 1) newest,
+INSERT INTO quantd.jobs (created, expires, id, status, summary, request, owner, crashes)
+SELECT created + n, 0, fresh, status, replace(summary, id, fresh), request, owner, 0
+FROM (SELECT * FROM quantd.jobs WHERE status = 'queued' ORDER BY created DESC LIMIT 1) newest,
   (SELECT n, md5(random()::text) AS fresh
    FROM generate_series(1, {depth} - (SELECT queued FROM quantd.load)) n) copies;
 SELECT pg_sleep(0.1)

@@ -1,4 +1,5 @@
-# docker compose -f config/compose.yaml up -d; the log then shows the API key. See docs/image.md.
+# docker compose -f config/compose.yaml up -d
+# The API key is then in the container, as /data/api-key. See docs/image.md.
 name: quantd
 
 services:

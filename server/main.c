@@ -13,6 +13,7 @@
 #include "cli/cli.h"
 #include "database/database.h"
 #include "database/secrets.h"
+#include "database/url_files.h"
 #include "http/server.h"
 #include "http/waiting.h"
 #include "jobs/opened.h"
@@ -86,7 +87,7 @@ static bool serve(qd_error *error) {
     static listener on;
     sigset_t stops = block_stops();
     bool ok = log_start(error) && start_folder(error) && listener_open(&on, error) &&
-              database_start(error) && bucket_start(error) &&
+              database_start(error) && url_files_sweep(error) && bucket_start(error) &&
               keys_start(listener_is_exposed(), own_secret, error) && quotas_start(error) &&
               webhooks_start(error) && queue_start(waiting_notify, error) && http_start(&on, error);
     /* Even a busy loop pauses, so that requests get the database. */

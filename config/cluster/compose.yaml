@@ -1,6 +1,6 @@
 # A whole cluster on one machine. Put POSTGRES_PASSWORD and S3_SECRET in config/cluster/.env, then
 #   docker compose -f config/cluster/compose.yaml up -d --scale worker=4
-# The log of api shows the API key. See docs/cluster.md.
+# The API key is then in the table quantd.secrets. See docs/cluster.md.
 name: quantd-cluster
 
 x-hardened: &hardened

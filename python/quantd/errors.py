@@ -28,24 +28,12 @@ def error_of(problem: Json) -> QuantdError:
     return QuantdError(problem["code"], problem["detail"], problem["status"])
 
 
-def groups_of(job: Json) -> list[Json]:
-    """A job from an earlier version has no groups, so its warnings are grouped by code."""
-    if "warning_groups" in job:
-        return list(job["warning_groups"])
-    groups: dict[tuple[str, str | None], Json] = {}
-    for warning in job["warnings"]:
-        tensors = [warning["tensor"]] if warning["tensor"] else []
-        kind = warning["code"], None if tensors else warning["detail"]
-        groups.setdefault(kind, warning | {"tensors": tensors, "count": 0})["count"] += 1
-    return list(groups.values())
-
-
 def warn(job: Json) -> None:
     """Once for each kind of warning, at the line that called into this package."""
     stack = traceback.walk_stack(inspect.currentframe())
     files = (os.path.dirname(frame.f_code.co_filename) for frame, _ in stack)
     depth = next((i for i, folder in enumerate(files) if folder != os.path.dirname(__file__)), 0)
-    for group in groups_of(job):
+    for group in job["warning_groups"]:
         where = ""
         if group["tensors"]:
             more = f" and {group['count'] - 1} more" if group["count"] > 1 else ""

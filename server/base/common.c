@@ -1,9 +1,12 @@
 #include "base/common.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <gnutls/crypto.h>
+#include <libgen.h>
 #include <stdarg.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 static moment time_of(clockid_t clock) {
     struct timespec time;
@@ -102,24 +105,60 @@ bool make_folders(char *path, qd_error *error) {
     return true;
 }
 
+static void end_lines_with_lf(char *text) {
+    char *to = text;
+    for (const char *at = text + (strncmp(text, "\xEF\xBB\xBF", 3) ? 0 : 3); *at; at++)
+        if (*at != '\r' || at[1] != '\n')
+            *to++ = (char)(*at == '\r' ? '\n' : *at);
+    *to = '\0';
+}
+
 char *read_text(const char *flag, const char *path, qd_error *error) {
     FILE *file = fopen(path, "re");
     char *text = NULL;
     size_t room = 0;
     ssize_t length = file ? getdelim(&text, &room, '\0', file) : -1;
     bool ok = (file && !ferror(file)) || qd_fail_errno(error, "read it");
-    if (ok && (length <= 0 || !text[length - 1]))
-        ok =
-            qd_fail(error, QD_INVALID_OPTION, length <= 0 ? "it is empty" : "it is not UTF-8 text");
-    else if (ok && !strncmp(text, "\xEF\xBB\xBF", 3))
-        memmove(text, text + 3, (size_t)length - 2);
+    if (ok && length > 0 && !text[length - 1])
+        ok = qd_fail(error, QD_INVALID_OPTION,
+                     "it is not UTF-8 text, but UTF-16 or binary; save it as UTF-8");
     if (file)
         fclose(file);
-    if (ok)
+    if (ok && length > 0) {
+        end_lines_with_lf(text);
         return text;
+    }
     free(text);
+    if (ok)
+        return allocated(strdup(""), error);
     qd_fail(error, QD_INVALID_OPTION, "%s %s: %s", flag, path, error->detail);
     return NULL;
+}
+
+static bool write_through_draft(char *draft, const char *path, const char *text) {
+    int fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    bool ok = fd >= 0 && dprintf(fd, "%s", text) >= 0 && !fsync(fd) && !rename(draft, path);
+    int failure = errno;
+    if (fd >= 0)
+        close(fd);
+    if (!ok)
+        unlink(draft);
+    int folder = ok ? open(dirname(draft), O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+    if (folder >= 0) {
+        fsync(folder);
+        close(folder);
+    }
+    errno = failure;
+    return ok;
+}
+
+bool write_text(const char *path, const char *text, qd_error *error) {
+    char *draft = allocated(format_text("%s" DRAFT_ENDING, path), error);
+    bool ok = draft && make_folders(draft, error) &&
+              (write_through_draft(draft, path, text) ||
+               qd_fail_errno(error, "keep a secret in the data folder"));
+    free(draft);
+    return ok;
 }
 
 bool text_list_add(text_list *list, char *item) {

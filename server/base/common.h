@@ -25,6 +25,7 @@
 #define NOT_FOUND "not_found"
 #define METHOD_NOT_ALLOWED "method_not_allowed"
 #define NOT_READY "not_ready"
+#define IN_USE "in_use"
 #define RANGE_NOT_SATISFIABLE "range_not_satisfiable"
 #define QUEUE_FULL "queue_full"
 #define QUOTA_EXCEEDED "quota_exceeded"
@@ -77,8 +78,14 @@ char *format_text(const char *format, ...) __attribute__((format(printf, 1, 2)))
 
 /* Makes each folder that a slash of `path` ends. */
 bool make_folders(char *path, qd_error *error);
-/* The file of a setting, without a byte order mark. The caller frees it. */
+/* The file of a setting, without a byte order mark, and with LF for each CR LF or CR. The
+ * caller frees it. */
 char *read_text(const char *flag, const char *path, qd_error *error);
+
+/* Writes a file for its owner alone, durably and all at once, by way of one whose name has this
+ * ending too. It makes the folder. */
+#define DRAFT_ENDING ".new"
+bool write_text(const char *path, const char *text, qd_error *error);
 
 /* All zero is empty. */
 typedef struct text_list {

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <ini.h>
+#include <limits.h>
 
 #include "base/machine.h"
 #include "base/services.h"
@@ -63,7 +64,7 @@ static const setting table[] = {
     {"max-disk", "SIZE", parse_size, &config.max_disk,
      .help = "for all that is stored (90% of what is free)"},
     {"max-memory", "SIZE", parse_size, &config.max_memory,
-     .help = "for all running jobs together (the usable memory)"},
+     .help = "for all running jobs together (all but 256 MiB)"},
     {"max-cache", "SIZE", parse_size_or_zero, &config.max_cache, "50GiB",
      .help = "for downloads that are kept to use again; 0 for none"},
     {"quota-jobs", "N", parse_count, &config.quota_jobs,
@@ -165,14 +166,24 @@ static int read_key(void *context, const char *section, const char *name, const 
 }
 
 static bool read_file(loader *l) {
-    int line = ini_parse(config.file, read_key, l);
-    if (line < 0) {
-        qd_fail_errno(l->error, "read it");
-        return qd_fail(l->error, QD_INVALID_OPTION, "--config %s: %s", config.file,
-                       l->error->detail);
-    }
+    char *text = read_text("--config", config.file, l->error);
+    if (!text)
+        return false;
+    /* By default, inih cuts a line after 200 bytes, and adds an indented one to the last value. */
+    ini_use_stack = ini_allow_multiline = false;
+    ini_max_line = ini_initial_alloc = (int)MIN(strlen(text) + 3, INT_MAX);
+    int line = ini_parse_string(text, read_key, l);
+    free(text);
+    if (line < 0)
+        return qd_fail_memory(l->error);
     return line == 0 || qd_fail(l->error, QD_INVALID_OPTION, "%s, line %d: %s", config.file, line,
                                 l->failed ? l->error->detail : "it is not of the form key = value");
+}
+
+/* The rest is for the program itself and the buffers of uploads. */
+static uint64_t memory_for_jobs(void) {
+    uint64_t usable = usable_memory();
+    return usable - MIN(usable / 4, 256 << 20);
 }
 
 static bool work_out_the_rest(qd_error *error) {
@@ -180,7 +191,7 @@ static bool work_out_the_rest(qd_error *error) {
     config.threads = config.threads ? config.threads : usable_cpus();
     config.workers = config.workers ? config.workers : MIN(usable_cpus(), MAX_THREADS);
     if (!config.max_memory) /* one that runs no jobs does not know what its workers have */
-        config.max_memory = config.role & WORKS ? usable_memory() : INT64_MAX;
+        config.max_memory = config.role & WORKS ? memory_for_jobs() : INT64_MAX;
     config.isa = config.isa ? config.isa : qd_isa_name(0);
     if (!config.data_dir && state && *state)
         config.data_dir = format_text("%s/quantd", state);

@@ -3,6 +3,7 @@
 #include <gnutls/crypto.h>
 
 #include "base/config.h"
+#include "base/log.h"
 
 static api_key *keys;
 static size_t key_count;
@@ -48,12 +49,15 @@ bool keys_start(bool exposed, char *(*secret)(const char *, const char *, qd_err
     if (!file && (!exposed || config.no_auth))
         return true;
     char *text = file ? read_text("--api-keys-file", file, error) : secret("api-key", "qd_", error);
-    if (text && !file) { /* not on standard error, which is the log */
-        printf("quantd listens beyond loopback, so requests need this header (the key is kept in "
-               "%s%s):\nAuthorization: Bearer %.*s\n",
-               config.database ? "the database" : config.data_dir,
-               config.database ? "" : "/api-key", (int)strcspn(text, "\r\n"), text);
-        fflush(stdout);
+    if (text && !file) {
+        char *place = config.database ? strdup("the row 'api-key' of the table quantd.secrets")
+                                      : format_text("%s/api-key", config.data_dir);
+        log_event("api_key",
+                  json_pack("{ss so}", "detail",
+                            "quantd listens beyond loopback, so requests need the header "
+                            "Authorization: Bearer KEY",
+                            "kept_in", text_json(place ? place : "")));
+        free(place);
     }
     bool ok =
         text && (keys_read(text, error) || qd_fail(error, error->code, "--api-keys-file %s: %s",

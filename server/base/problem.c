@@ -16,6 +16,7 @@ static const problem problems[] = {
     {NOT_FOUND, 404, "Not found"},
     {METHOD_NOT_ALLOWED, 405, "Method not allowed"},
     {NOT_READY, 409, "Not ready"},
+    {IN_USE, 409, "In use"},
     {QD_CANCELLED, 409, "Cancelled"},
     {QD_TOO_LARGE, 413, "Too large"},
     {QD_UNKNOWN_FORMAT, 415, "Unknown format"},

@@ -2,12 +2,13 @@
 
 #define INPUT_MARK ".input-"
 #define SCRATCH_MARK ".scratch"
+#define RESULT_MARK ".result"
 
 blob_name result_blob_name(const char *id, const json_t *result) {
     const char *claim = json_string_value(json_object_get(result, "claim"));
     blob_name name;
-    snprintf(name.text, sizeof name.text, "%.*s.result%s%.*s", ID_LENGTH, id, claim ? "-" : "",
-             ID_LENGTH, claim ? claim : "");
+    snprintf(name.text, sizeof name.text, "%.*s" RESULT_MARK "%s%.*s", ID_LENGTH, id,
+             claim ? "-" : "", ID_LENGTH, claim ? claim : "");
     return name;
 }
 
@@ -16,6 +17,18 @@ blob_name row_blob_name(const job_row *row) {
     blob_name name = result_blob_name(row->id, result);
     json_decref(result);
     return name;
+}
+
+static const char *past(const char *text, const char *start) {
+    return strncmp(text, start, strlen(start)) ? NULL : text + strlen(start);
+}
+
+bool is_blob_name(const char *name) {
+    const char *mark = name + strspn(name, "0123456789abcdef");
+    const char *claim = past(mark, RESULT_MARK "-"), *index = past(mark, INPUT_MARK);
+    return mark - name == ID_LENGTH &&
+           (is(mark, RESULT_MARK) || is(mark, SCRATCH_MARK) || (claim && is_id(claim)) ||
+            (index && *index && !index[strspn(index, "0123456789")]));
 }
 
 bool is_working_blob(const char *name) {

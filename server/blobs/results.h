@@ -17,7 +17,9 @@ blob_name row_blob_name(const job_row *row);
 blob_name input_blob_name(const char *id, size_t index);
 /* What a job that runs a model has done so far. It is always in this machine's data folder. */
 blob_name scratch_blob_name(const char *id);
-/* Whether it is of those two kinds, which only an unfinished job needs. */
+/* Whether it is a name that one of those four gives. Any other file is someone else's. */
+bool is_blob_name(const char *name);
+/* Whether it is an input or a scratch file, which only an unfinished job needs. */
 bool is_working_blob(const char *name);
 
 /* Where a result, or one of its files, lies in its blob. */

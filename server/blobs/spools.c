@@ -60,8 +60,9 @@ bool folder_sweep(bool (*wanted)(const char *name), qd_error *error) {
         if (fstatat(folder, entry->d_name, &status, AT_SYMLINK_NOFOLLOW) ||
             !S_ISREG(status.st_mode))
             continue;
-        if (strncmp(entry->d_name, SPOOL_PREFIX, strlen(SPOOL_PREFIX)) != 0 &&
-            (!wanted || wanted(entry->d_name)))
+        bool is_spool = !strncmp(entry->d_name, SPOOL_PREFIX, strlen(SPOOL_PREFIX)) &&
+                        is_id(entry->d_name + strlen(SPOOL_PREFIX));
+        if (!is_spool && (!wanted || wanted(entry->d_name)))
             kept += (uint64_t)status.st_size;
         else
             unlinkat(folder, entry->d_name, 0);

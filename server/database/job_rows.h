@@ -1,4 +1,4 @@
-/* Rows of `jobs` to and from SQL, for jobs.c and shared_queue.c. */
+/* Rows of `jobs` to and from SQL, for the files that write them. */
 #ifndef DATABASE_JOB_ROWS_H
 #define DATABASE_JOB_ROWS_H
 
@@ -16,6 +16,8 @@
         SQL_NUMBER((row)->crashes), SQL_TEXT((row)->idempotency), SQL_TEXT((row)->fingerprint),    \
         SQL_NUMBER((row)->cost), SQL_NUMBER((row)->memory), SQL_NUMBER((row)->bytes)
 
+/* database_put_job() for a transaction, after which the caller removes the file of its URLs. */
+bool sql_put_job(const job_row *row, durability promise, qd_error *error);
 /* Runs a query whose columns are the first of JOB_COLUMNS and `unwanted`. */
 bool sql_visit_jobs(query q, row_visitor visit, void *context, qd_error *error);
 

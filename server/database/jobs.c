@@ -1,16 +1,29 @@
 #include "base/keys.h"
 #include "database/job_rows.h"
 #include "database/shared_queue.h"
+#include "database/url_files.h"
 
-static bool replace_row(const job_row *row, durability promise, qd_error *error) {
-    return sql_run(&(query){"REPLACE INTO jobs (" JOB_COLUMNS ") VALUES (" JOB_PARAMETERS ")",
-                            {JOB_VALUES(row)},
+static bool replace_row(const job_row *given, durability promise, qd_error *error) {
+    job_row row = *given;
+    return url_file_write(OF_REQUEST, row.id, &row.request, error) &&
+           sql_run(&(query){"REPLACE INTO jobs (" JOB_COLUMNS ") VALUES (" JOB_PARAMETERS ")",
+                            {JOB_VALUES(&row)},
                             .promise = promise},
                    error);
 }
 
-bool database_put_job(const job_row *row, durability promise, qd_error *error) {
+bool sql_put_job(const job_row *row, durability promise, qd_error *error) {
     return DIALECTS(replace_row, shared_put)(row, promise, error);
+}
+
+/* A job that has had a request ends durably. */
+bool database_put_job(const job_row *row, durability promise, qd_error *error) {
+    bool ok = sql_put_job(row, promise, error), exists = true;
+    if (!ok && row->request && !config.database)
+        database_has_job(row->id, &exists, &(qd_error){0});
+    if (ok ? row->expires && promise == DURABLE : !exists)
+        url_file_remove(OF_REQUEST, row->id);
+    return ok;
 }
 
 typedef struct visit {

@@ -7,9 +7,9 @@ enum { MAX_LINKS = 1024 };
 bool link_add(const char *ticket, const result_link *link, moment life, qd_error *error) {
     char hash[ID_LENGTH + 1];
     return id_of_text(hash, ticket, error) &&
-           sql_run(&(query){"DELETE FROM links WHERE expires <= (SELECT expires FROM links"
-                            " ORDER BY expires DESC LIMIT 1 OFFSET $1)",
-                            .values = {SQL_NUMBER(MAX_LINKS - 1)}},
+           sql_run(&(query){"DELETE FROM links WHERE owner = $2 AND expires <= (SELECT expires"
+                            " FROM links WHERE owner = $2 ORDER BY expires DESC LIMIT 1 OFFSET $1)",
+                            .values = {SQL_NUMBER(MAX_LINKS - 1), SQL_TEXT(link->owner)}},
                    error) &&
            sql_run(&(query){"INSERT INTO links VALUES ($1, clock() + $2, $3, $4, $5)",
                             .values = {SQL_TEXT(hash), SQL_NUMBER(life), SQL_TEXT(link->job),

@@ -9,7 +9,7 @@ typedef struct result_link {
     int key_line;
 } result_link;
 
-/* Past 1,024 of them, the oldest ends early. */
+/* Past 1,024 of one owner's, that owner's oldest ends early. */
 bool link_add(const char *ticket, const result_link *link, moment life, qd_error *error);
 /* Fails with NOT_FOUND if there is none, or it has expired. */
 bool link_find(const char *ticket, result_link *found, qd_error *error);

@@ -6,7 +6,7 @@
  *   lease      until when that claim is safe
  *   wanted     until when its client is known to wait; 0 once cancelled; NULL for an async job
  *
- * `small`, `turn` and `small_turn` serve only replicas of schema 1, during an upgrade. */
+ * Nothing reads `small`. Replicas of schema 2 write it, and still run while an upgrade rolls. */
 #include "database/postgres.h"
 
 #define CHANGE_OF_USE                                                                              \
@@ -110,6 +110,9 @@ static const char *const migrations[] = {
     " count(*) FILTER (WHERE status = 'running') FROM jobs GROUP BY owner;"
     "UPDATE calibrations SET bytes = (SELECT coalesce(sum(octet_length(record)), 0)"
     " FROM calibration_tensors WHERE calibration = id);",
+
+    "ALTER TABLE jobs DROP turn, DROP small_turn, ALTER small SET DEFAULT 0;"
+    "CREATE INDEX links_by_owner ON links (owner, expires);",
 };
 
 static bool ask(const char *sql, int64_t *answer, qd_error *error) {

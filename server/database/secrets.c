@@ -1,29 +1,15 @@
 #include "database/secrets.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include "database/sql.h"
 
-#define DRAFT "secret.new"
-
-static bool write_file(const char *name, const char *text, qd_error *error) {
-    int folder = open(config.data_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    int fd = openat(folder, DRAFT, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    bool ok = (fd >= 0 && dprintf(fd, "%s\n", text) > 0 && !fsync(fd) &&
-               !renameat(folder, DRAFT, folder, name) && !fsync(folder)) ||
-              qd_fail_errno(error, "keep a secret in the data folder");
-    if (fd >= 0)
-        close(fd);
-    if (folder >= 0)
-        close(folder);
-    return ok;
-}
-
 static char *from_folder(const char *name, const char *fresh, qd_error *error) {
     char *path = allocated(format_text("%s/%s", config.data_dir, name), error);
-    bool there = path && (!access(path, F_OK) || write_file(name, fresh, error));
+    char *line = path ? allocated(format_text("%s\n", fresh), error) : NULL;
+    bool there = line && (!access(path, F_OK) || write_text(path, line, error));
     char *text = there ? read_text("the secret", path, error) : NULL;
+    free(line);
     free(path);
     return text;
 }

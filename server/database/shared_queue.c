@@ -6,16 +6,13 @@
 #include "database/notices.h"
 #include "database/postgres.h"
 
-/* For replicas of schema 1, which know of two costs only. */
-#define IS_SMALL "($13 BETWEEN 1 AND 100000 AND $16 = 0)::int"
-
 /* Another replica may have made a job in the same microsecond. */
 static bool insert(job_row row, durability promise, qd_error *error) {
     for (;; row.created++) {
         if (sql_run(
                 &(query){"INSERT INTO jobs (" JOB_COLUMNS
-                         ", downloads, small, wanted) VALUES (" JOB_PARAMETERS ", $16, " IS_SMALL
-                         ", clock() + nullif($17, 0)) ON CONFLICT (id) DO UPDATE"
+                         ", downloads, wanted) VALUES (" JOB_PARAMETERS
+                         ", $16, clock() + nullif($17, 0)) ON CONFLICT (id) DO UPDATE"
                          " SET status = $4, summary = $5, result = $7, tensors = $8, bytes = $15",
                          {JOB_VALUES(&row), SQL_NUMBER(row.downloads),
                           SQL_NUMBER(row.awaited && !row.expires ? config.lease : 0)},
@@ -42,8 +39,8 @@ static bool update(const job_row *row, durability promise, qd_error *error) {
     int64_t ours = 0;
     return sql_run(&(query){"UPDATE jobs SET expires = $2, status = $4, summary = $5, request = $6,"
                             " result = $7, tensors = $8, crashes = $10, idempotency = $11,"
-                            " fingerprint = $12, cost = $13, memory = $14, bytes = $15, downloads "
-                            "= $16, small = " IS_SMALL ","
+                            " fingerprint = $12, cost = $13, memory = $14, bytes = $15,"
+                            " downloads = $16,"
                             " holder = CASE WHEN $2 > 0 THEN holder END WHERE id = $3"
                             " AND holder = $17 AND expires = 0 RETURNING 1::bigint",
                             {JOB_VALUES(row), SQL_NUMBER(row->downloads), SQL_TEXT(row->claim)},

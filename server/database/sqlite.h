@@ -21,5 +21,7 @@ uint64_t room_after_writing(void);
  */
 bool room_maintain(void);
 void room_stop(void);
+/* Frees a part of the reserve, for a small file. It needs no lock. False if none is left. */
+bool room_give_up_piece(void);
 
 #endif

@@ -72,7 +72,7 @@ static void empty_log(void) {
 
 static bool is_cramped(void) { return free_disk(config.data_dir) < PIECE; }
 
-static bool give_up_piece(void) {
+bool room_give_up_piece(void) {
     uint64_t size = size_of(reserve);
     return size && !ftruncate(reserve, (off_t)(size - MIN(size, PIECE)));
 }
@@ -89,7 +89,7 @@ void room_before_opening(void) {
     reserve = path ? open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600) : -1;
     free(path);
     if (free_disk(config.data_dir) < PIECE / 2)
-        give_up_piece();
+        room_give_up_piece();
     refill();
 }
 
@@ -116,7 +116,7 @@ void room_before_writing(void) {
     if (!is_cramped())
         return;
     uint64_t reusable = checkpoint() ? log_bytes() : 0;
-    if (reusable + free_disk(config.data_dir) < PIECE / 2 && give_up_piece())
+    if (reusable + free_disk(config.data_dir) < PIECE / 2 && room_give_up_piece())
         checkpoint();
     extend_log(PIECE / 2);
 }

@@ -58,6 +58,9 @@ static const char *const migrations[] = {
     COUNTS("calibration_removed", "DELETE ON calibrations", "OLD", "-OLD.bytes")
     "UPDATE calibrations SET bytes = (SELECT coalesce(sum(length(record)), 0)"
     " FROM calibration_tensors WHERE calibration = id);",
+
+    /* From here on, an empty `request` or `url` stands for a file; see url_files.h. */
+    "CREATE INDEX links_by_owner ON links (owner, expires);",
 };
 // clang-format on
 

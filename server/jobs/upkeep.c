@@ -22,6 +22,8 @@ static void judge_blob(const job_row *row, void *context) {
 }
 
 bool belongs_to_a_job(const char *name) {
+    if (!is_blob_name(name))
+        return true; /* it is not ours to remove */
     char id[ID_LENGTH + 1];
     qd_error error;
     verdict v = {name, false};

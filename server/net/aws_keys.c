@@ -60,9 +60,14 @@ static bool accept_grant(grant *into, const char *const *fields, qd_error *error
 /* Whoever provides a token replaces its file now and then, so it is read each time. */
 static char *read_token(const char *variable, const char *path, qd_error *error) {
     char *token = read_text(variable, path, error);
-    if (token)
-        token[strcspn(token, "\r\n")] = '\0';
-    return token;
+    if (!token)
+        return NULL;
+    token[strcspn(token, "\n")] = '\0';
+    if (*token)
+        return token;
+    free(token);
+    qd_fail(error, QD_INVALID_OPTION, "%s %s: it is empty", variable, path);
+    return NULL;
 }
 
 static char *identity_form(qd_error *error) {

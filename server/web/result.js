@@ -72,13 +72,9 @@ function showErrors() {
   showTensors();
 }
 
-/** A job that an earlier version stored has no groups, so each of its warnings stands alone. */
-const groupsOf = ({ warnings, warning_groups: groups }) =>
-  groups ?? warnings.map(({ tensor, ...rest }) => ({ ...rest, count: 1, tensors: tensor === null ? [] : [tensor] }));
-
 /** Warnings of one kind share a line, so that they cannot bury a rare one. */
 function showWarnings(job) {
-  const groups = groupsOf(job);
+  const groups = job.warning_groups;
   $("warnings").hidden = !groups.length;
   $("warnings").open = groups.length <= 3;
   $("warning-count").textContent = count(job.warnings.length, "warning");
@@ -92,7 +88,7 @@ function showWarnings(job) {
 
 /** Takes one that succeeded, with its tensors. */
 export function showResult(succeeded) {
-  job = { tensors: [], warnings: [], ...succeeded };
+  job = succeeded;
   measured = job.tensors.filter(isMeasured);
   const scheme = job.options.scheme ?? job.operation;
   $("result").hidden = false;

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from support.files import weights
@@ -60,12 +62,15 @@ def test_what_was_made_without_keys_is_seen_by_the_first(start, keys):
         assert len(server.get("/jobs").json()["jobs"]) == (status == 200)
 
 
-def test_beyond_loopback_a_key_is_made_kept_and_printed(start, capfd):
+def test_beyond_loopback_a_key_is_made_and_the_log_says_only_where_it_is(start, capfd):
     for _ in range(2):
         server = start("--listen", "0.0.0.0:0")
         refused(server.get("/jobs"), 401, "unauthorized")
-        ok(using(server, capfd.readouterr().out.split()[-1]).get("/jobs"))
+        ok(using(server, key := server.secret("api-key")).get("/jobs"))
         server.stop()
+        assert key not in capfd.readouterr().out + server.log.read_text()
+        [event] = server.events("api_key")
+        assert re.search(f"{re.escape(str(server.data))}/api-key|quantd.secrets", event["kept_in"])
     ok(start("--no-auth", "--listen", "0.0.0.0:0").get("/jobs", headers={"Host": "any.test"}))
 
 
@@ -86,3 +91,23 @@ def test_without_keys_a_foreign_page_is_refused(server):
 def test_a_bad_file_of_keys_stops_the_start(tmp_path, text):
     (tmp_path / "keys").write_bytes(text)
     assert "--api-keys-file" in fails_to_start(tmp_path, "--api-keys-file", tmp_path / "keys")
+
+
+@pytest.mark.parametrize("end", ["\r", "\r\n"])
+def test_keys_may_have_any_line_ends(start, tmp_path, end):
+    (tmp_path / "keys").write_bytes(end.join(["# ours", "one # ci", "two", ""]).encode())
+    server = start("--api-keys-file", tmp_path / "keys")
+    for key in "one", "two":
+        ok(using(server, key).get("/jobs"))
+
+
+def test_one_keys_links_never_void_anothers(start, keys):
+    server = start(*keys)
+
+    def links(key, count):
+        path = f"/jobs/{using(server, key).job(X)['id']}/link"
+        return [ok(server.post(path)).json()["url"] for _ in range(count)]
+
+    [theirs], mine = links("second-key", 1), links("first-key", 1030)
+    found = [server.get(url).status_code for url in (theirs, mine[0], mine[10], mine[-1])]
+    assert found == [200, 404, 200, 200]

@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -68,3 +70,24 @@ def test_a_database_keeps_its_jobs_and_calibrations(start, tmp_path, name):
     before = expected["replies"][url]
     batch = {before["tensors"][0]["name"]: weights(2, 256)}
     assert start().job(batch, url.split("?")[0])["batches"] == before["batches"] + 1
+
+
+@pytest.mark.not_on("cluster", reason="it edits SQLite's file, and both read rows alike")
+def test_a_job_that_was_stored_without_warning_groups_gets_them(start, tmp_path):
+    restore("data-4", tmp_path)
+    about = [("high_error", f"w{i}") for i in range(7)] + [("unmatched_pattern", None)] * 2
+    warnings = [{"code": c, "tensor": t, "detail": str(i)} for i, (c, t) in enumerate(about)]
+    with closing(sqlite3.connect(tmp_path / "data/jobs.sqlite", isolation_level=None)) as database:
+        database.execute(
+            "UPDATE jobs SET summary = replace(summary, ?, ?)",
+            ['"warnings":[]', f'"warnings":{json.dumps(warnings)}'],
+        )
+    server = start()
+    listed = server.get("/jobs", params={"status": "succeeded"}).json()["jobs"][-1]
+    for job in listed, server.finished(listed):
+        assert job["warnings"] == warnings
+        assert [tuple(group.values()) for group in job["warning_groups"]] == [
+            ("high_error", 7, ["w0", "w1", "w2", "w3", "w4"], "0", 0),
+            ("unmatched_pattern", 1, [], "7", 0),
+            ("unmatched_pattern", 1, [], "8", 0),
+        ]

@@ -93,3 +93,24 @@ def test_a_comment_after_a_value_is_no_part_of_it(start, tmp_path, written, mean
     server = start("--config", tmp_path / "quantd.ini", preexec_fn=lambda: os.chdir(tmp_path))
     (tmp_path / meant / "x").write_text("[1, 2]")
     assert server.job(b"", source=f"file://{quote(str(tmp_path / meant))}/x")["numel"] == 2
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "; Ours\rworkers = 3\r# and\rthreads = 5\r",
+        "workers = 3\n    threads = 5",
+        f"; {'long ' * 500}\nworkers = 3 ; {'long ' * 500}\nthreads = 5",
+    ],
+)
+def test_a_file_may_have_any_line_ends_indents_and_long_lines(start, tmp_path, text):
+    (tmp_path / "quantd.ini").write_bytes(text.encode())
+    started = start("--config", tmp_path / "quantd.ini").started
+    assert (started["workers"], started["threads"]) == (3, 5)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("flag", ["--config", "--api-keys-file", "--webhook-secret-file"])
+def test_a_file_in_utf16_is_refused_with_the_cause(tmp_path, flag, encoding):
+    (tmp_path / "file").write_bytes("# Ours\nworkers=3\n".encode(encoding))
+    assert re.search(f"{flag}.*UTF-16.*UTF-8", fails_to_start(tmp_path, flag, tmp_path / "file"))

@@ -57,13 +57,10 @@ def test_the_command_prints_a_line_for_each_group(tmp_path):
     assert unmatched.endswith("[unmatched_pattern]")
 
 
-@pytest.mark.parametrize("has_groups", [True, False])
-def test_python_warns_once_for_each_kind_also_of_an_earlier_versions_job(server, has_groups):
+def test_python_warns_once_for_each_kind(server):
     job = server.job(MODEL, format="gguf", scheme="q4_k", exclude="x1,x2")
-    if not has_groups:
-        del job["warning_groups"]
     with pytest.warns(QuantdWarning) as caught:
         warn(job)
     fallbacks, first, second = (str(each.message) for each in caught)
-    assert "'w0' and 7 more" in fallbacks and ("bits per weight" in fallbacks) == has_groups
+    assert "'w0' and 7 more" in fallbacks and "bits per weight" in fallbacks
     assert "'x1'" in first and "'x2'" in second
