@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
-from .folders import LEFT_OUT, files_of
+from .folders import LEFT_OUT, files_of, matches
 from .texts import text_file
 
 Framework = Literal["numpy", "torch"]
@@ -19,6 +19,7 @@ LONGEST_IN_QUERY = 1024  # options there are checked before the upload, but URLs
 # Options that take an input as well as a reference. The guides also take a calibration's id.
 GUIDES = "calibration", "importance"
 INPUTS = "source", "adapter", "quantized", "text", *GUIDES
+SAVED_WEIGHTS = "model*.safetensors*", "pytorch_model*", "adapter_model.*"
 
 
 class Stored:
@@ -57,11 +58,24 @@ def is_reference(option: str, value: Any) -> bool:
     return bool(may_be_id or re.match(r"\w+://", value))
 
 
-def uploads(value: Any, opened: ExitStack) -> list[tuple[str | None, Any]]:
+def needs_model(options: Mapping[str, Any]) -> bool:
+    wanted = str(options.get("format")).lower()
+    return wanted in ("gguf", "compressed-tensors") or options.get("text") is not None
+
+
+def model_at(path: Path) -> Path:
+    """The folder, if these are the weights of the model that it holds. Else the path."""
+    config = "adapter_config.json" if matches(path.name, "adapter_model.*") else "config.json"
+    is_saved = matches(path.name, *SAVED_WEIGHTS) and (path.parent / config).is_file()
+    return path.parent if is_saved and path.name in files_of(path.parent)[0] else path
+
+
+def uploads(value: Any, as_model: bool, opened: ExitStack) -> list[tuple[str | None, Any]]:
     if isinstance(value, bytes):
         return [(LONE, value)]
     if isinstance(value, str | os.PathLike):
-        files, left_out = files_of(Path(value).expanduser())
+        path = Path(value).expanduser()
+        files, left_out = files_of(model_at(path) if as_model else path)
         parts: list[tuple[str | None, Any]] = [
             (name, opened.enter_context(file.open("rb"))) for name, file in files.items()
         ]
@@ -93,5 +107,6 @@ def form_of(value: Any, options: Mapping[str, Any]) -> Iterator[tuple[dict[str, 
                 fields.append((name, text_file(given, opened)))
             else:
                 field = "file" if name == "source" else name
-                fields += [(field, upload) for upload in uploads(given, opened)]
+                as_model = name == "adapter" or (name == "source" and needs_model(options))
+                fields += [(field, upload) for upload in uploads(given, as_model, opened)]
         yield query, fields

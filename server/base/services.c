@@ -1,7 +1,12 @@
 #include "base/services.h"
 
+#include <fnmatch.h>
+#include <unistd.h>
+
 #include "base/config.h"
 #include "base/url.h"
+
+#define BEARER "Authorization: Bearer "
 
 typedef struct variable {
     const char *names[2]; /* the first that is set wins */
@@ -11,7 +16,7 @@ typedef struct variable {
 
 static const variable variables[] = {
     {{"HF_ENDPOINT"}, &config.hf_endpoint, "", "https://huggingface.co"},
-    {{"HF_TOKEN"}, &config.hf_token_header, "Authorization: Bearer ", NULL},
+    {{"HF_TOKEN"}, &config.hf_token_header, BEARER, NULL},
     {{"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"}, &config.s3_endpoint, "", NULL},
     {{"AWS_REGION", "AWS_DEFAULT_REGION"}, &config.s3_region, "", "us-east-1"},
     {{"AWS_ACCESS_KEY_ID"}, &config.s3_key_id, "", NULL},
@@ -62,6 +67,61 @@ aws_url aws_endpoint(const char *service, const char *region) {
     snprintf(url.text, sizeof url.text, "https://%s.%s.amazonaws.com%s", service, region,
              strncmp(region, "cn-", 3) ? "" : ".cn");
     return url;
+}
+
+static const char *variable_or(const char *name, const char *fallback) {
+    const char *value = getenv(name);
+    return value && *value ? value : fallback;
+}
+
+/* Where huggingface_hub keeps it, or NULL. */
+static char *stored_token_path(void) {
+    static const struct {
+        const char *variable, *rest;
+    } places[] = {{"HF_TOKEN_PATH", ""},
+                  {"HF_HOME", "/token"},
+                  {"XDG_CACHE_HOME", "/huggingface/token"},
+                  {"HOME", "/.cache/huggingface/token"}};
+    for (size_t i = 0; i < COUNT(places); i++) {
+        const char *start = variable_or(places[i].variable, NULL);
+        bool from_home = start && !strncmp(start, "~/", 2);
+        if (start)
+            return format_text("%s%s%s", from_home ? variable_or("HOME", "") : "",
+                               start + from_home, places[i].rest);
+    }
+    return NULL;
+}
+
+static bool uses_login;
+
+bool services_use_login(qd_error *error) {
+    uses_login = true;
+    if (config.hf_token_header ||
+        !fnmatch("@(1|on|yes|true)", variable_or("HF_HUB_DISABLE_IMPLICIT_TOKEN", ""),
+                 FNM_EXTMATCH | FNM_CASEFOLD))
+        return true;
+    char *path = stored_token_path();
+    bool exists = path && !access(path, F_OK);
+    char *text = exists ? read_text("the Hugging Face token in", path, error) : NULL, *rest;
+    const char *token = text ? strtok_r(text, " \t\n", &rest) : NULL;
+    bool ok =
+        (!exists || text) &&
+        (!token || (config.hf_token_header = allocated(format_text(BEARER "%s", token), error)));
+    free(text);
+    free(path);
+    return ok;
+}
+
+const char *hub_token_advice(void) {
+    if (uses_login)
+        return config.hf_token_header
+                   ? "your token does not open it. Ask for access on the model's page, or renew "
+                     "the token with `hf auth login` or HF_TOKEN"
+                   : "there is no token. Run `hf auth login`, or set HF_TOKEN";
+    return config.hf_token_header
+               ? "the server has an HF_TOKEN that does not open it"
+               : "the server has no HF_TOKEN. It does not use the token of `hf auth login`, which "
+                 "all its clients would share";
 }
 
 bool services_load(qd_error *error) {

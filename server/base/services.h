@@ -18,6 +18,10 @@ aws_url aws_endpoint(const char *service, const char *region);
 
 /* Fills in their part of `config`. */
 bool services_load(qd_error *error);
+/* For a command, and never for a server: without HF_TOKEN, takes what `hf auth login` stored. */
+bool services_use_login(qd_error *error);
+/* How a sentence about a model that the hub refuses goes on. */
+const char *hub_token_advice(void);
 /* Whether it is safe as a step of a host's name. */
 bool is_region(const char *text);
 

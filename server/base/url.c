@@ -1,5 +1,6 @@
 #include "base/url.h"
 
+#include <fnmatch.h>
 #include <strings.h>
 
 static CURLUcode copy_part(CURLU *url, CURLUPart part, unsigned flags, char *to, size_t room) {
@@ -56,6 +57,32 @@ char *url_shown(const char *url) {
     }
     curl_url_cleanup(parsed);
     return own(text);
+}
+
+/* Those of S3, Google Cloud Storage, CloudFront, Azure's shared access signatures and GitHub. */
+static bool signs(const char *parameter) {
+    static const char *const globs[] = {
+        "X-Amz-*",       "X-Goog-*", "AWSAccessKeyId=*", "Expires=*", "Signature=*", "Policy=*",
+        "Key-Pair-Id=*", "sig=*",    "s[te]=*",          "sk[te]=*",  "jwt=*"};
+    for (size_t i = 0; i < COUNT(globs); i++)
+        if (!fnmatch(globs[i], parameter, FNM_CASEFOLD))
+            return true;
+    return false;
+}
+
+char *url_unsigned(const char *url) {
+    char *text = strdup(url), *rest = text ? strchr(text, '?') : NULL;
+    if (!rest)
+        return text;
+    char *end = ++rest;
+    for (const char *parameter; (parameter = strsep(&rest, "&"));) {
+        size_t bytes = signs(parameter) ? 0 : strlen(parameter);
+        end = (char *)memmove(end, parameter, bytes) + bytes;
+        if (bytes && rest)
+            *end++ = '&';
+    }
+    *end = '\0';
+    return text;
 }
 
 char *url_escape(const char *text, qd_error *error) {

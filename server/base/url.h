@@ -18,6 +18,9 @@ bool url_origin(const char *url, origin *found, qd_error *error);
 bool url_same_origin(const char *a, const char *b);
 /* An http(s) URL without its user, password, query and fragment, any of which may be a secret. */
 char *url_shown(const char *url);
+/* The URL without those parameters that sign it or limit its life, which are new each time that a
+ * host redirects to the same object. */
+char *url_unsigned(const char *url);
 
 /* All but RFC 3986's unreserved characters become %XX. */
 char *url_escape(const char *text, qd_error *error);

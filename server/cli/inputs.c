@@ -4,7 +4,9 @@
 #include <unistd.h>
 
 #include "base/config.h"
+#include "base/services.h"
 #include "cli/bar.h"
+#include "jobs/base_model.h"
 #include "references/cache.h"
 
 static bool begins(const char *text, const char *prefix) {
@@ -26,6 +28,10 @@ static char *file_url(const char *path, qd_error *error) {
     return url;
 }
 
+static bool log_in_for(const char *url, qd_error *error) {
+    return !begins(url, "hf://") || services_use_login(error);
+}
+
 /* The limits of a server guard its operator from its clients. Here they are the same person, so
  * whatever the command line names is allowed. */
 static bool allow(const char *url, qd_error *error) {
@@ -33,6 +39,8 @@ static bool allow(const char *url, qd_error *error) {
     config.max_upload = INT64_MAX;
     if (begins(url, "job://"))
         return qd_fail(error, QD_INVALID_OPTION, "job:// needs a server; give the result's URL");
+    if (!log_in_for(url, error))
+        return false;
     if (begins(url, "http://") || begins(url, "https://"))
         return url_origin(url, &at, error) &&
                (text_list_add(&config.allowed_hosts, format_text("%s:%s", at.host, at.port)) ||
@@ -57,14 +65,19 @@ static bool is_repeat(const file_set *files, const held_file *file) {
     return false;
 }
 
-static bool open_one(const char *path, extent wanted, file_set *files, progress *watch,
-                     qd_error *error) {
+/* Several paths make one checkpoint as they are, so none of them stands for its folder. */
+static bool open_one(arguments *given, file_kind r, const char *path, extent wanted,
+                     progress *watch, qd_error *error) {
     if (!*path || is(path, "-"))
         return qd_fail(error, QD_INVALID_OPTION, "an input must be a path or a URL, not '%s'",
                        path);
     char *url = strstr(path, "://") ? allocated(strdup(path), error) : file_url(path, error);
-    file_set found = {0};
-    bool ok = url && allow(url, error) && reference_open(url, "", wanted, &found, watch, error);
+    file_set found = {0}, *files = &given->order.uploads[r];
+    bool is_one_of_several = (r == INPUT || r == ADAPTER) && given->paths[r].count > 1;
+    bool ok = url && allow(url, error) &&
+              (is_one_of_several
+                   ? reference_open(url, "", wanted, &found, watch, error)
+                   : order_open_reference(&given->order, r, url, wanted, &found, watch, error));
     for (size_t i = 0; ok && i < found.count; i++)
         ok = is_repeat(files, &found.items[i]) || files_move(files, &found.items[i], error);
     files_free(&found);
@@ -84,8 +97,7 @@ bool inputs_gather(arguments *given, extent wanted, qd_error *error) {
     cache_start(cache_folder());
     for (file_kind r = FILE_KINDS; r-- > INPUT;) { /* the largest comes last */
         for (size_t i = 0; i < given->paths[r].count; i++)
-            if (!open_one(given->paths[r].items[i], order_extent(r, wanted),
-                          &given->order.uploads[r], &watch, error))
+            if (!open_one(given, r, given->paths[r].items[i], wanted, &watch, error))
                 return false;
         if (!order_settle_files(&given->order, error))
             return false;
@@ -93,10 +105,29 @@ bool inputs_gather(arguments *given, extent wanted, qd_error *error) {
     return true;
 }
 
-bool inputs_hold(const order *self, const struct stat *file) {
-    for (file_kind r = 0; r < FILE_KINDS; r++)
-        for (size_t i = 0; i < self->uploads[r].count; i++)
-            if (is_file(&self->uploads[r].items[i], file))
-                return true;
+bool inputs_add_base(order *self, extent wanted, qd_error *error) {
+    progress watch = {.report = bar_show_download};
+    char *url;
+    bool ok =
+        base_model_find(self, &url, error) &&
+        (!url || (log_in_for(url, error) && base_model_open(self, url, wanted, &watch, error)));
+    free(url);
+    return ok;
+}
+
+static bool holds(const file_set *files, const struct stat *file) {
+    for (size_t i = 0; i < files->count; i++)
+        if (is_file(&files->items[i], file))
+            return true;
     return false;
+}
+
+bool inputs_hold(const order *self, const char *path) {
+    struct stat file;
+    if (stat(path, &file))
+        return false;
+    for (file_kind r = 0; r < FILE_KINDS; r++)
+        if (holds(&self->uploads[r], &file))
+            return true;
+    return holds(&self->base, &file);
 }

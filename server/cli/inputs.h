@@ -6,7 +6,9 @@
 
 /* Opens each path or URL as a reference, and adds its files to the order. */
 bool inputs_gather(arguments *given, extent wanted, qd_error *error);
-/* Whether the file of this status is one of them. */
-bool inputs_hold(const order *self, const struct stat *file);
+/* Opens the base model, if the input is an adapter that needs one. */
+bool inputs_add_base(order *self, extent wanted, qd_error *error);
+/* Whether the path leads to one of those files, by whatever name or link. */
+bool inputs_hold(const order *self, const char *path);
 
 #endif

@@ -8,6 +8,7 @@
 
 #include "blobs/results.h"
 #include "cli/arguments.h"
+#include "cli/companions.h"
 #include "cli/inputs.h"
 #include "cli/scratch.h"
 
@@ -53,14 +54,25 @@ static bool name_data_file(const output *self, qd_options *options, qd_error *er
     return ok;
 }
 
+static bool has_option(const qd_options *options, const char *name) {
+    qd_error ignored;
+    char *text = qd_options_json(options, &ignored);
+    json_t *given = text ? json_loads(text, 0, NULL) : NULL;
+    bool found = json_object_get(given, name) != NULL;
+    json_decref(given);
+    free(text);
+    return found;
+}
+
 bool output_init(output *self, const char *path, qd_options *options, qd_error *error) {
     self->is_folder = is(qd_options_get(options, "format", NULL), "compressed-tensors") &&
                       !has_extension(path, "tar");
+    self->is_split = has_option(options, "split_size");
     self->exists = !stat(path, &self->earlier);
     const char *why = objection(self, path);
     if (why)
         return qd_fail(error, QD_INVALID_OPTION, "OUT '%.300s' %s", path, why);
-    if (!realpath(path, self->path))
+    if (self->is_split || !realpath(path, self->path))
         snprintf(self->path, sizeof self->path, "%s", path);
     char copy[PATH_MAX];
     snprintf(self->parent, sizeof self->parent, "%s", dirname(memcpy(copy, self->path, PATH_MAX)));
@@ -122,54 +134,97 @@ static bool stage_folder(const outcome *made, qd_error *error) {
     return ok;
 }
 
-/* Each part's name has OUT's stem in place of its own. The first is moved last, so that a loader
- * which finds it finds them all. */
-static bool move_parts(const output *self, const outcome *made, qd_error *error) {
-    const json_t *files = json_object_get(made->result, "files");
-    bool ok = stage_folder(made, error);
-    for (size_t i = json_array_size(files); ok && i-- > 0;) {
-        const char *name = place_of(json_array_get(files, i)).filename;
-        char *staged = allocated(format_text(STAGED "/%s", name), error),
-             *path = staged ? allocated(output_part(self->path, name), error) : NULL;
-        ok = path && scratch_move_out(staged, path, error);
-        free(staged);
-        free(path);
-    }
+static bool check_part(const char *path, const order *inputs, qd_error *error) {
+    struct stat there;
+    if (inputs_hold(inputs, path))
+        return qd_fail(error, QD_INVALID_OPTION,
+                       "its parts would replace '%.200s', which is one of the inputs; give another "
+                       "OUT",
+                       path);
+    return stat(path, &there) || S_ISREG(there.st_mode) ||
+           qd_fail(error, QD_INVALID_OPTION,
+                   "'%.200s' is in the way of its parts, and is not a regular file", path);
+}
+
+static bool find_earlier_parts(const output *self, const order *inputs, text_list *earlier,
+                               qd_error *error) {
+    bool ok = parts_find(self->path, earlier, error);
+    for (size_t i = 0; ok && i < earlier->count; i++)
+        ok = check_part(earlier->items[i], inputs, error);
     return ok;
 }
 
-char *output_part(const char *path, const char *name) {
-    size_t stem = strlen(path) - (has_extension(path, "gguf") ? strlen(".gguf") : 0);
-    return format_text("%.*s%s", (int)stem, path, strchr(name, '-'));
+static char *data_path(const output *self, const char *name) {
+    return format_text("%s/%s", self->parent, name);
 }
 
-/* Only the data of an earlier OUT may be replaced. */
-static bool check_data_path(const output *self, const char *path, const order *inputs,
-                            qd_error *error) {
+/* Only the data that the earlier OUT names may be replaced. */
+static bool find_earlier_data(const output *self, const char *name, const order *inputs,
+                              text_list *earlier, qd_error *error) {
+    if (is(name, basename((char *)self->path)))
+        return qd_fail(error, QD_INVALID_OPTION, "--data-file must differ from it");
+    if (self->exists && !text_list_add(earlier, strdup(self->path)))
+        return qd_fail_memory(error);
     struct stat there;
-    if (stat(path, &there))
-        return !is(basename((char *)path), basename((char *)self->path)) ||
-               qd_fail(error, QD_INVALID_OPTION, "--data-file must differ from it");
-    return (self->exists && there.st_ino != self->earlier.st_ino && !inputs_hold(inputs, &there)) ||
-           qd_fail(error, QD_INVALID_OPTION,
-                   "'%.200s' is in the way of its weights; remove that, or give --data-file", path);
+    char *path = allocated(data_path(self, name), error);
+    if (!path || lstat(path, &there)) {
+        bool ok = path != NULL;
+        free(path);
+        return ok;
+    }
+    bool is_read = inputs_hold(inputs, path);
+    if (!is_read && !S_ISDIR(there.st_mode) && self->exists && onnx_names_data(self->path, name))
+        return text_list_add(earlier, path) || qd_fail_memory(error);
+    qd_fail(error, QD_INVALID_OPTION,
+            "'%.200s' is in the way of its weights, and is %s --data-file", path,
+            is_read ? "one of the inputs; give another"
+                    : "not the data of an earlier OUT; remove it, or give another");
+    free(path);
+    return false;
 }
 
-/* An earlier OUT goes first, so that no model is ever beside another's data. */
-static bool move_with_data(const output *self, const job *done, qd_error *error) {
+static bool blame(const output *self, qd_error *error) {
+    return qd_fail(error, error->code, "OUT '%.300s': %s", self->path, error->detail);
+}
+
+/* Whether a model is too large to hold its data shows only later, so that is checked again. */
+bool output_check(const output *self, const order *inputs, qd_error *error) {
+    if (!self->is_split && inputs_hold(inputs, self->path))
+        return qd_fail(error, QD_INVALID_OPTION, "OUT '%.300s' is one of the inputs", self->path);
+    const char *data = qd_options_get(inputs->options, "data_file", NULL);
+    text_list earlier = {0};
+    bool ok = self->is_split ? find_earlier_parts(self, inputs, &earlier, error)
+                             : !data || !order_flag(inputs, "external_data") ||
+                                   find_earlier_data(self, data, inputs, &earlier, error);
+    text_list_free(&earlier);
+    return ok || blame(self, error);
+}
+
+/* A part's name has OUT's stem in place of its own. An ONNX model comes before its data. */
+static bool move_several(const output *self, const job *done, qd_error *error) {
     const json_t *files = json_object_get(done->outcome.result, "files");
-    const char *model = place_of(json_array_get(files, 0)).filename,
-               *data = place_of(json_array_get(files, 1)).filename;
-    char *staged[] = {format_text(STAGED "/%s", model), format_text(STAGED "/%s", data)},
-         *path = format_text("%s/%s", self->parent, data);
-    bool ok =
-        allocated(staged[0], error) && allocated(staged[1], error) && allocated(path, error) &&
-        check_data_path(self, path, &done->order, error) && stage_folder(&done->outcome, error) &&
-        (!self->exists || !unlink(self->path) || qd_fail_errno(error, "replace it")) &&
-        scratch_move_out(staged[1], path, error) && scratch_move_out(staged[0], self->path, error);
-    free(staged[0]);
-    free(staged[1]);
-    free(path);
+    bool is_split = output_is_split(&done->outcome);
+    text_list earlier = {0}, staged = {0}, paths = {0};
+    bool ok = stage_folder(&done->outcome, error) &&
+              (is_split ? find_earlier_parts(self, &done->order, &earlier, error)
+                        : find_earlier_data(self, place_of(json_array_get(files, 1)).filename,
+                                            &done->order, &earlier, error));
+    struct stat first;
+    bool has_mode = ok && earlier.count && !stat(earlier.items[0], &first);
+    for (size_t i = 0; ok && i < json_array_size(files); i++) {
+        const char *name = place_of(json_array_get(files, i)).filename;
+        ok = (text_list_add(&staged, format_text(STAGED "/%s", name)) &&
+              text_list_add(&paths, is_split ? part_path(self->path, name)
+                                    : i      ? data_path(self, name)
+                                             : strdup(self->path))) ||
+             qd_fail_memory(error);
+        if (ok && has_mode)
+            fchmodat(scratch_fd(), staged.items[i], first.st_mode & 0777, 0);
+    }
+    ok = ok && scratch_exchange(&earlier, &staged, &paths, error);
+    text_list_free(&earlier);
+    text_list_free(&staged);
+    text_list_free(&paths);
     return ok;
 }
 
@@ -184,14 +239,12 @@ bool output_write(const output *self, const job *done, qd_error *error) {
     const outcome *made = &done->outcome;
     bool has_data = is(made->format, "onnx") && json_object_get(made->result, "files");
     if (has_data || output_is_split(made))
-        return (has_data ? move_with_data(self, done, error) : move_parts(self, made, error)) ||
-               qd_fail(error, error->code, "OUT '%.300s': %s", self->path, error->detail);
+        return move_several(self, done, error) || blame(self, error);
     mode_t mask = umask(0);
     umask(mask);
     mode_t fresh = (self->is_folder ? 0777 : 0666) & ~mask;
     bool ok = self->is_folder ? stage_folder(made, error) : stage_file(made, error);
     /* This fails on a file system that has no modes, which is no reason to lose the result. */
     fchmodat(scratch_fd(), STAGED, self->exists ? self->earlier.st_mode & 0777 : fresh, 0);
-    return (ok && scratch_move_out(STAGED, self->path, error)) ||
-           qd_fail(error, error->code, "OUT '%.300s': %s", self->path, error->detail);
+    return (ok && scratch_move_out(STAGED, self->path, error)) || blame(self, error);
 }

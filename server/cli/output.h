@@ -8,21 +8,21 @@
 #include "jobs/job.h"
 
 typedef struct output {
-    char path[PATH_MAX], parent[PATH_MAX]; /* past any symbolic link */
-    bool is_folder, exists;
+    char path[PATH_MAX], parent[PATH_MAX]; /* past any symbolic link, unless it is split */
+    bool is_folder, is_split, exists;
     struct stat earlier; /* if it exists */
 } output;
 
 /* Refuses, before any work, a path that a result of these options may not take. For ONNX it sets
  * `data_file`. */
 bool output_init(output *self, const char *path, qd_options *options, qd_error *error);
+/* Refuses, once the inputs are open, to replace any of them, or a file that is no earlier OUT's. */
+bool output_check(const output *self, const order *inputs, qd_error *error);
 bool output_write(const output *self, const job *done, qd_error *error);
 
 /* A split GGUF is written as several files beside OUT. */
 static inline bool output_is_split(const outcome *made) {
     return is(made->format, "gguf") && json_object_get(made->result, "files");
 }
-/* The path of the part that the result calls `name`. The caller frees it. */
-char *output_part(const char *path, const char *name);
 
 #endif

@@ -1,6 +1,7 @@
 #include "blobs/results.h"
 #include "cli/bar.h"
 #include "cli/commands.h"
+#include "cli/companions.h"
 #include "cli/inputs.h"
 #include "cli/output.h"
 #include "cli/scratch.h"
@@ -15,11 +16,6 @@ static bool read_inline_options(order *o, qd_error *error) {
     return !order_refers(o) || qd_fail(error, QD_INVALID_OPTION,
                                        "`calibration`, `importance` and `text` must come from the "
                                        "command line, not from IN");
-}
-
-static bool spares_inputs(const output *out, const order *o, qd_error *error) {
-    return !out->exists || !inputs_hold(o, &out->earlier) ||
-           qd_fail(error, QD_INVALID_OPTION, "OUT '%.300s' is one of the inputs", out->path);
 }
 
 /* The job's JSON, without what only a server could answer for. */
@@ -42,9 +38,8 @@ static json_t *report_of(job *done, const char *path, qd_error *error) {
     json_object_del(result, "url");
     json_object_del(result, "expires_at");
     const json_t *first = json_array_get(json_object_get(done->outcome.result, "files"), 0);
-    char *part = path && output_is_split(&done->outcome)
-                     ? output_part(path, place_of(first).filename)
-                     : NULL;
+    char *part =
+        path && output_is_split(&done->outcome) ? part_path(path, place_of(first).filename) : NULL;
     if (path)
         json_object_set_new(result, "path", text_json(part ? part : path));
     free(part);
@@ -55,11 +50,12 @@ json_t *run_job(arguments *given, qd_error *error) {
     order *o = &given->order;
     output out = {.exists = false};
     job *made = NULL;
+    extent wanted = order_reads_values(o) ? WHOLE : HEADERS;
     bool ok = (!given->output || output_init(&out, given->output, o->options, error)) &&
               scratch_start(given->output ? out.parent : NULL, !given->quiet, error) &&
-              inputs_gather(given, order_reads_values(o) ? WHOLE : HEADERS, error) &&
-              spares_inputs(&out, o, error) && read_inline_options(o, error) &&
-              (made = job_new(o, error));
+              inputs_gather(given, wanted, error) && read_inline_options(o, error) &&
+              inputs_add_base(o, wanted, error) &&
+              (!given->output || output_check(&out, o, error)) && (made = job_new(o, error));
     if (ok) {
         made->keeps_result = false;
         made->becomes_file = !out.is_folder;

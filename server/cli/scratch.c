@@ -90,6 +90,46 @@ bool scratch_move_out(const char *name, const char *path, qd_error *error) {
     return ok;
 }
 
+typedef struct aside {
+    char name[32];
+} aside;
+
+static aside aside_for(size_t index) {
+    aside found;
+    snprintf(found.name, sizeof found.name, "earlier-%zu", index);
+    return found;
+}
+
+/* What cannot be put back must outlast the folder's removal. */
+static void put_back(const text_list *earlier, size_t count, qd_error *error) {
+    while (count && !renameat(fd, aside_for(count - 1).name, AT_FDCWD, earlier->items[count - 1]))
+        count--;
+    if (!count)
+        return;
+    qd_fail(error, error->code, "%s; %zu earlier files are left in '%.200s'", error->detail, count,
+            folder);
+    *folder = '\0';
+}
+
+bool scratch_exchange(const text_list *earlier, const text_list *names, const text_list *paths,
+                      qd_error *error) {
+    size_t gone = 0, left = names->count;
+    pthread_mutex_lock(&lock);
+    while (gone < earlier->count &&
+           !renameat(AT_FDCWD, earlier->items[gone], fd, aside_for(gone).name))
+        gone++;
+    while (gone == earlier->count && left &&
+           !renameat(fd, names->items[left - 1], AT_FDCWD, paths->items[left - 1]))
+        left--;
+    bool ok = !left || qd_fail_errno(error, "put the result there");
+    while (!ok && left < names->count)
+        unlink(paths->items[left++]);
+    if (!ok)
+        put_back(earlier, gone, error);
+    pthread_mutex_unlock(&lock);
+    return ok;
+}
+
 void scratch_stop(void) {
     stopping = true;
     if (watched) {

@@ -12,6 +12,11 @@ bool scratch_start(const char *parent, bool shows_bar, qd_error *error);
 int scratch_fd(void);
 /* Gives a file or folder in it another path, all at once. */
 bool scratch_move_out(const char *name, const char *path, qd_error *error);
+/* Removes the `earlier` paths, and gives each of `names` its path: all of that or nothing, whatever
+ * fails and whenever a signal comes. The first of `earlier` goes first and the first of `names`
+ * comes last, so that not even a crash leaves a first file beside others that are not its own. */
+bool scratch_exchange(const text_list *earlier, const text_list *names, const text_list *paths,
+                      qd_error *error);
 /* Removes it. It need not have been started. */
 void scratch_stop(void);
 

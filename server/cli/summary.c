@@ -37,6 +37,8 @@ void summary_print(const json_t *report) {
     const json_t *result = json_object_get(report, "result");
     if (json_object_get(report, "cost"))
         print_cost(json_object_get(report, "cost"));
+    if (json_object_get(report, "memory_bytes"))
+        printf("Memory: about %s\n", size_at(report, "memory_bytes").text);
     if (json_object_get(report, "quality"))
         print_quality(json_object_get(report, "quality"));
     if (!text_at(result, "path"))

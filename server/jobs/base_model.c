@@ -4,12 +4,6 @@
 
 #define ADVICE "give the base model as the input, and this folder as `adapter`"
 
-/* In other formats, an adapter's own tensors are quantized. */
-static bool needs_model(const order *self) {
-    const char *format = qd_options_get(self->options, "format", NULL);
-    return order_has_text(self) || is(format, "gguf") || is(format, "compressed-tensors");
-}
-
 /* As in transformers, the name is a folder or a model on the Hub. */
 static char *url_of(const char *name, const char *revision, qd_error *error) {
     bool is_path = *name == '/';
@@ -32,7 +26,7 @@ static char *url_of(const char *name, const char *revision, qd_error *error) {
 bool base_model_find(const order *self, char **url, qd_error *error) {
     const file_set *files = &self->uploads[INPUT];
     *url = NULL;
-    if (!needs_model(self) || self->base.count || self->uploads[ADAPTER].count)
+    if (!order_needs_model(self) || self->base.count || self->uploads[ADAPTER].count)
         return true;
     qd_file list[MAX_FILES];
     for (size_t i = 0; i < files->count; i++)

@@ -48,6 +48,11 @@ const char *order_operation(const order *self) {
 
 bool order_has_text(const order *self) { return qd_options_get(self->options, "text", NULL); }
 
+bool order_needs_model(const order *self) {
+    const char *format = qd_options_get(self->options, "format", NULL);
+    return order_has_text(self) || is(format, "gguf") || is(format, "compressed-tensors");
+}
+
 bool order_flag(const order *self, const char *name) {
     return is(qd_options_get(self->options, name, NULL), "true");
 }
@@ -204,13 +209,22 @@ bool order_check(const order *self, qd_error *error) {
     return order_check_needs(self, error) && check_file_counts(self, error);
 }
 
+/* Only a model's files can do with their headers. */
+bool order_open_reference(const order *self, file_kind r, const char *url, extent wanted,
+                          file_set *files, progress *watch, qd_error *error) {
+    if (r == ADAPTER || (r == INPUT && order_needs_model(self)))
+        return reference_open_model(url, self->owner, wanted, files, watch, error);
+    return reference_open(url, self->owner, r == INPUT || r == QUANTIZED ? wanted : WHOLE, files,
+                          watch, error);
+}
+
 /* The input comes last: it is the largest, and so should not be fetched in vain. */
 bool order_open_references(order *self, extent wanted, progress *watch, qd_error *error) {
     for (file_kind r = FILE_KINDS; r-- > INPUT;) {
         const char *reference = order_reference(self, r);
         self->fetched |= reference ? 1U << r : 0;
-        if (reference && !reference_open(reference, self->owner, order_extent(r, wanted),
-                                         &self->uploads[r], watch, error))
+        if (reference &&
+            !order_open_reference(self, r, reference, wanted, &self->uploads[r], watch, error))
             return false;
         if (!order_settle_files(self, error))
             return false;

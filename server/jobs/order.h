@@ -36,6 +36,8 @@ void order_free(order *self);
 const char *order_operation(const order *self);
 /* Whether it runs a model on text. */
 bool order_has_text(const order *self);
+/* Whether it takes a whole model. Any other job takes tensors as they come, an adapter's too. */
+bool order_needs_model(const order *self);
 bool order_flag(const order *self, const char *name);
 /* What stands in for an upload: a reference, or the id of a stored calibration; else NULL. */
 const char *order_reference(const order *self, file_kind r);
@@ -73,10 +75,9 @@ static inline const file_set *order_adapter(const order *self) {
 
 /* Drops what a folder's listing adds to a kind that takes one file, and fails if it has more. */
 bool order_settle_files(order *self, qd_error *error);
-/* Only a model's files can do with their headers. */
-static inline extent order_extent(file_kind r, extent wanted) {
-    return r == INPUT || r == QUANTIZED || r == ADAPTER ? wanted : WHOLE;
-}
+/* Opens one file or folder of this kind into an empty set. */
+bool order_open_reference(const order *self, file_kind r, const char *url, extent wanted,
+                          file_set *files, progress *watch, qd_error *error);
 /* Opens what the references lead to, as if it had been uploaded. */
 bool order_open_references(order *self, extent wanted, progress *watch, qd_error *error);
 /* Closes that again: all of it, or only what was opened for its headers. */

@@ -143,6 +143,14 @@ static bool reserve_quota(job *self, uint64_t bytes, qd_error *error) {
     return self->reserved == bytes;
 }
 
+static bool spares_sources(const job *self, qd_error *error) {
+    const char *url = order_destination(&self->order);
+    for (file_kind r = 0; url && r < FILE_KINDS; r++)
+        if (!destination_spares(url, self->outcome.result, &self->order.uploads[r], error))
+            return false;
+    return true;
+}
+
 static bool run_plan(planning *w, qd_error *error) {
     outcome *o = &w->job->outcome;
     qd_result_info info;
@@ -154,6 +162,7 @@ static bool run_plan(planning *w, qd_error *error) {
     o->result =
         place_json(info.offset, info.bytes, json_sprintf("%s.%s", w->job->id, info.extension));
     if (!allocated(o->result, error) || !add_files(o->result, w->plan, error) ||
+        !spares_sources(w->job, error) ||
         (w->job->kind == JOB_CLAIMED && !mark_claim(w->job, error)) ||
         !reserve_quota(w->job, qd_plan_bytes(w->plan), error) ||
         !(o->blob = planning_result(w, error)))

@@ -141,6 +141,15 @@ static bool add_header(struct curl_slist **headers, char *line) {
     return longer != NULL;
 }
 
+static bool add_range(struct curl_slist **headers, const receiver *r) {
+    if (!r->end && !(r->validator && r->held))
+        return true;
+    char *line = r->end ? format_text("Range: bytes=%" PRIu64 "-%" PRIu64, r->held, r->end - 1)
+                        : format_text("Range: bytes=%" PRIu64 "-", r->held);
+    return add_header(headers, line) &&
+           (!r->validator || add_header(headers, format_text("If-Range: %s", r->validator)));
+}
+
 static bool set_headers(const hop *h, const char *url, struct curl_slist **headers) {
     CURL *easy = h->client->easy;
     const receiver *r = h->x->receiver;
@@ -151,9 +160,7 @@ static bool set_headers(const hop *h, const char *url, struct curl_slist **heade
     for (const char *const *line = h->x->headers; line && *line; line++)
         if (!add_header(headers, strdup(*line)))
             return false;
-    if (r && r->validator && r->held &&
-        !(add_header(headers, format_text("Range: bytes=%" PRIu64 "-", r->held)) &&
-          add_header(headers, format_text("If-Range: %s", r->validator))))
+    if (r && !add_range(headers, r))
         return false;
     if (trusted && c->header && !add_header(headers, strdup(c->header)))
         return false;
@@ -288,6 +295,7 @@ static bool judge_status(hop *h) {
 static bool attempt(hop *h, const char *url, int redirects) {
     *h = (hop){h->client, h->x, .error = h->error};
     h->client->status = 0;
+    h->client->redirects = redirects;
     if (!url_origin(url, &h->to, h->error))
         return qd_fail(h->error, FORBIDDEN_SOURCE, "it leads to another URL, and %s",
                        h->error->detail);
@@ -353,6 +361,13 @@ bool client_send(client *self, const exchange *x, qd_error *error) {
 const char *client_header(const client *self, const char *name) {
     struct curl_header *found;
     return curl_easy_header(self->easy, name, 0, CURLH_HEADER, -1, &found) ? NULL : found->value;
+}
+
+const char *client_redirected_to(const client *self) {
+    char *url = NULL;
+    if (self->redirects)
+        curl_easy_getinfo(self->easy, CURLINFO_EFFECTIVE_URL, &url);
+    return url;
 }
 
 uint64_t client_length(const client *self, uint64_t fallback) {

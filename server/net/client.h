@@ -19,7 +19,8 @@ typedef struct client {
 
     /* Of the latest reply. */
     long status; /* 0 if there was none */
-    char *text;  /* the body, unless a receiver took it; may be NULL */
+    int redirects;
+    char *text; /* the body, unless a receiver took it; may be NULL */
     size_t text_bytes;
 
     CURLM *multi;
@@ -33,6 +34,7 @@ typedef struct receiver {
     bool (*take)(struct receiver *, const char *data, size_t bytes, qd_error *);
     uint64_t held;         /* bytes so far, from all attempts */
     const char *validator; /* if set, the next attempt asks only for the rest */
+    uint64_t end;          /* if not 0, it asks only for the bytes from `held` up to this one */
     bool try_again;        /* set by a `begin` that fails for this attempt only */
 } receiver;
 
@@ -66,6 +68,8 @@ typedef struct exchange {
 bool client_send(client *self, const exchange *x, qd_error *error);
 /* Of the latest reply; NULL if absent. It lasts until the next call of either function. */
 const char *client_header(const client *self, const char *name);
+/* The URL that gave the latest reply, if a redirect led there; else NULL. */
+const char *client_redirected_to(const client *self);
 /* The latest reply's Content-Length, or `fallback`. */
 uint64_t client_length(const client *self, uint64_t fallback);
 /* Waits, unless its progress cancels that. */

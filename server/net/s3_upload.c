@@ -11,10 +11,13 @@ enum {
 };
 /* What a cancelled job still spends on taking its parts back. */
 #define LAST_WORDS (700 * MILLISECOND)
+/* And on completing a set of uploads, once it has begun that. */
+#define LAST_STEPS (10 * SECOND)
 
 typedef struct upload {
     s3_object to;
-    char *id; /* "uploadId=...", while it goes in parts */
+    char *id;    /* "uploadId=...", while it goes in parts */
+    char *parts; /* the XML that joins them, once all are sent */
 } upload;
 
 typedef struct checksum {
@@ -78,19 +81,19 @@ static bool begin_parts(upload *self, qd_error *error) {
 
 typedef struct grace {
     progress *watch;
-    moment end;
+    moment span, end;
 } grace;
 
 static bool within_grace(const progress *p) {
     grace *g = p->context;
     if (g->watch->report(g->watch))
-        g->end = steady_now() + LAST_WORDS;
+        g->end = steady_now() + g->span;
     return steady_now() < g->end;
 }
 
 /* Parts that are neither joined nor aborted are kept and billed, and no listing shows them. */
 static void abort_parts(upload *self) {
-    grace g = {self->to.client->progress, steady_now() + LAST_WORDS};
+    grace g = {self->to.client->progress, LAST_WORDS, steady_now() + LAST_WORDS};
     progress patient = {within_grace, &g, 0, 0};
     qd_error error;
     self->to.client->progress = &patient;
@@ -113,48 +116,89 @@ static bool put_part(upload *self, int number, const excerpt *part, FILE *list, 
 }
 
 static bool put_parts(upload *self, const excerpt *whole, qd_error *error) {
-    char *text = NULL;
     size_t bytes;
-    FILE *list = allocated(open_memstream(&text, &bytes), error);
+    FILE *list =
+        begin_parts(self, error) ? allocated(open_memstream(&self->parts, &bytes), error) : NULL;
     if (!list)
         return false;
     uint64_t step = MAX(PART_BYTES, whole->bytes / MAX_PARTS + 1);
     bool ok = true;
     fputs("<CompleteMultipartUpload>", list);
-    for (uint64_t at = 0; ok && at < whole->bytes; at += step)
+    for (uint64_t at = 0; ok && (!at || at < whole->bytes); at += step)
         ok = put_part(self, (int)(at / step) + 1,
                       &(excerpt){whole->source, whole->offset + at, MIN(step, whole->bytes - at)},
                       list, error);
     fputs("</CompleteMultipartUpload>", list);
-    ok = (!fclose(list) || qd_fail_memory(error)) && ok;
-    json_t *reply = ok ? post(self, self->id, text, "/CompleteMultipartUploadResult", error) : NULL;
-    ok = reply != NULL;
+    return (!fclose(list) || qd_fail_memory(error)) && ok;
+}
+
+static bool join_parts(upload *self, qd_error *error) {
+    json_t *reply = post(self, self->id, self->parts, "/CompleteMultipartUploadResult", error);
+    if (!reply)
+        return false;
     json_decref(reply);
-    free(text);
-    return ok;
+    free(self->id);
+    self->id = NULL;
+    return true;
+}
+
+/* Aborts it unless it was joined, and leaves the client's status as it was. */
+static void end_upload(upload *self) {
+    long status = self->to.client->status;
+    if (self->id)
+        abort_parts(self);
+    self->to.client->status = status;
+    free(self->id);
+    free(self->parts);
 }
 
 bool s3_put(const s3_object *to, const excerpt *whole, qd_error *error) {
-    upload u = {*to, NULL};
+    upload u = {*to, .id = NULL};
     if (whole->bytes <= PART_BYTES)
         return ask(&u, "PUT", NULL, whole, error);
-    if (!begin_parts(&u, error))
-        return false;
-    bool ok = put_parts(&u, whole, error);
-    long status = to->client->status;
-    if (!ok)
-        abort_parts(&u);
-    to->client->status = status;
-    free(u.id);
+    bool ok = put_parts(&u, whole, error) && join_parts(&u, error);
+    end_upload(&u);
+    return ok;
+}
+
+static bool blame(const upload *self, qd_error *error) {
+    return qd_fail(error, error->code, "file '%.100s': %s", self->to.name, error->detail);
+}
+
+static bool join_all(upload *uploads, size_t count, qd_error *error) {
+    upload *last = &uploads[count - 1];
+    client *via = last->to.client;
+    grace g = {via->progress, LAST_STEPS, steady_now() + LAST_STEPS};
+    progress patient = {within_grace, &g, 0, 0};
+    via->progress = &patient;
+    bool ok = ask(last, "DELETE", NULL, NULL, error) || via->status == 403 || via->status == 404 ||
+              blame(last, error);
+    for (size_t i = 0; ok && i < count; i++)
+        ok = join_parts(&uploads[i], error) || blame(&uploads[i], error);
+    via->progress = g.watch;
+    return ok;
+}
+
+bool s3_put_together(const s3_file *files, size_t count, qd_error *error) {
+    upload *uploads = allocated(calloc(count, sizeof *uploads), error);
+    size_t begun = 0;
+    bool ok = uploads != NULL;
+    for (; ok && begun < count; begun++) {
+        uploads[begun].to = files[begun].to;
+        ok =
+            put_parts(&uploads[begun], &files[begun].bytes, error) || blame(&uploads[begun], error);
+    }
+    ok = ok && join_all(uploads, count, error);
+    while (begun)
+        end_upload(&uploads[--begun]);
+    free(uploads);
     return ok;
 }
 
 /* Beginning an upload takes the right to write, where a look at the bucket takes that to list. */
 bool s3_try_put(const s3_object *to, qd_error *error) {
-    upload u = {*to, NULL};
+    upload u = {*to, .id = NULL};
     bool ok = begin_parts(&u, error);
-    if (ok)
-        abort_parts(&u);
-    free(u.id);
+    end_upload(&u);
     return ok;
 }

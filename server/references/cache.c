@@ -1,10 +1,10 @@
-/* A file holds the download, and then its version in MAX_VERSION bytes. Its time of modification is
- * that of its latest use. Readers hold a shared flock, and the writer of a draft an exclusive one.
- */
+/* A file holds the download, and then its label. Its time of modification is that of its latest
+ * use. Readers hold a shared flock, and the writer of a draft an exclusive one. */
 #include "references/cache.h"
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <gnutls/crypto.h>
 #include <limits.h>
 #include <pthread.h>
 #include <sys/file.h>
@@ -16,7 +16,7 @@
 #include "base/machine.h"
 
 #define DRAFT ".part"
-enum { MAX_CACHED_FILES = 4096, BLOCK_BYTES = 512 };
+enum { MAX_CACHED_FILES = 4096, BLOCK_BYTES = 512, READ_BYTES = 256 << 10 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static char *root;
@@ -127,21 +127,60 @@ void cache_evict(uint64_t bytes) {
         shrink(bytes);
 }
 
-bool cache_open(const char *name, cached_file *found) {
+static bool read_label(cached_file *file) {
     struct stat status;
+    cache_label *label = &file->label;
+    if (fstat(file->fd, &status) || status.st_size < (off_t)sizeof *label)
+        return false;
+    file->size = (uint64_t)status.st_size - sizeof *label;
+    return pread(file->fd, label, sizeof *label, (off_t)file->size) == sizeof *label &&
+           label->size == file->size && !label->version[MAX_VERSION - 1] &&
+           !strpbrk(label->version, "\r\n") && !label->location[ID_LENGTH] &&
+           is_id(label->location);
+}
+
+bool cache_open(const char *name, cached_file *found) {
     found->fd = root && config.max_cache ? open(path_of(name, "").text, O_RDONLY | O_CLOEXEC) : -1;
     if (found->fd < 0)
         return false;
-    if (flock(found->fd, LOCK_SH) || fstat(found->fd, &status) || status.st_size < MAX_VERSION ||
-        pread(found->fd, found->version, MAX_VERSION, status.st_size - MAX_VERSION) !=
-            MAX_VERSION ||
-        found->version[MAX_VERSION - 1]) {
+    if (flock(found->fd, LOCK_SH) || !read_label(found)) {
         close(found->fd);
         return false;
     }
-    found->size = (uint64_t)status.st_size - MAX_VERSION;
     futimens(found->fd, NULL);
     return true;
+}
+
+/* It guards against accidents, so the key is no secret. UMAC is several times faster than any of
+ * GnuTLS's hashes. */
+static bool sum_up(const cached_file *file, unsigned char sum[CHECKSUM_BYTES],
+                   const progress *watch) {
+    static const char key[16], nonce[8];
+    qd_source source = qd_source_fd(file->fd, file->size);
+    qd_error ignored;
+    gnutls_hmac_hd_t mac;
+    if (gnutls_hmac_init(&mac, GNUTLS_MAC_UMAC_96, key, sizeof key))
+        return false;
+    gnutls_hmac_set_nonce(mac, nonce, sizeof nonce);
+    char *block = malloc(READ_BYTES);
+    bool ok = block != NULL;
+    for (uint64_t at = 0; ok && at < file->size; at += READ_BYTES) {
+        size_t bytes = MIN(READ_BYTES, file->size - at);
+        ok = watch->report(watch) && qd_source_read(&source, at, block, bytes, &ignored) &&
+             !gnutls_hmac(mac, block, bytes);
+    }
+    gnutls_hmac_deinit(mac, sum);
+    free(block);
+    return ok;
+}
+
+bool cache_verify(const char *name, const cached_file *file, const progress *watch) {
+    unsigned char sum[CHECKSUM_BYTES];
+    if (sum_up(file, sum, watch) && !memcmp(sum, file->label.checksum, sizeof sum))
+        return true;
+    if (watch->report(watch))
+        unlink(path_of(name, "").text);
+    return false;
 }
 
 /* A command's cache may be on a small disk, while its output goes to a large one. */
@@ -155,7 +194,7 @@ static bool is_worth_trying(uint64_t bytes) {
 
 int cache_begin(const char *name, uint64_t size) {
     qd_error ignored;
-    uint64_t bytes = size + MAX_VERSION;
+    uint64_t bytes = size + sizeof(cache_label);
     int fd = is_worth_trying(bytes) ? open_alone(path_of(name, DRAFT).text, O_RDWR | O_CREAT)
                                     : CACHE_REFUSED;
     if (fd < 0)
@@ -181,8 +220,11 @@ bool cache_is_busy(const char *name, uint64_t *written) {
     return fd == CACHE_BUSY;
 }
 
-void cache_commit(const char *name, const cached_file *draft) {
-    if (pwrite(draft->fd, draft->version, MAX_VERSION, (off_t)draft->size) == MAX_VERSION &&
+void cache_commit(const char *name, const cached_file *draft, const progress *watch) {
+    cache_label label = draft->label;
+    label.size = draft->size;
+    if (sum_up(draft, label.checksum, watch) &&
+        pwrite(draft->fd, &label, sizeof label, (off_t)draft->size) == sizeof label &&
         !fdatasync(draft->fd) && !rename(path_of(name, DRAFT).text, path_of(name, "").text))
         flock(draft->fd, LOCK_SH);
     else

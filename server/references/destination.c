@@ -7,7 +7,6 @@ typedef struct copy {
     client client;
     bucket bucket;
     const char *folder, *name; /* of the object being written */
-
 } copy;
 
 static bool parse(copy *self, const char *url, progress *watch, qd_error *error) {
@@ -33,9 +32,8 @@ static s3_object object_of(copy *self) {
     return (s3_object){&self->client, &self->bucket, self->folder, self->name};
 }
 
-static bool put(copy *self, const spool *blob, place where, qd_error *error) {
-    s3_object to = object_of(self);
-    return s3_put(&to, &(excerpt){spool_source(blob), where.offset, where.bytes}, error);
+static excerpt excerpt_of(const spool *blob, place where) {
+    return (excerpt){spool_source(blob), where.offset, where.bytes};
 }
 
 static bool is_folder(const char *key) { return !*key || key[strlen(key) - 1] == '/'; }
@@ -48,31 +46,81 @@ bool destination_try(const char *url, progress *watch, qd_error *error) {
     return finish(&c, ok && s3_try_put(&to, error), error);
 }
 
-static bool put_files(copy *self, const spool *blob, const json_t *files, qd_error *error) {
+/* The URL of the object, or of the folder of a result of several files. */
+static char *target_of(const char *url, const json_t *result, qd_error *error) {
+    const json_t *files = json_object_get(result, "files");
+    bool folder = is_folder(url) || !strchr(url + strlen(S3_PREFIX), '/');
+    return allocated(format_text(S3_PREFIX "%s%s%s", url + strlen(S3_PREFIX),
+                                 (files || folder) && !is_folder(url) ? "/" : "",
+                                 folder && !files ? place_of(result).filename : ""),
+                     error);
+}
+
+static bool spares(const char *target, const char *name, const file_set *read, qd_error *error) {
+    char *url = allocated(format_text("%s%s", target, name), error);
+    size_t length = strlen(read->s3_folder);
+    bool ok = url != NULL, is_inside = ok && !strncmp(url, read->s3_folder, length);
+    for (size_t i = 0; is_inside && ok && i < read->count; i++)
+        ok = !is(url + length, read->items[i].name) ||
+             qd_fail(error, QD_INVALID_OPTION,
+                     "`destination` would replace %.300s, which this job reads; give another", url);
+    free(url);
+    return ok;
+}
+
+bool destination_spares(const char *url, const json_t *result, const file_set *read,
+                        qd_error *error) {
+    if (!read->s3_folder)
+        return true;
+    const json_t *files = json_object_get(result, "files");
+    char *target = target_of(url, result, error);
+    bool ok = target && (files || spares(target, "", read, error));
+    for (size_t i = 0; ok && i < json_array_size(files); i++)
+        ok = spares(target, place_of(json_array_get(files, i)).filename, read, error);
+    free(target);
+    return ok;
+}
+
+/* Without this file no loader opens the others: a folder's config, or else the first. */
+static size_t entry_of(const json_t *files) {
     for (size_t i = 0; i < json_array_size(files); i++)
-        self->client.progress->total_bytes += place_of(json_array_get(files, i)).bytes;
-    for (size_t i = 0; i < json_array_size(files); i++) {
-        place file = place_of(json_array_get(files, i));
+        if (is(place_of(json_array_get(files, i)).filename, "config.json"))
+            return i;
+    return 0;
+}
+
+static bool put_files(copy *self, const spool *blob, const json_t *files, qd_error *error) {
+    size_t count = json_array_size(files), entry = entry_of(files);
+    s3_file *list = allocated(calloc(count, sizeof *list), error);
+    for (size_t i = 0; list && i < count; i++) {
+        place file = place_of(json_array_get(files, (entry + 1 + i) % count));
         self->name = file.filename;
-        if (!put(self, blob, file, error))
-            return qd_fail(error, error->code, "file '%.100s': %s", file.filename, error->detail);
+        self->client.progress->total_bytes += file.bytes;
+        list[i] = (s3_file){object_of(self), excerpt_of(blob, file)};
     }
-    return true;
+    bool ok = list && s3_put_together(list, count, error);
+    free(list);
+    return ok;
+}
+
+static bool put_whole(copy *self, const spool *blob, place whole, qd_error *error) {
+    s3_object to = object_of(self);
+    excerpt bytes = excerpt_of(blob, whole);
+    self->client.progress->total_bytes = whole.bytes;
+    return s3_put(&to, &bytes, error);
 }
 
 json_t *destination_copy(const char *url, const spool *blob, const json_t *result, progress *watch,
                          qd_error *error) {
     const json_t *files = json_object_get(result, "files");
-    place whole = place_of(result);
-    bool folder = is_folder(url) || !strchr(url + strlen(S3_PREFIX), '/');
-    char *target = format_text("%s%s%s", url, (files || folder) && !is_folder(url) ? "/" : "",
-                               folder && !files ? whole.filename : "");
-    if (!allocated(target, error))
+    char *target = target_of(url, result, error);
+    if (!target)
         return NULL;
     copy c;
-    watch->total_bytes = files ? 0 : whole.bytes;
-    bool ok = parse(&c, target, watch, error) &&
-              (files ? put_files(&c, blob, files, error) : put(&c, blob, whole, error));
+    watch->total_bytes = 0;
+    bool ok =
+        parse(&c, target, watch, error) &&
+        (files ? put_files(&c, blob, files, error) : put_whole(&c, blob, place_of(result), error));
     json_t *copied = finish(&c, ok, error) ? allocated(text_json(target), error) : NULL;
     free(target);
     return copied;

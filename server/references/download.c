@@ -1,13 +1,16 @@
 /* A remote file into a spool, over as many attempts as it takes. A later attempt asks for the rest
  * if there is a validator to ask with. If it gets all of the file, the bytes that we hold are
- * compared with it, so that a result never mixes two versions. */
+ * compared with it, so that a result never mixes two versions.
+ *
+ * The hub's CDN answers 400 when it is asked for more than some tens of gigabytes at once, and so
+ * does CloudFront. After a 400, the file is therefore asked for in pieces. */
 #include <unistd.h>
 
 #include "base/config.h"
 #include "references/kind.h"
 
 /* A larger file goes to disk, and leaves the memory to uploads. */
-enum { MAX_IN_MEMORY = 1 << 20 };
+enum { MAX_IN_MEMORY = 1 << 20, PIECE_BYTES = 64 << 20 };
 
 typedef struct arrival {
     receiver receiver;
@@ -15,18 +18,35 @@ typedef struct arrival {
     member *file;
     spool *bytes;
     uint64_t at; /* in the file, of this attempt's next byte */
-    bool shuns_ranges;
+    bool shuns_ranges, shuns_condition;
+    char location[ID_LENGTH + 1]; /* of the bytes that we hold */
 
     char id[ID_LENGTH + 1];
+    int found_damage; /* so many times */
     enum { MAY_CACHE, IN_DRAFT, UNCACHED, LEFT_TO_ANOTHER } caching;
 } arrival;
 
-/* Whether a 206 has just the rest of the file. */
+/* Whether a 206 has just the rest of the file, or of the piece. */
 static bool has_the_rest(const arrival *a) {
+    const receiver *r = &a->receiver;
     char wanted[80];
-    snprintf(wanted, sizeof wanted, "bytes %" PRIu64 "-%" PRIu64 "/%" PRIu64, a->receiver.held,
-             a->file->size - 1, a->file->size);
-    return is(client_header(&a->from->client, "Content-Range"), wanted);
+    snprintf(wanted, sizeof wanted, "bytes %" PRIu64 "-%" PRIu64 "/%" PRIu64, r->held,
+             MIN(r->end ? r->end : UNKNOWN_SIZE, a->file->size) - 1, a->file->size);
+    return is(client_header(&a->from->client, "Content-Range"), wanted) &&
+           (!r->held || is(a->location, a->file->location));
+}
+
+/* Bytes that came with no length have been counted one by one, and must stay so. */
+static uint64_t size_told(const arrival *a) {
+    const client *from = &a->from->client;
+    if (a->receiver.held && a->file->size == UNKNOWN_SIZE)
+        return UNKNOWN_SIZE;
+    if (from->status != 206)
+        return client_length(from, UNKNOWN_SIZE);
+    const char *range = a->receiver.end ? client_header(from, "Content-Range") : NULL;
+    const char *total = range ? strchr(range, '/') : NULL;
+    uint64_t size = total ? strtoull(total + 1, NULL, 10) : 0;
+    return size ? size : UNKNOWN_SIZE;
 }
 
 /* Fails, and so ends the transfer, if another has fetched the same or is fetching it now. */
@@ -51,11 +71,7 @@ static bool begin(receiver *r, qd_error *error) {
     arrival *a = (arrival *)r;
     member *file = a->file;
     bool partial = a->from->client.status == 206;
-    /* Bytes that came with no length have been counted one by one, and must stay so. */
-    bool tells_size = !partial && !(r->held && file->size == UNKNOWN_SIZE);
-    if (!member_learn(a->from, file,
-                      tells_size ? client_length(&a->from->client, UNKNOWN_SIZE) : UNKNOWN_SIZE,
-                      error))
+    if (!member_learn(a->from, file, size_told(a), error))
         return false;
     if (partial && !has_the_rest(a)) {
         a->shuns_ranges = r->try_again = true;
@@ -63,6 +79,7 @@ static bool begin(receiver *r, qd_error *error) {
         return qd_fail(error, QD_SOURCE_FAILED, "the reply has a range that was not asked for");
     }
     a->at = partial ? r->held : 0;
+    memcpy(a->location, file->location, sizeof a->location);
     bool resumable = !a->shuns_ranges && file->size != UNKNOWN_SIZE && *file->version &&
                      strncmp(file->version, "W/", 2) != 0;
     r->validator = resumable ? file->version : NULL;
@@ -108,39 +125,64 @@ static bool is_whole(const arrival *a, qd_error *error) {
 
 static void end_draft(const arrival *a, bool whole) {
     const char *version = member_version(a->from, a->file);
-    cached_file draft = {whole ? spool_source(a->bytes).fd : -1, a->file->size, ""};
-    snprintf(draft.version, sizeof draft.version, "%s", version ? version : "");
+    cached_file draft = {whole ? spool_source(a->bytes).fd : -1, .size = a->file->size};
+    snprintf(draft.label.version, sizeof draft.label.version, "%s", version ? version : "");
+    memcpy(draft.label.location, a->location, sizeof a->location);
     if (whole && version)
-        cache_commit(a->id, &draft);
+        cache_commit(a->id, &draft, &a->from->watch);
     else
         cache_abandon(a->id);
 }
 
-/* If nothing is known of the file yet, the request names the version that the cache has. After a
- * 304, that is what is known. */
+static bool get(arrival *a, const char *header, qd_error *error) {
+    exchange x = {"GET", .receiver = &a->receiver, .headers = (const char *[]){header, NULL}};
+    return a->from->kind->send(a->from, a->file->name, x, error);
+}
+
+static bool get_in_pieces(arrival *a, qd_error *error) {
+    receiver *r = &a->receiver;
+    bool ok;
+    do {
+        r->end = r->held + PIECE_BYTES;
+        ok = get(a, NULL, error);
+    } while (ok && a->from->client.status == 206 && r->held == r->end && r->held < a->file->size);
+    return ok;
+}
+
+/* After a 304, the copy tells what is known of the file; unless it is from another location. */
+static void learn_from_copy(arrival *a, const cached_file *copy, qd_error *error) {
+    char location[ID_LENGTH + 1];
+    if (!member_locate(a->from, location, error))
+        return;
+    a->shuns_condition = true;
+    if (is(location, copy->label.location)) {
+        memcpy(a->file->version, copy->label.version, sizeof a->file->version);
+        if (!member_learn(a->from, a->file, copy->size, error))
+            return;
+    }
+    a->caching = LEFT_TO_ANOTHER;
+}
+
+/* If nothing is known of the file yet, the request names the version that the cache has. */
 static bool transfer(arrival *a, qd_error *error) {
-    reference *self = a->from;
+    const client *from = &a->from->client;
     cached_file copy;
     char condition[MAX_VERSION + 16];
-    bool asks =
-        a->caching == MAY_CACHE && a->file->size == UNKNOWN_SIZE && cache_open(a->id, &copy);
+    bool asks = a->caching == MAY_CACHE && a->file->size == UNKNOWN_SIZE && !a->shuns_condition &&
+                cache_open(a->id, &copy);
     if (asks) {
         close(copy.fd);
-        snprintf(condition, sizeof condition, "If-None-Match: %s", copy.version);
-        asks = *copy.version == '"';
+        snprintf(condition, sizeof condition, "If-None-Match: %s", copy.label.version);
+        asks = *copy.label.version == '"';
     }
-    const char *headers[] = {asks ? condition : NULL, NULL};
     bool ok =
-        self->kind->send(self, a->file->name,
-                         (exchange){"GET", .receiver = &a->receiver, .headers = headers}, error) &&
+        (get(a, asks ? condition : NULL, error) ||
+         (from->status == 400 && !qd_error_is(error, QD_CANCELLED) && get_in_pieces(a, error))) &&
         is_whole(a, error);
     if (a->caching == IN_DRAFT)
         end_draft(a, ok);
-    if (!ok && asks && !a->bytes && self->client.status == 304) {
-        memcpy(a->file->version, copy.version, sizeof copy.version);
-        if (member_learn(self, a->file, copy.size, error))
-            a->caching = LEFT_TO_ANOTHER;
-    }
+    if (!ok && asks && !a->bytes && from->status == 304)
+        learn_from_copy(a, &copy, error);
     return ok;
 }
 
@@ -162,9 +204,21 @@ static bool await_other(arrival *a, qd_error *error) {
     return ok;
 }
 
+/* A damaged copy that cannot be removed must not be found again. */
+static bool open_copy(arrival *a, cached_file *copy) {
+    if (a->found_damage > 1 || !member_is_cached(a->from, a->file, copy))
+        return false;
+    if (cache_verify(a->id, copy, &a->from->watch))
+        return true;
+    close(copy->fd);
+    if (++a->found_damage > 1)
+        a->caching = UNCACHED;
+    return false;
+}
+
 static bool obtain(arrival *a, qd_error *error) {
     cached_file copy;
-    while (!member_is_cached(a->from, a->file, &copy)) {
+    while (!open_copy(a, &copy)) {
         if (transfer(a, error))
             return true;
         if (a->caching != LEFT_TO_ANOTHER || !await_other(a, error))

@@ -68,10 +68,13 @@ static bool send_to_hub(reference *self, char *url, exchange x, qd_error *error)
     if (code)
         qd_fail(error, error->code, "%s (%.60s)", error->detail, code);
     if (status == 401 || status == 403)
-        qd_fail(error, error->code, "%s; the model is missing, private or gated, and the server %s",
-                error->detail,
-                config.hf_token_header ? "has an HF_TOKEN that does not open it"
-                                       : "has no HF_TOKEN");
+        qd_fail(error, error->code, "%s; the model is missing, private or gated, and %s",
+                error->detail, hub_token_advice());
+    if (status == 400 && x.receiver && x.receiver->end)
+        qd_fail(error, error->code,
+                "%s, also for a range. The hub may serve a file over 50 GB only through Xet: "
+                "fetch it with `hf download`, and give its path",
+                error->detail);
     return ok;
 }
 

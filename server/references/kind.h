@@ -21,8 +21,9 @@ typedef struct listing {
 /* A file that is wanted, and what is known of it. */
 typedef struct member {
     char *name;
-    uint64_t size;             /* or UNKNOWN_SIZE */
-    char version[MAX_VERSION]; /* its ETag or else its time; may be empty */
+    uint64_t size;                /* or UNKNOWN_SIZE */
+    char version[MAX_VERSION];    /* its ETag or else its time; may be empty */
+    char location[ID_LENGTH + 1]; /* a hash of where redirects led the latest request for it */
     bool opened;
     bool missing; /* it counts in `missing_bytes` */
 } member;
@@ -84,9 +85,12 @@ bool listing_add(listing *self, const char *name, const char *ending, uint64_t s
                  qd_error *error);
 /* Lists the folder, and those of its subfolders that may hold files of the model, in name order. */
 bool listing_gather(listing *self, reference *from, qd_error *error);
+bool listing_has(const listing *self, const char *name);
 void listing_free(listing *self);
 
 /* member.c */
+/* The latest reply's `location`. */
+bool member_locate(const reference *self, char location[ID_LENGTH + 1], qd_error *error);
 /* Holds the latest reply, which gives this `size` or UNKNOWN_SIZE, to what earlier ones have said.
  */
 bool member_learn(reference *self, member *file, uint64_t size, qd_error *error);

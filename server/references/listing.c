@@ -20,6 +20,13 @@ bool listing_add(listing *self, const char *name, const char *ending, uint64_t s
     return whole != NULL;
 }
 
+bool listing_has(const listing *self, const char *name) {
+    for (size_t i = 0; i < self->count; i++)
+        if (is(name, self->items[i].name))
+            return true;
+    return false;
+}
+
 void listing_free(listing *self) {
     for (size_t i = 0; i < self->count; i++)
         free((char *)self->items[i].name);

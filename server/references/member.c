@@ -49,7 +49,8 @@ bool member_is_cached(const reference *self, const member *file, cached_file *co
     const char *version = member_version(self, file);
     if (!version || !member_id(self, file, id, &ignored) || !cache_open(id, copy))
         return false;
-    if (copy->size == file->size && is(copy->version, version))
+    if (copy->size == file->size && is(copy->label.version, version) &&
+        is(copy->label.location, file->location))
         return true;
     close(copy->fd);
     return false;
@@ -81,7 +82,18 @@ static bool find_room(reference *self, member *file, qd_error *error) {
     return disk_has_room(self->missing_bytes, error);
 }
 
+/* A commit fixes the content, whichever host of the hub's delivers it. */
+bool member_locate(const reference *self, char location[ID_LENGTH + 1], qd_error *error) {
+    const char *url = self->pin == PINNED ? NULL : client_redirected_to(&self->client);
+    char *text = allocated(url_unsigned(url ? url : ""), error);
+    bool ok = text && id_of_text(location, text, error);
+    free(text);
+    return ok;
+}
+
 bool member_learn(reference *self, member *file, uint64_t size, qd_error *error) {
+    if (!member_locate(self, file->location, error))
+        return false;
     const char *version = client_header(&self->client, "ETag");
     version = version ? version : client_header(&self->client, "Last-Modified");
     if (version && strlen(version) < sizeof file->version && !strpbrk(version, "\r\n")) {

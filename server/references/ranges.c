@@ -126,16 +126,13 @@ static ranged_file *try_ranges(reference *from, const member *file) {
     return NULL;
 }
 
+/* Ranges beat the cache's copy, all of which would have to be read to check it. */
 bool open_remote(reference *self, member *file, qd_error *error) {
-    cached_file copy;
     if (member_suits_ranges(self, file) && file->size == UNKNOWN_SIZE &&
         !member_look_ahead(self, file, error) && self->client.status != 404)
         return false;
     if (file->size == UNKNOWN_SIZE || !member_suits_ranges(self, file))
         return download(self, file, error);
-    if (member_is_cached(self, file, &copy))
-        return files_add_spool(self->files, file->name, spool_of_file(copy.fd, copy.size, error),
-                               error);
     ranged_file *ranged = try_ranges(self, file);
     if (ranged)
         return files_add_remote(

@@ -3,6 +3,7 @@
  * download, and a file that is replaced in the meantime is noticed. */
 #include "references/references.h"
 
+#include <fnmatch.h>
 #include <strings.h>
 
 #include "base/config.h"
@@ -18,6 +19,7 @@ typedef struct walk {
     reference *reference;
     member *members; /* room for MAX_FILES */
     size_t count;
+    char *weights; /* the file that the URL names, if it stands for its folder */
 } walk;
 
 static const reference_kind *kind_of(const char *url) {
@@ -144,6 +146,32 @@ static bool open_config(walk *w, listing *found, qd_error *error) {
     return true;
 }
 
+typedef enum file_role { NO_WEIGHTS, WHOLE_WEIGHTS, ONE_SHARD } file_role;
+
+/* The library would take it for a model if it were alone in a folder, or would miss its shards. */
+static file_role role_of(const char *name) {
+    bool wanted;
+    qd_error why;
+    return qd_folder_choose(&name, 1, &wanted, &why) ? WHOLE_WEIGHTS
+           : qd_error_is(&why, QD_EMPTY_INPUT)       ? NO_WEIGHTS
+                                                     : ONE_SHARD;
+}
+
+/* Weights that were named win over any others, so those move past the count that is returned. */
+static size_t set_rivals_aside(const walk *w, listing *found) {
+    if (!w->weights || role_of(w->weights) == ONE_SHARD)
+        return found->count;
+    size_t kept = 0;
+    for (size_t i = 0; i < found->count; i++) {
+        qd_file file = found->items[i];
+        if (is(file.name, w->weights) || role_of(file.name) == NO_WEIGHTS) {
+            memmove(found->items + kept + 1, found->items + kept, (i - kept) * sizeof file);
+            found->items[kept++] = file;
+        }
+    }
+    return kept;
+}
+
 static bool want_chosen(walk *w, listing *found, qd_error *error) {
     if (!found->count) {
         qd_fail(error, QD_SOURCE_FAILED,
@@ -151,9 +179,10 @@ static bool want_chosen(walk *w, listing *found, qd_error *error) {
         return blame(w->reference, w->reference->name, error);
     }
     bool *wanted = allocated(calloc(found->count, sizeof *wanted), error);
+    size_t count = set_rivals_aside(w, found);
     bool ok = wanted && open_config(w, found, error) &&
-              qd_folder_select(found->items, found->count, wanted, error);
-    for (size_t i = 0; ok && i < found->count; i++)
+              qd_folder_select(found->items, count, wanted, error);
+    for (size_t i = 0; ok && i < count; i++)
         ok = !wanted[i] || want(w, found->items[i].name, error);
     free(wanted);
     return ok;
@@ -212,21 +241,84 @@ static bool open_file_or_folder(walk *w, qd_error *error) {
     return open_folder(w, error);
 }
 
-bool reference_open(const char *url, const char *viewer, extent wanted, file_set *files,
-                    progress *watch, qd_error *error) {
+/* The config that weights of this name are saved with, or NULL. */
+static const char *config_for(const char *name) {
+    static const struct {
+        const char *glob, *config;
+    } saves[] = {
+        {"model*.safetensors", "config.json"},
+        {"model*.safetensors.index*.json", "config.json"},
+        {"pytorch_model*.bin", "config.json"},
+        {"pytorch_model*.index*.json", "config.json"},
+        {"adapter_model.*", "adapter_config.json"},
+    };
+    for (size_t i = 0; i < COUNT(saves); i++)
+        if (!fnmatch(saves[i].glob, name, 0) && role_of(name) != NO_WEIGHTS)
+            return saves[i].config;
+    return NULL;
+}
+
+/* A folder that may not be listed counts as one without a config. */
+static bool find_config(reference *r, const char *name, bool *found, qd_error *error) {
+    listing top = {0};
+    bool ok = r->kind->list(r, MAX_PAGES, &top, error);
+    *found = ok && listing_has(&top, name) && listing_has(&top, r->name);
+    listing_free(&top);
+    return ok || !r->kind->send || r->client.status == 403 || r->client.status == 404 ||
+           blame(r, r->name, error);
+}
+
+static bool open_model(walk *w, qd_error *error) {
+    reference *r = w->reference;
+    const char *config_name = r->kind->list ? config_for(r->name) : NULL;
+    bool has_config = false;
+    if (config_name && !find_config(r, config_name, &has_config, error))
+        return false;
+    if (!has_config)
+        return open_file_or_folder(w, error);
+    if (!(w->weights = allocated(strdup(r->name), error)))
+        return false;
+    *r->name = '\0';
+    return open_folder(w, error) &&
+           (is_member(w, w->weights) ||
+            qd_fail(error, QD_UNSUPPORTED_MODEL,
+                    "'%.200s' is no part of the model that its folder holds; name the folder, or "
+                    "the index of this shard",
+                    w->weights));
+}
+
+static bool note_s3_folder(const reference *r, qd_error *error) {
+    return r->kind != &s3_references ||
+           (r->files->s3_folder =
+                allocated(format_text(S3_PREFIX "%s/%s", r->bucket.name, r->folder), error));
+}
+
+static bool walk_from(const char *url, const char *viewer, extent wanted, file_set *files,
+                      progress *watch, bool (*open)(walk *, qd_error *), qd_error *error) {
     walk w = {reference_new(url, viewer, watch, error),
               .members = allocated(malloc(MAX_FILES * sizeof(member)), error)};
     bool ok = w.reference && w.members;
     if (ok) {
         w.reference->files = files;
         w.reference->in_ranges = wanted == HEADERS;
-        ok = parse(w.reference, error) && open_file_or_folder(&w, error);
+        ok = parse(w.reference, error) && open(&w, error) && note_s3_folder(w.reference, error);
         *watch = w.reference->watch;
     }
     if (ok) /* a held file's first member is its name */
         qsort(files->items, files->count, sizeof *files->items, by_text);
     forget_members(&w);
     free(w.members);
+    free(w.weights);
     reference_release(w.reference);
     return ok;
+}
+
+bool reference_open(const char *url, const char *viewer, extent wanted, file_set *files,
+                    progress *watch, qd_error *error) {
+    return walk_from(url, viewer, wanted, files, watch, open_file_or_folder, error);
+}
+
+bool reference_open_model(const char *url, const char *viewer, extent wanted, file_set *files,
+                          progress *watch, qd_error *error) {
+    return walk_from(url, viewer, wanted, files, watch, open_model, error);
 }

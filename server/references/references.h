@@ -19,6 +19,10 @@ typedef enum extent { WHOLE, HEADERS } extent;
  * one called QD_LEFT_OUT_NAME. */
 bool reference_open(const char *url, const char *viewer, extent wanted, file_set *files,
                     progress *watch, qd_error *error);
+/* The same, but weights such as model.safetensors come with the config, the tokenizer and the other
+ * files of their folder, if that has a config. */
+bool reference_open_model(const char *url, const char *viewer, extent wanted, file_set *files,
+                          progress *watch, qd_error *error);
 /* The URL without anything that may be a secret; any other text as it is. */
 json_t *reference_shown(const char *url);
 

@@ -10,7 +10,7 @@ from support import seeded
 from support.cli import quantd
 from support.files import npy, pack, weights
 from support.forward import ids_for
-from support.remote import Versioned, put_on_hub, serve, status
+from support.remote import Versioned, put_on_hub, redirect, serve, status
 from support.server import ok, refused, until, using
 
 X, Y = npy(weights(256, 256)), npy(weights(256, 256, seed=1))
@@ -53,6 +53,71 @@ def test_a_source_that_ignores_the_condition_still_gets_the_copy_used(fetching, 
     server.blob(b"", source=remote.add("/w", X))
     url = remote.add("/w", serve(X, cut=10, stalls=True))
     assert server.blob(b"", source=url) == server.blob(X)
+
+
+def tagged(data):
+    """As nginx serves two files of one size and time."""
+
+    def answer(request):
+        headers = {"ETag": '"same"'}
+        if request.headers["If-None-Match"] == '"same"':
+            return request.reply(304, headers=headers)
+        return request.reply(200, data, headers)
+
+    return answer
+
+
+@pytest.mark.parametrize("later", [Y, MODEL], ids=["same size", "other size"])
+@pytest.mark.parametrize("first, second", [("/v1", "/v2"), ("/get?v=1", "/get?v=2")])
+def test_a_url_that_redirects_elsewhere_is_fetched_anew(fetching, remote, first, second, later):
+    server = fetching()
+    for path, data in (first, X), (second, later), (first, X):
+        remote.add(path.split("?")[0], tagged(data))
+        url = remote.add("/latest", redirect(path))
+        assert server.blob(b"", source=url) == server.blob(data)
+
+
+def test_a_download_that_is_redirected_elsewhere_midway_is_no_mix(fetching, remote):
+    def ranged(request):
+        first = int((request.headers["Range"] or "bytes=0-")[6:-1])
+        span = {"Content-Range": f"bytes {first}-{len(Y) - 1}/{len(Y)}"} if first else {}
+        request.reply(206 if first else 200, Y[first:], {"ETag": '"same"'} | span)
+
+    def cut(request):
+        request.reply(200, X[:1000], {"ETag": '"same"', "Content-Length": len(X)})
+        request.close_connection = True
+
+    url = remote.add("/w", [redirect(remote.add("/v1", cut)), redirect(remote.add("/v2", ranged))])
+    refused(fetching().send(b"", source=url), 502, "source_failed", "changed")
+
+
+def test_a_redirect_that_is_only_signed_anew_gets_the_copy(fetching, remote):
+    server, file = fetching(), Versioned(X)
+    remote.add("/cdn", file)
+    for time in "12":
+        query = f"X-Amz-Date={time}&v=1&Expires={time}&X-Amz-Signature={time}"
+        url = remote.add("/w", redirect(f"/cdn?{query}"))
+        assert server.blob(b"", source=url) == server.blob(X)
+    assert file.sent == len(X)
+
+
+@pytest.mark.parametrize("place", [0, len(X) // 2, len(X) - 1, len(X), len(X) + 10, -1, None])
+@pytest.mark.parametrize("source", ["{}/w.npy", "hf://o/m"])
+def test_a_copy_that_is_damaged_on_disk_is_fetched_again(fetching, remote, source, place):
+    server, file = fetching(), Versioned(X)
+    remote.add("/w.npy", file)
+    put_on_hub(remote, "o/m", {"w.npy": file})
+    server.blob(b"", source=(source := source.format(remote.url)))
+    [path] = (server.data / "cache").iterdir()
+    data = bytearray(path.read_bytes())
+    if place is None:
+        del data[1000:2000]
+    else:
+        data[place] ^= 1
+    path.write_bytes(data)
+    for _ in range(2):
+        assert server.blob(b"", source=source) == server.blob(X)
+    assert file.sent == 2 * len(X)
 
 
 def test_no_key_gets_what_only_another_could_fetch(fetching, remote, keys):

@@ -2,11 +2,13 @@
 
 import time
 
+import numpy as np
 import pytest
 
+from support.cli import quantd, write_folder
 from support.files import npy, weights
 from support.models import FIRST, FOLDER, INDEX, WHOLE
-from support.remote import redirect, status
+from support.remote import Versioned, put_on_hub, redirect, status
 from support.server import refused
 
 COMMIT = "c0ffee" + "0" * 34
@@ -101,3 +103,60 @@ def test_a_rate_limit_is_waited_out_even_past_the_timeout(start, remote):
     publish(remote, "main")
     remote.add(f"{API}/revision/main", limited)
     assert server.blob(b"", source="hf://o/m") == server.blob(WHOLE) and len(asked) == 2
+
+
+STORED = {
+    ".cache/huggingface/token": b"of_home\n",
+    "caches/huggingface/token": b"of_xdg",
+    "hf/token": b" of_hf_home\r\n",
+    "file": b"of_path",
+}
+
+
+@pytest.mark.parametrize(
+    "variables, token",
+    [
+        ({}, "of_home"),
+        ({"XDG_CACHE_HOME": "{}/caches"}, "of_xdg"),
+        ({"XDG_CACHE_HOME": "{}/caches", "HF_HOME": "~/hf"}, "of_hf_home"),
+        ({"HF_HOME": "{}/hf", "HF_TOKEN_PATH": "{}/file"}, "of_path"),
+        ({"HF_TOKEN_PATH": "{}/file", "HF_TOKEN": "given"}, "given"),
+        ({"HF_HOME": "{}/none"}, None),
+        ({"HF_HUB_DISABLE_IMPLICIT_TOKEN": "True"}, None),
+    ],
+)
+def test_a_command_finds_the_token_where_huggingface_hub_does(remote, tmp_path, variables, token):
+    write_folder(tmp_path, STORED)
+    env = {"HOME": str(tmp_path), "XDG_CACHE_HOME": "", "HF_ENDPOINT": remote.url}
+    env |= {name: value.format(tmp_path) for name, value in variables.items()}
+    remote.add(f"{API}/tree/main", status(401))
+    assert "hf auth login" in quantd("inspect", "hf://o/m", env=env, status=1).stderr
+    assert {each.headers["Authorization"] for each in remote.seen} == {token and f"Bearer {token}"}
+
+
+def test_a_server_does_not_lend_its_users_login_to_its_clients(start, remote, tmp_path):
+    write_folder(tmp_path, STORED)
+    server = start(env={"HF_HOME": str(tmp_path / "hf"), "HF_ENDPOINT": remote.url})
+    remote.add(f"{API}/tree/main", status(401))
+    refused(server.send(b"", source="hf://o/m"), 502, "source_failed", "HF_TOKEN", "auth login")
+    assert {each.headers["Authorization"] for each in remote.seen} == {None}
+
+
+@pytest.mark.parametrize("source", ["hf://o/m", "hf://o/m/w.npy"])
+def test_a_file_that_is_too_large_for_one_reply_comes_in_ranges(
+    with_hub, remote, elsewhere, source
+):
+    file = Versioned(npy(np.arange(17 << 20, dtype="f4")))
+
+    def cdn(request):
+        is_bounded = (request.headers["Range"] or "-")[-1] != "-"
+        (file if is_bounded else status(400))(request)
+
+    put_on_hub(remote, "o/m", {"w.npy": redirect(elsewhere.add("/cdn", cdn))})
+    same = with_hub.blob(b"", source=source, scheme="keep", format="raw") == file.data[-17 << 22 :]
+    assert same and file.sent == len(file.data)
+
+
+def test_a_file_that_comes_in_no_way_is_refused_with_what_works(with_hub, remote):
+    put_on_hub(remote, "o/m", {"w.npy": status(400)})
+    refused(with_hub.send(b"", source="hf://o/m"), 502, "source_failed", "Xet", "hf download")

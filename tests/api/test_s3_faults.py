@@ -7,7 +7,7 @@ import time
 import numpy as np
 import pytest
 
-from support.files import npy, weights
+from support.files import npy, pack, weights
 from support.remote import redirect, silence, status
 from support.server import refused, until
 
@@ -151,3 +151,74 @@ def test_a_region_in_china_has_its_own_domain(start, remote, region, ending):
     server = start("--network-timeout", "1s", env={"AWS_REGION": region, "https_proxy": remote.url})
     refused(server.send(b"", source="s3://b/w"), 502, "source_failed", f"amazonaws{ending}:443")
     assert remote.connections
+
+
+class Bucket(dict):
+    """The objects under m/, which multipart uploads replace. `fails` picks requests to refuse."""
+
+    def __init__(self, remote, objects):
+        super().__init__(objects)
+        self.uploads, self.fails = {}, lambda *_: False
+        listed = "".join(f"<Contents><Key>m/{name}</Key></Contents>" for name in objects)
+        remote.add("/ours", f"<ListBucketResult>{listed}</ListBucketResult>".encode())
+        remote.add("/ours/m", [BEGUN, status(204)] * 9)  # where each job tries its right to write
+        remote.add_folder("/ours/m", dict.fromkeys([*objects, "quantd", "q", "README.md"], self))
+
+    def __call__(self, request):
+        name, query = request.path.split("?")[0].removeprefix("/ours/m/"), request.query
+        step = "begin" if query == "uploads=" else request.command
+        if self.fails(step, name):
+            return request.reply(403, error("Denied"))
+        if step in ("GET", "HEAD"):
+            return request.reply(200, self[name])
+        if step in ("begin", "PUT"):
+            (self.uploads if query else self)[name] = request.body
+        elif step == "POST":
+            self[name] = self.uploads.pop(name)
+        else:
+            (self.uploads if query else self).pop(name, None)
+        return request.reply(200, BEGUN if step == "begin" else JOINED, {"ETag": '"1"'})
+
+
+MODEL = {
+    "config.json": b"{}",
+    "model.safetensors": pack({"model.layers.0.mlp.up_proj.weight": weights(64, 128)}),
+    "merges.txt": b"a b",
+}
+EARLIER = dict.fromkeys(MODEL, b"earlier")
+TO_FOLDER = {"format": "compressed-tensors", "destination": "s3://ours/m"}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"source": "s3://ours/m/model.safetensors", "destination": "s3://ours/m/model.safetensors"},
+        {"source": "s3://ours/m/", "destination": "S3://ours/m/config.json"},
+        {"source": "s3://ours/m/"} | TO_FOLDER,
+        {"source": "s3://ours/m/model.safetensors"} | TO_FOLDER,
+    ],
+)
+def test_a_destination_never_replaces_what_its_job_reads(with_s3, remote, options):
+    bucket = Bucket(remote, MODEL)
+    refused(with_s3.send(b"", **options), 400, "invalid_option", "s3://ours/m/", "this job reads")
+    assert bucket == MODEL
+    with_s3.job(b"", source=options["source"], destination="s3://ours/m/q")
+    assert bucket.keys() - MODEL.keys() == {"q"}
+
+
+@pytest.mark.parametrize("name", MODEL)
+def test_a_copy_of_several_files_that_fails_leaves_no_mix_that_opens(with_s3, remote, name):
+    bucket = Bucket(remote, EARLIER)
+    bucket.fails = lambda *request: request == ("PUT", name)
+    refused(with_s3.send_files(MODEL, **TO_FOLDER), 502, "destination_failed", name)
+    assert bucket == EARLIER and not bucket.uploads
+    bucket.fails = lambda *request: request == ("POST", name)
+    refused(with_s3.send_files(MODEL, **TO_FOLDER), 502, "destination_failed", name)
+    assert "config.json" not in bucket and not bucket.uploads
+
+
+def test_a_copy_of_several_files_needs_no_right_to_delete(with_s3, remote):
+    bucket = Bucket(remote, EARLIER)
+    bucket.fails = lambda *request: request == ("DELETE", "config.json")
+    for file in with_s3.send_files(MODEL, **TO_FOLDER).json()["result"]["files"]:
+        assert bucket[file["name"]] == with_s3.get(file["url"]).content
