@@ -194,7 +194,7 @@ paths:
       responses: *calibration
     delete:
       operationId: deleteCalibration
-      summary: Remove a calibration
+      summary: Remove a calibration; 409 while an unfinished job reads it
       responses:
         "204": {description: Removed.}
         default: *problem
@@ -230,7 +230,7 @@ paths:
         default: *problem
     delete:
       operationId: deleteJob
-      summary: Cancel an unfinished job (200), or remove a finished one with its files (204)
+      summary: Cancel an unfinished job (200), or remove a finished one with its files (204); 409 while an unfinished job reads its result
       responses:
         "200": {$ref: "#/components/responses/Job"}
         "204": {description: Removed.}
@@ -469,6 +469,7 @@ components:
         compression_ratio: &ratio {type: [number, "null"], description: 4 x numel / size_bytes.}
         compression_ratio_vs_input: &input_ratio {type: [number, "null"], description: original_bytes / size_bytes.}
         tensors: {type: array, items: {$ref: "#/components/schemas/Tensor"}}
+        memory_bytes: {type: integer, description: "Only in a dry run. The most memory that the job would take, which counts toward --max-memory."}
         cost:
           description: Only with text. A dry run has it too.
           type: object

@@ -27,7 +27,7 @@ static bool decode_rows(const void *tensor, qd_isa isa, uint64_t first, qd_matri
 }
 
 bool qd_decode_input(qd_planner *p, size_t index, qd_error *error) {
-    static const qd_formula formula = {qd_load_nothing, decode_rows};
+    static const qd_formula formula = {.fill = decode_rows};
     qd_plan *plan = p->plan;
     const qd_tensor *stored = plan->contents.tensors[index].input;
     const qd_layout *layout = &stored->layout;

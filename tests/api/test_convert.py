@@ -171,7 +171,7 @@ UNSUPPORTED, MALFORMED = (422, "unsupported_model"), (400, "malformed_file")
         (tokenizer_with({"merges": []}), MALFORMED, "merges"),
         (tokenizer_with(added_tokens=[{"id": 4, "content": "a"}]), MALFORMED, "twice"),
         (tokenizer_with(added_tokens=[{}]), MALFORMED, "added token"),
-        (tokenizer_with(version="1" * (8 << 20)), (413, "too_large"), "8 MiB"),
+        (tokenizer_with(version="1" * (64 << 20)), (413, "too_large"), "64 MiB"),
         ({"tokenizer_config.json": {"chat_template": [{}]}}, MALFORMED, "chat_template"),
         (only_pieces(pieces(trainer=b"\x18\x01")), UNSUPPORTED, "BPE"),
         (only_pieces(pieces(trainer=b"\x18\x02")), UNSUPPORTED, "byte fallback"),

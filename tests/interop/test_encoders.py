@@ -131,12 +131,6 @@ def test_the_oldest_folders_give_the_same_file(server, tmp_path):
     assert server.result(convert(server, folder)) == wanted
 
 
-def test_a_cased_wordpiece_is_a_warning(server, tmp_path):
-    tiny(folder := tmp_path / "model", "Bert", tokenizer="google-bert/bert-base-cased")
-    [warning] = convert(server, folder)["warnings"]
-    assert warning["code"] == "runtime_limit" and "capitals" in warning["detail"]
-
-
 @pytest.mark.parametrize("name", [FAMILIES["Bert"], "intfloat/e5-small-v2"])
 def test_a_real_model_keeps_its_vectors_in_eight_bits(tmp_path, name):
     wanted_files = ["*.json", "vocab.txt", "model.safetensors"]

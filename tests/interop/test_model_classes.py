@@ -158,6 +158,8 @@ def original(tmp_path_factory):
 
 
 def send(server, files, **options):
+    """In a tiny model, most weights may be convolutions or experts that are kept."""
+    options = {"allow": "mostly_unquantized"} | options
     return server.send_files(files, format="compressed-tensors", **options)
 
 
@@ -184,6 +186,13 @@ def test_with_one_scheme_every_class_loads_and_agrees(server, original, tmp_path
     job = ok(send(server, original(name).files, **UNIFORM[scheme])).json()
     assert not doubts_of(job)
     assert_loads(server, original(name), job, tmp_path)
+
+
+@pytest.mark.parametrize("name", ["ModernBertForMaskedLM", "NomicBertModel"])
+def test_linear_layers_with_names_of_their_own_are_quantized(server, original, name):
+    job = ok(server.send_files(original(name).files, format="compressed-tensors")).json()
+    matrices = [t for t in job["tensors"] if ".mlp." in t["name"] and len(t["shape"]) == 2]
+    assert matrices and {t["scheme"] for t in matrices} == {"int8"}
 
 
 @pytest.mark.parametrize(
@@ -231,7 +240,9 @@ def test_with_several_schemes_a_class_loads_or_the_cause_is_named(server, origin
         return
     if CLASSES[name] == GENERATE:
         refused(reply, 422, "will_not_load", GENERATE)
-        reply = send(server, original(name).files, allow="will_not_load", **MIXED)
+        reply = send(
+            server, original(name).files, allow="will_not_load,mostly_unquantized", **MIXED
+        )
     assert not doubts_of(job := ok(reply).json())
     assert (
         len({g["weights"]["num_bits"] for g in settings_of(server, job)["config_groups"].values()})
