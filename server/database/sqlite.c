@@ -8,6 +8,9 @@
 #include "base/disk.h"
 #include "base/log.h"
 
+/* Earlier schemas held whole URLs, which outlast their rows. */
+enum { FIRST_WITHOUT_SECRETS = 6 };
+
 static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static sqlite3 *connection;
 static durability current = UNSYNCED;
@@ -169,10 +172,13 @@ static bool update_schema(qd_error *error) {
     if (!run(&(query){"PRAGMA user_version", .on_row = sql_take_number, .context = &version},
              error))
         return false;
-    if (sqlite_migration(version))
-        return transaction(migrate, &version, error);
+    bool is_behind = sqlite_migration(version);
+    if (is_behind && !transaction(migrate, &version, error))
+        return false;
+    if (version > 0 && version < FIRST_WITHOUT_SECRETS)
+        room_rebuild();
     count_pages();
-    return sqlite_migration(version - 1) ||
+    return is_behind || sqlite_migration(version - 1) ||
            qd_fail(error, QD_IO_ERROR, "the job database in %s is from a newer quantd",
                    config.data_dir);
 }
@@ -188,6 +194,8 @@ static bool start(qd_error *error) {
     struct stat status;
     bool is_new = path && (stat(path, &status) || !status.st_size);
     room_before_opening();
+    if (is_new) /* SQLite would let everyone read it; its other files get the same mode */
+        mknod(path, S_IFREG | 0600, 0);
     bool ok =
         path &&
         ((sqlite3_open_v2(path, &connection, flags, NULL) == SQLITE_OK &&

@@ -20,6 +20,8 @@ uint64_t room_after_writing(void);
 /* Gives some free pages back to the disk, and refills the reserve. Returns whether there are more.
  */
 bool room_maintain(void);
+/* Leaves nothing of deleted rows in the file or its log, unless it is too large for that. */
+void room_rebuild(void);
 void room_stop(void);
 /* Frees a part of the reserve, for a small file. It needs no lock. False if none is left. */
 bool room_give_up_piece(void);

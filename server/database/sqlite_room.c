@@ -18,6 +18,7 @@ enum {
     SPARE_BYTES = 4 << 20,  /* of free pages, which will soon be filled again */
     MAX_REBUILT = 64 << 20, /* of pages in use: to copy more would hold up requests */
 };
+#define REBUILD "PRAGMA auto_vacuum = INCREMENTAL; VACUUM"
 #define VACUUM_STEP "PRAGMA incremental_vacuum(128)"
 
 static sqlite3 *connection;
@@ -134,16 +135,23 @@ uint64_t room_after_writing(void) {
     return used_bytes + log_bytes();
 }
 
+static bool can_rebuild(void) { return used_bytes < MIN(MAX_REBUILT, free_disk(config.data_dir)); }
+
+void room_rebuild(void) {
+    if (can_rebuild() && execute(REBUILD))
+        empty_log();
+}
+
 /* A file from before schema 5 cannot shrink in steps. It is rebuilt once it is mostly empty. */
 bool room_maintain(void) {
     refill();
-    bool rebuilds = !shrinks_in_steps && unused_bytes > MAX(used_bytes, SPARE_BYTES) &&
-                    used_bytes < MIN(MAX_REBUILT, free_disk(config.data_dir));
+    bool rebuilds =
+        !shrinks_in_steps && unused_bytes > MAX(used_bytes, SPARE_BYTES) && can_rebuild();
     uint64_t spare = disk_is_exhausted() ? 0 : SPARE_BYTES, before = unused_bytes;
     if (!rebuilds && !(shrinks_in_steps && unused_bytes > spare))
         return false;
     room_before_writing();
-    execute(rebuilds ? "PRAGMA auto_vacuum = INCREMENTAL; VACUUM" : VACUUM_STEP);
+    execute(rebuilds ? REBUILD : VACUUM_STEP);
     room_after_writing();
     bool more = unused_bytes < before && unused_bytes > spare;
     if (!more)

@@ -143,12 +143,13 @@ static bool reserve_quota(job *self, uint64_t bytes, qd_error *error) {
     return self->reserved == bytes;
 }
 
-static bool spares_sources(const job *self, qd_error *error) {
+static bool check_destination(job *self, qd_error *error) {
     const char *url = order_destination(&self->order);
     for (file_kind r = 0; url && r < FILE_KINDS; r++)
         if (!destination_spares(url, self->outcome.result, &self->order.uploads[r], error))
             return false;
-    return true;
+    return !url || destination_check_neighbours(url, self->outcome.result,
+                                                &(progress){goes_on, self, 0, 0}, error);
 }
 
 static bool run_plan(planning *w, qd_error *error) {
@@ -162,7 +163,7 @@ static bool run_plan(planning *w, qd_error *error) {
     o->result =
         place_json(info.offset, info.bytes, json_sprintf("%s.%s", w->job->id, info.extension));
     if (!allocated(o->result, error) || !add_files(o->result, w->plan, error) ||
-        !spares_sources(w->job, error) ||
+        !check_destination(w->job, error) ||
         (w->job->kind == JOB_CLAIMED && !mark_claim(w->job, error)) ||
         !reserve_quota(w->job, qd_plan_bytes(w->plan), error) ||
         !(o->blob = planning_result(w, error)))

@@ -1,7 +1,12 @@
 #include "references/destination.h"
 
+#include <fnmatch.h>
+
 #include "blobs/results.h"
 #include "net/s3_upload.h"
+#include "references/kind.h"
+
+#define CONFIG "config.json"
 
 typedef struct copy {
     client client;
@@ -81,12 +86,50 @@ bool destination_spares(const char *url, const json_t *result, const file_set *r
     return ok;
 }
 
-/* Without this file no loader opens the others: a folder's config, or else the first. */
+/* The count, if none has this name. */
+static size_t index_of(const json_t *files, const char *name) {
+    size_t i = 0;
+    while (i < json_array_size(files) && !is(place_of(json_array_get(files, i)).filename, name))
+        i++;
+    return i;
+}
+
+static bool has_file(const json_t *files, const char *name) {
+    return index_of(files, name) < json_array_size(files);
+}
+
+/* vLLM reads every safetensors file, or those of an index, and transformers applies an adapter. */
+static bool would_be_loaded(const char *name) {
+    return !fnmatch("@(*.safetensors|model.safetensors.index.json|adapter_config.json)", name,
+                    FNM_EXTMATCH);
+}
+
+bool destination_check_neighbours(const char *url, const json_t *result, progress *watch,
+                                  qd_error *error) {
+    const json_t *files = json_object_get(result, "files");
+    if (!has_file(files, CONFIG))
+        return true;
+    char *target = target_of(url, result, error);
+    reference *folder = target ? reference_new(target, "", watch, error) : NULL;
+    listing found = {0};
+    bool ok =
+        folder && s3_references.parse(folder, error) &&
+        (s3_references.list(folder, MAX_PAGES, &found, error) || !qd_error_is(error, QD_CANCELLED));
+    for (const qd_file *each = found.items; ok && each && each < found.items + found.count; each++)
+        ok = !would_be_loaded(each->name) || has_file(files, each->name) ||
+             qd_fail(error, QD_INVALID_OPTION,
+                     "`destination` holds another model's '%.200s', which would be loaded with the "
+                     "result; give an empty prefix",
+                     each->name);
+    listing_free(&found);
+    reference_release(folder);
+    free(target);
+    return ok;
+}
+
+/* Without this file no loader opens the others. */
 static size_t entry_of(const json_t *files) {
-    for (size_t i = 0; i < json_array_size(files); i++)
-        if (is(place_of(json_array_get(files, i)).filename, "config.json"))
-            return i;
-    return 0;
+    return has_file(files, CONFIG) ? index_of(files, CONFIG) : 0;
 }
 
 static bool put_files(copy *self, const spool *blob, const json_t *files, qd_error *error) {

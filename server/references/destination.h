@@ -11,6 +11,10 @@ bool destination_try(const char *url, progress *watch, qd_error *error);
 /* Fails if a copy of `result`, which is as in stored_job, would replace one of these files. */
 bool destination_spares(const char *url, const json_t *result, const file_set *read,
                         qd_error *error);
+/* Fails if a model's folder would lie beside weights that are not its own. It passes a bucket that
+ * cannot be listed. */
+bool destination_check_neighbours(const char *url, const json_t *result, progress *watch,
+                                  qd_error *error);
 /* No object changes until all files have been sent. Returns the URL of the object, or of the folder
  * of a result of several files; or NULL. */
 json_t *destination_copy(const char *url, const spool *blob, const json_t *result, progress *watch,

@@ -70,6 +70,9 @@ typedef struct reference_kind {
     bool serves_ranges;
 } reference_kind;
 
+extern const reference_kind file_references, job_references, http_references, https_references,
+    hf_references, s3_references;
+
 /* kind.c */
 /* `watch` is copied, and may be NULL if nothing will be fetched. */
 reference *reference_new(const char *url, const char *viewer, const progress *watch,

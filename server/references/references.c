@@ -4,13 +4,11 @@
 #include "references/references.h"
 
 #include <fnmatch.h>
+#include <limits.h>
 #include <strings.h>
 
 #include "base/config.h"
 #include "references/kind.h"
-
-extern const reference_kind file_references, job_references, http_references, https_references,
-    hf_references, s3_references;
 
 static const reference_kind *const kinds[] = {&file_references,  &job_references, &http_references,
                                               &https_references, &hf_references,  &s3_references};
@@ -134,14 +132,20 @@ static int by_text(const void *a, const void *b) {
     return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
-/* The config may name the weights, so the choice needs its text. */
-static bool open_config(walk *w, listing *found, qd_error *error) {
+/* The config may name the weights, and DeepSpeed's `latest` names their subfolder. */
+static bool guides_choice(const qd_file *file) {
+    return is(file->name, "config.json") ||
+           (is(file->name, "latest") && file->source.size <= PATH_MAX);
+}
+
+static bool open_guides(walk *w, listing *found, qd_error *error) {
+    const file_set *files = w->reference->files;
     for (qd_file *file = found->items; file < found->items + found->count; file++) {
-        if (!is(file->name, "config.json"))
+        if (!guides_choice(file))
             continue;
         if (!want(w, file->name, error) || !open_members(w, error))
             return false;
-        file->source = files_at(w->reference->files, 0).source;
+        file->source = files_at(files, files->count - 1).source;
     }
     return true;
 }
@@ -180,7 +184,7 @@ static bool want_chosen(walk *w, listing *found, qd_error *error) {
     }
     bool *wanted = allocated(calloc(found->count, sizeof *wanted), error);
     size_t count = set_rivals_aside(w, found);
-    bool ok = wanted && open_config(w, found, error) &&
+    bool ok = wanted && open_guides(w, found, error) &&
               qd_folder_select(found->items, count, wanted, error);
     for (size_t i = 0; ok && i < count; i++)
         ok = !wanted[i] || want(w, found->items[i].name, error);

@@ -41,9 +41,9 @@ function remove(place) {
 }
 
 /** A file that was chosen by itself is always sent. */
-function choose(files) {
+async function choose(files) {
   const named = files.map((each) => ({ ...each, name: each.path.slice(each.path.indexOf("/") + 1) }));
-  const folder = sortOut(named.filter(({ path }) => path.includes("/")));
+  const folder = await sortOut(named.filter(({ path }) => path.includes("/")));
   const wanted = [...named.filter(({ path }) => !path.includes("/")), ...folder.sent];
   if (!wanted.length) throw new Error("The folder has no files at its top level.");
   wanted.sort((a, b) => a.path.localeCompare(b.path, "en", { numeric: true }));
@@ -67,7 +67,7 @@ for (const id of ["files", "folder"]) {
   $(id).onchange = action(() => {
     const files = [...$(id).files].map((file) => ({ file, path: file.webkitRelativePath || file.name }));
     $(id).value = "";
-    choose(files);
+    return choose(files);
   });
 }
 
@@ -87,5 +87,5 @@ onFileDrag("dragover");
 onFileDrag("dragleave");
 onFileDrag("drop", action(async ({ dataTransfer }) => {
   const entries = [...dataTransfer.items].map((item) => item.webkitGetAsEntry()).filter(Boolean);
-  choose((await Promise.all(entries.map(filesOf))).flat());
+  await choose((await Promise.all(entries.map(filesOf))).flat());
 }));

@@ -91,3 +91,19 @@ def test_a_job_that_was_stored_without_warning_groups_gets_them(start, tmp_path)
             ("unmatched_pattern", 1, [], "7", 0),
             ("unmatched_pattern", 1, [], "8", 0),
         ]
+
+
+@pytest.mark.not_on("cluster", reason="it edits SQLite's file")
+def test_what_an_earlier_schema_left_of_deleted_rows_is_erased(start, tmp_path):
+    restore("data-5", tmp_path)
+    with closing(sqlite3.connect(tmp_path / "data/jobs.sqlite", isolation_level=None)) as database:
+        database.execute("PRAGMA secure_delete = FAST")
+        database.execute("INSERT INTO webhooks VALUES ('j', 0, 0, ?, '')", ["s3cret" * 20000])
+        database.execute("DELETE FROM webhooks")
+
+    def traces():
+        return sum(path.read_bytes().count(b"s3cret") for path in tmp_path.glob("data/jobs.*"))
+
+    assert traces()
+    start()
+    assert not traces()

@@ -72,16 +72,16 @@ def test_an_adapters_weights_bring_their_config():
 
 def test_other_formats_and_other_files_are_taken_alone(server, root):
     lone = pack({"w": weights(4, 32)})
-    write_folder(root / "named", {"config.json": b"?", NAME: lone, "head.safetensors": lone})
-    write_folder(root / "bare", {NAME: lone, "model.fp16.safetensors": OTHER})
-    assert server.blob(b"", source=f"file://{root}/named/{NAME}") == server.blob(lone)
-    for path in "named/head.safetensors", f"bare/{NAME}":
+    write_folder(root / "named-alone", {"config.json": b"?", NAME: lone, "head.safetensors": lone})
+    write_folder(root / "no-config", {NAME: lone, "model.fp16.safetensors": OTHER})
+    assert server.blob(b"", source=f"file://{root}/named-alone/{NAME}") == server.blob(lone)
+    for path in "named-alone/head.safetensors", f"no-config/{NAME}":
         assert server.blob(b"", source=f"file://{root}/{path}", **GGUF) == server.blob(lone, **GGUF)
 
 
 def test_a_shard_of_another_model_than_the_folders_is_refused(server, root):
-    write_folder(root / "two", FOLDER | SHARDS)
-    reply = server.send(b"", source=f"file://{root}/two/{min(SHARDS)}", **GGUF)
+    write_folder(root / "two-saves", FOLDER | SHARDS)
+    reply = server.send(b"", source=f"file://{root}/two-saves/{min(SHARDS)}", **GGUF)
     refused(reply, 422, "unsupported_model", min(SHARDS), "index")
 
 

@@ -222,3 +222,12 @@ def test_a_copy_of_several_files_needs_no_right_to_delete(with_s3, remote):
     bucket.fails = lambda *request: request == ("DELETE", "config.json")
     for file in with_s3.send_files(MODEL, **TO_FOLDER).json()["result"]["files"]:
         assert bucket[file["name"]] == with_s3.get(file["url"]).content
+
+
+@pytest.mark.parametrize(
+    "name", ["model.safetensors.index.json", "model-1-of-2.safetensors", "adapter_config.json"]
+)
+def test_a_folder_is_not_put_beside_another_models_weights(with_s3, remote, name):
+    bucket = Bucket(remote, {name: b"earlier"})
+    refused(with_s3.send_files(MODEL, **TO_FOLDER), 400, "invalid_option", name, "empty prefix")
+    assert bucket == {name: b"earlier"}

@@ -1,5 +1,6 @@
 """What a server keeps of the secrets in URLs, and what it removes from its data folder."""
 
+import os
 import signal
 from contextlib import suppress
 
@@ -76,3 +77,10 @@ def test_only_quantds_own_names_are_swept(start, tmp_path):
         (tmp_path / "data" / name).write_text("mine")
     server = start("--max-cache", 0)
     assert [name for name in own + others if (server.data / name).exists()] == others
+
+
+def test_no_other_user_can_read_what_is_stored_in_a_folder_that_is_open(start, tmp_path):
+    (tmp_path / "data").mkdir(0o755)
+    server = start(preexec_fn=lambda: os.umask(0o022))
+    server.job(X)
+    assert [path.name for path in server.data.rglob("*") if path.stat().st_mode & 0o077] == []
