@@ -206,7 +206,7 @@ static bool add_left_out(walk *w, const listing *found, qd_error *error) {
     }
     char *text = allocated(json_to_text(json_pack("{so}", "files", names)), error);
     spool *bytes = text ? spool_new(strlen(text), error) : NULL;
-    ok = files_add_spool(w->reference->files, QD_LEFT_OUT_NAME, bytes, error) &&
+    ok = text && files_add_spool(w->reference->files, QD_LEFT_OUT_NAME, bytes, error) &&
          spool_append(bytes, text, strlen(text), error);
     free(text);
     return ok;

@@ -11,7 +11,7 @@ static int variable(const char *name) {
     return text ? (int)strtol(text, NULL, 10) : 0;
 }
 
-int renameat(int from_folder, const char *from, int to_folder, const char *to) {
+int renameat(int oldfd, const char *old, int newfd, const char *new) {
     static int calls;
     if (++calls == variable("FAULT_AT")) {
         if (!variable("FAULT_SIGNAL")) {
@@ -21,5 +21,5 @@ int renameat(int from_folder, const char *from, int to_folder, const char *to) {
         kill(getpid(), variable("FAULT_SIGNAL"));
         usleep(100000);
     }
-    return renameat2(from_folder, from, to_folder, to, 0);
+    return renameat2(oldfd, old, newfd, new, 0);
 }
