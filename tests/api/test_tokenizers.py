@@ -6,6 +6,10 @@ from api.test_convert import TOKENIZER, convert, field, only_pieces, pieces, rea
 from support.files import weights
 from support.server import ok, refused, warnings_of
 
+LEAD = r"[^\r\n\p{L}\p{N}]?"
+UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+TEKKEN = rf"{LEAD}{UPPER}*{LOWER}+|{LEAD}{UPPER}+{LOWER}*|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*"
+TEKKEN += r"|\s*[\r\n]+|\s+(?!\S)|\s+"
 KEY, TEMPLATE = "tokenizer.ggml.", "tokenizer.chat_template"
 
 
@@ -199,3 +203,52 @@ def adding(*texts):
 )
 def test_a_tokenizer_that_cannot_be_carried_is_refused(server, files, status, code, word):
     refused(convert(server, files=files), status, code, word)
+
+
+def tekken(config=(), **changes):
+    """Three special tokens, then a, b and ab, and one more that the model does not have."""
+    vocab = [{"rank": i, "token_bytes": b} for i, b in enumerate(["YQ==", "Yg==", "YWI=", "YmE="])]
+    usual = {
+        "pattern": TEKKEN,
+        "default_vocab_size": 6,
+        "default_num_special_tokens": 3,
+        "version": "v7",
+    }
+    return {
+        "tokenizer.json": None,
+        "tekken.json": {"vocab": vocab, "config": usual | dict(config)} | changes,
+    }
+
+
+def test_tekken_json_may_have_its_config_after_its_tokens(converted):
+    pairs, said = converted(tekken(), {"eos_token_id": 2})
+    assert (pairs["tokens"], pairs["merges"]) == (["<unk>", "<s>", "</s>", "a", "b", "ab"], ["a b"])
+    assert (pairs["pre"], pairs["add_bos_token"], pairs["eos_token_id"], said) == (
+        "tekken",
+        True,
+        2,
+        "",
+    )
+
+
+@pytest.mark.parametrize(
+    ("files", "status", "code", "word"),
+    [
+        (tekken({"default_vocab_size": 7}), 422, "dimension_mismatch", "7 tokens"),
+        (tekken({"pattern": "a+"}), 422, "unsupported_model", "a+"),
+        (tekken({"default_num_special_tokens": None}), 400, "malformed_file", "`config`"),
+        (tekken(vocab=[{"rank": 1, "token_bytes": "YQ=="}]), 400, "invalid_json", "`rank`"),
+        (tekken(vocab=[{"rank": 0, "token_bytes": "?"}]), 400, "invalid_json", "base64"),
+        (tekken(vocab=None), 400, "malformed_file", "`vocab`"),
+        (
+            tekken(special_tokens=[{"rank": 3, "token_str": "x"}]),
+            400,
+            "malformed_file",
+            "special token 0",
+        ),
+        (tekken() | {"tekken.json": b'{"vocab": [{"rank": "'}, 400, "invalid_json", "expected"),
+    ],
+    ids=range(8),
+)
+def test_a_tekken_json_that_cannot_be_right_is_refused(server, files, status, code, word):
+    refused(convert(server, files=files), status, code, "tekken.json", word)

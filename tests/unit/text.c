@@ -132,6 +132,22 @@ START_TEST(only_the_start_of_a_huge_file_is_read) {
 }
 END_TEST
 
+static bool goes_on_twice(void *context, uint64_t bytes) {
+    (void)bytes;
+    return ++*(int *)context <= 2;
+}
+
+START_TEST(the_runner_cancels_the_reading_of_a_huge_file) {
+    endless file = {.unit = units[_i].unit};
+    qd_file text = {"t", {.size = 1ULL << 40, .read = read_endless, .context = &file}};
+    qd_runner runner = {.advance = goes_on_twice, .context = &(int){0}};
+    ck_assert(!qd_read_tokens(model, VOCAB_SIZE, (qd_text_source){&text, &runner}, SIZE_MAX,
+                              &tokens, &error));
+    ck_assert_str_eq(error.code, QD_CANCELLED);
+    ck_assert_uint_lt(file.end, 1 << 20);
+}
+END_TEST
+
 START_TEST(token_ids_need_no_tokenizer) {
     qd_checkpoint_free(model);
     make_model("unheard");
@@ -197,6 +213,7 @@ TCase *text_tests(void) {
     tcase_add_test(tests, documents_are_joined_with_the_eos);
     tcase_add_test(tests, prose_may_open_with_a_bracket);
     tcase_add_loop_test(tests, only_the_start_of_a_huge_file_is_read, 0, QD_COUNT(units));
+    tcase_add_loop_test(tests, the_runner_cancels_the_reading_of_a_huge_file, 0, QD_COUNT(units));
     tcase_add_test(tests, token_ids_need_no_tokenizer);
     tcase_add_loop_test(tests, bad_text_is_refused_with_its_cause, 0, QD_COUNT(bad));
     return tests;

@@ -70,6 +70,16 @@ static void cut(const qd_tokens *tokens, counts c, qd_sampling sampling, uint32_
     }
 }
 
+static bool make_room(counts c, qd_samples *samples, qd_error *error) {
+    uint32_t *ids = qd_allocate((c.used + c.held_out) * c.context, sizeof *ids, error);
+    if (ids)
+        *samples = (qd_samples){.context = c.context,
+                                .ids = ids,
+                                .used = {ids, c.used * c.context},
+                                .held_out = {ids + c.used * c.context, c.held_out * c.context}};
+    return ids != NULL;
+}
+
 bool qd_take_samples(const qd_checkpoint *model, const qd_network *network, qd_text_source text,
                      const qd_option_values *options, qd_sampling sampling, qd_samples *samples,
                      qd_list *warnings, qd_error *error) {
@@ -84,40 +94,28 @@ bool qd_take_samples(const qd_checkpoint *model, const qd_network *network, qd_t
         return false;
     counts c = wanted;
     size_t found = tokens.ids.count;
-    uint32_t *ids = fit_to_text(&c, found, error)
-                        ? qd_allocate((c.used + c.held_out) * c.context, sizeof *ids, error)
-                        : NULL;
-    if (ids) {
-        cut(&tokens, c, sampling, ids);
-        *samples = (qd_samples){.context = c.context,
-                                .ids = ids,
-                                .used = {ids, c.used * c.context},
-                                .held_out = {ids + c.used * c.context, c.held_out * c.context}};
-    }
+    bool ok = fit_to_text(&c, found, error) && make_room(c, samples, error);
+    if (ok)
+        cut(&tokens, c, sampling, samples->ids);
     qd_tokens_free(&tokens);
     bool falls_short = samples->used.tokens < wanted.used * wanted.context &&
                        (samples->used.tokens < FEW_TOKENS || qd_given(options, QD_OPTION_TOKENS) ||
                         c.context < wanted.context);
-    return ids && (!falls_short || qd_warn(warnings, QD_LITTLE_TEXT, NULL, error,
-                                           "`text` has only %zu tokens, so %zu are used, in "
-                                           "sequences of %zu; more text gives a better result",
-                                           found, samples->used.tokens, c.context));
+    return ok && (!falls_short || qd_warn(warnings, QD_LITTLE_TEXT, NULL, error,
+                                          "`text` has only %zu tokens, so %zu are used, in "
+                                          "sequences of %zu; more text gives a better result",
+                                          found, samples->used.tokens, c.context));
 }
 
 bool qd_guess_samples(const qd_network *network, const qd_file *text,
                       const qd_option_values *options, qd_sampling sampling, qd_samples *samples,
                       qd_error *error) {
+    enum { FEWEST_TOKENS = (USED_PER_HELD_OUT + 1) * MIN_CONTEXT };
     counts c = {0};
-    if (!count_wanted(network, options, sampling, &c, error) ||
-        !fit_to_text(&c,
-                     QD_MAX(text->source.size / FEW_TOKEN_BYTES,
-                            (size_t)(USED_PER_HELD_OUT + 1) * MIN_CONTEXT),
-                     error))
-        return false;
-    *samples = (qd_samples){.context = c.context,
-                            .used.tokens = c.used * c.context,
-                            .held_out.tokens = c.held_out * c.context};
-    return true;
+    *samples = (qd_samples){0};
+    return count_wanted(network, options, sampling, &c, error) &&
+           fit_to_text(&c, QD_MAX(text->source.size / FEW_TOKEN_BYTES, FEWEST_TOKENS), error) &&
+           make_room(c, samples, error);
 }
 
 uint32_t *qd_thin_samples(const qd_samples *samples, size_t tokens, qd_sequences *thinned,

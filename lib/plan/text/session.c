@@ -19,6 +19,15 @@ static void free_session(void *object) {
     free(s);
 }
 
+static bool take_samples(qd_session *s, const qd_checkpoint *folder, qd_sampling sampling,
+                         qd_error *error) {
+    const qd_option_values *options = &s->plan->options->values;
+    return s->job.only_estimates
+               ? qd_guess_samples(&s->network, &s->job.text, options, sampling, &s->samples, error)
+               : qd_take_samples(folder, &s->network, (qd_text_source){&s->job.text, s->job.runner},
+                                 options, sampling, &s->samples, &s->plan->warnings, error);
+}
+
 qd_session *qd_session_new(qd_plan *plan, const qd_text_job *job, const qd_checkpoint *model,
                            const qd_checkpoint *folder, qd_sampling sampling, qd_error *error) {
     qd_session *s = qd_arena_own(&plan->arena, calloc(1, sizeof *s), free_session, error);
@@ -28,9 +37,7 @@ qd_session *qd_session_new(qd_plan *plan, const qd_text_job *job, const qd_check
     s->job = *job;
     if (!job->scratch_sink.write)
         s->job.scratch_sink = qd_sink_fd(job->scratch_fd);
-    if (!qd_network_init(&s->network, model, error) ||
-        !qd_take_samples(folder, &s->network, (qd_text_source){.file = &job->text},
-                         &plan->options->values, sampling, &s->samples, &plan->warnings, error) ||
+    if (!qd_network_init(&s->network, model, error) || !take_samples(s, folder, sampling, error) ||
         !qd_network_set_context(&s->network, s->samples.context, error) ||
         !(s->layer_errors =
               qd_allocate(qd_size_of(&s->network, QD_LAYERS), sizeof *s->layer_errors, error)))
