@@ -117,7 +117,11 @@ $(MISTRAL)/.installed: tests/interop/mistral-requirements.txt
 	@PATH=/usr/bin:$$PATH python3 -m venv $(MISTRAL)
 	@$(MISTRAL)/bin/pip install --quiet --requirement $< && touch $@
 
-test-interop: peers $(ENGINES)/.installed $(MISTRAL)/.installed ## test against PyTorch, llama.cpp and real models (installs them; some GB)
+OLLAMA = build/ollama
+$(OLLAMA)/.installed: tests/interop/ollama-conda.txt
+	@scripts/install-conda $< $(abspath $(OLLAMA)) && touch $@
+
+test-interop: peers $(ENGINES)/.installed $(MISTRAL)/.installed $(OLLAMA)/.installed ## test against PyTorch, llama.cpp and real models (installs them; some GB)
 	$(WITH_PEERS) python -m pytest tests/interop $(PYTEST)
 
 VLLM = build/vllm

@@ -23,6 +23,7 @@ from support import forward, llama
 from support.cli import quantd
 from support.files import tar
 from support.llama import read_gguf, tokens_of
+from support.published_models import CHECKPOINTS
 from support.server import ok, refused, warnings_of
 from support.tokenizer_files import TEXT, edit, pieces
 
@@ -181,12 +182,15 @@ ENCODERS = {"bert", "roberta", "xlm-roberta"}  # test_encoders.py has these
 IN_VOCABULARY = {"pad_token_id": None, "bos_token_id": 0}
 
 
-def test_every_description_has_a_tiny_model():
+def test_every_description_has_a_tiny_model_and_a_published_one():
     sources = "".join(path.read_text() for path in Path("lib/arch/models").glob("*.c"))
     assert (
         set(re.findall(r'\.model_type = "(.+?)"', sources))
         == {kind.split()[0] for kind in TINY} | ENCODERS
     )
+    published = {c.config.get("text_config", c.config)["model_type"] for c in CHECKPOINTS.values()}
+    # Ministral 8B is published as a `mistral` with `layer_types`.
+    assert published | {"ministral"} == {kind.split()[0] for kind in TINY}
 
 
 def tiny(path, kind, **settings):

@@ -12,19 +12,18 @@ from bench import converter
 from support import llama
 from support.llama import read_gguf, tokens_of
 from support.token_ids import SAMPLES, encoded, make_model, to_gguf
-from support.tokenizer_files import LLAMA3, edit, save, split
+from support.tokenizer_files import (
+    LLAMA3,
+    MISTRAL,
+    edit,
+    published_tekken,
+    save,
+    split,
+    write_tekken,
+)
 
-MISTRAL = Path("build/mistral")
 SIZE = 131072
-SPECIALS = """<unk> <s> </s> [INST] [/INST] [AVAILABLE_TOOLS] [/AVAILABLE_TOOLS] [TOOL_RESULTS]
-    [/TOOL_RESULTS] [TOOL_CALLS] [IMG] <pad> [IMG_BREAK] [IMG_END] [PREFIX] [MIDDLE] [SUFFIX]
-    [SYSTEM_PROMPT] [/SYSTEM_PROMPT] [TOOL_CONTENT] [ARGS] [CALL_ID] [THINK] [/THINK]"""
 PROSE = "'The' camelCase isn't 12345 naïve paths/\n\n\treturn 世界 🦙!"
-
-
-def published():
-    [path] = MISTRAL.glob("lib/*/site-packages/mistral_common/data/tekken_240911.json")
-    return path
 
 
 @pytest.fixture
@@ -33,19 +32,8 @@ def folder(tmp_path):
     return tmp_path / "model"
 
 
-def write_tekken(folder, version, size=SIZE):
-    """Files since v7 list their special tokens."""
-
-    def change(document):
-        del document["image"]
-        document["config"] |= {"version": version, "default_vocab_size": size}
-        document["vocab"] = document["vocab"][:size]
-        document["special_tokens"] = [
-            {"rank": i, "token_str": text, "is_control": True}
-            for i, text in enumerate(SPECIALS.split())
-        ]
-
-    edit(shutil.copyfile(published(), folder / "tekken.json"), change)
+def with_tekken(folder, version, size=SIZE):
+    write_tekken(folder, version, size)
     make_model(folder, size, "Mistral", sliding_window=None)
 
 
@@ -55,7 +43,7 @@ def mistrals_ids(tekken, requests):
 
 
 def test_a_folder_with_only_tekken_json_gives_mistrals_ids(folder, tmp_path):
-    shutil.copyfile(published(), folder / "tekken.json")
+    shutil.copyfile(published_tekken(), folder / "tekken.json")
     make_model(folder, SIZE, "Mistral", sliding_window=None)
     gguf, _ = to_gguf(folder, "--strict")
     texts = [PROSE, *SAMPLES]
@@ -102,7 +90,7 @@ CHATS = [
 
 @pytest.mark.parametrize("version", ["v3", "v7", "v11", "v13"])
 def test_llama_server_formats_a_chat_as_mistral_common_does(folder, version):
-    write_tekken(folder, version, 3000)
+    with_tekken(folder, version, 3000)
     with llama.serving(to_gguf(folder, "--strict")[0]) as client:
         for chat, wanted in zip(CHATS, mistrals_ids(folder / "tekken.json", CHATS), strict=True):
             prompt = client.post("/apply-template", json=chat).raise_for_status().json()["prompt"]
@@ -112,14 +100,14 @@ def test_llama_server_formats_a_chat_as_mistral_common_does(folder, version):
 
 
 def test_a_version_without_a_known_chat_format_needs_a_template(folder):
-    write_tekken(folder, "v99", 3000)
+    with_tekken(folder, "v99", 3000)
     assert "add a chat_template.jinja" in to_gguf(folder, status=3)[1]
     (folder / "chat_template.jinja").write_text("own")
     assert read_gguf(to_gguf(folder, "--strict")[0])[0]["tokenizer.chat_template"][1] == "own"
 
 
 def test_mistral_small_3_1s_regex_is_mended_as_transformers_mends_it(folder, tmp_path):
-    write_tekken(folder, "v7")
+    with_tekken(folder, "v7")
     from_tekken = read_gguf(to_gguf(folder)[0])[0]
     core = MistralConverter(str(folder / "tekken.json")).converted()
     (folder / "tekken.json").unlink()

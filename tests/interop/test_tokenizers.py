@@ -33,7 +33,7 @@ from support.token_ids import (
     texts_with,
     to_gguf,
 )
-from support.tokenizer_files import edit
+from support.tokenizer_files import DEEPSEEK, O200K, edit
 
 
 @pytest.fixture
@@ -50,18 +50,6 @@ def from_hub(folder, name):
     source = Path(snapshot_download(name, allow_patterns=patterns))
     for path in (path for pattern in patterns for path in source.glob(pattern)):
         shutil.copyfile(path, folder / path.name)
-
-
-LEAD, ENDING = r"[^\r\n\p{L}\p{N}]?", r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
-UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
-O200K = f"{LEAD}{UPPER}*{LOWER}+{ENDING}|{LEAD}{UPPER}+{LOWER}*{ENDING}|"
-O200K += r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-DEEPSEEK = [
-    r"\p{N}{1,3}",
-    "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",
-    "[!\"#$%&'()*+,\\-./:;<=>?@\\[\\\\\\]^_`{|}~][A-Za-z]+|[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+"
-    "| ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+",
-]
 
 
 def split_by(folder, regexes, **options):
@@ -428,6 +416,8 @@ def test_a_cased_wordpiece_is_refused_as_llama_cpp_would_give_other_ids(folder, 
     for text, agrees in ("he lives in a town", True), ("He lives in Paris", False):
         (tmp_path / "text").write_text(text)
         assert (tokens_of(gguf, tmp_path / "text") == tokenizer.encode(text)) == agrees
+    (folder / "sentence_bert_config.json").write_text('{"do_lower_case": true}')
+    assert "capitals" not in to_gguf(folder)[1]
 
 
 @pytest.mark.parametrize("name", ["my-Phi3-distill", "phi-3 and PHI3"])

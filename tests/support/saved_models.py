@@ -32,3 +32,14 @@ def build(folder, family, dtype, settings):
         path = folder / "model.safetensors"
         buffer = {"model.layers.0.self_attn.rotary_emb.inv_freq": torch.ones(8)}
         save_file(load_file(path) | buffer, path)
+
+
+def sharpen(model):
+    """With norms near 1 and strong attention, so that a wrong position or scale shows."""
+    for name, parameter in model.named_parameters():
+        parameter.data += "norm" in name or ".ln_" in name or name.endswith("scale")
+        parameter.data *= 2 if name.endswith(("q_proj.weight", "k_proj.weight")) else 1
+        parameter.data *= 4 if name.endswith(("conv1d.weight", "A_log", "sinks", ".D")) else 1
+    for name, buffer in model.named_buffers():
+        if name.endswith(("layer_scalar", "correction_bias")):
+            buffer += 0.1 * torch.randn_like(buffer)

@@ -3,6 +3,8 @@
 import ast
 import inspect
 import json
+import shutil
+from pathlib import Path
 
 import sentencepiece
 import transformers
@@ -18,6 +20,16 @@ from support.llama import read_gguf
 
 LLAMA3 = QWEN2.replace(r"|\p{N}|", r"|\p{N}{1,3}|")
 TEKKEN = gguf_tokenizer_mapping._TEKKEN_SPLIT
+LEAD, ENDING = r"[^\r\n\p{L}\p{N}]?", r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+O200K = f"{LEAD}{UPPER}*{LOWER}+{ENDING}|{LEAD}{UPPER}+{LOWER}*{ENDING}|"
+O200K += r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+DEEPSEEK = [
+    r"\p{N}{1,3}",
+    "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",
+    "[!\"#$%&'()*+,\\-./:;<=>?@\\[\\\\\\]^_`{|}~][A-Za-z]+|[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+"
+    "| ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+",
+]
 CORPUS = [*inspect.getsource(ast).splitlines(), *["In 2048, 12345 naïve camelCase's cafés"] * 99]
 TEXT = "The node's 12345 naïve camelCase values,\n\n\treturn  self.visit(2048) 世界 🦙!"
 TEMPLATE = "{% for message in messages %}{{ message.content }}{% endfor %}"
@@ -125,3 +137,33 @@ def pieces_as_json(folder):
     (folder / "tokenizer.model").unlink(missing_ok=True)
     assert tokenizer.encode(TEXT) == encode(TEXT)
     return tokenizer.encode
+
+
+MISTRAL = Path("build/mistral")  # the environment that has mistral-common
+TEKKEN_SPECIALS = """<unk> <s> </s> [INST] [/INST] [AVAILABLE_TOOLS] [/AVAILABLE_TOOLS]
+    [TOOL_RESULTS] [/TOOL_RESULTS] [TOOL_CALLS] [IMG] <pad> [IMG_BREAK] [IMG_END] [PREFIX] [MIDDLE]
+    [SUFFIX] [SYSTEM_PROMPT] [/SYSTEM_PROMPT] [TOOL_CONTENT] [ARGS] [CALL_ID] [THINK] [/THINK]"""
+
+
+def published_tekken():
+    [path] = MISTRAL.glob("lib/*/site-packages/mistral_common/data/tekken_240911.json")
+    return path
+
+
+def write_tekken(folder, version, size, special_ids=1000):
+    """Mistral's vocabulary, or its start, with the list of special tokens that newer files have."""
+
+    def change(document):
+        del document["image"]
+        document["config"] |= {
+            "version": version,
+            "default_vocab_size": size,
+            "default_num_special_tokens": special_ids,
+        }
+        document["vocab"] = document["vocab"][:size]
+        document["special_tokens"] = [
+            {"rank": i, "token_str": text, "is_control": True}
+            for i, text in enumerate(TEKKEN_SPECIALS.split())
+        ]
+
+    edit(shutil.copyfile(published_tekken(), folder / "tekken.json"), change)
