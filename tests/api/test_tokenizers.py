@@ -223,12 +223,12 @@ def tekken(config=(), **changes):
 def test_tekken_json_may_have_its_config_after_its_tokens(converted):
     pairs, said = converted(tekken(), {"eos_token_id": 2})
     assert (pairs["tokens"], pairs["merges"]) == (["<unk>", "<s>", "</s>", "a", "b", "ab"], ["a b"])
-    assert (pairs["pre"], pairs["add_bos_token"], pairs["eos_token_id"], said) == (
+    assert (pairs["pre"], pairs["add_bos_token"], pairs["eos_token_id"]) == (
         "tekken",
         True,
         2,
-        "",
     )
+    assert said.startswith("skipped_object: the added token '<pad>'")
 
 
 @pytest.mark.parametrize(
