@@ -55,7 +55,7 @@ paths:
         - &adapter {name: adapter, in: query, description: "A PEFT LoRA to merge into the input first, as multipart files or a reference.", schema: {type: string}}
         - {name: nonfinite, in: query, schema: {enum: [error, replace], default: error}}
         - {name: stats, in: query, description: "Measure the error, and with text the quality.", schema: {type: boolean, default: true}}
-        - &strict {name: strict, in: query, description: Make every warning but vllm_limit a 422., schema: {type: boolean, default: false}}
+        - &strict {name: strict, in: query, description: Make every warning a 422 but vllm_limit and those in allow., schema: {type: boolean, default: false}}
         - {name: allow, in: query, explode: false, description: "Write the result despite these errors, which become warnings.", schema: {type: array, items: {enum: [outputs_differ, will_not_load, mostly_unquantized]}}}
         - &source {name: source, in: query, description: "In place of a body: file:///path, http(s)://, hf://owner/name[@revision][/path], s3://bucket/key or job://ID. It may name a file, a shard index, a part of a split GGUF or a model folder.", schema: {type: string}}
         - &destination {name: destination, in: query, description: "Copy the result to s3://bucket/key, or under s3://bucket/prefix/.", schema: {type: string}}
@@ -281,7 +281,7 @@ paths:
       summary: A URL for the result that needs no key, for five minutes
       responses:
         "201":
-          description: The link. It ends early once 1,024 newer ones have been made.
+          description: The link. It ends early once this key has made 1,024 newer ones.
           content:
             application/json:
               schema:
