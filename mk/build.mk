@@ -66,7 +66,7 @@ $(BUILD)/libquantd.a: $(call objects,$(LIB_SOURCES))
 	@rm -f $@ && $(AR) qcs $@ $^
 
 # Its number goes up when a program built against quantd.h would no longer run.
-SONAME = libquantd.so.1
+SONAME = libquantd.so.0
 $(BUILD)/libquantd.so: config/libquantd.map $(call objects,$(LIB_SOURCES))
 	@$(LINK) -shared -Wl,-soname,$(SONAME),--version-script,$< $(filter %.o,$^) $(LIB_LIBS) -o $@
 

@@ -10,8 +10,12 @@
     type metered_##name(__VA_ARGS__) __asm__("__wrap_" #name);                                     \
     type metered_##name(__VA_ARGS__)
 
+/* The allocator leaves gaps between its blocks. They came to a sixth for a model of 77,000 tensors.
+ */
+static size_t with_gaps(size_t bytes) { return bytes + MIN(bytes / 4, SIZE_MAX - bytes); }
+
 static int64_t size_of(void *block) {
-    return block ? (int64_t)(malloc_usable_size(block) + sizeof(size_t)) : 0;
+    return block ? (int64_t)with_gaps(malloc_usable_size(block) + sizeof(size_t)) : 0;
 }
 
 static size_t product(size_t count, size_t size) {
@@ -20,7 +24,7 @@ static size_t product(size_t count, size_t size) {
 }
 
 static bool may_take(size_t bytes) {
-    if (!meter_is_on() || meter_allows(bytes))
+    if (!meter_is_on() || meter_allows(with_gaps(bytes)))
         return true;
     errno = ENOMEM;
     return false;
@@ -54,7 +58,8 @@ WRAP(void *, realloc, void *block, size_t bytes) {
     if (!meter_is_on())
         return real_realloc(block, bytes);
     int64_t before = size_of(block);
-    void *moved = may_take(bytes - MIN(bytes, (size_t)before)) ? real_realloc(block, bytes) : NULL;
+    void *moved =
+        may_take(bytes - MIN(bytes, malloc_usable_size(block))) ? real_realloc(block, bytes) : NULL;
     if (moved)
         meter_count(size_of(moved) - before);
     return moved;

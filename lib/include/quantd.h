@@ -304,12 +304,14 @@ uint64_t qd_plan_work_bytes(const qd_plan *);
 typedef struct qd_estimate {
     double seconds;        /* of one thread: a rough guess, for putting work in order */
     uint64_t memory_bytes; /* with what the plan and its checkpoints hold, but without the sink */
-    /* The part of that which is held before the run. A caller that has measured what opening and
-     * planning took can put its own figure in place of this one. */
-    uint64_t held_bytes;
 } qd_estimate;
 /* The runner may be NULL. */
 qd_estimate qd_plan_estimate(const qd_plan *, const qd_runner *);
+/* The part of that memory which is held before the run. A caller that has measured what opening and
+ * planning took can put its own figure in place of this one. */
+uint64_t qd_plan_held_bytes(const qd_plan *);
+/* It is at least so much with text: for the tokenizer, the tokens and the plan. */
+#define QD_TEXT_HELD_BYTES ((uint64_t)64 << 20)
 
 typedef struct qd_result_info {
     const char *format, *extension;
@@ -378,12 +380,17 @@ typedef struct qd_text_job {
     /* Optional. Called by the thread that plans or runs, at least once for each layer. */
     void (*on_phase)(void *context, const qd_phase *);
     void *context;
+} qd_text_job;
+
+typedef struct qd_text_controls {
     /* Optional. If it has a `write`, all writes to the scratch file go through it. */
     qd_sink scratch_sink;
     const qd_runner *runner; /* Optional. Its `advance` can cancel the tokenizing. */
     /* The text is not tokenized, so the plan has only a guess at its cost, and must not be run. */
     bool only_estimates;
-} qd_text_job;
+} qd_text_controls;
+/* For the plans with text that are made from these options from now on. They start as all zero. */
+void qd_options_control_text(qd_options *, qd_text_controls);
 
 /* As qd_plan_quantize(), with the text in place of guides. The options must have `text`, with any
  * value. Only scheme=auto runs the model while planning. */

@@ -1,7 +1,5 @@
 /* The rates are those of one core with AVX2, rounded. They serve to put work in order, and are
  * often off by a factor of two or three. */
-#include "plan/estimate.h"
-
 #include "calibrate/calibrate.h"
 #include "engine/correct.h"
 #include "plan/plan.h"
@@ -48,7 +46,7 @@ static uint64_t working_bytes(const qd_task *task, size_t threads) {
     return observes ? qd_observer_bytes(layout->units, qd_histogram_precision(layout->units)) : 0;
 }
 
-static uint64_t held_bytes(const qd_plan *plan) {
+uint64_t qd_plan_held_bytes(const qd_plan *plan) {
     uint64_t bytes = BYTES_PER_PLAN + plan->contents.checkpoint->held_bytes +
                      BYTES_PER_TENSOR * plan->contents.count;
     return QD_MAX(bytes, plan->cost.tokens ? QD_TEXT_HELD_BYTES : 0);
@@ -70,10 +68,9 @@ qd_estimate qd_plan_estimate(const qd_plan *plan, const qd_runner *runner) {
     uint64_t in_tiles = QD_MIN(qd_count_values(&plan->contents), threads * tile_values);
     uint64_t running = plan->cost.tokens ? plan->cost.memory_bytes - QD_TEXT_HELD_BYTES
                                          : working + BYTES_PER_TILE_VALUE * in_tiles;
-    return (qd_estimate){
-        .seconds = arithmetic + SECONDS_PER_TENSOR * (double)plan->contents.count +
-                   SECONDS_PER_BYTE * (double)(qd_plan_work_bytes(plan) + plan->image.bytes),
-        .memory_bytes =
-            held_bytes(plan) + running + threads * plan->contents.checkpoint->reading_bytes,
-        .held_bytes = held_bytes(plan)};
+    return (qd_estimate){.seconds = arithmetic + SECONDS_PER_TENSOR * (double)plan->contents.count +
+                                    SECONDS_PER_BYTE *
+                                        (double)(qd_plan_work_bytes(plan) + plan->image.bytes),
+                         .memory_bytes = qd_plan_held_bytes(plan) + running +
+                                         threads * plan->contents.checkpoint->reading_bytes};
 }

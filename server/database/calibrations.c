@@ -2,10 +2,12 @@
  */
 #include "database/calibrations.h"
 #include "base/keys.h"
-#include "database/sql.h"
+#include "database/held.h"
 
 #define COLUMNS "id, settings, created, batches, owner, ttl, expires, bytes"
-#define IS_ALIVE "(expires = 0 OR expires > clock())"
+/* A statement with that condition between its parts. `expires` is 1 once its removal has begun. */
+#define IF_ALIVE(head, tail)                                                                       \
+    WITH_HELD(head "(expires = 0 OR expires > clock() OR expires > 1 AND id IN ", ")" tail)
 
 static stored_calibration calibration_of(const sql_value *row) {
     stored_calibration found = {.created = row[2].number,
@@ -29,7 +31,7 @@ bool calibration_find(const char *id, const char *viewer, stored_calibration *fo
                       qd_error *error) {
     stored_calibration row = {.created = 0};
     if (is_id(id) &&
-        !sql_run(&(query){"SELECT " COLUMNS " FROM calibrations WHERE id = $1 AND " IS_ALIVE,
+        !sql_run(&(query){IF_ALIVE("SELECT " COLUMNS " FROM calibrations WHERE id = $1 AND ", ""),
                           {SQL_TEXT(id)},
                           take_calibration,
                           .context = &row},
@@ -57,8 +59,9 @@ static bool show_calibration(const sql_value *row, void *context, qd_error *erro
 bool calibration_list(const char *viewer, moment before, int limit,
                       void (*call)(const stored_calibration *, void *context), void *context,
                       qd_error *error) {
-    return sql_run(&(query){"SELECT " COLUMNS " FROM calibrations WHERE owner IN ($1, $2)"
-                            " AND created < $3 AND " IS_ALIVE " ORDER BY created DESC LIMIT $4",
+    return sql_run(&(query){IF_ALIVE("SELECT " COLUMNS " FROM calibrations WHERE owner IN ($1, $2)"
+                                     " AND created < $3 AND ",
+                                     " ORDER BY created DESC LIMIT $4"),
                             {SQL_TEXT(viewer), SQL_TEXT(owner_also_seen(viewer)),
                              SQL_NUMBER(before), SQL_NUMBER(limit)},
                             show_calibration,
@@ -197,19 +200,20 @@ typedef struct change {
 static bool put_head(const change *c, qd_error *error) {
     const stored_calibration *s = c->next;
     int64_t found = 0;
-    return sql_run(&(query){c->last->created
-                                ? "UPDATE calibrations SET batches = $4, ttl = $6, expires = $7,"
-                                  " bytes = $8 WHERE id = $1 AND batches = $9 AND " IS_ALIVE
-                                  " RETURNING created"
-                                : "INSERT INTO calibrations (" COLUMNS
-                                  ") VALUES ($1, $2, $3, $4, $5, $6, $7, $8) RETURNING created",
-                            {SQL_TEXT(s->id), SQL_TEXT(s->settings), SQL_NUMBER(s->created),
-                             SQL_NUMBER(s->batches), SQL_TEXT(s->owner), SQL_NUMBER(s->ttl),
-                             SQL_NUMBER(s->expires), SQL_NUMBER(s->bytes),
-                             SQL_NUMBER(c->last->batches)},
-                            sql_take_number,
-                            .context = &found},
-                   error) &&
+    return sql_run(
+               &(query){
+                   c->last->created
+                       ? IF_ALIVE("UPDATE calibrations SET batches = $4, ttl = $6, expires = $7,"
+                                  " bytes = $8 WHERE id = $1 AND batches = $9 AND ",
+                                  " RETURNING created")
+                       : "INSERT INTO calibrations (" COLUMNS
+                         ") VALUES ($1, $2, $3, $4, $5, $6, $7, $8) RETURNING created",
+                   {SQL_TEXT(s->id), SQL_TEXT(s->settings), SQL_NUMBER(s->created),
+                    SQL_NUMBER(s->batches), SQL_TEXT(s->owner), SQL_NUMBER(s->ttl),
+                    SQL_NUMBER(s->expires), SQL_NUMBER(s->bytes), SQL_NUMBER(c->last->batches)},
+                   sql_take_number,
+                   .context = &found},
+               error) &&
            (found || qd_fail(error, CONFLICT, "the calibration has changed"));
 }
 
@@ -269,7 +273,7 @@ static bool remove_some(const char *id, bool *more, qd_error *error) {
 
 bool calibration_delete(const char *id, const char *viewer, qd_error *error) {
     stored_calibration found;
-    if (!calibration_find(id, viewer, &found, error) ||
+    if (!calibration_find(id, viewer, &found, error) || !check_not_held(id, "calibration", error) ||
         !sql_run(&(query){"UPDATE calibrations SET expires = 1, bytes = 0 WHERE id = $1",
                           {SQL_TEXT(id)},
                           .promise = DURABLE},
@@ -284,10 +288,15 @@ bool calibration_delete(const char *id, const char *viewer, qd_error *error) {
 bool calibrations_expire(bool *any, qd_error *error) {
     text_list due = {0};
     bool more,
-        ok = sql_run(&(query){"SELECT id FROM calibrations WHERE expires > 0 AND expires <= clock()"
-                              " ORDER BY expires LIMIT 1",
-                              .on_row = sql_take_text, .context = &due},
-                     error) &&
+        ok = sql_run(
+                 &(query){
+                     WITH_HELD(
+                         "UPDATE calibrations SET expires = 1 WHERE id = (SELECT id FROM "
+                         "calibrations"
+                         " WHERE expires > 0 AND expires <= clock() AND (expires = 1 OR id NOT IN ",
+                         ") ORDER BY expires LIMIT 1) RETURNING id"),
+                     .on_row = sql_take_text, .context = &due},
+                 error) &&
              (!due.count || remove_some(due.items[0], &more, error));
     *any = ok && due.count;
     text_list_free(&due);

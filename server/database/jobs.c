@@ -1,4 +1,5 @@
 #include "base/keys.h"
+#include "database/held.h"
 #include "database/job_rows.h"
 #include "database/shared_queue.h"
 #include "database/url_files.h"
@@ -58,7 +59,8 @@ bool database_find_job(const char *idempotency, row_visitor call, void *context,
 }
 
 bool database_delete_job(const char *id, qd_error *error) {
-    return sql_run(&(query){"DELETE FROM jobs WHERE id = $1", {SQL_TEXT(id)}, .promise = DURABLE},
+    return check_not_held(id, "job's result", error) &&
+           sql_run(&(query){"DELETE FROM jobs WHERE id = $1", {SQL_TEXT(id)}, .promise = DURABLE},
                    error);
 }
 
@@ -102,12 +104,14 @@ bool database_unfinished_jobs(row_visitor call, void *context, qd_error *error) 
         context, error);
 }
 
+#define DUE(held, locking)                                                                         \
+    "WITH due AS MATERIALIZED (SELECT id FROM jobs WHERE expires > 0 AND expires <= clock()"       \
+    " AND id NOT IN " held " ORDER BY expires LIMIT 100" locking                                   \
+    ") DELETE FROM jobs WHERE id IN (SELECT id FROM due) RETURNING " JOB_HEAD
+
 bool database_expire_jobs(row_visitor call, void *context, qd_error *error) {
     return sql_visit_jobs(
-        (query){.sql = LOCKING(
-                    "WITH due AS MATERIALIZED (SELECT id FROM jobs WHERE expires > 0"
-                    " AND expires <= clock() ORDER BY expires LIMIT 100",
-                    "FOR UPDATE SKIP LOCKED",
-                    ") DELETE FROM jobs WHERE id IN (SELECT id FROM due) RETURNING " JOB_HEAD)},
+        (query){.sql = DIALECTS(DUE(HELD_IN_SQLITE, ""),
+                                DUE(HELD_IN_POSTGRES, " FOR UPDATE SKIP LOCKED"))},
         call, context, error);
 }

@@ -1,5 +1,6 @@
 #include "jobs/memory.h"
 
+#include <malloc.h>
 #include <pthread.h>
 #include <stdatomic.h>
 
@@ -7,7 +8,7 @@
 #include "base/problem.h"
 
 /* A meter draws so much at a time. Its first step is free, so small work never waits for memory. */
-enum { STEP = 1 << 20 };
+enum { STEP = 1 << 20, WORTH_TRIMMING = 8 << 20 };
 #define PAUSE (20 * MILLISECOND)
 
 struct meter {
@@ -46,8 +47,20 @@ meter_reading meter_stop(void) {
     return (meter_reading){(uint64_t)MAX(own.held, 0), (uint64_t)own.peak, own.refused};
 }
 
+/* What a thread has freed stays in its own heap, where the next job cannot use it. malloc_trim()
+ * leaves the end of such a heap, which only the freeing of a large block cuts off. */
+static void trim_heap(void) {
+    malloc_trim(0);
+    mallopt(M_TRIM_THRESHOLD, STEP);
+    void *volatile large = malloc(STEP);
+    free(large);
+    mallopt(M_TRIM_THRESHOLD, KEPT_HEAP);
+}
+
 void meter_release(void) {
     own.is_on = false;
+    if (own.peak > WORTH_TRIMMING)
+        trim_heap();
     memory_give_back(own.drawn);
     own.drawn = 0;
 }

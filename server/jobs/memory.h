@@ -8,6 +8,9 @@
 
 #include "base/common.h"
 
+/* So much of each thread's heap stays with the process when it is free, to spare page faults. */
+enum { KEPT_HEAP = 16 << 20 };
+
 /* None of these blocks. The first does not ask whether there is room. */
 void memory_set_aside(uint64_t bytes);
 void memory_give_back(uint64_t bytes);

@@ -114,10 +114,14 @@ uint64_t order_upload_bytes(const order *self) {
     return bytes;
 }
 
+static bool names_calibration(const order *self) {
+    return order_calibration(self, SAMPLES) || order_calibration(self, IMPORTANCE);
+}
+
 bool order_is_small(const order *self) {
     return order_upload_bytes(self) + self->kept_bytes <= SMALL_BYTES &&
            (self->uploads[INPUT].count || self->kept_bytes) && !order_transfers(self) &&
-           !order_has_text(self);
+           !names_calibration(self) && !order_has_text(self);
 }
 
 bool order_read_body(order *self, bool declared, qd_error *error) {

@@ -1,13 +1,9 @@
 #include "jobs/planning.h"
 
-#include <malloc.h>
-
 #include "base/config.h"
 #include "blobs/buffers.h"
 #include "database/calibrations.h"
 #include "jobs/report.h"
-
-enum { WORTH_TRIMMING = 4 << 20 };
 
 static bool load_calibration(planning *self, file_kind r, qd_error *error) {
     const char *id = order_calibration(&self->job->order, r);
@@ -42,28 +38,20 @@ static bool open_inputs(planning *self, qd_error *error) {
             inputs_open(&self->samples, &o->uploads[SAMPLES], NULL, &self->runner, error));
 }
 
-/* The allocator has gaps between the blocks that it gives out. */
-static uint64_t with_gaps(uint64_t bytes) { return bytes + bytes / 8; }
-
-/* Puts what was measured in place of the library's guess at it, if that is too low. */
-static qd_estimate whole_estimate(const planning *self, qd_estimate run, uint64_t report_bytes) {
-    uint64_t held = MAX(run.held_bytes, with_gaps(self->taken.held) + report_bytes);
-    uint64_t running = run.memory_bytes - run.held_bytes + held;
-    return (qd_estimate){run.seconds, MAX(running, with_gaps(self->taken.peak)), held};
-}
-
-/* What planning has freed would otherwise stay with the process, beside what the run takes. */
-static void stop_metering(planning *self) {
-    self->taken = meter_stop();
-    if (self->taken.peak - self->taken.held > WORTH_TRIMMING)
-        malloc_trim(0);
+/* Puts what was measured in place of what the library has `guessed` is held, if that is too low. */
+static qd_estimate whole_estimate(const planning *self, qd_estimate run, uint64_t guessed,
+                                  uint64_t report_bytes) {
+    uint64_t held = MAX(guessed, self->taken.held + report_bytes);
+    uint64_t running = run.memory_bytes - guessed + held;
+    return (qd_estimate){run.seconds, MAX(running, self->taken.peak)};
 }
 
 static bool admit_measuring(void *context, qd_estimate estimate, qd_error *error) {
     planning *self = context;
-    stop_metering(self);
+    self->taken = meter_stop();
     return !self->taken.refused &&
-           self->admission.ask(self->admission.context, whole_estimate(self, estimate, 0), error);
+           self->admission.ask(self->admission.context,
+                               whole_estimate(self, estimate, QD_TEXT_HELD_BYTES, 0), error);
 }
 
 static qd_plan *plan_on_text(planning *self, qd_error *error) {
@@ -100,13 +88,14 @@ bool planning_open(planning *self, qd_error *error) {
     meter_start(self->job->turn.memory);
     bool ok = open_inputs(self, error) &&
               (self->plan = has_text ? plan_on_text(self, error) : plan_tensors(self, error));
-    stop_metering(self);
+    self->taken = meter_stop();
     return self->taken.refused ? qd_fail_memory(error) : ok;
 }
 
 static qd_estimate estimate_without_result(const planning *self) {
     qd_estimate run = qd_plan_estimate(self->plan, &self->runner);
-    return whole_estimate(self, run, report_memory(self->job, self->plan));
+    return whole_estimate(self, run, qd_plan_held_bytes(self->plan),
+                          report_memory(self->job, self->plan));
 }
 
 /* A job with text takes so long that memory would gain it nothing. */
@@ -128,7 +117,7 @@ spool *planning_result(const planning *self, qd_error *error) {
 }
 
 uint64_t planning_dry_memory(const planning *self) {
-    return whole_estimate(self, (qd_estimate){0}, report_memory(self->job, self->plan))
+    return whole_estimate(self, (qd_estimate){0}, 0, report_memory(self->job, self->plan))
         .memory_bytes;
 }
 
@@ -143,6 +132,4 @@ void planning_close(planning *self) {
     for (file_kind r = 0; r < FILE_KINDS; r++)
         qd_calibration_free(self->calibrations[r]);
     meter_release();
-    if (self->taken.held > WORTH_TRIMMING)
-        malloc_trim(0);
 }

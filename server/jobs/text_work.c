@@ -53,10 +53,9 @@ bool text_work_open(text_work *self, job *of, admission gate, const qd_runner *r
                                   .admit = admit,
                                   .reserve = reserve,
                                   .on_phase = show_phase,
-                                  .context = self,
-                                  .scratch_sink = spool_sink(self->scratch),
-                                  .runner = runner,
-                                  .only_estimates = gate.is_trial};
+                                  .context = self};
+    qd_options_control_text(of->order.options, (qd_text_controls){spool_sink(self->scratch), runner,
+                                                                  .only_estimates = gate.is_trial});
     return true;
 }
 

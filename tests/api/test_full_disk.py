@@ -4,8 +4,11 @@ import signal
 
 import pytest
 
+from support import seeded
 from support.disk import SmallDisk
-from support.files import weights
+from support.files import hollow, npy, weights
+from support.forward import ids_for, send
+from support.remote import Held
 from support.server import listed, ok, refused, settles, submit, until
 
 pytestmark = pytest.mark.not_on("s3", "cluster", reason="little is kept in the data folder")
@@ -77,6 +80,70 @@ def test_an_accepted_job_waits_for_room(disk, on_disk, tmp_path):
     assert server.delete(f"/jobs/{blocker['id']}").json()["status"] == "cancelled"
     disk.empty()
     assert server.result(server.finished(job)) == server.blob(x, method="entropy")
+
+
+MODEL, IDS = seeded.folder("Llama", width=64, num_hidden_layers=8), ids_for(40_000)
+ON_TEXT = {"scheme": "q4_0", "format": "gguf", "tokens": 1024, "context": 128}
+
+
+def fill_while_running(disk, own, job):
+    """Returns how far the job is when it has to wait."""
+    until(lambda: own.get(f"/jobs/{job['id']}").json()["progress"].get("layer", 0) > 0)
+
+    def waits():
+        with own.paused():
+            disk.fill()  # again and again, as the database gives up its reserve
+        return own.events("waiting_for_disk")
+
+    until(waits)
+    waiting = own.get(f"/jobs/{job['id']}").json()
+    assert "layer" in waiting["progress"]
+    return waiting["progress"]["done_bytes"]
+
+
+@pytest.mark.parametrize("more", [{}, {"rounding": "nearest", "tokens": 4096}])
+def test_a_running_job_waits_for_room_and_goes_on(disk, on_disk, server, more):
+    own, options = on_disk("--isa", "scalar", "--threads", 1), ON_TEXT | more
+    job = ok(send(own, MODEL, IDS, async_=True, **options)).json()
+    done = fill_while_running(disk, own, job)
+    disk.empty()
+    while not (now := own.get(f"/jobs/{job['id']}?wait=0.02").json())["finished_at"]:
+        assert now["progress"]["done_bytes"] >= done
+    assert own.result(now) == ok(send(server, MODEL, IDS, response="blob", **options)).content
+
+
+def test_a_job_that_waits_for_room_can_be_stopped_or_cancelled(disk, on_disk):
+    own = on_disk("--isa", "scalar", "--threads", 1)
+    job = ok(send(own, MODEL, IDS, async_=True, **ON_TEXT)).json()
+    fill_while_running(disk, own, job)
+    own.stop()
+    assert (disk.outside / f"blobs/{job['id']}.scratch").exists()
+    disk.empty()
+    own = on_disk("--isa", "scalar", "--threads", 1)
+    assert own.finished(job)["status"] == "succeeded"
+    job = ok(send(own, MODEL, IDS, async_=True, **ON_TEXT)).json()
+    fill_while_running(disk, own, job)
+    assert own.delete(f"/jobs/{job['id']}").json()["status"] == "cancelled"
+
+
+@pytest.mark.parametrize("rows", [4, 1024])
+def test_a_download_and_its_result_wait_for_room(disk, on_disk, server, remote, rows):
+    own, x = on_disk("--allow-host", remote.host), weights(rows, 1024)
+    held = Held(npy(x))
+    job = submit(own, source=remote.add("/x.npy", held))
+    held.reached.wait()
+    disk.fill()
+    held.release()
+    until(lambda: own.events("waiting_for_disk"))
+    disk.empty()
+    assert own.result(own.finished(job)) == server.blob(x)
+
+
+def test_a_job_that_is_too_large_for_the_disk_does_not_wait(on_disk, tmp_path):
+    own = on_disk("--max-disk", "1TB")
+    job = submit(own, source=f"file://{hollow(tmp_path / 'large', 64)}")
+    assert own.finished(job)["error"]["code"] == "disk_full"
+    assert not own.events("waiting_for_disk")
 
 
 def test_calibrations_that_fill_the_disk_give_it_back_when_deleted(disk, on_disk):

@@ -31,7 +31,7 @@ def test_the_manuals_program_builds_and_runs_shared_and_static(tmp_path):
     # The largest error is that of 4 on a grid of 8 / 127, which it halves.
     assert printed == 2 * f"int8: 16 bytes, largest error {4 / 127:.4f}\n"
     assert printed.startswith(*blocks(PAGE, "text"))
-    assert "[libquantd.so.1]" in shell("readelf -d example", tmp_path)
+    assert "[libquantd.so.0]" in shell("readelf -d example", tmp_path)
     assert "libquantd" not in shell("readelf -d example-static", tmp_path)
 
 

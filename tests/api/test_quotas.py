@@ -1,6 +1,8 @@
 import pytest
 
+from support import seeded
 from support.files import npy, weights
+from support.forward import ids_for, send
 from support.server import BACKEND, head, listed, ok, read_reply, refused, submit, until, using
 
 X, MEGABYTE = weights(4, 256), weights(1024, 1024)  # as int8
@@ -61,6 +63,23 @@ def test_a_key_may_store_only_so_many_bytes(start, keys):
 def test_a_reply_that_stores_nothing_needs_no_quota(start):
     server = start("--quota-bytes", "100KiB")
     assert len(server.blob(MEGABYTE)) > 1 << 20
+
+
+@pytest.mark.parametrize("options", [{}, {"response": "blob"}])
+def test_a_scratch_file_counts_while_its_job_runs(start, options):
+    folder, ids = seeded.folder("Llama", width=64), ids_for(20_000)
+    server = start("--quota-bytes", "2MB")
+
+    def scratch(tokens):
+        job = ok(send(server, folder, ids, tokens=tokens, dry_run=True)).json()
+        return job["cost"]["scratch_bytes"]
+
+    assert 2 * scratch(1024) > 2_000_000 and scratch(8192) > 2_000_000
+    with server.storing_nothing():
+        reply = send(server, folder, ids, tokens=8192, **options)
+        refused(reply, 429, "quota_exceeded", "scratch file", "--quota-bytes")
+    for _ in range(3):
+        ok(send(server, folder, ids, tokens=1024, **options))
 
 
 def test_a_key_may_make_only_so_many_requests_a_second(start, keys):

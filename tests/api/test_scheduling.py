@@ -9,7 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from support.files import hollow, npy, weights
+from support import seeded
+from support.cli import write_folder
+from support.files import hollow, npy, pack, weights
 from support.remote import Held, silence
 from support.server import (
     SANITIZED,
@@ -185,3 +187,27 @@ def test_no_deadline_follows_the_date(start, remote, tmp_path):
     ended = server.finished(job)
     assert ended["status"] == "succeeded" and len(remote.asked()) == 1
     assert ended["finished_at"][:10] > job["created_at"][:10]
+
+
+@pytest.mark.parametrize("uploaded", [False, True])
+def test_an_adapter_alone_counts_as_long_as_its_base_makes_it(
+    lone_worker, keys, tmp_path, uploaded
+):
+    base, up = seeded.folder("Llama", width=512), "base_model.model.model.layers.0.mlp.up_proj"
+    config = {"peft_type": "LORA", "r": 1, "lora_alpha": 1, "target_modules": ["0.mlp.up_proj"]}
+    config["base_model_name_or_path"] = str(tmp_path / "base")
+    tensors = {f"{up}.lora_A.weight": weights(1, 512), f"{up}.lora_B.weight": weights(512, 1)}
+    lora = {"adapter_config.json": json.dumps(config).encode()}
+    lora["adapter_model.safetensors"] = pack(tensors)
+    write_folder(tmp_path / "base", base)
+    write_folder(tmp_path / "lora", lora)
+    server = using(lone_worker(*keys, "--isa", "scalar"), "first-key")
+    options = {"format": "gguf", "scheme": "auto", "target_bpw": 4, "async_": True}
+    for _ in range(8):
+        if uploaded:
+            server.send_files(lora, **options)
+        else:
+            server.send(b"", source=f"file://{tmp_path}/lora", **options)
+    using(server, "second-key").job(X)
+    using(server, "first-key")
+    assert (len(listed(server, "running")), len(listed(server, "queued"))) == (1, 7)

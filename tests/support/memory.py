@@ -4,6 +4,7 @@ import json
 import math
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +13,10 @@ from support import graphs, seeded
 from support.cli import quantd, write_folder
 from support.files import STORED_NAMES, framed, npy, pack, weights
 from support.forward import ids_for
-from support.server import BINARY, ENVIRONMENT, as_query, ok
+from support.server import BINARY, ENVIRONMENT, as_query, ok, refused
 
+MIB = 1 << 20
+BATCH_LIMITS = 4 * MIB, 16 * MIB
 THREADS = "--threads", "2"
 # A child starts with its parent's peak, so a small program is put between.
 LAUNCHER = """
@@ -239,7 +242,13 @@ def run_command(*words, status=0):
     return done.stderr + done.stdout if status else json.loads(done.stdout), peak
 
 
-def measure_on_server(start, at, job):
+def check_estimate(taken, estimate):
+    """A job with text is given 64 MiB for its tokenizer, however small that is."""
+    print(f"\ntook {taken / MIB:.1f} MiB of an estimated {estimate / MIB:.1f}")
+    assert taken <= estimate <= 2 * taken + 64 * MIB
+
+
+def check_server(start, at, job):
     flags = "--file-root", at, *THREADS
     server = start(*flags)
     estimate = ok(request(server, *job, dry_run=True)).json()["memory_bytes"]
@@ -247,15 +256,43 @@ def measure_on_server(start, at, job):
     server = start(*flags)
     reply, taken = growth(server, lambda: request(server, *job))
     ok(reply)
-    return taken, estimate
+    check_estimate(taken, estimate)
 
 
-def measure_command(at, job):
+def words_of(at, job):
     command, source, options = job
     words = ["calibrate" if command == "importance" else command, source]
     words += [word for k, v in options.items() for word in (f"--{k.replace('_', '-')}", v)]
     ending = ".imatrix" if command == "importance" else ".onnx" * (source.suffix == ".onnx")
-    words += ["-o", at / f"out{ending}"] * (command != "evaluate")
-    _, idle = run_command("quantize", written(at / "x.npy", npy(weights(4, 64))), "-o", at / "x")
-    estimate = run_command(*words, "--dry-run")[0]["memory_bytes"]
-    return run_command(*words)[1] - idle, estimate
+    return words + ["-o", at / f"out{ending}"] * (command != "evaluate")
+
+
+def idle_peak(at):
+    return run_command("quantize", written(at / "x.npy", npy(weights(4, 64))), "-o", at / "x")[1]
+
+
+def check_command(at, job):
+    estimate = run_command(*words_of(at, job), "--dry-run")[0]["memory_bytes"]
+    check_estimate(run_command(*words_of(at, job))[1] - idle_peak(at), estimate)
+
+
+def check_refusal(start, at, job, limit):
+    """By the server and by the command, and before either has taken more than the limit."""
+    server = start("--file-root", at, "--max-memory", limit, *THREADS)
+    reply, taken = growth(server, lambda: request(server, *job))
+    refused(reply, 413, "too_large", "--max-memory")
+    message, peak = run_command(*words_of(at, job), "--max-memory", limit, status=3)
+    assert "--max-memory" in message and max(taken, peak - idle_peak(at)) <= limit
+
+
+def check_batches(start, at, scale):
+    """A batch has no estimate, so it is held to a limit that is too low, and to one that is not."""
+    shapes = {f"layer{i}": (64, 1024) for i in range(20 * scale)}
+    options = {"source": f"file://{write_tensors(at / 'batch', shapes)}", "axis": -1}
+    for limit, status in (BATCH_LIMITS[0] * scale, 413), (BATCH_LIMITS[1] * scale, 201):
+        server = start("--file-root", at, "--max-memory", limit, *THREADS)
+        reply, taken = growth(server, partial(server.send, b"", "/calibrations", **options))
+        print(f"\ntook {taken / MIB:.1f} MiB of {limit / MIB:.0f}")
+        assert reply.status_code == status and taken <= limit
+        assert len(ok(server.get("/calibrations")).json()["calibrations"]) == (status == 201)
+        server.stop()

@@ -100,9 +100,9 @@ static bool plan_evaluation(qd_plan *plan, const qd_checkpoint *original,
     plan->run = run;
     plan->run_context = e;
     return check_alike(n, &e->other, error) &&
-           (job->only_estimates ||
+           (e->session->controls.only_estimates ||
             qd_check_same_ids(original, quantized, qd_size_of(n, QD_VOCABULARY),
-                              (qd_text_source){&job->text, job->runner}, error)) &&
+                              (qd_text_source){&job->text, e->session->controls.runner}, error)) &&
            qd_network_set_context(&e->other, n->context, error) &&
            qd_session_expect(e->session, qd_comparison_cost(n, e->session->samples.used.tokens),
                              error);

@@ -6,10 +6,13 @@
 #include "arch/unwrap.h"
 #include "core/warnings.h"
 #include "engine/layers/compare.h"
-#include "plan/estimate.h"
 
 /* In nats. Past it, the model's likeliest token is another about a third of the time. */
 #define LARGE_DIVERGENCE 0.5
+
+void qd_options_control_text(qd_options *options, qd_text_controls controls) {
+    options->text_controls = controls;
+}
 
 static void free_session(void *object) {
     qd_session *s = object;
@@ -22,10 +25,11 @@ static void free_session(void *object) {
 static bool take_samples(qd_session *s, const qd_checkpoint *folder, qd_sampling sampling,
                          qd_error *error) {
     const qd_option_values *options = &s->plan->options->values;
-    return s->job.only_estimates
+    return s->controls.only_estimates
                ? qd_guess_samples(&s->network, &s->job.text, options, sampling, &s->samples, error)
-               : qd_take_samples(folder, &s->network, (qd_text_source){&s->job.text, s->job.runner},
-                                 options, sampling, &s->samples, &s->plan->warnings, error);
+               : qd_take_samples(folder, &s->network,
+                                 (qd_text_source){&s->job.text, s->controls.runner}, options,
+                                 sampling, &s->samples, &s->plan->warnings, error);
 }
 
 qd_session *qd_session_new(qd_plan *plan, const qd_text_job *job, const qd_checkpoint *model,
@@ -35,8 +39,9 @@ qd_session *qd_session_new(qd_plan *plan, const qd_text_job *job, const qd_check
         return NULL;
     s->plan = plan;
     s->job = *job;
-    if (!job->scratch_sink.write)
-        s->job.scratch_sink = qd_sink_fd(job->scratch_fd);
+    s->controls = plan->options->text_controls;
+    if (!s->controls.scratch_sink.write)
+        s->controls.scratch_sink = qd_sink_fd(job->scratch_fd);
     if (!qd_network_init(&s->network, model, error) || !take_samples(s, folder, sampling, error) ||
         !qd_network_set_context(&s->network, s->samples.context, error) ||
         !(s->layer_errors =
@@ -137,7 +142,7 @@ qd_pass qd_session_pass(qd_session *s, qd_engine *engine, const char *phase, qd_
                      .sequences = sequences,
                      .precision = QD_FIXED_POINT,
                      .source = qd_source_fd(s->job.scratch_fd, UINT64_MAX),
-                     .sink = s->job.scratch_sink,
+                     .sink = s->controls.scratch_sink,
                      .report = report,
                      .context = s};
 }

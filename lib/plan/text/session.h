@@ -9,6 +9,7 @@
 typedef struct qd_session {
     qd_plan *plan;
     qd_text_job job;
+    qd_text_controls controls; /* its `scratch_sink` is always set */
     qd_network network;
     qd_samples samples;
     double *layer_errors;

@@ -60,7 +60,7 @@ static bool take_peaks(staging *st, qd_engine *engine, qd_error *error) {
 }
 
 static bool settle_numbers(staging *st, qd_engine *engine, qd_error *error) {
-    qd_sink sink = st->session->job.scratch_sink;
+    qd_sink sink = st->session->controls.scratch_sink;
     return (!needs_peaks(st) || take_peaks(st, engine, error)) &&
            qd_settle_numbers(engine, st->session->plan->contents.checkpoint, st->placed, st->tasks,
                              &sink, error);
@@ -70,7 +70,7 @@ static bool settle_numbers(staging *st, qd_engine *engine, qd_error *error) {
 
 static bool run_tasks_where(staging *st, qd_engine *engine, bool (*wanted)(const staging *, size_t),
                             qd_error *error) {
-    qd_sink sink = st->session->job.scratch_sink;
+    qd_sink sink = st->session->controls.scratch_sink;
     for (size_t i = 0; i < st->count; i++)
         if (wanted(st, i) && !qd_run_tasks(engine, &st->tasks[i], 1, &sink, error))
             return false;
@@ -132,7 +132,7 @@ static bool round_corrected(staging *st, qd_engine *engine, qd_error *error) {
                         qd_sequential_cost(&s->network, s->samples.used.tokens, 1).operations);
     pass.scratch = st->states_at;
     st->progress = (qd_progress_file){.fd = s->job.scratch_fd,
-                                      .sink = s->job.scratch_sink,
+                                      .sink = s->controls.scratch_sink,
                                       .offset = st->progress_at,
                                       .tasks = st->tasks,
                                       .count = st->count};

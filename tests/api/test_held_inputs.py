@@ -1,0 +1,57 @@
+"""What an unfinished job names stays until that job has ended."""
+
+import signal
+
+import pytest
+
+from support.files import npy, weights
+from support.remote import Held
+from support.server import listed, ok, refused, settles, status_of, submit, until
+
+X = weights(4, 256)
+BRIEF = "--result-ttl", "3s"
+
+
+def make(server, kind):
+    """The path of something that soon expires, and how a job names it."""
+    if kind == "result":
+        made = server.job(X, scheme="keep")["id"]
+        return f"/jobs/{made}", f"job://{made}"
+    made = server.job(X, "/calibrations", ttl="3s")["id"]
+    return f"/calibrations/{made}", made
+
+
+def is_gone(server, path):
+    settles(lambda: server.get(path).status_code, 404)
+
+
+@pytest.mark.parametrize("kind", ["result", "calibration"])
+def test_a_queued_job_holds_its_input_through_a_crash(lone_worker, endless, kind):
+    server = lone_worker(*BRIEF)
+    submit(server, **endless)
+    until(lambda: listed(server, "running"))
+    path, name = make(server, kind)
+    reader = submit(server, **endless, calibration=name)
+    later, _ = make(server, kind)
+    server.stop(signal.SIGKILL)
+    server = lone_worker(*BRIEF)
+    is_gone(server, later)
+    ok(server.get(path))
+    refused(server.delete(path), 409, "in_use", "unfinished job")
+    assert status_of(server, reader) in ("queued", "running")
+    ok(server.delete(f"/jobs/{reader['id']}"))
+    is_gone(server, path)
+
+
+@pytest.mark.parametrize("kind", ["result", "calibration"])
+def test_an_input_that_has_outlived_its_time_is_read(start, remote, kind):
+    server, held = start(*BRIEF, "--allow-host", remote.host), Held(npy(X))
+    url = remote.add("/x.npy", held)
+    _, name = make(server, kind)
+    inputs = {"source": name, "calibration": url}
+    if kind == "calibration":
+        inputs = {"source": url, "calibration": name}
+    reader = submit(server, granularity="tensor", **inputs)
+    is_gone(server, make(server, kind)[0])
+    held.release()
+    assert server.finished(reader)["status"] == "succeeded"
