@@ -5,7 +5,7 @@ CFLAGS ?= -O2 -g
 WARNINGS = -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes $(WERROR)
 # Contraction would fuse a multiply and an add on some machines only, and so change results.
 LANGUAGE = -std=c11 -D_GNU_SOURCE -fopenmp -ffp-contract=off -fno-math-errno
-LIB_PACKAGES = jansson libzip libarchive libprotobuf-c libpcre2-8 libutf8proc yaml-0.1
+LIB_PACKAGES = jansson libzip libarchive libprotobuf-c libpcre2-8 libutf8proc yaml-0.1 zlib
 SERVER_PACKAGES = $(LIB_PACKAGES) libmicrohttpd sqlite3 libpq inih gnutls libcurl expat
 package_flags = $(patsubst -I%,-isystem %,$(shell pkg-config --silence-errors --cflags $(1)))
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) $(VARIANT) -MMD -MP -Ilib/include

@@ -3,7 +3,7 @@
  *     (header  member's bytes)...  directory  [zip64 end record]  end record
  *
  * libzip parses it, through the callback here. A stored member then becomes a slice of the file,
- * read at full speed and so without its CRC; only a deflated one is read through libzip. */
+ * which threads read at full speed; only a deflated one is read through libzip. */
 #include "formats/archive/zip.h"
 
 #include "formats/slice.h"
@@ -96,10 +96,12 @@ static bool list_members(qd_zip *zip, qd_error *error) {
     if (zip->count > MAX_MEMBERS)
         return fail_members(error);
     uint64_t total = 0;
+    zip->lacks_crcs = zip->count > 1;
     for (size_t i = 0; i < zip->count; i++) {
         zip_stat_t stat;
         if (zip_stat_index(zip->archive, i, 0, &stat))
             return qd_zip_fail(zip, zip_get_error(zip->archive), error);
+        zip->lacks_crcs &= stat.crc == 0;
         if (__builtin_add_overflow(total, stat.size, &total) ||
             total / QD_MAX_EXPANSION > zip->file->size)
             return qd_fail(error, QD_TOO_LARGE,
@@ -150,7 +152,9 @@ static const qd_source *open_stored(qd_zip *zip, const zip_stat_t *stat, qd_erro
     uint64_t start = zip->position - 1;
     if (file)
         zip_fclose(file);
-    return ok ? qd_slice(zip->checkpoint, zip->file, start, stat->size, error) : NULL;
+    const qd_source *slice =
+        ok ? qd_slice(zip->checkpoint, zip->file, start, stat->size, error) : NULL;
+    return slice && !zip->lacks_crcs ? qd_checked(zip, stat, slice, error) : slice;
 }
 
 static bool open_member(qd_zip *zip, size_t index, qd_member *member, qd_error *error) {
@@ -181,6 +185,8 @@ const qd_source *qd_zip_member(qd_zip *zip, size_t index, qd_error *error) {
 bool qd_zip_settle(qd_zip *zip, size_t index, qd_tensor *tensor, qd_error *error) {
     qd_member *member = &zip->members[index];
     uint64_t passes = 1, cost;
+    if (qd_layout_bytes(&tensor->layout) + QD_HEAD_BYTES < member->source->size)
+        qd_check_whole_member(member->source);
     if (!member->deflated || tensor->layout.numel == 0)
         return true;
     if (tensor->strides && !qd_band(zip, tensor, &passes, error))

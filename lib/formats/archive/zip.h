@@ -23,10 +23,12 @@ typedef struct qd_zip {
     const qd_source *file;
     zip_t *archive;
     size_t count;
+    bool lacks_crcs; /* torch.save can be told to leave them all 0 */
     qd_member *members;
     uint64_t inflatable; /* what reading every tensor once may still cost */
     qd_inflater *inflater;
     qd_bands *bands;
+    uint64_t gap_bytes, band_bytes; /* the most that those two will hold */
     /* Of libzip's reads from `file`: */
     uint64_t position, directory_bytes;
     qd_error fault; /* why the last one failed, or no code */
@@ -42,6 +44,14 @@ const qd_source *qd_zip_member(qd_zip *zip, size_t index, qd_error *error);
 /* Call it for each tensor that the checkpoint has taken from a member. If that is deflated, this
  * checks its CRC and arranges for the tensor to be read without seeking. */
 bool qd_zip_settle(qd_zip *zip, size_t index, qd_tensor *tensor, qd_error *error);
+
+/* ---- For stored members ---- */
+
+/* The member as a source whose last read fails if the CRC is not that of `stat`. */
+const qd_source *qd_checked(qd_zip *zip, const zip_stat_t *stat, const qd_source *member,
+                            qd_error *error);
+/* For one that may never be read whole: the next read checks all of it. */
+void qd_check_whole_member(const qd_source *source);
 
 /* ---- For the layers that inflate ---- */
 

@@ -10,6 +10,7 @@
 #include "formats/archive/zip.h"
 
 enum { CURSORS = 16, GAPS = 128, GAP_BYTES = 512 << 10, CHECK_BYTES = 64 << 10 };
+enum { CURSOR_BYTES = 64 << 10 /* zlib's window and libzip's buffer */ };
 
 typedef struct stream {
     qd_source source;
@@ -165,7 +166,11 @@ const qd_source *qd_inflated(qd_zip *zip, size_t index, uint64_t bytes, qd_error
         if (in)
             pthread_mutex_init(&in->lock, NULL);
         zip->inflater = qd_checkpoint_own(zip->checkpoint, in, free_inflater, error);
+        zip->checkpoint->held_bytes += (uint64_t)CURSORS * CURSOR_BYTES;
     }
+    uint64_t gaps = QD_MIN(bytes, (uint64_t)GAPS * GAP_BYTES - zip->gap_bytes);
+    zip->gap_bytes += gaps;
+    zip->checkpoint->held_bytes += gaps;
     stream s = {{bytes, .read = read_stream, .fd = -1}, zip, index};
     return zip->inflater ? qd_checkpoint_copy(zip->checkpoint, &s, sizeof s, error) : NULL;
 }
