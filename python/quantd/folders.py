@@ -1,6 +1,6 @@
 """The files that a path stands for.
 
-Of a folder, only what the server could use is sent, with the names of the rest. The server then
+Of a folder, only what a loader reads is sent, with the names of the rest. The server then
 makes the choice again, and its warnings name what was left out. The lists here are the server's.
 """
 
@@ -9,10 +9,11 @@ import os
 import re
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 CONFIG, CARD, LEFT_OUT = "config.json", "README.md", ".left_out.json"
-MOST_BYTES, MOST_UNKNOWN_BYTES = 64 << 20, 16 << 20  # of one file beside the weights
-MOST_FILES, MOST_TOTAL_BYTES, MOST_DEPTH = 200, 128 << 20, 3
+ADAPTER_CONFIG, ADAPTERS = "adapter_config.json", ["adapter_model.safetensors", "adapter_model.bin"]
+MOST_CARD_BYTES, MOST_DEPTH = 16 << 20, 3
 
 # The first kind that is there is the model.
 WEIGHTS = [
@@ -38,7 +39,7 @@ WEIGHTS = [
 ]
 # fmt: off
 UNSENT_FOLDERS = [
-    "__MACOSX", "__pycache__", "checkpoint-*", "tmp-checkpoint-*", "global_step*",
+    "__MACOSX", "__pycache__", "checkpoint-*", "tmp-checkpoint-*",
     "pytorch_model_fsdp*", "optimizer*", "runs", "logs", "lightning_logs", "tensorboard", "wandb",
     "mlruns", "onnx", "openvino", "coreml", "*.mlpackage",
 ]
@@ -58,13 +59,20 @@ ANY_WEIGHTS = [
     "*.mlmodel", "*.nemo", "*.tar", "*.zip", "*.gz", "*.safetensors.*", "*.bin.*",
 ]
 SETTINGS = [
-    "config.json", "generation_config.json", "*processor_config.json", "tokenizer*.json",
-    "special_tokens_map.json", "added_tokens.json", "normalizer.json", "vocab.json", "vocab.txt",
-    "merges.txt", "*.model", "*.tiktoken", "tekken.json", "chat_template.j*", "configuration_*.py",
-    "modeling_*.py", "tokenization_*.py", "LICENSE*",
+    "config.json", "generation_config.json", "*processor_config.json", "tokenizer.json",
+    "tokenizer.[0-9]*.json", "*tokenizer_config.json", "special_tokens_map.json",
+    "added_tokens.json", "normalizer.json", "vocab.json", "vocab.txt", "*_vocab.json",
+    "*_vocab_v*.txt", "vocab-*.json", "merges.txt", "*.model", "tokenizer.model.v*", "*.tiktoken",
+    "*.spm", "*.tokenizer", "bpe.codes", "dict.txt", "byte_maps.json", "emoji.json",
+    "word_shape.json", "word_pronunciation.json", "tekken.json", "chat_template.jinja",
+    "chat_template.json", "modules.json", "sentence_*_config.json",
+    "config_sentence_transformers.json", "LICEN[CS]E*", "[Ll]icen[cs]e", "[Ll]icen[cs]e.md",
+    "[Ll]icen[cs]e.txt", "*_LICENSE*", "NOTICE*", "Notice", "COPYING*", "USE_POLICY.md",
 ]
 # fmt: on
-LIKELY_READ = ["modules.json", "*config*.json", "*.py", "additional_chat_templates/*", "*[0-9]_*/*"]
+SAVED_WEIGHTS = ["model*.safetensors", "pytorch_model*.bin", "*model*.index*.json", *ADAPTERS]
+MODULES = ["*[0-9]_[A-Z]*/*", "*[0-9]_[A-Z]*/*[0-9]_[A-Z]*/*"]  # of sentence-transformers
+IMPORT = r"(?m)^[ \t]*from[ \t]*(\.+[\w-][\w.-]*|\.[^(#\n]*(?:\([^)]*)?)"
 
 
 def matches(name: str, *globs: str) -> bool:
@@ -109,76 +117,143 @@ def names_in(folder: Path, below: str = "") -> list[str]:
     return names
 
 
-def weights_among(folder: Path, names: list[str]) -> list[str]:
+def read_json(file: Path) -> Any:
+    """None if it is not JSON, which the server reports."""
     try:
-        named = json.loads((folder / CONFIG).read_bytes())["transformers_weights"]
-    except (OSError, ValueError, LookupError, TypeError):
-        named = None
-    if named in names:
-        return [named]
-    for glob in WEIGHTS:
+        return json.loads(file.read_bytes())
+    except (OSError, ValueError):
+        return None
+
+
+def deepspeed_among(folder: Path, names: list[str]) -> list[str]:
+    """The states of the step that `latest` names, or else of the last one."""
+    states = [name for name in names if matches(name, "*/mp_rank_00_model_states.pt")]
+    step = (folder / "latest").read_text().strip() if (folder / "latest").is_file() else None
+    states.sort(key=lambda name: (name.split("/")[0] == step, len(name), name))
+    return states[-1:]
+
+
+def weights_among(folder: Path, names: list[str]) -> list[str]:
+    config = read_json(folder / CONFIG)
+    if isinstance(config, dict) and config.get("transformers_weights") in names:
+        return [config["transformers_weights"]]
+    is_adapter = CONFIG not in names and has_adapter(names)
+    for glob in ADAPTERS if is_adapter else WEIGHTS:
         wants_adapter = glob.startswith("adapter_")
         if found := [
             n for n in names if matches(n, glob) and matches(n, "adapter_model.*") == wants_adapter
         ]:
             return found
-    return [name for name in names if matches(name, "*.onnx")]
+    return deepspeed_among(folder, names) or [name for name in names if matches(name, "*.onnx")]
+
+
+def has_adapter(names: list[str]) -> bool:
+    return ADAPTER_CONFIG in names and any(name in names for name in ADAPTERS)
+
+
+def modules_named(value: Any) -> list[str]:
+    """Of each MODULE.CLASS in it that is not of another repository."""
+    if isinstance(value, str):
+        return [] if "--" in value else [value.rpartition(".")[0]]
+    members = (
+        value.values() if isinstance(value, dict) else value if isinstance(value, list) else []
+    )
+    return [module for member in members for module in modules_named(member)]
+
+
+def code_among(folder: Path, names: list[str], settings: list[str]) -> list[str]:
+    """The files that the settings name as custom code, and those that these import."""
+    texts, code = [], []
+    for name in settings:
+        read = read_json(folder / name) if matches(name, "*config.json", "modules.json") else None
+        keys = ["type"] if isinstance(read, list) else ["auto_map", "custom_pipelines"]
+        for each in read if isinstance(read, list) else [read]:
+            texts += modules_named([each.get(key) for key in keys if isinstance(each, dict)])
+    while True:
+        words = set(re.findall(r"[\w-]+", " ".join(texts)))
+        found = [
+            name
+            for name in names
+            if name.endswith(".py")
+            and name not in code
+            and words.issuperset(name.removesuffix(".py").removesuffix("/__init__").split("/"))
+        ]
+        if not found:
+            return code
+        code += found
+        for name in found:
+            texts += re.findall(IMPORT, (folder / name).read_text("utf-8-sig", "replace"))
+
+
+def is_of_module(name: str, names: list[str]) -> bool:
+    folder, _, base = name.rpartition("/")
+    is_only_copy = base == "pytorch_model.bin" and f"{folder}/model.safetensors" not in names
+    is_read = is_only_copy or matches(base, "model.safetensors", "*config.json", *SETTINGS)
+    return "modules.json" in names and matches(name, *MODULES) and is_read
 
 
 def extras_among(folder: Path, names: list[str]) -> list[str]:
-    """The settings, and then other files while they fit the server's limits."""
-    modules = [n for n in names if "modules.json" in names and matches(n, "*[0-9]_*/*")]
-    weights = {n for n in names if matches(Path(n).name, *ANY_WEIGHTS)}
-    other_models = {n.split("/")[0] for n in weights.difference(modules)}
-    for name in modules:
-        if not (folder / name).with_name("model.safetensors").exists():
-            weights.discard(name.split("/")[0] + "/pytorch_model.bin")
-        weights.discard(name.split("/")[0] + "/model.safetensors")
-    chosen = [n for n in names if matches(n, *SETTINGS)]
-    others = [
-        n
-        for n in names
-        if n not in weights
-        and n.split("/")[0] not in other_models
-        and not matches(n, *SETTINGS, "adapter_config.json")
+    """What loaders read beside the weights, and the licence."""
+    names = [name for name in names if os.access(folder / name, os.R_OK)]
+    chosen = [
+        name
+        for name in names
+        if matches(name, *SETTINGS, "additional_chat_templates/*.jinja")
+        or is_of_module(name, names)
     ]
-    count, room = 0, MOST_TOTAL_BYTES
-    for name in sorted(others, key=lambda n: (not matches(n, *LIKELY_READ), "/" in n, n)):
-        size = (folder / name).stat().st_size
-        most = MOST_BYTES if matches(name, *LIKELY_READ) else MOST_UNKNOWN_BYTES
-        if count < MOST_FILES and size <= min(room, most):
-            chosen.append(name)
-            count, room = count + 1, room - size
-    return chosen
+    return chosen + code_among(folder, names, chosen)
 
 
-def files_of(path: Path) -> tuple[dict[str, Path], list[str]]:
-    """The files to send, by the names to send them under, and the names of those left out."""
-    if not path.is_dir():
+def weights_named(file: Path) -> list[str]:
+    """The weights that a file stands for, if it was saved with a config beside it."""
+    config = ADAPTER_CONFIG if file.name in ADAPTERS else CONFIG
+    if not matches(file.name, *SAVED_WEIGHTS) or not file.with_name(config).is_file():
+        return []
+    if not matches(file.name, "*-[0-9]*-of-[0-9]*"):
+        return [file.name]
+    whole = weights_among(file.parent, names_in(file.parent))
+    return whole if any(file in with_companions(file.parent / name) for name in whole) else []
+
+
+def files_of(path: Path, as_model: bool = False) -> tuple[dict[str, Path], list[str]]:
+    """The files to send, by the names to send them under, and the names of those left out.
+
+    With `as_model`, weights that lie beside their config stand for the folder with those weights.
+    """
+    named = weights_named(path) if as_model and path.is_file() else []
+    if not path.is_dir() and not named:
         return {
             file.relative_to(path.parent).as_posix(): file for file in with_companions(path)
         }, []
-    names = names_in(path)
+    folder = path.parent if named else path
+    names = names_in(folder)
     usable = [
         name
         for name in names
-        if (path / name).is_file() and not matches(Path(name).name, *UNSENT_FILES)
+        if (folder / name).is_file() and not matches(Path(name).name, *UNSENT_FILES)
     ]
-    files = [each for name in weights_among(path, usable) for each in with_companions(path / name)]
-    if CONFIG in usable:
-        readable = [name for name in usable if os.access(path / name, os.R_OK)]
-        files += [path / name for name in extras_among(path, readable)]
-    if any(matches(file.name, "adapter_model.*") for file in files):
-        files += [path / name for name in usable if matches(name, *SETTINGS, "adapter_config.json")]
-    card, is_model = path / CARD, CONFIG in usable or "adapter_config.json" in usable
-    can_read = card.is_file() and os.access(card, os.R_OK)
-    if is_model and can_read and card.stat().st_size <= MOST_UNKNOWN_BYTES:
-        files.append(card)
-    sent = {file.relative_to(path).as_posix(): file for file in files}
+    weights = named or weights_among(folder, usable)
+    reads_adapter = any(name in ADAPTERS for name in weights)
+    if has_adapter(usable) and not reads_adapter and not named:
+        raise ValueError(
+            f"{folder} holds both a model and a LoRA adapter, which may or may not be merged into "
+            f"it; name its '{weights[-1]}' for the model as it is, and to merge the adapter also "
+            "give its adapter_model file as `adapter`"
+        )
+    files = [each for name in weights for each in with_companions(folder / name)]
+    if CONFIG in usable or reads_adapter:
+        files += [folder / name for name in extras_among(folder, usable)]
+        files += [folder / name for name in usable if reads_adapter and name == ADAPTER_CONFIG]
+        card = folder / CARD
+        if card.is_file() and os.access(card, os.R_OK) and card.stat().st_size <= MOST_CARD_BYTES:
+            files.append(card)
+    if "latest" in names and weights == deepspeed_among(folder, usable) != []:
+        files.append(folder / "latest")
+    sent = {file.relative_to(folder).as_posix(): file for file in files}
     left_out = [name for name in names if name not in sent]
     # With other files there, the server can tell what to do about it.
-    if not left_out and not weights_among(path, usable):
+    if not left_out and not weights:
         raise FileNotFoundError(
-            f"{path} holds no safetensors, PyTorch, GGUF, ONNX or NumPy weights"
+            f"{folder} holds no safetensors, PyTorch, GGUF, ONNX or NumPy weights"
         )
     return sent, left_out

@@ -2,14 +2,16 @@
 
 import json
 import re
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from support import seeded
-from support.cli import blocks, quantd, shell, write_folder
-from support.files import npy, pack, unpack, weights
+from support.cli import blocks, contents, quantd, shell, write_folder
+from support.client import connect
+from support.files import npy, pack, unpack, untar, weights
 from support.forward import ids_for
 from support.remote import Held, put_on_hub
 from support.server import BINARY, as_query, ok, refused, submit, until
@@ -189,6 +191,38 @@ def test_each_of_many_modules_may_have_its_own_pattern(server, form):
     )
     found = unpack(ok(send(server, lora, base, scheme="keep", response="blob")).content)
     assert [found[f"{name}.weight"].item() for name in modules] == list(range(6000))
+
+
+def test_a_lora_of_sentence_transformers_brings_its_own_pooling(server, tmp_path):
+    def modules(*names):
+        listed = [
+            {"path": name, "type": f"sentence_transformers.models.{name[2:]}"} for name in names
+        ]
+        return {"modules.json": json.dumps(listed).encode()}
+
+    own = modules("1_Pooling") | {"1_Pooling/config.json": b'{"pooling_mode_lasttoken": true}'}
+    own["additional_chat_templates/tools.jinja"] = b"{{ tools }}"
+    bases = modules("1_Pooling", "2_Dense") | {"2_Dense/config.json": b"{}"}
+    write_folder(tmp_path / "base", BASE | bases | {"1_Pooling/config.json": b"{}"})
+    write_folder(tmp_path / "lora", adapter() | own | {"hf_token.txt": b"?"})
+    words = tmp_path / "base", "--adapter", tmp_path / "lora", "--format", "compressed-tensors"
+    quantd("quantize", *words, "-o", tmp_path / "out")
+    found = {name: data for name, data in contents(tmp_path / "out").items() if data is not None}
+    assert {name: data for name, data in found.items() if name not in BASE} == own
+    with connect(server.url) as client, warnings.catch_warnings(action="ignore"):
+        result = client.quantize(words[0], adapter=words[2], format="compressed-tensors")
+        assert untar(result.read()) == found
+
+
+def test_in_a_folder_with_both_the_named_files_say_which_is_meant(tmp_path, merged):
+    write_folder(tmp_path / "both", BASE | adapter())
+    out, both = ("-o", tmp_path / "m.gguf", "--scheme", "q8_0"), tmp_path / "both"
+    assert "both a model and a LoRA" in quantd("quantize", both, *out, status=3).stderr
+    quantd("quantize", both / "model.safetensors", *out)
+    assert (tmp_path / "m.gguf").read_bytes() != merged
+    lora = "--adapter", both / "adapter_model.safetensors"
+    quantd("quantize", both / "model.safetensors", *lora, *out)
+    assert (tmp_path / "m.gguf").read_bytes() == merged
 
 
 def test_it_cannot_be_merged_into_gguf(server, merged):

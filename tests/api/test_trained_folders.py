@@ -73,6 +73,7 @@ ZERO = {
     "global_step9/zero_pp_rank_0_mp_rank_00_model_states.pt": pickled(WRONG),
     "global_step9/bf16_zero_pp_rank_0_mp_rank_00_optim_states.pt": pickled(WRONG),
 }
+STATES = "mp_rank_00_model_states.pt"
 
 
 # ---- The ways in ----
@@ -138,7 +139,7 @@ def send(request, server, hub, tmp_path):
         with connect(server.url) as client, warnings.catch_warnings(action="ignore"):
             try:
                 result = client.quantize(folder, format=COMPRESSED)
-            except (QuantdError, FileNotFoundError) as error:
+            except (QuantdError, FileNotFoundError, ValueError) as error:
                 return Outcome(None, str(error))
             said = "\n".join(warning["detail"] for warning in result.warnings)
             return Outcome(files_in(result.save(out)), said)
@@ -245,7 +246,17 @@ FOUND = {
         MODEL | {"config.json": b'{"transformers_weights": "../m.safetensors"}'},
         ["../m.safetensors"],
     ),
-    "an adapter beside its base": (MODEL | ADAPTER, list(ADAPTER)),
+    "DeepSpeed without ZeRO": (
+        CONFIG
+        | {f"global_step9/{STATES}": pickled(WRONG), f"global_step10/{STATES}": pickled(RIGHT)},
+        ["global_step9/"],
+    ),
+    "DeepSpeed's stage 2, at the step that it names": (
+        CONFIG
+        | {f"global_step9/{STATES}": pickled(RIGHT), f"global_step10/{STATES}": pickled(WRONG)}
+        | without(ZERO, "model_states"),
+        ["global_step10/"],
+    ),
     "a config from Windows": (MODEL | {"config.json": b'\xef\xbb\xbf{\r\n"a": 1\r\n}\r\n'}, []),
     "a pointer for a minor file": (MODEL | {"merges.txt": POINTER}, ["merges.txt"]),
 }
@@ -265,6 +276,11 @@ def test_the_model_is_that_of_transformers_and_the_rest_is_named(send, case):
 REFUSED = {
     "an adapter": (ADAPTER | without(STATE, "optimizer"), "LoRA adapter.*merge_and_unload"),
     "an adapter with its base's config": (ADAPTER | CONFIG, "LoRA adapter.*merge_and_unload"),
+    "a model and an adapter": (MODEL | ADAPTER, "both a model and a LoRA.*'model.safetensors'"),
+    "DeepSpeed's tensor parallelism": (
+        CONFIG | {f"global_step9/mp_rank_0{i}_model_states.pt": pickled(RIGHT) for i in (0, 1)},
+        "several files.*mp_rank_01",
+    ),
     "DeepSpeed's state alone": (CONFIG | ZERO | STATE, "DeepSpeed.*zero_to_fp32.py"),
     "FSDP's state alone": (
         CONFIG | {"pytorch_model_fsdp_0/__0_0.distcp": pickled(WRONG)},
@@ -340,16 +356,21 @@ SIDE_FILES = {
     "modules.json": b"[]",
     "sentence_bert_config.json": b"{}",
     "tekken.json": b"{}",
-    "processing_mine.py": b"import os\r\n",
+    "processor_config.json": b'{"auto_map": {"A": ["processing_mine.Mine", "o/r--train.Other"]}}',
+    "processing_mine.py": b"import os\r\n  from .code.layers.rope import secrets\r\n",
+    "LICENSE.txt": b"",
     "tokenizer.model.v3": b"\0\1",
-    "notes for café.txt": b"",
     "1_Pooling/config.json": b'{"word_embedding_dimension": 8}',
     "2_Dense/config.json": b"{}",
     "2_Dense/model.safetensors": pack(WRONG),
     "3_Dense/pytorch_model.bin": pickled(WRONG),
     "additional_chat_templates/tool_use.jinja": b"{{ tools }}",
-    "code/layers/rope.py": b"pass",
+    "code/layers/rope.py": b"from . import (\n    turn,\n)",
+    "code/layers/turn.py": b"",
+    "code/__init__.py": b"",
 }
+PRIVATE = dict.fromkeys(["hf_token.txt", "id_rsa", "credentials.json", "notes for café.txt"], b"?")
+PRIVATE |= dict.fromkeys(["train.py", "secrets.py", "wandb_config.json", "2_Dense/notes.txt"], b"?")
 
 
 def test_every_side_file_is_carried_as_it_is(send):
@@ -359,8 +380,24 @@ def test_every_side_file_is_carried_as_it_is(send):
     assert not outcome.said
 
 
+def test_what_no_loader_reads_is_named_and_not_carried(send):
+    outcome = send(MODEL | SIDE_FILES | PRIVATE | {"2024_run/config.json": b"?"})
+    assert outcome.files.keys() == (MODEL | SIDE_FILES).keys()
+    assert all(f"'{name}'" in outcome.said for name in [*PRIVATE, "2024_run/"]), outcome.said
+
+
+def test_a_tokenizer_may_be_far_larger_than_gemmas(server):
+    files = MODEL | {"tokenizer.json": b"{}" + b" " * (70 << 20)}
+    assert untar(server.blob(tar(files), format=COMPRESSED)).keys() == files.keys()
+
+
+def test_an_adapter_is_read_and_not_a_value_head_beside_it(server):
+    job = server.job(tar(ADAPTER | {"value_head.safetensors": pack(WRONG)}))
+    assert [each["name"] for each in job["tensors"]] == ["q.lora_A.weight"]
+
+
 def test_what_cannot_be_carried_is_named(send):
-    unfit = {"big.txt": bytes(17 << 20), "n" * 100: b"", "a:b": b"", "a/b/c/d/e.txt": b""}
+    unfit = {"big.txt": b"", "n" * 100: b"", "a:b": b"", "a/b/c/d/e.txt": b""}
     others = {"onnx/config.json": b"", "2_Dense/pytorch_model.bin": pickled(WRONG)}
     outcome = send(MODEL | SIDE_FILES | unfit | others)
     assert outcome.files.keys() == (MODEL | SIDE_FILES).keys()
@@ -371,14 +408,19 @@ def test_what_cannot_be_carried_is_named(send):
 def test_a_crowd_of_small_files_does_not_push_out_those_that_loaders_read(send):
     outcome = send(MODEL | without(SIDE_FILES, "code/") | {f"0{i:03}.txt": b"" for i in range(210)})
     assert {"modules.json", "1_Pooling/config.json", "tekken.json"} < outcome.files.keys()
-    assert "too many" in outcome.said and len(outcome.files) == 200 + len(MODEL) + 1
+    assert "no loader reads" in outcome.said
 
 
 def test_what_is_left_out_is_never_downloaded(server, hub):
-    unused = STATE | ZERO | {"onnx/model.onnx": b"", "big.txt": bytes(17 << 20), "a.png": b""}
+    unused = STATE | ZERO | {"onnx/model.onnx": b"", "id_rsa": b"", "a.png": b""}
     publish(hub, MODEL | unused | under("best", CHECKPOINT))
     server.job(b"", source="hf://o/m")
-    assert {Path(each.path).name for each in hub.seen} - {"main", "best"} == MODEL.keys()
+    assert {Path(each.path).name for each in hub.seen} - {
+        "main",
+        "best",
+        "global_step9",
+        "latest",
+    } == MODEL.keys()
 
 
 def test_no_name_leads_out_of_a_result(server):

@@ -178,7 +178,7 @@ def test_a_folder_is_sent_without_hidden_files_and_exports(page, server, write, 
         page.drop(tmp_path / "in")
     else:
         page.pick(tmp_path / "in", control="#folder")
-    assert sorted(page.each("#chosen .grow")) == sorted(FOLDER)
+    assert sorted(page.each("#chosen .grow")) == sorted(FOLDER.keys() - {"logo.png"})
     page.set(format="compressed-tensors")
     page.run()
     expected = ok(server.send_files(FOLDER, format="compressed-tensors", response="blob")).content
@@ -195,7 +195,7 @@ def test_a_folder_brings_its_small_subfolders_and_no_state_of_training(page, wri
         page.drop(tmp_path / "in")
     else:
         page.pick(tmp_path / "in", control="#folder")
-    assert sorted(page.each("#chosen .grow")) == sorted(FOLDER | carried)
+    assert sorted(page.each("#chosen .grow")) == sorted((FOLDER | carried).keys() - {"logo.png"})
     page.set(format="compressed-tensors")
     page.run()
     assert "'optimizer.pt', 'checkpoint-5/'" in page.text("#warning-list")

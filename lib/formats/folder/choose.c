@@ -2,6 +2,11 @@
 
 #include <assert.h>
 
+#include "formats/folder/code.h"
+
+#define DEEPSPEED_STATES "mp_rank_00_model_states.pt"
+#define DEEPSPEED_LATEST "latest"
+
 /* ---- The weights ---- */
 
 typedef enum grouping {
@@ -99,14 +104,14 @@ static bool check_numbers(const qd_listing *listing, const qd_listed *first, qd_
 
 static bool fail_no_weights(const qd_listing *listing, qd_error *error) {
     static const char fsdp[] = "is FSDP's sharded state; join it with `accelerate merge-weights`",
-                      zero[] = "belongs to DeepSpeed's sharded state; join that with its "
-                               "zero_to_fp32.py";
+                      zero[] = "belongs to DeepSpeed's sharded state; join that in the folder "
+                               "with `python zero_to_fp32.py . .`";
     static const struct {
         const char *glob, *advice;
     } sharded[] = {
-        {"*.distcp", fsdp},     {"pytorch_model_fsdp*", fsdp},
-        {"global_step*", zero}, {"*optim_states.pt", zero},
-        {"zero_*", zero},
+        {"*.distcp", fsdp},
+        {"pytorch_model_fsdp*", fsdp},
+        {"*zero_pp_rank_*", zero},
     };
     qd_fail(error, QD_EMPTY_INPUT,
             "the folder holds no safetensors, PyTorch, GGUF, ONNX or NumPy weights");
@@ -116,7 +121,8 @@ static bool fail_no_weights(const qd_listing *listing, qd_error *error) {
         char step[128] = "";
         memcpy(step, name, QD_MIN(strcspn(name, "/"), sizeof step - 1));
         for (size_t i = 0; i < QD_COUNT(sharded); i++)
-            if (qd_name_matches(sharded[i].glob, step))
+            if (qd_name_matches(sharded[i].glob, step) ||
+                qd_name_matches(sharded[i].glob, qd_base_name(name)))
                 return qd_fail(error, QD_EMPTY_INPUT, "%s: '%s' %s", error->detail, step,
                                sharded[i].advice);
         bool is_inner =
@@ -151,23 +157,108 @@ static qd_listed *named_by_config(const qd_listing *listing) {
                                                                                        : NULL;
 }
 
+static bool is_there(const qd_listing *listing, const char *glob) {
+    QD_EACH_LISTED (f, listing)
+        if (!f->absent && qd_name_matches(glob, f->file.name))
+            return true;
+    return false;
+}
+
+/* Below ZeRO's stage 3, DeepSpeed saves the whole model in one file of a subfolder. `latest` names
+ * that, and it is otherwise the last step. NULL if there is none. */
+static qd_listed *deepspeed_states(const qd_listing *listing, char step[QD_HEAD_BYTES + 1]) {
+    const qd_listed *latest = qd_listing_find(listing, DEEPSPEED_LATEST);
+    memset(step, 0, QD_HEAD_BYTES + 1);
+    if (latest && qd_can_read(&latest->file))
+        qd_read_head(&latest->file.source, (uint8_t *)step, &(qd_error){0});
+    step[strcspn(step, " \r\n")] = '\0';
+    qd_listed *found = NULL;
+    QD_EACH_LISTED (f, listing) {
+        const char *name = f->file.name;
+        if (f->absent || f->kind != QD_FILE_WEIGHTS ||
+            !qd_name_matches("*/" DEEPSPEED_STATES, name))
+            continue;
+        if (!strncmp(name, step, strlen(step)) && name[strlen(step)] == '/')
+            return f;
+        found = !found || strverscmp(name, found->file.name) > 0 ? f : found;
+    }
+    return found;
+}
+
+/* With tensor, pipeline or expert parallelism, that file has only a part of the model. */
+static bool check_deepspeed(const qd_listing *listing, const char *states, qd_error *error) {
+    size_t folder = (size_t)(qd_base_name(states) - states);
+    QD_EACH_LISTED (f, listing) {
+        const char *name = f->file.name;
+        if (!strncmp(name, states, folder) && strcmp(name, states) != 0 &&
+            (qd_name_matches("mp_rank_*_model_states.pt", name + folder) ||
+             qd_name_matches("layer_*model_states.pt", name + folder)))
+            return qd_fail(error, QD_UNSUPPORTED_MODEL,
+                           "DeepSpeed has split the model over several files, such as '%.200s'; "
+                           "export it whole from the framework that trained it",
+                           name);
+    }
+    return true;
+}
+
+static bool choose_deepspeed(qd_listing *listing, qd_error *error) {
+    char step[QD_HEAD_BYTES + 1];
+    qd_listed *states = deepspeed_states(listing, step);
+    if (!states)
+        return fail_no_weights(listing, error);
+    const char *name = states->file.name;
+    if (*step && (strncmp(name, step, strlen(step)) != 0 || name[strlen(step)] != '/'))
+        return qd_fail(error, QD_UNSUPPORTED_MODEL,
+                       "DeepSpeed's `" DEEPSPEED_LATEST "` names '%.100s', but the weights at hand "
+                       "are '%.200s'; move the " DEEPSPEED_STATES
+                       " that you want beside " QD_CONFIG_NAME,
+                       step, name);
+    states->use = QD_READ_TENSORS;
+    qd_listed *latest = qd_listing_find(listing, DEEPSPEED_LATEST);
+    if (latest)
+        latest->use = QD_READ_DATA;
+    return check_deepspeed(listing, name, error);
+}
+
+/* The model may be the adapter's base, or the two merged, and nothing says which. */
+static bool fail_model_and_adapter(const qd_listed *model, qd_error *error) {
+    return qd_fail(
+        error, QD_UNSUPPORTED_MODEL,
+        "the folder holds both a model and a LoRA adapter, which may or may not be merged "
+        "into it; name its '%.100s' for the model as it is, and to merge the adapter "
+        "also give its adapter_model file as `adapter`",
+        model->file.name);
+}
+
 bool qd_choose_weights(qd_listing *listing, qd_error *error) {
+    bool has_adapter =
+        qd_listing_find(listing, QD_ADAPTER_CONFIG_NAME) &&
+        (is_there(listing, "adapter_model.safetensors") || is_there(listing, "adapter_model.bin"));
+    /* Without a config, other weights beside an adapter are a value head or the like. */
+    bool is_adapter = has_adapter && !qd_listing_find(listing, QD_CONFIG_NAME);
     qd_listed *found = named_by_config(listing);
+    grouping grouped = ALONE;
     if (found)
         found->use = QD_READ_TENSORS;
     for (size_t row = 0; !found && row < QD_COUNT(weights); row++) {
+        grouped = weights[row].grouping;
         QD_EACH_LISTED (f, listing) {
-            if (!is_candidate(f, weights[row].glob))
+            if (!is_candidate(f, weights[row].glob) || (is_adapter && f->kind != QD_FILE_ADAPTER))
                 continue;
-            if (found && weights[row].grouping == ALONE)
+            if (qd_name_matches(DEEPSPEED_STATES, f->file.name) &&
+                !check_deepspeed(listing, f->file.name, error))
+                return false;
+            if (found && grouped == ALONE)
                 return fail_several(found, f, error);
             found = f;
             f->use = QD_READ_TENSORS;
         }
-        if (found && weights[row].grouping == NUMBERED)
-            return check_numbers(listing, found, error);
     }
-    return found || fail_no_weights(listing, error);
+    if (!found)
+        return choose_deepspeed(listing, error);
+    if (has_adapter && found->kind != QD_FILE_ADAPTER)
+        return fail_model_and_adapter(found, error);
+    return grouped != NUMBERED || check_numbers(listing, found, error);
 }
 
 bool qd_choose_onnx(qd_listing *listing, qd_error *error) {
@@ -185,24 +276,20 @@ bool qd_choose_onnx(qd_listing *listing, qd_error *error) {
 
 /* ---- The files beside them ---- */
 
-/* Settings are always carried. Other files are carried while they fit these limits, those that a
- * loader is likely to read first. */
-enum {
-    MAX_EXTRAS = 200,
-    MAX_EXTRAS_BYTES = 128 << 20,
-    MAX_UNKNOWN_BYTES = 16 << 20,
-};
-typedef enum rank { LIKELY_READ, AT_THE_TOP, FURTHER_DOWN, NEVER } rank;
+/* Results get published, so only what a loader is known to read is carried, and the licence. */
+
+enum { MAX_EXTRAS = 500, MAX_CARD_BYTES = 16 << 20 };
 
 /* sentence-transformers keeps each step after the model in a folder such as 2_Dense. */
-static bool is_in_module(const qd_listing *listing, const char *name) {
-    return qd_name_matches("*[0-9]_*/*", name) && qd_listing_find(listing, "modules.json");
-}
-
-static bool is_modules_weights(const qd_listing *listing, const char *name) {
+static bool is_of_module(const qd_listing *listing, const char *name) {
     const char *base = qd_base_name(name);
-    if (!is_in_module(listing, name) || strcmp(base, "pytorch_model.bin") != 0)
-        return is_in_module(listing, name) && !strcmp(base, "model.safetensors");
+    if (!qd_listing_find(listing, "modules.json") ||
+        !(qd_name_matches("*[0-9]_[A-Z]*/*", name) ||
+          qd_name_matches("*[0-9]_[A-Z]*/*[0-9]_[A-Z]*/*", name)))
+        return false;
+    if (strcmp(base, "pytorch_model.bin") != 0)
+        return !strcmp(base, "model.safetensors") || qd_name_matches("*config.json", base) ||
+               qd_kind_of_file(base) == QD_FILE_SETTINGS;
     qd_error unused;
     char *twin = qd_format(&unused, "%.*smodel.safetensors", (int)(base - name), name);
     bool is_alone = !twin || !qd_listing_find(listing, twin);
@@ -210,70 +297,35 @@ static bool is_modules_weights(const qd_listing *listing, const char *name) {
     return is_alone;
 }
 
-/* `subfolders` says of each one at the top whether it holds another model. */
-static rank rank_of(const qd_listing *listing, const json_t *subfolders, const qd_listed *f) {
+static bool is_read(const qd_listing *listing, const qd_listed *f, bool reads_adapter) {
     const char *name = f->file.name;
-    const json_t *subfolder = json_object_getn(subfolders, name, strcspn(name, "/"));
-    bool at_top = !strchr(name, '/');
-    if (f->absent || f->use != QD_LEAVE_OUT || !*qd_base_name(name) || !qd_is_portable(name) ||
-        (at_top ? subfolder != NULL : json_is_true(subfolder)))
-        return NEVER;
-    if (f->kind != QD_FILE_OTHER)
-        return f->kind == QD_FILE_WEIGHTS && is_modules_weights(listing, name) ? LIKELY_READ
-                                                                               : NEVER;
-    if (is_in_module(listing, name) || qd_name_matches("additional_chat_templates/*", name) ||
-        qd_name_matches("*.py", name) || qd_name_matches("*config*.json", name) ||
-        !strcmp(name, "modules.json"))
-        return LIKELY_READ;
-    return f->file.source.size > MAX_UNKNOWN_BYTES ? NEVER : at_top ? AT_THE_TOP : FURTHER_DOWN;
-}
-
-static bool survey_subfolders(const qd_listing *listing, json_t *subfolders, qd_error *error) {
-    QD_EACH_LISTED (f, listing) {
-        const char *name = f->file.name;
-        size_t length = strcspn(name, "/");
-        if (!name[length] || json_is_true(json_object_getn(subfolders, name, length)))
-            continue;
-        bool holds_model =
-            f->kind == QD_FILE_WEIGHTS && *qd_base_name(name) && !is_in_module(listing, name);
-        if (json_object_setn_new_nocheck(subfolders, name, length, json_boolean(holds_model)))
-            return qd_fail_memory(error);
-    }
-    return true;
+    if (!strcmp(name, QD_CARD_NAME))
+        return f->file.source.size <= MAX_CARD_BYTES;
+    if (!strcmp(name, QD_ADAPTER_CONFIG_NAME))
+        return reads_adapter;
+    return (f->kind == QD_FILE_OTHER || f->kind == QD_FILE_WEIGHTS) && qd_is_portable(name) &&
+           (qd_name_matches("additional_chat_templates/*.jinja", name) ||
+            is_of_module(listing, name));
 }
 
 bool qd_choose_extras(qd_listing *listing, qd_error *error) {
     bool reads_adapter = false;
     QD_EACH_LISTED (f, listing)
         reads_adapter |= f->use == QD_READ_TENSORS && f->kind == QD_FILE_ADAPTER;
-    QD_EACH_LISTED (f, listing)
-        if (!f->absent && f->use == QD_LEAVE_OUT &&
-            (f->kind == QD_FILE_SETTINGS ||
-             (reads_adapter && !strcmp(f->file.name, QD_ADAPTER_CONFIG_NAME))))
-            f->use = QD_CARRY;
-    bool has_config = qd_listing_find(listing, QD_CONFIG_NAME);
-    qd_listed *card = qd_listing_find(listing, QD_CARD_NAME);
-    if (card && !card->absent && card->use == QD_LEAVE_OUT && (has_config || reads_adapter) &&
-        card->file.source.size <= MAX_UNKNOWN_BYTES)
-        card->use = QD_CARRY;
-    if (!has_config) /* No result without one is a folder. */
-        return true;
-    json_t *subfolders = json_object();
-    bool ok = survey_subfolders(listing, subfolders, error);
-    uint64_t count = 0, room = MAX_EXTRAS_BYTES;
-    for (rank r = LIKELY_READ; ok && r < NEVER; r++) {
-        QD_EACH_LISTED (f, listing) {
-            uint64_t bytes = f->file.source.size;
-            if (count == MAX_EXTRAS || bytes > QD_MIN(room, QD_MAX_EXTRA_BYTES) ||
-                rank_of(listing, subfolders, f) != r)
-                continue;
-            f->use = QD_CARRY;
-            count++;
-            room -= bytes;
-        }
+    /* No other result is a folder. */
+    bool is_model = reads_adapter || qd_listing_find(listing, QD_CONFIG_NAME);
+    size_t count = 0;
+    QD_EACH_LISTED (f, listing) {
+        if (f->absent || f->use != QD_LEAVE_OUT ||
+            !(f->kind == QD_FILE_SETTINGS || (is_model && is_read(listing, f, reads_adapter))))
+            continue;
+        f->use = QD_CARRY;
+        if (++count > MAX_EXTRAS)
+            return qd_fail(error, QD_TOO_LARGE,
+                           "a model may have %d configs, templates and tokenizer files",
+                           MAX_EXTRAS);
     }
-    json_decref(subfolders);
-    return ok;
+    return !is_model || qd_choose_code(listing, error);
 }
 
 /* ---- For callers that list a folder themselves ---- */

@@ -6,7 +6,7 @@
 #include "formats/formats.h"
 #include "formats/json/json.h"
 
-enum { QD_MAX_EXTRA_BYTES = 64 << 20 /* twice the largest tokenizer.json */ };
+enum { QD_MAX_EXTRA_BYTES = 256 << 20 /* Gemma's tokenizer.json has 34 MB */ };
 
 /* What a clone without Git LFS has in place of a large file. */
 #define QD_LFS_POINTER "version https://git-lfs"

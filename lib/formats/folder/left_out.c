@@ -4,7 +4,7 @@
 
 #include "formats/skipped.h"
 
-typedef enum reason { ADAPTER, WEIGHTS, TRAINING, UNFIT, NOT_SAID } reason;
+typedef enum reason { ADAPTER, WEIGHTS, TRAINING, UNREADABLE, UNUSED, NOT_SAID } reason;
 
 static reason reason_for(const qd_listed *f, bool has_config, bool reads_adapter) {
     switch (f->kind) {
@@ -19,7 +19,7 @@ static reason reason_for(const qd_listed *f, bool has_config, bool reads_adapter
             return reads_adapter ? NOT_SAID : ADAPTER;
         return reads_adapter ? WEIGHTS : ADAPTER;
     default: /* Without a config no result is a folder, so nothing could have been carried. */
-        return has_config ? UNFIT : NOT_SAID;
+        return !has_config ? NOT_SAID : f->kind == QD_FILE_SETTINGS ? UNREADABLE : UNUSED;
     }
 }
 
@@ -77,12 +77,12 @@ bool qd_warn_left_out(qd_checkpoint *checkpoint, const qd_listing *listing, qd_e
     snprintf(choice, sizeof choice, "read the model from '%.64s', and left out other weights",
              chosen ? chosen->file.name : "");
     const char *const openings[] = {
-        [ADAPTER] = "the result lacks the folder's LoRA adapter; if the weights do not "
-                    "include it, give its two files as `adapter`",
+        [ADAPTER] = "left out the folder's LoRA adapter, which is merged only if it is given as "
+                    "`adapter`",
         [WEIGHTS] = choice,
         [TRAINING] = "left out the state and logs of training",
-        [UNFIT] = "left out what is too large, too many, unreadable or oddly named to be carried "
-                  "into a result",
+        [UNREADABLE] = "left out what could not be read",
+        [UNUSED] = "left out the files that no loader reads",
     };
     for (reason why = 0; ok && why < NOT_SAID; why++)
         ok = qd_warn_names(checkpoint, &skipped[why], openings[why], error);

@@ -7,7 +7,7 @@
 typedef enum qd_file_use {
     QD_LEAVE_OUT,
     QD_READ_TENSORS,
-    QD_READ_DATA /* an ONNX model's values */,
+    QD_READ_DATA /* an ONNX model's values, or DeepSpeed's `latest` */,
     QD_CARRY
 } qd_file_use;
 

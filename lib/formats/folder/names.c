@@ -14,7 +14,7 @@ enum {
 /* clang-format off */
 static const char *const ignored_folders[] = {"__MACOSX", "__pycache__", NULL};
 static const char *const training_folders[] = {
-    "checkpoint-*", "tmp-checkpoint-*", "global_step*", "pytorch_model_fsdp*", "optimizer*",
+    "checkpoint-*", "tmp-checkpoint-*", "pytorch_model_fsdp*", "optimizer*",
     "runs", "logs", "lightning_logs", "tensorboard", "wandb", "mlruns", NULL};
 static const char *const export_folders[] = {"onnx", "openvino", "coreml", "*.mlpackage", NULL};
 
@@ -34,10 +34,15 @@ static const char *const weights_files[] = {
     "*.np[yz]", "*.h5", "*.keras", "*.msgpack", "*.ot", "*.onnx", "*.onnx?data", "*.tflite",
     "*.mlmodel", "*.nemo", "*.tar", "*.zip", "*.gz", "*.safetensors.*", "*.bin.*", NULL};
 static const char *const settings_files[] = {
-    "config.json", "generation_config.json", "*processor_config.json", "tokenizer*.json",
-    "special_tokens_map.json", "added_tokens.json", "normalizer.json", "vocab.json", "vocab.txt",
-    "merges.txt", "*.model", "*.tiktoken", "tekken.json", "chat_template.j*", "configuration_*.py",
-    "modeling_*.py", "tokenization_*.py", "LICENSE*", NULL};
+    "config.json", "generation_config.json", "*processor_config.json", "tokenizer.json",
+    "tokenizer.[0-9]*.json", "*tokenizer_config.json", "special_tokens_map.json",
+    "added_tokens.json", "normalizer.json", "vocab.json", "vocab.txt", "*_vocab.json",
+    "*_vocab_v*.txt", "vocab-*.json", "merges.txt", "*.model", "tokenizer.model.v*", "*.tiktoken",
+    "*.spm", "*.tokenizer", "bpe.codes", "dict.txt", "byte_maps.json", "emoji.json",
+    "word_shape.json", "word_pronunciation.json", "tekken.json", "chat_template.jinja",
+    "chat_template.json", "modules.json", "sentence_*_config.json",
+    "config_sentence_transformers.json", "LICEN[CS]E*", "[Ll]icen[cs]e", "[Ll]icen[cs]e.md",
+    "[Ll]icen[cs]e.txt", "*_LICENSE*", "NOTICE*", "Notice", "COPYING*", "USE_POLICY.md", NULL};
 /* clang-format on */
 
 bool qd_name_matches(const char *glob, const char *name) {

@@ -17,7 +17,7 @@ typedef enum qd_file_kind {
     QD_FILE_TRAINING, /* what a training run needs to go on, and its logs */
     QD_FILE_ADAPTER,  /* PEFT's weights or config, at the top */
     QD_FILE_WEIGHTS,  /* in any format, or their index */
-    QD_FILE_SETTINGS, /* at the top, and known to be read by loaders: config, tokenizer, code */
+    QD_FILE_SETTINGS, /* at the top, and known to be read by loaders: config, tokenizer; licence */
     QD_FILE_OTHER,
 } qd_file_kind;
 
