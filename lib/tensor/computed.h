@@ -39,9 +39,6 @@ bool qd_cast(qd_shelf *shelf, qd_dtype dtype, qd_tensor *tensor, qd_error *error
 
 /* ---- For formulas ---- */
 
-/* Begins a formula whose context is all that it needs. */
-#define qd_load_nothing .load = NULL
-
 /* Values of a plain tensor as f32. It may write up to a vector past `count`. */
 bool qd_read_wide(qd_isa isa, const qd_tensor *tensor, uint64_t first, size_t count, float *values,
                   qd_error *error);

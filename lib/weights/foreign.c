@@ -3,7 +3,9 @@
 #include <stdio.h>
 
 #include "arch/check.h"
+#include "arch/config.h"
 #include "arch/guess.h"
+#include "arch/inspection.h"
 #include "arch/mxfp4_experts.h"
 #include "core/warnings.h"
 #include "formats/json/settings.h"
@@ -25,6 +27,8 @@ typedef struct decoding {
 
 static bool find_method(decoding *d, qd_error *error) {
     const char *name = json_string_value(qd_setting(d->settings, "quant_method"));
+    if (qd_setting_on(d->settings, "load_in_4bit") || qd_setting_on(d->settings, "load_in_8bit"))
+        name = "bitsandbytes"; /* which its first configs did not say */
     for (d->method = qd_foreign_methods; d->method->name; d->method++)
         if (name && !strcmp(name, d->method->name))
             return !d->method->check || d->method->check(d->settings, error);
@@ -48,26 +52,69 @@ static qd_dtype dtype_of(const qd_checkpoint *given) {
     return QD_F32;
 }
 
+/* The name that the tensor would have in a module: experts.down_proj_scale is to a stack what
+ * down_proj.weight_scale is to a matrix. */
+static const char *as_in_module(const char *name, char made[MAX_NAME]) {
+    const char *end = strstr(name, "_proj_");
+    if (!qd_matches("_proj_@(scale?(_inv)|zero_point|@(activation|input)_scale)", end))
+        return name;
+    end += strlen("_proj");
+    bool is_of_weight = qd_matches("_@(scale*|zero_point)", end);
+    snprintf(made, MAX_NAME, "%.*s.%s%s", (int)(end - name), name, is_of_weight ? "weight_" : "",
+             end + 1);
+    return made;
+}
+
 /* The length of the module's name, if a dot and what `glob` matches end the tensor's; or else 0. */
-static size_t module_before(const char *name, const char *glob) {
+static size_t module_before(const char *given, const char *glob) {
+    char made[MAX_NAME];
+    const char *name = as_in_module(given, made);
     for (const char *dot = name; (dot = strchr(dot, '.')); dot++)
         if (qd_matches(glob, dot + 1))
             return (size_t)(dot - name);
     return 0;
 }
 
+/* Of the module whose part has this name. */
+static const char *weight_name(const char *part, size_t length, char name[MAX_NAME]) {
+    snprintf(name, MAX_NAME, "%.*s%s", (int)QD_MIN(length, MAX_NAME), part,
+             part[length] == '.' ? ".weight" : "");
+    return name;
+}
+
 static bool add_matrix(decoding *d, const char *mark, size_t length, qd_error *error) {
-    char module[MAX_NAME], name[MAX_NAME + sizeof ".weight"];
+    char module[MAX_NAME], name[MAX_NAME];
     snprintf(module, sizeof module, "%.*s", (int)QD_MIN(length, MAX_NAME), mark);
-    snprintf(name, sizeof name, "%s.weight", module);
+    qd_module_parts parts = {d->given, d->settings, module, mark[length] != '.'};
     qd_packed packed = {0};
     qd_tensor matrix = {0};
     d->matrices++;
-    return (d->method->describe(&(qd_module_parts){d->given, d->settings, module}, &packed,
-                                error) &&
-            qd_unpack(d->shelf, &packed, d->dtype, &matrix, error) &&
-            qd_checkpoint_add(d->decoded, name, &matrix, error)) ||
+    return (d->method->describe(&parts, &packed, error) &&
+            qd_unpack(d->shelf, &d->decoded->arena, &packed, d->dtype, &matrix, error) &&
+            qd_checkpoint_add(d->decoded, weight_name(mark, length, name), &matrix, error)) ||
            qd_blame(error, "layer", module);
+}
+
+static bool holds_codes(const qd_tensor *tensor) {
+    const qd_dtype_traits *type = &qd_dtypes[tensor->layout.dtype];
+    return !qd_is_quantized(&tensor->layout) && (type->bytes == 1 || type->kind != QD_FLOAT) &&
+           qd_matches("*@(weight|_proj|_packed|_blocks|codes|W_q)", tensor->name);
+}
+
+/* Without a `quantization_config`, codes would be taken for the weights themselves. */
+static bool check_plain(const qd_checkpoint *given, qd_error *error) {
+    for (size_t i = 0; i < given->tensors.count; i++) {
+        const qd_tensor *tensor = qd_tensor_at(given, i);
+        if (!holds_codes(tensor) || tensor->layout.shape.rank < 2)
+            continue;
+        if (qd_is_foreign_part(given, tensor))
+            return qd_fail(error, QD_UNSUPPORTED_MODEL,
+                           "tensor '%.200s' holds another tool's codes, but the config has no "
+                           "`" QUANTIZATION_CONFIG "` that says how to decode them; start from the "
+                           "original model",
+                           tensor->name);
+    }
+    return true;
 }
 
 /* AutoGPTQ gives every layer a bias, which is all zeros where the model has none. */
@@ -104,12 +151,23 @@ static bool add_tensors(decoding *d, qd_error *error) {
     for (size_t i = 0; i < count; i++) {
         const qd_tensor *tensor = qd_tensor_at(d->given, i);
         bool idle = false;
-        if (module_before(tensor->name, d->method->parts) ||
-            qd_tensor_named(d->decoded, tensor->name))
+        char weight[MAX_NAME];
+        size_t length = module_before(tensor->name, d->method->parts);
+        if (qd_tensor_named(d->decoded, tensor->name) ||
+            (length && (qd_matches("*@(input|output|activation|.[qkv])_*", tensor->name + length) ||
+                        qd_tensor_named(d->decoded, weight_name(tensor->name, length, weight)))))
             continue;
-        if (qd_matches("*.weight", tensor->name) && qd_dtypes[tensor->layout.dtype].bytes == 1)
-            return qd_fail(error, QD_MALFORMED_FILE, "tensor '%.200s' is %s, but has no scales",
-                           tensor->name, qd_dtypes[tensor->layout.dtype].name);
+        if (holds_codes(tensor))
+            return qd_fail(error, QD_MALFORMED_FILE,
+                           "tensor '%.200s' is %s, but has no scales as %s stores them",
+                           tensor->name, qd_dtypes[tensor->layout.dtype].name, d->method->name);
+        if (qd_matches("*@(weight|_proj)[._]*@(scale|zero_point|absmax)*",
+                       strrchr(tensor->name, '.')) ||
+            qd_matches("*.@(qzeros|g_idx|weight.*)", tensor->name))
+            return qd_fail(error, QD_UNSUPPORTED_MODEL,
+                           "tensor '%.200s' belongs to a quantized layer, but quantd does not know "
+                           "what %s does with it; start from the original model",
+                           tensor->name, d->method->name);
         if (!is_idle_bias(d, tensor, &idle, error) ||
             (!idle && !qd_checkpoint_add(d->decoded, tensor->name, tensor, error)))
             return false;
@@ -125,20 +183,19 @@ static bool drop_settings(qd_checkpoint *decoded, qd_error *error) {
     json_decref(decoded->config);
     decoded->config = config;
     json_object_del(config, QUANTIZATION_CONFIG);
-    qd_file *files = decoded->extras.items;
-    size_t kept = 0;
-    for (size_t i = 0; i < decoded->extras.count; i++)
-        if (!qd_matches("@(quant?(ize|ization)_config.json|recipe.yaml)", files[i].name))
-            files[kept++] = files[i];
-    decoded->extras.count = kept;
+    json_object_del(json_object_get(config, "text_config"), QUANTIZATION_CONFIG);
     return config || qd_fail_memory(error);
 }
 
 const qd_checkpoint *qd_decode_foreign(const qd_checkpoint *given, qd_arena *arena,
                                        qd_error *error) {
     decoding d = {given, qd_setting(given->config, QUANTIZATION_CONFIG), .method = NULL};
-    if (!json_is_object(d.settings) || given->is_result || qd_has_mxfp4_experts(given->config))
+    if (!d.settings)
+        d.settings = qd_setting(qd_text_config(given->config), QUANTIZATION_CONFIG);
+    if (!given->config || given->is_result || qd_has_mxfp4_experts(given->config))
         return given;
+    if (!json_is_object(d.settings))
+        return check_plain(given, error) ? given : NULL;
     if (!find_method(&d, error) || !(d.decoded = qd_checkpoint_derive(given, error)) ||
         !qd_arena_own(arena, d.decoded, qd_checkpoint_release, error) ||
         !(d.shelf = qd_shelf_new(&d.decoded->arena, error)))
@@ -149,6 +206,7 @@ const qd_checkpoint *qd_decode_foreign(const qd_checkpoint *given, qd_arena *are
                       "%zu matrices were already quantized by %s, and were decoded first; the two "
                       "errors add up, so start from the original model if you can",
                       d.matrices, d.method->name);
+    qd_shelf_count(d.shelf, &d.decoded->held_bytes, &d.decoded->reading_bytes);
     return ok ? d.decoded : NULL;
 }
 
@@ -157,7 +215,7 @@ bool qd_holds_transposed_experts(const json_t *config) {
 }
 
 bool qd_decode_mxfp4_experts(const qd_checkpoint *model, const qd_tensor *codes,
-                             const qd_tensor *scales, qd_shelf *shelf, qd_checkpoint *keeper,
+                             const qd_tensor *scales, qd_shelf *shelf, qd_arena *arena,
                              qd_tensor *stack, qd_error *error) {
     const qd_shape *shape = &codes->layout.shape;
     if (shape->rank != 4 || codes->layout.dtype != QD_U8 || scales->layout.dtype != QD_U8)
@@ -165,12 +223,13 @@ bool qd_decode_mxfp4_experts(const qd_checkpoint *model, const qd_tensor *codes,
                        codes->name);
     qd_packed packed = {.rows = shape->dims[1],
                         .cols = shape->dims[2] * QD_MXFP4_VALUES,
+                        .is_stack = true,
                         .bits = 4,
                         .codes = {.tensor = codes},
                         .levels = QD_E2M1_LEVELS,
                         .block_rows = 1,
                         .block_cols = QD_MXFP4_VALUES,
                         .scales = scales};
-    return qd_unpack_stack(shelf, keeper, &packed, dtype_of(model), stack, error) &&
-           qd_lazy_swap_axes(&keeper->arena, stack, error);
+    return qd_unpack(shelf, arena, &packed, dtype_of(model), stack, error) &&
+           qd_lazy_swap_axes(arena, stack, error);
 }

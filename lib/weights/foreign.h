@@ -14,9 +14,9 @@ const qd_checkpoint *qd_decode_foreign(const qd_checkpoint *given, qd_arena *are
 /* Whether transformers holds the model's stacks as [experts, inputs, outputs]. */
 bool qd_holds_transposed_experts(const json_t *config);
 
-/* One such stack of gpt-oss as floats. What it needs goes into `keeper`. */
+/* One such stack of gpt-oss as floats. What it needs goes into the arena. */
 bool qd_decode_mxfp4_experts(const qd_checkpoint *model, const qd_tensor *codes,
-                             const qd_tensor *scales, qd_shelf *shelf, qd_checkpoint *keeper,
+                             const qd_tensor *scales, qd_shelf *shelf, qd_arena *arena,
                              qd_tensor *stack, qd_error *error);
 
 #endif

@@ -11,7 +11,9 @@ enum { MAX_NAME = 1024, WORD_BITS = 32 };
 
 static const qd_tensor *optional(const qd_module_parts *m, const char *leaf) {
     char name[MAX_NAME];
-    snprintf(name, sizeof name, "%s.%s", m->name, leaf);
+    bool is_bare = m->is_parameter && !strncmp(leaf, "weight", strlen("weight"));
+    snprintf(name, sizeof name, is_bare ? "%s%s" : "%s.%s", m->name,
+             leaf + (is_bare ? strlen("weight") : 0));
     return qd_tensor_named(m->checkpoint, name);
 }
 
@@ -35,12 +37,12 @@ static uint64_t block_size(uint64_t length, uint64_t blocks, uint64_t said) {
 }
 
 static void take_blocks(qd_packed *p, const json_t *said) {
-    const qd_layout *scales = &p->scales->layout;
-    bool is_matrix = scales->shape.rank == 2;
-    p->block_rows = block_size(p->rows, is_matrix ? scales->rows : scales->numel,
-                               count_at(json_array_get(said, 0)));
-    p->block_cols =
-        block_size(p->cols, is_matrix ? scales->cols : 1, count_at(json_array_get(said, 1)));
+    const qd_shape *shape = &p->scales->layout.shape;
+    int first = p->is_stack && shape->rank > 0;
+    uint64_t across = shape->rank == first + 2 ? shape->dims[first + 1] : 1,
+             down = qd_shape_product(shape, first, shape->rank) / QD_MAX(across, 1);
+    p->block_rows = block_size(p->rows, down, count_at(json_array_get(said, 0)));
+    p->block_cols = block_size(p->cols, across, count_at(json_array_get(said, 1)));
 }
 
 static bool describe_bytes(const qd_module_parts *m, const json_t *blocks, qd_packed *p,
@@ -48,8 +50,9 @@ static bool describe_bytes(const qd_module_parts *m, const json_t *blocks, qd_pa
     if (!find(m, "weight", &p->codes.tensor, error))
         return false;
     const qd_layout *codes = &p->codes.tensor->layout;
-    p->rows = codes->shape.rank == 2 ? codes->rows : 0;
-    p->cols = codes->cols;
+    p->is_stack = codes->shape.rank == 3;
+    p->rows = codes->shape.rank == 2 + p->is_stack ? codes->shape.dims[p->is_stack] : 0;
+    p->cols = codes->shape.dims[1 + p->is_stack];
     p->bits = 8;
     p->levels = QD_STORED_LEVELS;
     p->zeros.tensor = optional(m, "weight_zero_point");
@@ -199,13 +202,26 @@ static bool describe_awq(const qd_module_parts *m, qd_packed *p, qd_error *error
 
 /* ---- bitsandbytes, whose sizes are JSON in a tensor of bytes ---- */
 
-static bool check_bitsandbytes(const json_t *settings, qd_error *error) {
-    return qd_setting_on(settings, "load_in_4bit") ||
-           qd_fail(error, QD_UNSUPPORTED_MODEL, "of bitsandbytes, quantd decodes only 4 bits");
+/* LLM.int8() keeps the largest magnitude of each row. */
+static bool describe_eight_bits(const qd_module_parts *m, qd_packed *p, qd_error *error) {
+    const qd_tensor *format = optional(m, "weight_format");
+    float order = 0;
+    if (format && format->layout.numel == 1 && format->layout.dtype == QD_U8 &&
+        !qd_read_floats(format, 0, 1, &order, error))
+        return false;
+    if (order != 0)
+        return qd_fail(
+            error, QD_UNSUPPORTED_MODEL,
+            "its codes are in the tiles of a GPU; load the model with bitsandbytes 0.44, "
+            "and save it again");
+    p->scale_factor = 1.0f / 127;
+    return find(m, "SCB", &p->scales, error) && describe_bytes(m, NULL, p, error);
 }
 
 static bool describe_bitsandbytes(const qd_module_parts *m, qd_packed *p, qd_error *error) {
     enum { MAX_STATE_BYTES = 4096 };
+    if (optional(m, "SCB"))
+        return describe_eight_bits(m, p, error);
     const qd_tensor *state = optional(m, "weight.quant_state.bitsandbytes__fp4");
     if ((!state && !find(m, "weight.quant_state.bitsandbytes__nf4", &state, error)) ||
         !find(m, "weight", &p->codes.tensor, error) ||
@@ -239,7 +255,8 @@ const qd_foreign_method qd_foreign_methods[] = {
      check_compressed, describe_compressed},
     {"gptq", "qweight", "@(qweight|qzeros|scales|g_idx)", check_gptq, describe_gptq},
     {"awq", "qweight", "@(qweight|qzeros|scales)", check_awq, describe_awq},
-    {"bitsandbytes", "weight.absmax", "weight.@(?(nested_)@(absmax|quant_map)|quant_state.*)",
-     check_bitsandbytes, describe_bitsandbytes},
+    {"bitsandbytes", "@(weight.absmax|SCB)",
+     "@(weight.@(?(nested_)@(absmax|quant_map)|quant_state.*)|SCB|weight_format)", NULL,
+     describe_bitsandbytes},
     {0},
 };

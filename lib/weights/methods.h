@@ -10,6 +10,9 @@ typedef struct qd_module_parts {
     const qd_checkpoint *checkpoint;
     const json_t *settings; /* the `quantization_config` */
     const char *name;
+    /* It is a stack of experts, such as experts.down_proj, whose `weight` has the name itself and
+     * whose `weight_scale` is experts.down_proj_scale. */
+    bool is_parameter;
 } qd_module_parts;
 
 typedef struct qd_foreign_method {

@@ -122,6 +122,7 @@ static bool load_scales(decoder *d, qd_isa isa, qd_arena *arena, qd_error *error
         scale = table       ? table[(uint8_t)scale] * outer[i / p->outer_block] + p->scale_offset
                 : are_bytes ? ldexpf(1, (int)scale - 127)
                             : scale;
+        scale = p->scale_factor != 0 ? scale * p->scale_factor : scale;
         d->scales[i] = divisor ? scale / *divisor : scale;
     }
     return true;
@@ -237,8 +238,8 @@ static const qd_tensor *misfit_of(const qd_packed *p) {
                : p->zeros.tensor;
 }
 
-bool qd_unpack(qd_shelf *shelf, const qd_packed *p, qd_dtype dtype, qd_tensor *matrix,
-               qd_error *error) {
+static bool unpack_matrix(qd_shelf *shelf, const qd_packed *p, qd_dtype dtype, qd_tensor *matrix,
+                          qd_error *error) {
     static const qd_formula formula = {.load = load, .fill = fill, .loaded_bytes = loaded_bytes};
     assert(p->bits >= 1 && p->bits <= 8 && p->codes.tensor && p->scales);
     bool has_sizes = p->rows >= 1 && p->rows <= INT32_MAX && p->cols >= 1 && p->cols <= INT32_MAX &&
@@ -274,14 +275,15 @@ static bool take_share(qd_arena *arena, const qd_tensor **part, uint64_t index, 
     return (*part = qd_arena_copy(arena, &share, sizeof share, error)) != NULL;
 }
 
-bool qd_unpack_stack(qd_shelf *shelf, qd_checkpoint *keeper, const qd_packed *packed,
-                     qd_dtype dtype, qd_tensor *stack, qd_error *error) {
+/* Each matrix of a stack is loaded by itself. */
+bool qd_unpack(qd_shelf *shelf, qd_arena *arena, const qd_packed *packed, qd_dtype dtype,
+               qd_tensor *tensor, qd_error *error) {
+    if (!packed->is_stack)
+        return unpack_matrix(shelf, packed, dtype, tensor, error);
     uint64_t count = packed->codes.tensor->layout.shape.dims[0];
     if (count < 1 || count > MAX_STACKED)
         return qd_fail(error, QD_UNSUPPORTED_MODEL, "a stack may have 1 to %d experts",
                        MAX_STACKED);
-    qd_arena *arena = &keeper->arena;
-    keeper->held_bytes += count * 4 * sizeof(qd_tensor); /* each matrix, and its three shares */
     qd_tensor *matrices = qd_arena_own(arena, calloc(count, sizeof *matrices), free, error);
     qd_piece_of *pieces = matrices ? qd_allocate(count, sizeof *pieces, error) : NULL;
     bool ok = pieces != NULL;
@@ -291,10 +293,10 @@ bool qd_unpack_stack(qd_shelf *shelf, qd_checkpoint *keeper, const qd_packed *pa
         ok = take_share(arena, &p.codes.tensor, i, count, error) &&
              take_share(arena, &p.scales, i, count, error) &&
              take_share(arena, &p.zeros.tensor, i, count, error) &&
-             qd_unpack(shelf, &p, dtype, &matrices[i], error);
+             unpack_matrix(shelf, &p, dtype, &matrices[i], error);
     }
     ok = ok && qd_lazy_stack(arena, pieces, count,
-                             &(qd_shape){3, {count, packed->rows, packed->cols}}, stack, error);
+                             &(qd_shape){3, {count, packed->rows, packed->cols}}, tensor, error);
     free(pieces);
     return ok;
 }

@@ -6,7 +6,6 @@
 #ifndef QD_WEIGHTS_PACKED_H
 #define QD_WEIGHTS_PACKED_H
 
-#include "formats/checkpoint.h"
 #include "tensor/computed.h"
 
 /* Where code [row, col] lies in a stream of bits, which fills each byte from its lowest bit. */
@@ -27,6 +26,9 @@ typedef enum qd_levels { QD_UNSIGNED_LEVELS, QD_STORED_LEVELS, QD_E2M1_LEVELS, Q
 
 typedef struct qd_packed {
     uint64_t rows, cols;
+    /* The first axis of the codes counts such matrices, and so does that of the scales and zeros,
+     * unless all share one. */
+    bool is_stack;
     unsigned bits;
     qd_codes codes;
     qd_levels levels; /* stored levels are the tensor's own values, of one byte */
@@ -39,6 +41,7 @@ typedef struct qd_packed {
     const qd_tensor *scales; /* bytes stand for powers of two, unless there is a `scale_table` */
     bool scales_transposed;
     const qd_tensor *divisor; /* optional: one number that all scales are divided by */
+    float scale_factor;       /* unless it is 0, all scales are multiplied by it */
     qd_codes zeros; /* as wide as a code; or plain integers if the codes are stored levels */
     int zero_shift; /* is added to each, and is the zero if there are none */
 
@@ -48,15 +51,9 @@ typedef struct qd_packed {
     float scale_offset;
 } qd_packed;
 
-/* Makes `matrix` the decoded values. It fails if the parts are not of the sizes that they must be.
- */
-bool qd_unpack(qd_shelf *shelf, const qd_packed *packed, qd_dtype dtype, qd_tensor *matrix,
-               qd_error *error);
-
-/* The same for a stack of such matrices, each of which is decoded by itself. The first axis of the
- * codes counts them, and so does that of the scales and zeros, unless all share one. What the
- * stack needs goes into `keeper`. */
-bool qd_unpack_stack(qd_shelf *shelf, qd_checkpoint *keeper, const qd_packed *packed,
-                     qd_dtype dtype, qd_tensor *stack, qd_error *error);
+/* Makes `tensor` the decoded values. It fails if the parts are not of the sizes that they must be.
+ * What a stack needs goes into the arena. */
+bool qd_unpack(qd_shelf *shelf, qd_arena *arena, const qd_packed *packed, qd_dtype dtype,
+               qd_tensor *tensor, qd_error *error);
 
 #endif

@@ -144,7 +144,6 @@ static bool join(qd_places *p, const stack *s, const qd_shape *shape, qd_tensor 
         copies[i] = *qd_place(p, s->parts[i]);
         pieces[i].tensor = &copies[i];
     }
-    p->merged->held_bytes += s->count * (sizeof *copies + sizeof *pieces);
     bool ok = pieces && qd_lazy_stack(&p->merged->arena, pieces, s->count, shape, whole, error);
     free(pieces);
     return ok;
@@ -225,8 +224,8 @@ static bool decode_mxfp4(qd_places *p, const char *key, qd_error *error) {
     qd_tensor whole;
     if (!name || !qd_checkpoint_own(p->merged, name, free, error) ||
         !qd_decode_mxfp4_experts(p->base, qd_tensor_at(p->base, codes),
-                                 qd_tensor_at(p->base, scales), p->decoding, p->merged, &whole,
-                                 error))
+                                 qd_tensor_at(p->base, scales), p->decoding, &p->merged->arena,
+                                 &whole, error))
         return false;
     whole.name = name;
     qd_place(p, codes)->name = qd_place(p, scales)->name = NULL;

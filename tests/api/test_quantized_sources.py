@@ -12,6 +12,7 @@ from support.server import ok, refused, warnings_of
 
 PLAIN = seeded.folder("Llama", width=64, dtype="f32")
 UP = "model.layers.0.mlp.up_proj"
+CODES = np.random.default_rng(0).integers(-127, 128, (64, 64), "i1")
 GGUF = {"format": "gguf", "scheme": "f32"}
 
 
@@ -78,3 +79,33 @@ def test_it_serves_for_compressed_tensors_and_for_text(server):
 )
 def test_what_cannot_be_decoded_is_refused_with_the_cause(server, folder, status, code, cause):
     refused(server.send(tar(folder[0]), **GGUF), status, code, cause)
+
+
+@pytest.mark.parametrize(
+    "tensors, settings, cause",
+    [
+        ({"weight": CODES, "weight_scale": weights(64)}, {}, "no `quantization_config`"),
+        ({"weight": CODES, "SCB": weights(64)}, {}, "no `quantization_config`"),
+        ({"weight": CODES.view("u4"), "scales": weights(64)}, {}, "no `quantization_config`"),
+        ({"weight_packed": CODES.view("i4")}, {"quant_method": "compressed-tensors"}, "no scales"),
+        ({"weight": CODES, "scale": weights(64)}, {"quant_method": "fp8"}, "no scales"),
+        (
+            {"weight": CODES, "weight_scale": weights(64), "weight_scale_2": weights(1)},
+            {"quant_method": "fp8"},
+            "weight_scale_2",
+        ),
+    ],
+)
+def test_no_codes_or_scales_are_left_behind_in_silence(server, tensors, settings, cause):
+    reply = server.send(tar(folder_with(tensors, **settings)), format="compressed-tensors")
+    assert reply.is_client_error and cause in reply.json()["detail"], reply.text
+
+
+def test_the_first_configs_of_eight_bits_name_no_method(server):
+    scales = abs(weights(64))
+    packed = folder_with({"weight": CODES, "SCB": scales}, load_in_8bit=True)
+    found = unpack(
+        server.blob(server.blob(tar(packed), **GGUF), "/dequantize", format="safetensors")
+    )
+    wanted = CODES * scales[:, None] / 127
+    np.testing.assert_allclose(found["blk.0.ffn_up.weight"], wanted, rtol=1e-6)

@@ -9,9 +9,10 @@ import torch
 import transformers
 from safetensors.torch import load_file
 
-from interop.test_convert import build, read_gguf, tokens_of
 from interop.test_logits import AGREE, DIFFER, folder, gap, make  # noqa: F401
 from support.cli import quantd
+from support.llama import read_gguf, tokens_of
+from support.saved_models import build
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

@@ -13,9 +13,12 @@ from compressed_tensors.entrypoints.convert.converters.autoawq import AutoAWQCon
 from compressed_tensors.quantization import preset_name_to_scheme, utils
 from safetensors.torch import load_file, save_file
 
-from interop.test_convert import build, edit, read_gguf, script
+from interop.test_convert import script
 from interop.test_logits import folder  # noqa: F401
 from support.cli import quantd
+from support.llama import read_gguf
+from support.saved_models import build
+from support.tokenizer_files import edit
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -128,6 +131,46 @@ def test_four_bits_are_read_as_by_bitsandbytes(folder, kind, nested):  # noqa: F
             weights[name] = flat.view_as(before)
             assert (weights[name] - before).norm() < 0.15 * before.norm()
     assert_decodes_to(folder, weights, rtol=2**-7 * nested)
+
+
+def test_eight_bits_are_read_as_by_bitsandbytes(folder):  # noqa: F811
+    build(folder, "Llama", "f32", SIZES)
+    weights = load_file(folder / "model.safetensors")
+    config = transformers.BitsAndBytesConfig(load_in_8bit=True)
+    model = LOAD(folder, quantization_config=config, device_map="cpu")
+    (folder / "model.safetensors").rename(folder.parent / "mapped")
+    model.save_pretrained(folder)
+    for name, w in model.named_parameters():
+        if w.dtype == torch.int8:
+            weights[name] = bitsandbytes.functional.int8_vectorwise_dequant(w.data, w.SCB)
+    assert_decodes_to(folder, weights, rtol=1e-6)
+
+
+def test_stacked_fp8_experts_are_read_as_those_that_are_apart(folder):  # noqa: F811
+    def parts_of(w):
+        yield "weight", (w * 500).to(torch.float8_e4m3fn)
+        yield "weight_scale_inv", torch.rand(w.shape[0] // 128, w.shape[1] // 128)
+
+    experts = {"num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 384}
+    build(folder, "Qwen3Moe", "bf16", SIZES | experts | {"norm_topk_prob": True})
+    settings = {"quant_method": "fp8", "weight_block_size": [128, 128]}
+    replace_matrices(folder, parts_of, settings | {"activation_scheme": "dynamic"})
+    model = LOAD(folder, quantization_config=transformers.FineGrainedFP8Config(dequantize=True))
+    tensors, at = load_file(folder / "model.safetensors"), "model.layers.0.mlp.experts"
+    for stack, names in {"gate_up": ["gate", "up"], "down": ["down"]}.items():
+        for leaf in "", "_scale_inv":
+            each = [
+                [tensors.pop(f"{at}.{i}.{n}_proj.weight{leaf}") for n in names] for i in range(3)
+            ]
+            tensors[f"{at}.{stack}_proj{leaf}"] = torch.stack([torch.cat(x) for x in each])
+        tensors[f"{at}.{stack}_proj_activation_scale"] = torch.ones(3)
+    (folder / "model.safetensors").rename(folder.parent / "mapped")
+    save_file(tensors, folder / "model.safetensors")
+    assert_decodes_to(folder, model.state_dict())
+    flags = "--format", "compressed-tensors", "--allow", "mostly_unquantized"
+    quantd("quantize", folder, "-o", out := folder.with_name("out"), *flags)
+    found = {n: x for n, x in load_file(out / "model.safetensors").items() if at in n}
+    torch.testing.assert_close(found, {n: x for n, x in model.state_dict().items() if at in n})
 
 
 def calibrate(layer):

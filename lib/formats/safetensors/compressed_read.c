@@ -12,14 +12,38 @@ static qd_tensor *sibling(const qd_checkpoint *checkpoint, const qd_tensor *tens
     return fits ? qd_tensor_named(checkpoint, name) : NULL;
 }
 
+/* A stack of experts has no `weight`: experts.down_proj_scale belongs to experts.down_proj. */
+static bool is_part_of_stack(const qd_checkpoint *checkpoint, const qd_tensor *tensor) {
+    static const char *const endings[] = {"_scale", "_scale_inv", "_scales"};
+    const char *leaf = strrchr(tensor->name, '.'), *end = leaf ? strstr(leaf, "_proj") : NULL;
+    for (size_t i = 0; end && i < QD_COUNT(endings); i++) {
+        char name[QD_MAX_ENTRY_NAME];
+        snprintf(name, sizeof name, "%.*s_proj%s", (int)(end - tensor->name), tensor->name,
+                 endings[i]);
+        if (qd_tensor_named(checkpoint, name))
+            return true;
+    }
+    return false;
+}
+
 bool qd_is_foreign_part(const qd_checkpoint *checkpoint, const qd_tensor *tensor) {
+    if (!tensor->name)
+        return false;
     const qd_tensor *weight = sibling(checkpoint, tensor, "weight");
+    const char *within = strstr(tensor->name, ".weight."); /* as bitsandbytes names its parts */
     if (!weight)
-        return sibling(checkpoint, tensor, "qweight") ||
-               sibling(checkpoint, tensor, "weight_packed");
-    return qd_dtypes[weight->layout.dtype].bytes == 1 &&
-           (sibling(checkpoint, tensor, "weight_scale") ||
-            sibling(checkpoint, tensor, "weight_scale_inv"));
+        return (within && (strstr(within, "absmax") || strstr(within, "quant_"))) ||
+               sibling(checkpoint, tensor, "qweight") ||
+               sibling(checkpoint, tensor, "weight_packed") || is_part_of_stack(checkpoint, tensor);
+    qd_dtype dtype = weight->layout.dtype;
+    if (qd_is_quantized(&weight->layout) || (qd_dtypes[dtype].bytes > 1 && dtype != QD_U32))
+        return sibling(checkpoint, tensor, "weight.absmax");
+    static const char *const scales[] = {"weight_scale", "weight_scale_inv", "weight.absmax",
+                                         "SCB",          "scales",           "scale"};
+    for (size_t i = 0; i < QD_COUNT(scales); i++)
+        if (sibling(checkpoint, tensor, scales[i]))
+            return true;
+    return false;
 }
 
 typedef struct layer {
