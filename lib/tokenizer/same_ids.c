@@ -40,16 +40,26 @@ static bool is_same_token(const char *a, const char *b) {
     return !*a && !*b;
 }
 
-/* Tools name the spare embeddings as they like. */
+static bool check_token(const qd_vocabulary *original, const qd_vocabulary *other, size_t id,
+                        qd_error *error) {
+    return is_same_token(qd_token_text(original, id), qd_token_text(other, id)) ||
+           qd_fail(
+               error, QD_DIMENSION_MISMATCH,
+               "token %zu is '%.100s' in the quantized model, and '%.100s' in the original" ADVICE,
+               id, qd_token_text(other, id), qd_token_text(original, id));
+}
+
+/* Tools name the spare embeddings as they like, and may put special tokens of their own there. Such
+ * a token counts only if the text has it. */
 static bool check_tokens(const qd_vocabulary *original, const qd_vocabulary *other,
                          qd_error *error) {
-    for (size_t id = 0; id < original->count; id++)
-        if (original->tokens[id].type != QD_TOKEN_UNUSED &&
-            !is_same_token(qd_token_text(original, id), qd_token_text(other, id)))
-            return qd_fail(
-                error, QD_DIMENSION_MISMATCH,
-                "token %zu is '%.100s' in the quantized model, and '%.100s' in the original" ADVICE,
-                id, qd_token_text(other, id), qd_token_text(original, id));
+    for (size_t id = 0; id < original->count; id++) {
+        qd_token_type type = original->tokens[id].type;
+        bool is_spare = type == QD_TOKEN_UNUSED ||
+                        (type == QD_TOKEN_CONTROL && other->tokens[id].type == QD_TOKEN_UNUSED);
+        if (!is_spare && !check_token(original, other, id, error))
+            return false;
+    }
     return true;
 }
 
@@ -81,12 +91,15 @@ static bool check_text(const qd_tokenizer *original, const qd_tokenizer *other, 
     alike.pipeline.composes = original->pipeline.composes;
     alike.pipeline.takes_whole_words = original->pipeline.takes_whole_words;
     qd_list wanted = {0}, found = {0};
-    bool ok = qd_tokenize(original, text, COMPARED_TOKENS, &wanted, error) &&
-              qd_tokenize(&alike, text, COMPARED_TOKENS, &found, error) &&
-              (qd_same_ids(&wanted, &found) ||
-               qd_fail(error, QD_DIMENSION_MISMATCH,
-                       "the quantized model has the original's tokens but other merges, scores or "
-                       "pre-tokenizer, so it gives `text` other token ids" ADVICE));
+    bool ok = qd_tokenize(original, text, COMPARED_TOKENS, &wanted, error);
+    for (size_t i = 0; ok && i < wanted.count; i++)
+        ok = check_token(&original->vocabulary, &other->vocabulary,
+                         ((const uint32_t *)wanted.items)[i], error);
+    ok = ok && qd_tokenize(&alike, text, COMPARED_TOKENS, &found, error) &&
+         (qd_same_ids(&wanted, &found) ||
+          qd_fail(error, QD_DIMENSION_MISMATCH,
+                  "the quantized model has the original's tokens but other merges, scores or "
+                  "pre-tokenizer, so it gives `text` other token ids" ADVICE));
     free(wanted.items);
     free(found.items);
     return ok;

@@ -59,6 +59,13 @@ def test_the_vocabularies_are_compared_for_a_text_of_ids_too(server):
     refused(reply, 422, "dimension_mismatch", "token 0")
 
 
+def test_a_special_token_that_is_missing_counts_only_if_the_text_has_it(server):
+    other = folder_with(added_tokens=[]) | {"tokenizer_config.json": b"{}"}
+    assert quality(server, FOLDER, other, TEXT)["kl_divergence"] < 1e-6
+    reply = send(server, FOLDER, b"<s>" + TEXT, "/evaluate", other)
+    refused(reply, 422, "dimension_mismatch", "token 7 is '[PAD7]'")
+
+
 def test_the_tokens_are_compared_even_if_the_pre_tokenizer_is_unknown(server):
     same, other = (as_gguf(server, f).replace(b"gpt-2", b"other") for f in (FOLDER, SWAPPED))
     assert quality(server, FOLDER, same, TEXT)["kl_divergence"] < 1e-6

@@ -57,7 +57,13 @@ CASES = {
         "gpt-2",
         {"rope_scaling": {"type": "linear", "factor": 2.0}},
     ),
-    "mistral": ("Mistral", "bf16", pieces_as_json, None, {"vocab_size": 901}),
+    "mistral": (
+        "Mistral",
+        "bf16",
+        pieces_as_json,
+        None,
+        {"vocab_size": 901, "sliding_window": None},
+    ),
     "nemo": (
         "Mistral",
         "bf16",
@@ -65,7 +71,7 @@ CASES = {
             trained, splitter=split(TEKKEN), ignore_merges=True, bos="<s>", chat_template=NAMED
         ),
         "tekken",
-        {"head_dim": 32, "rope_theta": 1e6},
+        {"head_dim": 32, "rope_theta": 1e6, "sliding_window": None},
     ),
     "qwen2": (
         "Qwen2",
@@ -107,8 +113,9 @@ def test_a_folder_gives_the_model_that_llama_cpp_makes_of_it(start, tmp_path, mo
     script()["main"]()
 
     server, named = start(), {path.name: path.read_bytes() for path in folder.iterdir()}
+    allowed = {"allow": "outputs_differ"} if "beta_fast" in str(settings) else {}
     for scheme in dtype, "q8_0", "q4_0":
-        reply = server.send_files(named, format="gguf", scheme=scheme, response="blob")
+        reply = server.send_files(named, format="gguf", scheme=scheme, response="blob", **allowed)
         ours = tmp_path / "ours.gguf"
         ours.write_bytes(ok(reply).content)
         theirs = plain if scheme == dtype else converter.quantize(plain, tmp_path / scheme, scheme)

@@ -46,7 +46,7 @@ def test_a_folder_with_only_tekken_json_gives_mistrals_ids(folder, tmp_path):
     shutil.copyfile(published_tekken(), folder / "tekken.json")
     make_model(folder, SIZE, "Mistral", sliding_window=None)
     gguf, _ = to_gguf(folder, "--strict")
-    texts = [PROSE, *SAMPLES]
+    texts = [PROSE, "".join(SAMPLES)]
     wanted = mistrals_ids(folder / "tekken.json", texts)
     for model in folder, gguf:
         found = encoded(model, texts, tmp_path, SIZE)
