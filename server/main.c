@@ -16,6 +16,7 @@
 #include "database/url_files.h"
 #include "http/server.h"
 #include "http/waiting.h"
+#include "jobs/memory.h"
 #include "jobs/opened.h"
 #include "jobs/queue.h"
 #include "jobs/quotas.h"
@@ -33,7 +34,7 @@ static bool prepare_process(qd_error *error) {
     }
     /* Keeps each job's few megabytes of scratch from going back to the kernel between jobs. */
     mallopt(M_MMAP_THRESHOLD, 8 << 20);
-    mallopt(M_TRIM_THRESHOLD, 16 << 20);
+    mallopt(M_TRIM_THRESHOLD, KEPT_HEAP);
     json_object_seed(0); /* or the first threads to use jansson would race to */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
-from .folders import LEFT_OUT, files_of, matches
+from .folders import LEFT_OUT, files_of
 from .texts import text_file
 
 Framework = Literal["numpy", "torch"]
@@ -19,7 +19,6 @@ LONGEST_IN_QUERY = 1024  # options there are checked before the upload, but URLs
 # Options that take an input as well as a reference. The guides also take a calibration's id.
 GUIDES = "calibration", "importance"
 INPUTS = "source", "adapter", "quantized", "text", *GUIDES
-SAVED_WEIGHTS = "model*.safetensors*", "pytorch_model*", "adapter_model.*"
 
 
 class Stored:
@@ -63,19 +62,11 @@ def needs_model(options: Mapping[str, Any]) -> bool:
     return wanted in ("gguf", "compressed-tensors") or options.get("text") is not None
 
 
-def model_at(path: Path) -> Path:
-    """The folder, if these are the weights of the model that it holds. Else the path."""
-    config = "adapter_config.json" if matches(path.name, "adapter_model.*") else "config.json"
-    is_saved = matches(path.name, *SAVED_WEIGHTS) and (path.parent / config).is_file()
-    return path.parent if is_saved and path.name in files_of(path.parent)[0] else path
-
-
 def uploads(value: Any, as_model: bool, opened: ExitStack) -> list[tuple[str | None, Any]]:
     if isinstance(value, bytes):
         return [(LONE, value)]
     if isinstance(value, str | os.PathLike):
-        path = Path(value).expanduser()
-        files, left_out = files_of(model_at(path) if as_model else path)
+        files, left_out = files_of(Path(value).expanduser(), as_model)
         parts: list[tuple[str | None, Any]] = [
             (name, opened.enter_context(file.open("rb"))) for name, file in files.items()
         ]

@@ -8,7 +8,7 @@ import pytest
 from support import seeded
 from support.cli import contents, quantd, write_folder
 from support.client import connect
-from support.files import npy, pack, unpack, weights
+from support.files import npy, pack, tar, unpack, weights
 from support.forward import ids_for
 from support.remote import put_on_hub, status
 from support.server import refused
@@ -67,7 +67,10 @@ def test_an_adapters_weights_bring_their_config():
     write_folder(Path("m"), FOLDER)
     write_folder(Path("lora"), {"adapter_config.json": json.dumps(config).encode()})
     Path(named := "lora/adapter_model.safetensors").write_bytes(pack(tensors))
-    assert made("m", "--adapter", named) == made(named) == made("lora") != made("m")
+    assert made("m", "--adapter", named) == made(named) == made("lora") != (base := made("m"))
+    write_folder(Path("m"), contents(Path("lora")))  # naming its weights chooses the model alone
+    assert made(f"m/{NAME}") == base
+    assert made(f"m/{NAME}", "--adapter", "m/adapter_model.safetensors") != base
 
 
 def test_other_formats_and_other_files_are_taken_alone(server, root):
@@ -95,15 +98,15 @@ def put_in_bucket(remote, files):
 
 
 @pytest.mark.not_on("s3", "cluster", reason="the mock takes the one S3 endpoint")
-@pytest.mark.parametrize("files, name", CASES[:2])
+@pytest.mark.parametrize("files, name", CASES)
 def test_references_and_the_client_do_the_same(start, remote, tmp_path, files, name):
     env = {"HF_ENDPOINT": remote.url, "AWS_ENDPOINT_URL": remote.url}
     server = start("--file-root", tmp_path, env=env)
     write_folder(Path("m"), files)
     put_on_hub(remote, "o/m", files)
     put_in_bucket(remote, files)
+    whole = server.blob(tar(SHARDED if INDEX in files else FOLDER), **GGUF)
     for folder in f"file://{tmp_path}/m", "hf://o/m", "s3://b/m":
-        whole = server.blob(b"", source=folder, **GGUF)
         assert server.blob(b"", source=f"{folder}/{name}", **GGUF) == whole
     with connect(server.url) as client:
         assert client.quantize(f"m/{name}", **GGUF).read() == whole
