@@ -75,7 +75,12 @@ WRAP(void, free, void *block) {
     real_free(block);
 }
 
-/* jansson does survive one. */
+/* jansson survives one, except as its lexer doubles its buffer: 2.14 then reads past the end. So a
+ * power of two is only counted, and the allocation after it is refused. */
+static void *json_malloc(size_t bytes) {
+    return bytes & (bytes - 1) ? metered_malloc(bytes) : counted(real_malloc(bytes));
+}
+
 __attribute__((constructor)) static void meter_json(void) {
-    json_set_alloc_funcs(metered_malloc, metered_free);
+    json_set_alloc_funcs(json_malloc, metered_free);
 }

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support import memory
+from support.files import pack, weights
 from support.memory import MIB
 from support.server import SANITIZED, ok, refused
 
@@ -24,6 +25,13 @@ def test_a_job_takes_no_more_than_its_dry_run_says(start, tmp_path, kind):
 )
 def test_an_input_that_is_too_large_to_open_is_refused_within_the_limit(start, tmp_path, kind):
     memory.check_refusal(start, tmp_path, kind(tmp_path, 1), 16 * MIB)
+
+
+def test_a_limit_that_falls_within_a_long_string_is_an_error(tmp_path):
+    source = memory.written(tmp_path / "m", pack({"w": weights(4, 64)}, {"note": "x" * 2_100_000}))
+    for limit in range(2 * MIB, 8 * MIB, MIB // 2):
+        words = "quantize", source, "--dry-run", "--max-memory", limit
+        assert "--max-memory" in memory.run_command(*words, status=3)[0]
 
 
 def test_a_batch_stays_within_the_limit(start, tmp_path):
