@@ -258,6 +258,15 @@ static bool put_encoders_settings(const qd_tokenizer *t, const qd_arch *arch, qd
     return true;
 }
 
+/* The converter writes it for a Llama if tokenizer_config.json has it, but not every class heeds
+ * that. */
+static qd_flag prefix_flag(const qd_tokenizer *t, const qd_arch *arch) {
+    qd_flag given = arch->gguf.has_llama_keys ? t->prefix_space : QD_UNSET;
+    if (qd_is_byte_level(&t->pipeline))
+        return given;
+    return t->pipeline.prefix == QD_PREFIX_NONE ? QD_NO : given == QD_UNSET ? QD_UNSET : QD_YES;
+}
+
 bool qd_export_tokenizer(const qd_checkpoint *folder, size_t vocab_size, const qd_arch *arch,
                          qd_metadata *metadata, qd_list *warnings, qd_error *error) {
     qd_tokenizer t;
@@ -268,10 +277,8 @@ bool qd_export_tokenizer(const qd_checkpoint *folder, size_t vocab_size, const q
     ok = ok && put_specials(&t, metadata, warnings, error);
     if (t.pipeline.model != QD_BPE)
         ok = ok && put_encoders_settings(&t, arch, metadata, warnings, error);
-    else if (arch->gguf.has_llama_keys && !t.pipeline.is_gemma4 && t.prefix_space != QD_UNSET)
-        put_flag(metadata, "add_space_prefix", t.prefix_space);
-    else if (!qd_is_byte_level(&t.pipeline) && t.pipeline.prefix == QD_PREFIX_NONE)
-        put_flag(metadata, "add_space_prefix", QD_NO);
+    else
+        put_flag(metadata, "add_space_prefix", prefix_flag(&t, arch));
     put_templates(&t, metadata);
     qd_tokenizer_free(&t);
     return ok && (!metadata->failed || qd_fail_memory(error));

@@ -30,6 +30,21 @@ static void score_by_merges(qd_vocabulary *v) {
     }
 }
 
+/* Not so where transformers 5 has made the merges: it orders them by id, and so joins spaces first,
+ * which the pieces of Llama 2 and Mistral join last. */
+static bool scores_follow_merges(const qd_vocabulary *v) {
+    float last = INFINITY;
+    for (size_t rank = 0, at = 0; rank < v->merge_count; rank++) {
+        int64_t id = qd_merge_next(v, &at).joined;
+        if (id < 0 || v->tokens[id].type != QD_TOKEN_NORMAL)
+            continue;
+        if (v->tokens[id].score > last)
+            return false;
+        last = v->tokens[id].score;
+    }
+    return true;
+}
+
 /* The first token of tokenizer.json that `pieces` lacks or spells otherwise, or -1. An added token
  * does not count, because it will take its piece's place. */
 static int64_t first_difference(const json_t *rest, const qd_vocabulary *json,
@@ -124,8 +139,12 @@ static bool read_json(qd_tokenizer_files *f, const qd_file *file, qd_tokenizer *
         pieces && json_is_true(qd_setting(qd_setting(f->rest, "model"), "byte_fallback"));
     if (has_pieces && !read_pieces_beside_json(f, pieces, t, &has_pieces, error))
         return false;
+    if (has_pieces && !qd_vocabulary_sort(v, error))
+        return false;
+    if (has_pieces && !scores_follow_merges(v))
+        score_by_merges(v);
     if (has_pieces)
-        return qd_vocabulary_sort(v, error);
+        return true;
     if (!qd_pipeline_from_steps(f->rest, &t->pipeline, error) ||
         (t->pipeline.model == QD_BPE && !has_merges(v, error)) || !qd_vocabulary_sort(v, error))
         return qd_blame(error, "file", "tokenizer.json");

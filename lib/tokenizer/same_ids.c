@@ -8,7 +8,7 @@
 
 #define ADVICE "; convert the model again, with the original's tokenizer"
 
-enum { COMPARED_TOKENS = 16384 };
+enum { COMPARED_TOKENS = 16384, SHARED_PERCENT = 95 };
 
 typedef struct side {
     qd_tokenizer t;
@@ -79,6 +79,29 @@ static bool check_start(const qd_tokenizer *original, const qd_tokenizer *other,
                    adds_space ? "quantized model" : "original");
 }
 
+static int by_id(const void *a, const void *b) {
+    uint32_t first = *(const uint32_t *)a, second = *(const uint32_t *)b;
+    return (first > second) - (first < second);
+}
+
+/* SentencePiece's scores and its merges break ties in runs of spaces in different ways, so there a
+ * few ids may differ. This sorts the lists. */
+static bool are_alike(const qd_tokenizer *t, qd_list *wanted, qd_list *found) {
+    if (qd_is_byte_level(&t->pipeline) || !wanted->count || !found->count)
+        return qd_same_ids(wanted, found);
+    qsort(wanted->items, wanted->count, sizeof(uint32_t), by_id);
+    qsort(found->items, found->count, sizeof(uint32_t), by_id);
+    const uint32_t *a = wanted->items, *b = found->items;
+    size_t shared = 0;
+    for (size_t i = 0, j = 0; i < wanted->count && j < found->count;) {
+        int order = by_id(&a[i], &b[j]);
+        shared += order == 0;
+        i += order <= 0;
+        j += order >= 0;
+    }
+    return 100 * shared >= SHARED_PERCENT * wanted->count;
+}
+
 /* Only the regexes and the merges are compared on the text. So what GGUF cannot hold, which would
  * differ for every file, is lent by the original. */
 static bool check_text(const qd_tokenizer *original, const qd_tokenizer *other, qd_text_source text,
@@ -96,7 +119,7 @@ static bool check_text(const qd_tokenizer *original, const qd_tokenizer *other, 
         ok = check_token(&original->vocabulary, &other->vocabulary,
                          ((const uint32_t *)wanted.items)[i], error);
     ok = ok && qd_tokenize(&alike, text, COMPARED_TOKENS, &found, error) &&
-         (qd_same_ids(&wanted, &found) ||
+         (are_alike(original, &wanted, &found) ||
           qd_fail(error, QD_DIMENSION_MISMATCH,
                   "the quantized model has the original's tokens but other merges, scores or "
                   "pre-tokenizer, so it gives `text` other token ids" ADVICE));

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import transformers
 from huggingface_hub import snapshot_download
+from sentencepiece import SentencePieceProcessor
 from tokenizers import AddedToken, Regex, Tokenizer, normalizers, processors
 from tokenizers import pre_tokenizers as pre
 from tokenizers.models import BPE
@@ -21,6 +22,7 @@ from transformers.models.qwen3_5.tokenization_qwen3_5 import PRETOKENIZE_REGEX a
 from bench import converter
 from support import llama
 from support import tokenizer_files as models
+from support.cli import quantd
 from support.llama import read_gguf, tokens_of
 from support.saved_models import build
 from support.token_ids import (
@@ -467,3 +469,37 @@ def test_gemma_4s_own_vocabulary_is_written_as_llama_cpps_converter_wrote_it(fol
     for model in folder, gguf:
         [ours] = encoded(model, [(tmp_path / "text").read_text()], tmp_path, len(tokens))
         assert ours["bos"] == 2 and first_difference(ours["ids"], ids, named) is None
+
+
+# ---- SentencePiece's scores, and tokenizer.json's merges ----
+
+
+@pytest.mark.parametrize("order", ["ids", "scores"])
+def test_code_gets_the_ids_of_transformers_from_both_of_mistral_7bs_files(folder, tmp_path, order):
+    """transformers 5 orders the merges by id, and older versions did by score."""
+    source = models.published_tekken().with_name("mistral_instruct_tokenizer_240323.model.v3")
+    pieces = SentencePieceProcessor(str(shutil.copy(source, folder / "tokenizer.model")))
+    transformers.LlamaTokenizer.from_pretrained(folder, add_bos_token=True).save_pretrained(folder)
+    if order == "scores":
+        edit(
+            folder / "tokenizer.json",
+            lambda t: t["model"]["merges"].sort(
+                key=lambda merge: -pieces.get_score(pieces["".join(merge)])
+            ),
+        )
+    make_model(folder, 32768, "Mistral", sliding_window=None)
+    gguf, _ = to_gguf(folder, "--strict")
+    (text := tmp_path / "text").write_text(code := SAMPLES[1].replace("\\", "") + ".")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    assert first_difference(tokens_of(gguf, text), tokenizer.encode(code), tokenizer) is None
+    text.write_text(texts_with([])[-1])
+    quantd("evaluate", folder, "--quantized", gguf, "--text", text, "--tokens", "16")
+
+
+def test_a_prefix_setting_that_transformers_ignores_is_not_written(folder, tmp_path):
+    models.pieces_as_json(folder)
+    configure(folder, add_prefix_space=False)
+    make_model(folder, 928, "Mistral", sliding_window=None)
+    (tmp_path / "text").write_text(models.TEXT)
+    wanted = transformers.AutoTokenizer.from_pretrained(folder).encode(models.TEXT)
+    assert tokens_of(to_gguf(folder)[0], tmp_path / "text") == wanted
