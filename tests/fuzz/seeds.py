@@ -19,6 +19,7 @@ from api import test_convert as llama
 from api import test_pytorch as torch
 from api.test_importance import dat
 from api.test_onnx_graphs import USES
+from api.test_tokenizers import tekken
 from support import graphs, smallest
 from support.archives import call, checkpoint, named, npz, ops, tensor
 from support.files import STORED, npy, pack, tar, untar, weights
@@ -182,7 +183,7 @@ def models(server):
     """Each architecture as a folder and as GGUF, and the encoders' tokenizers."""
     for kind in smallest.MODELS:
         yield several(files := smallest.folder(kind))
-        yield server.blob(tar(files), format="gguf", scheme="f16")
+        yield server.blob(tar(files), format="gguf", scheme="f16", allow="outputs_differ")
     words = ["[CLS]", "[PAD]", "[UNK]", "[SEP]", "a", "##b"]
     pieces = {"vocab": {w: i for i, w in enumerate(words)}, "continuing_subword_prefix": "##"}
     wordpiece = {"model": {"type": "WordPiece"} | pieces}
@@ -194,7 +195,7 @@ def models(server):
     listed = {"tokenizer.json": None, "vocab.txt": "\n".join(words).encode()}
     for change in {"tokenizer.json": wordpiece}, {"tokenizer.json": unigram}, listed:
         files = llama.without_none(smallest.folder("bert") | change)
-        ok(server.send_files(files, format="gguf", scheme="f16"))
+        ok(server.send_files(files, format="gguf", scheme="f16", allow="outputs_differ"))
         yield several(files)
 
 
@@ -209,6 +210,7 @@ def text(server):
         llama.tokenizer_with(marked, added_tokens=added, pre_tokenizer=spaced),
         {"tokenizer.model": llama.pieces(), "added_tokens.json": {"<q>": 5}},
         {"vocab.json": llama.TOKENIZER["model"]["vocab"], "merges.txt": b"a b\n"} | gpt2,
+        {"tekken.json": tekken()["tekken.json"]},
     ]
     sources = [{"config.json": {}, "model.safetensors": pack({"x": X})} | t for t in tokenizers]
     pairs = [("add_token_list", ["a", "b", "ab", "</s>"]), ("add_token_types", [1, 1, 1, 3])]
