@@ -8,7 +8,11 @@
 
 const char *const status_names[] = {"queued", "running", "succeeded", "failed", "cancelled"};
 
+/* Ordinary options are not counted. A list of short globs takes this many times its text. */
+enum { ORDINARY_OPTIONS = 1 << 10, OPTIONS_GROWTH = 32 };
+
 static pthread_mutex_t showing = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic uint64_t options_memory;
 
 static moment unique_moment(void) {
     static _Atomic moment latest;
@@ -56,6 +60,21 @@ job *job_new(order *from, qd_error *error) {
     return NULL;
 }
 
+bool job_count_options(job *self, qd_error *error) {
+    size_t length = strlen(self->shown_options);
+    uint64_t bytes = length > ORDINARY_OPTIONS ? OPTIONS_GROWTH * length : 0,
+             most = config.max_memory / 4;
+    if (bytes > most)
+        return qd_fail(error, QD_TOO_LARGE,
+                       "the options would take over a quarter of the server's --max-memory; use "
+                       "globs in place of long lists");
+    self->options_memory += bytes;
+    return !bytes || atomic_fetch_add(&options_memory, bytes) + bytes <= most ||
+           qd_fail(error, QUEUE_FULL,
+                   "the options of the jobs that wait take a quarter of the server's --max-memory; "
+                   "try again shortly");
+}
+
 job *job_hold(job *self) {
     self->references++;
     return self;
@@ -79,6 +98,7 @@ void job_release(job *self) {
     order_free(&self->order);
     outcome_free(&self->outcome);
     free(self->shown_options);
+    options_memory -= self->options_memory;
     free(self->kept);
     free(self->summary);
     free(self);

@@ -68,6 +68,7 @@ typedef struct job {
     job_kind kind;
     order order;
     char *shown_options;
+    uint64_t options_memory; /* that job_count_options() has counted */
     char *kept; /* the order_keep() text of a job that is async, or in the shared queue */
     char claim[ID_LENGTH + 1];                                   /* of a JOB_CLAIMED */
     char idempotency[ID_LENGTH + 1], fingerprint[ID_LENGTH + 1]; /* as in job_row; or empty */
@@ -113,6 +114,9 @@ TAILQ_HEAD(job_list, job);
 job *job_new(order *from, qd_error *error);
 /* One without an order, to stand for a stored job that `viewer` sees. */
 job *job_blank(const char *viewer, qd_error *error);
+/* A job holds its options from its arrival on, and so outside --max-memory. Those of all jobs may
+ * take a quarter as much again. */
+bool job_count_options(job *self, qd_error *error);
 job *job_hold(job *self);
 /* Takes NULL. */
 void job_release(job *self);

@@ -91,7 +91,7 @@ bool meter_allows(size_t bytes) {
 }
 
 void meter_count(int64_t bytes) {
-    int64_t held = followed->held += bytes, peak = followed->peak;
+    int64_t held = atomic_fetch_add(&followed->held, bytes) + bytes, peak = followed->peak;
     while (held > peak && !atomic_compare_exchange_weak(&followed->peak, &peak, held))
         continue;
 }

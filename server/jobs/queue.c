@@ -27,7 +27,7 @@ bool queue_has_room(const char *owner, qd_error *error) {
 bool queue_blocks(const job *self) { return driver->blocks(self); }
 
 bool queue_submit(job *self, qd_error *error) {
-    return queue_is_ready(error) && driver->submit(self, error);
+    return queue_is_ready(error) && job_count_options(self, error) && driver->submit(self, error);
 }
 
 job *queue_peek(const char *id, const char *viewer) { return driver->peek(id, viewer); }

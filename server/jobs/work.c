@@ -4,6 +4,7 @@
 #include "base/disk.h"
 #include "base/health.h"
 #include "base/problem.h"
+#include "blobs/buffers.h"
 #include "blobs/results.h"
 #include "database/shared_queue.h"
 #include "jobs/base_model.h"
@@ -136,8 +137,9 @@ static bool mark_claim(job *self, qd_error *error) {
     return !json_object_update_new(self->outcome.result, marks) || qd_fail_memory(error);
 }
 
+/* A large result takes room on the disk even if it is only the reply. */
 static bool reserve_quota(job *self, uint64_t bytes, qd_error *error) {
-    if (!self->keeps_result)
+    if (!self->keeps_result && bytes <= LARGEST_BUFFER)
         return true;
     self->reserved = quota_reserve(self->order.owner, bytes, error) ? bytes : 0;
     return self->reserved == bytes;

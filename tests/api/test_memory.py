@@ -8,7 +8,7 @@ import pytest
 from support import memory
 from support.files import pack, weights
 from support.memory import MIB
-from support.server import SANITIZED, ok, refused
+from support.server import SANITIZED, ok, refused, until
 
 pytestmark = pytest.mark.skipif(SANITIZED, reason="a sanitizer has memory of its own")
 
@@ -32,6 +32,21 @@ def test_a_limit_that_falls_within_a_long_string_is_an_error(tmp_path):
     for limit in range(2 * MIB, 8 * MIB, MIB // 2):
         words = "quantize", source, "--dry-run", "--max-memory", limit
         assert "--max-memory" in memory.run_command(*words, status=3)[0]
+
+
+@pytest.mark.not_on("cluster", reason="jobs wait in the database")
+def test_long_options_of_waiting_jobs_are_bounded(lone_worker, endless):
+    server = lone_worker("--max-memory", "64MiB")
+
+    def send(globs):
+        return server.post("/quantize?async=1", json=endless | {"exclude": ["a"] * globs})
+
+    refused(send(150_000), 413, "too_large", "--max-memory")
+    first = ok(send(80_000)).json()
+    refused(send(80_000), 429, "queue_full", "--max-memory")
+    ok(send(1))
+    ok(server.delete(f"/jobs/{first['id']}"))
+    until(lambda: send(80_000).is_success)
 
 
 def test_a_batch_stays_within_the_limit(start, tmp_path):

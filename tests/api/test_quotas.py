@@ -60,9 +60,11 @@ def test_a_key_may_store_only_so_many_bytes(start, keys):
     assert usage(server)["stored_bytes"] == {"used": 0, "limit": 5 << 19}
 
 
-def test_a_reply_that_stores_nothing_needs_no_quota(start):
-    server = start("--quota-bytes", "100KiB")
+def test_a_reply_that_stores_nothing_needs_quota_only_if_it_is_large(lone_worker, endless):
+    server = lone_worker("--quota-bytes", "100KiB")
     assert len(server.blob(MEGABYTE)) > 1 << 20
+    reply = server.send(b"", response="blob", **endless)
+    assert is_over_quota(reply, "quota_exceeded", "--quota-bytes")
 
 
 @pytest.mark.parametrize("options", [{}, {"response": "blob"}])

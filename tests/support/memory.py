@@ -160,6 +160,31 @@ def experts(at, scale):
     return "quantize", source, {"format": "gguf", "scheme": "q8_0"}
 
 
+def deflated(at, scale):
+    """In Fortran's order, each row is spread over the whole member."""
+    x = np.tile(weights(64, 1024), (32 * scale, 1))
+    np.savez_compressed(at / "m.npz", rows=x, columns=x.T)
+    return "quantize", at / "m.npz", {}
+
+
+def decoded(at, scale):
+    source = model(at / "m", width=512 * round(math.sqrt(scale)), layers=1)
+    source = quantized(source, at / "packed", "--scheme", "w4a16")
+    return "quantize", source, {"format": "gguf", "scheme": "q8_0"}
+
+
+def products(at, scale):
+    size = 512 * round(math.sqrt(scale) * 2)
+    sums = {"w.in_products": np.eye(size, dtype="f4"), "w.counts": np.array([10_000], "f4")}
+    options = {"scheme": "int4", "importance": written(at / "sums", pack(sums))}
+    return "quantize", write_tensors(at / "m.safetensors", {"w": (256, size)}), options
+
+
+def samples(at, scale):
+    source = write_tensors(at / "m.safetensors", {f"w{i}": (512, 64) for i in range(20 * scale)})
+    return "quantize", source, {"calibration": source, "axis": 0, "method": "percentile"}
+
+
 def dequantize(at, scale):
     _, source, _ = checkpoint(at, scale)
     return "dequantize", quantized(source, at / "q.safetensors", "--scheme", "int4"), {}
@@ -214,6 +239,7 @@ def evaluate(at, scale):
 
 KINDS = [
     *(checkpoint, one_scale, many_tensors, long_names, large_header, inline_json, dequantize),
+    *(deflated, decoded, products, samples),
     *(gguf, compressed_tensors, adapter, onnx, experts, auto),
     *(text, auto_with_text, experts_with_text, long_text, importance, evaluate),
 ]
