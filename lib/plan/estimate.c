@@ -1,5 +1,7 @@
 /* The rates are those of one core with AVX2, rounded. They serve to put work in order, and are
  * often off by a factor of two or three. */
+#include "plan/estimate.h"
+
 #include "calibrate/calibrate.h"
 #include "engine/correct.h"
 #include "plan/plan.h"
@@ -10,6 +12,7 @@
 #define SCALAR_SLOWDOWN 15
 
 enum { BYTES_PER_PLAN = 256 << 10, BYTES_PER_TENSOR = 5 << 10, BYTES_PER_TILE_VALUE = 24 };
+enum { MAX_LEFT_BEHIND = 8 << 20 };
 
 typedef struct rate {
     double per_value, per_scale;
@@ -20,6 +23,10 @@ static const rate rates[QD_METHOD_COUNT] = {
     [QD_PERCENTILE] = {6e-9, 100e-9}, [QD_SIGMA] = {1e-9, 50e-9},
     [QD_MSE] = {7e-9, 400e-9},        [QD_ENTROPY] = {3e-9, 100e-6},
 };
+
+static size_t threads_of(const qd_runner *runner) {
+    return runner ? (size_t)QD_MAX(runner->threads, 1) : 1;
+}
 
 static double arithmetic_seconds(const qd_task *task) {
     const qd_layout *layout = &task->target->layout;
@@ -46,14 +53,26 @@ static uint64_t working_bytes(const qd_task *task, size_t threads) {
     return observes ? qd_observer_bytes(layout->units, qd_histogram_precision(layout->units)) : 0;
 }
 
+/* A graph is there once it is open. What other readers hold, they take as their rows are read. */
+static uint64_t graph_bytes(const qd_checkpoint *checkpoint) {
+    return checkpoint->onnx ? checkpoint->held_bytes : 0;
+}
+
+uint64_t qd_reading_bytes(const qd_checkpoint *checkpoint, const qd_runner *runner) {
+    uint64_t held = checkpoint->held_bytes - graph_bytes(checkpoint);
+    /* Any thread may load a part of it, and its heap keeps the room when that is unloaded. */
+    uint64_t left_behind = QD_MIN(held / 4, MAX_LEFT_BEHIND);
+    return held + threads_of(runner) * (checkpoint->reading_bytes + left_behind);
+}
+
 uint64_t qd_plan_held_bytes(const qd_plan *plan) {
-    uint64_t bytes = BYTES_PER_PLAN + plan->contents.checkpoint->held_bytes +
+    uint64_t bytes = BYTES_PER_PLAN + graph_bytes(plan->contents.checkpoint) +
                      BYTES_PER_TENSOR * plan->contents.count;
     return QD_MAX(bytes, plan->cost.tokens ? QD_TEXT_HELD_BYTES : 0);
 }
 
 qd_estimate qd_plan_estimate(const qd_plan *plan, const qd_runner *runner) {
-    size_t threads = runner ? (size_t)QD_MAX(runner->threads, 1) : 1;
+    size_t threads = threads_of(runner);
     double arithmetic = SECONDS_PER_OPERATION * plan->cost.operations;
     uint64_t working = 0, tile_values = 0;
     for (size_t i = 0; i < plan->contents.count; i++) {
@@ -72,5 +91,5 @@ qd_estimate qd_plan_estimate(const qd_plan *plan, const qd_runner *runner) {
                                     SECONDS_PER_BYTE *
                                         (double)(qd_plan_work_bytes(plan) + plan->image.bytes),
                          .memory_bytes = qd_plan_held_bytes(plan) + running +
-                                         threads * plan->contents.checkpoint->reading_bytes};
+                                         qd_reading_bytes(plan->contents.checkpoint, runner)};
 }

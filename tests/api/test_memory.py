@@ -38,15 +38,15 @@ def test_a_limit_that_falls_within_a_long_string_is_an_error(tmp_path):
 def test_long_options_of_waiting_jobs_are_bounded(lone_worker, endless):
     server = lone_worker("--max-memory", "64MiB")
 
-    def send(globs):
-        return server.post("/quantize?async=1", json=endless | {"exclude": ["a"] * globs})
+    def send(length):
+        return server.post("/quantize?async=1", json=endless | {"exclude": ["a" * length]})
 
-    refused(send(150_000), 413, "too_large", "--max-memory")
-    first = ok(send(80_000)).json()
-    refused(send(80_000), 429, "queue_full", "--max-memory")
+    refused(send(600_000), 413, "too_large", "--max-memory")
+    first = ok(send(300_000)).json()
+    refused(send(300_000), 429, "queue_full", "--max-memory")
     ok(send(1))
     ok(server.delete(f"/jobs/{first['id']}"))
-    until(lambda: send(80_000).is_success)
+    until(lambda: send(300_000).is_success)
 
 
 def test_a_batch_stays_within_the_limit(start, tmp_path):

@@ -146,6 +146,13 @@ def adapter(at, scale):
     return "quantize", model(at / "m", width=1024), options
 
 
+def evaluate_adapter(at, scale):
+    _, source, options = adapter(at, scale)
+    more = {"text": written(at / "t.npy", npy(ids_for(2000))), "tokens": 64, "context": 32}
+    other = quantized(source, at / "q.gguf", "--scheme", "q8_0")
+    return "evaluate", source, more | {"adapter": options["adapter"], "quantized": other}
+
+
 def onnx(at, scale):
     count = 50_000 * scale
     nodes = [graphs.node("MatMul", ["x", "w"], ["v0"])]
@@ -241,7 +248,7 @@ KINDS = [
     *(checkpoint, one_scale, many_tensors, long_names, large_header, inline_json, dequantize),
     *(deflated, decoded, products, samples),
     *(gguf, compressed_tensors, adapter, onnx, experts, auto),
-    *(text, auto_with_text, experts_with_text, long_text, importance, evaluate),
+    *(text, auto_with_text, experts_with_text, long_text, importance, evaluate, evaluate_adapter),
 ]
 
 

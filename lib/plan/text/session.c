@@ -6,6 +6,7 @@
 #include "arch/unwrap.h"
 #include "core/warnings.h"
 #include "engine/layers/compare.h"
+#include "plan/estimate.h"
 
 /* In nats. Past it, the model's likeliest token is another about a third of the time. */
 #define LARGE_DIVERGENCE 0.5
@@ -63,6 +64,9 @@ const qd_checkpoint *qd_session_unwrap(qd_plan *plan, const qd_checkpoint *check
 
 bool qd_session_expect(qd_session *s, qd_pass_cost cost, qd_error *error) {
     qd_cost *total = &s->plan->cost;
+    /* The estimate knows the plan's own tensors, which are the model's only when it quantizes. */
+    if (s->plan->options->operation != QD_QUANTIZE)
+        cost.memory_bytes += qd_reading_bytes(s->network.model.checkpoint, s->controls.runner);
     total->operations += cost.operations;
     total->memory_bytes = QD_MAX(total->memory_bytes, QD_TEXT_HELD_BYTES + cost.memory_bytes);
     total->scratch_bytes = QD_MAX(total->scratch_bytes, cost.scratch_bytes);

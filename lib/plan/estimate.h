@@ -1,0 +1,9 @@
+#ifndef QD_PLAN_ESTIMATE_H
+#define QD_PLAN_ESTIMATE_H
+
+#include "formats/checkpoint.h"
+
+/* The memory that a checkpoint takes while its rows are read. The runner may be NULL. */
+uint64_t qd_reading_bytes(const qd_checkpoint *checkpoint, const qd_runner *runner);
+
+#endif
