@@ -28,7 +28,7 @@ void qd_metadata_free(qd_metadata *m) {
 const qd_pair *qd_metadata_find(const qd_metadata *m, const char *prefix, const char *key) {
     const qd_pair *pairs = m->pairs.items;
     size_t split = strlen(prefix), length = split + strlen(key);
-    for (size_t i = 0; i < m->pairs.count; i++)
+    for (size_t i = 0; !m->failed && i < m->pairs.count; i++)
         if (pairs[i].key_length == length && !memcmp(pairs[i].key, prefix, split) &&
             !strcmp(pairs[i].key + split, key))
             return &pairs[i];
