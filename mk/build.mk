@@ -72,10 +72,17 @@ $(BUILD)/libquantd.so: config/libquantd.map $(call objects,$(LIB_SOURCES))
 
 # server/allocations.c and server/spinning.c say why. Clang has another OpenMP library.
 METERED = malloc calloc aligned_alloc realloc reallocarray strdup strndup free
-STATIC_OPENMP = $(if $(findstring clang,$(shell $(CC) --version)),,-l:libgomp.a -Wl,--as-needed)
-$(BUILD)/quantd: $(call objects,$(SERVER_SOURCES)) $(BUILD)/libquantd.a
+STATIC_OPENMP := $(if $(findstring clang,$(shell $(CC) --version 2>/dev/null)),,$(BUILD)/libgomp.a)
+
+# libgomp exits if an allocation fails, so this copy goes past the meter.
+$(BUILD)/libgomp.a: mk/build.mk
+	@mkdir -p $(@D)
+	@"$$($(CC) -print-prog-name=objcopy)" $(foreach name,$(METERED),--redefine-sym $(name)=__real_$(name)) \
+	  "$$($(CC) -print-file-name=libgomp.a)" $@
+
+$(BUILD)/quantd: $(call objects,$(SERVER_SOURCES)) $(BUILD)/libquantd.a $(STATIC_OPENMP)
 	@echo "LINK $@"
-	@$(LINK) $(METERED:%=-Wl,--wrap=%) $^ $(STATIC_OPENMP) \
+	@$(LINK) $(METERED:%=-Wl,--wrap=%) $^ -Wl,--as-needed \
 	  $(shell pkg-config --libs $(SERVER_PACKAGES)) -lresolv -lm -o $@
 
 -include $(wildcard $(BUILD)/obj/*/*.d $(BUILD)/obj/*/*/*.d $(BUILD)/obj/*/*/*/*.d)
