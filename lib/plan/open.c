@@ -2,6 +2,7 @@
 #include "formats/open/open.h"
 #include "formats/safetensors/compressed.h"
 #include "plan/options/options.h"
+#include "weights/gguf_scales.h"
 
 static bool read_hints(const qd_option_values *values, qd_hints *hints, qd_error *error) {
     hints->has_dtype = qd_given(values, QD_OPTION_DTYPE);
@@ -14,12 +15,22 @@ static bool read_hints(const qd_option_values *values, qd_hints *hints, qd_error
     return true;
 }
 
+/* Only a GGUF file that keeps its blocks can keep their `.scale` tensors too. */
+static bool keeps_blocks(const qd_option_values *values) {
+    const char *scheme = values->scheme.name;
+    return !values->text && (!values->format || values->format == &qd_gguf_target) && scheme &&
+           (!strcmp(scheme, "keep") || !strcmp(scheme, "nvfp4"));
+}
+
 qd_checkpoint *qd_checkpoint_open(const qd_file *files, size_t count, const qd_options *options,
                                   qd_error *error) {
     qd_hints hints = {0};
     if (options && !read_hints(&options->values, &hints, error))
         return NULL;
     qd_checkpoint *checkpoint = qd_read_files(files, count, hints, error);
+    bool quantizes = options && options->operation == QD_QUANTIZE;
+    if (checkpoint && !(quantizes && keeps_blocks(&options->values)))
+        checkpoint = qd_apply_gguf_scales(checkpoint, quantizes, error);
     /* To a quantizer, such layers are entries to copy, or to decode by weights/foreign.h. */
     if (!checkpoint || (options && options->operation & (QD_QUANTIZE | QD_IMPORTANCE)) ||
         qd_compressed_regroup(checkpoint, error))
