@@ -15,6 +15,7 @@
 #include "weights/foreign.h"
 #include "weights/lora.h"
 #include "weights/places.h"
+#include "weights/replication.h"
 
 #define PEFT_PREFIX "base_model.model."
 #define WRAPPED ".base_layer"
@@ -237,8 +238,10 @@ static bool settle_ties(merging *m, qd_error *error) {
         const qd_tensor *own = ends[i]->parts[copied[i] ? ORIGINAL : REPLACEMENT];
         shared = own ? own : shared;
     }
+    /* A base that stores both may not have had them tied at all. */
     for (size_t i = 0; i < 2; i++)
-        ends[i]->parts[REPLACEMENT] = copied[i] ? ends[i]->parts[REPLACEMENT] : shared;
+        if (!copied[i] && (m->lacks_output || !ends[i]->parts[REPLACEMENT]))
+            ends[i]->parts[REPLACEMENT] = shared;
     return m->is_tied ||
            qd_warn(&m->merged->warnings, QD_ASSUMPTION, NULL, error,
                    "the adapter trained the embeddings and the output layer apart, so they are no "
@@ -540,6 +543,9 @@ qd_checkpoint *qd_checkpoint_merge(const qd_checkpoint *base, const qd_checkpoin
     const qd_checkpoint *plain = qd_read_adapter_config(adapter, &settings, &m.config, error)
                                      ? plain_base(base, &steps, error)
                                      : NULL;
+    if (plain)
+        plain = qd_replicate_layers(plain, qd_setting(m.config.json, "layer_replication"), &steps,
+                                    error);
     bool ok = plain && (m.merged = qd_checkpoint_derive(plain, error));
     if (ok) {
         m.merged->arena = steps;

@@ -26,7 +26,7 @@ static const struct {
      OR_NULL(TYPE(TRUE) | TYPE(FALSE) | TYPE(INTEGER)), "true or false"},
     {"@(target_modules|exclude_modules|layers_pattern)", OR_NULL(TYPE(ARRAY) | TYPE(STRING)),
      "a list or a regex"},
-    {"@(target_parameters|modules_to_save)", OR_NULL(TYPE(ARRAY)), "a list"},
+    {"@(target_parameters|modules_to_save|layer_replication)", OR_NULL(TYPE(ARRAY)), "a list"},
     {"layers_to_transform", OR_NULL(TYPE(ARRAY) | TYPE(INTEGER)), "a list or a number"},
     {"@(rank_pattern|alpha_pattern|use_bdlora)", OR_NULL(TYPE(OBJECT)), "an object"},
     {"trainable_token_indices", OR_NULL(TYPE(ARRAY) | TYPE(OBJECT)), "a list or an object"},
@@ -46,7 +46,6 @@ static const struct {
                      "it in PEFT"},
     {"use_qalora", "it acts on pooled inputs of a GPTQ layer; run it in PEFT"},
     {"kasa_config", "it cuts the base's matrices by an SVD; use PEFT's merge_and_unload()"},
-    {"layer_replication", "it adds layers to the base; use PEFT's merge_and_unload()"},
 };
 
 static bool is_set(const json_t *value) {

@@ -1,7 +1,8 @@
 #include "weights/adapter_files.h"
 
 #include "arch/guess.h"
-#include "formats/folder/folder.h"
+#include "core/warnings.h"
+#include "formats/folder/left_out.h"
 
 #define VOCABULARY "tokenizer.json|tekken.json|vocab.json|vocab.txt|*.model|*.tiktoken"
 
@@ -27,7 +28,19 @@ static void drop_files(qd_list *extras, const char *glob) {
     extras->count = kept;
 }
 
+static bool name_unused(const qd_checkpoint *adapter, qd_checkpoint *merged, qd_error *error) {
+    const qd_warning *w = adapter->warnings.items;
+    for (size_t i = 0; i < adapter->warnings.count; i++)
+        if (qd_matches(QD_UNUSED_FILES "*", w[i].detail))
+            return qd_warn(&merged->warnings, w[i].code, NULL, error, "of the adapter's folder, %s",
+                           w[i].detail);
+    return true;
+}
+
 bool qd_take_adapter_files(const qd_checkpoint *adapter, qd_checkpoint *merged, qd_error *error) {
+    /* To lack a config is no fault of an adapter's, but to lack its vocabulary is. */
+    if (adapter->config_fault.code && qd_error_is(&adapter->config_fault, QD_MALFORMED_FILE))
+        merged->config_fault = adapter->config_fault;
     const qd_file *given = adapter->extras.items;
     for (size_t set = 0; set < QD_COUNT(sets); set++)
         for (size_t i = 0; i < adapter->extras.count; i++)
@@ -42,5 +55,5 @@ bool qd_take_adapter_files(const qd_checkpoint *adapter, qd_checkpoint *merged, 
             return false;
         *place = given[i];
     }
-    return true;
+    return name_unused(adapter, merged, error);
 }

@@ -163,7 +163,8 @@ def modules_named(value: Any) -> list[str]:
 
 def code_among(folder: Path, names: list[str], settings: list[str]) -> list[str]:
     """The files that the settings name as custom code, and those that these import."""
-    texts, code = [], []
+    texts: list[str] = []
+    code: list[str] = []
     for name in settings:
         read = read_json(folder / name) if matches(name, "*config.json", "modules.json") else None
         keys = ["type"] if isinstance(read, list) else ["auto_map", "custom_pipelines"]
@@ -194,7 +195,6 @@ def is_of_module(name: str, names: list[str]) -> bool:
 
 def extras_among(folder: Path, names: list[str]) -> list[str]:
     """What loaders read beside the weights, and the licence."""
-    names = [name for name in names if os.access(folder / name, os.R_OK)]
     chosen = [
         name
         for name in names

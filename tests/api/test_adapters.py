@@ -55,6 +55,21 @@ def test_the_product_is_added_and_is_the_same_on_any_threads(isa_servers):
     np.testing.assert_allclose(unpack(blob)[f"{UP}.weight"], wanted, rtol=1e-5, atol=1e-7)
 
 
+def test_threads_take_turns_where_the_loras_are_too_large_to_hold_together(tmp_path):
+    """Each takes 8 MiB, and its matrix is one tile."""
+    modules, rank = [f"layers.{i}.up" for i in range(8)], 16384
+    parts = {"lora_A": np.ones((rank, 64), "f2"), "lora_B": np.ones((64, rank), "f2")}
+    tensors = {f"{name}.{part}.weight": x for name in modules for part, x in parts.items()}
+    tensors |= dict.fromkeys([f"{UP}.lora_A.weight", f"{UP}.lora_B.weight"])
+    write_folder(tmp_path / "lora", adapter(tensors, r=rank, lora_alpha=2))
+    base = {f"{name}.weight": np.full((64, 64), i, "f4") for i, name in enumerate(modules)}
+    (tmp_path / "base").write_bytes(pack(base))
+    flags = "--adapter", tmp_path / "lora", "--scheme", "keep", "--threads", "8"
+    quantd("quantize", tmp_path / "base", "-o", tmp_path / "out", *flags)
+    found = unpack((tmp_path / "out").read_bytes())
+    np.testing.assert_equal(found, {name: x + 2 for name, x in base.items()})
+
+
 def test_every_way_to_give_it_makes_one_result(start, remote, tmp_path, merged):
     server = start("--file-root", tmp_path, env={"HF_ENDPOINT": remote.url})
     on_hub = adapter(base_model_name_or_path="o/base") | {"optimizer.pt": b"?"}
@@ -131,7 +146,7 @@ MISFITS = {
     "a broken pattern": (adapter(alpha_pattern={"(": 1}), 400, "no regex"),
     "another kind": (adapter(peft_type="IA3"), 422, "IA3"),
     "a changed base": (adapter(init_lora_weights="pissa_niter_4"), 422, "pissa"),
-    "repeated layers": (adapter(layer_replication=[[0, 2]]), 422, "layer_replication"),
+    "layers past the last": (adapter(layer_replication=[[0, 99]]), 400, "layer_replication"),
     "outside its targets": (adapter(target_modules=["q_proj"]), 400, "up_proj.*does not target"),
     "outside its regex": (adapter(target_modules=".*0.*proj"), 400, "up_proj.*does not target"),
     "outside its layers": (adapter(**UPS, layers_to_transform=0), 400, "does not target"),
@@ -157,6 +172,11 @@ MISFITS = {
     "an unknown field": (adapter(use_new=True), 422, "does not know what `use_new`"),
     "an unknown start": (adapter(init_lora_weights="new"), 422, "does not know whether"),
     "aLoRA": (adapter(alora_invocation_tokens=[1]), 422, "only after those tokens"),
+    "a pointer for its tokenizer": (
+        adapter() | {"tokenizer.json": b"version https://git-lfs.github.com/spec/v1"},
+        400,
+        "tokenizer.json.*LFS",
+    ),
     "no config": ({"adapter_model.safetensors": pack({"x": A})}, 422, "adapter_config.json"),
 }
 
@@ -206,7 +226,7 @@ def test_a_lora_of_sentence_transformers_brings_its_own_pooling(server, tmp_path
     write_folder(tmp_path / "base", BASE | bases | {"1_Pooling/config.json": b"{}"})
     write_folder(tmp_path / "lora", adapter() | own | {"hf_token.txt": b"?"})
     words = tmp_path / "base", "--adapter", tmp_path / "lora", "--format", "compressed-tensors"
-    quantd("quantize", *words, "-o", tmp_path / "out")
+    assert "'hf_token.txt'" in quantd("quantize", *words, "-o", tmp_path / "out").stderr
     found = {name: data for name, data in contents(tmp_path / "out").items() if data is not None}
     assert {name: data for name, data in found.items() if name not in BASE} == own
     with connect(server.url) as client, warnings.catch_warnings(action="ignore"):

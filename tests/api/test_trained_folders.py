@@ -307,6 +307,11 @@ REFUSED = {
     ),
     "a pointer for the weights": (CONFIG | {"model.safetensors": POINTER}, "git lfs pull"),
     "a pointer for the config": (MODEL | {"config.json": POINTER}, "config.json.*git lfs pull"),
+    "a pointer for Mistral's tokenizer": (MODEL | {"tekken.json": POINTER}, "tekken.json.*lfs"),
+    "a pointer for a module's weights": (
+        MODEL | {"modules.json": b"[]", "2_Dense/model.safetensors": POINTER},
+        "2_Dense/model.safetensors.*lfs",
+    ),
     "a pointer for the tokenizer": (
         MODEL | {"tokenizer.json": POINTER},
         "tokenizer.json.*git lfs pull",
@@ -342,6 +347,11 @@ def test_uploads_outside_a_models_folder_keep_only_their_base_names(server):
     assert [each["name"] for each in job["tensors"]] == ["x", "y"]
     scattered = CONFIG | {"weights/model.safetensors": pack(RIGHT)}
     assert_right_model(outcome_of(server, server.send_files(scattered, format=COMPRESSED)))
+
+
+def test_a_model_is_not_written_without_a_tokenizer_that_its_folder_has(server):
+    files = MODEL | {".left_out.json": {"files": ["tokenizer.json"]}}
+    refused(server.send_files(files, format=COMPRESSED), 400, "malformed_file", "tokenizer.json")
 
 
 def test_a_bad_list_of_files_left_out_is_refused(server):

@@ -119,6 +119,20 @@ def test_a_tied_model_predicts_what_it_did_in_training(folder, settings, tokens,
     torch.testing.assert_close(ours(TOKENS).logits, trained(TOKENS).logits, rtol=0, atol=1e-4)
 
 
+def test_llama_cpp_runs_an_adapter_that_repeats_layers(folder):  # noqa: F811
+    make(folder, "Llama", {})
+    trained = train(folder, ALL | {"layer_replication": [[0, 2], [1, 2], [0, 1]]})
+    quantd(
+        "quantize", folder.parent / "adapter", "-o", folder.with_suffix(".gguf"), "--scheme", "f32"
+    )
+    for layer in trained.modules():  # the copies share their weights, and each would get all LoRAs
+        if "weight" in layer._parameters:
+            layer.weight = torch.nn.Parameter(layer.weight.clone())
+    shutil.rmtree(folder)
+    trained.merge_and_unload().save_pretrained(folder)
+    assert gap(folder) < AGREE
+
+
 def test_llama_cpp_runs_an_adapter_with_a_grown_vocabulary(folder):  # noqa: F811
     make(folder, "Qwen3", {"head_dim": 32, "vocab_size": 902})
     adapter, out = folder.parent / "adapter", folder.with_suffix(".gguf")

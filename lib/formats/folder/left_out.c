@@ -19,7 +19,9 @@ static reason reason_for(const qd_listed *f, bool has_config, bool reads_adapter
             return reads_adapter ? NOT_SAID : ADAPTER;
         return reads_adapter ? WEIGHTS : ADAPTER;
     default: /* Without a config no result is a folder, so nothing could have been carried. */
-        return !has_config ? NOT_SAID : f->kind == QD_FILE_SETTINGS ? UNREADABLE : UNUSED;
+        return !has_config && !reads_adapter ? NOT_SAID
+               : f->kind == QD_FILE_SETTINGS ? UNREADABLE
+                                             : UNUSED;
     }
 }
 
@@ -82,7 +84,7 @@ bool qd_warn_left_out(qd_checkpoint *checkpoint, const qd_listing *listing, qd_e
         [WEIGHTS] = choice,
         [TRAINING] = "left out the state and logs of training",
         [UNREADABLE] = "left out what could not be read",
-        [UNUSED] = "left out the files that no loader reads",
+        [UNUSED] = QD_UNUSED_FILES,
     };
     for (reason why = 0; ok && why < NOT_SAID; why++)
         ok = qd_warn_names(checkpoint, &skipped[why], openings[why], error);

@@ -3,6 +3,8 @@
 
 #include "formats/folder/listing.h"
 
+#define QD_UNUSED_FILES "left out the files that no loader reads"
+
 /* Names the files that are neither read nor carried, in one warning for each reason. */
 bool qd_warn_left_out(qd_checkpoint *checkpoint, const qd_listing *listing, qd_error *error);
 

@@ -171,15 +171,38 @@ static bool add_extra(qd_checkpoint *checkpoint, const qd_file *file, qd_error *
     return extra != NULL;
 }
 
-/* No model runs without its config or its vocabulary, so the writers of whole models refuse. */
+/* Whether the model would run otherwise without this file, or not at all. */
+static bool is_needed(const folder *f, const char *name) {
+    static const char *const vocabularies[] = {"*.model",    "*.model.v*", "tekken.json",
+                                               "*.tiktoken", "vocab.*",    "merges.txt"};
+    if (!strcmp(name, "merges.txt") && !qd_listing_find(&f->listing, "vocab.json"))
+        return false;
+    for (size_t i = 0; i < QD_COUNT(vocabularies); i++)
+        if (qd_name_matches(vocabularies[i], name))
+            return !qd_listing_find(&f->listing, "tokenizer.json");
+    return strchr(name, '/') || qd_name_matches("*.json", name) ||
+           qd_name_matches("*.jinja", name) || qd_name_matches("*.spm", name) ||
+           qd_name_matches("*.py", name);
+}
+
+/* The writers of whole models then refuse. */
 static bool note_pointer(const folder *f, const char *name, qd_error *error) {
     qd_error fault;
     qd_fail(&fault, QD_MALFORMED_FILE, "file '%s': " QD_LFS_ADVICE, name);
-    if (!strcmp(name, QD_CONFIG_NAME) || !strcmp(name, "tokenizer.json") ||
-        (qd_name_matches("*.model", name) && !qd_listing_find(&f->listing, "tokenizer.json")))
+    if (is_needed(f, name))
         f->checkpoint->config_fault = fault;
     return qd_warn(&f->checkpoint->warnings, QD_SKIPPED_OBJECT, NULL, error, "left out %s",
                    fault.detail);
+}
+
+static void note_absent(const folder *f) {
+    QD_EACH_LISTED (listed, &f->listing) {
+        const char *name = listed->file.name;
+        if (f->is_model && listed->absent && listed->kind == QD_FILE_SETTINGS &&
+            !qd_listing_find(&f->listing, name) && is_needed(f, name))
+            qd_fail(&f->checkpoint->config_fault, QD_MALFORMED_FILE,
+                    "the model needs its '%s', which could not be read or was not sent", name);
+    }
 }
 
 static bool carry(const folder *f, qd_listed *listed, qd_error *error) {
@@ -235,7 +258,8 @@ static bool check_adapter(const folder *f, qd_error *error) {
         is_adapter &= listed->use != QD_READ_TENSORS || listed->kind == QD_FILE_ADAPTER;
     if (!is_adapter)
         return true;
-    qd_fail(&f->checkpoint->config_fault, QD_UNSUPPORTED_MODEL, ADAPTER_ADVICE);
+    if (!f->checkpoint->config_fault.code)
+        qd_fail(&f->checkpoint->config_fault, QD_UNSUPPORTED_MODEL, ADAPTER_ADVICE);
     return qd_warn(&f->checkpoint->warnings, QD_SUSPECT_MODEL, NULL, error, ADAPTER_ADVICE);
 }
 
@@ -282,6 +306,8 @@ bool qd_read_folder(qd_checkpoint *checkpoint, const qd_file *files, size_t coun
         if (ok && listed->use != QD_LEAVE_OUT && listed->use != QD_READ_DATA)
             ok = listed->use == QD_CARRY ? carry(&f, listed, error)
                                          : read_tensors(&f, listed, error);
+    if (ok)
+        note_absent(&f);
     /* A tar among the files may have brought a config already. */
     ok = ok && check_shards(&f, error) && (checkpoint->config || read_config(&f, error)) &&
          check_adapter(&f, error) && qd_warn_left_out(checkpoint, &f.listing, error);
