@@ -156,6 +156,8 @@ static bool convert(const qd_checkpoint *folder, qd_checkpoint *gguf, qd_error *
         warn_if_headless(&c, error);
     c.gguf_hp = c.hp;
     c.gguf_hp.sizes[QD_CONTEXT] = qd_gguf_context(c.hub.arch, &c.hp);
+    gguf->held_bytes = folder->held_bytes;
+    gguf->reading_bytes = folder->reading_bytes;
     qd_ranking ranking = {0};
     if (!checked || !qd_plan_bias_heads(&c.hub, &c.gguf_hp, warnings, error))
         return false;
