@@ -17,7 +17,6 @@ from support.tokenizer_files import (
     TEKKEN,
     TEMPLATE,
     TEXT,
-    edit,  # noqa: F401 (other modules take it from here)
     merges_as_strings,
     pieces,
     pieces_as_json,

@@ -12,10 +12,12 @@ import transformers
 from tokenizers import pre_tokenizers as pre
 
 from bench import converter
-from interop.test_convert import build, edit, read_gguf, trained
 from support import llama
 from support.cli import quantd
+from support.llama import read_gguf
+from support.saved_models import build, sharpen
 from support.server import ok, warnings_of
+from support.tokenizer_files import edit, trained
 
 CONTEXT = 128
 # Rounding leaves a few thousandths. Each mistake that a test below makes on purpose leaves tenths.
@@ -51,16 +53,9 @@ def folder(tmp_path):
 
 
 def make(folder, family, settings):
-    """With norms near 1 and strong attention, so that a wrong position or scale shows."""
     build(folder, family, "f32", settings | {"max_position_embeddings": 1024, "eos_token_id": 1})
     model = transformers.AutoModelForCausalLM.from_pretrained(folder)
-    for name, parameter in model.named_parameters():
-        parameter.data += "norm" in name or ".ln_" in name or name.endswith("scale")
-        parameter.data *= 2 if name.endswith(("q_proj.weight", "k_proj.weight")) else 1
-        parameter.data *= 4 if name.endswith(("conv1d.weight", "A_log", "sinks", ".D")) else 1
-    for name, buffer in model.named_buffers():
-        if name.endswith(("layer_scalar", "correction_bias")):
-            buffer += 0.1 * torch.randn_like(buffer)
+    sharpen(model)
     model.save_pretrained(folder)
     if "rope_parameters" in settings:  # saving has copied the context from the top into them
         edit(folder / "config.json", lambda config: config.update(settings))

@@ -1,16 +1,12 @@
 """Qwen3-Reranker as GGUF: llama.cpp's server scores a pair as the model card's code does."""
 
-import socket
-import subprocess
-
-import httpx
 import pytest
 import tokenizers
 import torch
 import transformers
 
 from support.cli import quantd
-from support.server import until
+from support.llama import listening
 
 QUERY, DOCUMENTS = "where is the river", ["under the old bridge", "yes and no", "a slow boat"]
 PROMPT = (
@@ -39,26 +35,9 @@ def make_tokenizer():
 
 
 def ranked_by_llama_cpp(path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    command = ["llama-server", "-m", path, "--reranking", "--port", str(port), "-t", "1"]
-    with (
-        subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process,
-        httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60) as http,
-    ):
-
-        def is_ready():
-            assert process.poll() is None
-            try:
-                return http.get("/health").is_success
-            except httpx.TransportError:
-                return False
-
-        try:
-            until(is_ready)
-            results = http.post("/rerank", json={"query": QUERY, "documents": DOCUMENTS}).json()
-        finally:
-            process.kill()
+    words = "llama-server", "-m", path, "--reranking", "-t", 1, "--port"
+    with listening(lambda port: [*words, port], "/health") as client:
+        results = client.post("/rerank", json={"query": QUERY, "documents": DOCUMENTS}).json()
     return [r["relevance_score"] for r in sorted(results["results"], key=lambda r: r["index"])]
 
 
