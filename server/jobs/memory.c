@@ -21,6 +21,9 @@ struct meter {
 static pthread_mutex_t drawing = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic uint64_t in_use;
 static _Thread_local meter own, *followed;
+/* Small changes are added up first, as an atomic sum for each would slow down parsing. */
+enum { MAX_UNTOLD = 16 << 10 };
+static _Thread_local int64_t untold;
 
 void memory_set_aside(uint64_t bytes) { in_use += bytes; }
 void memory_give_back(uint64_t bytes) { in_use -= bytes; }
@@ -35,7 +38,7 @@ void meter_follow(meter *leader) { followed = leader; }
 bool meter_is_on(void) { return followed && followed->is_on; }
 
 void meter_start(uint64_t granted) {
-    own.held = own.peak = 0;
+    own.held = own.peak = untold = 0;
     own.refused = 0;
     own.allowed = MAX(granted + own.drawn, STEP);
     own.is_on = true;
@@ -91,7 +94,11 @@ bool meter_allows(size_t bytes) {
 }
 
 void meter_count(int64_t bytes) {
-    int64_t held = atomic_fetch_add(&followed->held, bytes) + bytes, peak = followed->peak;
+    untold += bytes;
+    if (untold > -MAX_UNTOLD && untold < MAX_UNTOLD)
+        return;
+    int64_t held = atomic_fetch_add(&followed->held, untold) + untold, peak = followed->peak;
+    untold = 0;
     while (held > peak && !atomic_compare_exchange_weak(&followed->peak, &peak, held))
         continue;
 }
