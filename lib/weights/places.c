@@ -62,7 +62,7 @@ const char *qd_key_of(const char *name, char key[QD_MAX_PLACE_NAME]) {
 const char *qd_stacked_key_of(const char *name, char key[QD_MAX_PLACE_NAME]) {
     qd_key_of(name, key);
     char *experts = strstr(key, "." EXPERTS), *end = experts ? experts + strlen("." EXPERTS) : NULL;
-    if (qd_matches("+([0-9]).@(gate|up|down)_proj.weight", end)) {
+    if (end && qd_matches("+([0-9]).@(gate|up|down)_proj.weight", end)) {
         const char *stack = strstr(end, "down") ? "down_proj" : "gate_up_proj";
         memcpy(end, stack, strlen(stack) + 1);
     }

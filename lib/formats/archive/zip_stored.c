@@ -56,7 +56,7 @@ static bool add_chunk(stored *s, uint64_t at, size_t bytes, const uint8_t *data,
     data = data ? data : room;
     uint32_t crc = bytes == CHUNK_BYTES ? crc_of_chunk(data) : linear_crc(data, bytes);
     s->sum ^= with_zeros(crc, s->source.size - at - bytes);
-    if ((s->unsummed -= bytes) == 0 && s->sum != s->wanted)
+    if (atomic_fetch_sub(&s->unsummed, bytes) == bytes && s->sum != s->wanted)
         s->is_damaged = true;
     return true;
 }
