@@ -19,6 +19,16 @@ def fortran_order(at):
     return "quantize", at / "m.npz", {}
 
 
+def fortran_order_in_bands(at):
+    np.savez_compressed(at / "m.npz", w=np.ones((20_000, 2000), "f4", order="F"))
+    return "quantize", at / "m.npz", {}
+
+
+def deflated(at):
+    np.savez_compressed(at / "m.npz", w=np.ones((20_000, 2000), "f4"))
+    return "quantize", at / "m.npz", {}
+
+
 def eight_bits(at):
     folder = memory.model(at / "m", width=2048, layers=1)
     tensors = unpack((folder / "model.safetensors").read_bytes())
@@ -43,6 +53,8 @@ def lora_of_experts(at):
     return "quantize", source, GGUF | {"adapter": at / "lora"}
 
 
-@pytest.mark.parametrize("kind", [fortran_order, eight_bits, lora_of_experts])
+@pytest.mark.parametrize(
+    "kind", [deflated, fortran_order, fortran_order_in_bands, eight_bits, lora_of_experts]
+)
 def test_a_job_takes_no_more_than_its_dry_run_says(tmp_path, kind):
     memory.check_command(tmp_path, kind(tmp_path))

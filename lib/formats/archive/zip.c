@@ -185,7 +185,8 @@ const qd_source *qd_zip_member(qd_zip *zip, size_t index, qd_error *error) {
 bool qd_zip_settle(qd_zip *zip, size_t index, qd_tensor *tensor, qd_error *error) {
     qd_member *member = &zip->members[index];
     uint64_t passes = 1, cost;
-    if (qd_layout_bytes(&tensor->layout) + QD_HEAD_BYTES < member->source->size)
+    bool is_part = qd_layout_bytes(&tensor->layout) + QD_HEAD_BYTES < member->source->size;
+    if (is_part)
         qd_check_whole_member(member->source);
     if (!member->deflated || tensor->layout.numel == 0)
         return true;
@@ -197,6 +198,7 @@ bool qd_zip_settle(qd_zip *zip, size_t index, qd_tensor *tensor, qd_error *error
                        "%d times; save it in C order, or without compression",
                        MAX_PASSES);
     zip->inflatable -= cost;
+    qd_inflated_count(member->source, passes == 1 && !is_part);
     /* Left for later, damage would first show as values that are not finite. */
     member->checked = member->checked || qd_inflated_check(member->source, error);
     return member->checked;

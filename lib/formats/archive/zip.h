@@ -58,6 +58,9 @@ void qd_check_whole_member(const qd_source *source);
 /* Turns a failure of libzip's into an error, and returns false. */
 bool qd_zip_fail(qd_zip *zip, zip_error_t *cause, qd_error *error);
 const qd_source *qd_inflated(qd_zip *zip, size_t index, uint64_t bytes, qd_error *error);
+/* Counts what is kept of such a source: what late threads have yet to read, or all that is passed
+ * over if a tensor does not read it from front to back. */
+void qd_inflated_count(const qd_source *inflated, bool is_in_order);
 /* Inflates the whole of a source from qd_inflated(), to compare its size and its CRC. */
 bool qd_inflated_check(const qd_source *inflated, qd_error *error);
 /* Makes a strided tensor row-major. `passes` are those over its source to read it once. */

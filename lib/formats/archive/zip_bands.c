@@ -115,7 +115,7 @@ bool qd_band(qd_zip *zip, qd_tensor *tensor, uint64_t *passes, qd_error *error) 
             "its values lie so far out of order that it would be inflated over %d times; "
             "save it in C order, or without compression",
             MAX_PASSES);
-    uint64_t held = QD_MAX(zip->band_bytes, 2 * QD_MIN(b.band_bytes, bytes));
+    uint64_t held = QD_MAX(zip->band_bytes, QD_MIN(zip->band_bytes + bytes, 2 * b.band_bytes));
     zip->checkpoint->held_bytes += held - zip->band_bytes;
     zip->band_bytes = held;
     tensor->strides = NULL;

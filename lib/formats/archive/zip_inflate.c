@@ -168,11 +168,18 @@ const qd_source *qd_inflated(qd_zip *zip, size_t index, uint64_t bytes, qd_error
         zip->inflater = qd_checkpoint_own(zip->checkpoint, in, free_inflater, error);
         zip->checkpoint->held_bytes += (uint64_t)CURSORS * CURSOR_BYTES;
     }
-    uint64_t gaps = QD_MIN(bytes, (uint64_t)GAPS * GAP_BYTES - zip->gap_bytes);
-    zip->gap_bytes += gaps;
-    zip->checkpoint->held_bytes += gaps;
     stream s = {{bytes, .read = read_stream, .fd = -1}, zip, index};
     return zip->inflater ? qd_checkpoint_copy(zip->checkpoint, &s, sizeof s, error) : NULL;
+}
+
+void qd_inflated_count(const qd_source *inflated, bool is_in_order) {
+    qd_zip *zip = ((const stream *)inflated)->zip;
+    qd_checkpoint *checkpoint = zip->checkpoint;
+    uint64_t late = QD_MIN(inflated->size, 4 * (uint64_t)GAP_BYTES),
+             skipped = QD_MIN(inflated->size, (uint64_t)GAPS * GAP_BYTES - zip->gap_bytes);
+    checkpoint->reading_bytes = QD_MAX(checkpoint->reading_bytes, late);
+    zip->gap_bytes += is_in_order ? 0 : skipped;
+    checkpoint->held_bytes += is_in_order ? 0 : skipped;
 }
 
 bool qd_inflated_check(const qd_source *inflated, qd_error *error) {
