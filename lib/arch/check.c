@@ -152,6 +152,26 @@ bool qd_check_shapes(const qd_model *model, const qd_hparams *hp, qd_error *erro
     return ok;
 }
 
+bool qd_check_kinds(const qd_model *model, qd_error *error) {
+    unsigned only_in_some =
+        QD_REUSES_KEYS | (qd_spec_for(model->arch, QD_CONVOLUTION, false) ? 0 : QD_RECURRENT);
+    const qd_tensor_spec *missing = NULL;
+    bool has_any = false;
+    for (const qd_tensor_spec *spec = model->arch->tensors->layer; spec->hub_name; spec++) {
+        if (!spec->cols || spec->feature || spec->unless & ~only_in_some ||
+            strpbrk(spec->hub_name, "*["))
+            continue;
+        bool is_there = false;
+        for (uint64_t layer = 0; !is_there && layer < QD_MAX_LAYERS; layer++)
+            is_there = qd_spec_tensor(model, spec, layer) != NULL;
+        has_any |= is_there;
+        missing = missing || is_there ? missing : spec;
+    }
+    char name[QD_NAME_BYTES];
+    return !has_any || !missing ||
+           fail_missing(model, qd_spec_name(model, missing, 0, name), "", error);
+}
+
 bool qd_is_trained_quantized(const qd_model *model, const qd_tensor *tensor) {
     return model->arch && model->arch->activation == QD_CLAMPED_SILU &&
            tensor->layout.shape.rank == 3 &&

@@ -6,6 +6,9 @@
 
 /* Fails for a tensor that is missing, or has another shape. */
 bool qd_check_shapes(const qd_model *model, const qd_hparams *hp, qd_error *error);
+/* Fails if no layer has some matrix that every model of the architecture has. It asks nothing of
+ * the config, and passes a folder that has none of them under these names. */
+bool qd_check_kinds(const qd_model *model, qd_error *error);
 /* Of a folder that is to be quantized: that too, and that its tensors hold plain floats. */
 bool qd_check_tensors(const qd_model *model, const qd_hparams *hp, qd_list *warnings,
                       qd_error *error);

@@ -5,7 +5,8 @@
 
 #define WEIGHT ".weight"
 #define LINEAR                                                                                     \
-    "?(*.)@(*proj|*proj_with_mqa|dense*|fc?([12]|1[12])|fc_in|fc_out|query|key|value|query_key_"   \
+    "?(*.)@(*proj|*proj_with_mqa|dense*|*_dense|fc?([12]|1[12])|fc_in|fc_out|query|key|value|"     \
+    "query_key_"                                                                                   \
     "value|"                                                                                       \
     "qkv|[qkvo]|*_lin|lin[12]|w[123qkvio]|W[io]|wi_[01]|?qkv|c_attn|c_fc)" WEIGHT
 #define NEVER_QUANTIZED                                                                            \

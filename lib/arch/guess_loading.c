@@ -3,6 +3,8 @@
 
 #include "arch/guess.h"
 #include "arch/loading.h"
+#include "arch/ranking.h"
+#include "formats/folder/folder.h"
 
 enum { MAX_NESTING = 3, MAX_NAME = 512 };
 
@@ -78,7 +80,7 @@ static bool may_predict_tokens(const char *class_name) {
                       class_name);
 }
 
-unsigned qd_quirks_of(const qd_model *model) {
+static unsigned quirks_of_class(const qd_model *model) {
     const json_t *config = model->checkpoint->config;
     if (model->arch)
         return model->is_bare != (model->head == QD_NO_HEAD) ? QD_OTHER_PREFIX : 0;
@@ -97,4 +99,16 @@ unsigned qd_quirks_of(const qd_model *model) {
             quirks |= QD_CALLS_ENCODER;
     }
     return quirks | quirks_of_parts(config, 0) | quirks_of_tensors(model->checkpoint, class_name);
+}
+
+unsigned qd_quirks_of(const qd_model *model) {
+    const json_t *config = model->checkpoint->config;
+    bool is_for_sentences = qd_checkpoint_extra(model->checkpoint, "modules.json") ||
+                            qd_is_marked_reranker(config) ||
+                            json_object_get(config, "sentence_transformers") ||
+                            json_object_get(config, "sbert_ce_default_activation_function");
+    /* Such a model is used by get_text_features() and the like. */
+    bool has_towers =
+        json_object_get(config, "text_config") && qd_matches("*Model", qd_class_name(config));
+    return quirks_of_class(model) | (is_for_sentences || has_towers ? QD_SKIPS_HOOKS : 0);
 }

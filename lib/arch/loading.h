@@ -23,6 +23,7 @@ enum {
     QD_CONV1D = 1 << 12,             /* its layers are linear ones transposed */
     QD_UNTRIED = 1 << 13,            /* nothing is known of its type */
     QD_UNTRIED_REARRANGED = 1 << 14, /* but that it joins or splits tensors */
+    QD_SKIPS_HOOKS = 1 << 15,        /* it is run past the hook that would unpack it */
 };
 
 unsigned qd_quirks_of(const qd_model *model);

@@ -3,6 +3,8 @@
 
 #include "arch/check.h"
 #include "arch/loading.h"
+#include "arch/ranking.h"
+#include "arch/standard.h"
 #include "arch/undescribed.h"
 #include "arch/unwrap.h"
 
@@ -34,12 +36,23 @@ static bool check_type(const qd_model *model, qd_error *error) {
                    type);
 }
 
+/* To compare its layers with each other does not show what they all lack. */
+static bool check_usual_tensors(qd_checkpoint *folder, qd_error *error) {
+    qd_arena arena = {0};
+    const qd_checkpoint *part = qd_language_model(folder, &arena, error);
+    qd_model model = part ? qd_model_for_gguf(part) : (qd_model){0};
+    bool ok = part && (!model.arch || qd_check_kinds(&model, error));
+    qd_arena_free(&arena);
+    return ok;
+}
+
 static bool check_model(qd_checkpoint *folder, qd_error *error) {
     qd_model model = qd_model_of(folder);
     if (!check_type(&model, error))
         return false;
     if (!model.arch || qd_has_own_code(folder->config))
-        return qd_check_undescribed(&model, &folder->warnings, error);
+        return qd_check_undescribed(&model, &folder->warnings, error) &&
+               (qd_has_own_code(folder->config) || check_usual_tensors(folder, error));
     qd_hparams hp;
     return qd_read_sizes(&model, &hp, error) &&
            qd_check_tensors(&model, &hp, &folder->warnings, error) &&
@@ -49,7 +62,7 @@ static bool check_model(qd_checkpoint *folder, qd_error *error) {
 
 static bool prepare(const qd_checkpoint *folder, qd_checkpoint **prepared, qd_error *error) {
     return check_config(folder, error) && (*prepared = qd_unwrap(folder, error)) &&
-           check_model(*prepared, error);
+           qd_mark_reranker(*prepared, error) && check_model(*prepared, error);
 }
 
 static bool review(const qd_contents *contents, qd_list *warnings, qd_error *error) {

@@ -7,6 +7,9 @@
 
 #define WEIGHT ".weight"
 
+#define QD_NO_LINEAR_LAYER                                                                         \
+    "no linear layer of the model would be quantized; format=onnx and safetensors quantize other " \
+    "tensors too"
 #define QD_STACK_ADVICE                                                                            \
     "compressed-tensors takes experts one by one, and these are stacked; use format=gguf"
 
@@ -36,7 +39,7 @@ const qd_recipe *qd_compressed_first_recipe(const qd_contents *contents);
 qd_review qd_compressed_review_for_transformers, qd_compressed_review_for_vllm;
 
 /* Returns config.json with its `quantization_config`. The caller frees it. */
-char *qd_compressed_config(const qd_contents *contents, qd_error *error);
+json_t *qd_compressed_config(const qd_contents *contents, qd_error *error);
 
 qd_writer qd_compressed_write;
 

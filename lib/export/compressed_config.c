@@ -84,8 +84,7 @@ static bool describe(const qd_contents *contents, json_t *groups, json_t *ignore
         (first && !targets_of(groups, first)) || !sort_layers(contents, groups, ignore))
         return qd_fail_memory(error);
     if (!json_object_size(groups))
-        return qd_fail(error, QD_UNSUPPORTED_MODEL,
-                       "no linear layer of the model would be quantized");
+        return qd_fail(error, QD_UNSUPPORTED_MODEL, QD_NO_LINEAR_LAYER);
     json_t *settings = json_pack("{ss ss ss sO sO}", "quant_method", COMPRESSED_TENSORS, "format",
                                  format_of(groups), "quantization_status", "compressed",
                                  "config_groups", groups, "ignore", ignore);
@@ -94,13 +93,13 @@ static bool describe(const qd_contents *contents, json_t *groups, json_t *ignore
            qd_fail_memory(error);
 }
 
-char *qd_compressed_config(const qd_contents *contents, qd_error *error) {
+json_t *qd_compressed_config(const qd_contents *contents, qd_error *error) {
     json_t *config = json_copy(contents->checkpoint->config), *groups = json_object(),
            *ignore = json_array();
     bool ok = describe(contents, groups, ignore, config, error);
-    char *text = ok ? qd_dump_python_json(config, JSON_INDENT(2), error) : NULL;
     json_decref(ignore);
     json_decref(groups);
-    json_decref(config);
-    return text;
+    if (!ok)
+        json_decref(config);
+    return ok ? config : NULL;
 }

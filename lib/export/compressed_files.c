@@ -84,11 +84,39 @@ static bool place_copy(const qd_source *source, qd_image *image, qd_error *error
                            source->size, error));
 }
 
-static bool place_config(const qd_contents *contents, qd_image *image, qd_error *error) {
-    char *text = qd_compressed_config(contents, error);
+/* Some versions of transformers saved the argument that opened a gated model. */
+static bool drop_credentials(json_t *settings) {
+    static const char *const keys[] = {"token", "use_auth_token", "hub_token"};
+    bool found = false;
+    for (size_t i = 0; i < QD_COUNT(keys); i++)
+        found |= json_is_string(json_object_get(settings, keys[i])) &&
+                 !json_object_del(settings, keys[i]);
+    return found;
+}
+
+/* Takes the settings, which are NULL after an error. */
+static bool place_json(json_t *settings, qd_image *image, qd_error *error) {
+    char *text = settings ? qd_dump_python_json(settings, JSON_INDENT(2), error) : NULL;
     bool ok = text && qd_image_append(image, text, strlen(text), error);
+    json_decref(settings);
     free(text);
     return ok;
+}
+
+static bool place_extra(const qd_contents *contents, const qd_file *file, qd_image *image,
+                        qd_error *error) {
+    bool is_config = !strcmp(file->name, QD_CONFIG_NAME);
+    qd_error fault = {0}; /* A file that is not JSON is for its loader to refuse. */
+    json_t *settings = is_config ? qd_compressed_config(contents, error)
+                       : qd_name_matches("*config.json", qd_base_name(file->name))
+                           ? qd_read_object(file, &fault)
+                           : NULL;
+    if (drop_credentials(settings) || is_config)
+        return place_json(settings, image, error);
+    json_decref(settings);
+    if (qd_error_is(&fault, QD_OUT_OF_MEMORY))
+        return qd_fail_memory(error);
+    return place_copy(&file->source, image, error);
 }
 
 bool qd_compressed_write(const qd_contents *contents, qd_image *image, qd_error *error) {
@@ -97,10 +125,7 @@ bool qd_compressed_write(const qd_contents *contents, qd_image *image, qd_error 
     for (size_t i = 0; ok && i < contents->checkpoint->extras.count; i++)
         if (strcmp(extras[i].name, QD_CARD_NAME) != 0) /* which describes the original */
             ok = qd_tar_begin(image, extras[i].name, error) &&
-                 (strcmp(extras[i].name, QD_CONFIG_NAME)
-                      ? place_copy(&extras[i].source, image, error)
-                      : place_config(contents, image, error)) &&
-                 qd_tar_end(image, error);
+                 place_extra(contents, &extras[i], image, error) && qd_tar_end(image, error);
     return ok && qd_tar_begin(image, "model.safetensors", error) &&
            place_weights(contents, image, error) && qd_tar_end(image, error) &&
            qd_tar_close(image, error);

@@ -183,8 +183,8 @@ static bool object(const qd_contents *contents, const survey *s, const char *cau
 bool qd_compressed_review_for_transformers(const qd_contents *contents, qd_list *warnings,
                                            qd_error *error) {
     const survey s = survey_of(contents);
-    if (!s.first) /* the config refuses that */
-        return true;
+    if (!s.first)
+        return qd_fail(error, QD_UNSUPPORTED_MODEL, QD_NO_LINEAR_LAYER);
     if (s.quirks & QD_MERGES_EXPERTS && has_experts_for_vllm_alone(contents))
         return object(contents, &s,
                       "experts of this scheme are only for vLLM; both take w4a16 and fp8_dynamic",
@@ -206,10 +206,17 @@ bool qd_compressed_review_for_transformers(const qd_contents *contents, qd_list 
         return object(contents, &s,
                       "it splits or joins tensors as it loads them; use format=safetensors",
                       warnings, error);
-    /* Patterns overcome the first two, and the user can overcome the third. */
-    unsigned left = obstacles(&s) & ~(unsigned)(QD_MOVED | QD_OTHER_PREFIX | QD_CALLS_ENCODER);
+    /* Patterns overcome the first two, and the user can overcome the others. */
+    unsigned left =
+        obstacles(&s) & ~(unsigned)(QD_MOVED | QD_OTHER_PREFIX | QD_CALLS_ENCODER | QD_SKIPS_HOOKS);
     if (method_for(&s) == QD_LOAD_DEQUANTIZED)
         return true;
+    if (s.quirks & QD_SKIPS_HOOKS &&
+        !object(contents, &s,
+                "with several schemes, sentence-transformers and get_text_features() fail until "
+                "the model has been called once; use one scheme",
+                warnings, error))
+        return false;
     if (left && !s.other_group)
         return object(contents, &s,
                       "it cannot dequantize a model with frozen batch norms as it loads it; use "

@@ -45,8 +45,9 @@ static uint64_t gcd(uint64_t a, uint64_t b) { return b ? gcd(b, a % b) : a; }
 
 void qd_compressed_study(qd_model *model) {
     const unsigned quirks = qd_quirks_of(model);
-    const bool takes_one_group = quirks & (QD_RENAMED_LAYERS | QD_RENAMED | QD_READS_WEIGHTS |
-                                           QD_VISION_READS_WEIGHTS | QD_CALLS_ENCODER | QD_UNTRIED);
+    const bool takes_one_group =
+        quirks & (QD_RENAMED_LAYERS | QD_RENAMED | QD_READS_WEIGHTS | QD_VISION_READS_WEIGHTS |
+                  QD_CALLS_ENCODER | QD_UNTRIED | QD_SKIPS_HOOKS);
     for (size_t i = 0; i < model->checkpoint->tensors.count; i++) {
         const qd_tensor *tensor = qd_tensor_at(model->checkpoint, i);
         if (!qd_is_module_matrix(tensor))
@@ -172,7 +173,8 @@ bool qd_compressed_adapt(const qd_model *model, const qd_tensor *tensor, qd_reci
                        "it is kept, since " QD_STACK_ADVICE);
     if (!qd_is_module_matrix(tensor))
         return qd_warn(warnings, QD_SCHEME_FALLBACK, tensor->name, error,
-                       "it is no linear layer's weight, so it is kept");
+                       "it is no linear layer's weight, so it is kept; format=onnx and safetensors "
+                       "quantize convolutions too");
     if (module == QD_REARRANGED_MODULE)
         return qd_warn(warnings, QD_SCHEME_FALLBACK, tensor->name, error,
                        "transformers splits or reorders it as it loads, which it cannot do to a "

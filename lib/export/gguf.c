@@ -41,8 +41,8 @@ static bool review(const qd_contents *contents, qd_list *warnings, qd_error *err
     }
     return !embeds || !attends ||
            qd_warn(warnings, QD_WILL_NOT_LOAD, NULL, error,
-                   "these are a model's weights without its config.json and tokenizer, and "
-                   "llama.cpp cannot load plain tensors; give the model's whole folder");
+                   "llama.cpp cannot load a model's weights alone, as plain tensors; give its "
+                   "whole folder, with a config.json, a tokenizer and these as its only weights");
 }
 
 const qd_target qd_gguf_target = {

@@ -15,10 +15,6 @@ enum { MAX_ITEMS = 32, MAX_ID_BYTES = 200 };
 #define HUB "https://huggingface.co/"
 #define STEP "[[:alnum:]]*([[:alnum:]._-])"
 
-static const char *item(const json_t *card, const char *key, size_t index) {
-    return json_string_value(json_array_get(json_object_get(card, key), index));
-}
-
 static void put(qd_metadata *m, const char *prefix, const char *key, const char *text) {
     if (text && *text)
         qd_put_text(m, prefix, key, text, strlen(text));
@@ -26,29 +22,29 @@ static void put(qd_metadata *m, const char *prefix, const char *key, const char 
 
 static void put_name(const json_t *card, const json_t *config, qd_metadata *m) {
     const char *path = json_string_value(qd_setting(config, "_name_or_path"));
-    const char *name = item(card, "model_name", 0);
+    const char *name = qd_card_item(card, "model_name", 0);
     put(m, "general.", "name", name ? name : path ? qd_base_name(path) : NULL);
 }
 
 static bool put_licence(const json_t *card, qd_metadata *m, qd_error *error) {
     qd_list all = {0};
     bool ok = true;
-    for (size_t i = 0; ok && i < MAX_ITEMS && item(card, "license", i); i++)
+    for (size_t i = 0; ok && i < MAX_ITEMS && qd_card_item(card, "license", i); i++)
         ok = qd_json_put_text(&all, i ? "," : "", error) &&
-             qd_json_put_text(&all, item(card, "license", i), error);
+             qd_json_put_text(&all, qd_card_item(card, "license", i), error);
     if (ok && all.count)
         qd_put_text(m, "general.", "license", all.items, all.count);
     free(all.items);
-    put(m, "general.license.", "name", item(card, "license_name", 0));
-    put(m, "general.license.", "link", item(card, "license_link", 0));
+    put(m, "general.license.", "name", qd_card_item(card, "license_name", 0));
+    put(m, "general.license.", "link", qd_card_item(card, "license_link", 0));
     return ok;
 }
 
 /* Only names on the Hub count. Trainers also write the paths of their own machine there. */
 static void put_bases(const json_t *card, qd_metadata *m) {
     size_t count = 0;
-    for (size_t i = 0; i < MAX_ITEMS && item(card, "base_model", i); i++) {
-        const char *id = item(card, "base_model", i);
+    for (size_t i = 0; i < MAX_ITEMS && qd_card_item(card, "base_model", i); i++) {
+        const char *id = qd_card_item(card, "base_model", i);
         if (!strncmp(id, HUB, strlen(HUB)))
             id += strlen(HUB);
         if (strlen(id) > MAX_ID_BYTES || !qd_matches(STEP "/" STEP, id))
@@ -64,19 +60,7 @@ static void put_bases(const json_t *card, qd_metadata *m) {
         qd_put_number(m, "general.base_model.", "count", GGUF_U32, (double)count);
 }
 
-/* A fine-tune of Qwen3-Reranker may name it only as its base. */
-static bool is_reranker(const json_t *card, const json_t *config) {
-    const char *task = item(card, "pipeline_tag", 0),
-               *names[] = {json_string_value(qd_setting(config, "_name_or_path")),
-                           item(card, "model_name", 0), item(card, "base_model", 0)};
-    bool found = qd_matches("text-ranking", task);
-    for (size_t i = 0; i < QD_COUNT(names); i++)
-        found |= names[i] && strcasestr(qd_base_name(names[i]), "qwen3-reranker");
-    return found;
-}
-
-bool qd_export_card(const qd_checkpoint *folder, qd_checkpoint *gguf, bool *names_reranker,
-                    qd_error *error) {
+bool qd_export_card(const qd_checkpoint *folder, qd_checkpoint *gguf, qd_error *error) {
     const qd_file *file = qd_checkpoint_extra(folder, QD_CARD_NAME);
     qd_error fault;
     json_t *card = file ? qd_read_card(&file->source, &fault) : NULL;
@@ -88,7 +72,6 @@ bool qd_export_card(const qd_checkpoint *folder, qd_checkpoint *gguf, bool *name
     put_name(card, folder->config, m);
     bool ok = put_licence(card, m, error);
     put_bases(card, m);
-    *names_reranker = is_reranker(card, folder->config);
     json_decref(card);
     return ok && (!file || card ||
                   qd_warn(&gguf->warnings, QD_SKIPPED_OBJECT, NULL, error,

@@ -80,6 +80,40 @@ static bool put_module(const qd_model *model, const json_t *module, qd_checkpoin
     return ok;
 }
 
+/* What sentence-transformers does to a text before the model, and to a vector after it. Whoever
+ * calls llama.cpp can do the same. */
+static bool warn_of_settings(const qd_model *model, qd_checkpoint *gguf, qd_error *error) {
+    json_t *whole = NULL, *first = NULL;
+    bool ok =
+        qd_read_extra(model->checkpoint, "config_sentence_transformers.json", &whole, error) &&
+        qd_read_extra(model->checkpoint, "sentence_bert_config.json", &first, error);
+    const char *name = json_string_value(qd_setting(whole, "default_prompt_name")),
+               *prompt =
+                   name ? json_string_value(qd_setting(qd_setting(whole, "prompts"), name)) : NULL;
+    bool pools = qd_metadata_find(&gguf->gguf->metadata, model->arch->gguf.name, GGUF_KEY_POOLING),
+         is_uncased = qd_matches("bert", model->arch->model_type);
+    const struct {
+        bool applies;
+        const char *step, *value;
+    } steps[] = {
+        {prompt && *prompt, "start each text with the default prompt: ", prompt},
+        {qd_setting_on(first, "do_lower_case") && !is_uncased, "put each text in lower case", ""},
+        {qd_setting(qd_setting(first, "modality_config"), "message") != NULL,
+         "put each text into the chat template", ""},
+        {qd_setting(whole, "truncate_dim") != NULL, "cut each vector to `truncate_dim` values", ""},
+    };
+    for (size_t i = 0; ok && pools && i < QD_COUNT(steps); i++)
+        ok =
+            !steps[i].applies ||
+            qd_warn(&gguf->warnings, QD_OUTPUTS_DIFFER, NULL, error,
+                    "GGUF cannot hold a step of sentence-transformers', so whoever calls llama.cpp "
+                    "would have to %s%.150s",
+                    steps[i].step, steps[i].value);
+    json_decref(whole);
+    json_decref(first);
+    return ok;
+}
+
 bool qd_export_modules(const qd_model *model, qd_checkpoint *gguf, qd_ranking *ranking,
                        qd_error *error) {
     const qd_file *file = qd_checkpoint_extra(model->checkpoint, MODULES);
@@ -92,5 +126,5 @@ bool qd_export_modules(const qd_model *model, qd_checkpoint *gguf, qd_ranking *r
     for (size_t i = 0; ok && i < json_array_size(modules); i++)
         ok = put_module(model, json_array_get(modules, i), gguf, ranking, error);
     json_decref(modules);
-    return ok;
+    return ok && warn_of_settings(model, gguf, error);
 }

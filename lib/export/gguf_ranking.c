@@ -1,18 +1,20 @@
 /* A language model that ranks documents by the logit of one token against that of another. For
  * Qwen3, llama.cpp takes those two rows of the output layer as a classifier. */
 #include "arch/gguf_keys.h"
+#include "arch/ranking.h"
 #include "core/warnings.h"
 #include "export/gguf_metadata.h"
 #include "formats/gguf/gguf.h"
 #include "tensor/lazy.h"
 
+#define JUDGE "Judge whether the Document meets the requirements"
 #define TEMPLATE_KEY "tokenizer.chat_template.rerank"
 
 static const char *const answers[] = {"yes", "no"};
 
 /* What Qwen3-Reranker was trained on, from its model card. llama.cpp's server fills in the pair. */
 static const char prompt[] =
-    "<|im_start|>system\nJudge whether the Document meets the requirements based on the Query and "
+    "<|im_start|>system\n" JUDGE " based on the Query and "
     "the Instruct provided. Note that the answer can only be \"yes\" or \"no\".<|im_end|>\n"
     "<|im_start|>user\n<Instruct>: Given a web search query, retrieve relevant passages that "
     "answer "
@@ -41,11 +43,33 @@ static bool add_classifier(const qd_tensor *output, const int64_t ids[2], qd_che
            qd_checkpoint_add(gguf, GGUF_CLASSIFIER, &classifier, error);
 }
 
+static bool mentions(const qd_pair *pair, const char *words) {
+    qd_text text;
+    return qd_pair_next_text(pair, &(size_t){0}, &text) &&
+           memmem(text.bytes, text.length, words, strlen(words));
+}
+
+/* sentence-transformers keeps a reranker's prompt as a chat template, with a role `document`. */
+static bool put_prompt(qd_checkpoint *gguf, qd_error *error) {
+    qd_metadata *m = &gguf->gguf->metadata;
+    if (qd_metadata_find(m, "", TEMPLATE_KEY))
+        return true;
+    const qd_pair *own = qd_metadata_find(m, "", "tokenizer.chat_template");
+    bool differs = mentions(own, "document") && !mentions(own, JUDGE);
+    qd_put_text(m, "", TEMPLATE_KEY, prompt, strlen(prompt));
+    return !differs ||
+           qd_warn(&gguf->warnings, QD_OUTPUTS_DIFFER, NULL, error,
+                   "this reranker has a prompt of its own, which llama.cpp cannot take from Jinja; "
+                   "write it as plain text with {query} and {document} into "
+                   "additional_chat_templates/rerank.jinja");
+}
+
 bool qd_export_ranking(const qd_model *model, qd_ranking ranking, qd_checkpoint *gguf,
                        qd_error *error) {
     qd_metadata *m = &gguf->gguf->metadata;
     const char *prefix = model->arch->gguf.name;
-    if (!(ranking.is_stated || ranking.is_on_card) || qd_metadata_find(m, prefix, GGUF_KEY_POOLING))
+    if (qd_metadata_find(m, prefix, GGUF_KEY_POOLING) ||
+        !(ranking.is_stated || qd_is_reranker(model->checkpoint)))
         return true;
     const qd_tensor *output = qd_tensor_named(gguf, "output.weight");
     output = output ? output : qd_tensor_named(gguf, "token_embd.weight");
@@ -63,7 +87,5 @@ bool qd_export_ranking(const qd_model *model, qd_ranking ranking, qd_checkpoint 
     qd_put_array(m, prefix, GGUF_KEY_LABELS, GGUF_STRING);
     for (size_t i = 0; i < QD_COUNT(answers); i++)
         qd_add_text(m, answers[i], strlen(answers[i]));
-    if (!qd_metadata_find(m, "", TEMPLATE_KEY))
-        qd_put_text(m, "", TEMPLATE_KEY, prompt, strlen(prompt));
-    return add_classifier(output, ranking.ids, gguf, error);
+    return put_prompt(gguf, error) && add_classifier(output, ranking.ids, gguf, error);
 }

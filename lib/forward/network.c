@@ -38,7 +38,7 @@ static bool check_all_used(const qd_network *n, qd_error *error) {
         bool is_stray = n->model.naming == QD_GGUF_NAMES
                             ? standing > QD_HARMLESS &&
                                   !qd_matches("@(" GGUF_ROPE_DIVISORS "|" GGUF_SHORT_DIVISORS
-                                              "|" GGUF_LONG_DIVISORS ")",
+                                              "|" GGUF_LONG_DIVISORS "|" GGUF_CLASSIFIER ")",
                                               tensor->name)
                             : standing == QD_IN_LAYERS && !qd_usage_of(&n->model, tensor).spec;
         if (is_stray)

@@ -1,6 +1,7 @@
 #include "weights/adapter_files.h"
 
 #include "arch/guess.h"
+#include "arch/ranking.h"
 #include "core/warnings.h"
 #include "formats/folder/left_out.h"
 
@@ -41,6 +42,8 @@ bool qd_take_adapter_files(const qd_checkpoint *adapter, qd_checkpoint *merged, 
     /* To lack a config is no fault of an adapter's, but to lack its vocabulary is. */
     if (adapter->config_fault.code && qd_error_is(&adapter->config_fault, QD_MALFORMED_FILE))
         merged->config_fault = adapter->config_fault;
+    if (!qd_mark_reranker(merged, error))
+        return false;
     const qd_file *given = adapter->extras.items;
     for (size_t set = 0; set < QD_COUNT(sets); set++)
         for (size_t i = 0; i < adapter->extras.count; i++)

@@ -6,6 +6,7 @@
 #include "arch/config.h"
 #include "arch/guess.h"
 #include "arch/inspection.h"
+#include "arch/loading.h"
 #include "arch/mxfp4_experts.h"
 #include "core/warnings.h"
 #include "formats/json/settings.h"
@@ -82,6 +83,20 @@ static const char *weight_name(const char *part, size_t length, char name[MAX_NA
     return name;
 }
 
+/* Quantizers turn GPT-2's Conv1D layers into linear ones, which are their transposes. */
+static bool restore_conv1d(const decoding *d, const char *module, qd_tensor *matrix,
+                           qd_error *error) {
+    if (!(qd_quirks_of_type(qd_model_type(d->given->config)) & QD_CONV1D) ||
+        !qd_matches("*.@(c_attn|q_attn|c_proj|c_fc)", module) || matrix->layout.shape.rank != 2)
+        return true;
+    qd_arena *arena = &d->decoded->arena;
+    const qd_tensor *linear = qd_arena_copy(arena, matrix, sizeof *matrix, error);
+    qd_shape shape = {2, {matrix->layout.cols, matrix->layout.rows}};
+    return linear &&
+           qd_lazy_stride(arena, (qd_piece_of){linear, 0}, &(qd_strides){shape, {1, shape.dims[0]}},
+                          &shape, matrix, error);
+}
+
 static bool add_matrix(decoding *d, const char *mark, size_t length, qd_error *error) {
     char module[MAX_NAME], name[MAX_NAME];
     snprintf(module, sizeof module, "%.*s", (int)QD_MIN(length, MAX_NAME), mark);
@@ -91,6 +106,7 @@ static bool add_matrix(decoding *d, const char *mark, size_t length, qd_error *e
     d->matrices++;
     return (d->method->describe(&parts, &packed, error) &&
             qd_unpack(d->shelf, &d->decoded->arena, &packed, d->dtype, &matrix, error) &&
+            restore_conv1d(d, module, &matrix, error) &&
             qd_checkpoint_add(d->decoded, weight_name(mark, length, name), &matrix, error)) ||
            qd_blame(error, "layer", module);
 }

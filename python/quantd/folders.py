@@ -66,8 +66,9 @@ SETTINGS = [
     "*.spm", "*.tokenizer", "bpe.codes", "dict.txt", "byte_maps.json", "emoji.json",
     "word_shape.json", "word_pronunciation.json", "tekken.json", "chat_template.jinja",
     "chat_template.json", "modules.json", "sentence_*_config.json",
-    "config_sentence_transformers.json", "LICEN[CS]E*", "[Ll]icen[cs]e", "[Ll]icen[cs]e.md",
-    "[Ll]icen[cs]e.txt", "*_LICENSE*", "NOTICE*", "Notice", "COPYING*", "USE_POLICY.md",
+    "config_sentence_transformers.json", "LICEN[CS]E", "LICEN[CS]E[.-]*", "[Ll]icen[cs]e",
+    "[Ll]icen[cs]e.md", "[Ll]icen[cs]e.txt", "*_LICENSE*", "NOTICE*", "Notice", "COPYING*",
+    "USE_POLICY.md",
 ]
 # fmt: on
 SAVED_WEIGHTS = ["model*.safetensors", "pytorch_model*.bin", "*model*.index*.json", *ADAPTERS]
@@ -199,6 +200,7 @@ def extras_among(folder: Path, names: list[str]) -> list[str]:
         name
         for name in names
         if matches(name, *SETTINGS, "additional_chat_templates/*.jinja")
+        or (matches(name, "*_tokenizer/*") and matches(name.partition("/")[2], *SETTINGS))
         or is_of_module(name, names)
     ]
     return chosen + code_among(folder, names, chosen)

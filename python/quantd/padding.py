@@ -2,7 +2,7 @@
 
 import inspect
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple
@@ -37,8 +37,11 @@ class Watcher:
         """The hooks last until `hooks` is closed."""
         hold = hooks.enter_context
         for module in model.modules():
-            # The parts of a model of transformers, such as its encoder, take masks of their own.
-            if module is model or hasattr(module, "main_input_name"):
+            # The parts of a model of transformers, such as its encoder, take masks of their own. So
+            # does sentence-transformers' module around one, which calls it past its hooks.
+            if module is model or any(
+                hasattr(module, a) for a in ("main_input_name", "auto_model")
+            ):
                 hold(module.register_forward_pre_hook(self._enter_call, with_kwargs=True))
                 hold(module.register_forward_hook(self._leave_call, always_call=True))
         for name, layer in layers.items():
@@ -52,6 +55,8 @@ class Watcher:
     def _enter_call(self, module: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         names = inspect.signature(module.forward).parameters
         given = dict(zip(names, args, strict=False)) | keywords
+        if args and isinstance(args[0], Mapping):
+            given |= args[0]
 
         def mask(name: str) -> Any:
             """A mask that was already expanded stands for that of the call around this one."""

@@ -37,8 +37,9 @@ const SETTINGS = [
   "*.spm", "*.tokenizer", "bpe.codes", "dict.txt", "byte_maps.json", "emoji.json",
   "word_shape.json", "word_pronunciation.json", "tekken.json", "chat_template.jinja",
   "chat_template.json", "modules.json", "sentence_*_config.json",
-  "config_sentence_transformers.json", "LICEN[CS]E*", "[Ll]icen[cs]e", "[Ll]icen[cs]e.md",
-  "[Ll]icen[cs]e.txt", "*_LICENSE*", "NOTICE*", "Notice", "COPYING*", "USE_POLICY.md",
+  "config_sentence_transformers.json", "LICEN[CS]E", "LICEN[CS]E[.-]*", "[Ll]icen[cs]e",
+  "[Ll]icen[cs]e.md", "[Ll]icen[cs]e.txt", "*_LICENSE*", "NOTICE*", "Notice", "COPYING*",
+  "USE_POLICY.md",
 ];
 const MODULES = ["*[0-9]_[A-Z]*/*", "*[0-9]_[A-Z]*/*[0-9]_[A-Z]*/*"]; // of sentence-transformers
 const ADAPTERS = ["adapter_model.safetensors", "adapter_model.bin"];
@@ -128,7 +129,8 @@ async function extrasAmong(usable) {
       ? !usable.has(name.replace(/pytorch_model.bin$/, "model.safetensors"))
       : matches(["model.safetensors", "*config.json", ...SETTINGS], baseOf(name)));
   const chosen = [...usable.keys()].filter((name) =>
-    matches([...SETTINGS, "additional_chat_templates/*.jinja"], name) || isOfModule(name));
+    matches([...SETTINGS, "additional_chat_templates/*.jinja"], name) ||
+    (matches(["*_tokenizer/*"], name) && matches(SETTINGS, baseOf(name))) || isOfModule(name));
   const card = usable.get("README.md")?.size <= MOST_CARD_BYTES ? ["README.md"] : [];
   return [...chosen, ...card, ...await codeAmong(usable, chosen)];
 }

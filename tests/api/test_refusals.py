@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from support import seeded, smallest
-from support.cli import quantd, write_folder
-from support.files import pack, tar, unpack, weights
+from support.cli import contents, quantd, write_folder
+from support.files import pack, tar, unpack, untar, weights
+from support.forward import ids_for, quality, send
 from support.server import ok, refused, warnings_of
 
 GGUF = {"format": "gguf", "scheme": "q8_0"}
@@ -46,6 +47,10 @@ def with_stacked_experts(rows):
     return with_tensors(folder, lambda tensors: tensors | stacks)
 
 
+RANKING = {"README.md": "---\npipeline_tag: text-ranking\n---\n"}
+RERANKER = with_files(
+    seeded.folder("Qwen3", 128, "f32"), RANKING | {"added_tokens.json": {"yes": 8, "no": 9}}
+)
 CASES = {
     "weights without their folder": (
         {"model.safetensors": LLAMA["model.safetensors"]},
@@ -72,8 +77,34 @@ CASES = {
         GGUF,
         ("outputs_differ", "Pooling module"),
     ),
+    "a default prompt": (
+        with_files(
+            with_modules(LLAMA, Pooling=MEAN),
+            {
+                "config_sentence_transformers.json": {
+                    "prompts": {"q": "find: "},
+                    "default_prompt_name": "q",
+                }
+            },
+        ),
+        GGUF,
+        ("outputs_differ", "default prompt: find: "),
+    ),
+    "lower case": (
+        with_files(
+            with_modules(LLAMA, Pooling=MEAN),
+            {"sentence_bert_config.json": {"do_lower_case": True}},
+        ),
+        GGUF,
+        ("outputs_differ", "lower case"),
+    ),
+    "a reranker's own prompt": (
+        with_files(RERANKER, {"chat_template.jinja": "{{ messages.document }}"}),
+        GGUF,
+        ("outputs_differ", "rerank.jinja"),
+    ),
     "a Llama that ranks": (
-        with_files(LLAMA, {"README.md": "---\npipeline_tag: text-ranking\n---\n"}),
+        with_files(LLAMA, RANKING),
         GGUF,
         ("outputs_differ", "reranker"),
     ),
@@ -163,6 +194,41 @@ def test_the_tokens_of_a_logit_score_become_the_classifier(server, tmp_path):
     assert file.fields["qwen3.pooling_type"].contents() == gguf.PoolingType.RANK
     lone = with_modules(folder, LogitScore={"true_token_id": 7, "false_token_id": None})
     refused(server.send(tar(lone), **GGUF), 422, "outputs_differ", "reranker")
+
+
+def test_a_reranker_stays_one_through_an_adapter_and_through_compressed_tensors(server, tmp_path):
+    query = "base_model.model.model.layers.0.self_attn.q_proj"
+    lora = {f"{query}.lora_A.weight": weights(2, 128), f"{query}.lora_B.weight": weights(128, 2)}
+    config = {"peft_type": "LORA", "r": 2, "lora_alpha": 2, "target_modules": ["q_proj"]}
+    write_folder(tmp_path / "base", RERANKER)
+    write_folder(
+        tmp_path / "lora",
+        with_files({"adapter_model.safetensors": pack(lora)}, {"adapter_config.json": config}),
+    )
+    quantd(
+        "quantize", "base", "--adapter", "lora", "-o", "merged", "--scheme", "w8a16", cwd=tmp_path
+    )
+    _, file = read(server, contents(tmp_path / "merged"), tmp_path)
+    assert file.fields["qwen3.pooling_type"].contents() == gguf.PoolingType.RANK
+
+
+def test_a_reranker_is_run_on_text_and_judged(server):
+    ids, sizes = ids_for(500), {"tokens": 64, "context": 32}
+    job = ok(send(server, RERANKER, ids, **GGUF, **sizes)).json()
+    assert 0 < quality(server, RERANKER, server.result(job), ids, **sizes)["kl_divergence"] < 0.01
+
+
+def test_a_result_carries_a_second_tokenizer_and_no_saved_token(server):
+    secret = {"use_auth_token": "hf_secret", "token": "hf_secret"}
+    more = {"qformer_tokenizer/tokenizer_config.json": secret | {"do_lower_case": True}}
+    more |= {"qformer_tokenizer/vocab.txt": "a", "qformer_tokenizer/notes.txt": "hf_secret"}
+    more |= {"LICENSE_KEY.txt": "hf_secret", "LICENSE-MODEL": "Share alike."}
+    blob = server.blob(tar(with_files(seeded.folder("Llama", 128, **secret), more)), scheme="w8a16")
+    files = untar(blob)
+    assert json.loads(files["qformer_tokenizer/tokenizer_config.json"]) == {"do_lower_case": True}
+    assert {"qformer_tokenizer/vocab.txt", "LICENSE-MODEL"} < set(
+        files
+    ) and b"hf_secret" not in blob
 
 
 # Whether the output layer is the embeddings.

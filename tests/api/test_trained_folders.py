@@ -377,6 +377,7 @@ SIDE_FILES = {
     "additional_chat_templates/tool_use.jinja": b"{{ tools }}",
     "code/layers/rope.py": b"from . import (\n    turn,\n)",
     "code/layers/turn.py": b"",
+    "qformer_tokenizer/vocab.txt": b"a",
     "code/__init__.py": b"",
 }
 PRIVATE = dict.fromkeys(["hf_token.txt", "id_rsa", "credentials.json", "notes for café.txt"], b"?")

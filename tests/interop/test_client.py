@@ -150,6 +150,26 @@ class Masked(torch.nn.Linear):
         return super().forward(x)
 
 
+class Features(torch.nn.Module):
+    """As sentence-transformers' first module, it takes a dict and calls past the model's hooks."""
+
+    def __init__(self):
+        super().__init__()
+        self.auto_model = torch.nn.Sequential(torch.nn.Linear(8, 4))
+
+    def forward(self, features):
+        return self.auto_model.forward(features["x"])
+
+
+def test_a_mask_in_a_dict_of_features_counts():
+    model = torch.nn.Sequential(Features())
+    with quantd.Products(model) as products:
+        model.forward(
+            {"x": torch.randn(1, 5, 8), "attention_mask": torch.tensor([[1, 1, 0, 0, 0]])}
+        )
+    assert products.state_dict()["0.auto_model.0.weight.counts"] == 2
+
+
 def test_padding_does_not_count_in_a_calibration(client):
     model, x = Masked(8, 4), torch.randn(2, 6, 8)
     mask = torch.tensor([[1] * 6, [0] * 4 + [1] * 2])

@@ -114,7 +114,8 @@ def test_a_real_reranker_with_token_types_is_refused_with_the_formats_that_work(
         ["What is the capital of France?"] * 2, answers, padding=True, return_tensors="pt"
     )
     load = transformers.AutoModelForSequenceClassification.from_pretrained
-    wanted, found = (load(path)(**pairs).logits for path in (folder, tmp_path / "int8"))
+    # sentence-transformers calls forward() itself, and so runs no hook.
+    wanted, found = (load(path).forward(**pairs).logits for path in (folder, tmp_path / "int8"))
     torch.testing.assert_close(found, wanted, atol=0.3, rtol=0)
 
 

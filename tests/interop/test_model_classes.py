@@ -33,7 +33,7 @@ MIXED = {
 }
 
 # What becomes of MIXED, as a part of the refusal or the warning. Every class loads with one scheme.
-LOADS, INITIALIZES, RENAMES, GENERATE = "", "cannot initialize", "renames", "generate() fails"
+LOADS, INITIALIZES, RENAMES, GENERATE = "", "cannot initialize", "renames", "called once"
 CLASSES = {
     # Decoders
     "LlamaForCausalLM": LOADS,
@@ -68,7 +68,7 @@ CLASSES = {
     # Vision
     "ViTForImageClassification": RENAMES,
     "SwinForImageClassification": RENAMES,
-    "CLIPModel": LOADS,
+    "CLIPModel": GENERATE,
     "SiglipVisionModel": INITIALIZES,
     # Audio
     "WhisperForConditionalGeneration": GENERATE,
@@ -188,10 +188,11 @@ def test_with_one_scheme_every_class_loads_and_agrees(server, original, tmp_path
     assert_loads(server, original(name), job, tmp_path)
 
 
-@pytest.mark.parametrize("name", ["ModernBertForMaskedLM", "NomicBertModel"])
+@pytest.mark.parametrize("name", ["ModernBertForMaskedLM", "NomicBertModel", "HubertModel"])
 def test_linear_layers_with_names_of_their_own_are_quantized(server, original, name):
-    job = ok(server.send_files(original(name).files, format="compressed-tensors")).json()
-    matrices = [t for t in job["tensors"] if ".mlp." in t["name"] and len(t["shape"]) == 2]
+    tensors = ok(send(server, original(name).files)).json()["tensors"]
+    in_mlp = (t for t in tensors if ".mlp." in t["name"] or ".feed_forward." in t["name"])
+    matrices = [t for t in in_mlp if len(t["shape"]) == 2]
     assert matrices and {t["scheme"] for t in matrices} == {"int8"}
 
 
@@ -284,6 +285,17 @@ def test_an_encoder_decoder_generates_straight_away(server, original, tmp_path, 
         torch.tensor([[5, 6]]), min_new_tokens=3, max_new_tokens=3, decoder_start_token_id=0
     )
     assert made.shape == (1, 4)
+
+
+def test_a_tower_of_clip_runs_straight_away(server, original, tmp_path):
+    source = original("CLIPModel")
+    model = source.load(untar(server.result(ok(send(server, source.files)).json())), tmp_path / "m")
+    assert model.get_text_features(source.inputs["input_ids"]).pooler_output.isfinite().all()
+
+
+@pytest.mark.parametrize("name", ["Phi3ForCausalLM", "Gemma3ForConditionalGeneration"])
+def test_a_matrix_that_every_layer_lacks_is_missed(server, original, name):
+    refused(send(server, original(name).changed(dropping(".o_proj"))), *MISSING, "o_proj")
 
 
 @pytest.mark.parametrize("options", [{"exclude": "*fc1*"}, MIXED])

@@ -4,6 +4,7 @@ import shutil
 import sys
 
 import bitsandbytes
+import gguf
 import numpy as np
 import pytest
 import torch
@@ -144,6 +145,22 @@ def test_eight_bits_are_read_as_by_bitsandbytes(folder):  # noqa: F811
         if w.dtype == torch.int8:
             weights[name] = bitsandbytes.functional.int8_vectorwise_dequant(w.data, w.SCB)
     assert_decodes_to(folder, weights, rtol=1e-6)
+
+
+def test_gpt2s_layers_are_transposed_back_from_bitsandbytes(tmp_path):
+    torch.manual_seed(0)
+    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=1, n_embd=64, n_head=2))
+    model.save_pretrained(tmp_path / "m")
+    eight_bits = transformers.BitsAndBytesConfig(load_in_8bit=True)
+    packed = LOAD(tmp_path / "m", quantization_config=eight_bits, device_map="cpu")
+    packed.save_pretrained(tmp_path / "packed")
+    tokenizer = transformers.AutoTokenizer.from_pretrained("openai-community/gpt2")
+    for name in "m", "packed":
+        tokenizer.save_pretrained(tmp_path / name)
+        quantd("quantize", name, "-o", f"{name}.gguf", "--scheme", "f32", cwd=tmp_path)
+    wanted, found = (gguf.GGUFReader(tmp_path / f"{name}.gguf").tensors for name in ("m", "packed"))
+    for a, b in zip(wanted, found, strict=True):
+        np.testing.assert_allclose(b.data, a.data, atol=1e-3, err_msg=a.name)
 
 
 def test_stacked_fp8_experts_are_read_as_those_that_are_apart(folder):  # noqa: F811

@@ -66,9 +66,9 @@ static uint64_t input_count(const qd_onnx_weight *weight) {
 /* NULL if it can have groups. */
 static const char *against_groups(const qd_onnx_weight *weight) {
     if (weight->role != QD_ONNX_LINEAR && weight->role != QD_ONNX_TABLE)
-        return weight->role == QD_ONNX_CONV
-                   ? "ONNX Runtime has no convolution in groups"
-                   : "groups need a matrix that only MatMul, or only Gather, uses";
+        return weight->role == QD_ONNX_CONV ? "ONNX Runtime has no convolution in groups"
+                                            : "groups need a matrix whose uses are all alike: "
+                                              "plain products along one axis, or Gather";
     if (weight->used_as == QD_BF16)
         return "ONNX Runtime has no groups of bf16 on a CPU";
     return input_count(weight) % MIN_GROUP || input_count(weight) > MAX_GROUPED_COLS

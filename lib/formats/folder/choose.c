@@ -305,6 +305,8 @@ static bool is_read(const qd_listing *listing, const qd_listed *f, bool reads_ad
         return reads_adapter;
     return (f->kind == QD_FILE_OTHER || f->kind == QD_FILE_WEIGHTS) && qd_is_portable(name) &&
            (qd_name_matches("additional_chat_templates/*.jinja", name) ||
+            (qd_name_matches("*_tokenizer/*", name) &&
+             qd_kind_of_file(qd_base_name(name)) == QD_FILE_SETTINGS) ||
             is_of_module(listing, name));
 }
 

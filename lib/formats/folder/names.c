@@ -41,8 +41,9 @@ static const char *const settings_files[] = {
     "*.spm", "*.tokenizer", "bpe.codes", "dict.txt", "byte_maps.json", "emoji.json",
     "word_shape.json", "word_pronunciation.json", "tekken.json", "chat_template.jinja",
     "chat_template.json", "modules.json", "sentence_*_config.json",
-    "config_sentence_transformers.json", "LICEN[CS]E*", "[Ll]icen[cs]e", "[Ll]icen[cs]e.md",
-    "[Ll]icen[cs]e.txt", "*_LICENSE*", "NOTICE*", "Notice", "COPYING*", "USE_POLICY.md", NULL};
+    "config_sentence_transformers.json", "LICEN[CS]E", "LICEN[CS]E[.-]*", "[Ll]icen[cs]e",
+    "[Ll]icen[cs]e.md", "[Ll]icen[cs]e.txt", "*_LICENSE*", "NOTICE*", "Notice", "COPYING*",
+    "USE_POLICY.md", NULL};
 /* clang-format on */
 
 bool qd_name_matches(const char *glob, const char *name) {
