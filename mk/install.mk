@@ -52,7 +52,7 @@ deb-file: $(PRODUCTS)
 	@sed 's|/usr/local/bin/|/usr/bin/|' config/quantd.service | \
 	  install -D -m 644 /dev/stdin $(DEB_ROOT)/lib/systemd/system/quantd.service
 	@install -D -m 644 LICENSE $(DEB_ROOT)/usr/share/doc/quantd/copyright
-	@install -D -m 644 -t $(DEB_ROOT)/usr/share/doc/quantd README.md openapi.yaml
+	@install -D -m 644 -t $(DEB_ROOT)/usr/share/doc/quantd README.md CHANGELOG.md openapi.yaml
 	@install -D -m 644 -t $(DEB_ROOT)/usr/share/doc/quantd/docs docs/*.md
 	@install -m 644 $(addprefix config/debian/,conffiles triggers) $(DEB_ROOT)/DEBIAN
 	@install $(addprefix config/debian/,postinst prerm postrm) $(DEB_ROOT)/DEBIAN
