@@ -7,7 +7,7 @@ import pytest
 from support import seeded
 from support.files import tar
 from support.forward import ids_for, quality, send
-from support.server import ok, refused
+from support.server import SANITIZED, ok, refused
 
 LETTERS = {letter: i for i, letter in enumerate(["a", "b", "c", "Ġ", "ab", "bc", "aa"])}
 TEXT = b"abc cab aabc " * 20
@@ -77,4 +77,4 @@ def test_a_text_that_is_one_long_word_takes_little_memory(start, unit):
     server = start()
     text = unit * (25_000_000 // len(unit)) + TEXT
     ok(send(server, FOLDER, text, format="gguf", scheme="q8_0", tokens=2_000_000, dry_run=True))
-    assert server.peak_memory() < 128 << 20
+    assert SANITIZED or server.peak_memory() < 128 << 20

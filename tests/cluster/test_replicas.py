@@ -98,7 +98,7 @@ def test_a_webhook_outlasts_the_replica_that_owed_it(cluster, remote):
 def test_a_generated_key_is_every_replicas(cluster, capfd):
     replicas = [cluster.start("all", "--listen", "0.0.0.0:0") for _ in range(2)]
     key = replicas[0].secret("api-key")
-    assert capfd.readouterr().out.count(key) == 2
+    assert key not in capfd.readouterr().out + "".join(r.log.read_text() for r in replicas)
     for replica in replicas:
         refused(replica.get("/jobs"), 401, "unauthorized")
         replica.http.headers["Authorization"] = f"Bearer {key}"
