@@ -92,8 +92,11 @@ bool planning_open(planning *self, qd_error *error) {
     return self->taken.refused ? qd_fail_memory(error) : ok;
 }
 
+enum { SENDING_BYTES = 8 << 20 }; /* the most that it takes to send a result to the blob store */
+
 static qd_estimate estimate_without_result(const planning *self) {
     qd_estimate run = qd_plan_estimate(self->plan, &self->runner);
+    run.memory_bytes += config.blob_store ? MIN(qd_plan_bytes(self->plan), SENDING_BYTES) : 0;
     return whole_estimate(self, run, qd_plan_held_bytes(self->plan),
                           report_memory(self->job, self->plan));
 }

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "base/config.h"
 #include "jobs/quality.h"
 #include "jobs/scales.h"
 
@@ -214,7 +215,8 @@ uint64_t report_memory(const job *self, const qd_plan *plan) {
         text += strlen(w->detail) + (w->tensor ? strlen(w->tensor) : 0);
         trees += WARNING_TREE;
     }
-    return TEXT_COPIES * text + trees;
+    /* libpq copies a report as it sends it, and again as it reads the row back. */
+    return text * TEXT_COPIES * (config.database ? 2 : 1) + trees;
 }
 
 bool report_plan(job *self, const qd_plan *plan, uint64_t memory, qd_error *error) {

@@ -41,7 +41,7 @@ def ranked_by_llama_cpp(path):
     return [r["relevance_score"] for r in sorted(results["results"], key=lambda r: r["index"])]
 
 
-@pytest.mark.parametrize("card, is_tied", zip(CARDS, [True, False], strict=True))
+@pytest.mark.parametrize("card, is_tied", [("the original", True), ("a fine-tune", False)])
 def test_a_qwen3_reranker_scores_by_yes_against_no(tmp_path, card, is_tied):
     tokenizer = make_tokenizer()
     sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2, "head_dim": 32}

@@ -105,7 +105,11 @@ def test_a_prefix_gets_the_results_name_or_its_files(quantd, s3):
 
 
 def test_subfolders_go_from_a_prefix_to_a_prefix_and_what_stays_is_named(quantd, s3):
-    carried = {"modules.json": b"[]", "1_Pooling/config.json": b"{}", "code/a b/c.py": b"pass"}
+    carried = {
+        "modules.json": b"[]",
+        "1_Pooling/config.json": b"{}",
+        "2_A b/1_C/config.json": b"{}",
+    }
     put(s3, "deep", FOLDER | carried | {"onnx/model.onnx": b"?", "big.txt": bytes(17 << 20)})
     options = {"format": "compressed-tensors", "destination": "s3://ours/deep-out"}
     job = quantd.job(b"", source="s3://ours/deep", **options)
