@@ -92,11 +92,8 @@ bool planning_open(planning *self, qd_error *error) {
     return self->taken.refused ? qd_fail_memory(error) : ok;
 }
 
-enum { SENDING_BYTES = 8 << 20 }; /* the most that it takes to send a result to the blob store */
-
 static qd_estimate estimate_without_result(const planning *self) {
     qd_estimate run = qd_plan_estimate(self->plan, &self->runner);
-    run.memory_bytes += config.blob_store ? MIN(qd_plan_bytes(self->plan), SENDING_BYTES) : 0;
     return whole_estimate(self, run, qd_plan_held_bytes(self->plan),
                           report_memory(self->job, self->plan));
 }
@@ -110,7 +107,9 @@ static bool holds_result(const planning *self, qd_estimate without) {
 
 qd_estimate planning_estimate(const planning *self) {
     qd_estimate estimate = estimate_without_result(self);
-    estimate.memory_bytes += holds_result(self, estimate) ? qd_plan_bytes(self->plan) : 0;
+    /* With a blob store, a result in memory was measured to take about twice its size. */
+    uint64_t result = qd_plan_bytes(self->plan) * (config.blob_store ? 2 : 1);
+    estimate.memory_bytes += holds_result(self, estimate) ? result : 0;
     return estimate;
 }
 
