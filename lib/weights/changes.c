@@ -1,5 +1,6 @@
 /* Applying to one tensor of a base model what an adapter has for it: a copy, some rows, a LoRA or a
  * bias. Each is first held to the tensor's shape and to the adapter's config. */
+#include <assert.h>
 #include <stdio.h>
 
 #include "arch/config.h"
@@ -160,6 +161,7 @@ static bool add_lora(const merging *m, size_t place, qd_tensor *weight, qd_error
     if (!check_lora(m, place, error))
         return false;
     const change *c = change_at(m, place);
+    assert(c->parts[DOWN] && c->parts[UP]);
     bool is_stack = c->is_parameter && weight->layout.shape.rank == 3;
     qd_lora lora = {c->parts[DOWN],       c->parts[UP],
                     c->parts[MAGNITUDES], .experts = is_stack ? weight->layout.shape.dims[0] : 1,
