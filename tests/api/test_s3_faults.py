@@ -100,8 +100,9 @@ def test_an_upload_that_fails_is_aborted(with_s3, remote, turns):
 
 def test_an_upload_shows_progress_and_is_aborted_when_cancelled(with_s3, remote):
     path = f"/jobs/{upload(with_s3, remote, silence, async_=True).json()['id']}"
-    until(lambda: with_s3.get(path).json()["progress"]["done_bytes"] == 16 << 20)
-    assert with_s3.get(path).json()["progress"]["transfer"] == "upload"
+    # Quantizing passes the same count of bytes on its way, so both must hold in one reply.
+    first_part = {"transfer": "upload", "done_bytes": 16 << 20}
+    until(lambda: first_part.items() <= with_s3.get(path).json()["progress"].items())
     until(lambda: remote.asked("PUT"))
     began = time.monotonic()
     assert with_s3.delete(path).json()["status"] == "cancelled"
