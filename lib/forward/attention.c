@@ -11,7 +11,7 @@ typedef struct attention {
 
 static void norm_in_place(const qd_row_kernels *k, const qd_block *block, float *x,
                           const float *gains, size_t count) {
-    k->scale(x, qd_inverse_rms(k, x, count, block->network->hp.norm_epsilon), x, gains, count);
+    k->scale(x, qd_inverse_rms(k, x, count, block->network->view.hp.norm_epsilon), x, gains, count);
 }
 
 /* ---- Queries, keys and values from the projections ---- */
@@ -37,9 +37,9 @@ static void position_row(const qd_row_kernels *k, const void *context, size_t ro
           *values = qd_at(parts[2], row, 0);
     size_t width = parts[1].cols, head_width = b->sizes[QD_HEAD_WIDTH];
     position_heads(k, at->block, parts[0], row, b->sizes[QD_HEADS], QD_QUERY_NORM);
-    if (n->hp.query_growth != 0) {
-        double laps = floor((double)(row % n->context) / n->hp.rope.original_context);
-        k->scale(queries, (float)(1 + n->hp.query_growth * qd_log(1 + laps)), queries, NULL,
+    if (n->view.hp.query_growth != 0) {
+        double laps = floor((double)(row % n->context) / n->view.hp.rope.original_context);
+        k->scale(queries, (float)(1 + n->view.hp.query_growth * qd_log(1 + laps)), queries, NULL,
                  parts[0].cols);
     }
     if (b->carry == QD_TAKES_KEYS)
@@ -107,7 +107,7 @@ void qd_attention_weights(qd_isa isa, const qd_block *block, size_t head, qd_mat
                           qd_matrix keys, qd_matrix weights) {
     const qd_network *n = block->network;
     const qd_row_kernels *k = qd_rows_kernels[isa];
-    const float *sinks = block->weights[QD_SINKS].data, scale = n->scalings[QD_SCORE_SCALE];
+    const float *sinks = block->weights[QD_SINKS].data, scale = n->view.scalings[QD_SCORE_SCALE];
     size_t first = weights.cols - weights.rows, window = qd_window_of(n, block->spec);
     qd_multiply_here(isa, QD_SET, weights, qd_submatrix(queries, first, 0, weights.rows, keys.cols),
                      qd_transposed(qd_rows(keys, 0, weights.cols)));
@@ -115,8 +115,8 @@ void qd_attention_weights(qd_isa isa, const qd_block *block, size_t head, qd_mat
         size_t end = first + row + 1, count = window ? QD_MIN(end, window) : end,
                start = end - count;
         float *all = qd_at(weights, row, 0), *seen = all + start;
-        if (n->hp.score_cap != 0)
-            k->cap(seen, (float)n->hp.score_cap / scale, count);
+        if (n->view.hp.score_cap != 0)
+            k->cap(seen, (float)n->view.hp.score_cap / scale, count);
         float largest = k->largest(seen, count),
               sum = k->exponentiate(seen, scale, seen, largest, count), sunk;
         if (sinks)

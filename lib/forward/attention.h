@@ -25,7 +25,7 @@ static inline void qd_rotate(const qd_row_kernels *k, const qd_block *block, siz
     const qd_network *n = block->network;
     const float *rotations = qd_rotations_at(n, block->spec, row % n->context);
     if (rotations)
-        k->rotate(part, n->rope_order == QD_ROPE_NEIGHBOURS, rotations, direction,
+        k->rotate(part, n->view.rope_order == QD_ROPE_NEIGHBOURS, rotations, direction,
                   block->spec->sizes[QD_ROPE_WIDTH] / 2);
 }
 

@@ -35,7 +35,7 @@ bool qd_rms_norm_backward(qd_cpu cpu, const qd_network *network, const float *ga
                           qd_matrix hidden, qd_matrix gradient, qd_error *error) {
     return !gains ||
            qd_each_row(cpu, hidden.rows, unnorm_row,
-                       &(unnorming){gains, network->hp.norm_epsilon, hidden, gradient}, error);
+                       &(unnorming){gains, network->view.hp.norm_epsilon, hidden, gradient}, error);
 }
 
 /* ---- The gate ---- */
@@ -46,7 +46,7 @@ static void ungate_row(const qd_row_kernels *k, const void *context, size_t row)
     const float *gate = qd_at(b->a->parts[0], row, 0), *up = qd_at(b->a->parts[1], row, 0),
                 *d_inner = qd_at(b->d->inner, row, 0);
     float *d_gate = qd_at(b->d->parts[0], row, 0), *d_up = qd_at(b->d->parts[1], row, 0);
-    bool is_gelu = b->block->network->model.arch->activation == QD_GELU;
+    bool is_gelu = b->block->network->view.model.arch->activation == QD_GELU;
     float linear = is_gelu ? QD_GELU_A : 1, cubic = is_gelu ? QD_GELU_B : 0;
     for (size_t i = 0; i < b->a->inner.cols; i++)
         d_up[i] = gate[i] * (linear + cubic * gate[i] * gate[i]);
@@ -86,8 +86,8 @@ static void unattend_head(const backward *b, size_t sequence, size_t head, size_
         for (size_t row = 0; row < count; row++) {
             float *d = qd_at(d_scores, row, 0), *p = qd_at(weights, row, 0),
                   mean = k->dot(d, p, seen);
-            k->scale(d, n->scalings[QD_SCORE_SCALE], d, p, seen);
-            k->add_scaled(d, -mean * n->scalings[QD_SCORE_SCALE], p, seen);
+            k->scale(d, n->view.scalings[QD_SCORE_SCALE], d, p, seen);
+            k->add_scaled(d, -mean * n->view.scalings[QD_SCORE_SCALE], p, seen);
         }
         qd_multiply_here(b->isa, QD_SET, qd_rows(d_queries, first, count), d_scores,
                          qd_rows(keys, 0, seen));
@@ -121,7 +121,7 @@ static void unposition_row(const qd_row_kernels *k, const void *context, size_t 
         for (size_t col = 0; col < d.cols; col += width)
             qd_rotate(k, b->block, row, qd_at(d, row, col), -1);
         for (size_t col = 0; gains.data && col < d.cols; col += gains.cols)
-            unnorm(k, qd_at(b->a->parts[i], row, col), gains.data, n->hp.norm_epsilon,
+            unnorm(k, qd_at(b->a->parts[i], row, col), gains.data, n->view.hp.norm_epsilon,
                    qd_at(d, row, col), gains.cols);
     }
 }
@@ -134,13 +134,14 @@ static bool unattend(qd_cpu cpu, backward *b, qd_error *error) {
     /* The heads' norms have overwritten their inputs, so those are made again. */
     return qd_for_each(cpu.runner, tokens / n->context * qd_size_of(n, QD_KV_HEADS), unattend_group,
                        b, error) &&
-           (!(n->hp.features & QD_HEAD_NORMS) || qd_block_project(cpu, b->block, b->a, error)) &&
+           (!(n->view.hp.features & QD_HEAD_NORMS) ||
+            qd_block_project(cpu, b->block, b->a, error)) &&
            qd_each_row(cpu, tokens, unposition_row, b, error);
 }
 
 bool qd_has_gradient(const qd_network *n) {
-    bool has = !n->model.arch->has_layer_norms &&
-               !(n->hp.features & (QD_GATED_ATTENTION | QD_VALUE_NORMS));
+    bool has = !n->view.model.arch->has_layer_norms &&
+               !(n->view.hp.features & (QD_GATED_ATTENTION | QD_VALUE_NORMS));
     for (size_t i = 0; i < n->blocks.count; i++)
         has &=
             n->blocks.items[i].kind == QD_ATTENTION || n->blocks.items[i].kind == QD_FEED_FORWARD;
@@ -153,7 +154,7 @@ bool qd_block_backward(qd_cpu cpu, const qd_block *block, qd_matrix hidden, cons
     const qd_row_kernels *k = qd_rows_kernels[cpu.isa];
     backward b = {cpu.isa, block, a, d};
     size_t count = gradient.rows * gradient.cols;
-    k->scale(d->output.data, block->network->scalings[QD_RESIDUAL_SCALE], gradient.data, NULL,
+    k->scale(d->output.data, block->network->view.scalings[QD_RESIDUAL_SCALE], gradient.data, NULL,
              count);
     const float *last_gains = block->weights[spec->post_norm].data;
     bool ok = (!last_gains || (qd_multiply(cpu, QD_SET, a->output, a->inner,

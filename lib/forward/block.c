@@ -103,7 +103,7 @@ bool qd_norm(qd_cpu cpu, const qd_network *network, qd_gains gains, qd_matrix hi
              qd_matrix normed, qd_error *error) {
     assert(hidden.rows == normed.rows && hidden.cols == normed.cols);
     return qd_each_row(cpu, hidden.rows, norm_row,
-                       &(norming){gains, network->hp.norm_epsilon, hidden, normed}, error);
+                       &(norming){gains, network->view.hp.norm_epsilon, hidden, normed}, error);
 }
 
 /* ---- The second ---- */
@@ -144,7 +144,7 @@ static void gate_clamped(const qd_row_kernels *k, float *y, const float *gate, c
 static void gate_row(const qd_row_kernels *k, const void *context, size_t row) {
     const gating *g = context;
     const qd_activations *a = g->a;
-    qd_activation activation = g->block->network->model.arch->activation;
+    qd_activation activation = g->block->network->view.model.arch->activation;
     float *inner = qd_at(a->inner, row, 0);
     const float *gate = qd_at(a->parts[0], row, 0),
                 *router = g->block->weights[QD_SHARED_ROUTER].data;
@@ -191,7 +191,7 @@ typedef struct adding {
 /* Leaves in `experts` the sum of both outputs, each after its own norm. */
 static void join_outputs(const qd_row_kernels *k, const qd_block *block, float *experts,
                          const float *dense, size_t width) {
-    double epsilon = block->network->hp.norm_epsilon;
+    double epsilon = block->network->view.hp.norm_epsilon;
     k->scale(experts, qd_inverse_rms(k, experts, width, epsilon), experts,
              block->weights[QD_EXPERTS_POST_NORM].data, width);
     float scale = qd_inverse_rms(k, dense, width, epsilon);
@@ -214,7 +214,7 @@ static void add_row(const qd_row_kernels *k, const void *context, size_t row) {
         output = qd_at(add->a->carried, row, 0);
     }
     if (gains) {
-        scale *= qd_inverse_rms(k, output, width, block->network->hp.norm_epsilon);
+        scale *= qd_inverse_rms(k, output, width, block->network->view.hp.norm_epsilon);
         for (size_t i = 0; i < width; i++)
             hidden[i] += scale * output[i] * gains[i];
     } else {

@@ -24,7 +24,7 @@ typedef struct qd_block {
 } qd_block;
 
 static inline float qd_block_scale(const qd_block *block) {
-    const float *scalings = block->network->scalings;
+    const float *scalings = block->network->view.scalings;
     return scalings[QD_RESIDUAL_SCALE] *
            (block->spec->kind == QD_ROUTED_EXPERTS ? scalings[QD_ROUTED_SCALE] : 1);
 }

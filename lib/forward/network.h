@@ -3,17 +3,11 @@
 #ifndef QD_FORWARD_NETWORK_H
 #define QD_FORWARD_NETWORK_H
 
+#include "arch/view.h"
 #include "forward/blocks.h"
 
 typedef struct qd_network {
-    qd_model model;
-    qd_hparams hp;
-    /* These are one tensor where they are tied. A model that predicts no tokens has no output. */
-    const qd_tensor *embeddings, *output;
-    qd_rope_order rope_order;
-    /* Each is 1 where the architecture has none, but for the scores' 1 / sqrt(head width). */
-    float scalings[QD_SCALING_COUNT];
-
+    qd_model_view view;
     qd_blocks blocks;
 
     size_t context;
@@ -31,7 +25,7 @@ bool qd_network_set_context(qd_network *network, size_t context, qd_error *error
 void qd_network_free(qd_network *network);
 
 static inline size_t qd_size_of(const qd_network *network, qd_size size) {
-    return network->hp.sizes[size];
+    return network->view.hp.sizes[size];
 }
 
 /* Whether the tensor is one of the input or output matrices of a block. */
@@ -39,13 +33,13 @@ bool qd_is_block_matrix(const qd_network *network, const qd_tensor *tensor);
 
 /* How many tokens a block looks back, or 0 for all. */
 static inline size_t qd_window_of(const qd_network *n, const qd_block_spec *spec) {
-    return spec->features & QD_GLOBAL ? 0 : n->hp.window;
+    return spec->features & QD_GLOBAL ? 0 : n->view.hp.window;
 }
 
 /* NULL for a block without RoPE. */
 static inline const float *qd_rotations_at(const qd_network *n, const qd_block_spec *spec,
                                            size_t position) {
-    bool is_local = n->hp.local_theta != 0 && qd_window_of(n, spec);
+    bool is_local = n->view.hp.local_theta != 0 && qd_window_of(n, spec);
     return spec->features & QD_UNROTATED
                ? NULL
                : n->rotations + (is_local * n->context + position) * n->rotated_width;

@@ -108,7 +108,7 @@ static void finish_row(const qd_row_kernels *k, const void *context, size_t row)
     if (!r->is_delta)
         k->gate(y, gates, y, width);
     for (size_t col = 0; col < width; col += each)
-        k->scale(y + col, qd_inverse_rms(k, y + col, each, r->block->network->hp.norm_epsilon),
+        k->scale(y + col, qd_inverse_rms(k, y + col, each, r->block->network->view.hp.norm_epsilon),
                  y + col, r->is_delta ? gains : gains + col, each);
     if (r->is_delta)
         k->gate(y, gates, y, width);

@@ -36,7 +36,7 @@ static void route_row(const qd_row_kernels *k, const void *context, size_t row) 
     const float *bias = r->block->biases[QD_ROUTER].data,
                 *favour = r->block->weights[QD_CHOICE_BIAS].data,
                 *scales = r->block->weights[QD_EXPERT_SCALES].data;
-    bool by_sigmoid = r->block->network->model.arch->routes_by_sigmoid;
+    bool by_sigmoid = r->block->network->view.model.arch->routes_by_sigmoid;
     size_t experts = s[QD_EXPERTS], routed = s[QD_ROUTED];
     float *scores = qd_at(r->scores, row, 0), merits[QD_MAX_EXPERTS], best[QD_MAX_EXPERTS] = {0},
           sum = FLT_MIN;

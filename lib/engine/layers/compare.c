@@ -135,8 +135,8 @@ static void add_tile_row(const qd_row_kernels *k, const void *context, size_t ro
     float powers[TILE], *original = qd_at(c->logits[0], row, 0),
                         *other = qd_at(c->logits[1], row, 0);
     for (size_t model = 0; model < MODELS; model++)
-        if (c->networks[model]->hp.logit_cap != 0)
-            k->cap(qd_at(c->logits[model], row, 0), (float)c->networks[model]->hp.logit_cap,
+        if (c->networks[model]->view.hp.logit_cap != 0)
+            k->cap(qd_at(c->logits[model], row, 0), (float)c->networks[model]->view.hp.logit_cap,
                    c->words);
     add_logits(k, c, other, p->next, &p->of[1], powers);
     double shrink = add_logits(k, c, original, p->next, &p->of[0], powers);
@@ -169,8 +169,8 @@ static bool judge(comparison *c, const qd_matrix states[MODELS], qd_error *error
         c->words = QD_MIN(TILE, vocabulary - c->first_word);
         qd_matrix weights = qd_rows(c->weights, 0, c->words);
         for (size_t model = 0; model < MODELS; model++)
-            if (!qd_read_rows(c->pass->engine, c->networks[model]->output, c->first_word, weights,
-                              error) ||
+            if (!qd_read_rows(c->pass->engine, c->networks[model]->view.output, c->first_word,
+                              weights, error) ||
                 !qd_multiply(cpu, QD_SET, qd_submatrix(c->logits[model], 0, 0, count, c->words),
                              states[model], qd_transposed(weights), error))
                 return false;
@@ -217,7 +217,7 @@ static bool run_output_layer(comparison *c, qd_error *error) {
         ok = qd_matrix_init(&c->logits[model], rows, TILE, error) &&
              qd_block_open_last(c->pass->engine, n, &c->last[model], error);
         for (size_t i = 0; ok && i < gains->cols; i++)
-            gains->data[i] /= n->scalings[QD_LOGIT_DIVISOR];
+            gains->data[i] /= n->view.scalings[QD_LOGIT_DIVISOR];
     }
     ok = ok && judge_all(c, error);
     for (size_t model = 0; model < MODELS; model++) {
@@ -254,7 +254,7 @@ bool qd_compare(const qd_pass *pass, const qd_network *other, qd_quality *qualit
                                        (qd_forward_operations(n) + output_operations(n))};
     bool ok = qd_batch_init(&c.batch, qd_batch_bytes(other) > qd_batch_bytes(n) ? other : n, error);
     for (size_t model = 0; ok && model < MODELS; model++)
-        ok = qd_embed(pass, c.networks[model], c.networks[model]->embeddings, &c.batch,
+        ok = qd_embed(pass, c.networks[model], c.networks[model]->view.embeddings, &c.batch,
                       qd_stream_at(pass, model), error);
     for (size_t index = 0; ok && index < n->blocks.count; index++)
         ok = run_block(&c, index, 0, error) && run_block(&c, index, 1, error) &&

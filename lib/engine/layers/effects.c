@@ -178,8 +178,8 @@ static bool predict(const measuring *m, size_t first, qd_matrix normed, qd_matri
     for (size_t word = 0; ok && word < vocabulary; word += TILE) {
         qd_matrix tile = qd_rows(room, 0, QD_MIN(TILE, vocabulary - word));
         output_batch b = {qd_cols(logits, 0, tile.rows), gradient, softmaxes,
-                          (float)n->hp.logit_cap};
-        ok = qd_read_rows(m->pass->engine, n->output, word, tile, error) &&
+                          (float)n->view.hp.logit_cap};
+        ok = qd_read_rows(m->pass->engine, n->view.output, word, tile, error) &&
              qd_multiply(m->cpu, QD_SET, b.logits, normed, qd_transposed(tile), error) &&
              qd_each_row(m->cpu, normed.rows, add_logits, &b, error) &&
              qd_multiply(m->cpu, QD_ADD, gradient, b.logits, tile, error);
@@ -232,14 +232,15 @@ static bool measure_output(const measuring *m, qd_error *error) {
     const qd_network *n = m->pass->network;
     qd_matrix gains;
     input_sums sums = {0};
-    bool ok = qd_load_tensor(m->pass->engine, qd_model_weight(&n->model, QD_OUTPUT_NORM, 0), &gains,
-                             error) &&
+    bool ok = qd_load_tensor(m->pass->engine, qd_model_weight(&n->view.model, QD_OUTPUT_NORM, 0),
+                             &gains, error) &&
               qd_matrix_init(&sums.products, gains.cols, gains.cols, error);
     if (ok)
-        m->k->scale(gains.data, 1 / n->scalings[QD_LOGIT_DIVISOR], gains.data, NULL, gains.cols);
+        m->k->scale(gains.data, 1 / n->view.scalings[QD_LOGIT_DIVISOR], gains.data, NULL,
+                    gains.cols);
     for (size_t first = 0; ok && first < m->pass->sequences.tokens; first += m->batch.hidden.rows)
         ok = measure_output_batch(m, first, gains.data, &sums, error);
-    ok = ok && settle(m, &sums, (const qd_tensor *[]){n->output, NULL}, error);
+    ok = ok && settle(m, &sums, (const qd_tensor *[]){n->view.output, NULL}, error);
     free_sums(&sums);
     free(gains.data);
     return ok;
@@ -273,11 +274,11 @@ static bool measure_block(const measuring *m, size_t index, qd_error *error) {
     const qd_block_spec *spec = block.spec;
     size_t inputs = 0, widths[2] = {qd_size_of(n, QD_WIDTH), spec->inner_width};
     for (; ok && spec->inputs[inputs]; inputs++) {
-        matrices[0][inputs] = qd_model_weight(&n->model, spec->inputs[inputs], spec->layer);
+        matrices[0][inputs] = qd_model_weight(&n->view.model, spec->inputs[inputs], spec->layer);
         ok =
             weigh_rows(m, block.weights[spec->inputs[inputs]], &sums[0].row_weights[inputs], error);
     }
-    matrices[1][0] = qd_model_weight(&n->model, spec->output, spec->layer);
+    matrices[1][0] = qd_model_weight(&n->view.model, spec->output, spec->layer);
     ok = ok && weigh_rows(m, block.weights[spec->output], &sums[1].row_weights[0], error);
     for (size_t i = 0; ok && i < 2; i++)
         ok = qd_matrix_init(&sums[i].products, widths[i], widths[i], error);
@@ -297,9 +298,9 @@ static bool measure_embeddings(const measuring *m, qd_error *error) {
     const qd_pass *pass = m->pass;
     const qd_network *n = pass->network;
     size_t width = qd_size_of(n, QD_WIDTH);
-    qd_effect *effect = &m->effects[qd_index_of(n, n->embeddings)];
+    qd_effect *effect = &m->effects[qd_index_of(n, n->view.embeddings)];
     float *squares = qd_allocate(width, sizeof *squares, error),
-          scale = n->scalings[QD_EMBEDDING_SCALE];
+          scale = n->view.scalings[QD_EMBEDDING_SCALE];
     qd_matrix gradient = qd_rows(m->gradients.hidden, 0, 1);
     bool ok = squares != NULL;
     for (size_t token = 0; ok && token < pass->sequences.tokens; token++) {
@@ -334,7 +335,7 @@ static bool run_forward(const measuring *m, size_t index, qd_error *error) {
 
 bool qd_measure_effects(const qd_pass *pass, bool corrects, qd_effect *effects, qd_error *error) {
     const qd_network *n = pass->network;
-    assert(n->output && qd_has_gradient(n));
+    assert(n->view.output && qd_has_gradient(n));
     measuring m = {.pass = pass,
                    .cpu = qd_cpu_for(pass),
                    .k = qd_rows_kernels[pass->engine->isa],
@@ -342,7 +343,7 @@ bool qd_measure_effects(const qd_pass *pass, bool corrects, qd_effect *effects, 
                    .effects = effects};
     size_t blocks = n->blocks.count;
     bool ok = qd_batch_init(&m.batch, n, error) && qd_batch_init(&m.gradients, n, error) &&
-              qd_embed(pass, n, n->embeddings, &m.batch, (qd_places){0}, error);
+              qd_embed(pass, n, n->view.embeddings, &m.batch, (qd_places){0}, error);
     /* The way forward is about a quarter of the work. */
     for (size_t index = 0; ok && index < blocks; index++)
         ok = pass->report(pass->context, n->blocks.items[index].layer,

@@ -90,15 +90,15 @@ static bool make_layer_inputs(const embedding *e, qd_error *error) {
     const qd_network *n = e->network;
     size_t width = qd_size_of(n, QD_LAYER_INPUT_WIDTH);
     qd_matrix gains = {0}, weights = {0};
-    bool ok =
-        look_up(e, qd_model_weight(&n->model, QD_LAYER_EMBEDDING, 0), sqrtf((float)width / 2),
-                store_layer_inputs, error) &&
-        qd_load_tensor(e->pass->engine, qd_model_weight(&n->model, QD_LAYER_PROJECTION_NORM, 0),
-                       &gains, error) &&
-        qd_matrix_init(&weights, width, qd_size_of(n, QD_WIDTH), error);
+    bool ok = look_up(e, qd_model_weight(&n->view.model, QD_LAYER_EMBEDDING, 0),
+                      sqrtf((float)width / 2), store_layer_inputs, error) &&
+              qd_load_tensor(e->pass->engine,
+                             qd_model_weight(&n->view.model, QD_LAYER_PROJECTION_NORM, 0), &gains,
+                             error) &&
+              qd_matrix_init(&weights, width, qd_size_of(n, QD_WIDTH), error);
     for (const qd_block_spec *b = n->blocks.items; ok && b < n->blocks.items + n->blocks.count; b++)
         ok = b->carry != QD_TAKES_LAYER_INPUT ||
-             (qd_read_rows(e->pass->engine, qd_model_weight(&n->model, QD_LAYER_PROJECTION, 0),
+             (qd_read_rows(e->pass->engine, qd_model_weight(&n->view.model, QD_LAYER_PROJECTION, 0),
                            b->layer * width, weights, error) &&
               add_projection(e, b, weights, gains.data, error));
     free(gains.data);
@@ -109,8 +109,8 @@ static bool make_layer_inputs(const embedding *e, qd_error *error) {
 bool qd_embed(const qd_pass *pass, const qd_network *n, const qd_tensor *table,
               const qd_batch *batch, qd_places at, qd_error *error) {
     embedding e = {pass, n, qd_rows_kernels[pass->engine->isa], batch, at};
-    const qd_tensor *positions = qd_model_weight(&n->model, QD_POSITIONS, 0);
-    return look_up(&e, table, n->scalings[QD_EMBEDDING_SCALE], store_state, error) &&
+    const qd_tensor *positions = qd_model_weight(&n->view.model, QD_POSITIONS, 0);
+    return look_up(&e, table, n->view.scalings[QD_EMBEDDING_SCALE], store_state, error) &&
            (!positions || add_positions(&e, positions, error)) &&
-           (!(n->hp.features & QD_LAYER_INPUTS) || make_layer_inputs(&e, error));
+           (!(n->view.hp.features & QD_LAYER_INPUTS) || make_layer_inputs(&e, error));
 }

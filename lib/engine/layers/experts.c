@@ -91,7 +91,7 @@ static bool scatter_states(const qd_pass *pass, uint64_t offset, qd_visits visit
 }
 
 static bool load_matrix(qd_engine *engine, qd_block *block, qd_role role, qd_error *error) {
-    const qd_tensor *stack = qd_model_weight(&block->network->model, role, block->spec->layer);
+    const qd_tensor *stack = qd_model_weight(&block->network->view.model, role, block->spec->layer);
     size_t rows = stack->layout.rows / block->spec->sizes[QD_EXPERTS];
     qd_matrix *weights = &block->weights[role];
     return (weights->data || qd_matrix_init(weights, rows, stack->layout.cols, error)) &&

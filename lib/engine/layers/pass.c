@@ -91,9 +91,9 @@ bool qd_load_tensor(qd_engine *engine, const qd_tensor *tensor, qd_matrix *value
 static bool load_of_layer(qd_engine *engine, qd_block *block, size_t layer, qd_role role,
                           bool is_bias, qd_error *error) {
     const qd_network *n = block->network;
-    const qd_tensor_spec *spec = qd_spec_for(n->model.arch, role, is_bias);
-    return !qd_has_tensor(&n->hp, spec, layer) ||
-           qd_load_tensor(engine, qd_spec_tensor(&n->model, spec, layer),
+    const qd_tensor_spec *spec = qd_spec_for(n->view.model.arch, role, is_bias);
+    return !qd_has_tensor(&n->view.hp, spec, layer) ||
+           qd_load_tensor(engine, qd_spec_tensor(&n->view.model, spec, layer),
                           is_bias ? &block->biases[role] : &block->weights[role], error);
 }
 
@@ -113,7 +113,7 @@ static bool load_each(qd_engine *engine, qd_block *block, const qd_role *roles, 
 static bool load_rounding(const qd_block *block, qd_role role, qd_part part,
                           qd_runtime_rounding *rounding, qd_error *error) {
     const qd_tensor *matrix =
-        role ? qd_model_weight(&block->network->model, role, block->spec->layer) : NULL;
+        role ? qd_model_weight(&block->network->view.model, role, block->spec->layer) : NULL;
     if (!matrix)
         return true;
     const qd_recipe *recipe = &matrix->layout.recipe;

@@ -136,7 +136,7 @@ static inline size_t qd_matrices_in(const qd_layout *layout) {
 
 /* The place of one of a network's tensors in its checkpoint. */
 static inline size_t qd_index_of(const qd_network *network, const qd_tensor *tensor) {
-    return (size_t)(tensor - qd_tensor_at(network->model.checkpoint, 0));
+    return (size_t)(tensor - qd_tensor_at(network->view.model.checkpoint, 0));
 }
 
 #endif

@@ -104,7 +104,7 @@ bool qd_rounds_sequentially(const qd_network *n, const qd_task *task, const qd_t
     const qd_layout *layout = &task->target->layout;
     return !task->copies && qd_can_correct(layout) &&
            (layout->shape.rank < 3 || !qd_has_grid(layout)) &&
-           (tensor == n->output || qd_is_block_matrix(n, tensor));
+           (tensor == n->view.output || qd_is_block_matrix(n, tensor));
 }
 
 static bool start_sums(run *r, size_t size, qd_matrix *aim, size_t aim_rows, qd_error *error) {
@@ -179,8 +179,8 @@ static bool sum_normed(run *r, qd_role norm, qd_error *error) {
 static bool round_roles(run *r, const qd_role *roles, qd_error *error) {
     const qd_tensor *matrices[QD_MAX_INPUT_MATRICES + 1] = {0};
     for (size_t i = 0; roles[i]; i++)
-        matrices[i] =
-            qd_model_weight(&r->pass->network->model, roles[i], r->blocks[ORIGINAL].spec->layer);
+        matrices[i] = qd_model_weight(&r->pass->network->view.model, roles[i],
+                                      r->blocks[ORIGINAL].spec->layer);
     return round_matrices(r, matrices, error);
 }
 
@@ -210,7 +210,7 @@ static bool add_weighed(run *r, const qd_activations *a, qd_matrix next, const q
                         qd_error *error) {
     const qd_block *block = &r->blocks[ORIGINAL];
     const qd_row_kernels *k = qd_rows_kernels[r->cpu.isa];
-    double epsilon = block->network->hp.norm_epsilon;
+    double epsilon = block->network->view.hp.norm_epsilon;
     for (size_t row = 0; row < next.rows; row++) {
         float *inner = qd_at(a->inner, row, 0), *output = qd_at(a->output, row, 0);
         float weight = qd_inverse_rms(k, qd_at(next, row, 0), next.cols, epsilon);
@@ -255,7 +255,7 @@ static bool round_output(run *r, qd_error *error) {
              sum_inner_batch(r, first, error);
     for (stream s = 0; s < STREAMS; s++)
         qd_block_free(&r->blocks[s]);
-    const qd_tensor *matrix = qd_model_weight(&pass->network->model, b->output, b->layer);
+    const qd_tensor *matrix = qd_model_weight(&pass->network->view.model, b->output, b->layer);
     return ok && round_matrices(r, (const qd_tensor *[]){matrix, NULL}, error);
 }
 
@@ -331,7 +331,8 @@ static bool quantize_expert(run *r, qd_error *error) {
     const qd_pass *pass = r->pass;
     const qd_block_spec *b = r->blocks[ORIGINAL].spec;
     size_t width = b->sizes[QD_WIDTH];
-    const qd_tensor *last[] = {qd_model_weight(&pass->network->model, b->output, b->layer), NULL};
+    const qd_tensor *last[] = {qd_model_weight(&pass->network->view.model, b->output, b->layer),
+                               NULL};
     qd_cover(&r->job->tasks[qd_index_of(pass->network, *last)].coverage,
              r->routing.starts[r->expert + 1] - r->routing.starts[r->expert]);
     return report(r, (double)r->expert / (double)b->sizes[QD_EXPERTS], error) &&
@@ -380,11 +381,11 @@ static bool quantize_block(run *r, qd_error *error) {
 static bool embed(const run *r, qd_error *error) {
     const qd_pass *pass = r->pass;
     const qd_network *n = pass->network;
-    bool is_pending =
-        qd_rounds_sequentially(n, &r->job->tasks[qd_index_of(n, n->embeddings)], n->embeddings);
+    bool is_pending = qd_rounds_sequentially(n, &r->job->tasks[qd_index_of(n, n->view.embeddings)],
+                                             n->view.embeddings);
     const qd_network *result = r->job->result;
-    return qd_embed(pass, n, n->embeddings, &r->batch, places_of(r, ORIGINAL), error) &&
-           qd_embed(pass, result, (is_pending ? n : result)->embeddings, &r->batch,
+    return qd_embed(pass, n, n->view.embeddings, &r->batch, places_of(r, ORIGINAL), error) &&
+           qd_embed(pass, result, (is_pending ? n : result)->view.embeddings, &r->batch,
                     places_of(r, QUANTIZED), error);
 }
 
@@ -392,16 +393,16 @@ static bool embed(const run *r, qd_error *error) {
 static bool quantize_output_layer(run *r, qd_error *error) {
     const qd_network *networks[STREAMS] = {r->pass->network, r->job->result},
                      *n = networks[ORIGINAL];
-    if (!n->output ||
-        !qd_rounds_sequentially(n, &r->job->tasks[qd_index_of(n, n->output)], n->output))
+    if (!n->view.output ||
+        !qd_rounds_sequentially(n, &r->job->tasks[qd_index_of(n, n->view.output)], n->view.output))
         return true;
-    bool ok = report(r, 0, error), is_tied = n->output == n->embeddings;
+    bool ok = report(r, 0, error), is_tied = n->view.output == n->view.embeddings;
     for (stream s = 0; ok && s < STREAMS; s++)
         ok = qd_block_open_last(r->pass->engine, networks[s], &r->blocks[s], error);
     size_t width = qd_size_of(n, QD_WIDTH);
     ok = ok && start_sums(r, width, is_tied ? NULL : &r->aim.cross, width, error) &&
          sum_normed(r, QD_OUTPUT_NORM, error) &&
-         round_matrices(r, (const qd_tensor *[]){n->output, NULL}, error);
+         round_matrices(r, (const qd_tensor *[]){n->view.output, NULL}, error);
     for (stream s = 0; s < STREAMS; s++)
         qd_block_free(&r->blocks[s]);
     return ok;

@@ -41,7 +41,7 @@ static bool add_squares(const gathering *g, const qd_tensor *matrix, size_t expe
 
 static bool add_batch(void *context, const qd_block *block, const qd_activations *a,
                       qd_error *error) {
-    const qd_model *model = &block->network->model;
+    const qd_model *model = &block->network->view.model;
     const qd_block_spec *b = block->spec;
     bool ok = add_squares(context, qd_model_weight(model, b->output, b->layer), block->expert,
                           a->inner, error);
@@ -88,7 +88,7 @@ static bool gather_output(gathering g, const qd_batch *batch, qd_error *error) {
         ok = qd_load_states(pass, 0, first, hidden, error) &&
              qd_norm(qd_cpu_for(pass), n, qd_gains_of(&last, QD_OUTPUT_NORM), hidden, hidden,
                      error) &&
-             add_squares(&g, n->output, 0, hidden, error);
+             add_squares(&g, n->view.output, 0, hidden, error);
     }
     qd_block_free(&last);
     return ok;
@@ -99,10 +99,10 @@ static bool gather(gathering g, qd_error *error) {
     const qd_network *n = pass->network;
     qd_batch batch;
     bool ok = qd_batch_init(&batch, n, error) &&
-              qd_embed(pass, n, n->embeddings, &batch, qd_stream_at(pass, 0), error);
+              qd_embed(pass, n, n->view.embeddings, &batch, qd_stream_at(pass, 0), error);
     for (size_t index = 0; ok && index < n->blocks.count; index++)
         ok = gather_block(g, &batch, index, error);
-    ok = ok && (!n->output || gather_output(g, &batch, error));
+    ok = ok && (!n->view.output || gather_output(g, &batch, error));
     qd_batch_free(&batch);
     return ok;
 }
@@ -112,6 +112,6 @@ bool qd_gather_squares(const qd_pass *pass, float **squares, qd_error *error) {
 }
 
 bool qd_gather_peaks(const qd_pass *pass, float **peaks, qd_error *error) {
-    assert(!pass->network->model.arch->is_for_gguf);
+    assert(!pass->network->view.model.arch->is_for_gguf);
     return gather((gathering){pass, peaks, true}, error);
 }

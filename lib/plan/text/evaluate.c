@@ -73,7 +73,7 @@ static bool check_alike(const qd_network *original, const qd_network *other, qd_
         return qd_fail(error, QD_DIMENSION_MISMATCH,
                        "the quantized model's layers have other parts than the original's; they "
                        "are not the same model");
-    return (original->output && other->output) ||
+    return (original->view.output && other->view.output) ||
            qd_fail(error, QD_UNSUPPORTED_MODEL,
                    "the model has no output layer that predicts tokens, so there is nothing to "
                    "compare");

@@ -44,9 +44,9 @@ static bool add_entry(qd_checkpoint *sums, const char *name, const char *suffix,
 
 static bool add_entries(const imatrix *m, qd_checkpoint *sums, qd_error *error) {
     const qd_network *n = &m->session->network;
-    for (size_t i = 0; i < n->model.checkpoint->tensors.count; i++) {
-        const qd_tensor *tensor = qd_tensor_at(n->model.checkpoint, i);
-        if (tensor != n->output && !qd_is_block_matrix(n, tensor))
+    for (size_t i = 0; i < n->view.model.checkpoint->tensors.count; i++) {
+        const qd_tensor *tensor = qd_tensor_at(n->view.model.checkpoint, i);
+        if (tensor != n->view.output && !qd_is_block_matrix(n, tensor))
             continue;
         size_t matrices = qd_matrices_in(&tensor->layout), cols = tensor->layout.cols;
         float *values = m->squares[i] =

@@ -26,7 +26,7 @@ static bool is_admitted(const qd_session *s, const qd_runner *runner, double mor
 bool qd_session_effects(qd_session *s, const qd_runner *runner, const qd_effect **effects,
                         qd_error *error) {
     *effects = NULL;
-    if (!s->network.output || !qd_has_gradient(&s->network))
+    if (!s->network.view.output || !qd_has_gradient(&s->network))
         return true;
     size_t count = s->plan->contents.count;
     effect_list *list = qd_arena_own(

@@ -53,22 +53,23 @@ static bool take_fingerprint(qd_progress_file *file, const qd_session *s, qd_eng
     free(options);
     add_bytes(&hash, s->samples.used.ids, s->samples.used.tokens * sizeof *s->samples.ids);
     add_bytes(&hash, n->rotations, 2 * n->context * n->rotated_width * sizeof *n->rotations);
-    add_bytes(&hash, n->scalings, sizeof n->scalings);
-    add_bytes(&hash, n->hp.sizes, sizeof n->hp.sizes);
-    add_bytes(&hash, n->hp.layer_features, sizeof n->hp.layer_features);
+    add_bytes(&hash, n->view.scalings, sizeof n->view.scalings);
+    add_bytes(&hash, n->view.hp.sizes, sizeof n->view.hp.sizes);
+    add_bytes(&hash, n->view.hp.layer_features, sizeof n->view.hp.layer_features);
     add_bytes(&hash,
-              (double[]){n->hp.norm_epsilon, (double)n->hp.window, n->rope_order, n->hp.score_cap,
-                         n->hp.logit_cap, n->hp.query_growth, n->hp.features},
+              (double[]){n->view.hp.norm_epsilon, (double)n->view.hp.window, n->view.rope_order,
+                         n->view.hp.score_cap, n->view.hp.logit_cap, n->view.hp.query_growth,
+                         n->view.hp.features},
               7 * sizeof(double));
     bool ok = true;
     for (size_t i = 0; ok && i < file->count; i++) {
-        const qd_tensor *tensor = qd_tensor_at(n->model.checkpoint, i);
+        const qd_tensor *tensor = qd_tensor_at(n->view.model.checkpoint, i);
         const qd_placed *target = file->tasks[i].target;
         add_bytes(&hash, tensor->name, strlen(tensor->name));
         add_bytes(&hash, target->layout.recipe.scheme->name,
                   strlen(target->layout.recipe.scheme->name));
         add_bytes(&hash, target->offsets, sizeof target->offsets);
-        ok = !qd_usage_of(&n->model, tensor).spec || tensor->layout.numel == 0 ||
+        ok = !qd_usage_of(&n->view.model, tensor).spec || tensor->layout.numel == 0 ||
              add_values(&hash, engine, tensor, error);
     }
     memcpy(file->fingerprint, &hash, sizeof file->fingerprint);

@@ -66,7 +66,7 @@ bool qd_session_expect(qd_session *s, qd_pass_cost cost, qd_error *error) {
     qd_cost *total = &s->plan->cost;
     /* The estimate knows the plan's own tensors, which are the model's only when it quantizes. */
     if (s->plan->options->operation != QD_QUANTIZE)
-        cost.memory_bytes += qd_reading_bytes(s->network.model.checkpoint, s->controls.runner);
+        cost.memory_bytes += qd_reading_bytes(s->network.view.model.checkpoint, s->controls.runner);
     total->operations += cost.operations;
     total->memory_bytes = QD_MAX(total->memory_bytes, QD_TEXT_HELD_BYTES + cost.memory_bytes);
     total->scratch_bytes = QD_MAX(total->scratch_bytes, cost.scratch_bytes);

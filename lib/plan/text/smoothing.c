@@ -35,7 +35,7 @@ static bool has_int8_inputs(const qd_session *s, const qd_tensor *matrix) {
 
 static bool add_set(qd_session *s, qd_shelf *shelf, const qd_block_spec *b, qd_list *channels,
                     qd_error *error) {
-    const qd_model *model = &s->network.model;
+    const qd_model *model = &s->network.view.model;
     const qd_tensor *norm = qd_model_weight(model, b->norm, b->layer);
     channel_set set = {.max_shift = MAX_SHIFT};
     bool suits = norm->layout.dtype <= QD_BF16;
@@ -63,7 +63,7 @@ bool qd_plan_smoothing(qd_session *s, qd_list *channels, qd_error *error) {
     const qd_blocks *blocks = &s->network.blocks;
     if (s->plan->format != &qd_compressed_target)
         return true;
-    assert(!s->network.model.arch->is_for_gguf); /* so each block has a plain RMS norm */
+    assert(!s->network.view.model.arch->is_for_gguf); /* so each block has a plain RMS norm */
     qd_shelf *shelf = qd_shelf_new(&s->plan->prepared->arena, error);
     bool ok = shelf != NULL;
     for (const qd_block_spec *b = blocks->items; ok && b < blocks->items + blocks->count; b++)

@@ -27,7 +27,7 @@ static bool corrects(const qd_session *s) {
 }
 
 static bool judges(const qd_session *s) {
-    return s->plan->options->values.stats && s->network.output;
+    return s->plan->options->values.stats && s->network.view.output;
 }
 
 /* ---- For a runtime that rounds activations too ---- */
@@ -82,7 +82,7 @@ static bool is_encoded(const staging *st, size_t i) { return !st->tasks[i].copie
 static bool is_left_by_pass(const staging *st, size_t i) {
     const qd_network *n = &st->session->network;
     return is_encoded(st, i) &&
-           !qd_rounds_sequentially(n, &st->tasks[i], qd_tensor_at(n->model.checkpoint, i));
+           !qd_rounds_sequentially(n, &st->tasks[i], qd_tensor_at(n->view.model.checkpoint, i));
 }
 
 static void take_squares(const staging *st, qd_task *task, float *squares) {
@@ -90,7 +90,7 @@ static void take_squares(const staging *st, qd_task *task, float *squares) {
     size_t matrices = qd_matrices_in(layout);
     bool counts_experts =
         layout->shape.rank == 3 &&
-        qd_usage_of(&st->session->network.model, task->target->input).role == QD_DOWN;
+        qd_usage_of(&st->session->network.view.model, task->target->input).role == QD_DOWN;
     for (size_t i = 0; i < matrices; i++) {
         size_t tokens = (size_t)squares[matrices * layout->cols + i];
         qd_importance_from_squares(squares + i * layout->cols, layout->cols, QD_MAX(tokens, 1));
@@ -150,7 +150,7 @@ static bool copy_out(const staging *st, qd_engine *engine, const qd_sink *sink, 
         qd_placed target = plan->contents.tensors[i];
         qd_task copy = st->tasks[i].copies ? plan->tasks[i] : (qd_task){.copies = true};
         target.input =
-            st->tasks[i].copies ? target.input : qd_tensor_at(st->result.model.checkpoint, i);
+            st->tasks[i].copies ? target.input : qd_tensor_at(st->result.view.model.checkpoint, i);
         copy.target = &target;
         if (!qd_run_tasks(engine, &copy, 1, sink, error))
             return false;
@@ -218,7 +218,7 @@ bool qd_expect_staging(qd_session *s, int threads, qd_error *error) {
 /* The quantized model, as it will be once its tensors are in the scratch file. */
 static bool place_result(staging *st, qd_error *error) {
     qd_plan *plan = st->session->plan;
-    const qd_checkpoint *original = st->session->network.model.checkpoint;
+    const qd_checkpoint *original = st->session->network.view.model.checkpoint;
     qd_checkpoint *result = qd_checkpoint_derive(original, error);
     if (!result || !qd_plan_own(plan, result, error))
         return false;
