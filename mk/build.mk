@@ -29,7 +29,7 @@ GENERATED = $(BUILD)/generated
 PROTOS = lib/tokenizer/sentencepiece.proto lib/formats/onnx/onnx.proto
 PROTO_HEADERS = $(patsubst %.proto,$(GENERATED)/%.pb-c.h,$(notdir $(PROTOS)))
 LIB_SOURCES = $(wildcard lib/*/*.c lib/*/*/*.c) $(PROTO_HEADERS:.h=.c)
-SERVER_SOURCES = $(wildcard server/*.c server/*/*.c)
+SERVER_SOURCES = $(wildcard server/*.c server/*/*.c server/*/*/*.c)
 
 LIB_FLAGS := -Ilib -fPIC -fvisibility=hidden $(call package_flags,$(LIB_PACKAGES))
 SERVER_FLAGS := -Iserver $(call package_flags,$(SERVER_PACKAGES))

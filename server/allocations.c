@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <malloc.h>
 
-#include "jobs/memory.h"
+#include "jobs/limits/memory.h"
 
 #define WRAP(type, name, ...)                                                                      \
     type real_##name(__VA_ARGS__) __asm__("__real_" #name);                                        \

@@ -16,12 +16,12 @@
 #include "database/url_files.h"
 #include "http/server.h"
 #include "http/waiting.h"
-#include "jobs/memory.h"
-#include "jobs/opened.h"
-#include "jobs/queue.h"
-#include "jobs/quotas.h"
-#include "jobs/upkeep.h"
-#include "jobs/webhooks.h"
+#include "jobs/limits/memory.h"
+#include "jobs/limits/quotas.h"
+#include "jobs/queue/queue.h"
+#include "jobs/queue/upkeep.h"
+#include "jobs/reports/opened.h"
+#include "jobs/reports/webhooks.h"
 #include "references/cache.h"
 
 enum { IDLE_MEMORY = 64 << 20 };

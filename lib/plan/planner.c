@@ -3,8 +3,8 @@
 
 #include "core/warnings.h"
 #include "formats/gguf/gguf.h"
-#include "plan/calibration.h"
-#include "plan/importance.h"
+#include "plan/statistics/calibration.h"
+#include "plan/statistics/importance.h"
 #include "plan/warning_groups.h"
 #include "rounding/rounding.h"
 

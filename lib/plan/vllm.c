@@ -3,8 +3,8 @@
 #include "arch/loading.h"
 #include "core/warnings.h"
 #include "formats/safetensors/compressed.h"
-#include "plan/calibration.h"
 #include "plan/planner.h"
+#include "plan/statistics/calibration.h"
 
 /* A tensor without a rule is kept. */
 static int bits_of(const qd_rule *rule) { return rule ? rule->recipe.scheme->bits : INT32_MAX; }

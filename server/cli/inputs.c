@@ -6,7 +6,7 @@
 #include "base/config.h"
 #include "base/services.h"
 #include "cli/bar.h"
-#include "jobs/base_model.h"
+#include "jobs/work/base_model.h"
 #include "references/cache.h"
 
 static bool begins(const char *text, const char *prefix) {

@@ -1,8 +1,8 @@
 #include "cli/commands.h"
 #include "cli/inputs.h"
 #include "cli/scratch.h"
-#include "jobs/inputs.h"
-#include "jobs/report.h"
+#include "jobs/reports/report.h"
+#include "jobs/work/inputs.h"
 
 json_t *run_inspect(arguments *given, qd_error *error) {
     inputs input = {0};

@@ -5,7 +5,7 @@
 #include "cli/inputs.h"
 #include "cli/output.h"
 #include "cli/scratch.h"
-#include "jobs/work.h"
+#include "jobs/work/work.h"
 
 /* Inline JSON may hold options beside its data, as the body of a request does. */
 static bool read_inline_options(order *o, qd_error *error) {

@@ -9,7 +9,7 @@
 #include "base/config.h"
 #include "base/keys.h"
 #include "http/routes.h"
-#include "jobs/quotas.h"
+#include "jobs/limits/quotas.h"
 #include "net/address.h"
 
 #define BEARER "Bearer "

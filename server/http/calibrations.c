@@ -2,8 +2,8 @@
 #include "base/problem.h"
 #include "http/routes.h"
 #include "http/upload.h"
-#include "jobs/batch.h"
-#include "jobs/quotas.h"
+#include "jobs/limits/quotas.h"
+#include "jobs/work/batch.h"
 
 bool begin_batch(request *self, qd_error *error) {
     const char *key;

@@ -3,7 +3,7 @@
 #include "http/routes.h"
 #include "http/stream.h"
 #include "http/waiting.h"
-#include "jobs/queue.h"
+#include "jobs/queue/queue.h"
 
 #define INTERVAL (200 * MILLISECOND)
 /* A comment this often keeps proxies from closing the stream, and finds a client that has left. */

@@ -2,7 +2,7 @@
 #include "base/config.h"
 #include "base/disk.h"
 #include "http/routes.h"
-#include "jobs/queue.h"
+#include "jobs/queue/queue.h"
 
 __asm__(".pushsection .rodata\n"
         "openapi_text: .incbin \"openapi.yaml\"\n"

@@ -5,8 +5,8 @@
 #include "blobs/results.h"
 #include "http/routes.h"
 #include "http/waiting.h"
-#include "jobs/queue.h"
-#include "jobs/quotas.h"
+#include "jobs/limits/quotas.h"
+#include "jobs/queue/queue.h"
 
 enum { MAX_WAIT_SECONDS = 86400 };
 

@@ -6,9 +6,9 @@
 #include "base/disk.h"
 #include "base/machine.h"
 #include "http/journal.h"
-#include "jobs/queue.h"
-#include "jobs/quotas.h"
-#include "jobs/webhooks.h"
+#include "jobs/limits/quotas.h"
+#include "jobs/queue/queue.h"
+#include "jobs/reports/webhooks.h"
 
 static void print_head(FILE *out, const char *name, const char *type, const char *help) {
     fprintf(out, "# HELP %s %s\n# TYPE %s %s\n", name, help, name, type);

@@ -8,11 +8,11 @@
 #include "http/routes.h"
 #include "http/upload.h"
 #include "http/waiting.h"
-#include "jobs/cost.h"
-#include "jobs/idempotency.h"
-#include "jobs/queue.h"
-#include "jobs/quotas.h"
-#include "jobs/scheduler.h"
+#include "jobs/limits/quotas.h"
+#include "jobs/queue/idempotency.h"
+#include "jobs/queue/queue.h"
+#include "jobs/scheduler/scheduler.h"
+#include "jobs/work/cost.h"
 
 enum { CHORE_BYTES = 4 << 20 }; /* to hash or to store more would hold up the chores */
 #define LONGEST_SMALL SECOND

@@ -1,8 +1,8 @@
 /* /jobs/{id}/tensors/{index}: one tensor's JSON, with all of its scales. */
 #include "http/routes.h"
 #include "http/stream.h"
-#include "jobs/opened.h"
-#include "jobs/scales.h"
+#include "jobs/reports/opened.h"
+#include "jobs/reports/scales.h"
 
 typedef struct listing {
     request *request;

@@ -1,7 +1,7 @@
 /* /usage: what the request's key uses, and its quotas. */
 #include "http/routes.h"
-#include "jobs/queue.h"
-#include "jobs/quotas.h"
+#include "jobs/limits/quotas.h"
+#include "jobs/queue/queue.h"
 
 static json_t *limit_json(quota which) {
     uint64_t limit = quota_limit(which);

@@ -4,8 +4,8 @@
 
 #include <pthread.h>
 
-#include "jobs/queue.h"
-#include "jobs/scheduler.h"
+#include "jobs/queue/queue.h"
+#include "jobs/scheduler/scheduler.h"
 
 #define TICK (50 * MILLISECOND)
 

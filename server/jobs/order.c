@@ -2,7 +2,7 @@
 
 #include "blobs/results.h"
 #include "database/calibrations.h"
-#include "jobs/memory.h"
+#include "jobs/limits/memory.h"
 #include "net/reach.h"
 #include "references/destination.h"
 

@@ -1,7 +1,7 @@
 /* The fixed scales of a static model's values, and what they ask of the weights' scales. */
 #include "engine/prepass.h"
-#include "plan/calibration.h"
 #include "plan/onnx/onnx.h"
+#include "plan/statistics/calibration.h"
 #include "tensor/lazy.h"
 
 /* A bias is stored as an int32, in steps of the product of both scales. This leaves half of that

@@ -3,8 +3,8 @@
  * The factor is the root of how far a channel's peak lies above the median peak. */
 #include "engine/tile.h"
 #include "export/onnx/nodes.h"
-#include "plan/calibration.h"
 #include "plan/onnx/onnx.h"
+#include "plan/statistics/calibration.h"
 #include "tensor/scaled.h"
 
 /* Below this the gain is not worth a multiplication at every call. */

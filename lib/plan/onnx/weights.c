@@ -1,8 +1,8 @@
 /* Each weight's form, its view and its guides. */
 #include "core/warnings.h"
-#include "plan/calibration.h"
-#include "plan/importance.h"
 #include "plan/onnx/onnx.h"
+#include "plan/statistics/calibration.h"
+#include "plan/statistics/importance.h"
 #include "plan/warning_groups.h"
 
 bool qd_start_onnx(qd_planner *p, qd_error *error) {

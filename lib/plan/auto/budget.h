@@ -1,0 +1,27 @@
+/* scheme=auto: spends a number of bytes on the tensors where they lower the model's error most. */
+#ifndef QD_PLAN_AUTO_BUDGET_H
+#define QD_PLAN_AUTO_BUDGET_H
+
+#include "engine/layers/effects.h"
+#include "export/target.h"
+#include "plan/auto/trial.h"
+#include "plan/census.h"
+
+/* A tensor, and the recipes that are worth their bytes, smallest first. */
+typedef struct qd_choice {
+    size_t index, count, chosen;
+    bool takes_codebooks;     /* the schemes that need importance are candidates too */
+    qd_candidate *candidates; /* whose errors are now estimates of the model's */
+    qd_list warnings; /* of its importance, which count only if the chosen recipe searches */
+} qd_choice;
+
+/* Leaves `count` 0 if the writer keeps the tensor as it is. The caller frees the candidates.
+ * A measured `effect` takes the place of the importance and of the usual costs; it may be NULL. */
+bool qd_list_choice(qd_engine *engine, const qd_target *format, const qd_census *census,
+                    const qd_importance *importance, const qd_effect *effect, qd_choice *choice,
+                    qd_error *error);
+
+/* Sets each `chosen`. `spare` is what may be spent beyond the smallest candidates. */
+bool qd_spend(qd_choice *choices, size_t count, uint64_t spare, qd_error *error);
+
+#endif

@@ -1,0 +1,117 @@
+#include "plan/auto/trial.h"
+
+/* Enough to tell a scheme's error to about one part in a hundred. */
+enum { SAMPLE_VALUES = 1 << 16, LONGEST_PIECE = 1 << 12, MAX_WEIGHT = 100 };
+
+/* Its fraction in 64 bits, whose multiples are spread most evenly. */
+#define GOLDEN_RATIO UINT64_C(0x9e3779b97f4a7c15)
+
+/* A piece is a row, or a part of a long one. One comes from each of several even stretches, at a
+ * place that no pattern in the tensor will keep in step with. */
+bool qd_sample_init(qd_sample *s, const qd_tensor *tensor, const qd_importance *importance,
+                    qd_error *error) {
+    const qd_layout *layout = &tensor->layout;
+    uint64_t length = layout->cols < QD_SHORT_ROW && layout->shape.rank > 1
+                          ? layout->numel / layout->shape.dims[0]
+                          : layout->cols;
+    uint64_t cols = QD_MIN(length, LONGEST_PIECE), across = length / cols,
+             pieces = layout->numel / length * across;
+    uint64_t taken = QD_MIN(pieces, SAMPLE_VALUES / qd_round_up(cols, QD_SHORT_ROW));
+    *s = (qd_sample){tensor->name,
+                     {2, {taken, cols}},
+                     qd_allocate(taken * cols + QD_SLACK, sizeof(float), error),
+                     {qd_allocate(taken * cols, sizeof(float), error), 1,
+                      !importance->weights || importance->guessed},
+                     0,
+                     0};
+    bool ok = s->values && s->importance.weights;
+    for (uint64_t row = 0; ok && row < taken; row++) {
+        uint64_t start = row * pieces / taken, stretch = (row + 1) * pieces / taken - start;
+        uint64_t piece = start + ((row + 1) * GOLDEN_RATIO >> 32) % stretch,
+                 first = piece / across * length + piece % across * cols;
+        float *values = s->values + row * cols;
+        ok = qd_read_finite(tensor, first, cols, values, error);
+        for (uint64_t col = 0; col < cols; col++) {
+            s->importance.weights[row * cols + col] =
+                importance->weights ? *qd_weights_at(layout, importance, first + col) : 1;
+            s->mean_square += (double)values[col] * values[col];
+            s->largest = QD_MAX(s->largest, fabsf(values[col]));
+        }
+    }
+    s->mean_square /= (double)(taken * cols);
+    return ok;
+}
+
+void qd_sample_free(qd_sample *s) {
+    free(s->values);
+    free(s->importance.weights);
+}
+
+/* Returns the tensors' bytes, and their count as the source's size. */
+static void *run_into_memory(qd_engine *engine, qd_placed *targets, size_t count,
+                             qd_importance importance, qd_source *result, qd_error *error) {
+    qd_task tasks[QD_MAX_CANDIDATES];
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < count; i++) {
+        bytes = qd_place_parts(&targets[i], bytes);
+        tasks[i] = (qd_task){&targets[i], .importance = importance};
+    }
+    qd_sink sink = qd_sink_memory(qd_allocate(bytes, 1, error));
+    *result = qd_source_memory(sink.memory, bytes);
+    if (sink.memory && qd_run_tasks(engine, tasks, count, &sink, error))
+        return sink.memory;
+    free(sink.memory);
+    return NULL;
+}
+
+/* Returns the sample as each candidate decodes it, one after another. */
+static float *round_trip(qd_engine *engine, const qd_sample *s, const qd_candidate *candidates,
+                         size_t count, qd_error *error) {
+    qd_source source = qd_source_memory(s->values, qd_shape_numel(&s->shape) * sizeof(float)),
+              codes, decoded;
+    qd_tensor input = {s->name, qd_layout_plain(&s->shape, QD_F32), .parts = {{&source, 0}}},
+              stored[QD_MAX_CANDIDATES];
+    qd_placed targets[QD_MAX_CANDIDATES];
+    for (size_t i = 0; i < count; i++) {
+        targets[i].input = &input;
+        if (!qd_layout_init(&targets[i].layout, &candidates[i].recipe, &s->shape, QD_F32, error))
+            return NULL;
+    }
+    void *encoded = run_into_memory(engine, targets, count, s->importance, &codes, error);
+    for (size_t i = 0; encoded && i < count; i++) {
+        stored[i] = qd_as_written(&targets[i], &codes);
+        targets[i] = (qd_placed){&stored[i], .layout = input.layout};
+    }
+    float *values =
+        encoded ? run_into_memory(engine, targets, count, (qd_importance){0}, &decoded, error)
+                : NULL;
+    free(encoded);
+    return values;
+}
+
+/* A few columns can hold nearly all the importance and yet little of what the layer says, and their
+ * errors are the first that a search removes. So columns count against the typical one, up to a
+ * cap. */
+static double typical_weight(const qd_sample *s) {
+    double logs = 0;
+    for (size_t col = 0; col < s->shape.dims[1]; col++)
+        logs += log2((double)s->importance.weights[col]);
+    return exp2(logs / (double)s->shape.dims[1]);
+}
+
+bool qd_try_candidates(qd_engine *engine, const qd_sample *s, qd_weighing weighing,
+                       qd_candidate *candidates, size_t count, qd_error *error) {
+    float *decoded = round_trip(engine, s, candidates, count, error);
+    size_t size = decoded ? qd_shape_numel(&s->shape) : 0;
+    double typical = weighing == QD_WEIGHTS_CAPPED ? typical_weight(s) : 1,
+           cap = weighing == QD_WEIGHTS_CAPPED ? MAX_WEIGHT : INFINITY;
+    for (size_t at = 0; at < size; at++) {
+        double weight = fmin(s->importance.weights[at] / typical, cap) / (double)size;
+        for (size_t i = 0; i < count; i++) {
+            double miss = (double)decoded[i * size + at] - s->values[at];
+            candidates[i].error += weight * miss * miss;
+        }
+    }
+    free(decoded);
+    return size > 0;
+}

@@ -1,0 +1,49 @@
+#include "jobs/reports/quality.h"
+
+#include <math.h>
+
+enum { WORST_LAYERS = 3 };
+
+static json_t *figure(double value) { return isfinite(value) ? json_real(value) : json_null(); }
+
+json_t *cost_json(const qd_cost *cost, uint64_t memory) {
+    return json_pack("{sI sI sI sI so}", "tokens", (json_int_t)cost->tokens, "context",
+                     (json_int_t)cost->context, "memory_bytes", (json_int_t)memory, "scratch_bytes",
+                     (json_int_t)cost->scratch_bytes, "operations", figure(cost->operations));
+}
+
+static double added_error(const qd_quality *quality, size_t layer) {
+    return quality->layer_errors[layer] - (layer ? quality->layer_errors[layer - 1] : 0);
+}
+
+/* How many layers add more error than this one. Of equals, the earlier counts as worse. */
+static size_t rank_of(const qd_quality *quality, size_t layer) {
+    size_t rank = 0;
+    for (size_t other = 0; other < quality->layers; other++)
+        rank += other < layer ? added_error(quality, other) >= added_error(quality, layer)
+                              : added_error(quality, other) > added_error(quality, layer);
+    return rank;
+}
+
+json_t *quality_json(const qd_quality *quality) {
+    json_t *layers = json_array(), *worst = json_array();
+    for (size_t layer = 0; layer < quality->layers; layer++)
+        json_array_append_new(layers, json_pack("{sI so so}", "layer", (json_int_t)layer, "error",
+                                                figure(quality->layer_errors[layer]), "added_error",
+                                                figure(added_error(quality, layer))));
+    for (size_t rank = 0; rank < WORST_LAYERS; rank++)
+        for (size_t layer = 0; layer < quality->layers; layer++)
+            if (added_error(quality, layer) > 0 && rank_of(quality, layer) == rank)
+                json_array_append_new(worst, json_integer((json_int_t)layer));
+    const qd_coverage *c = &quality->coverage;
+    json_t *experts = c->experts
+                          ? json_pack("{sI sI sI}", "count", (json_int_t)c->experts, "rare",
+                                      (json_int_t)c->rare, "unreached", (json_int_t)c->unreached)
+                          : NULL;
+    return json_pack("{sI so so so so so so so so*}", "tokens", (json_int_t)quality->tokens,
+                     "kl_divergence", figure(quality->kl_divergence), "kl_standard_error",
+                     figure(quality->kl_standard_error), "top1_agreement",
+                     figure(quality->top1_agreement), "perplexity", figure(quality->perplexity),
+                     "original_perplexity", figure(quality->original_perplexity), "worst_layers",
+                     worst, "layers", layers, "experts", experts);
+}

@@ -1,0 +1,69 @@
+#include "jobs/work/text_work.h"
+
+#include <math.h>
+
+#include "blobs/results.h"
+#include "jobs/limits/quotas.h"
+
+static bool reserve(void *context, uint64_t bytes, qd_error *error) {
+    text_work *self = context;
+    uint64_t more = bytes - MIN(bytes, self->reserved);
+    if (more && !quota_reserve(self->job->order.owner, more, error))
+        return qd_fail(error, error->code, "the job's scratch file: %s", error->detail);
+    self->reserved += more;
+    return spool_grow(self->scratch, bytes, error);
+}
+
+static bool admit(void *context, qd_estimate estimate, qd_error *error) {
+    const admission *gate = &((text_work *)context)->admission;
+    return gate->ask(gate->context, estimate, error);
+}
+
+static void show_phase(void *context, const qd_phase *phase) {
+    text_work *self = context;
+    job_phase *shown = &self->job->phase;
+    uint64_t done = self->job->done_bytes;
+    if (!self->bytes_by_then) {
+        self->since = steady_now();
+        self->bytes_by_then = done;
+    } else if (done > self->bytes_by_then) {
+        double seconds = (double)(steady_now() - self->since) / SECOND;
+        shown->seconds_left = (int64_t)ceil(seconds * (double)(self->job->total_bytes - done) /
+                                            (double)(done - self->bytes_by_then));
+    }
+    shown->layers = phase->layers;
+    shown->layer = phase->layer;
+    shown->name = phase->name;
+}
+
+/* In a cluster, any replica may take the job next, so no scratch file is left for it. */
+bool text_work_open(text_work *self, job *of, admission gate, const qd_runner *runner,
+                    qd_error *error) {
+    bool resumable =
+        of->kept && of->kind == JOB_OWN && !gate.is_trial && !order_flag(&of->order, "dry_run");
+    *self = (text_work){
+        .job = of,
+        .admission = gate,
+        .scratch = spool_scratch(resumable ? scratch_blob_name(of->id).text : NULL, error)};
+    if (!self->scratch)
+        return false;
+    self->request = (qd_text_job){.text = files_at(&of->order.uploads[TEXT], 0),
+                                  .scratch_fd = spool_source(self->scratch).fd,
+                                  .resumable = resumable,
+                                  .admit = admit,
+                                  .reserve = reserve,
+                                  .on_phase = show_phase,
+                                  .context = self};
+    qd_options_control_text(of->order.options, (qd_text_controls){spool_sink(self->scratch), runner,
+                                                                  .only_estimates = gate.is_trial});
+    return true;
+}
+
+void text_work_close(text_work *self) {
+    spool_free(self->scratch);
+    if (self->job) {
+        quota_release(self->job->order.owner, self->reserved);
+        self->job->phase.name = NULL;
+        self->job->phase.seconds_left = 0;
+    }
+}

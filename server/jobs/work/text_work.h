@@ -1,0 +1,32 @@
+/* What a job needs beside the rest to run a model on text: a scratch file, and word of its phases.
+ */
+#ifndef JOBS_WORK_TEXT_WORK_H
+#define JOBS_WORK_TEXT_WORK_H
+
+#include "jobs/job.h"
+
+/* Asked before planning itself runs the model. */
+typedef struct admission {
+    bool (*ask)(void *context, qd_estimate, qd_error *);
+    void *context;
+    bool is_trial; /* the plan is only for its estimate */
+} admission;
+
+typedef struct text_work {
+    job *job;
+    admission admission;
+    spool *scratch;
+    uint64_t reserved;   /* of its owner's quota, for that */
+    qd_text_job request; /* for the library */
+    /* The time left is told by the pace since this point, as a resumed job starts with a leap. */
+    moment since;
+    uint64_t bytes_by_then;
+} text_work;
+
+/* `self` must stay where it is. It is to be closed after a failure too. */
+bool text_work_open(text_work *self, job *of, admission gate, const qd_runner *runner,
+                    qd_error *error);
+/* Takes one that is all zero. */
+void text_work_close(text_work *self);
+
+#endif
