@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "arch/config.h"
-#include "arch/guess.h"
+#include "arch/guess/guess.h"
 #include "core/warnings.h"
 #include "formats/json/json.h"
 #include "tensor/lazy.h"

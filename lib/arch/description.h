@@ -55,6 +55,7 @@ typedef enum qd_role {
     QD_LATENT_NORM,
     QD_KEY_UP,
     QD_VALUE_UP,
+    QD_KEY_VALUE_UP, /* a folder has those two as one matrix, head by head */
     /* Recurrent layers; forward/recurrence.c has the formulas. */
     QD_STATE_INPUT,
     QD_STATE_GATE,

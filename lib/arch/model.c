@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <strings.h>
 
-#include "arch/gguf_keys.h"
-#include "arch/guess.h"
+#include "arch/gguf/keys.h"
+#include "arch/guess/guess.h"
 #include "arch/quirks.h"
 #include "formats/folder/folder.h"
 #include "formats/gguf/gguf.h"

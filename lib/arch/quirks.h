@@ -3,7 +3,7 @@
 #ifndef QD_ARCH_QUIRKS_H
 #define QD_ARCH_QUIRKS_H
 
-#include "arch/gguf_reader.h"
+#include "arch/gguf/reader.h"
 #include "arch/hparams.h"
 
 struct qd_quirks {

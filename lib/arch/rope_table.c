@@ -1,4 +1,4 @@
-#include "arch/gguf_keys.h"
+#include "arch/gguf/keys.h"
 #include "arch/view.h"
 #include "core/portable_math.h"
 #include "tensor/lazy.h"

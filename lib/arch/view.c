@@ -1,8 +1,8 @@
 #include "arch/view.h"
 
 #include "arch/check.h"
-#include "arch/gguf_keys.h"
-#include "arch/guess.h"
+#include "arch/gguf/keys.h"
+#include "arch/guess/guess.h"
 #include "core/warnings.h"
 #include "formats/folder/folder.h"
 #include "formats/gguf/gguf.h"

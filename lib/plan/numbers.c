@@ -1,6 +1,6 @@
 #include "plan/numbers.h"
 
-#include "arch/loading.h"
+#include "arch/guess/loading.h"
 #include "engine/prepass.h"
 #include "engine/scales.h"
 

@@ -1,6 +1,6 @@
 /* Planning to quantize: each tensor goes to its rule's recipe, to a mix, or to auto. */
 #include "core/warnings.h"
-#include "export/gguf.h"
+#include "export/gguf/gguf.h"
 #include "formats/safetensors/compressed.h"
 #include "plan/planner.h"
 #include "plan/requantize.h"

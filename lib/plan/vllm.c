@@ -1,6 +1,6 @@
 /* What a plan does for vLLM: one rule for the matrices that it joins, and the sources of static
  * scales. */
-#include "arch/loading.h"
+#include "arch/guess/loading.h"
 #include "core/warnings.h"
 #include "formats/safetensors/compressed.h"
 #include "plan/planner.h"

@@ -3,10 +3,10 @@
 #include <stdio.h>
 
 #include "arch/config.h"
-#include "arch/guess.h"
-#include "arch/inspection.h"
-#include "arch/loading.h"
-#include "arch/unwrap.h"
+#include "arch/folder/unwrap.h"
+#include "arch/guess/guess.h"
+#include "arch/guess/inspection.h"
+#include "arch/guess/loading.h"
 #include "core/warnings.h"
 #include "formats/folder/folder.h"
 #include "weights/adapter_check.h"

@@ -6,8 +6,8 @@
 #include <stdio.h>
 
 #include "arch/config.h"
-#include "arch/guess.h"
-#include "arch/inspection.h"
+#include "arch/guess/guess.h"
+#include "arch/guess/inspection.h"
 #include "core/warnings.h"
 #include "formats/folder/names.h"
 #include "weights/places.h"

@@ -4,7 +4,7 @@
 #include <strings.h>
 
 #include "arch/config.h"
-#include "arch/guess.h"
+#include "arch/guess/guess.h"
 #include "formats/folder/folder.h"
 
 enum { DEFAULT_RANK = 8, DEFAULT_ALPHA = 8, MAX_PATTERNS = 200000 };

@@ -1,7 +1,7 @@
 #include "weights/adapter_files.h"
 
-#include "arch/guess.h"
-#include "arch/ranking.h"
+#include "arch/folder/ranking.h"
+#include "arch/guess/guess.h"
 #include "core/warnings.h"
 #include "formats/folder/left_out.h"
 

@@ -4,8 +4,8 @@
 #include <stdio.h>
 
 #include "arch/config.h"
-#include "arch/guess.h"
-#include "arch/loading.h"
+#include "arch/guess/guess.h"
+#include "arch/guess/loading.h"
 #include "tensor/lazy.h"
 #include "weights/foreign.h"
 #include "weights/lora.h"

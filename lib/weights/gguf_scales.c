@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "arch/guess.h"
+#include "arch/guess/guess.h"
 #include "codecs/strip.h"
 #include "core/warnings.h"
 #include "formats/gguf/gguf.h"

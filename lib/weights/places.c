@@ -2,8 +2,8 @@
 
 #include <stdio.h>
 
-#include "arch/guess.h"
-#include "arch/mxfp4_experts.h"
+#include "arch/folder/mxfp4_experts.h"
+#include "arch/guess/guess.h"
 #include "tensor/lazy.h"
 #include "weights/foreign.h"
 

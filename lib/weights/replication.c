@@ -1,7 +1,7 @@
 #include "weights/replication.h"
 
 #include "arch/config.h"
-#include "arch/guess.h"
+#include "arch/guess/guess.h"
 #include "arch/model.h"
 
 #define LAYERS "layers."

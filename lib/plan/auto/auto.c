@@ -1,6 +1,6 @@
 /* scheme=auto: from `target_bpw` or `target_size` to a number of bytes, and from what they buy to a
  * plan. */
-#include "arch/loading.h"
+#include "arch/guess/loading.h"
 #include "core/warnings.h"
 #include "plan/auto/budget.h"
 #include "plan/planner.h"

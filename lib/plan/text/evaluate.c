@@ -1,6 +1,6 @@
 /* A plan that writes nothing, and only compares two models. */
 #include "engine/layers/compare.h"
-#include "export/gguf.h"
+#include "export/gguf/gguf.h"
 #include "plan/text/session.h"
 #include "tokenizer/same_ids.h"
 #include "weights/foreign.h"

@@ -6,7 +6,7 @@
 
 #include "core/warnings.h"
 #include "engine/layers/squares.h"
-#include "export/gguf.h"
+#include "export/gguf/gguf.h"
 #include "plan/text/session.h"
 #include "weights/foreign.h"
 

@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "arch/unwrap.h"
+#include "arch/folder/unwrap.h"
 #include "core/warnings.h"
 #include "engine/layers/compare.h"
 #include "plan/estimate.h"

@@ -1,0 +1,62 @@
+/* What vLLM refuses in a planned compressed-tensors folder. That stops a job with one of its
+ * presets. Any other folder may be meant for transformers. */
+#include "arch/guess/loading.h"
+#include "core/warnings.h"
+#include "export/compressed/compressed.h"
+
+static const char *code_for(const qd_contents *contents) {
+    return contents->is_for_vllm ? QD_WILL_NOT_LOAD : QD_VLLM_LIMIT;
+}
+
+/* NULL if vLLM takes the matrix. */
+static const char *objection_to(const qd_placed *t) {
+    const qd_recipe *r = &t->layout.recipe;
+    bool is_fp8 = r->scheme->code_dtype == QD_F8_E4M3, is_grouped = r->granularity == QD_PER_GROUP;
+    if (r->offset_codes && r->granularity == QD_PER_TENSOR)
+        return "refuses integer weights with one scale for the tensor; use channels or groups";
+    if (r->offset_codes && is_grouped && r->group_size != 32 && r->group_size != 64 &&
+        r->group_size != 128)
+        return "has its usual kernel, Marlin, only for groups of 32, 64 or 128";
+    if (is_fp8 && is_grouped && !r->group_rows)
+        return "refuses fp8 weights in groups; use scheme=fp8_dynamic or fp8_block";
+    if (is_fp8 && !r->inputs && qd_is_expert(t->input))
+        return "refuses fp8 experts whose activations are not fp8 too; use scheme=fp8_dynamic";
+    return NULL;
+}
+
+static bool are_alike(const qd_layout *a, const qd_layout *b) {
+    return qd_is_quantized(a) && qd_is_quantized(b) ? qd_share_group(&a->recipe, &b->recipe)
+                                                    : qd_is_quantized(a) == qd_is_quantized(b);
+}
+
+static bool check_fused(const qd_contents *contents, const qd_placed *t, qd_list *warnings,
+                        qd_error *error) {
+    qd_fused fused = qd_fused_with(contents->checkpoint, t->input);
+    for (size_t i = 1; t == &contents->tensors[fused.of[0]] && i < fused.count; i++) {
+        const qd_placed *other = &contents->tensors[fused.of[i]];
+        if (!are_alike(&t->layout, &other->layout))
+            return qd_warn(warnings, code_for(contents), t->input->name, error,
+                           "vLLM joins it with '%.200s' and cannot load the two with different "
+                           "schemes; give them one, or use a preset such as w4a16",
+                           other->input->name);
+    }
+    return true;
+}
+
+bool qd_compressed_review_for_vllm(const qd_contents *contents, qd_list *warnings,
+                                   qd_error *error) {
+    for (const qd_placed *t = contents->tensors; t < contents->tensors + contents->count; t++) {
+        if (contents->is_for_vllm && qd_is_expert_stack(t->input) &&
+            !qd_warn(warnings, QD_WILL_NOT_LOAD, t->input->name, error,
+                     "vLLM would expect it quantized, but " QD_STACK_ADVICE))
+            return false;
+        if (!qd_is_module_matrix(t->input))
+            continue;
+        const char *objection = qd_is_quantized(&t->layout) ? objection_to(t) : NULL;
+        if ((objection &&
+             !qd_warn(warnings, code_for(contents), t->input->name, error, "vLLM %s", objection)) ||
+            !check_fused(contents, t, warnings, error))
+            return false;
+    }
+    return true;
+}
