@@ -16,6 +16,7 @@ from support.files import FLOATS, pack
 VOCABULARY = 32
 WORDS = ["a", "b", "c", "ab", "abc"]
 MERGES = [["a", "b"], ["ab", "c"]]
+DECODERS = json.loads((Path(__file__).parents[1] / "fixtures/wide_shapes.json").read_text())
 
 
 def values(name, *shape):
@@ -120,6 +121,20 @@ def folder(family, width=256, dtype="bf16", tokenizer=byte_level_tokenizer, **se
         "config.json": json.dumps(config).encode(),
         "tokenizer_config.json": json.dumps(special).encode(),
         "model.safetensors": pack(tensors_of(shapes, dtype)),
+    }
+
+
+def decoder(kind):
+    """The files of one of the DECODERS, whose every block changes the hidden state plainly."""
+
+    def make(name, shape):
+        is_gain = len(shape) == 1 and name.endswith(("weight", "scale", "scalar"))
+        return positive(name, *shape) if is_gain else values(name, *shape) * np.float32(4)
+
+    shapes = DECODERS[kind]["shapes"].items()
+    return byte_level_tokenizer() | {
+        "config.json": json.dumps(DECODERS[kind]["config"] | {"dtype": "bfloat16"}).encode(),
+        "model.safetensors": pack({n: make(n, s).astype(FLOATS["bf16"]) for n, s in shapes}),
     }
 
 
