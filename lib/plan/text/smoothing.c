@@ -10,64 +10,97 @@
 /* In octaves. f16 has few to spare. */
 enum { MAX_SHIFT = 10, MAX_F16_SHIFT = 4 };
 
-/* The outputs of a norm, which some matrices take. */
+enum { MAX_TAKERS = 8 };
+
+/* The outputs of a norm, and the matrices that take them. */
 typedef struct channel_set {
-    const qd_tensor *takers[QD_MAX_INPUT_MATRICES + 1]; /* ends with NULL */
+    const qd_tensor *gains, *biases; /* the second may be NULL */
+    const qd_tensor *takers[MAX_TAKERS];
+    size_t count;
     float *factors;
     int max_shift;
 } channel_set;
 
-/* ---- Views ---- */
+static size_t index_of(const qd_plan *plan, const qd_tensor *tensor) {
+    return (size_t)(tensor - qd_tensor_at(plan->prepared, 0));
+}
 
-static bool wrap(qd_session *s, qd_shelf *shelf, const qd_tensor *given, channel_set *set,
+/* ---- Where it is done ---- */
+
+static bool is_plain_floats(const qd_tensor *tensor) {
+    return tensor && tensor->layout.dtype <= QD_BF16 && !qd_is_quantized(&tensor->layout);
+}
+
+static bool can_take_factors(const qd_plan *plan, const qd_tensor_spec *spec,
+                             const qd_tensor *matrix) {
+    return is_plain_floats(matrix) && matrix->layout.shape.rank == 2 &&
+           spec->form != QD_TRANSPOSED && spec->form != QD_GROUPED_COLS &&
+           plan->contents.tensors[index_of(plan, matrix)].layout.recipe.inputs == QD_INT8_INPUTS;
+}
+
+/* Whether all that takes the norm's outputs can make up for the factors. A router takes those of
+ * the feed-forward norm, and must see them as they are. */
+static bool find_set(const qd_plan *plan, const qd_hparams *hp, const qd_tensor_spec *norm,
+                     uint64_t layer, channel_set *set) {
+    const qd_model *model = &plan->model;
+    *set = (channel_set){qd_spec_tensor(model, norm, layer),
+                         qd_spec_tensor(model, qd_spec_for(model->arch, norm->role, true), layer),
+                         .max_shift = MAX_SHIFT};
+    bool suits = !norm->cols && !norm->is_bias && is_plain_floats(set->gains) &&
+                 (!set->biases || is_plain_floats(set->biases)) &&
+                 !(norm->role == QD_FFN_NORM && qd_features_at(hp, layer) & QD_ROUTES);
+    for (const qd_tensor_spec *spec = model->arch->tensors->layer; suits && spec->hub_name;
+         spec++) {
+        if (!spec->norm || spec->norm != norm->role || !qd_has_tensor(hp, spec, layer))
+            continue;
+        const qd_tensor *matrix = qd_spec_tensor(model, spec, layer);
+        assert(set->count < MAX_TAKERS);
+        set->takers[set->count++] = matrix;
+        suits = can_take_factors(plan, spec, matrix);
+    }
+    return suits && set->count;
+}
+
+static bool wrap(qd_plan *plan, qd_shelf *shelf, const qd_tensor *given, channel_set *set,
                  qd_error *error) {
     qd_rescaling scaling = given->layout.shape.rank == 1 ? QD_DIVIDE_COLUMNS : QD_MULTIPLY_COLUMNS;
     if (given->layout.dtype == QD_F16)
         set->max_shift = MAX_F16_SHIFT;
     return qd_scale_tensor(shelf, scaling, set->factors, given->layout.dtype,
-                           qd_tensor_at(s->plan->prepared, qd_index_of(&s->network, given)), error);
+                           qd_tensor_at(plan->prepared, index_of(plan, given)), error);
 }
 
-static bool has_int8_inputs(const qd_session *s, const qd_tensor *matrix) {
-    return s->plan->contents.tensors[qd_index_of(&s->network, matrix)].layout.recipe.inputs ==
-           QD_INT8_INPUTS;
-}
-
-static bool add_set(qd_session *s, qd_shelf *shelf, const qd_block_spec *b, qd_list *channels,
+static bool add_set(qd_plan *plan, qd_shelf *shelf, channel_set set, qd_list *channels,
                     qd_error *error) {
-    const qd_model *model = &s->network.view.model;
-    const qd_tensor *norm = qd_model_weight(model, b->norm, b->layer);
-    channel_set set = {.max_shift = MAX_SHIFT};
-    bool suits = norm->layout.dtype <= QD_BF16;
-    for (size_t i = 0; b->inputs[i]; i++) {
-        set.takers[i] = qd_model_weight(model, b->inputs[i], b->layer);
-        suits &= has_int8_inputs(s, set.takers[i]) && set.takers[i]->layout.dtype <= QD_BF16;
-    }
-    if (!suits)
-        return true;
-    size_t count = norm->layout.cols;
-    if (!(set.factors = qd_arena_floats(&s->plan->arena, count, error)))
+    size_t count = set.gains->layout.cols;
+    if (!(set.factors = qd_arena_floats(&plan->arena, count, error)))
         return false;
     for (size_t i = 0; i < count; i++)
         set.factors[i] = 1;
-    bool ok = wrap(s, shelf, norm, &set, error);
-    for (size_t i = 0; ok && set.takers[i]; i++)
-        ok = wrap(s, shelf, set.takers[i], &set, error);
+    bool ok = wrap(plan, shelf, set.gains, &set, error) &&
+              (!set.biases || wrap(plan, shelf, set.biases, &set, error));
+    for (size_t i = 0; ok && i < set.count; i++)
+        ok = wrap(plan, shelf, set.takers[i], &set, error);
     channel_set *added = ok ? qd_list_extend(channels, 1, sizeof set, error) : NULL;
     if (added)
         *added = set;
     return added != NULL;
 }
 
+/* A gain that is stored less one cannot be divided exactly in its own dtype. */
 bool qd_plan_smoothing(qd_session *s, qd_list *channels, qd_error *error) {
-    const qd_blocks *blocks = &s->network.blocks;
-    if (s->plan->format != &qd_compressed_target)
+    qd_plan *plan = s->plan;
+    const qd_hparams *hp = &s->network.view.hp;
+    const qd_arch *arch = plan->model.arch;
+    if (plan->format != &qd_compressed_target || !arch || arch->has_gains_less_one)
         return true;
-    assert(!s->network.view.model.arch->is_for_gguf); /* so each block has a plain RMS norm */
-    qd_shelf *shelf = qd_shelf_new(&s->plan->prepared->arena, error);
+    qd_shelf *shelf = qd_shelf_new(&plan->prepared->arena, error);
     bool ok = shelf != NULL;
-    for (const qd_block_spec *b = blocks->items; ok && b < blocks->items + blocks->count; b++)
-        ok = add_set(s, shelf, b, channels, error);
+    channel_set set;
+    for (uint64_t layer = 0; layer < hp->sizes[QD_LAYERS]; layer++)
+        for (const qd_tensor_spec *norm = arch->tensors->layer; ok && norm->hub_name; norm++)
+            ok = !find_set(plan, hp, norm, layer, &set) ||
+                 add_set(plan, shelf, set, channels, error);
     return ok;
 }
 
@@ -97,7 +130,7 @@ static bool smooth_set(qd_engine *engine, const channel_set *set, const float *i
     size_t count = set->takers[0]->layout.cols;
     float *weights = qd_allocate(count, sizeof *weights, error);
     bool ok = weights != NULL;
-    for (size_t i = 0; ok && set->takers[i]; i++)
+    for (size_t i = 0; ok && i < set->count; i++)
         ok = qd_find_peaks(engine, set->takers[i], QD_PER_CHANNEL, false, weights, error);
     if (ok)
         choose_factors(set, inputs, weights, count);
@@ -105,11 +138,13 @@ static bool smooth_set(qd_engine *engine, const channel_set *set, const float *i
     return ok;
 }
 
-bool qd_smooth(qd_engine *engine, const qd_network *network, const qd_list *channels,
-               float *const *peaks, qd_error *error) {
+bool qd_smooth(qd_engine *engine, const qd_plan *plan, const qd_list *channels, float *const *peaks,
+               qd_error *error) {
     const channel_set *sets = channels->items;
     bool ok = true;
-    for (size_t i = 0; ok && i < channels->count; i++)
-        ok = smooth_set(engine, &sets[i], peaks[qd_index_of(network, sets[i].takers[0])], error);
+    for (size_t i = 0; ok && i < channels->count; i++) {
+        const float *inputs = peaks[index_of(plan, sets[i].takers[0])];
+        ok = !inputs || smooth_set(engine, &sets[i], inputs, error);
+    }
     return ok;
 }

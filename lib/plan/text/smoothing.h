@@ -13,7 +13,7 @@
 bool qd_plan_smoothing(qd_session *session, qd_list *channels, qd_error *error);
 
 /* Sets the factors. `peaks` are as qd_gather_peaks() gives them. */
-bool qd_smooth(qd_engine *engine, const qd_network *network, const qd_list *channels,
-               float *const *peaks, qd_error *error);
+bool qd_smooth(qd_engine *engine, const qd_plan *plan, const qd_list *channels, float *const *peaks,
+               qd_error *error);
 
 #endif

@@ -46,7 +46,7 @@ static bool take_peaks(staging *st, qd_engine *engine, qd_error *error) {
                                    qd_squares_cost(&s->network, s->samples.used.tokens).operations);
     float **peaks = qd_allocate(st->count, sizeof *peaks, error);
     bool ok = peaks && qd_gather_peaks(&pass, peaks, error) &&
-              qd_smooth(engine, &s->network, &st->smoothed, peaks, error);
+              qd_smooth(engine, s->plan, &st->smoothed, peaks, error);
     for (size_t i = 0; peaks && i < st->count; i++) {
         qd_task *task = &st->tasks[i];
         size_t cols = task->target->layout.cols;
