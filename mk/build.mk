@@ -22,14 +22,16 @@ FLAGS_neon = -O3 -g1
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out %.simd.c,$(1))) \
   $(foreach isa,$(ISAS),$(patsubst %.simd.c,$(BUILD)/obj/%.$(isa).o,$(filter %.simd.c,$(1))))
 
+sources_under = $(sort $(shell find $(1) -name '*.c'))
+
 # These layers need no other library, so they can be cross-compiled anywhere.
-KERNEL_SOURCES = $(wildcard $(patsubst %,lib/%/*.c,core simd linalg codecs calibrate tensor rounding engine)) \
-  $(wildcard lib/forward/rows*.c)
+KERNEL_SOURCES := $(call sources_under,$(addprefix lib/,core simd linalg codecs calibrate tensor rounding)) \
+  $(wildcard lib/engine/*.c lib/forward/rows*.c)
 GENERATED = $(BUILD)/generated
 PROTOS = lib/tokenizer/sentencepiece.proto lib/formats/onnx/onnx.proto
 PROTO_HEADERS = $(patsubst %.proto,$(GENERATED)/%.pb-c.h,$(notdir $(PROTOS)))
-LIB_SOURCES = $(wildcard lib/*/*.c lib/*/*/*.c) $(PROTO_HEADERS:.h=.c)
-SERVER_SOURCES = $(wildcard server/*.c server/*/*.c server/*/*/*.c)
+LIB_SOURCES := $(call sources_under,lib) $(PROTO_HEADERS:.h=.c)
+SERVER_SOURCES := $(call sources_under,server)
 
 LIB_FLAGS := -Ilib -fPIC -fvisibility=hidden $(call package_flags,$(LIB_PACKAGES))
 SERVER_FLAGS := -Iserver $(call package_flags,$(SERVER_PACKAGES))
@@ -46,7 +48,7 @@ $(BUILD)/obj/%.o: %.c mk/build.mk | $(BUILD)/.packages
 	@mkdir -p $(@D) && echo "CC $<"
 	@$(COMPILE) $(if $(filter server/%,$<),$(SERVER_FLAGS),$(LIB_FLAGS)) -c $< -o $@
 
-$(BUILD)/obj/server/http/info.o: openapi.yaml
+$(BUILD)/obj/server/http/routes/info.o: openapi.yaml
 
 vpath %.proto $(dir $(PROTOS))
 $(GENERATED)/%.pb-c.c $(GENERATED)/%.pb-c.h: %.proto | $(BUILD)/.packages
@@ -85,4 +87,4 @@ $(BUILD)/quantd: $(call objects,$(SERVER_SOURCES)) $(BUILD)/libquantd.a $(STATIC
 	@$(LINK) $(METERED:%=-Wl,--wrap=%) $^ -Wl,--as-needed \
 	  $(shell pkg-config --libs $(SERVER_PACKAGES)) -lresolv -lm -o $@
 
--include $(wildcard $(BUILD)/obj/*/*.d $(BUILD)/obj/*/*/*.d $(BUILD)/obj/*/*/*/*.d)
+-include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

@@ -22,9 +22,9 @@ $(BUILD)/obj/tests/fuzz/service.o: LIB_FLAGS += $(SERVER_FLAGS)
 
 # For one_isa.h, which their files are given too.
 $(BUILD)/server.a: SERVER_FLAGS += -Ilib
-$(BUILD)/server.a: $(call objects,$(wildcard \
-  $(patsubst %,server/%/*.c,base net database blobs references)) server/http/headers.c \
-  server/http/multipart.c)
+$(BUILD)/server.a: $(call objects,\
+  $(call sources_under,$(addprefix server/,base net database blobs references)) \
+  server/http/exchange/headers.c server/http/uploads/multipart.c)
 	@rm -f $@ && $(AR) qcs $@ $^
 
 $(BUILD)/fuzzer: $(call objects,$(wildcard tests/fuzz/*.c) $(LIB_SOURCES)) \

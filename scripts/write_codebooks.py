@@ -1,4 +1,4 @@
-"""Writes the tables of lib/codecs/codebook.h, from libggml's decoding of every index.
+"""Writes the tables of lib/codecs/codebooks/codebook.h, from libggml's decoding of every index.
 
 build/peers/bin/python scripts/write_codebooks.py && make format
 """
@@ -17,11 +17,11 @@ ONE = np.float16(1).tobytes()
 WORDS_HEAD = """\
 /* The codebooks of ggml's IQ types, which are part of the GGUF format. They are the work of the
  * ggml authors (MIT licence). scripts/write_codebooks.py writes this file. */
-#include "codecs/codebook.h"
+#include "codecs/codebooks/codebook.h"
 """
 PLANS_HEAD = """\
 /* How to search each codebook. scripts/write_codebooks.py writes this file. */
-#include "codecs/codebook.h"
+#include "codecs/codebooks/codebook.h"
 """
 ROW_END, PART_END = 512, 528
 
@@ -106,8 +106,8 @@ def main() -> None:
             f"\nstatic const qd_search_plan {name}_plan = {{{book.width}, {listed(levels, '{}f')},"
             f" {name}_pairs, {name}_steps, {len(pairs) // 2}, {len(steps)}}};\n"
         )
-    Path("lib/codecs/codebook_words.c").write_text(words)
-    Path("lib/codecs/codebook_plans.h").write_text(plans)
+    Path("lib/codecs/codebooks/codebook_words.c").write_text(words)
+    Path("lib/codecs/codebooks/codebook_plans.h").write_text(plans)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@
 
 #include "base/config.h"
 #include "base/keys.h"
-#include "http/routes.h"
+#include "http/routes/routes.h"
 #include "jobs/limits/quotas.h"
 #include "net/address.h"
 

@@ -5,10 +5,10 @@
 #include "base/config.h"
 #include "base/log.h"
 #include "http/access.h"
-#include "http/journal.h"
-#include "http/routes.h"
-#include "http/upload.h"
-#include "http/waiting.h"
+#include "http/exchange/waiting.h"
+#include "http/routes/journal.h"
+#include "http/routes/routes.h"
+#include "http/uploads/upload.h"
 
 enum {
     MIN_THREADS = 4,              /* one that is writing an upload to a busy disk accepts nothing */

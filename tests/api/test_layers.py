@@ -14,21 +14,30 @@ pytestmark = pytest.mark.parametrize("top", ["lib", "server"])
 
 def documented_folders(top):
     """From the top layer to the bottom one."""
-    return re.findall(rf"^\| `{top}/(\w+)` \|", Path("ARCHITECTURE.md").read_text(), re.MULTILINE)
+    return re.findall(
+        rf"^\| `{top}/([\w/]+)` \|", Path("ARCHITECTURE.md").read_text(), re.MULTILINE
+    )
 
 
 def test_the_architecture_page_lists_every_folder(top):
+    listed = documented_folders(top)
     folders = {path.name for path in Path(top).iterdir() if path.is_dir()}
-    assert set(documented_folders(top)) == folders - {"include"}
+    assert {folder.split("/")[0] for folder in listed} == folders - {"include"}
+    assert [folder for folder in listed if not Path(top, folder).is_dir()] == []
 
 
 def test_a_folder_includes_only_folders_below_it(top):
     order = documented_folders(top)
+
+    def layer(file):
+        nearest = next(folder for folder in map(str, Path(file).parents) if folder in order)
+        return order.index(nearest)
+
     upward = [
-        (str(path), folder)
+        (str(path), header)
         for path in Path(top).glob("*/**/*.[ch]")
-        for folder in re.findall(r'^#include "(\w+)/', path.read_text(), re.MULTILINE)
-        if order.index(folder) < order.index(path.parts[1])
+        for header in re.findall(r'^#include "(\w+/.*)"', path.read_text(), re.MULTILINE)
+        if layer(header) < layer(path.relative_to(top))
     ]
     assert upward == []
 

@@ -39,7 +39,7 @@ def test_the_served_spec_is_valid_openapi(server):
 
 
 def test_the_spec_has_the_routes_of_the_route_table():
-    table = re.findall(r'\{"([A-Z]+)", "(/[^"]*)"', Path("server/http/routes.c").read_text())
+    table = re.findall(r'\{"([A-Z]+)", "(/[^"]*)"', Path("server/http/routes/routes.c").read_text())
     assert set(table) == {(method, re.sub(r"\{\w+\}", "*", path)) for method, path in OPERATIONS}
 
 

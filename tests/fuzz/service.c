@@ -6,8 +6,8 @@
 #include "base/config.h"
 #include "base/keys.h"
 #include "base/values.h"
-#include "http/headers.h"
-#include "http/multipart.h"
+#include "http/exchange/headers.h"
+#include "http/uploads/multipart.h"
 #include "net/xml.h"
 #include "references/references.h"
 
