@@ -12,10 +12,10 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from bench.timing import print_table, standard_tensor
-from support.cluster import Cluster
-from support.engines import Postgres, Seaweed
-from support.files import FLOATS, body_of
-from support.server import pause, stat_fields, submit
+from harness.cluster import Cluster
+from harness.engines import Postgres, Seaweed
+from harness.files import FLOATS, body_of
+from harness.server import pause, stat_fields, submit
 
 DEPTHS = 100, 100_000
 ROUNDS, ROUND = 15, 100

@@ -19,7 +19,7 @@ from bench.samples import TOKENS, Samples, copy_model, write_samples
 from bench.server import THREADS
 from bench.text_gguf import quantize
 from bench.timing import print_table
-from support.server import BINARY
+from harness.server import BINARY
 
 MODEL, SCHEME = "ibm-granite/granite-3.1-1b-a400m-instruct", "q4_k_m"
 

@@ -18,7 +18,7 @@ from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 import quantd
 from bench.server import THREADS, Server, serving
 from bench.timing import print_table
-from support.exported import MODELS, relative_errors
+from harness.exported import MODELS, relative_errors
 
 BATCHES = 16
 Model = Any  # an Exported

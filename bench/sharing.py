@@ -16,10 +16,10 @@ import numpy as np
 
 from bench.samples import FORTUNES, SMALL_MODEL, copy_model, fortunes
 from bench.timing import print_table, standard_tensor
-from support.cluster import Cluster
-from support.engines import Postgres, Seaweed
-from support.files import body_of, hollow
-from support.server import Server, listed, ok, submit, until, using
+from harness.cluster import Cluster
+from harness.engines import Postgres, Seaweed
+from harness.files import body_of, hollow
+from harness.server import Server, listed, ok, submit, until, using
 
 REQUESTS, PAUSE, SECONDS = 2000, 0.002, 12
 SMALL = b'{"data": [1, 2]}'

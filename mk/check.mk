@@ -195,8 +195,8 @@ $(BUILD)/serving-bare: bench/serving_bare.c
 bench: peers $(ENGINES)/.installed ## time quantd against its peers, as ratios from one run (BENCH=name picks tables)
 	@scripts/install-packages bench
 	@$(MAKE) $(BUILD)/serving-bare $(BUILD)/libproduct.so $(RIVALS)/.installed
-	$(WITH_PEERS) PYTHONPATH=tests:python python -m bench $(BENCH)
+	$(WITH_PEERS) PYTHONPATH=python python -m bench $(BENCH)
 
 bench-quality: peers ## error and KL divergence against other quantizers; takes hours (see docs/performance.md)
 	@$(MAKE) $(RIVALS)/.installed
-	$(WITH_PEERS) PYTHONPATH=tests python -m bench $(or $(BENCH),errors divergence text_gguf curve text_int4 text_presets preset_files experts)
+	$(WITH_PEERS) python -m bench $(or $(BENCH),errors divergence text_gguf curve text_int4 text_presets preset_files experts)

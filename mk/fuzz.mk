@@ -33,7 +33,7 @@ $(BUILD)/fuzzer: $(call objects,$(wildcard tests/fuzz/*.c) $(LIB_SOURCES)) \
 
 build/fuzz/.seeded: tests/fuzz/seeds.py tests/fixtures/shapes.json $(BUILD)/quantd $(VENV)/.installed
 	@rm -rf $(@D)/seeds
-	@QUANTD=$(BUILD)/quantd PYTHONPATH=tests $(VENV)/bin/python $< $(@D)/seeds && touch $@
+	@QUANTD=$(BUILD)/quantd PYTHONPATH=.:tests $(VENV)/bin/python $< $(@D)/seeds && touch $@
 
 fuzzer:
 	@scripts/install-packages build fuzz

@@ -2,12 +2,12 @@ from functools import cache
 
 import pytest
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("harness", "support")
 
-from support.cluster import Stores  # noqa: E402
-from support.files import hollow  # noqa: E402
+from harness.cluster import Stores  # noqa: E402
+from harness.files import hollow  # noqa: E402
+from harness.server import BACKEND, SANITIZED, Server  # noqa: E402
 from support.remote import Remote  # noqa: E402
-from support.server import BACKEND, SANITIZED, Server  # noqa: E402
 
 
 def pytest_runtest_setup(item):
@@ -18,7 +18,7 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session")
 def postgres():
-    from support.engines import Postgres  # only those who ask for an engine need its packages
+    from harness.engines import Postgres  # only those who ask for an engine need its packages
 
     with Postgres(fsync=BACKEND == "folder") as engine:
         yield engine
@@ -26,7 +26,7 @@ def postgres():
 
 @pytest.fixture(scope="session")
 def seaweed():
-    from support.engines import Seaweed
+    from harness.engines import Seaweed
 
     with Seaweed() as engine:
         yield engine

@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from support.files import weights
-from support.server import fails_to_start, ok, refused, submit, using
+from harness.files import weights
+from harness.server import fails_to_start, ok, refused, submit, using
 
 X = weights(4, 256)
 

@@ -4,9 +4,10 @@ import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 
-from support import files, reference
-from support.files import weights
-from support.server import refused, warnings_of
+from harness import files
+from harness.files import weights
+from harness.server import refused, warnings_of
+from support import reference
 
 SCHEMES = [f"int{bits}" for bits in range(2, 17)] + [f"uint{bits}" for bits in range(1, 17)]
 

@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from harness.files import npy, pack, weights
+from harness.server import ok, refused, until, using
 from support import seeded
 from support.cli import quantd
-from support.files import npy, pack, weights
 from support.forward import ids_for
 from support.remote import Versioned, put_on_hub, redirect, serve, status
-from support.server import ok, refused, until, using
 
 X, Y = npy(weights(256, 256)), npy(weights(256, 256, seed=1))
 MODEL = pack({f"w{i}": weights(512, 1024, seed=i) for i in range(4)})

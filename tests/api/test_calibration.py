@@ -4,9 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from support import files, reference
-from support.files import npy, weights
-from support.server import BACKEND, as_query, ok, refused, warnings_of
+from harness import files
+from harness.files import npy, weights
+from harness.server import BACKEND, as_query, ok, refused, warnings_of
+from support import reference
 
 GRIDS = [
     {"granularity": "tensor"},

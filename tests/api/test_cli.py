@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 import yaml
 
+from harness.files import npy, pack, untar, weights
+from harness.server import BINARY, as_query, ok
 from support.cli import CHECKOUT, blocks, contents, quantd, shell, write_folder
-from support.files import npy, pack, untar, weights
 from support.models import FOLDER, INDEX, SHARDED, WHOLE
 from support.remote import redirect, status
-from support.server import BINARY, as_query, ok
 
 MODEL = {
     "embed.weight": weights(512, 256),

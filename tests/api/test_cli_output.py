@@ -18,11 +18,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from harness.files import hollow, npy, pack, weights
+from harness.server import BINARY, ENVIRONMENT
 from support.cli import contents, quantd, write_folder
-from support.files import hollow, npy, pack, weights
 from support.models import FIRST, FOLDER
 from support.remote import serve
-from support.server import BINARY, ENVIRONMENT
 
 ENDLESS = ["--scheme", "uint1", "--granularity", "tensor", "--threads", "1"]
 

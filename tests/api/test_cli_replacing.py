@@ -10,11 +10,11 @@ from pathlib import Path
 import onnx
 import pytest
 
+from harness.files import pack, weights
+from harness.server import SANITIZED
 from support import seeded
 from support.cli import CHECKOUT, contents, quantd, write_folder
-from support.files import pack, weights
 from support.graphs import linear, saved_apart
-from support.server import SANITIZED
 
 MODEL = pack({f"w{i}": weights(16, 256, seed=i) for i in range(4)})
 APART = "quantize", "m.onnx", "-o", "out.onnx", "--external-data"

@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 
 import quantd
+from harness import files
+from harness.files import weights
 from quantd import arrays
-from support import files, models
+from support import models
 from support.client import PEAK, connect, python, raises
-from support.files import weights
 
 W = weights(24, 256)
 CHECKPOINT = {

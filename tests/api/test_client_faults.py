@@ -15,10 +15,10 @@ import numpy as np
 import pytest
 
 import quantd
+from harness import files
+from harness.files import weights
 from quantd import transport
-from support import files
 from support.client import connect, python, raises
-from support.files import weights
 from support.remote import Handler, Seen
 
 W = weights(512, 1024)

@@ -4,11 +4,11 @@ import json
 import re
 from pathlib import Path
 
+from harness.files import pack, weights
+from harness.server import ok
 from quantd import folders
 from support.cli import write_folder
 from support.client import connect
-from support.files import pack, weights
-from support.server import ok
 
 SOURCE = "".join(Path(f"lib/formats/folder/{name}.c").read_text() for name in ("names", "choose"))
 UNSENT_FOLDERS = "ignored_folders", "training_folders", "export_folders"

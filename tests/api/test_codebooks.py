@@ -4,10 +4,10 @@ import gguf
 import numpy as np
 import pytest
 
+from harness.files import pack, tar, unpack, untar, weights
+from harness.server import as_query, ok, refused, warnings_of
 from support import seeded
-from support.files import pack, tar, unpack, untar, weights
 from support.forward import ids_for, send
-from support.server import as_query, ok, refused, warnings_of
 
 CODEBOOKS = ["iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s"]
 SHAPES = seeded.gguf_shapes("llama")

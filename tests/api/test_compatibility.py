@@ -8,8 +8,8 @@ from contextlib import closing
 import pytest
 
 from fixtures.digests import FIXTURES, decoded_digest, digest
-from support.files import untar, weights
-from support.server import BACKEND, Server, ok
+from harness.files import untar, weights
+from harness.server import BACKEND, Server, ok
 
 RESULTS = json.loads((FIXTURES / "results.json").read_text())
 FIRST = "cluster-1" if BACKEND == "cluster" else "data-2"

@@ -5,8 +5,8 @@ import json
 import numpy as np
 import pytest
 
-from support.files import FLOATS, header_of, tar, unpack, untar, weights
-from support.server import ok, refused, warnings_of
+from harness.files import FLOATS, header_of, tar, unpack, untar, weights
+from harness.server import ok, refused, warnings_of
 
 LAYER = "model.layers.0.mlp.up_proj"
 NAMES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}

@@ -3,65 +3,26 @@
 import io
 import json
 
-import gguf
 import numpy as np
 import pytest
 
-from support.files import FLOATS, weights
-from support.server import ok, refused, warnings_of
+from harness.server import ok, refused, warnings_of
+from support.small_llama import (
+    LAYER,
+    LEADS,
+    SPLIT,
+    TENSORS,
+    convert,
+    field,
+    only_pieces,
+    pieces,
+    read,
+    tokenizer_with,
+)
 from support.smallest import TOKENIZER
 
-CONFIG = {
-    "architectures": ["LlamaForCausalLM"],
-    "vocab_size": 6,
-    "hidden_size": 32,
-    "intermediate_size": 64,
-    "num_hidden_layers": 1,
-    "num_attention_heads": 8,
-    "num_key_value_heads": 4,
-    "tie_word_embeddings": True,
-    "attention_bias": True,
-    "eos_token_id": [3, 2],
-}
-LAYER = {"input_layernorm.weight": [32], "post_attention_layernorm.weight": [32]}
-LAYER |= {"mlp.gate_proj.weight": [64, 32], "mlp.up_proj.weight": [64, 32]}
-LAYER |= {"mlp.down_proj.weight": [32, 64]}
 for part, rows in {"q": 32, "k": 16, "v": 16, "o": 32}.items():
     LAYER |= {f"self_attn.{part}_proj.weight": [rows, 32], f"self_attn.{part}_proj.bias": [rows]}
-SHAPES = {"model.embed_tokens.weight": [6, 32], "model.norm.weight": [32]}
-SHAPES |= {f"model.layers.0.{name}": shape for name, shape in LAYER.items()}
-TENSORS = {name: weights(*shape).astype(FLOATS["bf16"]) for name, shape in SHAPES.items()}
-
-
-def field(number, data):
-    return bytes([number << 3 | 2, len(data)]) + data
-
-
-def pieces(trainer=b"\x18\x02\x98\x02\x01", normalizer=b""):
-    """A SentencePiece model. The trainer's fields say BPE with byte fallback."""
-    listed = b"".join(field(1, field(1, text) + b"\x15\0\0\x80\xbf") for text in (b"a", b"b"))
-    return listed + field(2, trainer) + field(3, normalizer)
-
-
-def without_none(named):
-    return {name: value for name, value in named.items() if value is not None}
-
-
-def convert(server, config=(), tensors=(), files=(), **options):
-    """Sends the model with these changes; None takes a tensor or a file away."""
-    named = {
-        "config.json": CONFIG | dict(config),
-        "model.safetensors": without_none(TENSORS | dict(tensors)),
-        "tokenizer.json": TOKENIZER,
-    } | dict(files)
-    return server.send_files(without_none(named), **{"format": "gguf", "scheme": "f32"} | options)
-
-
-def read(tmp_path, reply):
-    (tmp_path / "model.gguf").write_bytes(ok(reply).content)
-    reader = gguf.GGUFReader(tmp_path / "model.gguf")
-    pairs = {key: value.contents() for key, value in reader.fields.items()}
-    return pairs, {tensor.name: tensor.data for tensor in reader.tensors}
 
 
 def test_a_folder_becomes_a_model_with_rope_pairs_side_by_side(server, tmp_path):
@@ -140,16 +101,6 @@ def test_tensors_must_be_floats_of_the_shapes_in_the_config(server):
     refused(reply, 422, "unsupported_model", "model.norm.weight", "i8")
 
 
-def tokenizer_with(model=(), **changes):
-    return {"tokenizer.json": TOKENIZER | {"model": TOKENIZER["model"] | dict(model)} | changes}
-
-
-def only_pieces(data):
-    return {"tokenizer.json": None, "tokenizer.model": data}
-
-
-SPLIT = {"type": "Split", "pattern": {"Regex": "[aeiou]+"}, "behavior": "Isolated"}
-LEADS = {"type": "TemplateProcessing", "single": [{"SpecialToken": {"id": "b"}}, {"Sequence": {}}]}
 UNSUPPORTED, MALFORMED = (422, "unsupported_model"), (400, "malformed_file")
 
 

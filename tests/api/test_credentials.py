@@ -7,10 +7,10 @@ from urllib.parse import parse_qs
 
 import pytest
 
+from harness.files import npy, weights
+from harness.server import refused, until
 from support.cli import quantd
-from support.files import npy, weights
 from support.remote import redirect, status
-from support.server import refused, until
 
 pytestmark = pytest.mark.not_on("s3", "cluster", reason="the mock takes the one S3 endpoint")
 

@@ -5,9 +5,10 @@ import struct
 
 import pytest
 
-from api.test_convert import CONFIG, TOKENIZER, convert
-from support.files import framed, pack, tar, untar, weights
-from support.server import SANITIZED, ok, refused
+from harness.files import framed, pack, tar, untar, weights
+from harness.server import SANITIZED, ok, refused
+from support.small_llama import CONFIG, convert
+from support.smallest import TOKENIZER
 
 LAYER = {"model.layers.0.mlp.up_proj.weight": weights(4, 128)}
 

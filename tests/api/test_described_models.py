@@ -4,9 +4,9 @@ training leaves it, and gives the clean bytes, a warning, or a refusal that name
 import numpy as np
 import pytest
 
-from api.test_convert import TENSORS, convert, read
-from support.files import FLOATS, unpack, untar, weights
-from support.server import ok, refused, warnings_of
+from harness.files import FLOATS, unpack, untar, weights
+from harness.server import ok, refused, warnings_of
+from support.small_llama import TENSORS, convert, read
 
 EMBEDDINGS, HEAD = "model.embed_tokens.weight", "lm_head.weight"
 UNTIED = {"tie_word_embeddings": False}

@@ -9,12 +9,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import files, seeded
+from harness import files
+from harness.files import weights
+from harness.server import BINARY, ENVIRONMENT
+from support import seeded
 from support.cli import blocks, shell
-from support.files import weights
 from support.manual import NEEDS, pages_with, requests_of, run_requests
 from support.remote import put_on_hub
-from support.server import BINARY, ENVIRONMENT
 
 
 @pytest.mark.parametrize("page", pages_with())

@@ -9,10 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from support.files import npy, weights
+from harness.files import npy, weights
+from harness.server import SANITIZED, Server, ok, refused, settles, until
 from support.models import FIRST, INDEX, SECOND, SHARDED, WHOLE
 from support.remote import Remote, certificate, redirect, serve, silence, status
-from support.server import SANITIZED, Server, ok, refused, settles, until
 
 X, Y = npy(weights(64, 256)), npy(weights(64, 256, seed=1))
 LOOPBACK = "--allow-host", "127.0.0.1"

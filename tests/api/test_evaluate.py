@@ -4,10 +4,10 @@ import gguf
 import numpy as np
 import pytest
 
+from harness.files import pack, tar, unpack, untar
+from harness.server import ok, refused, warnings_of
 from support import forward, seeded
-from support.files import pack, tar, unpack, untar
 from support.forward import ids_for, quality, send
-from support.server import ok, refused, warnings_of
 
 FOLDER = seeded.folder("Llama", width=64, dtype="f32")
 CONTEXT = 24

@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from support import archives, files
-from support.files import framed, npy, weights
-from support.server import ok, refused
+from harness import files
+from harness.files import framed, npy, weights
+from harness.server import ok, refused
+from support import archives
 
 X = weights(6, 5, 40)
 

@@ -7,8 +7,8 @@ import tarfile
 import numpy as np
 import pytest
 
-from support.files import npy, pack, tar, unpack, weights
-from support.server import ok, refused, warnings_of
+from harness.files import npy, pack, tar, unpack, weights
+from harness.server import ok, refused, warnings_of
 
 A, B = {"a.weight": weights(4, 64)}, {"b.weight": weights(8, 32, seed=1)}
 INDEX = {"weight_map": {"a.weight": "m-1.safetensors", "b.weight": "m-2.safetensors"}}

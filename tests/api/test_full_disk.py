@@ -4,12 +4,12 @@ import signal
 
 import pytest
 
+from harness.files import hollow, npy, weights
+from harness.server import listed, ok, refused, settles, submit, until
 from support import seeded
 from support.disk import SmallDisk
-from support.files import hollow, npy, weights
 from support.forward import ids_for, send
 from support.remote import Held
-from support.server import listed, ok, refused, settles, submit, until
 
 pytestmark = pytest.mark.not_on("s3", "cluster", reason="little is kept in the data folder")
 

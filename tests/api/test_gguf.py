@@ -4,9 +4,9 @@ import gguf
 import numpy as np
 import pytest
 
-from support import files
-from support.files import weights
-from support.server import ok, refused, warnings_of
+from harness import files
+from harness.files import weights
+from harness.server import ok, refused, warnings_of
 
 Type = gguf.GGMLQuantizationType
 MODEL = {

@@ -4,10 +4,10 @@ import gguf
 import numpy as np
 import pytest
 
+from harness.files import npy, tar, unpack, weights
+from harness.server import ok, warnings_of
 from support import seeded
-from support.files import npy, tar, unpack, weights
 from support.forward import ids_for
-from support.server import ok, warnings_of
 
 NVFP4 = gguf.GGMLQuantizationType.NVFP4
 

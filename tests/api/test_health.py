@@ -3,9 +3,9 @@ import ssl
 import httpx
 import pytest
 
-from support.files import weights
+from harness.files import weights
+from harness.server import fails_to_start, run
 from support.remote import certificate
-from support.server import fails_to_start, run
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "0.0.0.0"])

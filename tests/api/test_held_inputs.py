@@ -4,9 +4,9 @@ import signal
 
 import pytest
 
-from support.files import npy, weights
+from harness.files import npy, weights
+from harness.server import listed, ok, refused, settles, status_of, submit, until
 from support.remote import Held
-from support.server import listed, ok, refused, settles, status_of, submit, until
 
 X = weights(4, 256)
 BRIEF = "--result-ttl", "3s"

@@ -3,9 +3,9 @@ import subprocess
 
 import pytest
 
-from support import files
-from support.files import npy, weights
-from support.server import head, ok, parts_of, read_reply, refused, until
+from harness import files
+from harness.files import npy, weights
+from harness.server import head, ok, parts_of, read_reply, refused, until
 
 X = weights(4, 256)
 

@@ -5,11 +5,11 @@ import time
 import numpy as np
 import pytest
 
+from harness.files import npy, weights
+from harness.server import refused
 from support.cli import quantd, write_folder
-from support.files import npy, weights
 from support.models import FIRST, FOLDER, INDEX, WHOLE
 from support.remote import Versioned, put_on_hub, redirect, status
-from support.server import refused
 
 COMMIT = "c0ffee" + "0" * 34
 API, FILES = "/api/models/o/m", f"/o/m/resolve/{COMMIT}"

@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.files import npy, weights
-from support.server import head, listed, refused, submit, until
+from harness.files import npy, weights
+from harness.server import head, listed, refused, submit, until
 
 X, KEY = weights(4, 256), {"Idempotency-Key": "once"}
 

@@ -1,22 +1,13 @@
-import struct
-
 import numpy as np
 import pytest
 
-from support import files
-from support.files import weights
-from support.server import as_query, ok, refused, warnings_of
+from harness import files
+from harness.files import weights
+from harness.server import as_query, ok, refused, warnings_of
+from support.importance import dat
 
 X = weights(2, 40, 100)
 IMPORTANCE = (np.random.default_rng(0).lognormal(0, 2, (2, 1, 100))).astype("f4")
-
-
-def dat(**vectors):
-    entries = [
-        struct.pack("<i", len(name)) + name.encode() + struct.pack("<ii", 1, x.size) + x.tobytes()
-        for name, x in vectors.items()
-    ]
-    return struct.pack("<i", len(entries)) + b"".join(entries)
 
 
 def send(server, tensors, importance, **options):

@@ -6,8 +6,8 @@ import random
 import numpy as np
 import pytest
 
-from support.files import weights
-from support.server import refused
+from harness.files import weights
+from harness.server import refused
 
 X = weights(6, 4).astype("f8")
 ROWS = json.dumps(X.tolist())

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from harness.server import SANITIZED
 from support.cli import blocks, shell
-from support.server import SANITIZED
 
 pytestmark = pytest.mark.skipif(SANITIZED, reason="what is installed is the plain build")
 PAGE = "docs/install.md"

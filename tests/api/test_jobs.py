@@ -8,8 +8,8 @@ from functools import partial
 import numpy as np
 import pytest
 
-from support.files import hollow, npy, weights
-from support.server import BACKEND, SANITIZED, head, listed, ok, refused, settles, submit, until
+from harness.files import hollow, npy, weights
+from harness.server import BACKEND, SANITIZED, head, listed, ok, refused, settles, submit, until
 
 X = weights(4, 256)
 

@@ -4,8 +4,8 @@ import gguf
 import numpy as np
 import pytest
 
-from support.files import unpack, weights
-from support.server import refused, warnings_of
+from harness.files import unpack, weights
+from harness.server import refused, warnings_of
 
 # What libggml's own quantizers leave on such weights, as RMSE / RMS.
 ERRORS = {"q2_k": 0.3265, "q3_k": 0.1713, "q4_k": 0.0807, "q5_k": 0.0409, "q6_k": 0.0207}

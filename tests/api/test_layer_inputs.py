@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from support.files import pack, weights
-from support.server import ok, refused, warnings_of
+from harness.files import pack, weights
+from harness.server import ok, refused, warnings_of
 
 LAYERS = {"0.weight": weights(256, 64), "2.weight": weights(64, 256, seed=1)}
 BIASES = {"0.bias": weights(256), "2.bias": weights(64)}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support.server import BINARY
+from harness.server import BINARY
 
 pytestmark = pytest.mark.parametrize("top", ["lib", "server"])
 

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from support.files import unpack
+from harness.files import unpack
 
 
 def decoded(server, x, **options):

@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from harness.files import pack, weights
+from harness.server import SANITIZED, ok, refused, until
 from support import memory
-from support.files import pack, weights
 from support.memory import MIB
-from support.server import SANITIZED, ok, refused, until
 
 pytestmark = pytest.mark.skipif(SANITIZED, reason="a sanitizer has memory of its own")
 

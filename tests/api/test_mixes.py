@@ -7,9 +7,9 @@ import gguf
 import numpy as np
 import pytest
 
+from harness.files import FLOATS, pack, unpack, weights
+from harness.server import ok, refused, warnings_of
 from support import seeded
-from support.files import FLOATS, pack, unpack, weights
-from support.server import ok, refused, warnings_of
 
 MODEL = {"token_embd.weight": weights(64, 256), "output_norm.weight": np.ones(256, "f4")} | {
     f"blk.{layer}.{name}.weight": weights(*shape, seed=layer)

@@ -3,12 +3,12 @@
 import gguf
 import pytest
 
-from api.test_adapters import BASE, GGUF, adapter, send
-from api.test_convert import convert, read
+from harness.server import ok
+from support.adapters import BASE, GGUF, adapter, send
 from support.cli import quantd, write_folder
 from support.client import connect
 from support.remote import put_on_hub
-from support.server import ok
+from support.small_llama import convert, read
 
 CARD = """---
 model_name: 'Zo\u00eb''s "Tiny"'

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pytest
 
+from harness.files import npy, pack, tar, unpack, weights
+from harness.server import refused
 from support import seeded
 from support.cli import contents, quantd, write_folder
 from support.client import connect
-from support.files import npy, pack, tar, unpack, weights
 from support.forward import ids_for
 from support.remote import put_on_hub, status
-from support.server import refused
 
 NAME, INDEX = "model.safetensors", "model.safetensors.index.json"
 FOLDER = seeded.folder("Llama", width=64, dtype="f32")

@@ -5,10 +5,10 @@ import zipfile
 import numpy as np
 import pytest
 
-from support import files
+from harness import files
+from harness.files import npy, weights
+from harness.server import SANITIZED, refused
 from support.archives import npz, with_entry, zipped
-from support.files import npy, weights
-from support.server import SANITIZED, refused
 
 X = weights(6, 5, 40)
 ARRAYS = {"layer/w": X, "half": X[0].astype("f2"), "step": np.array(7), "none": np.zeros((0, 3))}

@@ -7,9 +7,10 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
+from harness.files import pack, tar, untar
+from harness.server import ok, refused
 from support.cli import contents, quantd, write_folder
 from support.client import connect
-from support.files import pack, tar, untar
 from support.graphs import (
     arrays_of,
     branching,
@@ -21,7 +22,6 @@ from support.graphs import (
     saved_apart,
 )
 from support.remote import put_on_hub
-from support.server import ok, refused
 
 MODEL, FEED = linear()
 BYTES = MODEL.SerializeToString()

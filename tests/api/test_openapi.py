@@ -6,8 +6,8 @@ import numpy as np
 import openapi_spec_validator
 import yaml
 
+from harness.files import npy, tar, weights
 from support import seeded
-from support.files import npy, tar, weights
 from support.models import FOLDER
 
 SPEC = yaml.safe_load(Path("openapi.yaml").read_text())

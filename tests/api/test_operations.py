@@ -5,8 +5,8 @@ from contextlib import suppress
 
 import pytest
 
-from support.files import npy, weights
-from support.server import head, ok, read_reply, refused, until
+from harness.files import npy, weights
+from harness.server import head, ok, read_reply, refused, until
 
 X = weights(4, 256)
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from harness.server import refused
 from support.cli import quantd
-from support.server import refused
 
 NAMES = re.findall(r"\{FIELD\((\w+)\)", Path("lib/plan/options/table.c").read_text())
 SPEC = yaml.safe_load(Path("openapi.yaml").read_text())

@@ -6,12 +6,12 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from harness.files import pack, unpack, untar, weights
+from harness.server import ok, refused
 from support import forward, seeded
 from support.cli import quantd, write_folder
 from support.client import connect
-from support.files import pack, unpack, untar, weights
 from support.forward import ids_for, send
-from support.server import ok, refused
 
 FP8, FP4 = ml_dtypes.float8_e4m3fn, ml_dtypes.float4_e2m1fn
 FOLDER = seeded.folder("Llama", width=128, dtype="f32", num_key_value_heads=4)

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from support.files import pack, unpack, weights
-from support.server import as_query, ok, refused, warnings_of
+from harness.files import pack, unpack, weights
+from harness.server import as_query, ok, refused, warnings_of
 
 W = weights(40, 256)
 # Inputs whose features are correlated, as a layer's are.

@@ -5,10 +5,10 @@ import json
 import numpy as np
 import pytest
 
+from harness.files import pack, tar, unpack, untar, weights
+from harness.server import ok, refused, warnings_of
 from support import seeded
-from support.files import pack, tar, unpack, untar, weights
 from support.forward import ids_for, send
-from support.server import ok, refused, warnings_of
 
 PLAIN = seeded.folder("Llama", width=64, dtype="f32")
 UP = "model.layers.0.mlp.up_proj"

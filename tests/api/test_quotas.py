@@ -1,9 +1,9 @@
 import pytest
 
+from harness.files import npy, weights
+from harness.server import BACKEND, head, listed, ok, read_reply, refused, submit, until, using
 from support import seeded
-from support.files import npy, weights
 from support.forward import ids_for, send
-from support.server import BACKEND, head, listed, ok, read_reply, refused, submit, until, using
 
 X, MEGABYTE = weights(4, 256), weights(1024, 1024)  # as int8
 

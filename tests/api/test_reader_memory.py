@@ -5,10 +5,10 @@ import json
 import numpy as np
 import pytest
 
+from harness.files import pack, unpack
+from harness.server import SANITIZED
 from support import memory, seeded
 from support.cli import write_folder
-from support.files import pack, unpack
-from support.server import SANITIZED
 
 pytestmark = pytest.mark.skipif(SANITIZED, reason="a sanitizer has memory of its own")
 GGUF = {"format": "gguf", "scheme": "q8_0"}

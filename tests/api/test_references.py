@@ -5,9 +5,9 @@ from urllib.parse import quote
 import gguf
 import pytest
 
-from support.files import npy, weights
+from harness.files import npy, weights
+from harness.server import refused
 from support.models import FIRST, FOLDER, INDEX, SECOND, WHOLE
-from support.server import refused
 
 X = weights(4, 256)
 

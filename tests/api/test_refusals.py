@@ -7,11 +7,11 @@ import gguf
 import numpy as np
 import pytest
 
+from harness.files import pack, tar, unpack, untar, weights
+from harness.server import ok, refused, warnings_of
 from support import seeded, smallest
 from support.cli import contents, quantd, write_folder
-from support.files import pack, tar, unpack, untar, weights
 from support.forward import ids_for, quality, send
-from support.server import ok, refused, warnings_of
 
 GGUF = {"format": "gguf", "scheme": "q8_0"}
 LLAMA = seeded.folder("Llama", 128)

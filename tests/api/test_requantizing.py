@@ -4,10 +4,10 @@ import gguf
 import numpy as np
 import pytest
 
+from harness.files import tar, weights
+from harness.server import ok, warnings_of
 from support import seeded
-from support.files import tar, weights
 from support.forward import ids_for, send
-from support.server import ok, warnings_of
 
 FOLDER = seeded.folder("Llama")
 

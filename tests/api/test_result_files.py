@@ -1,8 +1,8 @@
 """Results of several files."""
 
-from support.files import tar, untar, weights
+from harness.files import tar, untar, weights
+from harness.server import ok, refused
 from support.models import FOLDER
-from support.server import ok, refused
 
 
 def test_each_file_is_served_as_the_tar_holds_it_even_after_a_restart(start):

@@ -6,9 +6,10 @@ import json
 import numpy as np
 import pytest
 
-from support import files, reference
-from support.files import FLOATS, weights
-from support.server import refused
+from harness import files
+from harness.files import FLOATS, weights
+from harness.server import refused
+from support import reference
 
 
 @pytest.fixture(scope="module")

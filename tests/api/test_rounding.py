@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from harness.files import pack, tar, unpack, untar
+from harness.server import SANITIZED, ok, refused, warnings_of
 from support import seeded
-from support.files import pack, tar, unpack, untar
 from support.forward import ids_for, quality, send
-from support.server import SANITIZED, ok, refused, warnings_of
 
 WIDE = seeded.folder("Llama", num_hidden_layers=1)  # for blocks of 256
 FOLDER = seeded.folder("Llama", width=64, intermediate_size=96)

@@ -6,8 +6,8 @@ import random
 
 import numpy as np
 
-from support.files import pack
-from support.server import ok, refused
+from harness.files import pack
+from harness.server import ok, refused
 
 X = np.ones((1, 2), "f4")
 SCHEMES = ["f16", "bf16", "f32", "int8", "uint8"]

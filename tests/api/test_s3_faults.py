@@ -7,9 +7,9 @@ import time
 import numpy as np
 import pytest
 
-from support.files import npy, pack, weights
+from harness.files import npy, pack, weights
+from harness.server import refused, until
 from support.remote import redirect, silence, status
-from support.server import refused, until
 
 pytestmark = pytest.mark.not_on("s3", "cluster", reason="the mock takes the one S3 endpoint")
 

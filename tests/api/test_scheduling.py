@@ -9,11 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from support import seeded
-from support.cli import write_folder
-from support.files import hollow, npy, pack, weights
-from support.remote import Held, silence
-from support.server import (
+from harness.files import hollow, npy, pack, weights
+from harness.server import (
     SANITIZED,
     head,
     listed,
@@ -24,6 +21,9 @@ from support.server import (
     until,
     using,
 )
+from support import seeded
+from support.cli import write_folder
+from support.remote import Held, silence
 
 X, LARGE = weights(4, 256), weights(1280, 1024)
 

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from support import files, reference
-from support.files import FLOATS, weights
-from support.server import refused, warnings_of
+from harness import files
+from harness.files import FLOATS, weights
+from harness.server import refused, warnings_of
+from support import reference
 
 BLOCKS = ["q8_0", "q4_0", "q4_1", "q5_0", "q5_1"]
 GRIDS = [

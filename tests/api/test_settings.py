@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import pytest
 
-from support.server import fails_to_start, run
+from harness.server import fails_to_start, run
 
 
 def test_a_flag_beats_a_variable_and_a_variable_beats_the_file(start, tmp_path):

@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 
-from support.server import ENVIRONMENT, run
+from harness.server import ENVIRONMENT, run
 
 
 @pytest.mark.parametrize(

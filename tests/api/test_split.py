@@ -3,10 +3,10 @@
 import gguf
 import pytest
 
+from harness.files import tar, untar
+from harness.server import refused
 from support import seeded
 from support.cli import quantd, write_folder
-from support.files import tar, untar
-from support.server import refused
 
 FOLDER = seeded.folder("Llama", width=64)
 GGUF = {"format": "gguf", "scheme": "q8_0"}

@@ -5,9 +5,9 @@ import json
 import numpy as np
 import pytest
 
+from harness.files import weights
+from harness.server import head, listed, read_reply, submit, until
 from support import archives
-from support.files import weights
-from support.server import head, listed, read_reply, submit, until
 
 X = weights(4, 256)
 

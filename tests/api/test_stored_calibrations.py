@@ -6,8 +6,8 @@ from contextlib import closing
 
 import pytest
 
-from support.files import npy, weights
-from support.server import ok, refused, settles, until, using
+from harness.files import npy, weights
+from harness.server import ok, refused, settles, until, using
 
 X = weights(100, 8)
 

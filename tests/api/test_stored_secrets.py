@@ -6,9 +6,9 @@ from contextlib import suppress
 
 import pytest
 
-from support.files import npy, weights
+from harness.files import npy, weights
+from harness.server import ok, settles, submit, until
 from support.remote import Held, status
-from support.server import ok, settles, submit, until
 
 X = npy(weights(4, 64))
 SECRET = "s3cretS3CRET"

@@ -5,12 +5,12 @@ import json
 import numpy as np
 import pytest
 
+from harness.files import npy, pack, tar, unpack, weights
+from harness.server import ok, refused, warnings_of
 from support import forward, seeded
 from support.cli import quantd, write_folder
 from support.client import connect
-from support.files import npy, pack, tar, unpack, weights
 from support.forward import ids_for, send
-from support.server import ok, refused, warnings_of
 
 FOLDER = seeded.folder("Llama", width=64)
 IDS = ids_for(400)

@@ -5,10 +5,10 @@ import signal
 
 import pytest
 
+from harness.files import npy, tar
+from harness.server import ok, settles, until
 from support import seeded
-from support.files import npy, tar
 from support.forward import ids_for, send
-from support.server import ok, settles, until
 
 LAYERS = 8
 FOLDER = seeded.folder("Llama", width=64, num_hidden_layers=LAYERS)

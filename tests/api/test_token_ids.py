@@ -4,10 +4,10 @@ import json
 
 import pytest
 
+from harness.files import tar
+from harness.server import SANITIZED, ok, refused
 from support import seeded
-from support.files import tar
 from support.forward import ids_for, quality, send
-from support.server import SANITIZED, ok, refused
 
 LETTERS = {letter: i for i, letter in enumerate(["a", "b", "c", "Ġ", "ab", "bc", "aa"])}
 TEXT = b"abc cab aabc " * 20

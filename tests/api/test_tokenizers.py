@@ -2,14 +2,19 @@
 
 import pytest
 
-from api.test_convert import TOKENIZER, convert, field, only_pieces, pieces, read, tokenizer_with
-from support.files import weights
-from support.server import ok, refused, warnings_of
+from harness.files import weights
+from harness.server import ok, refused, warnings_of
+from support.small_llama import (
+    convert,
+    field,
+    only_pieces,
+    pieces,
+    read,
+    tekken,
+    tokenizer_with,
+)
+from support.smallest import TOKENIZER
 
-LEAD = r"[^\r\n\p{L}\p{N}]?"
-UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
-TEKKEN = rf"{LEAD}{UPPER}*{LOWER}+|{LEAD}{UPPER}+{LOWER}*|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*"
-TEKKEN += r"|\s*[\r\n]+|\s+(?!\S)|\s+"
 KEY, TEMPLATE = "tokenizer.ggml.", "tokenizer.chat_template"
 
 
@@ -203,21 +208,6 @@ def adding(*texts):
 )
 def test_a_tokenizer_that_cannot_be_carried_is_refused(server, files, status, code, word):
     refused(convert(server, files=files), status, code, word)
-
-
-def tekken(config=(), **changes):
-    """Three special tokens, then a, b and ab, and one more that the model does not have."""
-    vocab = [{"rank": i, "token_bytes": b} for i, b in enumerate(["YQ==", "Yg==", "YWI=", "YmE="])]
-    usual = {
-        "pattern": TEKKEN,
-        "default_vocab_size": 6,
-        "default_num_special_tokens": 3,
-        "version": "v7",
-    }
-    return {
-        "tokenizer.json": None,
-        "tekken.json": {"vocab": vocab, "config": usual | dict(config)} | changes,
-    }
 
 
 def test_tekken_json_may_have_its_config_after_its_tokens(converted):

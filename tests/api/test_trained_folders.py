@@ -13,13 +13,13 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
+from harness.files import npy, pack, tar, unpack, untar, weights
+from harness.server import BINARY, Server, ok, refused
 from quantd import QuantdError
 from support.archives import checkpoint, tensor
 from support.cli import contents, quantd, write_folder
 from support.client import connect
-from support.files import npy, pack, tar, unpack, untar, weights
 from support.remote import Remote, status
-from support.server import BINARY, Server, ok, refused
 
 COMPRESSED = "compressed-tensors"
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n"

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from harness.files import pack, weights
+from harness.server import warnings_of
 from quantd.errors import QuantdWarning, warn
 from support.cli import quantd
-from support.files import pack, weights
-from support.server import warnings_of
 
 # No row is a whole number of the K-quants' blocks of 256.
 MODEL = {f"w{i}": weights(4, 96 + 32 * (i % 2), seed=i) for i in range(8)}

@@ -2,9 +2,9 @@ import signal
 
 from standardwebhooks import Webhook
 
-from support.files import weights
+from harness.files import weights
+from harness.server import refused, submit, until
 from support.remote import silence, status
-from support.server import refused, submit, until
 
 X = weights(4, 256)
 

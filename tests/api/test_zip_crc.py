@@ -5,9 +5,9 @@ import struct
 import numpy as np
 import pytest
 
+from harness.files import weights
+from harness.server import refused
 from support.archives import checkpoint, npz, tensor
-from support.files import weights
-from support.server import refused
 
 W = weights(700, 1001)
 ARCHIVES = {

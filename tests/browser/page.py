@@ -5,7 +5,7 @@ import subprocess
 from selenium import webdriver
 from selenium.webdriver.support.select import Select
 
-from support.server import ENVIRONMENT, until
+from harness.server import ENVIRONMENT, until
 
 FLAGS = [
     "--headless",

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from harness.server import until
 from quantd.folders import files_of
 from support.cli import write_folder
-from support.server import until
 
 STATES = "mp_rank_00_model_states.pt"
 MODEL = {"config.json": "{}", "model.safetensors": "", "README.md": "", "LICENSE": ""}

@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 from selenium.webdriver import Keys
 
-from api.test_adapters import BASE, GGUF, adapter, send
-from api.test_architectures import mixtral
+from harness.files import npy, pack, unpack, untar, weights
+from harness.server import listed, ok, submit, until
 from support import forward, graphs, seeded
+from support.adapters import BASE, GGUF, adapter, send
 from support.cli import write_folder
-from support.files import npy, pack, unpack, untar, weights
 from support.models import FOLDER
-from support.server import listed, ok, submit, until
+from support.reshaped import mixtral
 
 X = weights(16, 256)
 MODEL = {"a.weight": X, "b.weight": weights(32, 256, seed=1) ** 3, "bias": weights(256)}

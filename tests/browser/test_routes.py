@@ -4,8 +4,8 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from support.files import weights
-from support.server import ok, refused
+from harness.files import weights
+from harness.server import ok, refused
 
 
 def test_every_file_of_the_page_is_served_under_a_strict_policy(server):

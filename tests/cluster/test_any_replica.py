@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from support.files import npy, tar, untar, weights
+from harness.files import npy, tar, untar, weights
+from harness.server import head, listed, ok, parts_of, refused, submit, until
 from support.models import FOLDER
 from support.remote import Held
-from support.server import head, listed, ok, parts_of, refused, submit, until
 
 X = weights(64, 256)
 

@@ -12,9 +12,9 @@ from itertools import count, cycle
 
 import httpx
 
-from support.cluster import LEASE
-from support.files import npy, weights
-from support.server import as_query, ok, settles, until
+from harness.cluster import LEASE
+from harness.files import npy, weights
+from harness.server import as_query, ok, settles, until
 
 JOBS, ROUND = int(os.environ.get("JOBS", 1000)), 100
 KINDS = [

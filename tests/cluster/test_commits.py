@@ -1,7 +1,7 @@
 """The database is lost at the very moment of a commit."""
 
-from support.files import weights
-from support.server import refused, until
+from harness.files import weights
+from harness.server import refused, until
 
 X = weights(4, 256)
 

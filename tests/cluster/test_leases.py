@@ -8,11 +8,11 @@ from contextlib import ExitStack
 import httpx
 import pytest
 
-from support.cluster import LEASE
-from support.engines import unread_bytes
-from support.files import npy, weights
+from harness.cluster import LEASE
+from harness.engines import unread_bytes
+from harness.files import npy, weights
+from harness.server import listed, settles, submit, until
 from support.remote import Held
-from support.server import listed, settles, submit, until
 
 STALE, FRESH = weights(64, 256), weights(64, 256, seed=1)
 

@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.files import npy, weights
-from support.server import ok, pause, refused, settles, submit, until
+from harness.files import npy, weights
+from harness.server import ok, pause, refused, settles, submit, until
 
 X = weights(1100, 1000)
 

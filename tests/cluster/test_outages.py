@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.engines import Database
-from support.files import npy, weights
+from harness.engines import Database
+from harness.files import npy, weights
+from harness.server import listed, ok, pause, refused, submit, until
 from support.remote import Held
-from support.server import listed, ok, pause, refused, submit, until
 
 X = weights(1100, 1000)
 

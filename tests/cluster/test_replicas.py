@@ -5,9 +5,9 @@ from datetime import datetime
 
 from standardwebhooks import Webhook
 
-from support.files import weights
+from harness.files import weights
+from harness.server import listed, ok, refused, settles, submit, until, using
 from support.remote import status
-from support.server import listed, ok, refused, settles, submit, until, using
 
 X = weights(4, 256)
 

@@ -3,9 +3,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.engines import free_ports, unread_bytes
-from support.files import weights
-from support.server import fails_to_start, ok, run, until
+from harness.engines import free_ports, unread_bytes
+from harness.files import weights
+from harness.server import fails_to_start, ok, run, until
 
 X = weights(4, 256)
 

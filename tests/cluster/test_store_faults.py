@@ -8,10 +8,10 @@ from threading import Event
 
 import pytest
 
-from support.cluster import LEASE
-from support.files import npy, weights
+from harness.cluster import LEASE
+from harness.files import npy, weights
+from harness.server import head, listed, ok, read_reply, settles, submit, until
 from support.remote import silence, status
-from support.server import head, listed, ok, read_reply, settles, submit, until
 
 X = weights(4, 256)
 

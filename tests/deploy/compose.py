@@ -4,8 +4,8 @@ import json
 import shutil
 import subprocess
 
-from support.engines import Postgres, Seaweed
-from support.server import ENVIRONMENT
+from harness.engines import Postgres, Seaweed
+from harness.server import ENVIRONMENT
 
 CLUSTER = "config/cluster/compose.yaml"
 SECRETS = {"POSTGRES_PASSWORD": "p@ss/w:rd %41", "S3_SECRET": "s3cret/+="}

@@ -3,7 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 from deploy.compose import CLUSTER, ComposedSeaweed, services_of, succeeds
-from support.server import Server
+from harness.server import Server
 
 
 @pytest.fixture(scope="session")

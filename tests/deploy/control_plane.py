@@ -6,9 +6,9 @@ import subprocess
 
 import httpx
 
+from harness.engines import Engine, free_ports
+from harness.server import ENVIRONMENT
 from support.cli import shell
-from support.engines import Engine, free_ports
-from support.server import ENVIRONMENT
 
 
 def command(program, flags):

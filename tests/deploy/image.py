@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import Path
 
-from support.server import run
+from harness.server import run
 
 
 def instruction(name):

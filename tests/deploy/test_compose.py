@@ -7,9 +7,9 @@ import pytest
 
 from deploy import image
 from deploy.compose import CLUSTER, SECRETS, ComposedPostgres, compose_config, services_of, succeeds
+from harness.files import weights
+from harness.server import run, submit, until
 from support.cli import shell
-from support.files import weights
-from support.server import run, submit, until
 
 
 @pytest.mark.parametrize("file", ["config/compose.yaml", CLUSTER])

@@ -7,7 +7,7 @@ import pytest
 
 from deploy import image
 from deploy.control_plane import ApiServer, Controllers, Etcd
-from support.server import until
+from harness.server import until
 
 APPLY = "apply", "--validate=strict", "--warnings-as-errors"
 KEDA_CRDS = os.environ.get("KEDA_CRDS", "tests/deploy/scaled_objects.yaml")

@@ -8,9 +8,9 @@ import pytest
 import yaml
 
 from deploy import image
+from harness.files import weights
+from harness.server import listed, ok, submit, until
 from support.cli import shell
-from support.files import weights
-from support.server import listed, ok, submit, until
 
 ROLES = "api", "worker"
 EXAMPLE = Path("config/kubernetes/secret.env.example").read_text()

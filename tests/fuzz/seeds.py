@@ -15,15 +15,15 @@ from pathlib import Path
 import gguf
 import numpy as np
 
-from api import test_convert as llama
-from api import test_pytorch as torch
-from api.test_importance import dat
-from api.test_onnx_graphs import USES
-from api.test_tokenizers import tekken
+from harness.files import STORED, npy, pack, tar, untar, weights
+from harness.server import Server, ok
 from support import graphs, smallest
+from support import pickles as torch
+from support import small_llama as llama
 from support.archives import call, checkpoint, named, npz, ops, tensor
-from support.files import STORED, npy, pack, tar, untar, weights
-from support.server import Server, ok
+from support.importance import dat
+from support.onnx_uses import USES
+from support.small_llama import tekken
 
 X = weights(2, 32)
 LAYER = {"model.layers.0.mlp.up_proj.weight": weights(2, 64), "model.norm.weight": weights(4)}

@@ -9,9 +9,9 @@ import torch
 import transformers
 from safetensors.torch import load_file
 
-from interop.test_logits import AGREE, DIFFER, folder, gap, make  # noqa: F401
 from support.cli import quantd
 from support.llama import read_gguf, tokens_of
+from support.logits import AGREE, gap, make
 from support.saved_models import build
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -65,13 +65,13 @@ def merged_tensors(base):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_the_weights_are_those_of_merge_and_unload(folder, case):  # noqa: F811
+def test_the_weights_are_those_of_merge_and_unload(folder, case):
     build(folder, "Llama", "f32", {"attention_bias": True})
     wanted = train(folder, CASES[case]).merge_and_unload().state_dict()
     torch.testing.assert_close(merged_tensors(folder), dict(wanted), rtol=1e-5, atol=1e-6)
 
 
-def test_in_bf16_they_differ_only_where_a_sum_lies_between_two_values(folder):  # noqa: F811
+def test_in_bf16_they_differ_only_where_a_sum_lies_between_two_values(folder):
     build(folder, "Llama", "bf16", {})
     wanted = train(folder, ALL | {"modules_to_save": ["norm"]}).merge_and_unload().bfloat16()
     ours = merged_tensors(folder)
@@ -105,7 +105,7 @@ def test_conv1d_layers_are_merged_transposed(tmp_path, dora):
         ({"trainable_token_indices": {"embed_tokens": [7], "lm_head": [14]}}, None, False),
     ],
 )
-def test_a_tied_model_predicts_what_it_did_in_training(folder, settings, tokens, stays_tied):  # noqa: F811
+def test_a_tied_model_predicts_what_it_did_in_training(folder, settings, tokens, stays_tied):
     base = make(folder, "Llama", {"tie_word_embeddings": True})
     base.model.layers[0].mlp.up_proj.weight.data.zero_()  # the one that is quantized
     base.save_pretrained(folder)
@@ -119,7 +119,7 @@ def test_a_tied_model_predicts_what_it_did_in_training(folder, settings, tokens,
     torch.testing.assert_close(ours(TOKENS).logits, trained(TOKENS).logits, rtol=0, atol=1e-4)
 
 
-def test_llama_cpp_runs_an_adapter_that_repeats_layers(folder):  # noqa: F811
+def test_llama_cpp_runs_an_adapter_that_repeats_layers(folder):
     make(folder, "Llama", {})
     trained = train(folder, ALL | {"layer_replication": [[0, 2], [1, 2], [0, 1]]})
     quantd(
@@ -133,7 +133,7 @@ def test_llama_cpp_runs_an_adapter_that_repeats_layers(folder):  # noqa: F811
     assert gap(folder) < AGREE
 
 
-def test_llama_cpp_runs_an_adapter_with_a_grown_vocabulary(folder):  # noqa: F811
+def test_llama_cpp_runs_an_adapter_with_a_grown_vocabulary(folder):
     make(folder, "Qwen3", {"head_dim": 32, "vocab_size": 902})
     adapter, out = folder.parent / "adapter", folder.with_suffix(".gguf")
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)

@@ -4,7 +4,6 @@ and llama.cpp's converter agree."""
 import ast
 import inspect
 import re
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -16,168 +15,20 @@ from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 from bench import converter
 from bench.samples import copy_model
-from interop.test_convert import script
-from interop.test_logits import AGREE, GRANITE, YARN, convert, folder, gap, make, send  # noqa: F401
-from interop.test_text import IDS, divergence, evaluate, predictions, report
+from harness.files import tar
+from harness.server import ok, refused, warnings_of
 from support import forward, llama
+from support.architectures import (
+    TINY,
+)
 from support.cli import quantd
-from support.files import tar
+from support.conversion import run_converter, script
+from support.divergence import IDS, divergence, evaluate, predictions, report
 from support.llama import read_gguf, tokens_of
+from support.logits import AGREE, convert, gap, make, send
 from support.published_models import CHECKPOINTS
-from support.server import ok, refused, warnings_of
 from support.tokenizer_files import TEXT, edit, pieces
 
-EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
-GEMMA = {"head_dim": 32, "query_pre_attn_scalar": 32, "sliding_window": 16}
-STRETCHED = {"rope_type": "linear", "factor": 8.0, "rope_theta": 1e6}
-ROPES = {
-    "full_attention": STRETCHED,
-    "sliding_attention": {"rope_type": "default", "rope_theta": 500},
-}
-LONG = {"rope_type": "longrope", "rope_theta": 1e4, "partial_rotary_factor": 0.75}
-LONG |= {
-    "short_factor": [1.0, 1.2, 1.4, 1.6, 1.8, 2.0],
-    "long_factor": [1.5, 3.0, 4.0, 6.0, 9.0, 12.0],
-}
-PHI4_MINI = {"rope_parameters": LONG, "partial_rotary_factor": 0.75}
-MAMBA = GRANITE | {"layer_types": ["mamba", "attention", "mamba"], "num_hidden_layers": 3}
-MAMBA |= {
-    "mamba_n_heads": 4,
-    "mamba_d_state": 16,
-    "shared_intermediate_size": 96,
-    "position_embedding_type": "nope",
-}
-DELTA = {
-    "num_hidden_layers": 4,
-    "head_dim": 32,
-    "linear_num_key_heads": 2,
-    "linear_num_value_heads": 6,
-}
-DELTA |= {"linear_key_head_dim": 16, "linear_value_head_dim": 16}
-GEMMA4 = {"num_hidden_layers": 5, "head_dim": 16, "global_head_dim": 32, "sliding_window": 16}
-GEMMA4 |= {
-    "layer_types": [f"{x}_attention" for x in ("sliding", "sliding", "full", "sliding", "full")]
-}
-GEMMA4 |= {"hidden_size_per_layer_input": 0, "final_logit_softcapping": 3.0}
-LEVEL = YARN | {"mscale": 1.0, "mscale_all_dim": 1.0}
-GROUPS = {"n_routed_experts": 9, "n_group": 3, "topk_group": 2, "num_experts_per_tok": 3}
-GROUPS |= {
-    "moe_intermediate_size": 32,
-    "n_shared_experts": 2,
-    "routed_scaling_factor": 2.5,
-    "first_k_dense_replace": 1,
-}
-LATENT = GROUPS | {
-    "kv_lora_rank": 64,
-    "qk_rope_head_dim": 8,
-    "qk_nope_head_dim": 32,
-    "v_head_dim": 16,
-    "num_key_value_heads": 4,
-}
-# By `model_type`, and then what sets the case apart.
-TINY = {
-    "llama": ("Llama", {}),
-    "mistral": ("Mistral", {"sliding_window": None}),
-    "qwen2": ("Qwen2", {}),
-    "qwen3": ("Qwen3", {"head_dim": 32}),
-    "granite": ("Granite", GRANITE),
-    "qwen3_moe": (
-        "Qwen3Moe",
-        {"num_experts": 5, "num_experts_per_tok": 3, "moe_intermediate_size": 32}
-        | {"norm_topk_prob": True, "head_dim": 32},
-    ),
-    "mixtral": ("Mixtral", EXPERTS),
-    "granitemoe": ("GraniteMoe", GRANITE | EXPERTS),
-    "granitemoehybrid": (
-        "GraniteMoeHybrid",
-        GRANITE
-        | {"num_local_experts": 0, "num_experts_per_tok": 0, "shared_intermediate_size": 96}
-        | {"layer_types": ["attention"] * 2, "position_embedding_type": "rope", "mamba_n_heads": 2},
-    ),
-    "gemma2": ("Gemma2", GEMMA | {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0}),
-    "gemma3_text": ("Gemma3Text", GEMMA | {"num_hidden_layers": 7, "rope_parameters": ROPES}),
-    "smollm3": ("SmolLM3", {"num_hidden_layers": 5}),
-    "olmo2": ("Olmo2", {}),
-    "phi3": ("Phi3", {}),
-    "phi3 within longrope's context": (
-        "Phi3",
-        PHI4_MINI | {"original_max_position_embeddings": 512},
-    ),
-    "phi3 past longrope's context": ("Phi3", PHI4_MINI | {"original_max_position_embeddings": 64}),
-    "granitemoehybrid with mamba": (
-        "GraniteMoeHybrid",
-        MAMBA | {"num_local_experts": 0, "num_experts_per_tok": 0, "mamba_n_groups": 2},
-    ),
-    "granitemoehybrid with mamba and experts": (
-        "GraniteMoeHybrid",
-        MAMBA | EXPERTS | {"intermediate_size": 32},
-    ),
-    "qwen3_5_text": ("Qwen3_5Text", DELTA),
-    "qwen3_5_moe_text": (
-        "Qwen3_5MoeText",
-        DELTA
-        | {
-            "num_experts": 4,
-            "num_experts_per_tok": 2,
-            "moe_intermediate_size": 32,
-            "shared_expert_intermediate_size": 64,
-        },
-    ),
-    "gemma4_text": (
-        "Gemma4Text",
-        GEMMA4
-        | {
-            "hidden_size_per_layer_input": 32,
-            "vocab_size_per_layer_input": 928,
-            "num_kv_shared_layers": 2,
-            "use_double_wide_mlp": True,
-        },
-    ),
-    "gemma4_text with experts": (
-        "Gemma4Text",
-        GEMMA4
-        | {
-            "enable_moe_block": True,
-            "num_experts": 4,
-            "top_k_experts": 2,
-            "moe_intermediate_size": 32,
-            "attention_k_eq_v": True,
-            "num_global_key_value_heads": 1,
-        },
-    ),
-    "gpt_oss": (
-        "GptOss",
-        EXPERTS | {"head_dim": 32, "sliding_window": 16, "rope_parameters": YARN},
-    ),
-    "ministral": ("Ministral", {"head_dim": 32, "sliding_window": 1024}),
-    "ministral3": (
-        "Ministral3",
-        {
-            "head_dim": 32,
-            "rope_parameters": LEVEL
-            | {"original_max_position_embeddings": 32, "llama_4_scaling_beta": 0.3},
-        },
-    ),
-    "glm4": ("Glm4", {"head_dim": 32}),
-    "glm4_moe": (
-        "Glm4Moe",
-        GROUPS
-        | {
-            "head_dim": 32,
-            "attention_bias": True,
-            "use_qk_norm": True,
-            "num_nextn_predict_layers": 0,
-        },
-    ),
-    "deepseek_v3": ("DeepseekV3", LATENT | {"q_lora_rank": 32, "rope_parameters": LEVEL}),
-    "deepseek_v3 with plain queries": (
-        "DeepseekV3",
-        LATENT | {"q_lora_rank": None, "n_group": 1, "topk_group": 1},
-    ),
-    "gpt2": ("GPT2", {"n_ctx": 1024, "num_key_value_heads": 4}),
-    "gpt_neox": ("GPTNeoX", {"num_key_value_heads": 4}),
-    "gpt_neox in sequence": ("GPTNeoX", {"num_key_value_heads": 4, "use_parallel_residual": False}),
-}
 ENCODERS = {"bert", "roberta", "xlm-roberta"}  # test_encoders.py has these
 IN_VOCABULARY = {"pad_token_id": None, "bos_token_id": 0}
 
@@ -241,13 +92,6 @@ OTHERWISE = {
 }
 
 
-def run_converter(monkeypatch, path, out):
-    monkeypatch.setattr(script()["TextModel"], "get_vocab_base_pre", lambda *_: "gpt-2")
-    monkeypatch.setattr(sys, "argv", ["", str(path), f"--outfile={out}", "--outtype=f32"])
-    script()["main"]()
-    return read_gguf(out)
-
-
 def check_against_converter(monkeypatch, path, kind):
     config = script()["ModelBase"].load_hparams(path, False)
     config |= OLDER.get(kind, lambda _: {})(config)
@@ -271,7 +115,7 @@ def check_against_converter(monkeypatch, path, kind):
 
 
 @pytest.mark.parametrize("kind", TINY)
-def test_all_four_agree(server, folder, monkeypatch, kind):  # noqa: F811
+def test_all_four_agree(server, folder, monkeypatch, kind):
     tiny(folder, kind)
     assert warnings_of(convert(server, folder)) == []
     assert gap(folder) < (3 if "gemma" in kind else 1) * AGREE  # llama.cpp's GELU is in f16
@@ -288,7 +132,7 @@ def test_all_four_agree(server, folder, monkeypatch, kind):  # noqa: F811
 
 
 @pytest.mark.parametrize("kind", [kind for kind in TINY if " " not in kind])
-def test_llama_cpp_runs_it_with_the_unusual_tie_too(server, folder, kind):  # noqa: F811
+def test_llama_cpp_runs_it_with_the_unusual_tie_too(server, folder, kind):
     usual = getattr(transformers, f"{TINY[kind][0]}Config")().tie_word_embeddings
     tiny(folder, kind, tie_word_embeddings=not usual)
     if kind == "gemma2":
@@ -313,7 +157,7 @@ def test_a_real_model_predicts_in_llama_cpp_what_it_does_in_transformers(tmp_pat
     assert found == pytest.approx(divergence(wanted, theirs), rel=0.3)  # it also rounds activations
 
 
-def test_gemmas_tokenizer_json_gives_the_ids_of_transformers(server, folder):  # noqa: F811
+def test_gemmas_tokenizer_json_gives_the_ids_of_transformers(server, folder):
     tiny(folder, "gemma2")
     for name in "added_tokens.json", "tokenizer_config.json":
         (folder / name).unlink()
@@ -343,7 +187,7 @@ def test_gemmas_tokenizer_json_gives_the_ids_of_transformers(server, folder):  #
         "gpt_neox",
     ],
 )
-def test_with_text_it_loses_less_than_without(folder, kind):  # noqa: F811
+def test_with_text_it_loses_less_than_without(folder, kind):
     tiny(folder, kind)
     np.save(text := folder.with_suffix(".npy"), np.random.default_rng(0).integers(0, 40, 6000))
     out = folder.with_suffix(".gguf")
@@ -357,7 +201,7 @@ def test_with_text_it_loses_less_than_without(folder, kind):  # noqa: F811
 
 
 @pytest.mark.parametrize("kind", ["mixtral", "qwen3_5_moe_text", "glm4_moe"])
-def test_llama_quantize_takes_the_importance_of_experts(folder, kind):  # noqa: F811
+def test_llama_quantize_takes_the_importance_of_experts(folder, kind):
     tiny(folder, kind)
     plain, ours, theirs = (folder.with_name(f"{n}.gguf") for n in ("plain", "ours", "theirs"))
     text, sizes = folder.parent / "text", ["-c", 128, "--chunks", 2, "-t", 1, "--no-ppl"]
@@ -374,7 +218,7 @@ def test_llama_quantize_takes_the_importance_of_experts(folder, kind):  # noqa: 
 
 
 @pytest.mark.parametrize("kind", ["qwen3_5_moe_text", "gemma4_text", "deepseek_v3", "gpt2"])
-def test_a_mix_has_llama_quantizes_types_and_runs(folder, kind):  # noqa: F811
+def test_a_mix_has_llama_quantizes_types_and_runs(folder, kind):
     sizes = {"hidden_size": 256, "intermediate_size": 256, "moe_intermediate_size": 256}
     tiny(folder, kind, **sizes)
     plain, ours = (folder.with_name(f"{n}.gguf") for n in ("plain", "ours"))
@@ -399,7 +243,7 @@ def test_a_mix_has_llama_quantizes_types_and_runs(folder, kind):  # noqa: F811
         "gpt_neox",
     ],
 )
-def test_with_text_the_bytes_are_the_same_everywhere(isa_servers, folder, kind):  # noqa: F811
+def test_with_text_the_bytes_are_the_same_everywhere(isa_servers, folder, kind):
     tiny(folder, kind)
     files = {path.name: path.read_bytes() for path in folder.iterdir()}
     options = {"format": "gguf", "scheme": "q4_0", "tokens": 128, "context": 32, "response": "blob"}
@@ -407,7 +251,7 @@ def test_with_text_the_bytes_are_the_same_everywhere(isa_servers, folder, kind):
     assert len({ok(reply).content for reply in replies}) == 1
 
 
-def test_gpt_osss_mxfp4_passes_without_loss(server, folder, monkeypatch):  # noqa: F811
+def test_gpt_osss_mxfp4_passes_without_loss(server, folder, monkeypatch):
     tiny(folder, "gpt_oss")
     tensors, decoded = load_file(folder / "model.safetensors"), {}
     for name in [name for name in tensors if name.endswith("_proj") and "experts" in name]:
@@ -444,7 +288,7 @@ def test_gpt_osss_mxfp4_passes_without_loss(server, folder, monkeypatch):  # noq
     )
 
 
-def test_layers_that_predict_further_tokens_are_left_out(server, folder):  # noqa: F811
+def test_layers_that_predict_further_tokens_are_left_out(server, folder):
     tiny(folder, "glm4_moe", num_hidden_layers=3)
     edit(
         folder / "config.json", lambda c: c.update(num_hidden_layers=2, num_nextn_predict_layers=1)
@@ -453,7 +297,7 @@ def test_layers_that_predict_further_tokens_are_left_out(server, folder):  # noq
     assert "left out: 'model.layers.2." in warning["detail"] and gap(folder) < AGREE
 
 
-def test_experts_may_be_saved_in_stacks(server, folder):  # noqa: F811
+def test_experts_may_be_saved_in_stacks(server, folder):
     model = tiny(folder, "qwen3_5_moe_text")
     names, wanted = (
         load_file(folder / "model.safetensors").keys(),
@@ -476,7 +320,7 @@ def test_experts_may_be_saved_in_stacks(server, folder):  # noqa: F811
         ("qwen3_5_text", "Qwen3_5"),
     ],
 )
-def test_of_a_vision_language_model_the_language_model_is_converted(server, folder, kind, family):  # noqa: F811
+def test_of_a_vision_language_model_the_language_model_is_converted(server, folder, kind, family):
     language = tiny(folder, kind)
     wanted = server.result(convert(server, folder))
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}

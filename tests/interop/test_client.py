@@ -7,9 +7,9 @@ import torch._lazy.ts_backend
 from safetensors.torch import load, save
 
 import quantd
+from harness.files import weights
 from quantd import arrays
 from support.client import PEAK, connect, manual, python
-from support.files import weights
 
 W = torch.from_numpy(weights(24, 256))
 LAYOUTS = {

@@ -1,16 +1,16 @@
 """Tiny Hugging Face folders, through quantd and through llama.cpp's own two tools."""
 
-import runpy
 import sys
-from functools import cache, partial
+from functools import partial
 
 import pytest
 from tokenizers import pre_tokenizers as pre
 
 from bench import converter
+from harness.server import ok
+from support.conversion import script
 from support.llama import read_gguf, tokens_of
 from support.saved_models import build
-from support.server import ok
 from support.tokenizer_files import (
     LLAMA3,
     QWEN2,
@@ -91,12 +91,6 @@ CASES = {
         {"head_dim": 32, "rope_parameters": YARN | {"rope_type": "yarn", "rope_theta": 1e6}},
     ),
 }
-
-
-@cache
-def script():
-    """In this process, since its imports take longer than its work."""
-    return runpy.run_path(str(converter.SCRIPT))
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -13,11 +13,11 @@ from huggingface_hub import hf_hub_download, snapshot_download
 from safetensors.torch import load_file, save_file
 
 from bench import converter
-from interop.test_architectures import run_converter
-from interop.test_convert import read_gguf, tokens_of
-from interop.test_logits import convert
+from harness.server import warnings_of
 from support.cli import quantd
-from support.server import warnings_of
+from support.conversion import run_converter
+from support.llama import read_gguf, tokens_of
+from support.logits import convert
 
 TEXT = "The node's 12345 naïve camelCase values,  return self.visit(2048) 世界 Привет ﬁn!"
 # Each has the real tokenizer of that model.

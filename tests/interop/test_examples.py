@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import torch
 
-from interop.test_llama import run
 from support.client import connect
+from support.llama import run
 from support.saved_models import build
 from support.tokenizer_files import CORPUS, pieces_as_json
 

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from bench import errors, ggml, gpt2
-from support import files
-from support.files import weights
+from harness import files
+from harness.files import weights
 
 SHAPE = (256, 1024)
 

@@ -1,12 +1,12 @@
 """A tiny Llama, through quantd and through llama.cpp's own tools."""
 
 import re
-import subprocess
 
 import gguf
 import pytest
 
-from support.files import weights
+from harness.files import weights
+from support.llama import run
 from support.seeded import importance_file
 
 TOKENS = 259
@@ -61,14 +61,6 @@ def write_model(
 @pytest.fixture(scope="module")
 def model(root):
     return write_model(root / "tiny.gguf")
-
-
-def run(*command):
-    done = subprocess.run(
-        map(str, command), capture_output=True, text=True, errors="replace", timeout=300
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout + done.stderr
 
 
 def tensors_of(path):

@@ -1,7 +1,5 @@
 """llama.cpp, on our GGUF of a tiny random model, predicts what transformers does on its folder."""
 
-import ast
-import inspect
 import json
 
 import gguf
@@ -9,79 +7,14 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from tokenizers import pre_tokenizers as pre
 
 from bench import converter
+from harness.server import warnings_of
 from support import llama
 from support.cli import quantd
 from support.llama import read_gguf
-from support.saved_models import build, sharpen
-from support.server import ok, warnings_of
-from support.tokenizer_files import edit, trained
-
-CONTEXT = 128
-# Rounding leaves a few thousandths. Each mistake that a test below makes on purpose leaves tenths.
-AGREE, DIFFER = 0.01, 0.05
-GRANITE = {"attention_multiplier": 0.4, "embedding_multiplier": 12.0}
-GRANITE |= {"residual_multiplier": 0.22, "logits_scaling": 0.5}
-YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 4.0}
-YARN |= {"original_max_position_embeddings": 256}
-LLAMA3 = YARN | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
-ORIGINAL = {"original_max_position_embeddings": 64}
-CASES = {
-    "llama": ("Llama", {"attention_bias": True, "mlp_bias": True}),
-    "mistral": ("Mistral", {"head_dim": 32, "sliding_window": None}),
-    "qwen2": ("Qwen2", {"tie_word_embeddings": True}),
-    "qwen3": ("Qwen3", {"head_dim": 32}),
-    "granite": ("Granite", GRANITE | {"tie_word_embeddings": True}),
-    "granite with defaults": ("Granite", {}),
-    "granite with biases": ("Granite", GRANITE | {"attention_bias": True, "mlp_bias": True}),
-    "granite with wide heads": ("Granite", GRANITE | {"head_dim": 32, "rope_parameters": LLAMA3}),
-    "yarn": ("Qwen2", {"rope_parameters": YARN}),
-    "yarn with its own gain": ("Qwen2", {"rope_parameters": YARN | {"attention_factor": 1.7}}),
-    "yarn with the context on top": ("Qwen2", {"rope_parameters": YARN} | ORIGINAL),
-    "llama3 with the context on top": ("Llama", {"rope_parameters": LLAMA3} | ORIGINAL),
-}
-
-
-@pytest.fixture
-def folder(tmp_path):
-    (tmp_path / "model").mkdir()
-    (tmp_path / "text").write_text(inspect.getsource(ast)[:4000])
-    trained(tmp_path / "model", pre.ByteLevel(False))
-    return tmp_path / "model"
-
-
-def make(folder, family, settings):
-    build(folder, family, "f32", settings | {"max_position_embeddings": 1024, "eos_token_id": 1})
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder)
-    sharpen(model)
-    model.save_pretrained(folder)
-    if "rope_parameters" in settings:  # saving has copied the context from the top into them
-        edit(folder / "config.json", lambda config: config.update(settings))
-    return model
-
-
-def send(server, folder, **options):
-    files = [path for path in folder.rglob("*") if path.is_file()]
-    named = {str(path.relative_to(folder)): path.read_bytes() for path in files}
-    return server.send_files(named, format="gguf", scheme="f32", **options)
-
-
-def convert(server, folder, **options):
-    job = ok(send(server, folder, **options)).json()
-    folder.with_suffix(".gguf").write_bytes(server.result(job))
-    return job
-
-
-def gap(folder, *flags):
-    """The largest difference in a log-probability."""
-    text = folder.parent / "text"
-    tokens, theirs = llama.predictions(folder.with_suffix(".gguf"), text, CONTEXT, *flags)
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder)
-    with torch.no_grad():
-        wanted = model(torch.tensor([tokens])).logits[0, CONTEXT // 2 : -1].log_softmax(-1).numpy()
-    return np.abs(np.maximum(wanted, wanted.max(-1, keepdims=True) - 16) - theirs).max()
+from support.logits import AGREE, CASES, CONTEXT, DIFFER, GRANITE, YARN, convert, gap, make
+from support.tokenizer_files import edit
 
 
 @pytest.mark.parametrize("case", CASES)

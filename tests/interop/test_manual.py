@@ -2,37 +2,15 @@
 
 import json
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 from huggingface_hub import snapshot_download
 
+from support.llama import answer
 from support.manual import pages_with, run_requests
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
-
-def answer(model):
-    command = [
-        "llama-completion",
-        "-m",
-        model,
-        "-p",
-        "What is the capital of France?",
-        "--single-turn",
-        "-n",
-        "12",
-        "-c",
-        "128",
-        "-t",
-        "1",
-        "--temp",
-        "0",
-    ]
-    return subprocess.run(
-        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=True
-    ).stdout
 
 
 @pytest.mark.parametrize("page", pages_with("hub"))

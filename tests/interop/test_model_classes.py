@@ -11,8 +11,8 @@ import safetensors.torch
 import torch
 import transformers
 
-from support.files import untar
-from support.server import ok, refused, warnings_of
+from harness.files import untar
+from harness.server import ok, refused, warnings_of
 from support.tiny_models import inputs_for, outputs_of, tiny_config, tiny_model
 
 UNIFORM = {

@@ -7,11 +7,11 @@ from pathlib import Path
 import onnxruntime.quantization
 import pytest
 
-from support import exported
+from harness import exported
+from harness.server import BINARY
 from support.cli import blocks, shell
 from support.client import connect
 from support.graphs import session_of
-from support.server import BINARY
 
 pytestmark = pytest.mark.filterwarnings("ignore::quantd.QuantdWarning", "ignore::FutureWarning")
 

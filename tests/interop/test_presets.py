@@ -9,10 +9,9 @@ import torch
 from compressed_tensors import ModelCompressor, quantization
 from safetensors.torch import load_file
 
-from interop.test_convert import build
-from interop.test_logits import folder  # noqa: F401
-from interop.test_quantized_sources import LOAD, calibrate
-from interop.test_text import CONTEXT, divergence, evaluate, report
+from support.compressed import LOAD, calibrate
+from support.divergence import CONTEXT, divergence, evaluate, report
+from support.saved_models import build
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -75,7 +74,7 @@ def predictions(path, ids):
 
 
 @pytest.mark.parametrize("preset, cache", CASES)
-def test_the_folder_is_like_the_packages_and_loses_what_is_reported(folder, preset, cache):  # noqa: F811
+def test_the_folder_is_like_the_packages_and_loses_what_is_reported(folder, preset, cache):
     build(folder, "Llama", "bf16", SIZES)
     ours, job = make(folder, preset, "--kv-cache", cache)
     theirs = by_the_package(folder, preset, cache)
@@ -92,7 +91,7 @@ def test_the_folder_is_like_the_packages_and_loses_what_is_reported(folder, pres
 
 
 @pytest.mark.parametrize("preset", ["fp8_dynamic", "fp8_block", "mxfp4a16", "nvfp4a16"])
-def test_without_text_the_floats_are_the_packages(folder, preset):  # noqa: F811
+def test_without_text_the_floats_are_the_packages(folder, preset):
     build(folder, "Llama", "f32", SIZES)
     made = make(folder, preset)[0], by_the_package(folder, preset)
     ours, theirs = (load_file(path / "model.safetensors") for path in made)

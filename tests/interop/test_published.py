@@ -16,11 +16,11 @@ import transformers
 from huggingface_hub import snapshot_download
 
 from bench import converter
+from harness.server import warnings_of
 from support import llama
 from support.cli import quantd
 from support.llama import tokens_of
 from support.published_models import CHECKPOINTS, publish
-from support.server import warnings_of
 from support.tiny_models import merged
 from support.tokenizer_files import TEXT
 

@@ -11,12 +11,12 @@ import torch
 import transformers
 from compressed_tensors import ModelCompressor, quantization
 from compressed_tensors.entrypoints.convert.converters.autoawq import AutoAWQConverter
-from compressed_tensors.quantization import preset_name_to_scheme, utils
+from compressed_tensors.quantization import preset_name_to_scheme
 from safetensors.torch import load_file, save_file
 
-from interop.test_convert import script
-from interop.test_logits import folder  # noqa: F401
 from support.cli import quantd
+from support.compressed import LOAD, calibrate
+from support.conversion import script
 from support.llama import read_gguf
 from support.saved_models import build
 from support.tokenizer_files import edit
@@ -24,7 +24,6 @@ from support.tokenizer_files import edit
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 SIZES = {"hidden_size": 256, "intermediate_size": 384, "num_hidden_layers": 1}
-LOAD = transformers.AutoModelForCausalLM.from_pretrained
 
 
 def converted(source):
@@ -65,7 +64,7 @@ def words(*shape, mask=-1):
 
 
 @pytest.mark.parametrize("bits", [2, 4, 8])
-def test_gptq_is_read_as_by_llama_cpps_converter(folder, monkeypatch, bits):  # noqa: F811
+def test_gptq_is_read_as_by_llama_cpps_converter(folder, monkeypatch, bits):
     def parts_of(w):
         rows, cols = w.shape
         yield "qweight", words(cols * bits // 32, rows)
@@ -83,7 +82,7 @@ def test_gptq_is_read_as_by_llama_cpps_converter(folder, monkeypatch, bits):  # 
     assert_same(converted(folder), read_gguf(theirs)[1])
 
 
-def test_awq_is_read_as_by_compressed_tensors(folder):  # noqa: F811
+def test_awq_is_read_as_by_compressed_tensors(folder):
     def parts_of(w):
         rows, cols = w.shape
         yield "qweight", words(cols, rows // 8)
@@ -102,7 +101,7 @@ def test_awq_is_read_as_by_compressed_tensors(folder):  # noqa: F811
     assert_decodes_to(folder, weights)
 
 
-def test_block_fp8_is_read_as_by_transformers(folder):  # noqa: F811
+def test_block_fp8_is_read_as_by_transformers(folder):
     def parts_of(w):
         yield "weight", (w * 500).to(torch.float8_e4m3fn)
         yield "weight_scale_inv", torch.rand(w.shape[0] // 128, w.shape[1] // 128)
@@ -115,7 +114,7 @@ def test_block_fp8_is_read_as_by_transformers(folder):  # noqa: F811
 
 
 @pytest.mark.parametrize("kind, nested", [("nf4", False), ("nf4", True), ("fp4", True)])
-def test_four_bits_are_read_as_by_bitsandbytes(folder, kind, nested):  # noqa: F811
+def test_four_bits_are_read_as_by_bitsandbytes(folder, kind, nested):
     build(folder, "Llama", "bf16", SIZES | {"intermediate_size": 96})
     weights = load_file(folder / "model.safetensors")
     config = transformers.BitsAndBytesConfig(
@@ -134,7 +133,7 @@ def test_four_bits_are_read_as_by_bitsandbytes(folder, kind, nested):  # noqa: F
     assert_decodes_to(folder, weights, rtol=2**-7 * nested)
 
 
-def test_eight_bits_are_read_as_by_bitsandbytes(folder):  # noqa: F811
+def test_eight_bits_are_read_as_by_bitsandbytes(folder):
     build(folder, "Llama", "f32", SIZES)
     weights = load_file(folder / "model.safetensors")
     config = transformers.BitsAndBytesConfig(load_in_8bit=True)
@@ -163,7 +162,7 @@ def test_gpt2s_layers_are_transposed_back_from_bitsandbytes(tmp_path):
         np.testing.assert_allclose(b.data, a.data, atol=1e-3, err_msg=a.name)
 
 
-def test_stacked_fp8_experts_are_read_as_those_that_are_apart(folder):  # noqa: F811
+def test_stacked_fp8_experts_are_read_as_those_that_are_apart(folder):
     def parts_of(w):
         yield "weight", (w * 500).to(torch.float8_e4m3fn)
         yield "weight_scale_inv", torch.rand(w.shape[0] // 128, w.shape[1] // 128)
@@ -190,23 +189,10 @@ def test_stacked_fp8_experts_are_read_as_those_that_are_apart(folder):  # noqa: 
     torch.testing.assert_close(found, {n: x for n, x in model.state_dict().items() if at in n})
 
 
-def calibrate(layer):
-    args, w = layer.quantization_scheme.weights, layer.weight.data
-    rows, cols = args.block_structure or (1, args.group_size or w.shape[1])
-    blocks = w.view(1, w.shape[0], 1, -1) if args.strategy == "tensor" else None
-    blocks = w.view(w.shape[0] // rows, rows, -1, cols) if blocks is None else blocks
-    overall = None
-    if hasattr(layer, "weight_global_scale"):
-        overall = layer.weight_global_scale.data.copy_(utils.generate_gparam(w.min(), w.max()))
-    found = utils.calculate_qparams(blocks.amin((1, 3)), blocks.amax((1, 3)), args, overall)
-    for parameter, values in zip((layer.weight_scale, layer.weight_zero_point), found, strict=True):
-        parameter.data.copy_(values.view_as(parameter))
-
-
 @pytest.mark.parametrize(
     "preset", ["W4A16", "W4A16_ASYM", "W8A16", "W8A8", "FP8", "FP8_BLOCK", "NVFP4", "MXFP4A16"]
 )
-def test_compressed_tensors_are_read_as_by_their_library(folder, preset):  # noqa: F811
+def test_compressed_tensors_are_read_as_by_their_library(folder, preset):
     build(folder, "Llama", "bf16", SIZES)
     model = LOAD(folder)
     groups = {"group_0": preset_name_to_scheme(preset, ["Linear"])}

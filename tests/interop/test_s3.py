@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.files import npy, tar, untar, weights
+from harness.files import npy, tar, untar, weights
+from harness.server import Server, refused
 from support.manual import pages_with, run_requests
 from support.models import FOLDER, INDEX, SECOND, WHOLE
-from support.server import Server, refused
 
 X = npy(weights(8, 256))
 ODD = "a b+c&d=e%20f?g#hé~*'(<.>)"

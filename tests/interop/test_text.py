@@ -2,26 +2,22 @@
 
 import ast
 import inspect
-import json
 import re
 
 import gguf
 import numpy as np
 import pytest
 import torch
-import transformers
 from safetensors.torch import load_file, save_file
 from tokenizers.pre_tokenizers import ByteLevel
 
 from bench import converter
 from bench.samples import SMALL_MODEL, copy_model
-from interop.test_convert import trained
-from interop.test_logits import CASES, YARN, make
-from interop.test_manual import answer
-from support.cli import quantd
+from support.divergence import CONTEXT, IDS, divergence, evaluate, predictions, report
+from support.llama import answer
+from support.logits import CASES, YARN, make
+from support.tokenizer_files import trained
 
-CONTEXT = 128
-IDS = np.random.default_rng(0).integers(0, 900, (3, CONTEXT))
 # llama.cpp cannot apply these, but transformers and quantd do.
 FOLDER_CASES = {
     "a sliding window": ("Mistral", {"sliding_window": 16}),
@@ -35,25 +31,6 @@ def folder(tmp_path):
     (tmp_path / "model").mkdir()
     trained(tmp_path / "model", ByteLevel(False))
     return tmp_path / "model"
-
-
-def report(*words):
-    return json.loads(quantd(*map(str, words), "--json").stdout)
-
-
-def evaluate(original, other, text, context=CONTEXT, *more):
-    flags = "--quantized", other, "--text", text, "--context", context, *more
-    return report("evaluate", original, *flags)["quality"]
-
-
-def predictions(path, ids=IDS):
-    model = transformers.AutoModelForCausalLM.from_pretrained(path, dtype=torch.float32)
-    with torch.no_grad():
-        return model(torch.from_numpy(ids)).logits[:, CONTEXT // 2 : -1].double().log_softmax(-1)
-
-
-def divergence(p, q):
-    return (p.exp() * (p - q)).sum(-1).mean().item()
 
 
 @pytest.mark.parametrize("case", CASES | FOLDER_CASES)

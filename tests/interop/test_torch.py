@@ -8,9 +8,10 @@ import torch
 
 from bench import gpt2
 from bench.calibration import torch_scales
-from support import files, reference
-from support.files import weights
-from support.server import ok
+from harness import files
+from harness.files import weights
+from harness.server import ok
+from support import reference
 
 
 @pytest.mark.parametrize("real", [False, True])

@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from support.server import ok, refused
+from harness.server import ok, refused
 
 FORMS = [{"pickle_protocol": protocol} for protocol in (2, 3, 4, 5)]
 FORMS += [form | {"_use_new_zipfile_serialization": False} for form in FORMS[::2]]

@@ -5,8 +5,8 @@ import safetensors.torch
 import torch
 import transformers
 
-from support.files import untar
-from support.server import ok
+from harness.files import untar
+from harness.server import ok
 
 SIZES = {
     "vocab_size": 100,

@@ -8,10 +8,10 @@ from contextlib import suppress
 
 import httpx
 
+from harness.files import npy, weights
+from harness.server import listed, ok, settles, until
 from support import seeded
-from support.files import npy, weights
 from support.forward import ids_for, send
-from support.server import listed, ok, settles, until
 
 MODEL, IDS = seeded.folder("Llama", width=64, num_hidden_layers=3), ids_for(1000)
 ON_TEXT = {"scheme": "q4_0", "format": "gguf", "tokens": 256, "context": 64}

@@ -5,9 +5,9 @@ import os
 import onnx
 import pytest
 
+from harness.server import ok, warnings_of
 from support.cli import quantd, write_folder
 from support.graphs import model_of, node, normal
-from support.server import ok, warnings_of
 
 COUNT, SIZE = 33, 4096
 MATRIX_BYTES = 4 * SIZE * SIZE

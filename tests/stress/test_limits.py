@@ -10,8 +10,9 @@ from contextlib import ExitStack, suppress
 import numpy as np
 import pytest
 
-from support import archives, files
-from support.server import head, listed, ok, read_reply, refused, submit, until
+from harness import files
+from harness.server import head, listed, ok, read_reply, refused, submit, until
+from support import archives
 
 ONE = np.ones((1, 32), "f4")
 

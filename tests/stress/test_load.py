@@ -5,8 +5,8 @@ import selectors
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from support.files import npy, pack, weights
-from support.server import SANITIZED, head, until
+from harness.files import npy, pack, weights
+from harness.server import SANITIZED, head, until
 
 X = npy(weights(4, 256))
 

@@ -4,7 +4,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from support.server import BINARY, ENVIRONMENT
+from harness.server import BINARY, ENVIRONMENT
 
 CHECKOUT = Path.cwd()
 

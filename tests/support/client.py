@@ -11,7 +11,7 @@ from unittest import mock
 import pytest
 
 import quantd
-from support.server import ENVIRONMENT
+from harness.server import ENVIRONMENT
 
 # A program that prints how much its peak memory grows in `measured()`, after `warm()`.
 # glibc is told to give large blocks back at once, as how many it would keep is a matter of chance.

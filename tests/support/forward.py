@@ -7,8 +7,8 @@ import json
 
 import numpy as np
 
-from support.files import body_of, unpack
-from support.server import as_query, ok
+from harness.files import body_of, unpack
+from harness.server import as_query, ok
 
 
 def ids_for(count, vocabulary=32, seed=0):

@@ -10,7 +10,7 @@ import httpx
 import numpy as np
 
 from bench import converter
-from support.server import until
+from harness.server import until
 
 
 def read_gguf(path):
@@ -101,3 +101,33 @@ def listening(command, health, **options):
 def serving(model):
     sizes = "-c", 1024, "-t", 1, "-np", 1, "--no-warmup"
     return listening(lambda port: ["llama-server", "-m", model, "--port", port, *sizes], "/health")
+
+
+def run(*command):
+    done = subprocess.run(
+        map(str, command), capture_output=True, text=True, errors="replace", timeout=300
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout + done.stderr
+
+
+def answer(model):
+    command = [
+        "llama-completion",
+        "-m",
+        model,
+        "-p",
+        "What is the capital of France?",
+        "--single-turn",
+        "-n",
+        "12",
+        "-c",
+        "128",
+        "-t",
+        "1",
+        "--temp",
+        "0",
+    ]
+    return subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=True
+    ).stdout

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
+from harness.files import STORED_NAMES, framed, npy, pack, weights
+from harness.server import BINARY, ENVIRONMENT, as_query, ok, refused
 from support import graphs, seeded
 from support.cli import quantd, write_folder
-from support.files import STORED_NAMES, framed, npy, pack, weights
 from support.forward import ids_for
-from support.server import BINARY, ENVIRONMENT, as_query, ok, refused
 
 MIB = 1 << 20
 BATCH_LIMITS = 4 * MIB, 16 * MIB

@@ -2,7 +2,7 @@
 
 import json
 
-from support.files import pack, weights
+from harness.files import pack, weights
 
 INDEX = "model.safetensors.index.json"
 SHARDS = {

@@ -11,7 +11,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 
-from support.files import FLOATS, pack
+from harness.files import FLOATS, pack
 
 VOCABULARY = 32
 WORDS = ["a", "b", "c", "ab", "abc"]

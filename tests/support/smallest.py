@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from support.files import pack, weights
+from harness.files import pack, weights
 
 MODELS = json.loads((Path(__file__).parents[1] / "fixtures/shapes.json").read_text())
 ENCODERS = "bert", "roberta"

@@ -7,10 +7,10 @@ import random
 from pathlib import Path
 
 from bench import converter
+from harness.server import BINARY
 from support import tokenizer_files as models
 from support.cli import quantd
 from support.saved_models import build
-from support.server import BINARY
 
 SAMPLES = [
     models.TEXT,

@@ -16,10 +16,10 @@ from vllm.model_executor.layers.quantization.compressed_tensors import compresse
 from vllm.platforms import current_platform
 from vllm.platforms.interface import DeviceCapability
 
+from harness.files import unpack, untar
+from harness.server import ok
 from support import seeded
-from support.files import unpack, untar
 from support.forward import ids_for, send
-from support.server import ok
 from vllm import distributed
 
 FOLDER = seeded.folder("Llama", width=512, intermediate_size=768)

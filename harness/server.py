@@ -14,7 +14,7 @@ from pathlib import Path
 
 import httpx
 
-from support import files
+from harness import files
 
 BINARY = str(Path(os.environ.get("QUANTD", "build/quantd")).resolve())
 SANITIZED = "QUANTD_SANITIZED" in os.environ

@@ -5,7 +5,7 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from support.server import Server
+from harness.server import Server
 
 LEASE = 3  # seconds: what each test of a crash has to wait
 

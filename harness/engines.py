@@ -20,7 +20,7 @@ from pathlib import Path
 import boto3
 import botocore
 
-from support.server import ENVIRONMENT, pause, stat_fields, until
+from harness.server import ENVIRONMENT, pause, stat_fields, until
 
 INSTALLED = Path("build/engines").resolve()
 

@@ -1,0 +1,1 @@
+"""What both the tests and the benchmarks stand on: real servers and stores, and their inputs."""
