@@ -308,6 +308,11 @@ def add_keys_of_sharing_layers(tensors):
             tensors[name.format(layer)] = tensors[name.format(source)].flip(0)
 
 
+def as_gemma3(tensors):
+    for name in list(tensors):
+        tensors[name.replace("vision_tower.", "vision_tower.vision_model.")] = tensors.pop(name)
+
+
 def as_gpt2(tensors):
     for name in list(tensors):
         tensors[name.removeprefix("transformer.")] = tensors.pop(name)
@@ -507,6 +512,7 @@ CHECKPOINTS = {
         "gemma3",
         stops="<end_of_turn>",
         warnings={LEFT_OUT},
+        add_leftovers=as_gemma3,
     ),
     "gemma-4-E4B-it": Checkpoint(
         gemma4(
