@@ -480,6 +480,17 @@ components:
             memory_bytes: {type: integer}
             scratch_bytes: {type: integer}
             operations: {type: number, description: Floating-point ones.}
+        stages:
+          description: Only in a dry run with text. What the job would do, in order.
+          type: array
+          items:
+            type: object
+            required: [name, operations, memory_bytes, scratch_bytes]
+            properties:
+              name: {enum: [sample, measure, choose, calibrate, round, judge, write]}
+              operations: {type: number}
+              memory_bytes: {type: integer, description: Beside what the plan holds throughout.}
+              scratch_bytes: {type: integer}
         quality:
           description: How the quantized model's predictions differ from the original's.
           type: object

@@ -363,7 +363,7 @@ typedef struct qd_phase {
 } qd_phase;
 
 /* The plan keeps a copy of this. What it points to must outlive the plan, but for the text, which
- * is read while planning. */
+ * is read by the stage that samples. */
 typedef struct qd_text_job {
     qd_file text; /* UTF-8 text, JSON Lines with a `text` field, or token ids as .npy */
     /* A file that is open for reading and writing, for the hidden states. It grows to the plan's
@@ -373,7 +373,7 @@ typedef struct qd_text_job {
      * same weights, text and options, this run does so, and gives the same bytes. */
     bool resumable;
     uint64_t max_memory; /* planning fails if the run would take more bytes; 0 for no limit */
-    /* Optional. Asked before planning itself runs the model, with what that and the run take. */
+    /* Optional. Asked before the stage that measures, with what the whole plan takes. */
     bool (*admit)(void *context, qd_estimate, qd_error *);
     /* Optional. Asked before the scratch file grows to `bytes`. */
     bool (*reserve)(void *context, uint64_t bytes, qd_error *);
@@ -382,18 +382,9 @@ typedef struct qd_text_job {
     void *context;
 } qd_text_job;
 
-typedef struct qd_text_controls {
-    /* Optional. If it has a `write`, all writes to the scratch file go through it. */
-    qd_sink scratch_sink;
-    const qd_runner *runner; /* Optional. Its `advance` can cancel the tokenizing. */
-    /* The text is not tokenized, so the plan has only a guess at its cost, and must not be run. */
-    bool only_estimates;
-} qd_text_controls;
-/* For the plans with text that are made from these options from now on. They start as all zero. */
-void qd_options_control_text(qd_options *, qd_text_controls);
-
 /* As qd_plan_quantize(), with the text in place of guides. The options must have `text`, with any
- * value. Only scheme=auto runs the model while planning. */
+ * value. With scheme=auto, the stage that measures runs the model before this returns, unless the
+ * controls defer it. */
 qd_plan *qd_plan_quantize_on_text(const qd_checkpoint *, const qd_options *, const qd_text_job *,
                                   const qd_runner *, qd_error *);
 /* With QD_EVALUATE options, which must also open `quantized`. The plan lists its tensors and has no
@@ -435,6 +426,51 @@ typedef struct qd_quality {
 } qd_quality;
 /* NULL unless the plan has run and measured it. */
 const qd_quality *qd_plan_quality(const qd_plan *);
+
+/* ---- Stages ---- */
+
+/* A plan has some of these, in this order. Those up to QD_STAGE_CHOOSE prepare it: its tensors'
+ * schemes, its size and its warnings are known only after them. qd_plan_run() runs the rest. */
+typedef enum qd_stage_kind {
+    QD_STAGE_SAMPLE,    /* tokenizes the text */
+    QD_STAGE_MEASURE,   /* runs the model forward and back, for scheme=auto */
+    QD_STAGE_CHOOSE,    /* gives each tensor its scheme */
+    QD_STAGE_CALIBRATE, /* gathers statistics of each matrix's inputs */
+    QD_STAGE_ROUND,     /* into the scratch file */
+    QD_STAGE_JUDGE,     /* gives qd_plan_quality() */
+    QD_STAGE_WRITE,
+} qd_stage_kind;
+
+typedef struct qd_stage {
+    qd_stage_kind kind;
+    const char *name;      /* a static string: "sample", "measure" and so on */
+    double operations;     /* floating-point ones, of running the model */
+    double seconds;        /* of one thread, as in qd_estimate */
+    uint64_t memory_bytes; /* beside qd_plan_held_bytes() */
+    uint64_t scratch_bytes;
+} qd_stage;
+/* NULL past the last one. Preparing the plan may add stages, and makes their costs more exact. */
+const qd_stage *qd_plan_stage(const qd_plan *, size_t index);
+
+typedef struct qd_plan_controls {
+    /* Optional. If it has a `write`, all writes to the scratch file go through it. */
+    qd_sink scratch_sink;
+    /* Planning runs no stage: it reads no text and tries no scheme, so it is quick. The plan has
+     * its estimate, and needs qd_plan_prepare() before anything else is asked of it. With text,
+     * qd_plan_work_bytes() then counts the measuring too. */
+    bool defers_stages;
+} qd_plan_controls;
+/* For the plans that are made from these options from now on. They start as all zero. */
+void qd_options_control_plans(qd_options *, qd_plan_controls);
+
+typedef enum qd_preparation {
+    QD_PREPARE_FULLY,
+    QD_PREPARE_UNTIL_MEASURING,   /* a later call goes on from there */
+    QD_PREPARE_WITHOUT_MEASURING, /* scheme=auto then chooses by the usual costs of each role */
+} qd_preparation;
+/* Runs those of the preparing stages that have not run. The runner may be NULL. After a failure,
+ * the plan can only be freed. */
+bool qd_plan_prepare(qd_plan *, qd_preparation, const qd_runner *, qd_error *);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

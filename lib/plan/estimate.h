@@ -3,7 +3,7 @@
 
 #include "formats/checkpoint.h"
 
-/* The memory that a checkpoint takes while its rows are read. The runner may be NULL. */
-uint64_t qd_reading_bytes(const qd_checkpoint *checkpoint, const qd_runner *runner);
+/* The memory that a checkpoint takes while its rows are read. */
+uint64_t qd_reading_bytes(const qd_checkpoint *checkpoint, size_t threads);
 
 #endif

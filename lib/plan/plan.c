@@ -4,10 +4,9 @@
 #include <string.h>
 
 #include "core/warnings.h"
-#include "engine/products.h"
 #include "engine/scales.h"
-#include "plan/numbers.h"
 #include "plan/refusals.h"
+#include "plan/tiles.h"
 #include "plan/warning_groups.h"
 #include "weights/foreign.h"
 
@@ -79,14 +78,68 @@ qd_plan *qd_plan_start(const qd_checkpoint *checkpoint, const qd_options *option
         checkpoint &&
         (!plan->format->prepare || plan->format->prepare(checkpoint, &plan->prepared, error)) &&
         qd_plan_list_tensors(plan, plan->prepared ? plan->prepared : checkpoint, error);
-    return ok ? plan : qd_plan_finish(plan, false, error);
+    return ok ? plan : qd_plan_finish(plan, false, NULL, error);
 }
 
-qd_plan *qd_plan_finish(qd_plan *plan, bool ok, qd_error *error) {
-    if (ok &&
-        (!plan->format->review || plan->format->review(&plan->contents, &plan->warnings, error)) &&
-        qd_check_warnings(plan, error) && qd_group_warnings(plan, error) &&
-        plan->format->write(&plan->contents, &plan->image, error))
+void qd_options_control_plans(qd_options *options, qd_plan_controls controls) {
+    options->controls = controls;
+}
+
+static void add_up_costs(qd_plan *plan, const qd_runner *runner) {
+    qd_cost *total = &plan->cost;
+    *total = (qd_cost){.tokens = total->tokens, .context = total->context};
+    qd_price_stages(&plan->stages, runner);
+    const qd_stage *stage;
+    for (size_t i = 0; (stage = qd_plan_stage(plan, i)); i++) {
+        total->operations += stage->operations;
+        total->memory_bytes = QD_MAX(total->memory_bytes, QD_TEXT_HELD_BYTES + stage->memory_bytes);
+        total->scratch_bytes = QD_MAX(total->scratch_bytes, stage->scratch_bytes);
+    }
+}
+
+static bool check_memory(const qd_plan *plan, qd_error *error) {
+    return !plan->max_memory || plan->cost.memory_bytes <= plan->max_memory ||
+           qd_fail(error, QD_TOO_LARGE,
+                   "to run this model on `text` takes %" PRIu64 " MiB of memory, and only %" PRIu64
+                   " MiB may be used; rounding=nearest and fewer threads take less",
+                   qd_ceil_div(plan->cost.memory_bytes, 1 << 20), plan->max_memory >> 20);
+}
+
+static bool place(qd_plan *plan, const qd_runner *runner, qd_error *error) {
+    plan->is_placed = true;
+    add_up_costs(plan, runner);
+    return (!plan->format->review ||
+            plan->format->review(&plan->contents, &plan->warnings, error)) &&
+           qd_check_warnings(plan, error) && qd_group_warnings(plan, error) &&
+           plan->format->write(&plan->contents, &plan->image, error);
+}
+
+bool qd_plan_prepare(qd_plan *plan, qd_preparation how, const qd_runner *runner, qd_error *error) {
+    qd_stages *stages = &plan->stages;
+    while (qd_stages_reach(stages, QD_STAGE_CHOOSE)) {
+        bool measures = stages->items[stages->next].kind == QD_STAGE_MEASURE;
+        if (measures && how == QD_PREPARE_UNTIL_MEASURING)
+            return true;
+        if (measures && how == QD_PREPARE_WITHOUT_MEASURING)
+            stages->next++;
+        else if (!qd_run_next_stage(stages, NULL, runner, error))
+            return false;
+        add_up_costs(plan, runner);
+        if (!check_memory(plan, error))
+            return false;
+    }
+    return plan->is_placed || place(plan, runner, error);
+}
+
+qd_plan *qd_plan_finish(qd_plan *plan, bool ok, const qd_runner *runner, qd_error *error) {
+    qd_stages *stages = &plan->stages;
+    bool defers = plan->options->controls.defers_stages && qd_stages_reach(stages, QD_STAGE_CHOOSE);
+    stages->first_counted = defers ? QD_STAGE_SAMPLE : QD_STAGE_CALIBRATE;
+    if (ok && plan->cost.tokens)
+        stages->shared_bytes = qd_plan_work_bytes(plan);
+    if (ok && defers)
+        add_up_costs(plan, runner);
+    if (ok && (defers || qd_plan_prepare(plan, QD_PREPARE_FULLY, runner, error)))
         return plan;
     qd_plan_free(plan);
     return NULL;
@@ -134,7 +187,8 @@ qd_plan *qd_plan_dequantize(const qd_checkpoint *checkpoint, const qd_options *o
         plan->tasks[i].copies =
             !qd_is_quantized(stored) && stored->code_dtype == target->layout.dtype;
     }
-    return qd_plan_finish(plan, true, error);
+    qd_add_stage(&plan->stages, QD_STAGE_WRITE, qd_write_by_tiles, qd_cost_of_tiles, plan);
+    return qd_plan_finish(plan, true, NULL, error);
 }
 
 static qd_stats stats_of(const qd_task *task) {
@@ -163,51 +217,26 @@ static bool warn_of_run(qd_plan *plan, const qd_task *task, qd_error *error) {
                     sqnr_db));
 }
 
-/* Runs of tasks go by tiles together, and those with products one at a time. */
-static bool run_tasks(qd_plan *plan, const qd_sink *sink, const qd_runner *runner,
-                      qd_error *error) {
-    qd_engine engine;
-    bool ok = qd_engine_start(&engine, runner, error) &&
-              qd_settle_numbers(&engine, plan->contents.checkpoint, plan->contents.tensors,
-                                plan->tasks, sink, error);
-    for (size_t first = 0, end = 0; ok && first < plan->contents.count; first = ++end) {
-        while (end < plan->contents.count && !plan->tasks[end].products.size)
-            end++;
-        ok = (end == first ||
-              qd_run_tasks(&engine, plan->tasks + first, end - first, sink, error)) &&
-             (end == plan->contents.count ||
-              qd_run_by_products(&engine, &plan->tasks[end], sink, error));
-    }
-    qd_engine_stop(&engine);
-    return ok;
-}
-
 bool qd_plan_run(qd_plan *plan, const qd_sink *sink, const qd_runner *runner, qd_error *error) {
-    bool ok = true;
+    bool ok = plan->is_placed ||
+              qd_fail(error, QD_INVALID_OPTION, "the plan needs qd_plan_prepare() before it runs");
     for (size_t i = 0; ok && i < plan->image.literals.count; i++) {
         const qd_literal *literal = (const qd_literal *)plan->image.literals.items + i;
         ok = qd_sink_write(sink, literal->offset, literal->data, literal->bytes, error);
     }
-    ok = ok && (plan->run ? plan->run(plan->run_context, sink, runner, error)
-                          : run_tasks(plan, sink, runner, error));
+    while (ok && qd_stages_reach(&plan->stages, QD_STAGE_WRITE))
+        ok = qd_run_next_stage(&plan->stages, sink, runner, error);
     for (size_t i = 0; ok && i < plan->contents.count; i++)
         ok = warn_of_run(plan, &plan->tasks[i], error);
     plan->has_run = ok;
     return ok && qd_group_warnings(plan, error) && qd_check_warnings(plan, error);
 }
 
-uint64_t qd_count_values(const qd_contents *contents) {
-    uint64_t numel = 0;
-    for (size_t i = 0; i < contents->count; i++)
-        numel += contents->tensors[i].layout.numel;
-    return numel;
-}
-
 uint64_t qd_plan_bytes(const qd_plan *plan) { return plan->image.bytes; }
 
 uint64_t qd_plan_work_bytes(const qd_plan *plan) {
-    uint64_t bytes = 0;
-    for (size_t i = 0; i < plan->contents.count; i++)
+    uint64_t bytes = plan->stages.shared_bytes;
+    for (size_t i = 0; !plan->stages.shared_bytes && i < plan->contents.count; i++)
         bytes += qd_task_bytes(&plan->tasks[i]);
     return bytes;
 }
@@ -237,6 +266,10 @@ qd_checkpoint *qd_plan_checkpoint(const qd_plan *plan, const qd_source *written,
         return checkpoint;
     qd_checkpoint_free(checkpoint);
     return NULL;
+}
+
+const qd_stage *qd_plan_stage(const qd_plan *plan, size_t index) {
+    return index < plan->stages.count ? &plan->stages.items[index].priced : NULL;
 }
 
 const qd_cost *qd_plan_cost(const qd_plan *plan) { return plan->cost.tokens ? &plan->cost : NULL; }

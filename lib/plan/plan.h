@@ -3,9 +3,7 @@
 
 #include "engine/run.h"
 #include "plan/options/options.h"
-
-/* Writes the tensors. The rest of the result is written before. */
-typedef bool qd_run_step(void *context, const qd_sink *, const qd_runner *, qd_error *);
+#include "plan/stages.h"
 
 struct qd_plan {
     const qd_options *options;
@@ -18,11 +16,11 @@ struct qd_plan {
     qd_list warnings, warning_groups;
     struct qd_fallback *fallbacks; /* one for each tensor, or NULL if none has fallen back */
     qd_calibration *from_samples;
-    bool has_run;
+    qd_stages stages;
+    bool is_placed, has_run;
 
-    /* For a plan with text; `run` is NULL where the tasks are simply run by tiles. */
-    qd_run_step *run;
-    void *run_context;
+    /* For a plan with text. */
+    uint64_t max_memory; /* or 0 */
     qd_cost cost;
     qd_quality quality;
     qd_arena arena;
@@ -35,9 +33,15 @@ qd_plan *qd_plan_new(const qd_target *format, const qd_options *options, qd_erro
 bool qd_plan_list_tensors(qd_plan *plan, const qd_checkpoint *checkpoint, qd_error *error);
 /* Has the checkpoint freed with the plan, and returns it; or frees it at once, and fails. */
 qd_checkpoint *qd_plan_own(qd_plan *plan, qd_checkpoint *checkpoint, qd_error *error);
-/* If all is `ok` so far, places the tensors and returns the plan; else frees it. */
-qd_plan *qd_plan_finish(qd_plan *plan, bool ok, qd_error *error);
+/* If all is `ok` so far, prepares the plan as far as the controls say, and returns it; else frees
+ * it. The runner may be NULL. */
+qd_plan *qd_plan_finish(qd_plan *plan, bool ok, const qd_runner *runner, qd_error *error);
 
-uint64_t qd_count_values(const qd_contents *contents);
+static inline uint64_t qd_count_values(const qd_contents *contents) {
+    uint64_t numel = 0;
+    for (size_t i = 0; i < contents->count; i++)
+        numel += contents->tensors[i].layout.numel;
+    return numel;
+}
 
 #endif

@@ -2,6 +2,7 @@
 #include "core/warnings.h"
 #include "export/gguf/gguf.h"
 #include "formats/safetensors/compressed.h"
+#include "plan/auto/trial.h"
 #include "plan/planner.h"
 #include "plan/requantize.h"
 #include "plan/statistics/calibration.h"
@@ -9,6 +10,7 @@
 #include "plan/statistics/layer_inputs.h"
 #include "plan/text/measure.h"
 #include "plan/text/staging.h"
+#include "plan/tiles.h"
 #include "plan/unquantized.h"
 
 static bool plan_mixed(qd_planner *p, const qd_rule *rule, size_t index, qd_error *error) {
@@ -123,7 +125,7 @@ static bool take_guides(qd_planner *p, const qd_guides *guides, qd_error *error)
                                  &p->calibration_holds_inputs, &p->plan->warnings, error);
 }
 
-/* Gives every tensor its layout. `guides` and `effects` may be NULL. */
+/* Gives every tensor its layout. `effects` may be NULL. */
 static bool plan_tensors(qd_plan *plan, const qd_guides *guides, const qd_effect *effects,
                          const qd_runner *runner, qd_error *error) {
     qd_planner p = {.plan = plan, .effects = effects};
@@ -131,7 +133,7 @@ static bool plan_tensors(qd_plan *plan, const qd_guides *guides, const qd_effect
     bool ok = qd_engine_start(&p.engine, runner, error) &&
               qd_policy_init(&p.policy, plan->options, error) &&
               qd_rule_index_init(&p.rule_index, &p.policy, error) &&
-              (!guides || take_guides(&p, guides, error)) && (!is_onnx || qd_start_onnx(&p, error));
+              take_guides(&p, guides, error) && (!is_onnx || qd_start_onnx(&p, error));
     qd_start_requantizing(&p);
     for (size_t i = 0; ok && i < plan->contents.count; i++)
         ok = plan_tensor(&p, i, error);
@@ -152,6 +154,43 @@ static bool plan_tensors(qd_plan *plan, const qd_guides *guides, const qd_effect
     return ok;
 }
 
+/* ---- The stage that chooses ---- */
+
+typedef struct choosing {
+    qd_plan *plan;
+    qd_guides guides;
+    qd_session *session; /* these two are NULL without text */
+    qd_staging *staging;
+} choosing;
+
+static bool choose(void *context, qd_engine *engine, const qd_sink *sink, qd_error *error) {
+    (void)sink;
+    const choosing *c = context;
+    return plan_tensors(c->plan, &c->guides, c->session ? c->session->effects : NULL,
+                        &engine->runner, error) &&
+           (!c->staging || qd_place_staged(c->staging, error));
+}
+
+static qd_stage cost_of_choosing(const void *context, size_t threads) {
+    (void)threads;
+    const qd_plan *plan = ((const choosing *)context)->plan;
+    qd_stage cost = {0};
+    for (size_t i = 0; qd_is_auto(plan->options->values.scheme.mix) && i < plan->contents.count;
+         i++)
+        cost.seconds += qd_trial_seconds(plan->contents.tensors[i].layout.numel);
+    return cost;
+}
+
+static bool add_choosing(choosing c, qd_error *error) {
+    choosing *kept = qd_arena_copy(&c.plan->arena, &c, sizeof c, error);
+    if (kept)
+        qd_add_stage(&c.plan->stages, QD_STAGE_CHOOSE, choose, cost_of_choosing, kept);
+    return kept != NULL;
+}
+
+/* ---- Plans ---- */
+
+/* Only auto takes long to choose. Any other plan does so at once, and so has an exact cost. */
 qd_plan *qd_plan_quantize(const qd_checkpoint *checkpoint, const qd_options *options,
                           const qd_guides *guides, const qd_runner *runner, qd_error *error) {
     if (options->values.text) {
@@ -159,12 +198,17 @@ qd_plan *qd_plan_quantize(const qd_checkpoint *checkpoint, const qd_options *opt
         return NULL;
     }
     qd_plan *plan = qd_plan_start(checkpoint, options, error);
-    return plan ? qd_plan_finish(plan, plan_tensors(plan, guides, NULL, runner, error), error)
-                : NULL;
+    if (!plan)
+        return NULL;
+    qd_add_stage(&plan->stages, QD_STAGE_WRITE, qd_write_by_tiles, qd_cost_of_tiles, plan);
+    bool ok = add_choosing((choosing){plan, .guides = guides ? *guides : (qd_guides){0}}, error) &&
+              (qd_is_auto(options->values.scheme.mix) ||
+               qd_run_next_stage(&plan->stages, NULL, runner, error));
+    return qd_plan_finish(plan, ok, runner, error);
 }
 
 static bool plan_on_text(qd_plan *plan, const qd_checkpoint *given, const qd_text_job *job,
-                         const qd_runner *runner, qd_error *error) {
+                         qd_error *error) {
     if (!plan->options->values.text)
         return qd_fail(error, QD_INVALID_OPTION, "the options have no `text`");
     if (given->onnx)
@@ -180,17 +224,19 @@ static bool plan_on_text(qd_plan *plan, const qd_checkpoint *given, const qd_tex
     qd_session *session = model && qd_options_check(plan->options, error)
                               ? qd_session_new(plan, job, model, given, QD_WITH_HELD_OUT, error)
                               : NULL;
-    const qd_effect *effects = NULL;
-    return session && qd_expect_staging(session, runner ? runner->threads : 1, error) &&
-           (!qd_is_auto(plan->options->values.scheme.mix) ||
-            qd_session_effects(session, runner, &effects, error)) &&
-           plan_tensors(plan, NULL, effects, runner, error) && qd_stage_plan(session, error);
+    qd_staging *staging = session ? qd_add_staging(session, error) : NULL;
+    if (!staging)
+        return false;
+    qd_add_stage(&plan->stages, QD_STAGE_SAMPLE, qd_sample_text, NULL, session);
+    if (qd_is_auto(plan->options->values.scheme.mix))
+        qd_add_measuring(session);
+    return add_choosing((choosing){plan, .session = session, .staging = staging}, error);
 }
 
 qd_plan *qd_plan_quantize_on_text(const qd_checkpoint *checkpoint, const qd_options *options,
                                   const qd_text_job *job, const qd_runner *runner,
                                   qd_error *error) {
     qd_plan *plan = qd_plan_start(checkpoint, options, error);
-    return plan ? qd_plan_finish(plan, plan_on_text(plan, checkpoint, job, runner, error), error)
+    return plan ? qd_plan_finish(plan, plan_on_text(plan, checkpoint, job, error), runner, error)
                 : NULL;
 }

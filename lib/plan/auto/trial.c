@@ -3,6 +3,8 @@
 /* Enough to tell a scheme's error to about one part in a hundred. */
 enum { SAMPLE_VALUES = 1 << 16, LONGEST_PIECE = 1 << 12, MAX_WEIGHT = 100 };
 
+#define SECONDS_PER_SAMPLED_VALUE 100e-9
+
 /* Its fraction in 64 bits, whose multiples are spread most evenly. */
 #define GOLDEN_RATIO UINT64_C(0x9e3779b97f4a7c15)
 
@@ -114,4 +116,8 @@ bool qd_try_candidates(qd_engine *engine, const qd_sample *s, qd_weighing weighi
     }
     free(decoded);
     return size > 0;
+}
+
+double qd_trial_seconds(uint64_t values) {
+    return SECONDS_PER_SAMPLED_VALUE * (double)QD_MIN(values, SAMPLE_VALUES);
 }

@@ -35,4 +35,7 @@ typedef enum qd_weighing { QD_WEIGHTS_CAPPED, QD_WEIGHTS_AS_GIVEN } qd_weighing;
 bool qd_try_candidates(qd_engine *engine, const qd_sample *sample, qd_weighing weighing,
                        qd_candidate *candidates, size_t count, qd_error *error);
 
+/* About what the usual candidates take together, for a tensor of so many values. */
+double qd_trial_seconds(uint64_t values);
+
 #endif

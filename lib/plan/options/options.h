@@ -15,7 +15,7 @@ struct qd_options {
      * options back to the caller as text, and it holds the strings of `values`. */
     json_t *spelled;
     qd_arena lists; /* the items of the lists in `values` */
-    qd_text_controls text_controls;
+    qd_plan_controls controls;
 };
 
 #endif

@@ -17,17 +17,25 @@ static bool write_nothing(const qd_contents *contents, qd_image *image, qd_error
 
 static const qd_target no_result = {.name = "none", .extension = "", .write = write_nothing};
 
-static bool run(void *context, const qd_sink *sink, const qd_runner *runner, qd_error *error) {
+static bool sample(void *context, qd_engine *engine, const qd_sink *sink, qd_error *error) {
+    evaluation *e = context;
+    qd_session *s = e->session;
+    return qd_sample_text(s, engine, sink, error) &&
+           qd_check_same_ids(s->folder, s->plan->contents.checkpoint,
+                             qd_size_of(&s->network, QD_VOCABULARY),
+                             (qd_text_source){&s->job.text, &engine->runner}, error) &&
+           qd_network_set_context(&e->other, s->samples.context, error);
+}
+
+static bool judge(void *context, qd_engine *engine, const qd_sink *sink, qd_error *error) {
     (void)sink;
     const evaluation *e = context;
-    qd_session *s = e->session;
-    qd_engine engine;
-    bool ok = qd_session_start(s, runner, &engine, error) &&
-              qd_session_reserve(s, s->plan->cost.scratch_bytes, error) &&
-              qd_session_compare(s, &engine, &e->other, s->samples.used, error) &&
-              qd_session_finish(s, error);
-    qd_engine_stop(&engine);
-    return ok;
+    return qd_session_compare(e->session, engine, &e->other, e->session->samples.used, error);
+}
+
+static qd_stage cost_of_judging(const void *context, size_t threads) {
+    const qd_session *s = ((const evaluation *)context)->session;
+    return qd_cost_of_pass(s, qd_comparison_cost(&s->network, s->samples.used.tokens), threads);
 }
 
 static const qd_checkpoint *runnable(qd_plan *plan, const qd_checkpoint *model, qd_error *error) {
@@ -97,15 +105,9 @@ static bool plan_evaluation(qd_plan *plan, const qd_checkpoint *original,
     const qd_checkpoint *other = as_model(plan, quantized, original, error);
     if (!other || !qd_network_init(&e->other, other, error))
         return qd_fail(error, error->code, "the quantized model: %s", error->detail);
-    plan->run = run;
-    plan->run_context = e;
-    return check_alike(n, &e->other, error) &&
-           (e->session->controls.only_estimates ||
-            qd_check_same_ids(original, quantized, qd_size_of(n, QD_VOCABULARY),
-                              (qd_text_source){&job->text, e->session->controls.runner}, error)) &&
-           qd_network_set_context(&e->other, n->context, error) &&
-           qd_session_expect(e->session, qd_comparison_cost(n, e->session->samples.used.tokens),
-                             error);
+    qd_add_stage(&plan->stages, QD_STAGE_SAMPLE, sample, NULL, e);
+    qd_add_stage(&plan->stages, QD_STAGE_JUDGE, judge, cost_of_judging, e);
+    return check_alike(n, &e->other, error);
 }
 
 qd_plan *qd_plan_evaluate(const qd_checkpoint *original, const qd_checkpoint *quantized,
@@ -114,6 +116,6 @@ qd_plan *qd_plan_evaluate(const qd_checkpoint *original, const qd_checkpoint *qu
     return plan ? qd_plan_finish(plan,
                                  qd_plan_list_tensors(plan, quantized, error) &&
                                      plan_evaluation(plan, original, quantized, job, error),
-                                 error)
+                                 NULL, error)
                 : NULL;
 }

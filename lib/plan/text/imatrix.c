@@ -8,6 +8,7 @@
 #include "engine/layers/squares.h"
 #include "export/gguf/gguf.h"
 #include "plan/text/session.h"
+#include "plan/tiles.h"
 #include "weights/foreign.h"
 
 #define COUNTS_SUFFIX ".counts"
@@ -17,19 +18,18 @@ typedef struct imatrix {
     float **squares; /* for each of the model's tensors; the checkpoint of the result owns them */
 } imatrix;
 
-static bool run(void *context, const qd_sink *sink, const qd_runner *runner, qd_error *error) {
+static bool calibrate(void *context, qd_engine *engine, const qd_sink *sink, qd_error *error) {
+    (void)sink;
     const imatrix *m = context;
-    qd_session *s = m->session;
-    qd_engine engine;
-    bool ok = qd_session_start(s, runner, &engine, error) &&
-              qd_session_reserve(s, s->plan->cost.scratch_bytes, error);
-    qd_pass pass =
-        qd_session_pass(s, &engine, "calibrating", s->samples.used, s->plan->cost.operations);
-    ok = ok && qd_gather_squares(&pass, m->squares, error) &&
-         qd_run_tasks(&engine, s->plan->tasks, s->plan->contents.count, sink, error) &&
-         qd_session_finish(s, error);
-    qd_engine_stop(&engine);
-    return ok;
+    qd_pass pass;
+    return qd_start_pass(m->session, engine, "calibrating", m->session->samples.used, &pass,
+                         error) &&
+           qd_gather_squares(&pass, m->squares, error);
+}
+
+static qd_stage cost_of_calibrating(const void *context, size_t threads) {
+    const qd_session *s = ((const imatrix *)context)->session;
+    return qd_cost_of_pass(s, qd_squares_cost(&s->network, s->samples.used.tokens), threads);
 }
 
 static bool add_entry(qd_checkpoint *sums, const char *name, const char *suffix, qd_shape shape,
@@ -73,6 +73,12 @@ static bool add_metadata(const qd_samples *samples, qd_metadata *metadata, qd_er
     return !metadata->failed || qd_fail_memory(error);
 }
 
+static bool sample(void *context, qd_engine *engine, const qd_sink *sink, qd_error *error) {
+    qd_session *s = ((const imatrix *)context)->session;
+    return qd_sample_text(s, engine, sink, error) &&
+           add_metadata(&s->samples, &s->plan->contents.checkpoint->gguf->metadata, error);
+}
+
 /* The entries need GGUF's names, so a folder is run as the GGUF model that it would become. */
 static bool plan_imatrix(qd_plan *plan, const qd_checkpoint *given, const qd_text_job *job,
                          qd_error *error) {
@@ -82,24 +88,20 @@ static bool plan_imatrix(qd_plan *plan, const qd_checkpoint *given, const qd_tex
         return false;
     const qd_checkpoint *model = plan->prepared ? plan->prepared : given;
     qd_checkpoint *sums = qd_checkpoint_new(error);
-    plan->run = run;
-    plan->run_context = m;
+    qd_add_stage(&plan->stages, QD_STAGE_SAMPLE, sample, NULL, m);
+    qd_add_stage(&plan->stages, QD_STAGE_CALIBRATE, calibrate, cost_of_calibrating, m);
+    qd_add_stage(&plan->stages, QD_STAGE_WRITE, qd_write_by_tiles, NULL, plan);
     return sums && qd_plan_own(plan, sums, error) &&
            qd_warn_all(&plan->warnings, &model->warnings, error) &&
            (m->session = qd_session_new(plan, job, model, given, QD_FROM_THE_START, error)) &&
            (m->squares = qd_arena_own(
                 &plan->arena, calloc(model->tensors.count, sizeof *m->squares), free, error)) &&
-           qd_gguf_init(sums, error) &&
-           add_metadata(&m->session->samples, &sums->gguf->metadata, error) &&
-           add_entries(m, sums, error) &&
-           qd_session_expect(m->session,
-                             qd_squares_cost(&m->session->network, m->session->samples.used.tokens),
-                             error) &&
+           qd_gguf_init(sums, error) && add_entries(m, sums, error) &&
            qd_plan_list_tensors(plan, sums, error);
 }
 
 qd_plan *qd_plan_importance(const qd_checkpoint *model, const qd_options *options,
                             const qd_text_job *job, qd_error *error) {
     qd_plan *plan = qd_plan_new(&qd_gguf_target, options, error);
-    return plan ? qd_plan_finish(plan, plan_imatrix(plan, model, job, error), error) : NULL;
+    return plan ? qd_plan_finish(plan, plan_imatrix(plan, model, job, error), NULL, error) : NULL;
 }

@@ -1,53 +1,49 @@
 #include "plan/text/measure.h"
 
+#include "engine/layers/effects.h"
 #include "forward/backward.h"
 
 enum { MEASURED_TOKENS = 4096 };
 
-typedef struct effect_list {
-    size_t count;
-    qd_effect items[];
-} effect_list;
-
-static void free_effects(void *object) {
-    effect_list *list = object;
-    for (size_t i = 0; i < list->count; i++)
-        free(list->items[i].weights);
-    free(list);
+static size_t measured_tokens(const qd_samples *samples) {
+    return QD_MIN(qd_round_up(MEASURED_TOKENS, samples->context), samples->used.tokens);
 }
 
-static bool is_admitted(const qd_session *s, const qd_runner *runner, double more_operations,
-                        qd_error *error) {
-    qd_estimate estimate = qd_plan_estimate(s->plan, runner);
-    estimate.seconds *= 1 + more_operations / s->plan->cost.operations;
-    return !s->job.admit || s->job.admit(s->job.context, estimate, error);
+/* Takes the sequences from all over the samples. */
+static uint32_t *thin_out(const qd_samples *samples, qd_error *error) {
+    size_t context = samples->context, available = samples->used.tokens / context,
+           taken = measured_tokens(samples) / context;
+    uint32_t *ids = qd_allocate(taken * context, sizeof *ids, error);
+    for (size_t i = 0; ids && i < taken; i++)
+        memcpy(ids + i * context, samples->used.ids + i * available / taken * context,
+               context * sizeof *ids);
+    return ids;
 }
 
-bool qd_session_effects(qd_session *s, const qd_runner *runner, const qd_effect **effects,
-                        qd_error *error) {
-    *effects = NULL;
-    if (!s->network.view.output || !qd_has_gradient(&s->network))
-        return true;
-    size_t count = s->plan->contents.count;
-    effect_list *list = qd_arena_own(
-        &s->plan->arena, calloc(1, sizeof *list + count * sizeof(qd_effect)), free_effects, error);
-    qd_sequences thinned;
-    uint32_t *ids = list ? qd_thin_samples(&s->samples, MEASURED_TOKENS, &thinned, error) : NULL;
-    if (!ids)
+static qd_stage cost(const void *context, size_t threads) {
+    const qd_session *s = context;
+    return qd_cost_of_pass(s, qd_effects_cost(&s->network, measured_tokens(&s->samples)), threads);
+}
+
+static bool measure(void *context, qd_engine *engine, const qd_sink *sink, qd_error *error) {
+    (void)sink;
+    qd_session *s = context;
+    qd_plan *plan = s->plan;
+    if (s->job.admit &&
+        !s->job.admit(s->job.context, qd_plan_estimate(plan, &engine->runner), error))
         return false;
-    list->count = count;
-    qd_pass_cost cost = qd_effects_cost(&s->network, thinned.tokens);
-    double operations = cost.operations;
-    cost.operations = 0; /* it is over before the run, whose progress these are for */
-    qd_engine engine;
-    bool ok = qd_session_start(s, runner, &engine, error) && qd_session_expect(s, cost, error) &&
-              is_admitted(s, runner, operations, error) &&
-              qd_session_reserve(s, cost.scratch_bytes, error);
-    qd_pass pass = qd_session_pass(s, &engine, "measuring", thinned, 0);
-    ok = ok && qd_measure_effects(&pass, s->plan->options->values.rounding == QD_ROUND_CORRECTED,
-                                  list->items, error);
-    qd_engine_stop(&engine);
+    uint32_t *ids = thin_out(&s->samples, error);
+    qd_pass pass;
+    bool ok = ids && (s->effects = qd_allocate(plan->contents.count, sizeof *s->effects, error)) &&
+              qd_start_pass(s, engine, "measuring",
+                            (qd_sequences){ids, measured_tokens(&s->samples)}, &pass, error) &&
+              qd_measure_effects(&pass, plan->options->values.rounding == QD_ROUND_CORRECTED,
+                                 s->effects, error);
     free(ids);
-    *effects = list->items;
     return ok;
+}
+
+void qd_add_measuring(qd_session *s) {
+    if (s->network.view.output && qd_has_gradient(&s->network))
+        qd_add_stage(&s->plan->stages, QD_STAGE_MEASURE, measure, cost, s);
 }

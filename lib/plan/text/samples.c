@@ -112,20 +112,10 @@ bool qd_guess_samples(const qd_network *network, const qd_file *text,
                       qd_error *error) {
     enum { FEWEST_TOKENS = (USED_PER_HELD_OUT + 1) * MIN_CONTEXT };
     counts c = {0};
-    *samples = (qd_samples){0};
-    return count_wanted(network, options, sampling, &c, error) &&
-           fit_to_text(&c, QD_MAX(text->source.size / FEW_TOKEN_BYTES, FEWEST_TOKENS), error) &&
-           make_room(c, samples, error);
-}
-
-uint32_t *qd_thin_samples(const qd_samples *samples, size_t tokens, qd_sequences *thinned,
-                          qd_error *error) {
-    size_t context = samples->context, available = samples->used.tokens / context,
-           taken = QD_MIN(qd_ceil_div(tokens, context), available);
-    uint32_t *ids = qd_allocate(taken * context, sizeof *ids, error);
-    for (size_t i = 0; ids && i < taken; i++)
-        memcpy(ids + i * context, samples->used.ids + i * available / taken * context,
-               context * sizeof *ids);
-    *thinned = (qd_sequences){ids, taken * context};
-    return ids;
+    bool ok = count_wanted(network, options, sampling, &c, error) &&
+              fit_to_text(&c, QD_MAX(text->source.size / FEW_TOKEN_BYTES, FEWEST_TOKENS), error);
+    *samples = (qd_samples){.context = c.context,
+                            .used.tokens = c.used * c.context,
+                            .held_out.tokens = c.held_out * c.context};
+    return ok;
 }

@@ -22,15 +22,9 @@ bool qd_take_samples(const qd_checkpoint *model, const qd_network *network, qd_t
                      const qd_option_values *options, qd_sampling sampling, qd_samples *samples,
                      qd_list *warnings, qd_error *error);
 
-/* For a plan that is only estimated. It reads nothing: the counts follow from the size of the text,
- * and the ids are zeros. */
+/* It reads nothing: the counts follow from the size of the text, and there are no ids. */
 bool qd_guess_samples(const qd_network *network, const qd_file *text,
                       const qd_option_values *options, qd_sampling sampling, qd_samples *samples,
                       qd_error *error);
-
-/* About `tokens` of the used ones, from all over, for a pass that needs fewer. The caller frees
- * the ids. */
-uint32_t *qd_thin_samples(const qd_samples *samples, size_t tokens, qd_sequences *thinned,
-                          qd_error *error);
 
 #endif

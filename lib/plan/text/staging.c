@@ -8,30 +8,56 @@
 #include "plan/numbers.h"
 #include "plan/text/progress_file.h"
 #include "plan/text/smoothing.h"
+#include "plan/tiles.h"
 #include "rounding/hessian.h"
 
-typedef struct staging {
+typedef struct qd_staging {
     qd_session *session;
     size_t count;
-    uint64_t progress_at, states_at;
+    uint64_t result_bytes;
     qd_source scratch;
     qd_placed *placed; /* in the scratch file */
     qd_task *tasks;    /* the plan's, with those as their targets */
     qd_network result;
     qd_progress_file progress;
     qd_list smoothed;
+    float **squares;
 } staging;
 
 static bool corrects(const qd_session *s) {
     return s->plan->options->values.rounding == QD_ROUND_CORRECTED;
 }
 
-static bool judges(const qd_session *s) {
-    return s->plan->options->values.stats && s->network.view.output;
+/* ---- Places in the scratch file ---- */
+
+static uint64_t progress_at(const staging *st) {
+    const qd_stages *stages = &st->session->plan->stages;
+    uint64_t room = 0;
+    for (const qd_listed_stage *s = stages->items; s < stages->items + stages->count; s++)
+        if (s->kind != QD_STAGE_ROUND)
+            room = QD_MAX(room, qd_price_stage(s, NULL).scratch_bytes);
+    return room;
 }
 
-/* ---- For a runtime that rounds activations too ---- */
+static uint64_t states_at(const staging *st) {
+    return progress_at(st) + qd_progress_bytes(st->count);
+}
 
+static uint64_t result_at(const staging *st) {
+    const qd_session *s = st->session;
+    return states_at(st) +
+           (corrects(s) ? qd_sequential_cost(&s->network, s->samples.used.tokens, 1).scratch_bytes
+                        : 0);
+}
+
+/* ---- Calibrating ---- */
+
+static qd_stage cost_of_calibrating(const void *context, size_t threads) {
+    const qd_session *s = ((const staging *)context)->session;
+    return qd_cost_of_pass(s, qd_squares_cost(&s->network, s->samples.used.tokens), threads);
+}
+
+/* For a runtime that rounds activations too. */
 static bool needs_peaks(const staging *st) {
     const qd_plan *plan = st->session->plan;
     for (size_t i = 0; i < st->count; i++)
@@ -40,12 +66,14 @@ static bool needs_peaks(const staging *st) {
     return st->smoothed.count > 0;
 }
 
-static bool take_peaks(staging *st, qd_engine *engine, qd_error *error) {
+static bool take_peaks(void *context, qd_engine *engine, const qd_sink *sink, qd_error *error) {
+    (void)sink;
+    staging *st = context;
     qd_session *s = st->session;
-    qd_pass pass = qd_session_pass(s, engine, "calibrating", s->samples.used,
-                                   qd_squares_cost(&s->network, s->samples.used.tokens).operations);
+    qd_pass pass;
     float **peaks = qd_allocate(st->count, sizeof *peaks, error);
-    bool ok = peaks && qd_gather_peaks(&pass, peaks, error) &&
+    bool ok = peaks && qd_start_pass(s, engine, "calibrating", s->samples.used, &pass, error) &&
+              qd_gather_peaks(&pass, peaks, error) &&
               qd_smooth(engine, s->plan, &st->smoothed, peaks, error);
     for (size_t i = 0; peaks && i < st->count; i++) {
         qd_task *task = &st->tasks[i];
@@ -59,33 +87,7 @@ static bool take_peaks(staging *st, qd_engine *engine, qd_error *error) {
     return ok;
 }
 
-static bool settle_numbers(staging *st, qd_engine *engine, qd_error *error) {
-    qd_sink sink = st->session->controls.scratch_sink;
-    return (!needs_peaks(st) || take_peaks(st, engine, error)) &&
-           qd_settle_numbers(engine, st->session->plan->contents.checkpoint, st->placed, st->tasks,
-                             &sink, error);
-}
-
-/* ---- The two ways to round ---- */
-
-static bool run_tasks_where(staging *st, qd_engine *engine, bool (*wanted)(const staging *, size_t),
-                            qd_error *error) {
-    qd_sink sink = st->session->controls.scratch_sink;
-    for (size_t i = 0; i < st->count; i++)
-        if (wanted(st, i) && !qd_run_tasks(engine, &st->tasks[i], 1, &sink, error))
-            return false;
-    return true;
-}
-
-static bool is_encoded(const staging *st, size_t i) { return !st->tasks[i].copies; }
-
-static bool is_left_by_pass(const staging *st, size_t i) {
-    const qd_network *n = &st->session->network;
-    return is_encoded(st, i) &&
-           !qd_rounds_sequentially(n, &st->tasks[i], qd_tensor_at(n->view.model.checkpoint, i));
-}
-
-static void take_squares(const staging *st, qd_task *task, float *squares) {
+static void weigh_by(const staging *st, qd_task *task, float *squares) {
     const qd_layout *layout = &task->target->layout;
     size_t matrices = qd_matrices_in(layout);
     bool counts_experts =
@@ -102,21 +104,37 @@ static void take_squares(const staging *st, qd_task *task, float *squares) {
         task->importance = (qd_importance){.weights = squares, .rows = rows};
 }
 
-static bool round_nearest(staging *st, qd_engine *engine, qd_error *error) {
+static bool take_squares(void *context, qd_engine *engine, const qd_sink *sink, qd_error *error) {
+    (void)sink;
+    staging *st = context;
     qd_session *s = st->session;
-    size_t tokens = s->samples.used.tokens;
-    qd_pass pass = qd_session_pass(s, engine, "calibrating", s->samples.used,
-                                   qd_squares_cost(&s->network, tokens).operations);
-    float **squares = qd_allocate(st->count, sizeof *squares, error);
-    bool ok = squares && qd_gather_squares(&pass, squares, error);
+    qd_pass pass;
+    bool ok = (st->squares = qd_allocate(st->count, sizeof *st->squares, error)) &&
+              qd_start_pass(s, engine, "calibrating", s->samples.used, &pass, error) &&
+              qd_gather_squares(&pass, st->squares, error);
     for (size_t i = 0; ok && i < st->count; i++)
-        if (squares[i])
-            take_squares(st, &st->tasks[i], squares[i]);
-    ok = ok && run_tasks_where(st, engine, is_encoded, error);
-    for (size_t i = 0; squares && i < st->count; i++)
-        free(squares[i]);
-    free(squares);
+        if (st->squares[i])
+            weigh_by(st, &st->tasks[i], st->squares[i]);
     return ok;
+}
+
+/* ---- Rounding ---- */
+
+static bool run_tasks_where(staging *st, qd_engine *engine, bool (*wanted)(const staging *, size_t),
+                            qd_error *error) {
+    qd_sink sink = st->session->scratch;
+    for (size_t i = 0; i < st->count; i++)
+        if (wanted(st, i) && !qd_run_tasks(engine, &st->tasks[i], 1, &sink, error))
+            return false;
+    return true;
+}
+
+static bool is_encoded(const staging *st, size_t i) { return !st->tasks[i].copies; }
+
+static bool is_left_by_pass(const staging *st, size_t i) {
+    const qd_network *n = &st->session->network;
+    return is_encoded(st, i) &&
+           !qd_rounds_sequentially(n, &st->tasks[i], qd_tensor_at(n->view.model.checkpoint, i));
 }
 
 static bool save(void *context, size_t next, qd_error *error) {
@@ -124,25 +142,60 @@ static bool save(void *context, size_t next, qd_error *error) {
     return !st->session->job.resumable || qd_progress_save(&st->progress, next, error);
 }
 
-static bool round_corrected(staging *st, qd_engine *engine, qd_error *error) {
+static bool round_corrected(staging *st, qd_pass *pass, qd_error *error) {
     qd_session *s = st->session;
     qd_sequential job = {.result = &st->result, .tasks = st->tasks, .save = save, .context = st};
-    qd_pass pass =
-        qd_session_pass(s, engine, "rounding", s->samples.used,
-                        qd_sequential_cost(&s->network, s->samples.used.tokens, 1).operations);
-    pass.scratch = st->states_at;
+    pass->scratch = states_at(st);
     st->progress = (qd_progress_file){.fd = s->job.scratch_fd,
-                                      .sink = s->controls.scratch_sink,
-                                      .offset = st->progress_at,
+                                      .sink = s->scratch,
+                                      .offset = progress_at(st),
                                       .tasks = st->tasks,
                                       .count = st->count};
     return (!s->job.resumable ||
-            qd_progress_open(&st->progress, s, engine, &job.first_block, error)) &&
-           (job.first_block > 0 || run_tasks_where(st, engine, is_left_by_pass, error)) &&
-           qd_quantize_sequentially(&pass, &job, error);
+            qd_progress_open(&st->progress, s, pass->engine, &job.first_block, error)) &&
+           (job.first_block > 0 || run_tasks_where(st, pass->engine, is_left_by_pass, error)) &&
+           qd_quantize_sequentially(pass, &job, error);
 }
 
-/* ---- The run ---- */
+static bool round_tensors(void *context, qd_engine *engine, const qd_sink *sink, qd_error *error) {
+    (void)sink;
+    staging *st = context;
+    qd_session *s = st->session;
+    qd_pass pass;
+    return qd_start_pass(s, engine, "rounding", s->samples.used, &pass, error) &&
+           qd_settle_numbers(engine, s->plan->contents.checkpoint, st->placed, st->tasks,
+                             &s->scratch, error) &&
+           (corrects(s) ? round_corrected(st, &pass, error)
+                        : run_tasks_where(st, engine, is_encoded, error));
+}
+
+static qd_stage cost_of_rounding(const void *context, size_t threads) {
+    const staging *st = context;
+    const qd_session *s = st->session;
+    qd_stage cost =
+        corrects(s)
+            ? qd_cost_of_pass(s, qd_sequential_cost(&s->network, s->samples.used.tokens, threads),
+                              threads)
+            : qd_cost_of_tiles(s->plan, threads);
+    cost.scratch_bytes = result_at(st) + st->result_bytes;
+    return cost;
+}
+
+/* ---- Judging ---- */
+
+static bool judge(void *context, qd_engine *engine, const qd_sink *sink, qd_error *error) {
+    (void)sink;
+    staging *st = context;
+    return qd_session_compare(st->session, engine, &st->result, st->session->samples.held_out,
+                              error);
+}
+
+static qd_stage cost_of_judging(const void *context, size_t threads) {
+    const qd_session *s = ((const staging *)context)->session;
+    return qd_cost_of_pass(s, qd_comparison_cost(&s->network, s->samples.held_out.tokens), threads);
+}
+
+/* ---- Writing ---- */
 
 static bool copy_out(const staging *st, qd_engine *engine, const qd_sink *sink, qd_error *error) {
     qd_plan *plan = st->session->plan;
@@ -176,20 +229,8 @@ static bool report_coverage(const staging *st, qd_error *error) {
                    all->rare, all->experts, QD_RARE_TOKENS);
 }
 
-static bool run(void *context, const qd_sink *sink, const qd_runner *runner, qd_error *error) {
-    staging *st = context;
-    qd_session *s = st->session;
-    qd_engine engine;
-    bool ok =
-        qd_session_start(s, runner, &engine, error) &&
-        qd_session_reserve(s, s->plan->cost.scratch_bytes, error) &&
-        settle_numbers(st, &engine, error) &&
-        (corrects(s) ? round_corrected : round_nearest)(st, &engine, error) &&
-        (!judges(s) || qd_session_compare(s, &engine, &st->result, s->samples.held_out, error)) &&
-        report_coverage(st, error) && copy_out(st, &engine, sink, error) &&
-        qd_session_finish(s, error);
-    qd_engine_stop(&engine);
-    return ok;
+static bool write_out(void *context, qd_engine *engine, const qd_sink *sink, qd_error *error) {
+    return report_coverage(context, error) && copy_out(context, engine, sink, error);
 }
 
 /* ---- Planning ---- */
@@ -197,22 +238,32 @@ static bool run(void *context, const qd_sink *sink, const qd_runner *runner, qd_
 static void free_staging(void *object) {
     staging *st = object;
     qd_network_free(&st->result);
+    for (size_t i = 0; st->squares && i < st->count; i++)
+        free(st->squares[i]);
+    free(st->squares);
     free(st->smoothed.items);
     free(st->placed);
     free(st->tasks);
     free(st);
 }
 
-bool qd_expect_staging(qd_session *s, int threads, qd_error *error) {
-    const qd_network *n = &s->network;
-    size_t tokens = s->samples.used.tokens;
-    qd_pass_cost cost = corrects(s) ? qd_sequential_cost(n, tokens, (size_t)QD_MAX(threads, 1))
-                                    : qd_squares_cost(n, tokens);
-    if (corrects(s))
-        cost.scratch_bytes = 0; /* its states come after the room that the other passes share */
-    return qd_session_expect(s, cost, error) &&
-           (!judges(s) ||
-            qd_session_expect(s, qd_comparison_cost(n, s->samples.held_out.tokens), error));
+qd_staging *qd_add_staging(qd_session *s, qd_error *error) {
+    qd_plan *plan = s->plan;
+    staging *st = qd_arena_own(&plan->arena, calloc(1, sizeof *st), free_staging, error);
+    if (!st)
+        return NULL;
+    *st = (staging){.session = s,
+                    .count = plan->contents.count,
+                    .scratch = qd_source_fd(s->job.scratch_fd, UINT64_MAX),
+                    .placed = qd_allocate(plan->contents.count, sizeof *st->placed, error),
+                    .tasks = qd_allocate(plan->contents.count, sizeof *st->tasks, error)};
+    if (!corrects(s))
+        qd_add_stage(&plan->stages, QD_STAGE_CALIBRATE, take_squares, cost_of_calibrating, st);
+    qd_add_stage(&plan->stages, QD_STAGE_ROUND, round_tensors, cost_of_rounding, st);
+    if (plan->options->values.stats && s->network.view.output)
+        qd_add_stage(&plan->stages, QD_STAGE_JUDGE, judge, cost_of_judging, st);
+    qd_add_stage(&plan->stages, QD_STAGE_WRITE, write_out, NULL, st);
+    return st->placed && st->tasks ? st : NULL;
 }
 
 /* The quantized model, as it will be once its tensors are in the scratch file. */
@@ -222,13 +273,14 @@ static bool place_result(staging *st, qd_error *error) {
     qd_checkpoint *result = qd_checkpoint_derive(original, error);
     if (!result || !qd_plan_own(plan, result, error))
         return false;
+    uint64_t start = result_at(st);
     for (size_t i = 0; i < st->count; i++) {
         const qd_tensor *given = qd_tensor_at(original, i);
         st->placed[i] = plan->contents.tensors[i];
         st->tasks[i] = plan->tasks[i];
         st->tasks[i].target = &st->placed[i];
         if (is_encoded(st, i))
-            plan->cost.scratch_bytes = qd_place_parts(&st->placed[i], plan->cost.scratch_bytes);
+            st->result_bytes = qd_place_parts(&st->placed[i], start + st->result_bytes) - start;
         qd_tensor tensor = is_encoded(st, i) ? qd_as_written(&st->placed[i], &st->scratch) : *given;
         if (!qd_checkpoint_add(result, given->name, &tensor, error))
             return false;
@@ -237,27 +289,12 @@ static bool place_result(staging *st, qd_error *error) {
            qd_network_set_context(&st->result, st->session->samples.context, error);
 }
 
-bool qd_stage_plan(qd_session *s, qd_error *error) {
-    qd_plan *plan = s->plan;
-    staging *st = qd_arena_own(&plan->arena, calloc(1, sizeof *st), free_staging, error);
-    if (!st)
+/* Smoothing changes the squares, so the peaks that it needs come before them. */
+bool qd_place_staged(qd_staging *st, qd_error *error) {
+    if (!qd_plan_smoothing(st->session, &st->smoothed, error))
         return false;
-    *st = (staging){.session = s,
-                    .count = plan->contents.count,
-                    .scratch = qd_source_fd(s->job.scratch_fd, UINT64_MAX),
-                    .placed = qd_allocate(plan->contents.count, sizeof *st->placed, error),
-                    .tasks = qd_allocate(plan->contents.count, sizeof *st->tasks, error)};
-    if (!qd_plan_smoothing(s, &st->smoothed, error) ||
-        (needs_peaks(st) &&
-         !qd_session_expect(s, qd_squares_cost(&s->network, s->samples.used.tokens), error)))
-        return false;
-    st->progress_at = plan->cost.scratch_bytes;
-    st->states_at = st->progress_at + qd_progress_bytes(st->count);
-    if (corrects(s))
-        plan->cost.scratch_bytes =
-            st->states_at +
-            qd_sequential_cost(&s->network, s->samples.used.tokens, 1).scratch_bytes;
-    plan->run = run;
-    plan->run_context = st;
-    return st->placed && st->tasks && place_result(st, error);
+    if (needs_peaks(st))
+        qd_add_stage(&st->session->plan->stages, QD_STAGE_CALIBRATE, take_peaks,
+                     cost_of_calibrating, st);
+    return place_result(st, error);
 }

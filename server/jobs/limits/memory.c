@@ -40,6 +40,10 @@ bool meter_is_on(void) { return followed && followed->is_on; }
 void meter_start(uint64_t granted) {
     own.held = own.peak = untold = 0;
     own.refused = 0;
+    meter_resume(granted);
+}
+
+void meter_resume(uint64_t granted) {
     own.allowed = MAX(granted + own.drawn, STEP);
     own.is_on = true;
     followed = &own;

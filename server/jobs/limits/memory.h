@@ -23,6 +23,8 @@ typedef struct meter_reading {
 
 /* Starts this thread's meter. The first `granted` bytes have been set aside already. */
 void meter_start(uint64_t granted);
+/* Goes on from its last reading, also after meter_release(). */
+void meter_resume(uint64_t granted);
 /* Stops counting, and leaves what was drawn in the account. Later calls give the same reading. */
 meter_reading meter_stop(void);
 /* Stops it too, and gives back what was drawn. */

@@ -12,6 +12,17 @@ json_t *cost_json(const qd_cost *cost, uint64_t memory) {
                      (json_int_t)cost->scratch_bytes, "operations", figure(cost->operations));
 }
 
+json_t *stages_json(const qd_plan *plan) {
+    json_t *list = json_array();
+    const qd_stage *stage;
+    for (size_t i = 0; (stage = qd_plan_stage(plan, i)); i++)
+        json_array_append_new(list, json_pack("{ss so sI sI}", "name", stage->name, "operations",
+                                              figure(stage->operations), "memory_bytes",
+                                              (json_int_t)stage->memory_bytes, "scratch_bytes",
+                                              (json_int_t)stage->scratch_bytes));
+    return list;
+}
+
 static double added_error(const qd_quality *quality, size_t layer) {
     return quality->layer_errors[layer] - (layer ? quality->layer_errors[layer - 1] : 0);
 }

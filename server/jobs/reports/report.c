@@ -185,11 +185,13 @@ static bool print_totals(job *self, const qd_tensor_info *total, const qd_plan *
         return false;
     print_sizes(out, total);
     print_ratios(out, total);
-    if (order_flag(&self->order, "dry_run"))
+    bool is_dry = order_flag(&self->order, "dry_run");
+    if (is_dry)
         fprintf(out, ",\"memory_bytes\":%" PRIu64, memory);
     const qd_cost *cost = qd_plan_cost(plan);
     const qd_quality *quality = qd_plan_quality(plan);
     bool ok = (!cost || print_member(out, "cost", cost_json(cost, memory), error)) &&
+              (!cost || !is_dry || print_member(out, "stages", stages_json(plan), error)) &&
               (!quality || print_member(out, "quality", quality_json(quality), error)) &&
               print_member(out, "warnings", warnings_json(plan), error) &&
               print_member(out, "warning_groups", warning_groups_json(plan), error);

@@ -13,25 +13,30 @@ enum {
 #define OVERHEAD (50 * SECOND / 1000000)
 #define LONGEST (1000000 * SECOND)
 #define TEXT_GUESS (1000 * SECOND)
-/* Of processor time, for a plan. A tokenizer is slow to load, and its job takes long anyway. */
+/* Of processor time, for a plan. One with text may decode or merge a model, and runs long anyway.
+ */
 #define BUDGET (100 * MILLISECOND)
 #define TEXT_BUDGET (3 * SECOND)
 
-job_cost cost_of_estimate(qd_estimate estimate) {
-    return (job_cost){OVERHEAD + (moment)MIN(estimate.seconds * SECOND, (double)LONGEST),
-                      .memory = estimate.memory_bytes};
-}
-
-job_cost cost_of_dry_run(const planning *planned) {
-    uint64_t whole = planning_estimate(planned).memory_bytes;
-    bool is_refused = order_has_text(&planned->job->order) && whole > config.max_memory;
-    return (job_cost){.time = MAX(planned->job->cost.time, OVERHEAD),
-                      .memory = is_refused ? whole : planning_dry_memory(planned)};
+job_cost cost_of_plan(planning *planned) {
+    const order *o = &planned->job->order;
+    planning_assess(planned);
+    qd_estimate taken = planned->whole;
+    if (order_flag(o, "dry_run")) {
+        const qd_stage *stage;
+        taken.seconds = 0;
+        for (size_t i = 0; (stage = qd_plan_stage(planned->plan, i)); i++)
+            taken.seconds += stage->kind == QD_STAGE_CHOOSE ? stage->seconds : 0;
+        if (!order_has_text(o) || taken.memory_bytes <= config.max_memory)
+            taken.memory_bytes = planned->dry_memory;
+    }
+    return (job_cost){OVERHEAD + (moment)MIN(taken.seconds * SECOND, (double)LONGEST),
+                      .memory = taken.memory_bytes};
 }
 
 job_cost cost_of_bytes(const job *self, uint64_t bytes) {
     moment time = OVERHEAD + (moment)MIN(bytes / BYTES_PER_MICROSECOND, LONGEST);
-    bool runs_model = order_has_text(&self->order) && order_reads_values(&self->order);
+    bool runs_model = order_has_text(&self->order) && !order_flag(&self->order, "dry_run");
     return (job_cost){time + (runs_model ? TEXT_GUESS : 0), .memory = 0};
 }
 
@@ -51,7 +56,6 @@ bool cost_is_plain(const job *self) {
 typedef struct trial {
     const job *job;
     moment deadline;
-    qd_estimate estimate; /* of a plan that would have run the model */
 } trial;
 
 static bool is_in_time(void *context, uint64_t bytes) {
@@ -68,12 +72,6 @@ static int grant_one(void *context, int wanted) {
 
 static void take_back(void *context, int granted) { (void)context, (void)granted; }
 
-static bool note_estimate(void *context, qd_estimate estimate, qd_error *error) {
-    ((trial *)context)->estimate = estimate;
-    *error = job_cancelled;
-    return false;
-}
-
 /* One of an older format shrinks as it is loaded, so its size here is no cause to refuse the job.
  */
 static uint64_t stored_calibrations_bytes(const order *o) {
@@ -88,7 +86,8 @@ static uint64_t stored_calibrations_bytes(const order *o) {
     return MIN(bytes, config.max_memory);
 }
 
-job_cost cost_by_planning(job *self) {
+job_cost cost_by_planning(planning *planned) {
+    const job *self = planned->job;
     const order *o = &self->order;
     uint64_t bytes = order_upload_bytes(o) + files_bytes(&o->base),
              stored = stored_calibrations_bytes(o);
@@ -96,22 +95,28 @@ job_cost cost_by_planning(job *self) {
         return (job_cost){cost_of_bytes(self, bytes + stored).time, .memory = stored};
     qd_error error;
     moment began = thread_time();
-    trial t = {self, .deadline = began + (order_has_text(o) ? TEXT_BUDGET : BUDGET)};
-    planning p = {self,
-                  {config.isa, (int)config.threads, grant_one, take_back, is_in_time, &t},
-                  .admission = {note_estimate, &t, .is_trial = true}};
-    bool planned = planning_open(&p, &error);
-    qd_estimate found = planned ? planning_estimate(&p) : t.estimate;
-    uint64_t dry_memory = planned ? cost_of_dry_run(&p).memory : 0;
-    planning_close(&p);
-    moment spent = thread_time() - began;
-    job_cost cost = found.seconds > 0 ? cost_of_estimate(found) : cost_of_bytes(self, bytes);
-    cost.memory = MAX(cost.memory, MAX(p.taken.peak, meter_next_try(p.taken)));
-    cost.is_partial = p.taken.refused > 0;
-    if (planned && order_flag(o, "dry_run"))
-        cost = (job_cost){OVERHEAD, dry_memory, false};
+    trial t = {self, began + (order_has_text(o) ? TEXT_BUDGET : BUDGET)};
+    qd_runner own = planned->runner;
+    planned->runner =
+        (qd_runner){config.isa, (int)config.threads, grant_one, take_back, is_in_time, &t};
+    bool ok = planning_open(planned, &error);
+    job_cost cost = ok ? cost_of_plan(planned) : cost_of_bytes(self, bytes);
+    if (!ok) {
+        cost.memory = MAX(planned->taken.peak, meter_next_try(planned->taken));
+        cost.is_partial = planned->taken.refused > 0;
+        planning_close(planned);
+    }
+    planned->runner = own;
     /* Not their sum, whose noise would put equal jobs out of order. */
-    cost.time = MAX(cost.time, !planned && thread_time() >= t.deadline ? 10 * spent : spent);
+    moment spent = thread_time() - began;
+    cost.time = MAX(cost.time, !ok && began + spent >= t.deadline ? 10 * spent : spent);
+    return cost;
+}
+
+job_cost cost_of_job(job *self) {
+    planning planned = {.job = self};
+    job_cost cost = cost_by_planning(&planned);
+    planning_close(&planned);
     return cost;
 }
 
@@ -134,7 +139,7 @@ job_cost cost_of_new(job *self) {
         opened = !self->downloads && base_model_open(o, base, WHOLE, &watch, &error);
     }
     free(base);
-    job_cost cost = opened ? cost_by_planning(self) : cost_guess(self);
+    job_cost cost = opened ? cost_of_job(self) : cost_guess(self);
     order_close_references(o, false);
     return cost;
 }

@@ -38,22 +38,6 @@ static bool open_inputs(planning *self, qd_error *error) {
             inputs_open(&self->samples, &o->uploads[SAMPLES], NULL, &self->runner, error));
 }
 
-/* Puts what was measured in place of what the library has `guessed` is held, if that is too low. */
-static qd_estimate whole_estimate(const planning *self, qd_estimate run, uint64_t guessed,
-                                  uint64_t report_bytes) {
-    uint64_t held = MAX(guessed, self->taken.held + report_bytes);
-    uint64_t running = run.memory_bytes - guessed + held;
-    return (qd_estimate){run.seconds, MAX(running, self->taken.peak)};
-}
-
-static bool admit_measuring(void *context, qd_estimate estimate, qd_error *error) {
-    planning *self = context;
-    self->taken = meter_stop();
-    return !self->taken.refused &&
-           self->admission.ask(self->admission.context,
-                               whole_estimate(self, estimate, QD_TEXT_HELD_BYTES, 0), error);
-}
-
 static qd_plan *plan_on_text(planning *self, qd_error *error) {
     const order *o = &self->job->order;
     const qd_checkpoint *model = model_of(self);
@@ -61,9 +45,9 @@ static qd_plan *plan_on_text(planning *self, qd_error *error) {
         qd_fail(error, QD_EMPTY_INPUT, "`text` leads to no file");
         return NULL;
     }
-    admission gate = {admit_measuring, self, self->admission.is_trial};
-    if (!text_work_open(&self->text, self->job, gate, &self->runner, error))
+    if (!text_work_open(&self->text, self->job, self->will_run, error))
         return NULL;
+    qd_options_control_plans(o->options, (qd_plan_controls){spool_sink(self->text.scratch), true});
     if (o->operation == QD_EVALUATE)
         return qd_plan_evaluate(model, self->quantized.checkpoint, o->options, &self->text.request,
                                 error);
@@ -74,13 +58,20 @@ static qd_plan *plan_on_text(planning *self, qd_error *error) {
 
 static qd_plan *plan_tensors(planning *self, qd_error *error) {
     const order *o = &self->job->order;
-    qd_file importance =
-        o->uploads[IMPORTANCE].count ? files_at(&o->uploads[IMPORTANCE], 0) : (qd_file){0};
+    if (o->uploads[IMPORTANCE].count)
+        self->importance = files_at(&o->uploads[IMPORTANCE], 0);
     qd_guides guides = {self->calibrations[SAMPLES], self->samples.checkpoint,
-                        importance.name ? &importance : NULL, self->calibrations[IMPORTANCE]};
+                        self->importance.name ? &self->importance : NULL,
+                        self->calibrations[IMPORTANCE]};
+    qd_options_control_plans(o->options, (qd_plan_controls){.defers_stages = true});
     return o->operation == QD_QUANTIZE
                ? qd_plan_quantize(model_of(self), o->options, &guides, &self->runner, error)
                : qd_plan_dequantize(self->input.checkpoint, o->options, error);
+}
+
+static bool stop_meter(planning *self, bool ok, qd_error *error) {
+    self->taken = meter_stop();
+    return self->taken.refused ? qd_fail_memory(error) : ok;
 }
 
 bool planning_open(planning *self, qd_error *error) {
@@ -88,39 +79,31 @@ bool planning_open(planning *self, qd_error *error) {
     meter_start(self->job->turn.memory);
     bool ok = open_inputs(self, error) &&
               (self->plan = has_text ? plan_on_text(self, error) : plan_tensors(self, error));
-    self->taken = meter_stop();
-    return self->taken.refused ? qd_fail_memory(error) : ok;
+    return stop_meter(self, ok, error);
 }
 
-static qd_estimate estimate_without_result(const planning *self) {
-    qd_estimate run = qd_plan_estimate(self->plan, &self->runner);
-    return whole_estimate(self, run, qd_plan_held_bytes(self->plan),
-                          report_memory(self->job, self->plan));
+bool planning_prepare(planning *self, qd_error *error) {
+    qd_preparation how = self->will_run ? QD_PREPARE_UNTIL_MEASURING : QD_PREPARE_WITHOUT_MEASURING;
+    meter_resume(self->job->turn.memory);
+    return stop_meter(self, qd_plan_prepare(self->plan, how, &self->runner, error), error);
 }
 
-/* A job with text takes so long that memory would gain it nothing. */
-static bool holds_result(const planning *self, qd_estimate without) {
-    uint64_t bytes = qd_plan_bytes(self->plan);
-    return !qd_plan_cost(self->plan) && bytes <= LARGEST_BUFFER &&
-           without.memory_bytes + bytes <= config.max_memory / 4;
-}
-
-qd_estimate planning_estimate(const planning *self) {
-    qd_estimate estimate = estimate_without_result(self);
+void planning_assess(planning *self) {
+    const qd_plan *plan = self->plan;
+    qd_estimate run = qd_plan_estimate(plan, &self->runner);
+    /* What was measured takes the place of what the library guesses is held, if that is too low. */
+    uint64_t guessed = qd_plan_held_bytes(plan),
+             held = self->taken.held + report_memory(self->job, plan),
+             memory = MAX(run.memory_bytes - guessed + MAX(guessed, held), self->taken.peak),
+             result = qd_plan_bytes(plan);
+    self->dry_memory = MAX(held, self->taken.peak);
+    /* A job with text takes so long that memory would gain it nothing. */
+    self->holds_result =
+        !qd_plan_cost(plan) && result <= LARGEST_BUFFER && memory + result <= config.max_memory / 4;
     /* With a blob store, a result in memory was measured to take about twice its size. */
-    uint64_t result = qd_plan_bytes(self->plan) * (config.blob_store ? 2 : 1);
-    estimate.memory_bytes += holds_result(self, estimate) ? result : 0;
-    return estimate;
-}
-
-spool *planning_result(const planning *self, qd_error *error) {
-    return (holds_result(self, estimate_without_result(self)) ? spool_sized : spool_on_disk)(
-        qd_plan_bytes(self->plan), error);
-}
-
-uint64_t planning_dry_memory(const planning *self) {
-    return whole_estimate(self, (qd_estimate){0}, 0, report_memory(self->job, self->plan))
-        .memory_bytes;
+    if (self->holds_result)
+        memory += result * (config.blob_store ? 2 : 1);
+    self->whole = (qd_estimate){run.seconds, memory};
 }
 
 void planning_close(planning *self) {
@@ -134,4 +117,5 @@ void planning_close(planning *self) {
     for (file_kind r = 0; r < FILE_KINDS; r++)
         qd_calibration_free(self->calibrations[r]);
     meter_release();
+    *self = (planning){self->job, self->runner, .will_run = self->will_run};
 }

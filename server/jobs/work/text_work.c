@@ -14,11 +14,6 @@ static bool reserve(void *context, uint64_t bytes, qd_error *error) {
     return spool_grow(self->scratch, bytes, error);
 }
 
-static bool admit(void *context, qd_estimate estimate, qd_error *error) {
-    const admission *gate = &((text_work *)context)->admission;
-    return gate->ask(gate->context, estimate, error);
-}
-
 static void show_phase(void *context, const qd_phase *phase) {
     text_work *self = context;
     job_phase *shown = &self->job->phase;
@@ -37,25 +32,19 @@ static void show_phase(void *context, const qd_phase *phase) {
 }
 
 /* In a cluster, any replica may take the job next, so no scratch file is left for it. */
-bool text_work_open(text_work *self, job *of, admission gate, const qd_runner *runner,
-                    qd_error *error) {
-    bool resumable =
-        of->kept && of->kind == JOB_OWN && !gate.is_trial && !order_flag(&of->order, "dry_run");
+bool text_work_open(text_work *self, job *of, bool will_run, qd_error *error) {
+    bool resumable = will_run && of->kept && of->kind == JOB_OWN;
     *self = (text_work){
         .job = of,
-        .admission = gate,
         .scratch = spool_scratch(resumable ? scratch_blob_name(of->id).text : NULL, error)};
     if (!self->scratch)
         return false;
     self->request = (qd_text_job){.text = files_at(&of->order.uploads[TEXT], 0),
                                   .scratch_fd = spool_source(self->scratch).fd,
                                   .resumable = resumable,
-                                  .admit = admit,
                                   .reserve = reserve,
                                   .on_phase = show_phase,
                                   .context = self};
-    qd_options_control_text(of->order.options, (qd_text_controls){spool_sink(self->scratch), runner,
-                                                                  .only_estimates = gate.is_trial});
     return true;
 }
 

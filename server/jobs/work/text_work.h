@@ -5,16 +5,8 @@
 
 #include "jobs/job.h"
 
-/* Asked before planning itself runs the model. */
-typedef struct admission {
-    bool (*ask)(void *context, qd_estimate, qd_error *);
-    void *context;
-    bool is_trial; /* the plan is only for its estimate */
-} admission;
-
 typedef struct text_work {
     job *job;
-    admission admission;
     spool *scratch;
     uint64_t reserved;   /* of its owner's quota, for that */
     qd_text_job request; /* for the library */
@@ -23,9 +15,9 @@ typedef struct text_work {
     uint64_t bytes_by_then;
 } text_work;
 
-/* `self` must stay where it is. It is to be closed after a failure too. */
-bool text_work_open(text_work *self, job *of, admission gate, const qd_runner *runner,
-                    qd_error *error);
+/* `self` must stay where it is. It is to be closed after a failure too. Only work that `will_run`
+ * takes up the scratch file of an earlier run. */
+bool text_work_open(text_work *self, job *of, bool will_run, qd_error *error);
 /* Takes one that is all zero. */
 void text_work_close(text_work *self);
 

@@ -86,7 +86,7 @@ static bool look_ahead(job *self, qd_error *error) {
     if (!open_references(self, HEADERS, error))
         return false;
     bool is_remote = files_are_remote(order_model(o)) || files_are_remote(&o->uploads[QUANTIZED]);
-    bool ok = !is_remote || cost_fits(self, cost_by_planning(self), error);
+    bool ok = !is_remote || cost_fits(self, cost_of_job(self), error);
     order_close_references(o, true);
     return ok;
 }
@@ -115,10 +115,6 @@ static bool admit(work *w, job_cost cost, qd_error *error) {
     w->job->gates->before_computing(w->job, cost);
     w->share.hurries = job_is_short(w->job);
     return may_go_on(w->job, error);
-}
-
-static bool admit_estimate(void *context, qd_estimate estimate, qd_error *error) {
-    return admit(context, cost_of_estimate(estimate), error);
 }
 
 static bool add_files(json_t *result, const qd_plan *plan, qd_error *error) {
@@ -156,9 +152,11 @@ static bool check_destination(job *self, qd_error *error) {
 
 static bool run_plan(planning *w, qd_error *error) {
     outcome *o = &w->job->outcome;
+    show_work(w->job, 0, qd_plan_work_bytes(w->plan));
+    if (!qd_plan_prepare(w->plan, QD_PREPARE_FULLY, &w->runner, error))
+        return false;
     qd_result_info info;
     qd_plan_result(w->plan, &info);
-    show_work(w->job, 0, qd_plan_work_bytes(w->plan));
     if (w->job->order.operation == QD_EVALUATE)
         return qd_plan_run(w->plan, &(qd_sink){.fd = -1}, &w->runner, error); /* writes nothing */
     o->format = info.format;
@@ -168,7 +166,7 @@ static bool run_plan(planning *w, qd_error *error) {
         !check_destination(w->job, error) ||
         (w->job->kind == JOB_CLAIMED && !mark_claim(w->job, error)) ||
         !reserve_quota(w->job, qd_plan_bytes(w->plan), error) ||
-        !(o->blob = planning_result(w, error)))
+        !(o->blob = (w->holds_result ? spool_sized : spool_on_disk)(qd_plan_bytes(w->plan), error)))
         return false;
     bool is_synced = w->job->becomes_file || (job_stores_result(w->job) && !config.blob_store);
     qd_sink sink = is_synced ? saving_sink(spool_sink(o->blob)) : spool_sink(o->blob);
@@ -216,38 +214,33 @@ static bool deliver(work *w, qd_error *error) {
 }
 
 /* If other jobs have the memory that planning needs, this one waits its turn for more. */
-static bool open_with_room(work *w, planning *p, qd_error *error) {
-    const planning fresh = *p;
-    while (!planning_open(p, error)) {
+static bool prepare_with_room(work *w, planning *p, qd_error *error) {
+    while (!(p->plan || planning_open(p, error)) || !planning_prepare(p, error)) {
         if (!p->taken.refused)
             return false;
         job_cost cost = {w->job->cost.time, meter_next_try(p->taken), .is_partial = true};
         planning_close(p);
-        *p = fresh;
         if (!admit(w, cost, error))
             return false;
     }
     return true;
 }
 
-static bool compute(work *w, qd_error *error) {
+static bool compute(work *w, planning *p, qd_error *error) {
     job *self = w->job;
     w->share = (thread_user){advance, self, .hurries = job_is_short(self)};
-    planning p = {self, threads_join(&w->share),
-                  .admission = {admit_estimate, w, .is_trial = false}};
-    bool ok = open_with_room(w, &p, error);
-    qd_estimate estimate = ok ? planning_estimate(&p) : (qd_estimate){0};
-    ok = ok && (order_flag(&self->order, "dry_run")
-                    ? admit(w, cost_of_dry_run(&p), error)
-                    : admit_estimate(w, estimate, error) && run_plan(&p, error));
+    p->runner = threads_join(&w->share);
+    bool ok = prepare_with_room(w, p, error);
+    job_cost cost = ok ? cost_of_plan(p) : self->cost;
+    if (!p->will_run)
+        cost.time = MAX(cost.time, self->cost.time); /* its work is over, so it keeps its place */
+    ok = ok && admit(w, cost, error) && (!p->will_run || run_plan(p, error));
     threads_leave();
     /* A change to the input is the cause of whatever else went wrong. */
     for (file_kind r = 0; r < FILE_KINDS; r++)
         ok = files_unchanged(&self->order.uploads[r], error) && ok;
-    ok = files_unchanged(&self->order.base, error) && ok &&
-         report_plan(self, p.plan, estimate.memory_bytes, error);
-    planning_close(&p);
-    return ok;
+    return files_unchanged(&self->order.base, error) && ok &&
+           report_plan(self, p->plan, p->whole.memory_bytes, error);
 }
 
 /* Whether its size shows only now that its files are open. */
@@ -269,11 +262,12 @@ static bool attempt(work *w, qd_error *error) {
     job *self = w->job;
     if (!may_go_on(self, error))
         return false;
-    if (!self->has_inputs && !(gather_inputs(self, error) &&
-                               (!has_grown(self) || admit(w, cost_by_planning(self), error))))
-        return false;
-    return compute(w, error) && (!self->outcome.blob || deliver(w, error)) &&
-           wait_for_row(self, error);
+    planning p = {self, .will_run = !order_flag(&self->order, "dry_run")};
+    bool ok = (self->has_inputs || (gather_inputs(self, error) &&
+                                    (!has_grown(self) || admit(w, cost_by_planning(&p), error)))) &&
+              compute(w, &p, error);
+    planning_close(&p);
+    return ok && (!self->outcome.blob || deliver(w, error)) && wait_for_row(self, error);
 }
 
 bool work_on(job *self, qd_error *error) {
