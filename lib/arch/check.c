@@ -3,6 +3,8 @@
 #include <stdio.h>
 
 #include "arch/config.h"
+#include "arch/folder/mxfp4_experts.h"
+#include "arch/folder/regroup.h"
 #include "arch/guess/guess.h"
 #include "core/warnings.h"
 #include "formats/json/json.h"
@@ -12,11 +14,9 @@
 
 enum { SHAPE_TEXT = 96, NAMED_TENSORS = 3 };
 
-const qd_tensor *qd_embeddings(const qd_model *model, const qd_hparams *hp) {
+const qd_tensor *qd_embeddings(const qd_model *model) {
     const qd_tensor *own = qd_model_weight(model, QD_EMBEDDING, 0);
-    bool tied = !(hp->features & QD_UNTIED_OUTPUT) &&
-                qd_setting_on(model->checkpoint->config, "tie_word_embeddings");
-    return own || !tied ? own : qd_model_weight(model, QD_OUTPUT, 0);
+    return own || !model->is_tied ? own : qd_model_weight(model, QD_OUTPUT, 0);
 }
 
 /* ---- What must be there ---- */
@@ -40,12 +40,13 @@ static const char *authority(const qd_model *model) {
     return model->naming == QD_GGUF_NAMES ? "the file's metadata" : "config.json";
 }
 
-static bool check_shape(const qd_model *model, const qd_layout *layout, const qd_shape *shape,
-                        qd_error *error) {
+static bool check_shape(const qd_model *model, const qd_tensor_spec *spec, const qd_layout *layout,
+                        const qd_shape *shape, qd_error *error) {
     if (qd_shape_numel(shape) == 0)
         return qd_fail(error, QD_DIMENSION_MISMATCH, "%s leaves it no values", authority(model));
-    /* llama.cpp's tools drop axes of size 1. */
-    if ((model->naming == QD_GGUF_NAMES ? qd_shape_alike : qd_shape_equal)(&layout->shape, shape))
+    /* llama.cpp's tools drop axes of size 1, and PyTorch's convolutions have one more. */
+    if ((model->naming == QD_GGUF_NAMES || spec->is_float ? qd_shape_alike
+                                                          : qd_shape_equal)(&layout->shape, shape))
         return true;
     char found[SHAPE_TEXT], wanted[SHAPE_TEXT];
     return qd_fail(error, QD_DIMENSION_MISMATCH, "its shape is %s, but %s makes it %s%s",
@@ -61,23 +62,53 @@ static bool fail_missing(const qd_model *model, const char *name, const char *hi
                    authority(model), name, hint);
 }
 
+static qd_shape stored_shape(const qd_model *model, const qd_hparams *hp,
+                             const qd_tensor_spec *spec, uint64_t layer, const qd_tensor *tensor) {
+    qd_shape shape = qd_spec_shape(hp, spec, layer);
+    uint64_t *dims = shape.dims, rows = dims[spec->stacked != 0];
+    if (qd_is_apart(hp, spec, layer))
+        return (qd_shape){shape.rank - 1, {rows, dims[2]}};
+    qd_form form = qd_form_of(model, spec, tensor);
+    if (form == QD_FLAT)
+        return (qd_shape){1, {qd_shape_numel(&shape)}};
+    if (form == QD_AFTER_POSITIONS)
+        dims[0] += hp->sizes[QD_SKIPPED_POSITIONS];
+    if ((form == QD_TRANSPOSED || form == QD_ALTERNATING) && spec->cols) {
+        dims[shape.rank - 2] = dims[shape.rank - 1];
+        dims[shape.rank - 1] = rows;
+    }
+    return shape;
+}
+
+static bool check_tensor(const qd_model *model, const qd_hparams *hp, const qd_tensor_spec *spec,
+                         uint64_t layer, const char *name, qd_error *error) {
+    const qd_tensor *tensor = spec->role == QD_EMBEDDING ? qd_embeddings(model)
+                                                         : qd_tensor_named(model->checkpoint, name);
+    if (!tensor)
+        return !qd_has_tensor(hp, spec, layer) ||
+               fail_missing(
+                   model, name,
+                   spec->role == QD_OUTPUT
+                       ? "; if the output layer is the embeddings, set `tie_word_embeddings`"
+                       : "",
+                   error);
+    qd_shape shape = stored_shape(model, hp, spec, layer, tensor);
+    return qd_standing_of(model, hp, tensor) != QD_NEEDED ||
+           check_shape(model, spec, &tensor->layout, &shape, error) ||
+           qd_blame(error, "tensor", tensor->name);
+}
+
 static bool check_list(const qd_model *model, const qd_hparams *hp, const qd_tensor_spec *spec,
                        uint64_t layer, qd_error *error) {
+    char name[QD_NAME_BYTES];
     for (; spec->hub_name; spec++) {
-        const qd_tensor *tensor = spec->role == QD_EMBEDDING ? qd_embeddings(model, hp)
-                                                             : qd_spec_tensor(model, spec, layer);
-        char name[QD_NAME_BYTES];
-        if (!tensor && qd_has_tensor(hp, spec, layer))
-            return fail_missing(
-                model, qd_spec_name(model, spec, layer, name),
-                spec->role == QD_OUTPUT
-                    ? "; if the output layer is the embeddings, set `tie_word_embeddings`"
-                    : "",
-                error);
-        qd_shape shape = qd_spec_shape(hp, spec, layer);
-        if (tensor && qd_standing_of(model, hp, tensor) == QD_NEEDED &&
-            !check_shape(model, &tensor->layout, &shape, error))
-            return qd_blame(error, "tensor", tensor->name);
+        bool is_apart = qd_is_apart(hp, spec, layer);
+        for (uint64_t i = 0; i < (is_apart ? hp->sizes[QD_EXPERTS] : 1); i++)
+            if (!check_tensor(model, hp, spec, layer,
+                              is_apart ? qd_expert_name(model, spec, layer, i, name)
+                                       : qd_spec_name(model, spec, layer, name),
+                              error))
+                return false;
     }
     return true;
 }
@@ -100,7 +131,8 @@ static bool piece_differs(const qd_tensor *pair[2], uint64_t first, size_t count
     return true;
 }
 
-bool qd_rows_differ(const qd_tensor *a, const qd_tensor *b, bool *differ, qd_error *error) {
+/* Of two plain matrices of one shape. It reads both, up to the first value that differs. */
+static bool rows_differ(const qd_tensor *a, const qd_tensor *b, bool *differ, qd_error *error) {
     enum { PIECE_VALUES = 32 << 10 };
     const qd_extent *left = a->parts, *right = b->parts;
     *differ = false;
@@ -117,18 +149,22 @@ bool qd_rows_differ(const qd_tensor *a, const qd_tensor *b, bool *differ, qd_err
     return ok;
 }
 
-static bool check_head(const qd_model *model, const qd_hparams *hp, qd_list *warnings,
-                       qd_error *error) {
+/* An output layer that was saved is used, also where the config ties it. */
+static bool check_head(const qd_model *model, bool must_tie, qd_list *warnings, qd_error *error) {
     if (model->head == QD_CLASSIFIER_HEAD && !model->arch->is_encoder)
         return qd_tensor_named(model->checkpoint, SCORE "weight") ||
                fail_missing(model, SCORE "weight", "", error);
     const qd_tensor *input = qd_model_weight(model, QD_EMBEDDING, 0),
                     *output = qd_model_weight(model, QD_OUTPUT, 0);
     bool differ = false;
-    if (input && output && !(hp->features & QD_UNTIED_OUTPUT) &&
-        qd_setting_on(model->checkpoint->config, "tie_word_embeddings") &&
-        !qd_rows_differ(input, output, &differ, error))
+    if (input && output && (model->is_tied || must_tie) &&
+        !rows_differ(input, output, &differ, error))
         return false;
+    if (differ && must_tie)
+        return qd_fail(
+            error, QD_UNSUPPORTED_MODEL,
+            "'%.200s' is not the embeddings, and llama.cpp's %s has no output layer of its own",
+            output->name, model->arch->gguf.name);
     return !differ || qd_warn(warnings, QD_ASSUMPTION, NULL, error,
                               "config.json ties '%s' to the embeddings, but their values differ; "
                               "as in transformers, each keeps its own",
@@ -136,7 +172,7 @@ static bool check_head(const qd_model *model, const qd_hparams *hp, qd_list *war
 }
 
 static bool check_type(const qd_model *model, qd_list *warnings, qd_error *error) {
-    const json_t *config = model->checkpoint->config;
+    const json_t *config = qd_language_config(model->checkpoint->config);
     const char *type = json_string_value(qd_setting(config, "model_type"));
     return !type || !strcmp(type, model->arch->model_type) ||
            qd_warn(warnings, QD_ASSUMPTION, NULL, error,
@@ -152,41 +188,16 @@ bool qd_check_shapes(const qd_model *model, const qd_hparams *hp, qd_error *erro
     return ok;
 }
 
-bool qd_check_kinds(const qd_model *model, qd_error *error) {
-    unsigned only_in_some =
-        QD_REUSES_KEYS | (qd_spec_for(model->arch, QD_CONVOLUTION, false) ? 0 : QD_RECURRENT);
-    const qd_tensor_spec *missing = NULL;
-    bool has_any = false;
-    for (const qd_tensor_spec *spec = model->arch->tensors->layer; spec->hub_name; spec++) {
-        if (!spec->cols || spec->feature || spec->unless & ~only_in_some ||
-            strpbrk(spec->hub_name, "*["))
-            continue;
-        bool is_there = false;
-        for (uint64_t layer = 0; !is_there && layer < QD_MAX_LAYERS; layer++)
-            is_there = qd_spec_tensor(model, spec, layer) != NULL;
-        has_any |= is_there;
-        missing = missing || is_there ? missing : spec;
-    }
-    char name[QD_NAME_BYTES];
-    return !has_any || !missing ||
-           fail_missing(model, qd_spec_name(model, missing, 0, name), "", error);
-}
-
-bool qd_is_trained_quantized(const qd_model *model, const qd_tensor *tensor) {
-    return model->arch && model->arch->activation == QD_CLAMPED_SILU &&
-           tensor->layout.shape.rank == 3 &&
-           tensor->layout.recipe.scheme == qd_scheme_find("mxfp4");
-}
-
-bool qd_check_tensors(const qd_model *model, const qd_hparams *hp, qd_list *warnings,
+bool qd_check_tensors(const qd_model *model, const qd_hparams *hp, bool must_tie, qd_list *warnings,
                       qd_error *error) {
     for (size_t i = 0; i < model->checkpoint->tensors.count; i++) {
         const qd_tensor *tensor = qd_tensor_at(model->checkpoint, i);
         if (qd_standing_of(model, hp, tensor) == QD_NEEDED &&
-            !qd_is_trained_quantized(model, tensor) && !check_plain(&tensor->layout, error))
+            !qd_is_trained_quantized(model->checkpoint, tensor) &&
+            !check_plain(&tensor->layout, error))
             return qd_blame(error, "tensor", tensor->name);
     }
-    return qd_check_shapes(model, hp, error) && check_head(model, hp, warnings, error) &&
+    return qd_check_shapes(model, hp, error) && check_head(model, must_tie, warnings, error) &&
            check_type(model, warnings, error);
 }
 
@@ -197,10 +208,11 @@ static bool starts(const char *text, const char *start) {
 }
 
 static qd_standing standing_by_spec(const qd_model *model, const qd_hparams *hp, qd_usage usage) {
-    /* An output layer that was saved is used, also where the config ties it. */
     if (usage.role == QD_OUTPUT)
         return model->head == QD_CLASSIFIER_HEAD ? QD_BESIDE_MODEL : QD_NEEDED;
-    if (usage.layer >= hp->sizes[QD_LAYERS])
+    if (usage.layer >= hp->sizes[QD_LAYERS] ||
+        usage.is_apart != qd_is_apart(hp, usage.spec, usage.layer) ||
+        (usage.is_apart && usage.expert >= hp->sizes[QD_EXPERTS]))
         return QD_IN_LAYERS;
     if (qd_has_tensor(hp, usage.spec, usage.layer))
         return QD_NEEDED;
@@ -226,19 +238,19 @@ qd_standing qd_standing_of(const qd_model *model, const qd_hparams *hp, const qd
          qd_matches("*@(.@(attn|attention).?(masked_)bias|.position_ids|pooler.dense.*)",
                     tensor->name)))
         return QD_HARMLESS;
-    const char *body = model->is_bare ? "" : table->hub_body;
+    const char *body = model->body;
     return starts(tensor->name, body) && starts(tensor->name + strlen(body), table->hub_layers)
                ? QD_IN_LAYERS
                : QD_BESIDE_MODEL;
 }
 
-bool qd_warn_unused(const qd_model *model, const qd_hparams *hp, const char *fate,
-                    qd_list *warnings, qd_error *error) {
+bool qd_warn_unused(const qd_model *model, const qd_hparams *hp, qd_standing least,
+                    const char *fate, qd_list *warnings, qd_error *error) {
     char names[NAMED_TENSORS * 100 + 32] = "";
     size_t count = 0, used = 0;
     for (size_t i = 0; i < model->checkpoint->tensors.count; i++) {
         const qd_tensor *tensor = qd_tensor_at(model->checkpoint, i);
-        if (qd_standing_of(model, hp, tensor) > QD_HARMLESS && count++ < NAMED_TENSORS)
+        if (qd_standing_of(model, hp, tensor) >= least && count++ < NAMED_TENSORS)
             used += (size_t)snprintf(names + used, sizeof names - used, "%s'%.90s'",
                                      used ? ", " : "", tensor->name);
     }

@@ -6,11 +6,9 @@
 
 /* Fails for a tensor that is missing, or has another shape. */
 bool qd_check_shapes(const qd_model *model, const qd_hparams *hp, qd_error *error);
-/* Fails if no layer has some matrix that every model of the architecture has. It asks nothing of
- * the config, and passes a folder that has none of them under these names. */
-bool qd_check_kinds(const qd_model *model, qd_error *error);
-/* Of a folder that is to be quantized: that too, and that its tensors hold plain floats. */
-bool qd_check_tensors(const qd_model *model, const qd_hparams *hp, qd_list *warnings,
+/* Of a folder that is to be quantized: that too, and that its tensors hold plain floats. With
+ * `must_tie`, an output layer must have the values of the embeddings. */
+bool qd_check_tensors(const qd_model *model, const qd_hparams *hp, bool must_tie, qd_list *warnings,
                       qd_error *error);
 
 /* What a tensor is to the model that the config describes. */
@@ -23,18 +21,11 @@ typedef enum qd_standing {
 
 qd_standing qd_standing_of(const qd_model *model, const qd_hparams *hp, const qd_tensor *tensor);
 
-/* One warning that names the tensors which transformers would not load. `fate` ends its sentence.
- */
-bool qd_warn_unused(const qd_model *model, const qd_hparams *hp, const char *fate,
-                    qd_list *warnings, qd_error *error);
-
-/* gpt-oss's experts, whose values in MXFP4 are the model's own. */
-bool qd_is_trained_quantized(const qd_model *model, const qd_tensor *tensor);
-
-/* Of two plain matrices of one shape. It reads both, up to the first value that differs. */
-bool qd_rows_differ(const qd_tensor *a, const qd_tensor *b, bool *differ, qd_error *error);
+/* One warning that names the tensors from this standing on. `fate` ends its sentence. */
+bool qd_warn_unused(const qd_model *model, const qd_hparams *hp, qd_standing least,
+                    const char *fate, qd_list *warnings, qd_error *error);
 
 /* A model with tied embeddings may have saved them under either name. */
-const qd_tensor *qd_embeddings(const qd_model *model, const qd_hparams *hp);
+const qd_tensor *qd_embeddings(const qd_model *model);
 
 #endif

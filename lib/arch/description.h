@@ -138,11 +138,16 @@ typedef enum qd_size {
     QD_UNTURNED_WIDTH,
     QD_LATENT_WIDTH,
     QD_GATE_UP_WIDTH,
-    QD_EXPERT_GATE_UP_WIDTH,
+    QD_KEY_VALUE_UP_WIDTH,
     QD_CONV_WIDTH,
     QD_MAMBA_WIDTH,
     QD_STATE_GROUP_WIDTH,
     QD_LAYER_INPUTS_WIDTH,
+
+    /* Only qd_layer_sizes() has these: the rows of up matrices, which may hold their gates too. */
+    QD_EXPERT_UP_WIDTH,
+    QD_JOINED_FFN_WIDTH,
+    QD_JOINED_SHARED_WIDTH,
     QD_SIZE_COUNT
 } qd_size;
 
@@ -168,6 +173,10 @@ enum {
     QD_RECURRENT = 1 << 14,
     QD_REUSES_KEYS = 1 << 15,
     QD_KEYS_ARE_VALUES = 1 << 16,
+
+    /* And how the format holds them. */
+    QD_IN_FOLDER = 1 << 17,
+    QD_JOINED_EXPERTS = 1 << 18, /* one stack has each expert's gate and then its up matrix */
 };
 
 /* How a folder holds a tensor, where that is not how GGUF does. */
@@ -175,7 +184,7 @@ typedef enum qd_form {
     QD_AS_IT_IS,
     QD_FLAT,
     QD_TRANSPOSED,
-    QD_ALTERNATING,  /* transposed too; and [0] and [1] mean the even and the odd rows */
+    QD_ALTERNATING,  /* transposed too; and the rows of the gate take turns with the others */
     QD_HEAD_BY_HEAD, /* each head's query, key and value are together */
     QD_GROUPED_ROWS, /* the heads that share a key are together, where GGUF takes turns */
     QD_GROUPED_COLS,
@@ -187,8 +196,10 @@ typedef struct qd_tensor_spec {
     qd_role role;
     bool is_bias;
     /* In a layer, both follow the layer's number. Outside, a Hub name is that of the whole model.
-     * A * in it stands for an expert's number, and [0] or [1] at its end for half of the rows. */
+     * With [0] or [1] at its end, a folder has it only as a part of the tensor of that name. */
     const char *hub_name, *gguf_name;
+    /* A folder's experts are joined, or else each has plain matrices. A * stands for its number. */
+    const char *apart_name;
     qd_size rows, cols; /* a vector has no `cols` */
     qd_size stacked;    /* how many such matrices or vectors lie in it, if several do */
     qd_form form;
@@ -249,6 +260,7 @@ typedef struct qd_gguf_traits {
     bool has_llama_keys;      /* vocab_size, rope.dimension_count and add_space_prefix */
     bool has_head_width_keys; /* also where the config gives no head_dim */
     bool has_window_key;
+    bool joins_experts;
     bool has_lists; /* some sizes differ from layer to layer */
     /* With so many layers, it divides the scores by the root of the width / heads. */
     uint64_t layers_with_other_scale;
@@ -277,10 +289,8 @@ typedef struct qd_arch {
     uint64_t default_context, default_head_width;
     qd_gguf_traits gguf;
 
-    /* The description serves to make GGUF of a folder, and for GGUF files. For any other format the
-     * folder is one without a description. Only such a description may have what follows. */
-    bool is_for_gguf;
-    bool is_encoder; /* it gives vectors or scores, and quantd does not run it */
+    bool ties_by_default; /* its output layer to the embeddings */
+    bool is_encoder;      /* it gives vectors or scores, and quantd does not run it */
     /* JSON objects: more of transformers' defaults, and the only value that llama.cpp runs of some
      * settings. */
     const char *defaults, *fixed;

@@ -1,6 +1,7 @@
 #include "arch/hparams.h"
 
 #include "arch/config.h"
+#include "arch/folder/settings.h"
 #include "arch/quirks.h"
 #include "formats/folder/folder.h"
 
@@ -73,8 +74,8 @@ static unsigned features_of(const qd_model *model) {
         (qd_setting_on(config, "use_qk_norm") ? QD_HEAD_NORMS : 0u) |
         (qd_setting_on(config, "use_parallel_residual") ? QD_PARALLEL_BLOCKS : 0u) |
         (model->head == QD_CLASSIFIER_HEAD ? QD_CLASSIFIES : 0u);
-    bool untied = model->head == QD_LANGUAGE_HEAD && !qd_setting_on(config, "tie_word_embeddings");
-    return model->arch->features | (asked & model->arch->optional_features) |
+    bool untied = model->head == QD_LANGUAGE_HEAD && !model->is_tied;
+    return QD_IN_FOLDER | model->arch->features | (asked & model->arch->optional_features) |
            (untied ? QD_UNTIED_OUTPUT : 0u);
 }
 
@@ -83,7 +84,15 @@ static bool settle(const qd_arch *arch, qd_hparams *hp, qd_error *error) {
     return !fault || qd_fail(error, QD_MALFORMED_FILE, "%s", fault);
 }
 
-bool qd_read_sizes(const qd_model *model, qd_hparams *hp, qd_error *error) {
+static void find_joined_experts(const qd_model *model, qd_hparams *hp) {
+    for (uint64_t layer = 0; layer < hp->sizes[QD_LAYERS]; layer++)
+        if (qd_model_weight(model, QD_EXPERT_UP, layer) ||
+            qd_model_weight(model, QD_EXPERT_DOWN, layer) ||
+            qd_spec_tensor(model, qd_spec_for(model->arch, QD_EXPERT_UP, true), layer))
+            hp->layer_features[layer] |= QD_JOINED_EXPERTS;
+}
+
+static bool read_sizes(const qd_model *model, qd_hparams *hp, qd_error *error) {
     const qd_quirks *quirks = model->arch->quirks;
     *hp =
         (qd_hparams){.features = features_of(model),
@@ -92,6 +101,16 @@ bool qd_read_sizes(const qd_model *model, qd_hparams *hp, qd_error *error) {
             (!quirks || !quirks->read_sizes || quirks->read_sizes(model, hp, error)) &&
             settle(model->arch, hp, error)) ||
            qd_blame(error, "file", QD_CONFIG_NAME);
+}
+
+bool qd_read_sizes(const qd_model *model, qd_hparams *hp, qd_error *error) {
+    qd_checkpoint folder;
+    qd_model settled;
+    bool ok = qd_settle_config(model, &folder, &settled, error) && read_sizes(&settled, hp, error);
+    json_decref(folder.config);
+    if (ok)
+        find_joined_experts(model, hp);
+    return ok;
 }
 
 /* ---- Behaviour ---- */
@@ -130,8 +149,7 @@ static bool check_periods(const qd_arch *arch, const json_t *config, const qd_hp
     for (uint64_t i = 0; ok && i < hp->sizes[QD_LAYERS]; i++) {
         bool is_full = !qd_is_special_layer(config, i);
         ok = arch->global_period ? !types || is_full == qd_is_every(arch->global_period, i)
-                                 : is_full || arch->window != QD_WINDOW_NEVER ||
-                                       hp->layer_features[i] & QD_RECURRENT;
+                                 : is_full;
         ok &= !rotated || !arch->unrotated_period ||
               (json_number_value(json_array_get(rotated, i)) == 0) ==
                   qd_is_every(arch->unrotated_period, i);
@@ -191,7 +209,8 @@ static bool take_behaviour(const qd_model *model, qd_hparams *hp, qd_list *warni
     if (arch->gguf.has_window_key && !hp->window)
         return qd_fail(error, QD_UNSUPPORTED_MODEL, "llama.cpp's %s needs a `sliding_window`",
                        arch->gguf.name);
-    return (!arch->is_for_gguf || check_periods(arch, config, hp, error)) &&
+    return (!(arch->global_period + arch->unrotated_period) ||
+            check_periods(arch, config, hp, error)) &&
            qd_positive_setting(config, arch->epsilon_name ? arch->epsilon_name : "rms_norm_eps",
                                QD_REAL, DEFAULT_EPSILON, &hp->norm_epsilon, error) &&
            take_rope(arch, config, hp, warnings, error) &&
@@ -200,5 +219,11 @@ static bool take_behaviour(const qd_model *model, qd_hparams *hp, qd_list *warni
 }
 
 bool qd_read_behaviour(const qd_model *model, qd_hparams *hp, qd_list *warnings, qd_error *error) {
-    return take_behaviour(model, hp, warnings, error) || qd_blame(error, "file", QD_CONFIG_NAME);
+    qd_checkpoint folder;
+    qd_model settled;
+    bool ok =
+        qd_settle_config(model, &folder, &settled, error) &&
+        (take_behaviour(&settled, hp, warnings, error) || qd_blame(error, "file", QD_CONFIG_NAME));
+    json_decref(folder.config);
+    return ok;
 }

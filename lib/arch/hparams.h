@@ -39,6 +39,8 @@ void qd_derive_sizes(uint64_t s[QD_SIZE_COUNT]);
  * or NULL. */
 const char *qd_settle_sizes(const qd_arch *arch, qd_hparams *hp);
 void qd_layer_sizes(const qd_hparams *hp, uint64_t layer, uint64_t s[QD_SIZE_COUNT]);
+/* Makes them those of the same model in another format, which has these features. */
+void qd_set_format(qd_hparams *hp, unsigned features);
 qd_shape qd_spec_shape(const qd_hparams *hp, const qd_tensor_spec *spec, uint64_t layer);
 
 static inline bool qd_is_every(uint64_t period, uint64_t layer) {
@@ -53,6 +55,12 @@ static inline unsigned qd_features_at(const qd_hparams *hp, uint64_t layer) {
 static inline bool qd_has_tensor(const qd_hparams *hp, const qd_tensor_spec *spec, uint64_t layer) {
     unsigned features = qd_features_at(hp, layer);
     return spec && !(spec->feature & ~features) && !(spec->unless & features);
+}
+
+/* Whether a folder has a tensor of this kind for each expert. */
+static inline bool qd_is_apart(const qd_hparams *hp, const qd_tensor_spec *spec, uint64_t layer) {
+    return spec->apart_name &&
+           (qd_features_at(hp, layer) & (QD_IN_FOLDER | QD_JOINED_EXPERTS)) == QD_IN_FOLDER;
 }
 
 #endif

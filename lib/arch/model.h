@@ -21,7 +21,10 @@ typedef struct qd_model {
     const qd_arch *arch; /* NULL if it has no description */
     qd_naming naming;
     qd_head head;
-    bool is_bare; /* its Hub names lack the body's prefix, as a base class saves them */
+    /* What a folder's names have in place of the table's `hub_body`, and before its other names. A
+     * base class saves no body, and a vision-language model puts its language model deeper. */
+    const char *body, *top;
+    bool is_tied; /* a folder's config makes the embeddings the output layer */
     /* Set by a target whose loader takes one group size for all layers, or for all experts: the
      * greatest common divisor of their rows' lengths. Otherwise 0. */
     uint64_t layers_divisor, experts_divisor;
@@ -29,8 +32,6 @@ typedef struct qd_model {
 
 /* Reads only the config or the metadata, and checks nothing. The checkpoint must outlive it. */
 qd_model qd_model_of(const qd_checkpoint *checkpoint);
-/* The same, also by the descriptions that are only for GGUF. */
-qd_model qd_model_for_gguf(const qd_checkpoint *folder);
 
 qd_usage qd_usage_of(const qd_model *model, const qd_tensor *tensor);
 /* Of a tensor with a Hub name. */
@@ -51,6 +52,11 @@ const qd_tensor_spec *qd_spec_for(const qd_arch *arch, qd_role role, bool is_bia
 /* Returns `name`. */
 const char *qd_spec_name(const qd_model *model, const qd_tensor_spec *spec, uint64_t layer,
                          char name[QD_NAME_BYTES]);
+/* The same for one expert, by the spec's `apart_name`. */
+const char *qd_expert_name(const qd_model *model, const qd_tensor_spec *spec, uint64_t layer,
+                           uint64_t expert, char name[QD_NAME_BYTES]);
+const qd_tensor *qd_expert_tensor(const qd_model *model, const qd_tensor_spec *spec, uint64_t layer,
+                                  uint64_t expert);
 /* NULL if the checkpoint lacks it, or if `spec` is NULL. */
 const qd_tensor *qd_spec_tensor(const qd_model *model, const qd_tensor_spec *spec, uint64_t layer);
 
@@ -66,6 +72,9 @@ bool qd_fail_with_types(bool with_encoders, qd_error *error);
 
 /* NULL if it has none. */
 const char *qd_model_type(const json_t *config);
+/* That of the language model, if this is a vision-language model of a kind that quantd knows; or
+ * else the config itself. */
+const json_t *qd_language_config(const json_t *config);
 /* The first of `architectures`, or NULL. */
 const char *qd_class_name(const json_t *config);
 /* Whether it names code of its own for the model, whose tensors may then be any. */

@@ -6,6 +6,7 @@
 #include "core/warnings.h"
 
 #define DEFAULT_THETA 10000.0
+#define NEVER_TURNS 1e30f
 #define SHARE "partial_rotary_factor"
 #define ORIGINAL_CONTEXT "original_max_position_embeddings"
 
@@ -16,7 +17,7 @@ const char *const qd_rope_names[QD_ROPE_TYPE_COUNT] = {
 
 /* It is 1 for short waves, the factor for long ones, and a blend between. Each step rounds as
  * PyTorch's does, which divides a number by a tensor through its reciprocal. */
-float qd_llama3_divisor(const qd_rope *rope, size_t index, size_t count) {
+static float llama3_divisor(const qd_rope *rope, size_t index, size_t count) {
     double context = rope->original_context, low = rope->low_frequency_factor,
            high = rope->high_frequency_factor;
     float frequency = 1 / (float)pow((float)rope->theta, (double)((float)index / (float)count));
@@ -27,6 +28,23 @@ float qd_llama3_divisor(const qd_rope *rope, size_t index, size_t count) {
         return factor;
     float blend = (1 / wavelength * (float)context - (float)low) / (float)(high - low);
     return 1 / ((1 - blend) / factor + blend);
+}
+
+bool qd_rope_divisor(const qd_rope *rope, const json_t *listed, size_t index, size_t count,
+                     float *divisor, qd_error *error) {
+    double value = json_number_value(json_array_get(listed, index));
+    if (rope->type == QD_ROPE_LONG &&
+        !(json_array_size(listed) == count && value >= FLT_MIN && value <= FLT_MAX))
+        return qd_fail(
+            error, QD_MALFORMED_FILE,
+            "config.json's `short_factor` and `long_factor` must each be %zu positive numbers",
+            count);
+    if (rope->type == QD_ROPE_PROPORTIONAL)
+        value = index < (size_t)(rope->share * (double)count) ? rope->factor : NEVER_TURNS;
+    *divisor = rope->type == QD_ROPE_LLAMA3 ? llama3_divisor(rope, index, count)
+               : rope->type >= QD_ROPE_LONG ? (float)value
+                                            : 1;
+    return true;
 }
 
 double qd_yarn_gain(const qd_rope *rope) {

@@ -37,8 +37,10 @@ const json_t *qd_rope_settings(const json_t *config);
 bool qd_read_rope(const json_t *config, uint64_t context, const char *known, qd_rope *rope,
                   qd_list *warnings, qd_error *error);
 
-/* What llama3 divides frequency `index` of `count` by. */
-float qd_llama3_divisor(const qd_rope *rope, size_t index, size_t count);
+/* What frequency `index` of `count` is divided by, in the types of RoPE for which GGUF has a tensor
+ * of that; and else 1. `listed` is one of LongRoPE's lists. */
+bool qd_rope_divisor(const qd_rope *rope, const json_t *listed, size_t index, size_t count,
+                     float *divisor, qd_error *error);
 /* As in transformers, a beta of 0 is the same as none. */
 static inline double qd_yarn_beta(qd_optional beta, double usual) {
     return beta.value != 0 ? beta.value : usual;

@@ -11,11 +11,10 @@ static double yarn_index(const qd_rope *rope, size_t count, double turns) {
 
 /* YaRN leaves fast frequencies as they are, divides slow ones by the factor, and blends between. */
 static double yarn_divisor(const qd_rope *rope, size_t index, size_t count) {
-    double low =
-        fmax(floor(yarn_index(rope, count, qd_yarn_beta(rope->beta_fast, QD_YARN_BETA_FAST))), 0);
-    double high =
-        fmin(ceil(yarn_index(rope, count, qd_yarn_beta(rope->beta_slow, QD_YARN_BETA_SLOW))),
-             2 * (double)count - 1);
+    double low = yarn_index(rope, count, qd_yarn_beta(rope->beta_fast, QD_YARN_BETA_FAST)),
+           high = yarn_index(rope, count, qd_yarn_beta(rope->beta_slow, QD_YARN_BETA_SLOW));
+    low = fmax(rope->is_unrounded ? low : floor(low), 0);
+    high = fmin(rope->is_unrounded ? high : ceil(high), 2 * (double)count - 1);
     double slowed = fmin(fmax(((double)index - low) / (high == low ? 0.001 : high - low), 0), 1);
     return 1 / (slowed / rope->factor + 1 - slowed);
 }
@@ -26,8 +25,6 @@ static double divisor_of(const qd_rope *rope, size_t index, size_t count) {
         return rope->factor;
     case QD_ROPE_YARN:
         return yarn_divisor(rope, index, count);
-    case QD_ROPE_LLAMA3:
-        return qd_llama3_divisor(rope, index, count);
     default:
         return 1;
     }
@@ -50,12 +47,15 @@ static bool fill_rotations(const qd_model_view *view, size_t context, const qd_r
                        "tensor '%s' has not one number for each of RoPE's frequencies",
                        divisors->name);
     size_t width = qd_rotated_width(&view->hp);
+    const json_t *listed =
+        (double)context > rope->original_context ? rope->long_divisors : rope->short_divisors;
     double gain = rope->attention_factor.given ? rope->attention_factor.value
                   : rope->type == QD_ROPE_YARN ? qd_yarn_gain(rope)
                                                : 1;
     for (size_t i = 0; i < count; i++) {
-        float stored = 1;
-        if (divisors && !qd_read_floats(divisors, i, 1, &stored, error))
+        float stored;
+        if (divisors ? !qd_read_floats(divisors, i, 1, &stored, error)
+                     : !qd_rope_divisor(rope, listed, i, count, &stored, error))
             return false;
         double frequency = qd_exp(-qd_log(rope->theta) * (double)i / (double)count) /
                            divisor_of(rope, i, count) / stored;

@@ -13,12 +13,12 @@ void qd_derive_sizes(uint64_t s[QD_SIZE_COUNT]) {
     s[QD_GATED_Q_WIDTH] = 2 * s[QD_Q_WIDTH];
     s[QD_ATTENDED_WIDTH] = s[QD_HEADS] * s[QD_VALUE_WIDTH];
     s[QD_UNTURNED_WIDTH] = s[QD_HEAD_WIDTH] - s[QD_ROPE_WIDTH];
+    s[QD_KEY_VALUE_UP_WIDTH] = s[QD_HEADS] * s[QD_UNTURNED_WIDTH] + s[QD_ATTENDED_WIDTH];
     s[QD_LATENT_WIDTH] = s[QD_KV_RANK] + s[QD_ROPE_WIDTH];
 
     s[QD_EXPERT_WIDTH] = or_else(s[QD_EXPERT_WIDTH], s[QD_FFN_WIDTH]);
     s[QD_SHARED_WIDTH] = or_else(s[QD_SHARED_WIDTH], s[QD_SHARED_EXPERTS] * s[QD_EXPERT_WIDTH]);
     s[QD_GATE_UP_WIDTH] = 2 * s[QD_FFN_WIDTH];
-    s[QD_EXPERT_GATE_UP_WIDTH] = 2 * s[QD_EXPERT_WIDTH];
 
     s[QD_CONV_WIDTH] = s[QD_STATE_INNER] + 2 * s[QD_STATE_GROUPS] * s[QD_STATE_WIDTH];
     s[QD_MAMBA_WIDTH] = s[QD_STATE_INNER] + s[QD_CONV_WIDTH] + s[QD_STATE_HEADS];
@@ -36,6 +36,16 @@ void qd_layer_sizes(const qd_hparams *hp, uint64_t layer, uint64_t s[QD_SIZE_COU
     if (features & QD_REUSES_KEYS)
         s[QD_FFN_WIDTH] = or_else(s[QD_REUSING_FFN_WIDTH], s[QD_FFN_WIDTH]);
     qd_derive_sizes(s);
+    s[QD_EXPERT_UP_WIDTH] = s[QD_EXPERT_WIDTH] * (features & QD_JOINED_EXPERTS ? 2 : 1);
+    s[QD_JOINED_FFN_WIDTH] = s[QD_FFN_WIDTH] * (features & QD_IN_FOLDER ? 2 : 1);
+    s[QD_JOINED_SHARED_WIDTH] = s[QD_SHARED_WIDTH] * (features & QD_IN_FOLDER ? 2 : 1);
+}
+
+void qd_set_format(qd_hparams *hp, unsigned features) {
+    const unsigned all = QD_IN_FOLDER | QD_JOINED_EXPERTS;
+    hp->features = (hp->features & ~all) | features;
+    for (size_t layer = 0; layer < QD_MAX_LAYERS; layer++)
+        hp->layer_features[layer] &= ~all;
 }
 
 qd_shape qd_spec_shape(const qd_hparams *hp, const qd_tensor_spec *spec, uint64_t layer) {
@@ -77,8 +87,9 @@ const char *qd_settle_sizes(const qd_arch *arch, qd_hparams *hp) {
     uint64_t *s = hp->sizes, of_layer[QD_SIZE_COUNT];
     unsigned seen = 0;
     qd_derive_sizes(s);
-    hp->features |=
-        (s[QD_Q_RANK] ? QD_RANKED_QUERIES : 0u) | (s[QD_LAYER_INPUT_WIDTH] ? QD_LAYER_INPUTS : 0u);
+    hp->features |= (s[QD_Q_RANK] ? QD_RANKED_QUERIES : 0u) |
+                    (s[QD_LAYER_INPUT_WIDTH] ? QD_LAYER_INPUTS : 0u) |
+                    (qd_spec_for(arch, QD_POSITIONS, false) ? QD_UNROTATED : 0u);
     for (uint64_t layer = 0; layer < s[QD_LAYERS]; layer++) {
         seen |= hp->layer_features[layer] |=
             (qd_is_every(arch->global_period, layer) ? QD_GLOBAL : 0u) |

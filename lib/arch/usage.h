@@ -8,6 +8,8 @@ typedef struct qd_usage {
     qd_role role;
     uint64_t layer;
     const qd_tensor_spec *spec; /* NULL if the rest is a guess */
+    bool is_apart;              /* it is the tensor of this expert alone */
+    uint64_t expert;
 } qd_usage;
 
 /* The kind of PyTorch module that holds a tensor, which decides whether a loader can unpack it. */

@@ -63,18 +63,59 @@ bool qd_open_view(qd_model_view *view, const qd_checkpoint *checkpoint, qd_error
     if (!read_hparams(view, error) || !qd_check_shapes(&view->model, &view->hp, error) ||
         !check_all_used(view, error))
         return false;
-    view->embeddings = qd_embeddings(&view->model, &view->hp);
+    const qd_gguf_traits *traits = &view->model.arch->gguf;
+    bool is_gguf = view->model.naming == QD_GGUF_NAMES;
+    view->embeddings = qd_embeddings(&view->model);
     view->output = qd_model_weight(&view->model, QD_OUTPUT, 0);
-    if (!view->output && (view->model.naming == QD_GGUF_NAMES ||
-                          qd_setting_on(checkpoint->config, "tie_word_embeddings")))
+    if (!view->output && (is_gguf || view->model.is_tied))
         view->output = view->embeddings;
     if (view->model.head == QD_CLASSIFIER_HEAD)
         view->output = NULL;
-    view->rope_order =
-        view->model.naming == QD_GGUF_NAMES ? view->model.arch->gguf.rope_order : QD_ROPE_HALVES;
+    view->rope_order = is_gguf || traits->keeps_rope_order ? traits->rope_order : QD_ROPE_HALVES;
+    view->delta_heads = is_gguf ? QD_HEADS_TAKE_TURNS : QD_HEADS_GROUPED;
     for (size_t i = 0; i < QD_SCALING_COUNT; i++)
         view->scalings[i] = view->hp.scalings[i] != 0 ? (float)view->hp.scalings[i]
                             : i == QD_SCORE_SCALE ? 1 / sqrtf((float)view->hp.sizes[QD_HEAD_WIDTH])
                                                   : 1;
     return true;
+}
+
+/* ---- Weights ---- */
+
+/* Of one matrix or vector. */
+static qd_strides strides_of(qd_form form, const uint64_t *s, uint64_t rows, uint64_t cols) {
+    uint64_t head = s[QD_HEAD_WIDTH] * cols;
+    switch (form) {
+    case QD_TRANSPOSED:
+        return (qd_strides){{2, {rows, cols}}, {1, rows}};
+    case QD_ALTERNATING:
+        return (qd_strides){{3, {2, rows / 2, cols}}, {1, 2, rows}};
+    case QD_HEAD_BY_HEAD:
+        return (qd_strides){{3, {3, s[QD_HEADS], head}}, {head, 3 * head, 1}};
+    default:
+        return (qd_strides){0};
+    }
+}
+
+qd_weight qd_weight_of(const qd_model_view *view, qd_role role, bool is_bias, uint64_t layer,
+                       size_t expert) {
+    const qd_model *model = &view->model;
+    const qd_tensor_spec *spec = qd_spec_for(model->arch, role, is_bias);
+    if (!qd_has_tensor(&view->hp, spec, layer))
+        return (qd_weight){0};
+    bool is_apart = qd_is_apart(&view->hp, spec, layer), of_expert = spec->stacked == QD_EXPERTS;
+    uint64_t s[QD_SIZE_COUNT];
+    qd_layer_sizes(&view->hp, layer, s);
+    uint64_t rows = s[spec->rows] * (spec->stacked && !of_expert ? s[spec->stacked] : 1);
+    qd_weight weight = {.tensor = role == QD_EMBEDDING ? view->embeddings
+                                  : is_apart ? qd_expert_tensor(model, spec, layer, expert)
+                                             : qd_spec_tensor(model, spec, layer),
+                        .matrix = of_expert && !is_apart ? expert : 0,
+                        .rows = spec->cols ? rows : 1,
+                        .cols = spec->cols ? s[spec->cols] : rows,
+                        .map = qd_value_map_for(model, role)};
+    qd_form form = is_apart ? QD_AS_IT_IS : qd_form_of(model, spec, weight.tensor);
+    weight.is_transposed = spec->cols && (form == QD_TRANSPOSED || form == QD_ALTERNATING);
+    weight.order = strides_of(form, s, rows, spec->cols ? weight.cols : 1);
+    return weight;
 }

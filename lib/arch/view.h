@@ -2,7 +2,7 @@
 #ifndef QD_ARCH_VIEW_H
 #define QD_ARCH_VIEW_H
 
-#include "arch/hparams.h"
+#include "arch/folder/regroup.h"
 
 /* Which key a value head of a DeltaNet has: the heads take turns with the keys, or those of one
  * key are together. */
@@ -23,6 +23,22 @@ typedef struct qd_model_view {
 /* Fails for a model that has no description, or that differs from it. Its tensors may be
  * quantized. The checkpoint must outlive the view. */
 bool qd_open_view(qd_model_view *view, const qd_checkpoint *checkpoint, qd_error *error);
+
+/* A matrix as [outputs, inputs], or a vector as one row, and where the checkpoint has it. */
+typedef struct qd_weight {
+    const qd_tensor *tensor; /* NULL if the layer has none */
+    size_t matrix; /* its place in a stack of experts, or 0 if the tensor is all its own */
+    size_t rows, cols;
+    bool is_transposed; /* it is stored as [inputs, outputs] */
+    /* What qd_read_weight() does to the stored values. The first has the rank 0 for nothing. */
+    qd_strides order;
+    qd_value_map *map;
+} qd_weight;
+
+/* `expert` counts only for the roles of experts. Where a gate has no tensor, the first half of the
+ * up matrix is that. */
+qd_weight qd_weight_of(const qd_model_view *view, qd_role role, bool is_bias, uint64_t layer,
+                       size_t expert);
 
 /* ---- rope_table.c ---- */
 

@@ -1,6 +1,6 @@
 /* Planning to quantize: each tensor goes to its rule's recipe, to a mix, or to auto. */
 #include "core/warnings.h"
-#include "export/gguf/gguf.h"
+#include "formats/gguf/gguf.h"
 #include "formats/safetensors/compressed.h"
 #include "plan/auto/trial.h"
 #include "plan/planner.h"
@@ -215,10 +215,6 @@ static bool plan_on_text(qd_plan *plan, const qd_checkpoint *given, const qd_tex
         return qd_fail(error, QD_UNSUPPORTED_MODEL,
                        "quantd does not run an ONNX model on `text`; gather a `calibration` with "
                        "the Python client's calibrate_onnx()");
-    if (plan->format != &qd_gguf_target && qd_runs_only_as_gguf(given))
-        return qd_fail(error, QD_UNSUPPORTED_MODEL,
-                       "quantd runs a %.100s model on `text` only with format=gguf",
-                       qd_model_type(given->config) ? qd_model_type(given->config) : "such");
     const qd_checkpoint *model =
         plan->prepared ? plan->prepared : qd_session_unwrap(plan, plan->contents.checkpoint, error);
     qd_session *session = model && qd_options_check(plan->options, error)

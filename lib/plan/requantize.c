@@ -1,6 +1,6 @@
 #include "plan/requantize.h"
 
-#include "arch/check.h"
+#include "arch/folder/mxfp4_experts.h"
 #include "core/warnings.h"
 #include "engine/rows.h"
 
@@ -31,7 +31,8 @@ bool qd_decode_input(qd_planner *p, size_t index, qd_error *error) {
     qd_plan *plan = p->plan;
     const qd_tensor *stored = plan->contents.tensors[index].input;
     const qd_layout *layout = &stored->layout;
-    if (!p->requantizes || layout->shape.rank == 0 || qd_is_trained_quantized(&plan->model, stored))
+    if (!p->requantizes || layout->shape.rank == 0 ||
+        qd_is_trained_quantized(plan->contents.checkpoint, stored))
         return qd_warn(&plan->warnings, QD_ALREADY_QUANTIZED, stored->name, error,
                        "it is already %s, and is kept as it is", layout->recipe.scheme->name);
     qd_tensor *decoded = qd_arena_copy(&plan->arena, stored, sizeof *stored, error);

@@ -204,9 +204,9 @@ bool qd_lazy_slice(qd_arena *arena, qd_piece_of piece, const qd_shape *shape, qd
         return (piece.tensor = qd_arena_copy(arena, &whole, sizeof whole, error)) &&
                qd_lazy_stack(arena, &piece, 1, shape, tensor, error);
     *tensor = whole;
-    tensor->layout = qd_layout_plain(shape, whole.layout.code_dtype);
-    tensor->parts[QD_CODES].offset += piece.first * qd_tensor_view(&whole).element_bytes;
-    return true;
+    tensor->parts[QD_CODES].offset +=
+        piece.first / whole.layout.recipe.scheme->block_values * whole.layout.block_bits / 8;
+    return qd_layout_init(&tensor->layout, &whole.layout.recipe, shape, whole.layout.dtype, error);
 }
 
 bool qd_has_swapped_axes(const qd_tensor *tensor) {

@@ -44,7 +44,7 @@ bool qd_lazy_stack(qd_arena *arena, const qd_piece_of *pieces, size_t count, con
 bool qd_lazy_stride(qd_arena *arena, qd_piece_of piece, const qd_strides *strides,
                     const qd_shape *shape, qd_tensor *tensor, qd_error *error);
 
-/* Makes a tensor of the piece's first values. */
+/* Makes a tensor of the piece's first values, which may also be whole rows of blocks. */
 bool qd_lazy_slice(qd_arena *arena, qd_piece_of piece, const qd_shape *shape, qd_tensor *tensor,
                    qd_error *error);
 

@@ -67,11 +67,7 @@ static bool find_ends(merging *m, qd_error *error) {
     bool predicts =
         class ? qd_matches("*@(ForCausalLM|LMHeadModel|ForConditionalGeneration)", class)
               : m->base.arch != NULL;
-    const json_t *said = qd_setting(base->config, "tie_word_embeddings");
-    said = said ? said : qd_setting(qd_text_config(base->config), "tie_word_embeddings");
-    m->is_tied =
-        predicts && m->embeddings != QD_NOWHERE &&
-        (said ? json_is_true(said) || json_number_value(said) != 0 : m->output == QD_NOWHERE);
+    m->is_tied = predicts && m->embeddings != QD_NOWHERE && m->base.is_tied;
     if (!(m->lacks_output = m->is_tied && m->output == QD_NOWHERE))
         return true;
     qd_tensor output = *qd_tensor_at(base, m->embeddings);

@@ -1,5 +1,9 @@
 #include "arch/folder/mxfp4_experts.h"
 
+#include <stdio.h>
+
+#include "arch/guess/guess.h"
+#include "arch/model.h"
 #include "formats/json/settings.h"
 
 /* ggml's block is the exponent, and then bytes that each hold codes i and i + 16. */
@@ -16,8 +20,9 @@ bool qd_has_mxfp4_experts(const json_t *config) {
 }
 
 typedef struct repacking {
-    qd_mxfp4_parts parts;
-    uint64_t blocks_in_row;
+    const qd_tensor *codes, *scales;
+    uint64_t rows, blocks_in_row;
+    uint64_t halves; /* 2 where the rows of the gate take turns with the others, or else 1 */
 } repacking;
 
 static void repack(const uint8_t *codes, uint8_t scale, uint8_t *block) {
@@ -32,10 +37,10 @@ static void repack(const uint8_t *codes, uint8_t scale, uint8_t *block) {
 /* Blocks of one row. */
 static bool read_blocks(const repacking *r, uint64_t first, size_t count, uint8_t *blocks,
                         qd_error *error) {
-    uint64_t row = first / r->blocks_in_row * r->parts.step + r->parts.first,
+    uint64_t wanted = first / r->blocks_in_row, own = wanted % r->rows, each = r->rows / r->halves,
+             row = wanted - own + own % each * r->halves + own / each,
              stored = row * r->blocks_in_row + first % r->blocks_in_row;
-    qd_view code_view = qd_tensor_view(r->parts.codes),
-            scale_view = qd_tensor_view(r->parts.scales);
+    qd_view code_view = qd_tensor_view(r->codes), scale_view = qd_tensor_view(r->scales);
     uint8_t code_room[BATCH * CODE_BYTES], scale_room[BATCH];
     const uint8_t *codes = qd_view_read(&code_view, stored * CODE_BYTES, count * CODE_BYTES,
                                         code_room, error),
@@ -43,7 +48,7 @@ static bool read_blocks(const repacking *r, uint64_t first, size_t count, uint8_
                       codes ? qd_view_read(&scale_view, stored, count, scale_room, error) : NULL;
     if (scales && memchr(scales, NAN_SCALE, count))
         return qd_fail(error, QD_NONFINITE_VALUE, "row %" PRIu64 " of '%.200s' has a NaN", row,
-                       r->parts.scales->name);
+                       r->scales->name);
     for (size_t i = 0; scales && i < count; i++)
         repack(codes + i * CODE_BYTES, scales[i], blocks + i * BLOCK_BYTES);
     return scales != NULL;
@@ -64,21 +69,55 @@ static bool read_repacked(const qd_source *self, uint64_t offset, void *buffer, 
     return true;
 }
 
-bool qd_lazy_mxfp4(qd_arena *arena, const qd_mxfp4_parts *parts, const qd_shape *shape,
-                   qd_tensor *tensor, qd_error *error) {
-    uint64_t cols = shape->dims[shape->rank - 1];
-    if (parts->codes->layout.dtype != QD_U8 || parts->scales->layout.dtype != QD_U8 ||
-        cols % QD_MXFP4_VALUES)
+static bool add_stack(qd_checkpoint *made, const char *name, const qd_tensor *codes,
+                      const qd_tensor *scales, qd_error *error) {
+    const uint64_t *dims = codes->layout.shape.dims;
+    repacking r = {codes, scales, dims[1], dims[2], qd_matches("*gate_up_proj", name) ? 2 : 1};
+    if (codes->layout.code_dtype != QD_U8 || scales->layout.code_dtype != QD_U8 ||
+        qd_is_quantized(&codes->layout) || qd_is_quantized(&scales->layout))
         return qd_fail(error, QD_MALFORMED_FILE,
                        "MXFP4 must be stored as u8, in whole blocks of 32");
+    if (codes->layout.shape.rank != 4 || dims[3] != CODE_BYTES || r.rows % r.halves ||
+        !qd_shape_equal(&scales->layout.shape, &(qd_shape){3, {dims[0], dims[1], dims[2]}}))
+        return qd_fail(error, QD_DIMENSION_MISMATCH,
+                       "it and its scales have not the shapes of MXFP4 blocks");
     qd_recipe recipe = qd_recipe_for(qd_scheme_find("mxfp4"));
-    *tensor = (qd_tensor){0};
-    if (!qd_layout_init(&tensor->layout, &recipe, shape, QD_F32, error))
+    qd_shape shape = {3, {dims[0], dims[1], dims[2] * QD_MXFP4_VALUES}};
+    qd_tensor stack = {0};
+    if (!qd_layout_init(&stack.layout, &recipe, &shape, QD_F32, error))
         return false;
-    repacking r = {*parts, cols / QD_MXFP4_VALUES};
-    qd_source source = {.size = qd_layout_bytes(&tensor->layout),
+    qd_source source = {.size = qd_layout_bytes(&stack.layout),
                         .read = read_repacked,
-                        .context = qd_arena_copy(arena, &r, sizeof r, error)};
-    tensor->parts[QD_CODES].source = qd_arena_copy(arena, &source, sizeof source, error);
-    return source.context && tensor->parts[QD_CODES].source;
+                        .context = qd_checkpoint_copy(made, &r, sizeof r, error)};
+    stack.parts[QD_CODES].source = qd_checkpoint_copy(made, &source, sizeof source, error);
+    return source.context && stack.parts[QD_CODES].source &&
+           qd_checkpoint_add(made, name, &stack, error);
+}
+
+static bool add_joined(const qd_checkpoint *folder, const qd_tensor *tensor, qd_checkpoint *made,
+                       qd_error *error) {
+    size_t length = strlen(tensor->name);
+    if (length >= QD_NAME_BYTES || !qd_matches("*.experts.*_proj_@(blocks|scales)", tensor->name))
+        return qd_checkpoint_add(made, tensor->name, tensor, error);
+    bool is_codes = qd_matches("*_blocks", tensor->name);
+    char name[QD_NAME_BYTES], other[QD_NAME_BYTES + sizeof "_blocks"];
+    snprintf(name, sizeof name, "%.*s", (int)(length - strlen("_blocks")), tensor->name);
+    snprintf(other, sizeof other, "%s_%s", name, is_codes ? "scales" : "blocks");
+    const qd_tensor *partner = qd_tensor_named(folder, other);
+    if (!partner)
+        return qd_fail(error, QD_MALFORMED_FILE,
+                       "config.json calls for a tensor '%s', which is missing", other);
+    return !is_codes || add_stack(made, name, tensor, partner, error) ||
+           qd_blame(error, "tensor", tensor->name);
+}
+
+const qd_checkpoint *qd_join_mxfp4_experts(const qd_checkpoint *folder, qd_arena *arena,
+                                           qd_error *error) {
+    if (!qd_has_mxfp4_experts(folder->config))
+        return folder;
+    qd_checkpoint *made = qd_checkpoint_derive(folder, error);
+    bool ok = made && qd_arena_own(arena, made, qd_checkpoint_release, error);
+    for (size_t i = 0; ok && i < folder->tensors.count; i++)
+        ok = add_joined(folder, qd_tensor_at(folder, i), made, error);
+    return ok ? made : NULL;
 }

@@ -1,21 +1,22 @@
-/* gpt-oss comes with its experts in MXFP4. GGUF has that type too, in another order of bytes, so
- * they pass without loss. */
+/* gpt-oss is published with its experts in MXFP4, as two tensors of bytes for each stack. */
 #ifndef QD_ARCH_FOLDER_MXFP4_EXPERTS_H
 #define QD_ARCH_FOLDER_MXFP4_EXPERTS_H
 
 #include "formats/checkpoint.h"
 
-enum { QD_MXFP4_VALUES = 32 }; /* that share a scale */
+enum { QD_MXFP4_VALUES = 32 }; /* in a block */
 
 bool qd_has_mxfp4_experts(const json_t *config);
 
-typedef struct qd_mxfp4_parts {
-    const qd_tensor *codes, *scales; /* two neighbouring codes to a byte; and exponents */
-    uint64_t first, step;            /* the rows to take */
-} qd_mxfp4_parts;
+/* Returns the folder with one tensor in ggml's MXFP4 for each such pair, which is not transposed
+ * and has each expert's gate before its up matrix. That lies in the arena, unless it is the given
+ * one. */
+const qd_checkpoint *qd_join_mxfp4_experts(const qd_checkpoint *folder, qd_arena *arena,
+                                           qd_error *error);
 
-/* Makes a tensor of ggml's blocks, which are put together as they are read. */
-bool qd_lazy_mxfp4(qd_arena *arena, const qd_mxfp4_parts *parts, const qd_shape *shape,
-                   qd_tensor *tensor, qd_error *error);
+/* Whether it is one of those, whose values are the model's own. */
+static inline bool qd_is_trained_quantized(const qd_checkpoint *folder, const qd_tensor *tensor) {
+    return qd_is_quantized(&tensor->layout) && qd_has_mxfp4_experts(folder->config);
+}
 
 #endif

@@ -1,68 +1,60 @@
 #include "arch/folder/regroup.h"
 
-#include <stdio.h>
-
 #include "arch/folder/mxfp4_experts.h"
+#include "core/portable_math.h"
 #include "tensor/lazy.h"
 
-typedef struct regrouping {
-    const qd_checkpoint *given;
-    qd_checkpoint *made;
-    bool *used; /* for each given tensor */
-    qd_error *error;
+qd_form qd_form_of(const qd_model *model, const qd_tensor_spec *spec, const qd_tensor *tensor) {
+    return model->naming == QD_GGUF_NAMES || qd_is_trained_quantized(model->checkpoint, tensor)
+               ? QD_AS_IT_IS
+               : spec->form;
+}
 
-    /* Of the tensor that is being made. */
+/* ---- Values ---- */
+
+static float plus_one(float x) { return x + 1; }
+
+/* A NaN stays one, and is refused when it is read. */
+static float minus_exp(float x) {
+    return isnan(x) ? x : x > 88 ? -INFINITY : -(float)qd_exp(fmaxf(x, -700));
+}
+
+qd_value_map *qd_value_map_for(const qd_model *model, qd_role role) {
+    bool is_gain = role >= QD_ATTENTION_NORM && role <= QD_OUTPUT_NORM;
+    return model->naming == QD_GGUF_NAMES               ? NULL
+           : role == QD_DECAY                           ? minus_exp
+           : is_gain && model->arch->has_gains_less_one ? plus_one
+                                                        : NULL;
+}
+
+/* ---- Two ways to rearrange a tensor ---- */
+
+typedef struct regrouping {
     const qd_tensor_spec *spec;
+    const qd_tensor *stored;
     uint64_t sizes[QD_SIZE_COUNT];
     qd_shape shape;
     uint64_t count, rows, cols; /* each is 1 if the shape lacks it */
-    char stored[QD_NAME_BYTES + 32];
     uint64_t halves, half; /* 2 and 0 or 1, if it is a part of what is stored; or else 1 and 0 */
-    qd_tensor result;
+    qd_arena *arena;
+    qd_tensor *result;
+    qd_error *error;
 } regrouping;
 
-/* ---- Finding what is stored ---- */
-
-static const qd_tensor *take(regrouping *r, const char *name, qd_shape shape) {
-    size_t index;
-    if (!qd_checkpoint_find(r->given, name, &index)) {
-        qd_fail(r->error, QD_MALFORMED_FILE,
-                "config.json calls for a tensor '%s', which is missing", name);
-        return NULL;
-    }
-    r->used[index] = true;
-    const qd_tensor *tensor = qd_tensor_at(r->given, index);
-    if (qd_is_quantized(&tensor->layout))
-        qd_fail(r->error, QD_UNSUPPORTED_MODEL, "tensor '%s' is quantized", name);
-    else if (!qd_shape_alike(&tensor->layout.shape, &shape) || tensor->layout.numel == 0)
-        qd_fail(r->error, QD_DIMENSION_MISMATCH,
-                "tensor '%s' has not the shape that config.json gives it", name);
-    else
-        return tensor;
-    return NULL;
-}
-
-static const qd_tensor *take_stored(regrouping *r, uint64_t count, uint64_t rows, uint64_t cols) {
-    return take(r, r->stored, (qd_shape){3, {count, rows, cols}});
-}
-
-/* ---- Two ways to rearrange it ---- */
-
 /* The result is `count` pieces of one length, and `start_of` gives the first stored row of each. */
-static bool stack(regrouping *r, const qd_tensor *stored, uint64_t count,
+static bool stack(regrouping *r, uint64_t count,
                   uint64_t (*start_of)(const regrouping *, uint64_t)) {
-    qd_piece_of *pieces = stored ? qd_allocate(count, sizeof *pieces, r->error) : NULL;
+    qd_piece_of *pieces = qd_allocate(count, sizeof *pieces, r->error);
     for (uint64_t i = 0; pieces && i < count; i++)
-        pieces[i] = (qd_piece_of){stored, start_of(r, i) * r->cols};
-    bool ok =
-        pieces && qd_lazy_stack(&r->made->arena, pieces, count, &r->shape, &r->result, r->error);
+        pieces[i] = (qd_piece_of){r->stored, start_of(r, i) * r->cols};
+    bool ok = pieces && qd_lazy_stack(r->arena, pieces, count, &r->shape, r->result, r->error);
     free(pieces);
     return ok;
 }
 
-static bool stride(regrouping *r, const qd_tensor *stored, uint64_t first, qd_strides strides) {
-    return stored && qd_lazy_stride(&r->made->arena, (qd_piece_of){stored, first}, &strides,
-                                    &r->shape, &r->result, r->error);
+static bool stride(regrouping *r, uint64_t first, qd_strides strides) {
+    return qd_lazy_stride(r->arena, (qd_piece_of){r->stored, first}, &strides, &r->shape, r->result,
+                          r->error);
 }
 
 /* ---- The forms ---- */
@@ -96,154 +88,147 @@ static bool group_cols(regrouping *r) {
     uint64_t groups = r->sizes[QD_STATE_GROUPS], each = r->sizes[QD_STATE_HEADS] / groups,
              width = r->sizes[QD_STATE_WIDTH];
     return stride(
-        r, take_stored(r, 1, r->rows, r->cols), 0,
-        (qd_strides){{4, {r->rows, each, groups, width}}, {r->cols, width, each * width, 1}});
+        r, 0, (qd_strides){{4, {r->rows, each, groups, width}}, {r->cols, width, each * width, 1}});
 }
 
 static bool split_latent_heads(regrouping *r) {
     uint64_t keys = r->sizes[QD_UNTURNED_WIDTH], rank = r->sizes[QD_KV_RANK],
              both = keys + r->sizes[QD_VALUE_WIDTH];
-    return stride(r, take_stored(r, 1, r->count * both, rank), r->half * keys * rank,
+    return stride(r, r->half * keys * rank,
                   (qd_strides){r->shape, {both * rank, r->half ? rank : 1, r->half ? 1 : rank}});
 }
 
-static bool repack_mxfp4(regrouping *r) {
-    char blocks[sizeof r->stored + 8], scales[sizeof blocks];
-    snprintf(blocks, sizeof blocks, "%s_blocks", r->stored);
-    snprintf(scales, sizeof scales, "%s_scales", r->stored);
-    qd_shape shape = {
-        4, {r->count, r->halves * r->rows, r->cols / QD_MXFP4_VALUES, QD_MXFP4_VALUES / 2}};
-    qd_mxfp4_parts parts = {take(r, blocks, shape), .step = r->halves, .first = r->half};
-    shape.rank--;
-    return parts.codes && (parts.scales = take(r, scales, shape)) &&
-           (qd_lazy_mxfp4(&r->made->arena, &parts, &r->shape, &r->result, r->error) ||
-            qd_blame(r->error, "tensor", blocks));
-}
-
-/* An adapter leaves the experts that it does not change in MXFP4, and the others as a transposed
- * view, whose rows are read as they lie. */
+/* An adapter leaves the experts that it changes as a transposed view, whose rows are read as they
+ * lie. */
 static bool transpose(regrouping *r) {
     uint64_t line = r->halves * r->rows;
-    if (r->shape.rank == 3 && qd_has_mxfp4_experts(r->given->config) &&
-        !qd_tensor_named(r->given, r->stored))
-        return repack_mxfp4(r);
-    const qd_tensor *stored = take_stored(r, r->count, r->cols, line);
     qd_shape shape = {3, {r->count, r->rows, r->cols}};
-    if (!stored || !qd_has_swapped_axes(stored))
-        return stride(r, stored, r->half, (qd_strides){shape, {r->cols * line, r->halves, line}});
-    qd_tensor *rows = qd_checkpoint_copy(r->made, stored, sizeof *stored, r->error);
-    return rows && qd_lazy_swap_axes(&r->made->arena, rows, r->error) &&
-           stride(r, rows, r->half * r->cols,
+    if (!qd_has_swapped_axes(r->stored))
+        return stride(r, r->half, (qd_strides){shape, {r->cols * line, r->halves, line}});
+    qd_tensor *rows = qd_arena_copy(r->arena, r->stored, sizeof *rows, r->error);
+    r->stored = rows;
+    return rows && qd_lazy_swap_axes(r->arena, rows, r->error) &&
+           stride(r, r->half * r->cols,
                   (qd_strides){shape, {r->cols * line, r->halves * r->cols, 1}});
 }
 
-static bool rearrange(regrouping *r) {
-    switch (r->spec->form) {
-    case QD_FLAT:
-        return stack(r, take_stored(r, 1, 1, r->rows * r->cols), 1, start_of_half);
+/* Rows of blocks are moved as bytes. */
+static bool stack_blocks(regrouping *r) {
+    const qd_layout *given = &r->stored->layout;
+    qd_shape shape = r->shape;
+    qd_tensor bytes = {.layout = qd_layout_plain(&(qd_shape){1, {qd_layout_bytes(given)}}, QD_U8),
+                       .parts = {r->stored->parts[QD_CODES]}};
+    r->shape.dims[2] = r->cols = given->row_bytes;
+    return (r->stored = qd_arena_copy(r->arena, &bytes, sizeof bytes, r->error)) &&
+           stack(r, r->count, start_of_half) &&
+           qd_layout_init(&r->result->layout, &given->recipe, &shape, given->dtype, r->error);
+}
+
+static bool rearrange(regrouping *r, qd_form form) {
+    switch (form) {
     case QD_TRANSPOSED:
     case QD_ALTERNATING:
         return transpose(r);
     case QD_HEAD_BY_HEAD:
-        return stack(r, take_stored(r, 1, r->rows, r->cols), 3 * r->sizes[QD_HEADS], start_by_head);
+        return stack(r, 3 * r->sizes[QD_HEADS], start_by_head);
     case QD_GROUPED_ROWS:
-        return stack(r, take_stored(r, 1, r->rows, r->cols),
-                     heads_before_values(r) + r->sizes[QD_STATE_HEADS], start_by_group);
+        return stack(r, heads_before_values(r) + r->sizes[QD_STATE_HEADS], start_by_group);
     case QD_GROUPED_COLS:
         return group_cols(r);
     case QD_LATENT_HEADS:
         return split_latent_heads(r);
     case QD_AFTER_POSITIONS:
-        return stack(r, take_stored(r, 1, r->sizes[QD_SKIPPED_POSITIONS] + r->rows, r->cols), 1,
-                     start_of_positions);
+        return stack(r, 1, start_of_positions);
     default:
-        return stack(r, take_stored(r, r->count, r->halves * r->rows, r->cols), r->count,
-                     start_of_half);
+        if (!qd_shape_equal(&r->stored->layout.shape, &r->shape))
+            return qd_is_quantized(&r->stored->layout) ? stack_blocks(r)
+                                                       : stack(r, r->count, start_of_half);
+        *r->result = *r->stored;
+        return true;
     }
 }
 
-/* Experts are saved one by one, or in the two stacks that transformers holds them in. */
-static bool stack_experts(regrouping *r, const char *name, const char *star) {
-    int before = (int)(star - name);
-    bool is_down = r->spec->role == QD_EXPERT_DOWN;
-    snprintf(r->stored, sizeof r->stored, "%.*s%s_proj", before, name,
-             is_down ? "down" : "gate_up");
-    if (qd_tensor_named(r->given, r->stored)) {
-        r->halves = is_down ? 1 : 2;
-        r->half = r->spec->role == QD_EXPERT_UP;
-        return rearrange(r);
-    }
-    qd_piece_of pieces[QD_MAX_EXPERTS];
-    for (uint64_t i = 0; i < r->count; i++) {
-        snprintf(r->stored, sizeof r->stored, "%.*s%" PRIu64 "%s", before, name, i, star + 1);
-        pieces[i] = (qd_piece_of){take_stored(r, 1, r->rows, r->cols), 0};
-        if (!pieces[i].tensor)
-            return false;
+/* ---- To stacks ---- */
+
+/* With `gate`, each expert's matrix follows its gate. */
+static bool stack_experts(regrouping *r, const qd_model *model, const qd_tensor_spec *gate,
+                          uint64_t layer) {
+    qd_piece_of pieces[2 * QD_MAX_EXPERTS];
+    size_t each = gate ? 2 : 1;
+    for (size_t i = 0; i < each * r->count; i++) {
+        pieces[i] = (qd_piece_of){
+            qd_expert_tensor(model, gate && i % 2 == 0 ? gate : r->spec, layer, i / each), 0};
         if (pieces[i].tensor->layout.dtype != pieces->tensor->layout.dtype)
             return qd_fail(r->error, QD_UNSUPPORTED_MODEL,
-                           "tensor '%s' is of another dtype than the first expert's", r->stored);
+                           "tensor '%s' is of another dtype than the first expert's",
+                           pieces[i].tensor->name);
     }
-    return qd_lazy_stack(&r->made->arena, pieces, r->count, &r->shape, &r->result, r->error);
+    return qd_lazy_stack(r->arena, pieces, each * r->count, &r->shape, r->result, r->error);
 }
 
-/* ---- The tensors ---- */
-
-/* One that is plainly right or plainly wrong is left as it is, for the check of the whole model. */
-static bool regroup(regrouping *r, const char *name) {
-    const char *star = strchr(name, '*'), *half = strchr(name, '[');
-    const qd_tensor *whole = qd_tensor_named(r->given, name);
-    bool has_idle_axes = whole && !qd_shape_equal(&whole->layout.shape, &r->shape) &&
-                         qd_shape_alike(&whole->layout.shape, &r->shape);
-    if (!star && !half && !r->spec->form && !has_idle_axes)
-        return true;
-    r->count = r->spec->stacked ? r->sizes[r->spec->stacked] : 1;
-    r->rows = r->sizes[r->spec->rows];
-    r->cols = r->spec->cols ? r->sizes[r->spec->cols] : 1;
-    r->halves = half ? 2 : 1;
-    r->half = half && half[1] == '1';
-    snprintf(r->stored, sizeof r->stored, "%.*s", (int)strcspn(name, "["), name);
-    if (qd_shape_numel(&r->shape) == 0)
-        return qd_fail(r->error, QD_DIMENSION_MISMATCH, "config.json leaves tensor '%s' no values",
-                       name);
-    return (star ? stack_experts(r, name, star) : rearrange(r)) &&
-           qd_checkpoint_add(r->made, name, &r->result, r->error);
+bool qd_regroup(const qd_model *model, const qd_hparams *hp, const qd_hparams *wanted,
+                const qd_tensor_spec *spec, uint64_t layer, qd_arena *arena, qd_tensor *tensor,
+                qd_error *error) {
+    regrouping r = {.spec = spec,
+                    .shape = qd_spec_shape(wanted, spec, layer),
+                    .arena = arena,
+                    .result = tensor,
+                    .error = error};
+    qd_layer_sizes(wanted, layer, r.sizes);
+    r.count = spec->stacked ? r.sizes[spec->stacked] : 1;
+    r.rows = r.sizes[spec->rows];
+    r.cols = spec->cols ? r.sizes[spec->cols] : 1;
+    qd_shape held = qd_spec_shape(hp, spec, layer);
+    if (qd_is_apart(hp, spec, layer))
+        return stack_experts(&r, model,
+                             qd_shape_equal(&held, &r.shape)
+                                 ? NULL
+                                 : qd_spec_for(model->arch, QD_EXPERT_GATE, false),
+                             layer);
+    char name[QD_NAME_BYTES], *part = strchr(qd_spec_name(model, spec, layer, name), '[');
+    r.halves = part || !qd_shape_equal(&held, &r.shape) ? 2 : 1;
+    r.half = part ? part[1] == '1' : r.halves - 1;
+    name[strcspn(name, "[")] = '\0';
+    r.stored = qd_tensor_named(model->checkpoint, name);
+    return rearrange(&r, qd_form_of(model, spec, r.stored));
 }
 
-static bool regroup_list(regrouping *r, const qd_model *model, const qd_hparams *hp,
-                         const qd_tensor_spec *list, uint64_t layer) {
+/* ---- And back ---- */
+
+static bool add_experts(const qd_model *model, const qd_hparams *hp, const qd_hparams *apart,
+                        const qd_tensor_spec *spec, uint64_t layer, qd_checkpoint *made,
+                        qd_error *error) {
+    qd_tensor stack, one;
+    if (!qd_regroup(model, hp, apart, spec, layer, &made->arena, &stack, error))
+        return false;
+    const uint64_t *dims = stack.layout.shape.dims;
+    const qd_shape shape = {stack.layout.shape.rank - 1, {dims[1], dims[2]}};
     char name[QD_NAME_BYTES];
-    qd_layer_sizes(hp, layer, r->sizes);
-    for (r->spec = list; r->spec->hub_name; r->spec++) {
-        r->shape = qd_spec_shape(hp, r->spec, layer);
-        if (qd_has_tensor(hp, r->spec, layer) &&
-            !regroup(r, qd_spec_name(model, r->spec, layer, name)))
+    for (uint64_t i = 0; i < dims[0]; i++)
+        if (!qd_lazy_slice(&made->arena, (qd_piece_of){&stack, i * qd_shape_numel(&shape)}, &shape,
+                           &one, error) ||
+            !qd_checkpoint_add(made, qd_expert_name(model, spec, layer, i, name), &one, error))
             return false;
-    }
     return true;
 }
 
-/* The first BERTs have TensorFlow's names for the two parts of a norm. */
-static bool add_as_it_is(regrouping *r, const qd_tensor *tensor) {
-    const char *norm = strstr(tensor->name, "LayerNorm."),
-               *part = norm ? strchr(norm, '.') + 1 : "";
-    const char *newer = !strcmp(part, "gamma") ? "weight" : !strcmp(part, "beta") ? "bias" : NULL;
-    char *name =
-        newer ? qd_format(r->error, "%.*s%s", (int)(part - tensor->name), tensor->name, newer)
-              : tensor->name;
-    bool ok = name && qd_checkpoint_add(r->made, name, tensor, r->error);
-    free(newer ? name : NULL);
-    return ok;
-}
-
-bool qd_regroup(const qd_model *given, const qd_hparams *hp, qd_checkpoint *made, qd_error *error) {
-    size_t count = given->checkpoint->tensors.count;
-    regrouping r = {given->checkpoint, made, qd_allocate(count, sizeof *r.used, error), error,
-                    .spec = NULL};
-    bool ok = r.used && regroup_list(&r, given, hp, given->arch->tensors->outer, 0);
-    for (uint64_t layer = 0; ok && layer < hp->sizes[QD_LAYERS]; layer++)
-        ok = regroup_list(&r, given, hp, given->arch->tensors->layer, layer);
-    for (size_t i = 0; ok && i < count; i++)
-        ok = r.used[i] || add_as_it_is(&r, qd_tensor_at(r.given, i));
-    free(r.used);
+bool qd_split_experts(const qd_model *model, const qd_hparams *hp, qd_checkpoint *made,
+                      qd_error *error) {
+    qd_hparams apart = *hp;
+    qd_set_format(&apart, QD_IN_FOLDER);
+    bool ok = true;
+    for (size_t i = 0; ok && i < model->checkpoint->tensors.count; i++) {
+        const qd_tensor *tensor = qd_tensor_at(model->checkpoint, i);
+        qd_usage u = qd_usage_of(model, tensor);
+        if (!u.spec || !u.spec->apart_name || u.is_apart || u.layer >= hp->sizes[QD_LAYERS] ||
+            !qd_has_tensor(hp, u.spec, u.layer))
+            ok = qd_checkpoint_add(made, tensor->name, tensor, error);
+        else
+            ok = (u.spec->role != QD_EXPERT_UP ||
+                  add_experts(model, hp, &apart,
+                              qd_spec_for(model->arch, QD_EXPERT_GATE, u.spec->is_bias), u.layer,
+                              made, error)) &&
+                 add_experts(model, hp, &apart, u.spec, u.layer, made, error);
+    }
     return ok;
 }

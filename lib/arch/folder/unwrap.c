@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "arch/guess/guess.h"
 #include "arch/model.h"
 #include "core/warnings.h"
 #include "formats/json/settings.h"
@@ -69,9 +70,9 @@ static void remove_inner_wrappers(char *name) {
 static bool find_layers(const renaming *r, qd_model model, const char **found, size_t *length,
                         qd_error *error) {
     char anchor[QD_NAME_BYTES];
-    model.is_bare = true;
-    qd_spec_name(&model, qd_spec_for(model.arch, QD_ATTENTION_NORM, false), 0, anchor);
-    const char *body = model.arch->tensors->hub_body, *second = NULL;
+    const char *body = *model.body ? model.body : model.arch->tensors->hub_body, *second = NULL;
+    model.body = "";
+    qd_spec_name(&model, model.arch->tensors->layer, 0, anchor);
     for (size_t i = 0; i < r->count; i++) {
         const char *name = r->names[i], *at = find_part(r->names[i], anchor);
         if (!at || strcmp(at, anchor) != 0)
@@ -164,10 +165,24 @@ static bool rename_all(renaming *r, qd_error *error) {
     }
     if (has_own_code || r->count == 0)
         return true;
-    if (model.arch)
+    if (model.arch && !model.arch->is_encoder &&
+        qd_language_config(r->folder->config) == r->folder->config)
         return remove_prefix_of_layers(r, &model, error);
     remove_shared_wrappers(r);
     return true;
+}
+
+/* The first BERTs have TensorFlow's names for the two parts of a norm. */
+static bool add_under_newer_name(qd_checkpoint *unwrapped, const char *given,
+                                 const qd_tensor *tensor, qd_error *error) {
+    const char *norm = strstr(given, "LayerNorm."), *part = norm ? strchr(norm, '.') + 1 : "";
+    const char *newer = !strcmp(part, "gamma") ? "weight" : !strcmp(part, "beta") ? "bias" : NULL;
+    if (!newer || !qd_matches("?(xlm-)?(ro)bert?(a)", qd_model_type(unwrapped->config)))
+        return qd_checkpoint_add(unwrapped, given, tensor, error);
+    char *name = qd_format(error, "%.*s%s", (int)(part - given), given, newer);
+    bool ok = name && qd_checkpoint_add(unwrapped, name, tensor, error);
+    free(name);
+    return ok;
 }
 
 static bool add_renamed(const renaming *r, qd_checkpoint *unwrapped, qd_error *error) {
@@ -178,7 +193,7 @@ static bool add_renamed(const renaming *r, qd_checkpoint *unwrapped, qd_error *e
             tensor.source_name = tensor.name;
             example = renamed++ ? example : i;
         }
-        if (!qd_checkpoint_add(unwrapped, r->names[i], &tensor, error))
+        if (!add_under_newer_name(unwrapped, r->names[i], &tensor, error))
             return false;
     }
     return !renamed || qd_warn(&unwrapped->warnings, QD_ASSUMPTION, NULL, error,

@@ -39,7 +39,8 @@ static unsigned features_of(const qd_model *model) {
     for (size_t i = 0; i < QD_COUNT(lists); i++)
         for (const qd_tensor_spec *spec = lists[i]; spec->hub_name; spec++)
             found |= qd_spec_tensor(model, spec, 0) ? spec->feature : 0;
-    return (found & optional) | (model->arch->features & ~(unsigned)QD_ALL_BIASES);
+    return (found & optional) | (model->arch->gguf.joins_experts ? QD_JOINED_EXPERTS : 0u) |
+           (model->arch->features & ~(unsigned)QD_ALL_BIASES);
 }
 
 static qd_optional take_optional(qd_gguf_reader *r, const char *key) {
@@ -72,7 +73,7 @@ static void take_rope(qd_gguf_reader *r, const qd_arch *arch, qd_hparams *hp) {
     double uses_rope = 1;
     if (arch->scalings[QD_SCORE_SCALE])
         qd_pair_number(qd_find_key(r, GGUF_KEY_USES_ROPE), 0, &uses_rope);
-    if (uses_rope == 0 || qd_spec_for(arch, QD_POSITIONS, false))
+    if (uses_rope == 0)
         hp->features |= QD_UNROTATED;
 }
 

@@ -82,9 +82,11 @@ static bool may_predict_tokens(const char *class_name) {
 
 static unsigned quirks_of_class(const qd_model *model) {
     const json_t *config = model->checkpoint->config;
-    if (model->arch)
-        return model->is_bare != (model->head == QD_NO_HEAD) ? QD_OTHER_PREFIX : 0;
-    unsigned quirks = qd_quirks_of_type(qd_model_type(config));
+    bool is_alone = model->arch && !model->arch->is_encoder && qd_language_config(config) == config;
+    unsigned quirks = qd_quirks_of_type(is_alone ? model->arch->model_type : qd_model_type(config));
+    if (is_alone)
+        return quirks | quirks_of_tensors(model->checkpoint, NULL) |
+               (!*model->body != (model->head == QD_NO_HEAD) ? QD_OTHER_PREFIX : 0);
     /* A model that brings its own code is built by the code that saved it. */
     if (!qd_model_type(config) || (quirks == QD_UNTRIED && qd_has_own_code(config)))
         return 0;

@@ -14,7 +14,7 @@
     LAYER_NORM(QD_EMBEDDING_NORM, body "embeddings.LayerNorm", "token_embd_norm"), \
     HEAD(QD_POOLER, pooler, "cls", QD_WIDTH), HEAD(QD_CLASSIFIER, classifier, "cls.output", QD_LABELS)
 #define ENCODER(table) \
-    .tensors = &(table), .is_for_gguf = true, .is_encoder = true, .activation = QD_UNGATED_GELU, \
+    .tensors = &(table), .is_encoder = true, .activation = QD_UNGATED_GELU, \
     .has_layer_norms = true, .epsilon_name = "layer_norm_eps", .optional_features = QD_CLASSIFIES, \
     .default_context = 512, .size_names = {[QD_TYPES] = "type_vocab_size"}, .quirks = &quirks, \
     .defaults = JSON("layer_norm_eps": 1e-12, "type_vocab_size": 2, "pad_token_id": 1, \

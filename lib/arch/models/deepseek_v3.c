@@ -19,12 +19,14 @@ static const qd_tensor_spec layer[] = {
     {MATRIX(QD_LATENT, "self_attn.kv_a_proj_with_mqa", "attn_kv_a_mqa", QD_LATENT_WIDTH, QD_WIDTH),
      .norm = QD_ATTENTION_NORM},
     {NORM(QD_LATENT_NORM, "self_attn.kv_a_layernorm", "attn_kv_a_norm", QD_KV_RANK)},
+    {MATRIX(QD_KEY_VALUE_UP, "self_attn.kv_b_proj", "attn_kv_b", QD_KEY_VALUE_UP_WIDTH, QD_KV_RANK),
+     .norm = QD_LATENT_NORM, .feature = QD_IN_FOLDER},
     {STACK(QD_KEY_UP, "self_attn.kv_b_proj.weight[0]", "attn_k_b.weight", QD_HEADS, QD_KV_RANK,
            QD_UNTURNED_WIDTH),
-     .form = QD_LATENT_HEADS},
+     .form = QD_LATENT_HEADS, .unless = QD_IN_FOLDER},
     {STACK(QD_VALUE_UP, "self_attn.kv_b_proj.weight[1]", "attn_v_b.weight", QD_HEADS,
            QD_VALUE_WIDTH, QD_KV_RANK),
-     .form = QD_LATENT_HEADS},
+     .form = QD_LATENT_HEADS, .unless = QD_IN_FOLDER},
     {MATRIX(QD_ATTENTION_OUTPUT, "self_attn.o_proj", "attn_output", QD_WIDTH, QD_ATTENDED_WIDTH)},
     FFN_NORM,
     DEEPSEEK_EXPERTS,
@@ -50,8 +52,14 @@ static bool has_known_rope(const qd_rope *rope) {
            (rope->type == QD_ROPE_YARN && rope->is_level && !rope->attention_factor.given);
 }
 
+static void scale_scores(qd_hparams *hp) {
+    double gain = 1 + 0.1 * qd_log(hp->rope.factor);
+    hp->scalings[QD_SCORE_SCALE] = gain * gain / sqrt((double)hp->sizes[QD_HEAD_WIDTH]);
+}
+
 static bool read_behaviour(const qd_model *model, qd_hparams *hp, qd_error *error) {
     (void)model;
+    scale_scores(hp);
     return has_known_rope(&hp->rope) ||
            qd_fail(error, QD_UNSUPPORTED_MODEL,
                    "llama.cpp stretches this model's RoPE only by YaRN with `mscale_all_dim`");
@@ -67,8 +75,7 @@ static void read_gguf(qd_gguf_reader *r, const qd_arch *arch, qd_hparams *hp) {
                has_known_rope(&hp->rope) &&
                    (!hp->rope.is_level || (float)qd_take_number(r, GGUF_KEY_YARN_LEVEL, 0) == 0.1f),
                "such RoPE");
-    double gain = 1 + 0.1 * qd_log(hp->rope.factor);
-    hp->scalings[QD_SCORE_SCALE] = gain * gain / sqrt((double)s[QD_HEAD_WIDTH]);
+    scale_scores(hp);
 }
 
 /* llama.cpp attends to the latent itself, as to one head's keys and values. */
@@ -91,7 +98,6 @@ const qd_arch qd_deepseek_v3 = {
     .model_type = "deepseek_v3",
     .class_stem = "DeepseekV3",
     .tensors = &tensors,
-    .is_for_gguf = true,
     .default_context = 4096,
     .known_settings = "mscale_all_dim",
     .routes_by_sigmoid = true,
@@ -113,5 +119,8 @@ const qd_arch qd_deepseek_v3 = {
                                  .read_behaviour = read_behaviour,
                                  .read_gguf = read_gguf,
                                  .write_gguf = write_gguf},
-    .gguf = {.name = "deepseek2", .rope_order = QD_ROPE_NEIGHBOURS, .has_llama_keys = true},
+    .gguf = {.name = "deepseek2",
+             .rope_order = QD_ROPE_NEIGHBOURS,
+             .keeps_rope_order = true,
+             .has_llama_keys = true},
 };

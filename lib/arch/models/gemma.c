@@ -20,6 +20,11 @@ static uint64_t score_width(const qd_arch *arch, const uint64_t *s) {
                                                               : s[QD_HEAD_WIDTH];
 }
 
+static void set_scalings(const qd_arch *arch, qd_hparams *hp) {
+    hp->scalings[QD_EMBEDDING_SCALE] = sqrt((double)hp->sizes[QD_WIDTH]);
+    hp->scalings[QD_SCORE_SCALE] = 1 / sqrt((double)QD_MAX(score_width(arch, hp->sizes), 1));
+}
+
 static bool read_behaviour(const qd_model *model, qd_hparams *hp, qd_error *error) {
     const json_t *config = model->checkpoint->config;
     qd_optional scores, logits;
@@ -28,6 +33,7 @@ static bool read_behaviour(const qd_model *model, qd_hparams *hp, qd_error *erro
         !qd_optional_setting(config, "final_logit_softcapping", QD_REAL, &logits, error) ||
         !qd_positive_setting(config, "query_pre_attn_scalar", QD_REAL, 0, &divisor, error))
         return false;
+    set_scalings(model->arch, hp);
     hp->score_cap = scores.value;
     hp->logit_cap = logits.value;
     if (scores.value < 0 || logits.value < 0 ||
@@ -45,8 +51,7 @@ static void read_gguf(qd_gguf_reader *r, const qd_arch *arch, qd_hparams *hp) {
     hp->window = qd_take_count(r, GGUF_KEY_WINDOW, is_second ? 4096 : 0);
     hp->score_cap = is_second ? qd_take_number(r, GGUF_KEY_SCORE_CAP, 50) : 0;
     hp->logit_cap = qd_take_number(r, GGUF_KEY_LOGIT_CAP, is_second ? 30 : 0);
-    hp->scalings[QD_EMBEDDING_SCALE] = sqrt((double)hp->sizes[QD_WIDTH]);
-    hp->scalings[QD_SCORE_SCALE] = 1 / sqrt((double)QD_MAX(score_width(arch, hp->sizes), 1));
+    set_scalings(arch, hp);
 }
 
 static const qd_quirks quirks = {.read_behaviour = read_behaviour, .read_gguf = read_gguf};
@@ -55,7 +60,6 @@ const qd_arch qd_gemma2 = {
     .model_type = "gemma2",
     .class_stem = "Gemma2",
     .tensors = &tensors,
-    .is_for_gguf = true,
     .activation = QD_GELU,
     .activation_name = "hidden_activation",
     .has_gains_less_one = true,
@@ -64,11 +68,11 @@ const qd_arch qd_gemma2 = {
     .default_head_width = 256,
     .default_context = 8192,
     .global_period = 2,
-    .defaults = JSON(
-        "tie_word_embeddings"
-        : true, "hidden_size" : 2304, "intermediate_size" : 9216, "num_hidden_layers" : 26,
-          "num_attention_heads" : 8, "num_key_value_heads" : 4, "query_pre_attn_scalar" : 256,
-          "vocab_size" : 256000, "attn_logit_softcapping" : 50, "final_logit_softcapping" : 30),
+    .ties_by_default = true,
+    .defaults =
+        JSON("hidden_size" : 2304, "intermediate_size" : 9216, "num_hidden_layers" : 26,
+             "num_attention_heads" : 8, "num_key_value_heads" : 4, "query_pre_attn_scalar" : 256,
+             "vocab_size" : 256000, "attn_logit_softcapping" : 50, "final_logit_softcapping" : 30),
     .fixed = JSON("use_bidirectional_attention"
                   : false),
     .gguf = {.name = "gemma2",
@@ -83,7 +87,6 @@ const qd_arch qd_gemma3 = {
     .model_type = "gemma3_text",
     .class_stem = "Gemma3",
     .tensors = &tensors,
-    .is_for_gguf = true,
     .activation = QD_GELU,
     .activation_name = "hidden_activation",
     .has_gains_less_one = true,
@@ -94,11 +97,11 @@ const qd_arch qd_gemma3 = {
     .default_context = 131072,
     .global_period = 6,
     .has_local_rope = true,
+    .ties_by_default = true,
     .defaults =
-        JSON("tie_word_embeddings"
-             : true, "hidden_size" : 2304, "intermediate_size" : 9216, "num_hidden_layers" : 26,
-               "num_attention_heads" : 8, "num_key_value_heads" : 4, "query_pre_attn_scalar" : 256,
-               "vocab_size" : 262208, "rope_theta" : 1000000.0),
+        JSON("hidden_size" : 2304, "intermediate_size" : 9216, "num_hidden_layers" : 26,
+             "num_attention_heads" : 8, "num_key_value_heads" : 4, "query_pre_attn_scalar" : 256,
+             "vocab_size" : 262208, "rope_theta" : 1000000.0),
     .fixed = JSON("use_bidirectional_attention"
                   : false, "attn_logit_softcapping"
                   : null),

@@ -35,12 +35,7 @@ static const qd_tensor_spec layer[] = {
      .feature = QD_ROUTES},
     {NORM(QD_EXPERTS_NORM, "pre_feedforward_layernorm_2", "pre_ffw_norm_2", QD_WIDTH),
      .feature = QD_ROUTES},
-    {STACK(QD_EXPERT_UP, "experts.gate_up_proj", "ffn_gate_up_exps.weight", QD_EXPERTS,
-           QD_EXPERT_GATE_UP_WIDTH, QD_WIDTH),
-     .norm = QD_EXPERTS_NORM, .feature = QD_ROUTES},
-    {STACK(QD_EXPERT_DOWN, "experts.down_proj", "ffn_down_exps.weight", QD_EXPERTS, QD_WIDTH,
-           QD_EXPERT_WIDTH),
-     .feature = QD_ROUTES},
+    EXPERTS_IN("experts", "gate_proj", "up_proj", "down_proj", "ffn_gate_up", QD_EXPERTS_NORM),
     {NORM(QD_DENSE_POST_NORM, "post_feedforward_layernorm_1", "post_ffw_norm_1", QD_WIDTH),
      .feature = QD_ROUTES},
     {NORM(QD_EXPERTS_POST_NORM, "post_feedforward_layernorm_2", "post_ffw_norm_2", QD_WIDTH),
@@ -66,6 +61,11 @@ static bool has_keys_to_reuse(const qd_hparams *hp) {
     return !reusing ||
            (reusing + 2 <= hp->sizes[QD_LAYERS] && hp->layer_features[own - 1] & QD_GLOBAL &&
             !(hp->layer_features[own - 2] & QD_GLOBAL));
+}
+
+static void set_scalings(qd_hparams *hp) {
+    hp->scalings[QD_EMBEDDING_SCALE] = sqrt((double)hp->sizes[QD_WIDTH]);
+    hp->scalings[QD_SCORE_SCALE] = 1;
 }
 
 /* ---- config.json ---- */
@@ -106,6 +106,7 @@ static bool read_sizes(const qd_model *model, qd_hparams *hp, qd_error *error) {
 
 static bool read_behaviour(const qd_model *model, qd_hparams *hp, qd_error *error) {
     const json_t *config = model->checkpoint->config;
+    set_scalings(hp);
     if (qd_setting_is(config, "use_bidirectional_attention", "all") ||
         hp->rope.type != QD_ROPE_PROPORTIONAL)
         return qd_fail(
@@ -136,8 +137,7 @@ static void read_gguf(qd_gguf_reader *r, const qd_arch *arch, qd_hparams *hp) {
     }
     qd_require(r, has_keys_to_reuse(hp), "such reused keys");
     hp->logit_cap = qd_take_number(r, GGUF_KEY_LOGIT_CAP, 0);
-    hp->scalings[QD_EMBEDDING_SCALE] = sqrt((double)s[QD_WIDTH]);
-    hp->scalings[QD_SCORE_SCALE] = 1;
+    set_scalings(hp);
 }
 
 static void put_list(const char *prefix, const qd_hparams *hp, qd_size size, qd_metadata *m) {
@@ -172,14 +172,14 @@ static void write_gguf(const char *prefix, const qd_hparams *hp, qd_metadata *m)
 #define QUIRKS \
     .read_sizes = read_sizes, .read_behaviour = read_behaviour, .read_gguf = read_gguf, .write_gguf = write_gguf
 #define GEMMA4 \
-    .model_type = "gemma4_text", .class_stem = "Gemma4", .tensors = &tensors, .is_for_gguf = true, \
+    .model_type = "gemma4_text", .class_stem = "Gemma4", .tensors = &tensors, \
     .activation = QD_GELU, .activation_name = "hidden_activation", .features = QD_HEAD_NORMS | QD_VALUE_NORMS, \
     .window = QD_WINDOW_ALWAYS, .default_head_width = 256, .default_context = 131072, .has_local_rope = true, \
-    .known_settings = "@(partial_rotary_factor|proportional)", \
-    .defaults = JSON("tie_word_embeddings": true, "sliding_window": 512, "num_key_value_heads": 4, \
+    .known_settings = "@(partial_rotary_factor|proportional)", .ties_by_default = true, \
+    .defaults = JSON("sliding_window": 512, "num_key_value_heads": 4, \
                      "hidden_size_per_layer_input": 256, "rope_parameters": \
                      {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1000000.0}), \
-    .gguf = {.name = "gemma4", .has_window_key = true, .has_lists = true}
+    .gguf = {.name = "gemma4", .has_window_key = true, .has_lists = true, .joins_experts = true}
 // clang-format on
 
 const qd_arch qd_gemma4_moe = {

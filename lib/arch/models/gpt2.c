@@ -27,7 +27,6 @@ const qd_arch qd_gpt2 = {
     .model_type = "gpt2",
     .class_stem = "GPT2",
     .tensors = &tensors,
-    .is_for_gguf = true,
     .activation = QD_UNGATED_GELU,
     .activation_name = "activation_function",
     .has_layer_norms = true,
@@ -38,8 +37,8 @@ const qd_arch qd_gpt2 = {
                    [QD_WIDTH] = "n_embd",
                    [QD_FFN_WIDTH] = "n_inner",
                    [QD_HEADS] = "n_head"},
-    .defaults = JSON("tie_word_embeddings"
-                     : true, "layer_norm_epsilon" : 1e-05, "scale_attn_weights"
+    .ties_by_default = true,
+    .defaults = JSON("layer_norm_epsilon" : 1e-05, "scale_attn_weights"
                      : true),
     .fixed = JSON("scale_attn_weights"
                   : true, "scale_attn_by_inverse_layer_idx"

@@ -36,7 +36,6 @@ const qd_arch qd_gpt_neox = {
     .model_type = "gpt_neox",
     .class_stem = "GPTNeoX",
     .tensors = &tensors,
-    .is_for_gguf = true,
     .activation = QD_UNGATED_GELU,
     .has_layer_norms = true,
     .epsilon_name = "layer_norm_eps",

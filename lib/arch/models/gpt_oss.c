@@ -2,11 +2,11 @@
 #include "arch/models/parts.h"
 
 // clang-format off
-#define EXPERT(what, hub, half, gguf, outputs, inputs, order) \
-    {STACK(what, "mlp.experts." hub half, gguf "_exps.weight", QD_EXPERTS, outputs, inputs), .form = (order), \
-     .norm = (inputs) == QD_WIDTH ? QD_FFN_NORM : 0}, \
-    {STACK(what, "mlp.experts." hub "_bias" half, gguf "_exps.bias", QD_EXPERTS, outputs, QD_NO_SIZE), \
-     .form = (order), .is_bias = true}
+#define BIASED(what, hub, half, apart, gguf, outputs, inputs, order, except) \
+    {EXPERT(what, "mlp.experts." hub half, "mlp.experts.*." apart ".weight", gguf "_exps.weight", outputs, inputs), \
+     .form = (order), .norm = (inputs) == QD_WIDTH ? QD_FFN_NORM : 0, .unless = (except)}, \
+    {EXPERT(what, "mlp.experts." hub "_bias" half, "mlp.experts.*." apart ".bias", gguf "_exps.bias", outputs, 0), \
+     .form = (order), .is_bias = true, .unless = (except)}
 // clang-format on
 
 static const qd_tensor_spec layer[] = {
@@ -18,11 +18,12 @@ static const qd_tensor_spec layer[] = {
     MISNAMED_FFN_NORM,
     ROUTER("mlp.router"),
     {BIAS(QD_ROUTER, "mlp.router", "ffn_gate_inp", QD_EXPERTS, 0)},
-    EXPERT(QD_EXPERT_GATE, "gate_up_proj", "[0]", "ffn_gate", QD_EXPERT_WIDTH, QD_WIDTH,
-           QD_ALTERNATING),
-    EXPERT(QD_EXPERT_UP, "gate_up_proj", "[1]", "ffn_up", QD_EXPERT_WIDTH, QD_WIDTH,
-           QD_ALTERNATING),
-    EXPERT(QD_EXPERT_DOWN, "down_proj", "", "ffn_down", QD_WIDTH, QD_EXPERT_WIDTH, QD_TRANSPOSED),
+    BIASED(QD_EXPERT_GATE, "gate_up_proj", "[0]", "gate_proj", "ffn_gate", QD_EXPERT_WIDTH,
+           QD_WIDTH, QD_ALTERNATING, QD_JOINED_EXPERTS),
+    BIASED(QD_EXPERT_UP, "gate_up_proj", "", "up_proj", "ffn_up", QD_EXPERT_UP_WIDTH, QD_WIDTH,
+           QD_ALTERNATING, 0),
+    BIASED(QD_EXPERT_DOWN, "down_proj", "", "down_proj", "ffn_down", QD_WIDTH, QD_EXPERT_WIDTH,
+           QD_TRANSPOSED, 0),
     {0},
 };
 static const qd_tensor_table tensors = TABLE(layer);
@@ -31,7 +32,6 @@ const qd_arch qd_gpt_oss = {
     .model_type = "gpt_oss",
     .class_stem = "GptOss",
     .tensors = &tensors,
-    .is_for_gguf = true,
     .activation = QD_CLAMPED_SILU,
     .features = QD_QKV_BIASES | QD_ATTENTION_OUTPUT_BIAS,
     .window = QD_WINDOW_ALWAYS,

@@ -6,7 +6,13 @@
 // clang-format off
 #define MLP_IN "shared_mlp.input_linear.weight"
 #define MLP_OUT "shared_mlp.output_linear.weight"
-#define DENSE GATED(QD_GATE, MLP_IN "[0]", MLP_IN "[1]", MLP_OUT, "", QD_NO_SIZE, QD_FFN_WIDTH, 0)
+/* `first` is the role of the gate, which the other two follow. */
+#define MLP(first, ending, inner, joined) \
+    {STACK(first, MLP_IN "[0]", "ffn_gate" ending ".weight", 0, inner, QD_WIDTH), .norm = QD_FFN_NORM, \
+     .unless = QD_IN_FOLDER}, \
+    {STACK((first) + 1, MLP_IN, "ffn_up" ending ".weight", 0, joined, QD_WIDTH), .norm = QD_FFN_NORM}, \
+    {STACK((first) + 2, MLP_OUT, "ffn_down" ending ".weight", 0, QD_WIDTH, inner)}
+#define DENSE MLP(QD_GATE, "", QD_FFN_WIDTH, QD_JOINED_FFN_WIDTH)
 #define SMALL(what, hub, gguf, outputs, inputs) \
     STACK(what, hub, gguf, QD_NO_SIZE, outputs, inputs), .is_float = true, .feature = QD_RECURRENT
 #define MAMBA \
@@ -22,7 +28,7 @@
     {MATRIX(QD_STATE_OUTPUT, "mamba.out_proj", "ssm_out", QD_WIDTH, QD_STATE_INNER), .feature = QD_RECURRENT}
 
 #define GRANITE4 \
-    .model_type = "granitemoehybrid", .class_stem = "GraniteMoeHybrid", .is_for_gguf = true, \
+    .model_type = "granitemoehybrid", .class_stem = "GraniteMoeHybrid", \
     .scalings = GRANITE_SCALINGS, .default_context = 2048
 #define MAMBA_SIZES \
     [QD_CONV_LENGTH] = "mamba_d_conv", [QD_STATE_WIDTH] = "mamba_d_state", \
@@ -47,7 +53,7 @@ static const qd_tensor_spec routing_layer[] = {
     MAMBA,
     FFN_NORM,
     GRANITE_EXPERTS,
-    SHARED_EXPERT(MLP_IN "[0]", MLP_IN "[1]", MLP_OUT),
+    MLP(QD_SHARED_GATE, "_shexp", QD_SHARED_WIDTH, QD_JOINED_SHARED_WIDTH),
     {0},
 };
 static const qd_tensor_table plain = TABLE(plain_layer), hybrid = TABLE(hybrid_layer),

@@ -10,7 +10,6 @@ const qd_arch qd_granite_moe = {
     .model_type = "granitemoe",
     .class_stem = "GraniteMoe",
     .tensors = &tensors,
-    .is_for_gguf = true,
     .scalings = GRANITE_SCALINGS,
     .default_context = 2048,
     .size_names = {EXPERT_SIZES("num_local_experts")},

@@ -5,8 +5,8 @@ static const qd_tensor_spec layer[] = {
     ATTENTION_NORM,
     ATTENTION(QD_ATTENTION_NORM),
     FFN_NORM,
-    EXPERTS("block_sparse_moe.gate", "block_sparse_moe.experts.*.w1.weight",
-            "block_sparse_moe.experts.*.w3.weight", "block_sparse_moe.experts.*.w2.weight"),
+    ROUTER("block_sparse_moe.gate"),
+    EXPERTS_IN("block_sparse_moe.experts", "w1", "w3", "w2", "ffn_up", QD_FFN_NORM),
     {0},
 };
 static const qd_tensor_table tensors = TABLE(layer);
@@ -15,7 +15,6 @@ const qd_arch qd_mixtral = {
     .model_type = "mixtral",
     .class_stem = "Mixtral",
     .tensors = &tensors,
-    .is_for_gguf = true,
     .window = QD_WINDOW_ALWAYS,
     .default_context = 131072,
     .size_names = {EXPERT_SIZES("num_local_experts")},

@@ -10,7 +10,6 @@ const qd_arch qd_olmo2 = {
     .model_type = "olmo2",
     .class_stem = "Olmo2",
     .tensors = &tensors,
-    .is_for_gguf = true,
     .features = QD_HEAD_NORMS,
     .default_context = 2048,
     .defaults = JSON("rms_norm_eps" : 1e-05),

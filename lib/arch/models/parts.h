@@ -60,24 +60,35 @@
     {NORM(QD_ATTENTION_POST_NORM, "post_attention_layernorm", "post_attention_norm", QD_WIDTH)}, \
     {NORM(QD_FFN_POST_NORM, "post_feedforward_layernorm", "post_ffw_norm", QD_WIDTH)}
 
-/* These take whole Hub names. `first` is the role of the gate, which the other two follow. */
-#define GATED(first, gate, up, down, ending, count, inner, when) \
-    {STACK(first, gate, "ffn_gate" ending ".weight", count, inner, QD_WIDTH), .norm = QD_FFN_NORM, .feature = (when)}, \
-    {STACK((first) + 1, up, "ffn_up" ending ".weight", count, inner, QD_WIDTH), .norm = QD_FFN_NORM, .feature = (when)}, \
-    {STACK((first) + 2, down, "ffn_down" ending ".weight", count, QD_WIDTH, inner), .feature = (when)}
+/* This takes whole Hub names. */
+#define SHARED_EXPERT(gate, up, down) \
+    {STACK(QD_SHARED_GATE, gate, "ffn_gate_shexp.weight", 0, QD_SHARED_WIDTH, QD_WIDTH), .norm = QD_FFN_NORM, \
+     .feature = QD_ROUTES}, \
+    {STACK(QD_SHARED_UP, up, "ffn_up_shexp.weight", 0, QD_SHARED_WIDTH, QD_WIDTH), .norm = QD_FFN_NORM, \
+     .feature = QD_ROUTES}, \
+    {STACK(QD_SHARED_DOWN, down, "ffn_down_shexp.weight", 0, QD_WIDTH, QD_SHARED_WIDTH), .feature = QD_ROUTES}
 #define ROUTER(hub) \
     {MATRIX(QD_ROUTER, hub, "ffn_gate_inp", QD_EXPERTS, QD_WIDTH), .is_float = true, .feature = QD_ROUTES}
-#define EXPERTS(router, gate, up, down) \
-    ROUTER(router), GATED(QD_EXPERT_GATE, gate, up, down, "_exps", QD_EXPERTS, QD_EXPERT_WIDTH, QD_ROUTES)
-#define SHARED_EXPERT(gate, up, down) \
-    GATED(QD_SHARED_GATE, gate, up, down, "_shexp", QD_NO_SIZE, QD_SHARED_WIDTH, QD_ROUTES)
+
+/* `hub` is the whole name of the stack, and `apart` that of one expert's tensor. */
+#define EXPERT(what, hub, apart, gguf, outputs, inputs) \
+    STACK(what, hub, gguf, QD_EXPERTS, outputs, inputs), .apart_name = (apart), .feature = QD_ROUTES
+#define STACKED_EXPERTS(inputs, outputs, gate, up, down, gguf_up, before) \
+    {EXPERT(QD_EXPERT_GATE, inputs "[0]", gate ".weight", "ffn_gate_exps.weight", QD_EXPERT_WIDTH, QD_WIDTH), \
+     .norm = (before), .unless = QD_JOINED_EXPERTS}, \
+    {EXPERT(QD_EXPERT_UP, inputs, up ".weight", gguf_up "_exps.weight", QD_EXPERT_UP_WIDTH, QD_WIDTH), .norm = (before)}, \
+    {EXPERT(QD_EXPERT_DOWN, outputs, down ".weight", "ffn_down_exps.weight", QD_WIDTH, QD_EXPERT_WIDTH)}
+#define EXPERTS_IN(module, gate, up, down, gguf_up, before) \
+    STACKED_EXPERTS(module ".gate_up_proj", module ".down_proj", module ".*." gate, module ".*." up, \
+                    module ".*." down, gguf_up, before)
 
 #define QWEN_EXPERTS \
-    EXPERTS("mlp.gate", "mlp.experts.*.gate_proj.weight", "mlp.experts.*.up_proj.weight", \
-            "mlp.experts.*.down_proj.weight")
+    ROUTER("mlp.gate"), EXPERTS_IN("mlp.experts", "gate_proj", "up_proj", "down_proj", "ffn_up", QD_FFN_NORM)
 #define GRANITE_EXPERTS \
-    EXPERTS("block_sparse_moe.router.layer", "block_sparse_moe.input_linear.weight[0]", \
-            "block_sparse_moe.input_linear.weight[1]", "block_sparse_moe.output_linear.weight")
+    ROUTER("block_sparse_moe.router.layer"), \
+    STACKED_EXPERTS("block_sparse_moe.input_linear.weight", "block_sparse_moe.output_linear.weight", \
+                    "block_sparse_moe.experts.*.gate_proj", "block_sparse_moe.experts.*.up_proj", \
+                    "block_sparse_moe.experts.*.down_proj", "ffn_up", QD_FFN_NORM)
 /* The first layers are dense, and the others have a shared expert beside the routed ones. */
 #define DEEPSEEK_EXPERTS \
     FEED_FORWARD_UNLESS(QD_FFN_NORM, QD_ROUTES), QWEN_EXPERTS, \

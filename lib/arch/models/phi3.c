@@ -17,7 +17,6 @@ const qd_arch qd_phi3 = {
     .model_type = "phi3",
     .class_stem = "Phi3",
     .tensors = &tensors,
-    .is_for_gguf = true,
     .window = QD_WINDOW_ALWAYS,
     .default_context = 4096,
     .defaults = JSON("rms_norm_eps" : 1e-05, "sliding_window"

@@ -30,7 +30,7 @@
     [QD_CONV_LENGTH] = "linear_conv_kernel_dim", [QD_STATE_WIDTH] = "linear_key_head_dim", \
     [QD_STATE_GROUPS] = "linear_num_key_heads", [QD_STATE_HEADS] = "linear_num_value_heads"
 #define QWEN3_5 \
-    .is_for_gguf = true, .features = QD_HEAD_NORMS | QD_GATED_ATTENTION, .default_context = 32768, \
+    .features = QD_HEAD_NORMS | QD_GATED_ATTENTION, .default_context = 32768, \
     .default_head_width = 256, .has_gains_less_one = true, .quirks = &quirks, \
     .known_settings = "@(partial_rotary_factor|mrope_section)", \
     .defaults = JSON("partial_rotary_factor": 0.25, "linear_conv_kernel_dim": 4, "linear_key_head_dim": 128, \

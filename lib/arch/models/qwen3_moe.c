@@ -15,7 +15,6 @@ const qd_arch qd_qwen3_moe = {
     .model_type = "qwen3_moe",
     .class_stem = "Qwen3Moe",
     .tensors = &tensors,
-    .is_for_gguf = true,
     .features = QD_HEAD_NORMS,
     .window = QD_WINDOW_IF_ENABLED,
     .default_context = 32768,

@@ -112,6 +112,5 @@ bool qd_gather_squares(const qd_pass *pass, float **squares, qd_error *error) {
 }
 
 bool qd_gather_peaks(const qd_pass *pass, float **peaks, qd_error *error) {
-    assert(!pass->network->view.model.arch->is_for_gguf);
     return gather((gathering){pass, peaks, true}, error);
 }

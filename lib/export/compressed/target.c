@@ -3,7 +3,7 @@
 
 #include "arch/check.h"
 #include "arch/folder/ranking.h"
-#include "arch/folder/standard.h"
+#include "arch/folder/regroup.h"
 #include "arch/folder/unwrap.h"
 #include "arch/guess/loading.h"
 #include "arch/guess/undescribed.h"
@@ -36,33 +36,45 @@ static bool check_type(const qd_model *model, qd_error *error) {
                    type);
 }
 
-/* To compare its layers with each other does not show what they all lack. */
-static bool check_usual_tensors(qd_checkpoint *folder, qd_error *error) {
-    qd_arena arena = {0};
-    const qd_checkpoint *part = qd_language_model(folder, &arena, error);
-    qd_model model = part ? qd_model_for_gguf(part) : (qd_model){0};
-    bool ok = part && (!model.arch || qd_check_kinds(&model, error));
-    qd_arena_free(&arena);
-    return ok;
-}
-
-static bool check_model(qd_checkpoint *folder, qd_error *error) {
-    qd_model model = qd_model_of(folder);
-    if (!check_type(&model, error))
-        return false;
-    if (!model.arch || qd_has_own_code(folder->config))
-        return qd_check_undescribed(&model, &folder->warnings, error) &&
-               (qd_has_own_code(folder->config) || check_usual_tensors(folder, error));
-    qd_hparams hp;
-    return qd_read_sizes(&model, &hp, error) &&
-           qd_check_tensors(&model, &hp, &folder->warnings, error) &&
-           qd_warn_unused(&model, &hp, "are in the result too, but will not be loaded",
-                          &folder->warnings, error);
+/* Leaves `model->arch` NULL if its config has settings that the description cannot express. */
+static bool check_model(qd_model *model, qd_hparams *hp, qd_list *warnings, qd_error *error) {
+    const json_t *config = model->checkpoint->config;
+    qd_error fault = {0};
+    if (!model->arch || qd_has_own_code(config) || !qd_read_sizes(model, hp, &fault)) {
+        if (fault.code && !qd_error_is(&fault, QD_UNSUPPORTED_MODEL)) {
+            *error = fault;
+            return false;
+        }
+        model->arch = NULL;
+        return qd_check_undescribed(model, warnings, error);
+    }
+    /* No description has a vision tower, the heads of an encoder, or the layers for MTP. */
+    bool has_towers = model->arch->is_encoder || qd_language_config(config) != config,
+         has_more = has_towers || hp->sizes[QD_EXTRA_LAYERS] ||
+                    qd_setting_on(config, "mtp_num_hidden_layers");
+    return qd_check_tensors(model, hp, false, warnings, error) &&
+           (!has_towers || qd_check_undescribed(model, warnings, error)) &&
+           qd_warn_unused(model, hp, has_more ? QD_IN_LAYERS : QD_BESIDE_MODEL,
+                          "are in the result too, but will not be loaded", warnings, error);
 }
 
 static bool prepare(const qd_checkpoint *folder, qd_checkpoint **prepared, qd_error *error) {
-    return check_config(folder, error) && (*prepared = qd_unwrap(folder, error)) &&
-           qd_mark_reranker(*prepared, error) && check_model(*prepared, error);
+    if (!check_config(folder, error) || !(*prepared = qd_unwrap(folder, error)) ||
+        !qd_mark_reranker(*prepared, error))
+        return false;
+    qd_checkpoint *whole = *prepared;
+    qd_model model = qd_model_of(whole);
+    qd_hparams hp;
+    if (!check_type(&model, error) || !check_model(&model, &hp, &whole->warnings, error))
+        return false;
+    if (!model.arch || !hp.sizes[QD_EXPERTS])
+        return true;
+    qd_checkpoint *apart = qd_checkpoint_derive(whole, error);
+    if (!apart)
+        return false;
+    *prepared = apart;
+    return qd_checkpoint_own(apart, whole, qd_checkpoint_release, error) &&
+           qd_split_experts(&model, &hp, apart, error);
 }
 
 static bool review(const qd_contents *contents, qd_list *warnings, qd_error *error) {

@@ -6,9 +6,6 @@
 #include "arch/hparams.h"
 #include "formats/gguf/gguf.h"
 
-/* Whether the forward pass knows the model, but only once it has been converted. */
-bool qd_runs_only_as_gguf(const qd_checkpoint *folder);
-
 /* A qd_prepare. It leaves `prepared` NULL for GGUF, and for tensors without a config.json. */
 bool qd_export_gguf_model(const qd_checkpoint *folder, qd_checkpoint **prepared, qd_error *error);
 

@@ -145,6 +145,6 @@ void qd_export_hparams(const qd_arch *arch, const qd_hparams *hp, qd_metadata *m
         if (optional[i].value != 0)
             qd_put_number(m, traits->name, optional[i].key, GGUF_F32, optional[i].value);
     for (size_t i = 0; i < QD_SCALING_COUNT; i++)
-        if (hp->scalings[i] != 0)
+        if (arch->scalings[i])
             qd_put_number(m, traits->name, qd_gguf_scaling_keys[i], GGUF_F32, hp->scalings[i]);
 }

@@ -1,8 +1,9 @@
 #include "arch/check.h"
-#include "arch/folder/standard.h"
+#include "arch/folder/mxfp4_experts.h"
+#include "arch/folder/regroup.h"
+#include "arch/folder/settings.h"
 #include "arch/folder/unwrap.h"
 #include "arch/guess/guess.h"
-#include "core/portable_math.h"
 #include "core/warnings.h"
 #include "export/gguf/bias.h"
 #include "export/gguf/gguf.h"
@@ -13,7 +14,8 @@
 
 typedef struct conversion {
     qd_model hub;
-    qd_hparams hp, gguf_hp; /* the second may have more heads */
+    qd_hparams hp, regrouped; /* the folder's, and the same in the forms of GGUF */
+    qd_hparams gguf_hp;       /* which may have more heads too */
     qd_checkpoint *gguf;
 } conversion;
 
@@ -30,7 +32,8 @@ static bool fail_undescribed(const json_t *config, qd_error *error) {
 static bool check_class(const qd_model *model, qd_error *error) {
     if (!model->arch)
         return fail_undescribed(model->checkpoint->config, error);
-    if (qd_setting(model->checkpoint->config, "quantization_config"))
+    if (qd_setting(model->checkpoint->config, "quantization_config") &&
+        !qd_has_mxfp4_experts(model->checkpoint->config))
         return qd_fail(error, QD_UNSUPPORTED_MODEL,
                        "config.json's `quantization_config` means weights that are already "
                        "quantized, in a way that quantd cannot decode");
@@ -57,44 +60,36 @@ static bool check_layers(const conversion *c, qd_error *error) {
     return true;
 }
 
-static bool check_tie(const conversion *c, qd_error *error) {
-    const qd_tensor *output = qd_model_weight(&c->hub, QD_OUTPUT, 0);
-    bool differ = false;
-    if (output && c->hub.arch->gguf.ties == QD_ALWAYS_TIES &&
-        !qd_rows_differ(qd_embeddings(&c->hub, &c->hp), output, &differ, error))
-        return false;
-    return !differ || qd_fail(error, QD_UNSUPPORTED_MODEL,
-                              "'%.200s' is not the embeddings, and llama.cpp's %s has no output "
-                              "layer of its own",
-                              output->name, c->hub.arch->gguf.name);
-}
-
 /* ---- The tensors under their GGUF names, as views of the folder's files ---- */
-
-static float plus_one(float x) { return x + 1; }
-
-/* A NaN stays one, and is refused when it is read. */
-static float minus_exp(float x) {
-    return isnan(x) ? x : x > 88 ? -INFINITY : -(float)qd_exp(fmaxf(x, -700));
-}
 
 /* llama.cpp needs f32 for what it does not multiply by as a matrix. */
 static bool make_float(const conversion *c, qd_role role, qd_tensor *tensor, qd_error *error) {
-    qd_arena *arena = &c->gguf->arena;
-    if (role == QD_DECAY)
-        return qd_lazy_map(arena, tensor, minus_exp, error);
-    if (c->hub.arch->has_gains_less_one && role >= QD_ATTENTION_NORM && role <= QD_OUTPUT_NORM)
-        return qd_lazy_map(arena, tensor, plus_one, error);
-    return role == QD_LAYER_PROJECTION || qd_lazy_widen(arena, tensor, error);
+    qd_value_map *map = qd_value_map_for(&c->hub, role);
+    return map ? qd_lazy_map(&c->gguf->arena, tensor, map, error)
+               : role == QD_LAYER_PROJECTION || qd_lazy_widen(&c->gguf->arena, tensor, error);
 }
 
-static bool add_tensor(conversion *c, const qd_tensor_spec *spec, uint64_t layer,
-                       const qd_tensor *given, qd_error *error) {
+/* Importance is filed under the names of a language model that stands alone. */
+static const char *source_name(const conversion *c, const qd_tensor_spec *spec, uint64_t layer,
+                               qd_error *error) {
+    char name[QD_NAME_BYTES];
+    qd_model alone = {
+        .arch = c->hub.arch, .body = *c->hub.body ? c->hub.arch->tensors->hub_body : "", .top = ""};
+    qd_spec_name(&alone, spec, layer, name);
+    return qd_checkpoint_copy(c->gguf, name, strlen(name) + 1, error);
+}
+
+/* Its values are those of `source`, which is another spec where the two ends are tied. */
+static bool add_tensor(conversion *c, const qd_tensor_spec *spec, const qd_tensor_spec *source,
+                       uint64_t layer, qd_error *error) {
     const qd_gguf_traits *traits = &c->hub.arch->gguf;
-    if (given->layout.code_dtype == QD_F64)
+    qd_tensor tensor;
+    if (!qd_regroup(&c->hub, &c->hp, &c->regrouped, source, layer, &c->gguf->arena, &tensor,
+                    error) ||
+        !(tensor.source_name = source_name(c, source, layer, error)))
+        return false;
+    if (tensor.layout.code_dtype == QD_F64)
         return qd_fail(error, QD_UNSUPPORTED_MODEL, "it is f64, not f32, f16 or bf16");
-    qd_tensor tensor = *given;
-    tensor.source_name = given->name;
     if (qd_spec_stays_float(spec) && !make_float(c, spec->role, &tensor, error))
         return false;
     if (c->gguf_hp.sizes[QD_HEADS] > c->hp.sizes[QD_HEADS] &&
@@ -104,23 +99,26 @@ static bool add_tensor(conversion *c, const qd_tensor_spec *spec, uint64_t layer
         !qd_lazy_interleave(&c->gguf->arena, &tensor, c->hp.sizes[QD_HEAD_WIDTH], error))
         return false;
     char name[QD_NAME_BYTES];
-    qd_model renamed = {.checkpoint = c->gguf, .arch = c->hub.arch, .naming = QD_GGUF_NAMES};
+    qd_model renamed = {
+        .checkpoint = c->gguf, .arch = c->hub.arch, .naming = QD_GGUF_NAMES, .body = "", .top = ""};
     return qd_checkpoint_add(c->gguf, qd_spec_name(&renamed, spec, layer, name), &tensor, error);
 }
 
 static bool add_list(conversion *c, const qd_tensor_spec *spec, uint64_t layer, qd_error *error) {
-    const qd_tensor *embeddings = qd_embeddings(&c->hub, &c->hp);
+    const qd_arch *arch = c->hub.arch;
     for (; spec->hub_name; spec++) {
-        const qd_tensor *given =
-            spec->role == QD_EMBEDDING ? embeddings : qd_spec_tensor(&c->hub, spec, layer);
+        const qd_tensor_spec *source = spec;
+        if ((spec->role == QD_EMBEDDING || spec->role == QD_OUTPUT) &&
+            !qd_spec_tensor(&c->hub, spec, 0))
+            source = qd_spec_for(arch, spec->role == QD_OUTPUT ? QD_EMBEDDING : QD_OUTPUT, false);
         bool wanted = qd_has_tensor(&c->gguf_hp, spec, layer);
-        if (spec->role == QD_OUTPUT) {
-            qd_tie_rule ties = c->hub.arch->gguf.ties;
-            given = given ? given : embeddings;
-            wanted = ties == QD_TIES_IF_ABSENT ? given != embeddings : ties == QD_NEVER_TIES;
-        }
-        if (given && wanted && !add_tensor(c, spec, layer, given, error))
-            return qd_blame(error, "tensor", given->name);
+        if (spec->role == QD_OUTPUT)
+            wanted = arch->gguf.ties == QD_TIES_IF_ABSENT
+                         ? source == spec && qd_model_weight(&c->hub, QD_EMBEDDING, 0)
+                         : arch->gguf.ties == QD_NEVER_TIES;
+        char name[QD_NAME_BYTES];
+        if (wanted && !add_tensor(c, spec, source, layer, error))
+            return qd_blame(error, "tensor", qd_spec_name(&c->hub, source, layer, name));
     }
     return true;
 }
@@ -137,24 +135,28 @@ static bool add_tensors(conversion *c, qd_error *error) {
 
 /* Given no output layer, llama.cpp takes the embeddings for one. */
 static bool warn_if_headless(conversion *c, qd_error *error) {
-    return c->hub.arch->is_encoder || qd_model_weight(&c->hub, QD_OUTPUT, 0) ||
-           qd_setting_on(c->hub.checkpoint->config, "tie_word_embeddings") ||
+    return c->hub.arch->is_encoder || qd_model_weight(&c->hub, QD_OUTPUT, 0) || c->hub.is_tied ||
            qd_warn(&c->gguf->warnings, QD_RUNTIME_LIMIT, NULL, error,
                    "the model has no output layer, so llama.cpp can give its embeddings, but no "
                    "sensible text");
 }
 
-static bool convert(const qd_checkpoint *folder, qd_checkpoint *gguf, qd_error *error) {
-    conversion c = {.hub = qd_model_for_gguf(folder), .gguf = gguf};
+static bool convert(qd_model hub, qd_checkpoint *gguf, qd_error *error) {
+    const qd_checkpoint *folder = hub.checkpoint;
+    const qd_gguf_traits *traits = &hub.arch->gguf;
+    conversion c = {.hub = hub, .gguf = gguf};
     qd_list *warnings = &gguf->warnings;
     bool checked =
-        qd_warn_all(warnings, &folder->warnings, error) && check_class(&c.hub, error) &&
-        qd_read_sizes(&c.hub, &c.hp, error) && qd_read_behaviour(&c.hub, &c.hp, warnings, error) &&
+        qd_warn_all(warnings, &folder->warnings, error) && qd_read_sizes(&c.hub, &c.hp, error) &&
+        qd_read_behaviour(&c.hub, &c.hp, warnings, error) &&
         qd_check_runnable(c.hub.arch, &c.hp, warnings, error) &&
-        qd_check_tensors(&c.hub, &c.hp, warnings, error) && check_layers(&c, error) &&
-        check_tie(&c, error) && qd_warn_unused(&c.hub, &c.hp, "are left out", warnings, error) &&
+        qd_check_tensors(&c.hub, &c.hp, traits->ties == QD_ALWAYS_TIES, warnings, error) &&
+        check_layers(&c, error) &&
+        qd_warn_unused(&c.hub, &c.hp, QD_BESIDE_MODEL, "are left out", warnings, error) &&
         warn_if_headless(&c, error);
-    c.gguf_hp = c.hp;
+    c.regrouped = c.hp;
+    qd_set_format(&c.regrouped, traits->joins_experts ? QD_JOINED_EXPERTS : 0);
+    c.gguf_hp = c.regrouped;
     c.gguf_hp.sizes[QD_CONTEXT] = qd_gguf_context(c.hub.arch, &c.hp);
     gguf->held_bytes = folder->held_bytes;
     gguf->reading_bytes = folder->reading_bytes;
@@ -170,11 +172,6 @@ static bool convert(const qd_checkpoint *folder, qd_checkpoint *gguf, qd_error *
            (!gguf->gguf->metadata.failed || qd_fail_memory(error));
 }
 
-bool qd_runs_only_as_gguf(const qd_checkpoint *folder) {
-    return !qd_model_of(folder).arch && !folder->gguf &&
-           (qd_model_for_gguf(folder).arch || qd_holds_language_model(folder->config));
-}
-
 bool qd_export_gguf_model(const qd_checkpoint *folder, qd_checkpoint **prepared, qd_error *error) {
     if (folder->gguf || !qd_checkpoint_extra(folder, QD_CONFIG_NAME))
         return folder->gguf || qd_check_config(folder, error);
@@ -182,9 +179,15 @@ bool qd_export_gguf_model(const qd_checkpoint *folder, qd_checkpoint **prepared,
         !qd_gguf_init(*prepared, error))
         return false;
     qd_arena *arena = &(*prepared)->arena;
-    const qd_checkpoint *model = qd_language_model(folder, arena, error);
-    qd_checkpoint *unwrapped = model ? qd_unwrap(model, error) : NULL;
-    if (!unwrapped || !qd_arena_own(arena, unwrapped, qd_checkpoint_release, error))
+    qd_checkpoint *unwrapped = qd_unwrap(folder, error), language;
+    if (!unwrapped || !qd_arena_own(arena, unwrapped, qd_checkpoint_release, error) ||
+        !(folder = qd_join_mxfp4_experts(unwrapped, arena, error)))
         return false;
-    return (model = qd_standard_form(unwrapped, arena, error)) && convert(model, *prepared, error);
+    qd_model given = qd_model_of(folder), settled;
+    if (!check_class(&given, error))
+        return false;
+    bool ok =
+        qd_settle_config(&given, &language, &settled, error) && convert(settled, *prepared, error);
+    json_decref(language.config);
+    return ok;
 }

@@ -3,18 +3,6 @@
 #include "export/gguf/metadata.h"
 #include "tensor/lazy.h"
 
-#define NEVER_TURNS 1e30f
-
-/* `listed` is NULL unless the config lists the divisors. */
-static float divisor_of(const qd_rope *rope, const json_t *listed, size_t index, size_t count) {
-    if (rope->type == QD_ROPE_LLAMA3)
-        return qd_llama3_divisor(rope, index, count);
-    if (rope->type == QD_ROPE_PROPORTIONAL)
-        return index < (size_t)(rope->share * (double)count) ? (float)rope->factor : NEVER_TURNS;
-    double value = json_number_value(json_array_get(listed, index));
-    return json_array_size(listed) == count && fabs(value) <= FLT_MAX ? (float)value : 0;
-}
-
 static bool add_divisors(const qd_hparams *hp, const char *name, const json_t *listed,
                          qd_checkpoint *gguf, qd_error *error) {
     const uint64_t *s = hp->sizes;
@@ -22,12 +10,7 @@ static bool add_divisors(const qd_hparams *hp, const char *name, const json_t *l
     float *divisors = qd_allocate(count, sizeof *divisors, error);
     bool ok = divisors != NULL;
     for (size_t i = 0; ok && i < count; i++)
-        ok = (divisors[i] = divisor_of(&hp->rope, listed, i, count)) > 0 ||
-             hp->rope.type != QD_ROPE_LONG ||
-             qd_fail(
-                 error, QD_MALFORMED_FILE,
-                 "config.json's `short_factor` and `long_factor` must each be %zu positive numbers",
-                 count);
+        ok = qd_rope_divisor(&hp->rope, listed, i, count, &divisors[i], error);
     qd_tensor tensor;
     ok = ok && qd_lazy_vector(&gguf->arena, divisors, count, &tensor, error) &&
          qd_checkpoint_add(gguf, name, &tensor, error);

@@ -1,6 +1,6 @@
 /* A plan that writes nothing, and only compares two models. */
+#include "arch/folder/mxfp4_experts.h"
 #include "engine/layers/compare.h"
-#include "export/gguf/gguf.h"
 #include "plan/text/session.h"
 #include "tokenizer/same_ids.h"
 #include "weights/foreign.h"
@@ -39,13 +39,8 @@ static qd_stage cost_of_judging(const void *context, size_t threads) {
 }
 
 static const qd_checkpoint *runnable(qd_plan *plan, const qd_checkpoint *model, qd_error *error) {
-    if (!qd_runs_only_as_gguf(model))
-        return qd_session_unwrap(plan, model, error);
-    qd_checkpoint *converted = NULL;
-    if (qd_export_gguf_model(model, &converted, error))
-        return converted ? qd_plan_own(plan, converted, error) : model;
-    qd_checkpoint_free(converted);
-    return NULL;
+    model = qd_session_unwrap(plan, model, error);
+    return model ? qd_join_mxfp4_experts(model, &plan->arena, error) : NULL;
 }
 
 /* A safetensors result has only tensors, so it is run by what the original says of the model. */
