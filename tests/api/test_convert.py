@@ -8,7 +8,6 @@ import pytest
 
 from harness.server import ok, refused, warnings_of
 from support.small_llama import (
-    LAYER,
     LEADS,
     SPLIT,
     TENSORS,
@@ -20,9 +19,6 @@ from support.small_llama import (
     tokenizer_with,
 )
 from support.smallest import TOKENIZER
-
-for part, rows in {"q": 32, "k": 16, "v": 16, "o": 32}.items():
-    LAYER |= {f"self_attn.{part}_proj.weight": [rows, 32], f"self_attn.{part}_proj.bias": [rows]}
 
 
 def test_a_folder_becomes_a_model_with_rope_pairs_side_by_side(server, tmp_path):

@@ -21,7 +21,8 @@ CONFIG = {
 LAYER = {"input_layernorm.weight": [32], "post_attention_layernorm.weight": [32]}
 LAYER |= {"mlp.gate_proj.weight": [64, 32], "mlp.up_proj.weight": [64, 32]}
 LAYER |= {"mlp.down_proj.weight": [32, 64]}
-
+for part, rows in {"q": 32, "k": 16, "v": 16, "o": 32}.items():
+    LAYER |= {f"self_attn.{part}_proj.weight": [rows, 32], f"self_attn.{part}_proj.bias": [rows]}
 SHAPES = {"model.embed_tokens.weight": [6, 32], "model.norm.weight": [32]}
 SHAPES |= {f"model.layers.0.{name}": shape for name, shape in LAYER.items()}
 TENSORS = {name: weights(*shape).astype(FLOATS["bf16"]) for name, shape in SHAPES.items()}
