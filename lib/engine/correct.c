@@ -82,7 +82,8 @@ static bool round_slab(qd_engine *engine, correction *c, const qd_aim *aim, qd_e
 bool qd_prepare_hessian(qd_engine *engine, const qd_task *task, qd_matrix sums, uint64_t tokens,
                         qd_hessian *hessian, qd_error *error) {
     const qd_layout *layout = &task->target->layout;
-    bool may_search = qd_fits_own_scales(task) && !task->products.by_rows;
+    bool may_search = qd_fits_own_scales(task) &&
+                      !(task->use == QD_BY_GRAM && task->statistics->of == QD_OF_ROW_INPUTS);
     qd_column_runs runs = may_search ? qd_rounders[engine->isa]->runs(layout) : QD_SINGLE_COLUMNS;
     if (hessian->runs.group_cols == runs.group_cols &&
         hessian->runs.vector_cols == runs.vector_cols)

@@ -32,6 +32,15 @@ typedef struct run {
     size_t wave_size;
 } run;
 
+/* Weighted inputs serve only to choose a scheme. */
+static qd_importance importance_of(const qd_task *task) {
+    const qd_statistics *s = task->statistics;
+    if (task->use != QD_WEIGHTED || !s->squares || s->of == QD_OF_WEIGHTED_INPUTS)
+        return (qd_importance){0};
+    return (qd_importance){s->squares, task->target->layout.rows / s->matrices,
+                           s->of == QD_OF_GUESSED_INPUTS};
+}
+
 uint64_t qd_task_bytes(const qd_task *task) {
     const qd_layout *layout = &task->target->input->layout;
     return task->copies ? qd_layout_bytes(layout)
@@ -263,7 +272,7 @@ bool qd_settle_scales(qd_engine *engine, qd_task *task, const qd_sink *sink, qd_
                       qd_error *error) {
     running_task a = {.task = task};
     qd_input_init(&a.input, engine, task->target->input, &task->target->layout, false);
-    a.input.importance = task->importance;
+    a.input.importance = importance_of(task);
     bool ok = prepare_grid(&(run){.engine = engine, .sink = sink}, &a, error);
     *grid = a.grid;
     return ok;
@@ -280,7 +289,7 @@ static bool start_task(run *r, running_task *a, qd_error *error) {
         return true;
     bool local = fits_locally(task, layout);
     qd_input_init(&a->input, r->engine, tensor, layout, local);
-    a->input.importance = task->importance;
+    a->input.importance = importance_of(task);
     if (!r->sink &&
         !(task->nonzeros_before = qd_allocate(a->input.tile_count + 1, sizeof(uint64_t), error)))
         return false;

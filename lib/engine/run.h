@@ -3,20 +3,16 @@
 #define QD_ENGINE_RUN_H
 
 #include "calibrate/observer.h"
+#include "engine/statistics.h"
 #include "engine/tile.h"
 
-/* XᵀX, summed over the inputs X of a matrix. A `size` of 0 means that there is none. */
-typedef struct qd_products {
-    size_t size;
-    uint64_t tokens;
-    bool by_rows; /* the matrix is [inputs, outputs], as a Conv1D of transformers has it */
-    /* One of these holds it. */
-    const qd_tensor *square;
-    const float *triangle; /* each row, up to the diagonal */
-    const float *divisors; /* NULL, or what each input has since been divided by */
-} qd_products;
-
-static inline size_t qd_triangle_values(size_t size) { return size * (size + 1) / 2; }
+/* What a task makes of its statistics. */
+typedef enum qd_statistics_use {
+    QD_UNWEIGHTED,
+    QD_WEIGHTED, /* the squares, if there are any, weigh each column's error as scales are searched
+                  */
+    QD_BY_GRAM,  /* it is for qd_run_by_gram() */
+} qd_statistics_use;
 
 /* What a copy of plain floats does at a value that is not finite. */
 typedef enum qd_copy_check {
@@ -29,13 +25,11 @@ typedef struct qd_task {
     const qd_placed *target;
     bool copies, measures, replaces_nonfinite;
     qd_copy_check copy_check;
-    const qd_observer *observed; /* a calibration to take the scales from, or NULL */
-    qd_grid given;               /* or the scales themselves */
-    float *least_peaks;          /* or NULL; see qd_prepass_fit() */
-    qd_importance importance;
-    qd_products products; /* with these, it is for qd_run_by_products() */
-    /* The largest magnitudes of its inputs and of its cached outputs, for static scales. */
-    float input_peak, cache_peak;
+    const qd_observer *observed;     /* a calibration to take the scales from, or NULL */
+    qd_grid given;                   /* or the scales themselves */
+    float *least_peaks;              /* or NULL; see qd_prepass_fit() */
+    const qd_statistics *statistics; /* an unweighted task needs none */
+    qd_statistics_use use;
 
     /* Sparse storage: the count of nonzeros before each tile, and in all. qd_count_nonzeros()
      * makes it, and the owner of the task frees it. */

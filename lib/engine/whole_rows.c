@@ -14,9 +14,8 @@ bool qd_row_writer_init(qd_row_writer *writer, qd_engine *engine, qd_task *task,
     if (qd_fits_own_scales(task))
         return true;
     qd_task weighted = *task;
-    const qd_layout *layout = &task->target->layout;
-    if (importance && layout->recipe.method == QD_MSE)
-        weighted.importance = (qd_importance){.weights = importance, .rows = layout->rows};
+    weighted.statistics = &(qd_statistics){.matrices = 1, .squares = importance};
+    weighted.use = task->target->layout.recipe.method == QD_MSE ? QD_WEIGHTED : QD_UNWEIGHTED;
     return qd_settle_scales(engine, &weighted, sink, &writer->grid, error) ||
            qd_blame(error, "tensor", task->target->input->name);
 }

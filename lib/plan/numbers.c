@@ -31,7 +31,8 @@ static bool settle(qd_placed *placed, const qd_task *task, float weights, float 
            qd_write_number(placed, QD_INPUT_SCALE,
                            (recipe->inputs == QD_NVFP4_INPUTS ? global_scale : fp8_scale)(inputs),
                            sink, error) &&
-           qd_write_number(placed, QD_CACHE_SCALE, fp8_scale(task->cache_peak), sink, error);
+           qd_write_number(placed, QD_CACHE_SCALE, fp8_scale(task->statistics->cache_peak), sink,
+                           error);
 }
 
 bool qd_settle_numbers(qd_engine *engine, const qd_checkpoint *checkpoint, qd_placed *placed,
@@ -50,7 +51,7 @@ bool qd_settle_numbers(qd_engine *engine, const qd_checkpoint *checkpoint, qd_pl
         float weights = 0, inputs = 0;
         for (size_t k = 0; k < fused.count; k++) {
             weights = fmaxf(weights, peaks[fused.of[k]]);
-            inputs = fmaxf(inputs, tasks[fused.of[k]].input_peak);
+            inputs = fmaxf(inputs, qd_input_peak(tasks[fused.of[k]].statistics));
         }
         ok = settle(&placed[i], &tasks[i], weights, inputs, sink, error);
     }

@@ -34,13 +34,16 @@ bool qd_plan_list_tensors(qd_plan *plan, const qd_checkpoint *checkpoint, qd_err
     if (plan->format->study)
         plan->format->study(&plan->model);
     plan->tasks = qd_allocate(count, sizeof(qd_task), error);
-    if (!plan->contents.tensors || !plan->tasks)
+    plan->statistics = qd_allocate(count, sizeof(qd_statistics), error);
+    if (!plan->contents.tensors || !plan->tasks || !plan->statistics)
         return false;
     plan->contents.count = count;
     for (size_t i = 0; i < count; i++) {
         const qd_tensor *tensor = qd_tensor_at(checkpoint, i);
         plan->contents.tensors[i] = (qd_placed){.input = tensor, .layout = tensor->layout};
-        plan->tasks[i] = (qd_task){.target = &plan->contents.tensors[i], .copies = true};
+        plan->tasks[i] = (qd_task){.target = &plan->contents.tensors[i],
+                                   .copies = true,
+                                   .statistics = &plan->statistics[i]};
     }
     return qd_warn_all(&plan->warnings, &checkpoint->warnings, error);
 }
@@ -151,8 +154,9 @@ void qd_plan_free(qd_plan *plan) {
     for (size_t i = 0; i < plan->contents.count; i++) {
         qd_grid_free(&plan->tasks[i].given);
         free(plan->tasks[i].nonzeros_before);
-        free(plan->tasks[i].importance.weights);
+        qd_statistics_free(&plan->statistics[i]);
     }
+    free(plan->statistics);
     free(plan->tasks);
     free(plan->contents.tensors);
     qd_image_free(&plan->image);

@@ -11,7 +11,8 @@ struct qd_plan {
     qd_checkpoint *prepared; /* by the format, or NULL */
     qd_model model;
     qd_contents contents;
-    qd_task *tasks; /* one for each of the contents' tensors */
+    qd_task *tasks;            /* one for each of the contents' tensors */
+    qd_statistics *statistics; /* likewise; each task points to its own */
     qd_image image;
     qd_list warnings, warning_groups;
     struct qd_fallback *fallbacks; /* one for each tensor, or NULL if none has fallen back */

@@ -4,7 +4,7 @@
 #include "core/warnings.h"
 #include "formats/gguf/gguf.h"
 #include "plan/statistics/calibration.h"
-#include "plan/statistics/importance.h"
+#include "plan/statistics/loaders.h"
 #include "plan/warning_groups.h"
 #include "rounding/rounding.h"
 
@@ -35,7 +35,7 @@ static bool take_calibration(qd_planner *p, const qd_rule *rule, qd_task *task, 
                              qd_error *error) {
     const qd_tensor *tensor = task->target->input;
     const qd_recipe *settings = qd_calibration_settings(p->calibration);
-    bool is_input = p->calibration_holds_inputs && tensor->layout.shape.rank == 2;
+    bool is_input = p->calibrated == QD_RANGES_OF_INPUTS && tensor->layout.shape.rank == 2;
     task->observed =
         is_input ? NULL
                  : qd_calibration_find(p->calibration, tensor->name, p->plan->contents.count == 1);
@@ -80,38 +80,39 @@ bool qd_take_census(qd_planner *p, qd_error *error) {
 }
 
 bool qd_has_importance(const qd_planner *p) {
-    return p->importance || p->importance_sums || p->plan->options->values.text;
+    return p->importance.kind || p->plan->options->values.text;
 }
 
 /* In a model it is the model's error that counts, so K-quants guess where nothing was measured. */
 bool qd_find_importance(qd_planner *p, const qd_rule *rule, size_t index, qd_list *warnings,
                         qd_error *error) {
     const qd_tensor *tensor = p->plan->contents.tensors[index].input;
-    qd_importance *found = &p->plan->tasks[index].importance;
+    qd_statistics *found = &p->plan->statistics[index];
     p->importance_was_sought = true;
-    if ((p->importance_sums || p->importance) &&
-        !qd_importance_of(tensor, p->importance_sums, p->importance, found, warnings, error))
+    if (!qd_load_squares(p->importance, tensor, found, warnings, error))
         return false;
     bool guesses = (qd_gguf_architecture(p->plan->contents.checkpoint) &&
                     rule->recipe.scheme->methods == 1u << QD_MSE) ||
                    qd_is_auto(rule->mix);
-    return found->weights || !guesses ||
-           (qd_take_census(p, error) && qd_importance_from_norm(p->census, index, found, error));
+    return found->squares || !guesses ||
+           (qd_take_census(p, error) && qd_guess_squares(p->census, index, found, error));
 }
 
-static bool take_products(qd_planner *p, qd_task *task, qd_error *error) {
-    if (!(p->importance_sums || p->importance) || !qd_can_correct(&task->target->layout) ||
+static bool take_gram(qd_planner *p, size_t index, qd_error *error) {
+    qd_task *task = &p->plan->tasks[index];
+    qd_statistics *found = &p->plan->statistics[index];
+    if (!qd_can_correct(&task->target->layout) ||
         p->plan->options->values.rounding == QD_ROUND_NEAREST || task->replaces_nonfinite)
         return true;
-    bool ok = qd_products_of(task->target->input, p->importance_sums, p->importance,
-                             &task->products, error);
-    if (task->products.by_rows && task->target->layout.recipe.packs_zero_points)
-        return qd_fail(
-            error, QD_DIMENSION_MISMATCH,
-            "`importance` has products by its rows, but a linear layer's are by columns");
-    p->has_products |= task->products.size > 0;
-    p->importance_was_sought |= p->has_products;
-    return ok;
+    if (!qd_load_gram(p->importance, task->target->input, found, error))
+        return false;
+    if (qd_has_gram(found)) {
+        task->use = QD_BY_GRAM;
+        p->has_gram = p->importance_was_sought = true;
+    }
+    return found->of != QD_OF_ROW_INPUTS || !task->target->layout.recipe.packs_zero_points ||
+           qd_fail(error, QD_DIMENSION_MISMATCH,
+                   "`importance` has products by its rows, but a linear layer's are by columns");
 }
 
 static bool plan_encoding(qd_planner *p, const qd_rule *rule, qd_recipe recipe, size_t index,
@@ -129,8 +130,9 @@ static bool plan_encoding(qd_planner *p, const qd_rule *rule, qd_recipe recipe, 
     task->copies = false;
     task->measures = values->stats;
     task->replaces_nonfinite = values->nonfinite == QD_REPLACE_NONFINITE;
-    if (p->calibration && recipe.scheme->uses & QD_USES_GRID && !rule->has_scales &&
-        !rule->preset && !take_calibration(p, rule, task, &recipe, error))
+    if (p->calibration && p->calibrated != QD_RANGES_OF_GRAPH &&
+        recipe.scheme->uses & QD_USES_GRID && !rule->has_scales && !rule->preset &&
+        !take_calibration(p, rule, task, &recipe, error))
         return false;
     if (!qd_layout_init(layout, &recipe, &tensor->layout.shape, dtype, error))
         return false;
@@ -141,11 +143,12 @@ static bool plan_encoding(qd_planner *p, const qd_rule *rule, qd_recipe recipe, 
     if ((rule->has_scales && !take_given(rule, task, error)) ||
         !qd_plan_static_inputs(p, task, error))
         return false;
-    bool weighs = recipe.method == QD_MSE && recipe.scheme->uses & QD_USES_IMPORTANCE &&
-                  !task->observed &&
-                  !qd_is_auto(rule->mix); /* which has found the importance for its trials */
-    if ((weighs && !qd_find_importance(p, rule, index, &p->plan->warnings, error)) ||
-        !take_products(p, task, error))
+    if (recipe.method == QD_MSE && recipe.scheme->uses & QD_USES_IMPORTANCE && !task->observed)
+        task->use = QD_WEIGHTED;
+    /* auto has found the importance for its trials. */
+    if ((task->use == QD_WEIGHTED && !qd_is_auto(rule->mix) &&
+         !qd_find_importance(p, rule, index, &p->plan->warnings, error)) ||
+        !take_gram(p, index, error))
         return false;
     if (recipe.scheme->needs_importance && !qd_has_importance(p) &&
         !qd_warn(&p->plan->warnings, QD_MISSING_IMPORTANCE, tensor->name, error,

@@ -2,35 +2,41 @@
 #ifndef QD_PLAN_PLANNER_H
 #define QD_PLAN_PLANNER_H
 
-#include "engine/layers/effects.h"
 #include "plan/mix.h"
 #include "plan/options/match.h"
 #include "plan/plan.h"
+#include "plan/statistics/loaders.h"
 #include "tensor/computed.h"
+
+/* What the ranges in a request's `calibration` are of. */
+typedef enum qd_calibrated {
+    QD_NO_RANGES,
+    QD_RANGES_OF_TENSORS,
+    QD_RANGES_OF_INPUTS, /* those of the layers, under the names of their weights */
+    QD_RANGES_OF_GRAPH,  /* the values of an ONNX model */
+} qd_calibrated;
 
 typedef struct qd_planner {
     qd_plan *plan;
     qd_list policy;
     qd_rule_index rule_index;
     qd_engine engine;
-    const qd_calibration *calibration, *importance;
-    const qd_calibration *activations; /* of an ONNX model, in place of `calibration` */
-    qd_checkpoint *importance_sums;
-    bool calibration_holds_inputs; /* those of the layers, under the names of their weights */
-    bool importance_was_sought;    /* for at least one tensor */
-    bool has_products;             /* for at least one too */
-    bool requantizes;              /* quantized inputs are decoded, and not kept */
-    qd_shelf *shelf;               /* for those, once there is one */
-    qd_census *census;             /* once a tensor has needed them */
-    uint64_t mixed_values;         /* that the request's own mix has placed */
-    qd_list choices;               /* qd_choice, for scheme=auto */
-    const qd_effect *effects;      /* of each tensor, if scheme=auto has text to measure them on */
+    qd_loader importance;
+    const qd_calibration *calibration; /* or NULL */
+    qd_calibrated calibrated;
+    bool importance_was_sought; /* for at least one tensor */
+    bool has_gram;              /* for at least one too */
+    bool requantizes;           /* quantized inputs are decoded, and not kept */
+    qd_shelf *shelf;            /* for those, once there is one */
+    qd_census *census;          /* once a tensor has needed them */
+    uint64_t mixed_values;      /* that the request's own mix has placed */
+    qd_list choices;            /* qd_choice, for scheme=auto */
 } qd_planner;
 
 /* Whether the job was given importance, or measures it on text. */
 bool qd_has_importance(const qd_planner *p);
 bool qd_take_census(qd_planner *p, qd_error *error);
-/* Gives the tensor's task its importance, if there is any to read or to guess. */
+/* Gives the tensor's statistics their squares, if there are any to read or to guess. */
 bool qd_find_importance(qd_planner *p, const qd_rule *rule, size_t index, qd_list *warnings,
                         qd_error *error);
 /* Gives the tensor the layout of this recipe, as far as the writer can hold it. */

@@ -6,8 +6,8 @@
 #include "plan/planner.h"
 #include "plan/requantize.h"
 #include "plan/statistics/calibration.h"
-#include "plan/statistics/importance.h"
 #include "plan/statistics/layer_inputs.h"
+#include "plan/statistics/loaders.h"
 #include "plan/text/measure.h"
 #include "plan/text/staging.h"
 #include "plan/tiles.h"
@@ -84,7 +84,7 @@ static bool warn_unmatched(qd_planner *p, qd_error *error) {
 }
 
 static bool warn_of_idle_importance(qd_planner *p, qd_error *error) {
-    return !(p->importance || p->importance_sums) || p->importance_was_sought ||
+    return !p->importance.kind || p->importance_was_sought ||
            qd_warn(&p->plan->warnings, QD_MISSING_IMPORTANCE, NULL, error,
                    "`importance` weighs nothing, since no tensor gets an integer or ggml scheme "
                    "with method=mse");
@@ -93,7 +93,7 @@ static bool warn_of_idle_importance(qd_planner *p, qd_error *error) {
 static bool check_rounding(const qd_planner *p, qd_error *error) {
     const qd_option_values *values = &p->plan->options->values;
     return !qd_given(values, QD_OPTION_ROUNDING) || values->rounding != QD_ROUND_CORRECTED ||
-           values->text || p->has_products ||
+           values->text || p->has_gram ||
            qd_fail(error, QD_INVALID_OPTION,
                    "rounding=corrected needs `text`, or `importance` with the products of a "
                    "matrix's inputs; an importance matrix has only their squares");
@@ -101,14 +101,13 @@ static bool check_rounding(const qd_planner *p, qd_error *error) {
 
 static bool take_guides(qd_planner *p, const qd_guides *guides, qd_error *error) {
     bool is_onnx = p->plan->format == &qd_onnx_target;
-    p->importance = guides->importance;
-    if (p->importance && qd_calibration_holds(p->importance) == QD_HOLDS_VALUES)
+    p->importance = qd_calibration_loader(guides->importance);
+    if (guides->importance && qd_calibration_holds(guides->importance) == QD_HOLDS_VALUES)
         return qd_fail(error, QD_INVALID_OPTION,
                        "`importance` needs the inputs of the layers, and this calibration has "
                        "holds=values; give it as `calibration`");
     if (guides->importance_file &&
-        !((p->importance_sums = qd_importance_open(guides->importance_file, error)) &&
-          qd_plan_own(p->plan, p->importance_sums, error)))
+        !qd_open_file_loader(guides->importance_file, &p->plan->arena, &p->importance, error))
         return false;
     if (guides->samples) {
         qd_recipe recipe = qd_policy_default(&p->policy)->recipe;
@@ -120,15 +119,21 @@ static bool take_guides(qd_planner *p, const qd_guides *guides, qd_error *error)
             return qd_fail(error, error->code, "`calibration`: %s", error->detail);
     }
     p->calibration = guides->samples ? p->plan->from_samples : guides->calibration;
-    return !p->calibration || is_onnx ||
-           qd_holds_layer_inputs(p->calibration, p->plan->contents.checkpoint,
-                                 &p->calibration_holds_inputs, &p->plan->warnings, error);
+    bool holds_inputs = false,
+         ok = !p->calibration || is_onnx ||
+              qd_holds_layer_inputs(p->calibration, p->plan->contents.checkpoint, &holds_inputs,
+                                    &p->plan->warnings, error);
+    if (p->calibration)
+        p->calibrated = is_onnx        ? QD_RANGES_OF_GRAPH
+                        : holds_inputs ? QD_RANGES_OF_INPUTS
+                                       : QD_RANGES_OF_TENSORS;
+    return ok;
 }
 
-/* Gives every tensor its layout. `effects` may be NULL. */
-static bool plan_tensors(qd_plan *plan, const qd_guides *guides, const qd_effect *effects,
-                         const qd_runner *runner, qd_error *error) {
-    qd_planner p = {.plan = plan, .effects = effects};
+/* Gives every tensor its layout. */
+static bool plan_tensors(qd_plan *plan, const qd_guides *guides, const qd_runner *runner,
+                         qd_error *error) {
+    qd_planner p = {.plan = plan};
     bool is_onnx = plan->format == &qd_onnx_target;
     bool ok = qd_engine_start(&p.engine, runner, error) &&
               qd_policy_init(&p.policy, plan->options, error) &&
@@ -159,15 +164,13 @@ static bool plan_tensors(qd_plan *plan, const qd_guides *guides, const qd_effect
 typedef struct choosing {
     qd_plan *plan;
     qd_guides guides;
-    qd_session *session; /* these two are NULL without text */
-    qd_staging *staging;
+    qd_staging *staging; /* NULL without text */
 } choosing;
 
 static bool choose(void *context, qd_engine *engine, const qd_sink *sink, qd_error *error) {
     (void)sink;
     const choosing *c = context;
-    return plan_tensors(c->plan, &c->guides, c->session ? c->session->effects : NULL,
-                        &engine->runner, error) &&
+    return plan_tensors(c->plan, &c->guides, &engine->runner, error) &&
            (!c->staging || qd_place_staged(c->staging, error));
 }
 
@@ -226,7 +229,7 @@ static bool plan_on_text(qd_plan *plan, const qd_checkpoint *given, const qd_tex
     qd_add_stage(&plan->stages, QD_STAGE_SAMPLE, qd_sample_text, NULL, session);
     if (qd_is_auto(plan->options->values.scheme.mix))
         qd_add_measuring(session);
-    return add_choosing((choosing){plan, .session = session, .staging = staging}, error);
+    return add_choosing((choosing){plan, .staging = staging}, error);
 }
 
 qd_plan *qd_plan_quantize_on_text(const qd_checkpoint *checkpoint, const qd_options *options,

@@ -59,7 +59,7 @@ bool qd_finish_requantizing(qd_planner *p, qd_error *error) {
         bool stays = task->copies || are_alike(&target->layout, &stored->layout);
         if (stays) {
             *target = (qd_placed){.input = stored, .layout = stored->layout};
-            *task = (qd_task){.target = target, .copies = true, .importance = task->importance};
+            *task = (qd_task){.target = target, .copies = true, .statistics = task->statistics};
         }
         if (!qd_warn(&plan->warnings, QD_ALREADY_QUANTIZED, stored->name, error,
                      stays ? "it is already %s, and is kept as it is"

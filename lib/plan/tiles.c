@@ -2,21 +2,20 @@
 
 #include "calibrate/calibrate.h"
 #include "engine/correct.h"
-#include "engine/products.h"
+#include "engine/gram.h"
 #include "plan/numbers.h"
 
-/* Runs of tasks go by tiles together, and those with products one at a time. */
+/* Runs of tasks go by tiles together, and those with a Gram matrix one at a time. */
 bool qd_write_by_tiles(void *context, qd_engine *engine, const qd_sink *sink, qd_error *error) {
     qd_plan *plan = context;
     bool ok = qd_settle_numbers(engine, plan->contents.checkpoint, plan->contents.tensors,
                                 plan->tasks, sink, error);
     for (size_t first = 0, end = 0; ok && first < plan->contents.count; first = ++end) {
-        while (end < plan->contents.count && !plan->tasks[end].products.size)
+        while (end < plan->contents.count && plan->tasks[end].use != QD_BY_GRAM)
             end++;
         ok =
             (end == first || qd_run_tasks(engine, plan->tasks + first, end - first, sink, error)) &&
-            (end == plan->contents.count ||
-             qd_run_by_products(engine, &plan->tasks[end], sink, error));
+            (end == plan->contents.count || qd_run_by_gram(engine, &plan->tasks[end], sink, error));
     }
     return ok;
 }
@@ -41,9 +40,9 @@ static double arithmetic_seconds(const qd_task *task) {
     double scales = qd_has_grid(layout) ? (double)layout->units : 0;
     if (task->copies)
         return 0;
-    if (!task->products.size)
+    if (task->use != QD_BY_GRAM)
         return (double)layout->numel * r.per_value + scales * r.per_scale;
-    size_t size = task->products.size;
+    size_t size = task->statistics->channels;
     return QD_SECONDS_PER_OPERATION *
            qd_correction_operations(layout->numel / size + size / 15, size);
 }
@@ -51,8 +50,8 @@ static double arithmetic_seconds(const qd_task *task) {
 /* What the task holds while it runs, beside the tiles. */
 static uint64_t working_bytes(const qd_task *task, size_t threads) {
     const qd_layout *layout = &task->target->layout;
-    size_t size = task->products.size;
-    if (size)
+    size_t size = task->statistics->channels;
+    if (task->use == QD_BY_GRAM)
         return 2 * sizeof(float) * size * size +
                qd_correction_bytes(layout->numel / size, size, threads);
     bool observes = !task->copies && qd_has_grid(layout) && qd_needs_histogram(&layout->recipe) &&

@@ -45,12 +45,18 @@ bool qd_plan_static_inputs(qd_planner *p, qd_task *task, qd_error *error) {
     const qd_observer *seen =
         p->calibration ? qd_calibration_find(p->calibration, task->target->input->name, false)
                        : NULL;
-    if (!seen || !p->calibration_holds_inputs)
+    if (!seen || p->calibrated != QD_RANGES_OF_INPUTS)
         return qd_fail(error, QD_MISSING_CALIBRATION,
                        "the preset needs the range of its inputs, but the calibration %s",
                        seen ? "holds weights" : "has nothing under this name");
-    for (size_t unit = 0; unit < seen->units; unit++)
-        task->input_peak = fmaxf(task->input_peak, fmaxf(-seen->min[unit], seen->max[unit]));
+    /* One scale serves all channels, so it does not matter how the calibration parts them. */
+    qd_statistics *record = &p->plan->statistics[task - p->plan->tasks];
+    if (!qd_start_peaks(record, task->target->layout.cols, error))
+        return false;
+    for (size_t unit = 0; unit < seen->units; unit++) {
+        float *peak = &record->peaks[unit % record->channels];
+        *peak = fmaxf(*peak, fmaxf(-seen->min[unit], seen->max[unit]));
+    }
     return true;
 }
 

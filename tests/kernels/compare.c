@@ -129,9 +129,13 @@ static result run(const qd_tensor *input, const qd_layout *layout, qd_importance
     r.size = qd_place_parts(&r.placed, 0);
     r.bytes = calloc(r.size + 1, 1);
     qd_sink sink = qd_sink_memory(r.bytes);
+    qd_statistics statistics = {.of = importance.guessed ? QD_OF_GUESSED_INPUTS : QD_OF_INPUTS,
+                                .matrices = importance.weights ? layout->rows / importance.rows : 0,
+                                .squares = importance.weights};
     qd_task task = {.target = &r.placed,
                     .measures = !qd_is_quantized(&input->layout),
-                    .importance = importance};
+                    .statistics = &statistics,
+                    .use = QD_WEIGHTED};
     qd_engine engine;
     if (!qd_engine_start(&engine, runner, &r.error) ||
         !qd_write_number(&r.placed, QD_GLOBAL_SCALE, layout->recipe.global_scale, &sink,

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "engine/products.h"
+#include "engine/gram.h"
 #include "engine/rows.h"
 #include "forward/kernels.h"
 
@@ -97,15 +97,15 @@ static uint64_t run_rounding(qd_engine *engine, const qd_scheme *scheme) {
     recipe.method = scheme->methods & 1u << QD_MSE ? QD_MSE : recipe.method;
     recipe.group_size = scheme->uses & QD_USES_GRID ? 24 : recipe.group_size;
     qd_placed target = {.input = &tensor};
-    qd_task task = {.target = &target,
-                    .products = {.size = COLS, .tokens = 999, .square = &square}};
+    qd_statistics statistics = {.channels = COLS, .tokens = 999, .gram.square = &square};
+    qd_task task = {.target = &target, .statistics = &statistics, .use = QD_BY_GRAM};
     qd_error error;
     require(qd_layout_init(&target.layout, &recipe, &tensor.layout.shape, QD_F32, &error) &&
                 qd_multiply(qd_cpu_of(engine), QD_SET, sums, qd_transposed(inputs), inputs, &error),
             &error);
     size_t bytes = qd_place_parts(&target, 0);
     qd_sink sink = qd_sink_memory(qd_allocate(bytes, 1, &error));
-    require(sink.memory && qd_run_by_products(engine, &task, &sink, &error), &error);
+    require(sink.memory && qd_run_by_gram(engine, &task, &sink, &error), &error);
     uint64_t hash = hash_of(1, sink.memory, bytes);
     free(sink.memory);
     free(sums.data);

@@ -15,11 +15,11 @@ bool qd_add_choice(qd_planner *p, const qd_rule *rule, size_t index, qd_error *e
     if (qd_dtypes[tensor->layout.code_dtype].kind == QD_OPAQUE || tensor->layout.numel == 0)
         return qd_plan_recipe(p, rule, rule->recipe, index, error); /* which says why not */
     qd_choice choice = {.index = index, .takes_codebooks = qd_has_importance(p)}, *kept = NULL;
-    const qd_effect *effect = p->effects && p->effects[index].weights ? &p->effects[index] : NULL;
+    const qd_statistics *statistics = &p->plan->statistics[index];
     bool ok = qd_take_census(p, error) &&
-              (effect || qd_find_importance(p, rule, index, &choice.warnings, error)) &&
-              qd_list_choice(&p->engine, p->plan->format, p->census,
-                             &p->plan->tasks[index].importance, effect, &choice, error) &&
+              (statistics->of == QD_OF_WEIGHTED_INPUTS ||
+               qd_find_importance(p, rule, index, &choice.warnings, error)) &&
+              qd_list_choice(&p->engine, p->plan->format, p->census, statistics, &choice, error) &&
               (!choice.count || (kept = qd_list_extend(&p->choices, 1, sizeof *kept, error)));
     if (kept)
         *kept = choice;
@@ -170,8 +170,8 @@ static bool add_codebooks(qd_planner *p, qd_error *error) {
         qd_choice *c = (qd_choice *)p->choices.items + i;
         free(c->candidates);
         *c = (qd_choice){.index = c->index, .takes_codebooks = true, .warnings = c->warnings};
-        if (!qd_list_choice(&p->engine, p->plan->format, p->census,
-                            &p->plan->tasks[c->index].importance, NULL, c, error))
+        if (!qd_list_choice(&p->engine, p->plan->format, p->census, &p->plan->statistics[c->index],
+                            c, error))
             return false;
     }
     return true;

@@ -126,26 +126,25 @@ static bool keep_worthy(qd_candidate *all, size_t count, double cost, bool says_
 }
 
 bool qd_list_choice(qd_engine *engine, const qd_target *format, const qd_census *census,
-                    const qd_importance *importance, const qd_effect *effect, qd_choice *choice,
-                    qd_error *error) {
+                    const qd_statistics *statistics, qd_choice *choice, qd_error *error) {
     const qd_tensor *tensor = qd_census_tensor(census, choice->index);
     qd_candidate all[QD_MAX_CANDIDATES];
     qd_sample sample;
-    double cost = effect ? effect->cost : 0;
-    qd_importance measured = {.weights = effect ? effect->weights : NULL,
-                              .rows = tensor->layout.rows};
-    bool ok = qd_sample_init(&sample, tensor, effect ? &measured : importance, error);
+    bool is_measured = statistics->of == QD_OF_WEIGHTED_INPUTS;
+    double cost = statistics->sensitivity;
+    bool ok = qd_sample_init(&sample, tensor, statistics, error);
     size_t count =
         ok ? gather(format, census->model, tensor, sample.largest, choice->takes_codebooks, all)
            : 0;
-    for (size_t i = 0; effect && i < count; i++)
+    for (size_t i = 0; is_measured && i < count; i++)
         if (all[i].recipe.scheme->uses & QD_USES_IMPORTANCE)
             all[i].recipe.method = QD_MSE;
     if (count)
         ok =
-            qd_try_candidates(engine, &sample, effect ? QD_WEIGHTS_AS_GIVEN : QD_WEIGHTS_CAPPED,
-                              all, count, error) &&
-            (effect || cost_of(census, choice->index, sample.mean_square, &cost, error)) &&
+            qd_try_candidates(engine, &sample,
+                              is_measured ? QD_WEIGHTS_AS_GIVEN : QD_WEIGHTS_CAPPED, all, count,
+                              error) &&
+            (is_measured || cost_of(census, choice->index, sample.mean_square, &cost, error)) &&
             keep_worthy(all, count, cost,
                         sample.largest == 0 && qd_shape_numel(&sample.shape) < tensor->layout.numel,
                         choice, error);

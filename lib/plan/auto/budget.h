@@ -2,7 +2,6 @@
 #ifndef QD_PLAN_AUTO_BUDGET_H
 #define QD_PLAN_AUTO_BUDGET_H
 
-#include "engine/layers/effects.h"
 #include "export/target.h"
 #include "plan/auto/trial.h"
 #include "plan/census.h"
@@ -16,10 +15,9 @@ typedef struct qd_choice {
 } qd_choice;
 
 /* Leaves `count` 0 if the writer keeps the tensor as it is. The caller frees the candidates.
- * A measured `effect` takes the place of the importance and of the usual costs; it may be NULL. */
+ * A measured sensitivity in the statistics takes the place of the usual costs. */
 bool qd_list_choice(qd_engine *engine, const qd_target *format, const qd_census *census,
-                    const qd_importance *importance, const qd_effect *effect, qd_choice *choice,
-                    qd_error *error);
+                    const qd_statistics *statistics, qd_choice *choice, qd_error *error);
 
 /* Sets each `chosen`. `spare` is what may be spent beyond the smallest candidates. */
 bool qd_spend(qd_choice *choices, size_t count, uint64_t spare, qd_error *error);

@@ -10,7 +10,7 @@ enum { SAMPLE_VALUES = 1 << 16, LONGEST_PIECE = 1 << 12, MAX_WEIGHT = 100 };
 
 /* A piece is a row, or a part of a long one. One comes from each of several even stretches, at a
  * place that no pattern in the tensor will keep in step with. */
-bool qd_sample_init(qd_sample *s, const qd_tensor *tensor, const qd_importance *importance,
+bool qd_sample_init(qd_sample *s, const qd_tensor *tensor, const qd_statistics *statistics,
                     qd_error *error) {
     const qd_layout *layout = &tensor->layout;
     uint64_t length = layout->cols < QD_SHORT_ROW && layout->shape.rank > 1
@@ -21,12 +21,13 @@ bool qd_sample_init(qd_sample *s, const qd_tensor *tensor, const qd_importance *
     uint64_t taken = QD_MIN(pieces, SAMPLE_VALUES / qd_round_up(cols, QD_SHORT_ROW));
     *s = (qd_sample){tensor->name,
                      {2, {taken, cols}},
-                     qd_allocate(taken * cols + QD_SLACK, sizeof(float), error),
-                     {qd_allocate(taken * cols, sizeof(float), error), 1,
-                      !importance->weights || importance->guessed},
-                     0,
-                     0};
-    bool ok = s->values && s->importance.weights;
+                     .values = qd_allocate(taken * cols + QD_SLACK, sizeof(float), error)};
+    qd_importance given = {statistics->squares,
+                           .rows = layout->rows / QD_MAX(statistics->matrices, 1)};
+    bool is_guess = !given.weights || statistics->of == QD_OF_GUESSED_INPUTS;
+    bool ok = s->values &&
+              qd_start_squares(&s->statistics, is_guess ? QD_OF_GUESSED_INPUTS : QD_OF_INPUTS,
+                               taken, cols, error);
     for (uint64_t row = 0; ok && row < taken; row++) {
         uint64_t start = row * pieces / taken, stretch = (row + 1) * pieces / taken - start;
         uint64_t piece = start + ((row + 1) * GOLDEN_RATIO >> 32) % stretch,
@@ -34,8 +35,8 @@ bool qd_sample_init(qd_sample *s, const qd_tensor *tensor, const qd_importance *
         float *values = s->values + row * cols;
         ok = qd_read_finite(tensor, first, cols, values, error);
         for (uint64_t col = 0; col < cols; col++) {
-            s->importance.weights[row * cols + col] =
-                importance->weights ? *qd_weights_at(layout, importance, first + col) : 1;
+            s->statistics.squares[row * cols + col] =
+                given.weights ? *qd_weights_at(layout, &given, first + col) : 1;
             s->mean_square += (double)values[col] * values[col];
             s->largest = QD_MAX(s->largest, fabsf(values[col]));
         }
@@ -46,17 +47,17 @@ bool qd_sample_init(qd_sample *s, const qd_tensor *tensor, const qd_importance *
 
 void qd_sample_free(qd_sample *s) {
     free(s->values);
-    free(s->importance.weights);
+    qd_statistics_free(&s->statistics);
 }
 
 /* Returns the tensors' bytes, and their count as the source's size. */
 static void *run_into_memory(qd_engine *engine, qd_placed *targets, size_t count,
-                             qd_importance importance, qd_source *result, qd_error *error) {
+                             const qd_statistics *statistics, qd_source *result, qd_error *error) {
     qd_task tasks[QD_MAX_CANDIDATES];
     uint64_t bytes = 0;
     for (size_t i = 0; i < count; i++) {
         bytes = qd_place_parts(&targets[i], bytes);
-        tasks[i] = (qd_task){&targets[i], .importance = importance};
+        tasks[i] = (qd_task){&targets[i], .statistics = statistics, .use = QD_WEIGHTED};
     }
     qd_sink sink = qd_sink_memory(qd_allocate(bytes, 1, error));
     *result = qd_source_memory(sink.memory, bytes);
@@ -79,13 +80,13 @@ static float *round_trip(qd_engine *engine, const qd_sample *s, const qd_candida
         if (!qd_layout_init(&targets[i].layout, &candidates[i].recipe, &s->shape, QD_F32, error))
             return NULL;
     }
-    void *encoded = run_into_memory(engine, targets, count, s->importance, &codes, error);
+    void *encoded = run_into_memory(engine, targets, count, &s->statistics, &codes, error);
     for (size_t i = 0; encoded && i < count; i++) {
         stored[i] = qd_as_written(&targets[i], &codes);
         targets[i] = (qd_placed){&stored[i], .layout = input.layout};
     }
     float *values =
-        encoded ? run_into_memory(engine, targets, count, (qd_importance){0}, &decoded, error)
+        encoded ? run_into_memory(engine, targets, count, &(qd_statistics){0}, &decoded, error)
                 : NULL;
     free(encoded);
     return values;
@@ -97,7 +98,7 @@ static float *round_trip(qd_engine *engine, const qd_sample *s, const qd_candida
 static double typical_weight(const qd_sample *s) {
     double logs = 0;
     for (size_t col = 0; col < s->shape.dims[1]; col++)
-        logs += log2((double)s->importance.weights[col]);
+        logs += log2((double)s->statistics.squares[col]);
     return exp2(logs / (double)s->shape.dims[1]);
 }
 
@@ -108,7 +109,7 @@ bool qd_try_candidates(qd_engine *engine, const qd_sample *s, qd_weighing weighi
     double typical = weighing == QD_WEIGHTS_CAPPED ? typical_weight(s) : 1,
            cap = weighing == QD_WEIGHTS_CAPPED ? MAX_WEIGHT : INFINITY;
     for (size_t at = 0; at < size; at++) {
-        double weight = fmin(s->importance.weights[at] / typical, cap) / (double)size;
+        double weight = fmin(s->statistics.squares[at] / typical, cap) / (double)size;
         for (size_t i = 0; i < count; i++) {
             double miss = (double)decoded[i * size + at] - s->values[at];
             candidates[i].error += weight * miss * miss;

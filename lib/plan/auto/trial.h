@@ -12,13 +12,13 @@ typedef struct qd_sample {
     char *name;
     qd_shape shape;
     float *values;
-    qd_importance importance; /* with a vector for each row */
+    qd_statistics statistics; /* with squares for each row */
     double mean_square;
     float largest;
 } qd_sample;
 
 /* It is to be freed after a failure too. */
-bool qd_sample_init(qd_sample *sample, const qd_tensor *tensor, const qd_importance *importance,
+bool qd_sample_init(qd_sample *sample, const qd_tensor *tensor, const qd_statistics *statistics,
                     qd_error *error);
 void qd_sample_free(qd_sample *sample);
 

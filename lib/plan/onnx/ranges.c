@@ -25,7 +25,7 @@ static bool join_channels(const qd_observer *seen, const qd_onnx_smoothing *smoo
 static bool fit_activation(void *context, const char *name, const qd_onnx_smoothing *smoothing,
                            qd_onnx_activation *activation, qd_error *error) {
     qd_planner *p = context;
-    const qd_observer *seen = qd_calibration_find(p->activations, name, false);
+    const qd_observer *seen = qd_calibration_find(p->calibration, name, false);
     if (!seen)
         return true;
     qd_recipe recipe = qd_policy_default(&p->policy)->recipe;
@@ -78,7 +78,7 @@ static bool make_room_for_bias(qd_planner *p, qd_task *task, const qd_onnx_weigh
 
 bool qd_finish_onnx(qd_planner *p, qd_error *error) {
     qd_onnx_graph *g = qd_graph_of(p);
-    if (!p->activations)
+    if (!p->calibration)
         return true;
     bool ok = qd_onnx_choose_activations(g, fit_activation, p, error);
     for (size_t i = 0; ok && i < p->plan->contents.count; i++) {
@@ -87,7 +87,7 @@ bool qd_finish_onnx(qd_planner *p, qd_error *error) {
         for (size_t k = 0; ok && w->form == QD_ONNX_STATIC && k < w->nodes.count; k++)
             ok = make_room_for_bias(p, task, w, qd_onnx_user(w, k), error);
     }
-    return ok && (g->rounded.count || p->has_products ||
+    return ok && (g->rounded.count || p->has_gram ||
                   qd_fail(error, QD_INVALID_OPTION,
                           "nothing in the `calibration` serves this model and scheme; gather it "
                           "from this ONNX file, as the Python client's calibrate_onnx() does"));

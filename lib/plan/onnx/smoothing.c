@@ -1,37 +1,14 @@
 /* One scale serves all channels of a product's input, and in a transformer a few are hundreds of
  * times the rest. As in SmoothQuant, those are divided by a factor, and their weights multiplied.
  * The factor is the root of how far a channel's peak lies above the median peak. */
-#include "engine/tile.h"
 #include "export/onnx/nodes.h"
 #include "plan/onnx/onnx.h"
-#include "plan/statistics/calibration.h"
 #include "tensor/scaled.h"
 
 /* Below this the gain is not worth a multiplication at every call. */
 #define MIN_LARGEST_FACTOR 1.5f
 /* Where most channels are all but dead, the median says little. */
 #define MAX_FACTOR 32.0f
-
-/* Leaves the peaks 0 if the guides have none for each channel. A file has the extremes as two rows.
- */
-static bool find_peaks(const qd_planner *p, const char *name, size_t count, float *peaks,
-                       qd_error *error) {
-    const qd_calibration *calibration = p->activations ? p->activations : p->importance;
-    const qd_observer *seen = calibration ? qd_calibration_find(calibration, name, false) : NULL;
-    const qd_tensor *rows = p->importance_sums ? qd_tensor_named(p->importance_sums, name) : NULL;
-    float *low = peaks + count;
-    if (seen && seen->units == count) {
-        memcpy(low, seen->min, count * sizeof *low);
-        memcpy(peaks, seen->max, count * sizeof *peaks);
-    } else if (rows && rows->layout.dtype == QD_F32 && !qd_is_quantized(&rows->layout) &&
-               qd_shape_equal(&rows->layout.shape, &(qd_shape){2, {2, count}}) &&
-               !qd_read_finite(rows, 0, 2 * count, peaks, error)) {
-        return false;
-    }
-    for (size_t i = 0; i < count; i++)
-        peaks[i] = fmaxf(fabsf(peaks[i]), fabsf(low[i]));
-    return true;
-}
 
 static int by_size(const void *left, const void *right) {
     float a = *(const float *)left, b = *(const float *)right;
@@ -65,7 +42,13 @@ static bool find_smoothing(const qd_planner *p, qd_onnx_weight *weight, size_t c
         *error = g->onnx.fault;
         return false;
     }
-    if (!find_peaks(p, name, count, made->factors, error))
+    qd_statistics seen = {0};
+    bool ok = qd_load_peaks(qd_calibration_loader(p->calibration), name, count, &seen, error) &&
+              (seen.peaks || qd_load_peaks(p->importance, name, count, &seen, error));
+    if (seen.peaks)
+        memcpy(made->factors, seen.peaks, count * sizeof *seen.peaks);
+    qd_statistics_free(&seen);
+    if (!ok)
         return false;
     if (make_factors(made->factors, count, made->factors + count) >= MIN_LARGEST_FACTOR) {
         made->name = qd_onnx_new_name(g, name, "smoothed");
@@ -80,7 +63,7 @@ bool qd_smooth_onnx_weight(qd_planner *p, qd_onnx_weight *weight, const qd_tenso
                            qd_error *error) {
     const qd_tensor *given = *input;
     if (weight->nodes.count != 1 || weight->is_used_inside ||
-        !(p->activations || p->importance || p->importance_sums))
+        !(p->calibration || p->importance.kind))
         return true;
     if (!find_smoothing(p, weight, given->layout.rows, error))
         return false;

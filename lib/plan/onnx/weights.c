@@ -2,13 +2,11 @@
 #include "core/warnings.h"
 #include "plan/onnx/onnx.h"
 #include "plan/statistics/calibration.h"
-#include "plan/statistics/importance.h"
+#include "plan/statistics/loaders.h"
 #include "plan/warning_groups.h"
 
 bool qd_start_onnx(qd_planner *p, qd_error *error) {
-    p->activations = p->calibration;
-    p->calibration = NULL;
-    const qd_recipe *settings = p->activations ? qd_calibration_settings(p->activations) : NULL;
+    const qd_recipe *settings = p->calibration ? qd_calibration_settings(p->calibration) : NULL;
     if (settings && settings->granularity == QD_PER_CHANNEL && settings->axis != -1)
         return qd_fail(error, QD_INVALID_OPTION,
                        "format=onnx needs a `calibration` with axis=-1 or granularity=tensor");
@@ -32,10 +30,10 @@ bool qd_start_onnx(qd_planner *p, qd_error *error) {
 /* Leaves `is_static` false, with a warning, if an input of the weight has no range. */
 static bool find_ranges(qd_planner *p, const qd_onnx_weight *weight, const qd_recipe *recipe,
                         bool *is_static, qd_error *error) {
-    *is_static = p->activations && qd_onnx_can_be_static(qd_graph_of(p), weight, recipe);
+    *is_static = p->calibration && qd_onnx_can_be_static(qd_graph_of(p), weight, recipe);
     for (size_t i = 0; *is_static && i < weight->nodes.count; i++) {
         const char *input = qd_onnx_user(weight, i)->input[0];
-        const qd_observer *seen = qd_calibration_find(p->activations, input, false);
+        const qd_observer *seen = qd_calibration_find(p->calibration, input, false);
         uint64_t channels = weight->stored->layout.shape.dims[1 - weight->axis];
         if (seen && weight->role == QD_ONNX_LINEAR && seen->units != 1 && seen->units != channels)
             return qd_fail(error, QD_DIMENSION_MISMATCH,
@@ -51,30 +49,28 @@ static bool find_ranges(qd_planner *p, const qd_onnx_weight *weight, const qd_re
     return true;
 }
 
-/* Either guide may have products. Only a linear layer is sure to have some, so only there is their
- * lack worth a warning. */
+/* Either guide may have a Gram matrix. Only a linear layer is sure to have one, so only there is
+ * its lack worth a warning. */
 static bool plan_guided(qd_planner *p, const qd_rule *rule, qd_recipe recipe,
                         const qd_onnx_weight *weight, size_t index, qd_error *error) {
-    const qd_calibration *importance = p->importance,
-                         *source = p->activations ? p->activations : importance;
-    qd_checkpoint *sums = p->importance_sums;
-    qd_task *task = &p->plan->tasks[index];
-    bool is_linear = weight->role == QD_ONNX_LINEAR, has_guide = source || sums;
-    qd_products found = {0};
-    if (has_guide && (is_linear || weight->role == QD_ONNX_CONV) &&
-        !qd_products_of(task->target->input, sums, source, &found, error))
+    const qd_loader importance = p->importance;
+    const qd_tensor *view = p->plan->contents.tensors[index].input;
+    qd_statistics *found = &p->plan->statistics[index];
+    bool is_linear = weight->role == QD_ONNX_LINEAR;
+    if ((is_linear || weight->role == QD_ONNX_CONV) &&
+        !(qd_load_gram(importance, view, found, error) &&
+          (qd_has_gram(found) ||
+           qd_load_gram(qd_calibration_loader(p->calibration), view, found, error))))
         return qd_blame(error, "tensor", weight->stored->name);
+    found->gram.divisors = weight->smoothing ? weight->smoothing->factors : NULL;
     /* A search of scales pays only in groups, and beside ranges the method is theirs. */
-    if (p->activations || (has_guide && recipe.method == QD_MSE))
+    if (p->calibration || (importance.kind && recipe.method == QD_MSE))
         recipe.method = weight->form == QD_ONNX_GROUPS ? QD_MSE : QD_MINMAX;
-    p->importance = found.size ? source : NULL;
-    p->importance_sums = found.size ? sums : NULL;
     p->importance_was_sought |= weight->smoothing || is_linear;
+    p->importance = (qd_loader){0}; /* a graph's guides have nothing else for a weight */
     bool ok = qd_plan_recipe(p, rule, recipe, index, error);
     p->importance = importance;
-    p->importance_sums = sums;
-    task->products.divisors = weight->smoothing ? weight->smoothing->factors : NULL;
-    return ok && (found.size || weight->smoothing || !is_linear || !(importance || sums) ||
+    return ok && (qd_has_gram(found) || weight->smoothing || !is_linear || !importance.kind ||
                   qd_warn(&p->plan->warnings, QD_MISSING_IMPORTANCE, weight->stored->name, error,
                           "`importance` has no products for it, so it gets nearest rounding"));
 }

@@ -1,4 +1,4 @@
-/* A calibration is a record for each tensor name: an observer, or a sum of products. */
+/* A calibration is a record for each tensor name: an observer, or a Gram matrix. */
 #include "plan/statistics/calibration.h"
 
 #include "calibrate/packing.h"
@@ -7,8 +7,8 @@
 
 typedef struct record {
     char *name;
-    qd_observer observer;        /* packed */
-    qd_product_record *products; /* in its place, or NULL */
+    qd_observer observer; /* packed */
+    qd_gram_record *gram; /* in its place, or NULL */
 } record;
 
 struct qd_calibration {
@@ -81,7 +81,7 @@ void qd_calibration_free(qd_calibration *calibration) {
     for (size_t i = 0; i < calibration->records.count; i++) {
         free(record_at(calibration, i)->name);
         qd_observer_free(&record_at(calibration, i)->observer);
-        free(record_at(calibration, i)->products);
+        free(record_at(calibration, i)->gram);
     }
     free(calibration->records.items);
     json_decref(calibration->index);
@@ -97,13 +97,12 @@ qd_holding qd_calibration_holds(const qd_calibration *calibration) { return cali
 static const record *record_for(const qd_calibration *calibration, const char *name, bool lone) {
     const record *found = lone && calibration->records.count == 1 ? record_at(calibration, 0)
                                                                   : find_record(calibration, name);
-    return found && !found->products ? found : NULL;
+    return found && !found->gram ? found : NULL;
 }
 
-const qd_product_record *qd_calibration_products(const qd_calibration *calibration,
-                                                 const char *name) {
+const qd_gram_record *qd_calibration_gram(const qd_calibration *calibration, const char *name) {
     const record *found = find_record(calibration, name);
-    return found ? found->products : NULL;
+    return found ? found->gram : NULL;
 }
 
 const qd_observer *qd_calibration_find(const qd_calibration *calibration, const char *name,
@@ -143,13 +142,13 @@ static bool observe_tensor(qd_engine *engine, qd_calibration *calibration, const
     return ok;
 }
 
-static bool take_products(qd_engine *engine, qd_calibration *calibration,
-                          const qd_checkpoint *batch, const qd_tensor *tensor, qd_error *error) {
-    qd_products products;
-    record *added = qd_products_in(batch, tensor, &products, error)
+static bool take_gram(qd_engine *engine, qd_calibration *calibration, const qd_checkpoint *batch,
+                      const qd_tensor *tensor, qd_error *error) {
+    qd_statistics given = {0};
+    record *added = qd_gram_in(batch, tensor, &given, error)
                         ? add_record(calibration, tensor->name, error)
                         : NULL;
-    return added && (added->products = qd_product_record_of(engine, &products, error));
+    return added && (added->gram = qd_gram_record_of(engine, &given, error));
 }
 
 /* Takes `calibration`, which is empty, or NULL after an error. */
@@ -159,9 +158,9 @@ static qd_calibration *with_batch(qd_engine *engine, qd_calibration *calibration
                               qd_fail(error, QD_EMPTY_INPUT, "the batch holds no tensors"));
     for (size_t i = 0; ok && i < batch->tensors.count; i++) {
         const qd_tensor *tensor = qd_tensor_at(batch, i);
-        if (qd_is_products(tensor))
-            ok = take_products(engine, calibration, batch, tensor, error);
-        else if (!qd_is_products_count(batch, tensor))
+        if (qd_is_gram(tensor))
+            ok = take_gram(engine, calibration, batch, tensor, error);
+        else if (!qd_is_gram_count(batch, tensor))
             ok = observe_tensor(engine, calibration, tensor, error) ||
                  qd_blame(error, "tensor", tensor->name);
     }
@@ -189,13 +188,11 @@ qd_calibration *qd_calibration_observe(const qd_calibration *model, const qd_che
     return calibration;
 }
 
-static size_t channels_of(const record *r) {
-    return r->products ? r->products->size : r->observer.units;
-}
+static size_t channels_of(const record *r) { return r->gram ? r->gram->size : r->observer.units; }
 
 static const void *bytes_of(const record *r, size_t *bytes) {
-    *bytes = r->products ? qd_product_record_bytes(r->products) : r->observer.bytes;
-    return r->products ? (const void *)r->products : r->observer.block;
+    *bytes = r->gram ? qd_gram_record_bytes(r->gram) : r->observer.bytes;
+    return r->gram ? (const void *)r->gram : r->observer.block;
 }
 
 static bool merge_packed(qd_observer *packed, const qd_observer *later, qd_error *error) {
@@ -227,8 +224,8 @@ bool qd_calibration_merge(qd_calibration *calibration, const qd_calibration *lat
         record *to = find_record(calibration, from->name);
         size_t bytes;
         const void *data = bytes_of(from, &bytes);
-        if (to && to->products && from->products)
-            qd_product_record_add(to->products, from->products);
+        if (to && to->gram && from->gram)
+            qd_gram_record_add(to->gram, from->gram);
         else if (!(to ? merge_packed(&to->observer, &from->observer, error)
                       : qd_calibration_restore(calibration, from->name, data, bytes, error)))
             return false;
@@ -251,8 +248,8 @@ bool qd_calibration_restore(qd_calibration *calibration, const char *name, const
     record *added = add_record(calibration, name, error);
     if (!added)
         return false;
-    bool ok = qd_is_product_record(data, bytes)
-                  ? (added->products = qd_product_record_restore(data, bytes, error)) != NULL
+    bool ok = qd_is_gram_record(data, bytes)
+                  ? (added->gram = qd_gram_record_restore(data, bytes, error)) != NULL
                   : qd_observer_restore(&added->observer, data, bytes, calibration->has_histograms,
                                         error);
     return ok || qd_blame(error, "tensor", name);
@@ -293,10 +290,10 @@ static json_t *summary_json(const record *r) {
         min = QD_MIN(min, o->min[unit]);
         max = QD_MAX(max, o->max[unit]);
     }
-    for (size_t i = 0; r->products && i < qd_triangle_values(r->products->size); i++) {
-        count = r->products->tokens;
-        min = QD_MIN(min, r->products->triangle[i]);
-        max = QD_MAX(max, r->products->triangle[i]);
+    for (size_t i = 0; r->gram && i < qd_triangle_values(r->gram->size); i++) {
+        count = r->gram->tokens;
+        min = QD_MIN(min, r->gram->triangle[i]);
+        max = QD_MAX(max, r->gram->triangle[i]);
     }
     return json_pack("{ss sI sI sf sf}", "name", r->name, "count", (json_int_t)count, "channels",
                      (json_int_t)channels_of(r), "min", (double)min, "max", (double)max);
@@ -316,7 +313,7 @@ char *qd_calibration_json(const qd_calibration *calibration, const qd_options *o
         const record *r = record_at(calibration, i);
         json_t *json = summary_json(r);
         ok = (!json_array_append_new(list, json) || qd_fail_memory(error)) &&
-             (!options || r->products || add_scales(json, &engine, &recipe, &r->observer, error));
+             (!options || r->gram || add_scales(json, &engine, &recipe, &r->observer, error));
     }
     char *text = ok ? json_dumps(list, JSON_COMPACT | JSON_REAL_PRECISION(9)) : NULL;
     if (ok && !text)

@@ -3,7 +3,7 @@
 #define QD_PLAN_STATISTICS_CALIBRATION_H
 
 #include "plan/options/values.h"
-#include "plan/statistics/products.h"
+#include "plan/statistics/gram.h"
 
 /* One batch, observed per channel if the recipe chose that, and else per tensor. */
 qd_calibration *qd_calibration_of(qd_engine *engine, const qd_recipe *recipe,
@@ -19,8 +19,7 @@ const qd_observer *qd_calibration_find(const qd_calibration *calibration, const 
                                        bool lone);
 /* The name under which that observer was filed, or NULL. */
 const char *qd_calibration_name_for(const qd_calibration *calibration, const char *name, bool lone);
-/* The name has one of qd_product_suffixes. NULL if there is none. */
-const qd_product_record *qd_calibration_products(const qd_calibration *calibration,
-                                                 const char *name);
+/* The name has one of qd_gram_suffixes. NULL if there is none. */
+const qd_gram_record *qd_calibration_gram(const qd_calibration *calibration, const char *name);
 
 #endif

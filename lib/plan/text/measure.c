@@ -34,11 +34,18 @@ static bool measure(void *context, qd_engine *engine, const qd_sink *sink, qd_er
         return false;
     uint32_t *ids = thin_out(&s->samples, error);
     qd_pass pass;
-    bool ok = ids && (s->effects = qd_allocate(plan->contents.count, sizeof *s->effects, error)) &&
+    qd_effect *effects = qd_allocate(plan->contents.count, sizeof *effects, error);
+    bool ok = ids && effects &&
               qd_start_pass(s, engine, "measuring",
                             (qd_sequences){ids, measured_tokens(&s->samples)}, &pass, error) &&
               qd_measure_effects(&pass, plan->options->values.rounding == QD_ROUND_CORRECTED,
-                                 s->effects, error);
+                                 effects, error);
+    for (size_t i = 0; effects && i < plan->contents.count; i++)
+        if (effects[i].weights)
+            plan->statistics[i] =
+                (qd_statistics){QD_OF_WEIGHTED_INPUTS, plan->contents.tensors[i].layout.cols, 1,
+                                .squares = effects[i].weights, .sensitivity = effects[i].cost};
+    free(effects);
     free(ids);
     return ok;
 }

@@ -15,9 +15,6 @@ static void free_session(void *object) {
     qd_session *s = object;
     qd_network_free(&s->network);
     free(s->samples.ids);
-    for (size_t i = 0; s->effects && i < s->plan->contents.count; i++)
-        free(s->effects[i].weights);
-    free(s->effects);
     free(s->layer_errors);
     free(s);
 }

@@ -2,7 +2,6 @@
 #ifndef QD_PLAN_TEXT_SESSION_H
 #define QD_PLAN_TEXT_SESSION_H
 
-#include "engine/layers/effects.h"
 #include "plan/plan.h"
 #include "plan/text/samples.h"
 
@@ -14,8 +13,7 @@ typedef struct qd_session {
     qd_sampling sampling;
     qd_samples samples; /* until the text is sampled, only a guess at their counts */
     qd_sink scratch;
-    uint64_t reserved;  /* the size that the scratch file has been given */
-    qd_effect *effects; /* one for each tensor, once they are measured */
+    uint64_t reserved; /* the size that the scratch file has been given */
     double *layer_errors;
     qd_phase phase;
 } qd_session;

@@ -138,12 +138,11 @@ static bool smooth_set(qd_engine *engine, const channel_set *set, const float *i
     return ok;
 }
 
-bool qd_smooth(qd_engine *engine, const qd_plan *plan, const qd_list *channels, float *const *peaks,
-               qd_error *error) {
+bool qd_smooth(qd_engine *engine, const qd_plan *plan, const qd_list *channels, qd_error *error) {
     const channel_set *sets = channels->items;
     bool ok = true;
     for (size_t i = 0; ok && i < channels->count; i++) {
-        const float *inputs = peaks[index_of(plan, sets[i].takers[0])];
+        const float *inputs = plan->statistics[index_of(plan, sets[i].takers[0])].peaks;
         ok = !inputs || smooth_set(engine, &sets[i], inputs, error);
     }
     return ok;

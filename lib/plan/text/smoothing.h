@@ -12,8 +12,7 @@
  * `channels` lists those places, and the caller frees its items. */
 bool qd_plan_smoothing(qd_session *session, qd_list *channels, qd_error *error);
 
-/* Sets the factors. `peaks` are as qd_gather_peaks() gives them. */
-bool qd_smooth(qd_engine *engine, const qd_plan *plan, const qd_list *channels, float *const *peaks,
-               qd_error *error);
+/* Sets the factors, from the peaks in the plan's statistics. */
+bool qd_smooth(qd_engine *engine, const qd_plan *plan, const qd_list *channels, qd_error *error);
 
 #endif

@@ -21,7 +21,6 @@ typedef struct qd_staging {
     qd_network result;
     qd_progress_file progress;
     qd_list smoothed;
-    float **squares;
 } staging;
 
 static bool corrects(const qd_session *s) {
@@ -73,21 +72,19 @@ static bool take_peaks(void *context, qd_engine *engine, const qd_sink *sink, qd
     qd_pass pass;
     float **peaks = qd_allocate(st->count, sizeof *peaks, error);
     bool ok = peaks && qd_start_pass(s, engine, "calibrating", s->samples.used, &pass, error) &&
-              qd_gather_peaks(&pass, peaks, error) &&
-              qd_smooth(engine, s->plan, &st->smoothed, peaks, error);
+              qd_gather_peaks(&pass, peaks, error);
     for (size_t i = 0; peaks && i < st->count; i++) {
-        qd_task *task = &st->tasks[i];
-        size_t cols = task->target->layout.cols;
-        for (size_t col = 0; peaks[i] && col < cols; col++)
-            task->input_peak = fmaxf(task->input_peak, peaks[i][col]);
-        task->cache_peak = peaks[i] ? peaks[i][cols] : 0;
-        free(peaks[i]);
+        qd_statistics *record = &s->plan->statistics[i];
+        record->channels = st->placed[i].layout.cols;
+        record->peaks = peaks[i];
+        record->cache_peak = peaks[i] ? peaks[i][record->channels] : 0;
     }
     free(peaks);
-    return ok;
+    return ok && qd_smooth(engine, s->plan, &st->smoothed, error);
 }
 
-static void weigh_by(const staging *st, qd_task *task, float *squares) {
+static void weigh_by(const staging *st, size_t index, float *squares) {
+    qd_task *task = &st->tasks[index];
     const qd_layout *layout = &task->target->layout;
     size_t matrices = qd_matrices_in(layout);
     bool counts_experts =
@@ -99,9 +96,11 @@ static void weigh_by(const staging *st, qd_task *task, float *squares) {
         if (counts_experts)
             qd_cover(&task->coverage, tokens);
     }
-    size_t rows = layout->shape.rank == 3 ? layout->shape.dims[1] : layout->rows;
-    if (layout->recipe.method == QD_MSE && layout->recipe.scheme->uses & QD_USES_IMPORTANCE)
-        task->importance = (qd_importance){.weights = squares, .rows = rows};
+    qd_statistics *record = &st->session->plan->statistics[index];
+    free(record->squares);
+    record->of = QD_OF_INPUTS;
+    record->matrices = matrices;
+    record->squares = squares;
 }
 
 static bool take_squares(void *context, qd_engine *engine, const qd_sink *sink, qd_error *error) {
@@ -109,12 +108,13 @@ static bool take_squares(void *context, qd_engine *engine, const qd_sink *sink, 
     staging *st = context;
     qd_session *s = st->session;
     qd_pass pass;
-    bool ok = (st->squares = qd_allocate(st->count, sizeof *st->squares, error)) &&
-              qd_start_pass(s, engine, "calibrating", s->samples.used, &pass, error) &&
-              qd_gather_squares(&pass, st->squares, error);
-    for (size_t i = 0; ok && i < st->count; i++)
-        if (st->squares[i])
-            weigh_by(st, &st->tasks[i], st->squares[i]);
+    float **squares = qd_allocate(st->count, sizeof *squares, error);
+    bool ok = squares && qd_start_pass(s, engine, "calibrating", s->samples.used, &pass, error) &&
+              qd_gather_squares(&pass, squares, error);
+    for (size_t i = 0; squares && i < st->count; i++)
+        if (squares[i])
+            weigh_by(st, i, squares[i]);
+    free(squares);
     return ok;
 }
 
@@ -238,9 +238,6 @@ static bool write_out(void *context, qd_engine *engine, const qd_sink *sink, qd_
 static void free_staging(void *object) {
     staging *st = object;
     qd_network_free(&st->result);
-    for (size_t i = 0; st->squares && i < st->count; i++)
-        free(st->squares[i]);
-    free(st->squares);
     free(st->smoothed.items);
     free(st->placed);
     free(st->tasks);

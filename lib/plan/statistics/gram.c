@@ -1,4 +1,4 @@
-#include "plan/statistics/products.h"
+#include "plan/statistics/gram.h"
 
 #include <stdio.h>
 
@@ -15,7 +15,7 @@ enum {
     ROWS_AT_ONCE = 256,
 };
 
-const char *const qd_product_suffixes[2] = {".in_products", ".row_products"};
+const char *const qd_gram_suffixes[2] = {".in_products", ".row_products"};
 
 /* The length of the name without the suffix, or 0 if it does not end so. */
 static size_t stem_length(const char *name, const char *suffix) {
@@ -33,14 +33,14 @@ static const qd_tensor *sibling(const qd_checkpoint *checkpoint, const qd_tensor
     return length ? qd_tensor_named(checkpoint, name) : NULL;
 }
 
-bool qd_is_products(const qd_tensor *tensor) {
-    return stem_length(tensor->name, qd_product_suffixes[0]) ||
-           stem_length(tensor->name, qd_product_suffixes[1]);
+bool qd_is_gram(const qd_tensor *tensor) {
+    return stem_length(tensor->name, qd_gram_suffixes[0]) ||
+           stem_length(tensor->name, qd_gram_suffixes[1]);
 }
 
-bool qd_is_products_count(const qd_checkpoint *checkpoint, const qd_tensor *tensor) {
-    return sibling(checkpoint, tensor, COUNTS_SUFFIX, qd_product_suffixes[0]) ||
-           sibling(checkpoint, tensor, COUNTS_SUFFIX, qd_product_suffixes[1]);
+bool qd_is_gram_count(const qd_checkpoint *checkpoint, const qd_tensor *tensor) {
+    return sibling(checkpoint, tensor, COUNTS_SUFFIX, qd_gram_suffixes[0]) ||
+           sibling(checkpoint, tensor, COUNTS_SUFFIX, qd_gram_suffixes[1]);
 }
 
 static bool is_plain_numbers(const qd_tensor *tensor) {
@@ -48,12 +48,11 @@ static bool is_plain_numbers(const qd_tensor *tensor) {
            qd_dtypes[tensor->layout.code_dtype].kind != QD_OPAQUE;
 }
 
-bool qd_products_in(const qd_checkpoint *checkpoint, const qd_tensor *tensor, qd_products *found,
-                    qd_error *error) {
+bool qd_gram_in(const qd_checkpoint *checkpoint, const qd_tensor *tensor, qd_statistics *found,
+                qd_error *error) {
     const qd_layout *layout = &tensor->layout;
-    bool by_rows = stem_length(tensor->name, qd_product_suffixes[1]) > 0;
-    const qd_tensor *counts =
-        sibling(checkpoint, tensor, qd_product_suffixes[by_rows], COUNTS_SUFFIX);
+    bool by_rows = stem_length(tensor->name, qd_gram_suffixes[1]) > 0;
+    const qd_tensor *counts = sibling(checkpoint, tensor, qd_gram_suffixes[by_rows], COUNTS_SUFFIX);
     float tokens = 0;
     if (!is_plain_numbers(tensor) || layout->shape.rank != 2 || layout->rows != layout->cols ||
         !layout->numel)
@@ -70,16 +69,18 @@ bool qd_products_in(const qd_checkpoint *checkpoint, const qd_tensor *tensor, qd
                        "'%.200s' needs a tensor beside it that ends in " COUNTS_SUFFIX
                        " and holds the number of inputs",
                        tensor->name);
-    *found = (qd_products){
-        .size = layout->rows, .tokens = (uint64_t)tokens, .by_rows = by_rows, .square = tensor};
+    found->of = by_rows ? QD_OF_ROW_INPUTS : QD_OF_INPUTS;
+    found->channels = layout->rows;
+    found->tokens = (uint64_t)tokens;
+    found->gram.square = tensor;
     return true;
 }
 
-bool qd_products_diagonal(const qd_products *products, float *diagonal, qd_error *error) {
-    for (size_t i = 0; i < products->size; i++) {
-        if (!products->square)
-            diagonal[i] = products->triangle[qd_triangle_values(i) + i];
-        else if (!qd_read_finite(products->square, i * products->size + i, 1, &diagonal[i], error))
+bool qd_gram_diagonal(const qd_statistics *s, float *diagonal, qd_error *error) {
+    for (size_t i = 0; i < s->channels; i++) {
+        if (!s->gram.square)
+            diagonal[i] = s->gram.triangle[qd_triangle_values(i) + i];
+        else if (!qd_read_finite(s->gram.square, i * s->channels + i, 1, &diagonal[i], error))
             return false;
     }
     return true;
@@ -87,13 +88,12 @@ bool qd_products_diagonal(const qd_products *products, float *diagonal, qd_error
 
 /* ---- Records ---- */
 
-size_t qd_product_record_bytes(const qd_product_record *record) {
+size_t qd_gram_record_bytes(const qd_gram_record *record) {
     return sizeof *record + qd_triangle_values(record->size) * sizeof(float);
 }
 
-qd_product_record *qd_product_record_of(qd_engine *engine, const qd_products *products,
-                                        qd_error *error) {
-    qd_product_record head = {.mark = MARK, .size = products->size, .tokens = products->tokens};
+qd_gram_record *qd_gram_record_of(qd_engine *engine, const qd_statistics *s, qd_error *error) {
+    qd_gram_record head = {.mark = MARK, .size = s->channels, .tokens = s->tokens};
     if (head.size > MAX_STORED_SIZE) {
         qd_fail(error, QD_TOO_LARGE,
                 "a calibration holds products of at most %d inputs; give the file as `importance`",
@@ -101,11 +101,11 @@ qd_product_record *qd_product_record_of(qd_engine *engine, const qd_products *pr
         return NULL;
     }
     qd_matrix room = {0};
-    qd_product_record *record = qd_allocate(1, qd_product_record_bytes(&head), error);
+    qd_gram_record *record = qd_allocate(1, qd_gram_record_bytes(&head), error);
     bool ok = record && qd_matrix_init(&room, QD_MIN(ROWS_AT_ONCE, head.size), head.size, error);
     for (size_t row = 0; ok && row < head.size; row++) {
         if (row % room.rows == 0)
-            ok = qd_read_rows(engine, products->square, row,
+            ok = qd_read_rows(engine, s->gram.square, row,
                               qd_rows(room, 0, QD_MIN(room.rows, head.size - row)), error);
         memcpy(record->triangle + qd_triangle_values(row), qd_at(room, row % room.rows, 0),
                (row + 1) * sizeof(float));
@@ -117,20 +117,20 @@ qd_product_record *qd_product_record_of(qd_engine *engine, const qd_products *pr
     return NULL;
 }
 
-bool qd_is_product_record(const void *data, size_t bytes) {
-    return bytes >= sizeof(qd_product_record) && qd_load_uint(data, sizeof(uint64_t)) == MARK;
+bool qd_is_gram_record(const void *data, size_t bytes) {
+    return bytes >= sizeof(qd_gram_record) && qd_load_uint(data, sizeof(uint64_t)) == MARK;
 }
 
-qd_product_record *qd_product_record_restore(const void *data, size_t bytes, qd_error *error) {
-    qd_product_record head;
-    assert(qd_is_product_record(data, bytes));
+qd_gram_record *qd_gram_record_restore(const void *data, size_t bytes, qd_error *error) {
+    qd_gram_record head;
+    assert(qd_is_gram_record(data, bytes));
     memcpy(&head, data, sizeof head);
     if (!head.size || head.size > MAX_STORED_SIZE || !head.tokens ||
-        bytes != qd_product_record_bytes(&head)) {
+        bytes != qd_gram_record_bytes(&head)) {
         qd_fail(error, QD_MALFORMED_FILE, "its stored calibration is damaged");
         return NULL;
     }
-    qd_product_record *record = qd_allocate(1, bytes, error);
+    qd_gram_record *record = qd_allocate(1, bytes, error);
     if (!record)
         return NULL;
     memcpy(record, data, bytes);
@@ -144,7 +144,7 @@ qd_product_record *qd_product_record_restore(const void *data, size_t bytes, qd_
     return NULL;
 }
 
-void qd_product_record_add(qd_product_record *record, const qd_product_record *more) {
+void qd_gram_record_add(qd_gram_record *record, const qd_gram_record *more) {
     assert(record->size == more->size);
     record->tokens += more->tokens;
     for (size_t i = 0; i < qd_triangle_values(record->size); i++)
