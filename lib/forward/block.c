@@ -209,6 +209,12 @@ static void add_row(const qd_row_kernels *k, const void *context, size_t row) {
     const float *gains = block->weights[block->spec->post_norm].data,
                 *bias = bias_of(block, block->spec->output),
                 *last = block->weights[QD_LAYER_SCALE].data;
+    if (add->a->shares) {
+        if (bias)
+            k->add_scaled(output, 1, bias, width);
+        scale *= add->a->shares[row];
+        bias = NULL;
+    }
     if (block->spec->carry == QD_TAKES_OUTPUT) {
         join_outputs(k, block, qd_at(add->a->carried, row, 0), output, width);
         output = qd_at(add->a->carried, row, 0);
@@ -221,7 +227,7 @@ static void add_row(const qd_row_kernels *k, const void *context, size_t row) {
         k->add_scaled(hidden, scale, output, width);
     }
     if (bias)
-        k->add_scaled(hidden, add->a->shares ? scale * add->a->shares[row] : scale, bias, width);
+        k->add_scaled(hidden, scale, bias, width);
     if (last)
         k->scale(hidden, *last, hidden, NULL, width);
     if (!isfinite(k->dot(hidden, hidden, width)))

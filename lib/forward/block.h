@@ -36,7 +36,7 @@ typedef struct qd_activations {
     qd_matrix work, carried;
     qd_matrix parts[3];  /* views of those three: queries, keys and values, or gate and up */
     qd_matrix output;    /* inner * outputᵀ, without the bias */
-    const float *shares; /* NULL, or what each token's `inner` was multiplied by */
+    const float *shares; /* NULL, or what each token's output is multiplied by */
 } qd_activations;
 
 /* For each token. */

@@ -124,11 +124,8 @@ bool qd_add_expert(const qd_pass *pass, qd_block *block, const qd_batch *batch,
             (watcher.see && !watcher.see(watcher.context, block, &a, error)))
             return false;
         a.shares = batch->other.data;
-        for (size_t row = 0; row < visits.count; row++) {
+        for (size_t row = 0; row < visits.count; row++)
             batch->other.data[row] = visits.items[row].weight;
-            qd_rows_kernels[cpu.isa]->scale(qd_at(a.inner, row, 0), a.shares[row],
-                                            qd_at(a.inner, row, 0), NULL, a.inner.cols);
-        }
         if (!qd_gather_states(pass, to, visits, hidden, error) ||
             !qd_block_output(cpu, block, &a, hidden, error) ||
             !scatter_states(pass, to, visits, hidden, error))
