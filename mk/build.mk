@@ -25,8 +25,8 @@ objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out %.simd.c,$(1))) \
 sources_under = $(sort $(shell find $(1) -name '*.c'))
 
 # These layers need no other library, so they can be cross-compiled anywhere.
-KERNEL_SOURCES := $(call sources_under,$(addprefix lib/,core simd linalg codecs calibrate tensor rounding)) \
-  $(wildcard lib/engine/*.c lib/forward/rows*.c)
+KERNEL_SOURCES := $(call sources_under,$(addprefix lib/,core simd linalg codecs calibrate tensor rounding ops)) \
+  $(wildcard lib/engine/*.c)
 GENERATED = $(BUILD)/generated
 PROTOS = lib/tokenizer/sentencepiece.proto lib/formats/onnx/onnx.proto
 PROTO_HEADERS = $(patsubst %.proto,$(GENERATED)/%.pb-c.h,$(notdir $(PROTOS)))

@@ -56,7 +56,7 @@ typedef enum qd_role {
     QD_KEY_UP,
     QD_VALUE_UP,
     QD_KEY_VALUE_UP, /* a folder has those two as one matrix, head by head */
-    /* Recurrent layers; forward/recurrence.c has the formulas. */
+    /* Recurrent layers; ops/scan.c has the formulas. */
     QD_STATE_INPUT,
     QD_STATE_GATE,
     QD_STEP,
@@ -275,7 +275,7 @@ typedef enum qd_activation {
 
 typedef struct qd_quirks qd_quirks;
 
-/* Its tensors tell which blocks its layers have; forward/blocks.c lists the kinds. */
+/* Its tensors tell which blocks its layers have; forward/layers.c makes ops of them. */
 typedef struct qd_arch {
     const char *model_type; /* in config.json */
     const char *class_stem; /* what the names of transformers' classes begin with */

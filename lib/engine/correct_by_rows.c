@@ -5,7 +5,7 @@
 #include "engine/correct.h"
 #include "engine/rows.h"
 #include "engine/whole_rows.h"
-#include "forward/kernels.h"
+#include "ops/rows.h"
 
 enum { BLOCK = QD_FACTOR_BLOCK };
 
@@ -49,14 +49,14 @@ static bool round_block(void *context, size_t index, const qd_workspace *w, qd_e
         float *term = qd_at(s->carried, i - s->first, 0), *errors = qd_at(s->errors, i, 0);
         memcpy(w->values, weights, cols * sizeof(float));
         if (s->corrects)
-            k->add_scaled(w->values, 1 / factors[i], term, cols);
+            qd_add_scaled(k, w->values, 1 / factors[i], term, cols);
         if (!encode_row(s, s->hessian->order[i], w, error))
             return false;
         if (s->writer.task->measures)
             qd_values[s->isa]->measure(weights, w->decoded, cols, &s->writer.task->sums);
-        k->add_scaled(memcpy(errors, weights, cols * sizeof(float)), -1, w->decoded, cols);
+        qd_add_scaled(k, memcpy(errors, weights, cols * sizeof(float)), -1, w->decoded, cols);
         for (size_t j = s->first; j <= i; j++)
-            k->add_scaled(qd_at(s->carried, j - s->first, 0), factors[j], errors, cols);
+            qd_add_scaled(k, qd_at(s->carried, j - s->first, 0), factors[j], errors, cols);
         s->loss += k->dot(term, term, cols);
     }
     return true;

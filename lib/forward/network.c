@@ -1,26 +1,10 @@
 #include "forward/network.h"
 
-#include <assert.h>
+#include "forward/builder.h"
 
 bool qd_network_init(qd_network *n, const qd_checkpoint *checkpoint, qd_error *error) {
     *n = (qd_network){0};
-    return qd_open_view(&n->view, checkpoint, error) &&
-           qd_list_blocks(n->view.model.arch, &n->view.hp, &n->blocks, error);
-}
-
-void qd_network_free(qd_network *network) {
-    free(network->blocks.items);
-    free(network->rotations);
-}
-
-bool qd_is_block_matrix(const qd_network *n, const qd_tensor *tensor) {
-    qd_usage usage = qd_usage_of(&n->view.model, tensor);
-    bool found = false;
-    for (const qd_block_spec *b = n->blocks.items;
-         usage.spec && b < n->blocks.items + n->blocks.count; b++)
-        for (const qd_role *role = b->inputs; b->layer == usage.layer && *role; role++)
-            found |= usage.spec->role == *role || usage.spec->role == b->output;
-    return found && !usage.spec->is_bias;
+    return qd_open_view(&n->view, checkpoint, error) && qd_build_graph(&n->view, &n->graph, error);
 }
 
 bool qd_network_set_context(qd_network *n, size_t context, qd_error *error) {
@@ -29,4 +13,31 @@ bool qd_network_set_context(qd_network *n, size_t context, qd_error *error) {
     n->rotated_width = qd_rotated_width(&n->view.hp);
     return (n->rotations = qd_allocate(2 * context * n->rotated_width, sizeof(float), error)) &&
            qd_fill_rope_table(&n->view, context, n->rotations, error);
+}
+
+void qd_network_free(qd_network *network) {
+    qd_graph_free(&network->graph);
+    free(network->rotations);
+}
+
+qd_weight qd_calibrated_matrix(const qd_network *n, const qd_group *group, size_t i,
+                               size_t expert) {
+    qd_weight weight = qd_weight_for(n, qd_member(&n->graph, group, i)->in[1].value, expert);
+    qd_role role = qd_value_at(&n->graph, qd_member(&n->graph, group, i)->in[1].value)->role;
+    return group->is_by_heads || weight.is_transposed || role == QD_QUERY_UP ? (qd_weight){0}
+                                                                             : weight;
+}
+
+bool qd_is_block_matrix(const qd_network *n, const qd_tensor *tensor) {
+    const qd_graph *g = &n->graph;
+    qd_usage usage = qd_usage_of(&n->view.model, tensor);
+    for (size_t index = 0; usage.spec && !usage.spec->is_bias && index < g->blocks.count; index++) {
+        const qd_block *block = qd_block_at(g, index);
+        for (size_t j = 0; block->layer == usage.layer && j < block->group_count; j++)
+            for (size_t i = 0; i < block->groups[j].count; i++)
+                if (qd_value_at(g, qd_member(g, &block->groups[j], i)->in[1].value)->role ==
+                    usage.spec->role)
+                    return qd_calibrated_matrix(n, &block->groups[j], i, 0).tensor != NULL;
+    }
+    return false;
 }

@@ -1,20 +1,17 @@
-/* A described model, made ready to run on whole sequences of one length. There is no sampling and
- * no cache of keys. The network holds no weights: its caller loads those of one block at a time. */
+/* A described model, made ready to run. It holds no weights: its caller loads those of one block at
+ * a time. */
 #ifndef QD_FORWARD_NETWORK_H
 #define QD_FORWARD_NETWORK_H
 
 #include "arch/view.h"
-#include "forward/blocks.h"
+#include "forward/graph.h"
 
 typedef struct qd_network {
     qd_model_view view;
-    qd_blocks blocks;
-
-    size_t context;
-    /* [2, context, rotated width]: for each position, the cosines and then the sines. The second
-     * table is for layers with a RoPE of their own. */
-    float *rotations;
-    size_t rotated_width; /* the largest of any layer */
+    qd_graph graph;
+    size_t context;   /* the longest sequence */
+    float *rotations; /* see qd_fill_rope_table() */
+    size_t rotated_width;
 } qd_network;
 
 /* Fails for a model that has no description, or that differs from it. Its tensors may be
@@ -28,21 +25,27 @@ static inline size_t qd_size_of(const qd_network *network, qd_size size) {
     return network->view.hp.sizes[size];
 }
 
-/* Whether the tensor is one of the input or output matrices of a block. */
+static inline qd_weight qd_weight_for(const qd_network *n, uint32_t value, size_t expert) {
+    const qd_value *v = qd_value_at(&n->graph, value);
+    return qd_weight_of(&n->view, v->role, v->is_bias, v->layer, expert);
+}
+
+static inline const qd_tensor *qd_table_of(const qd_network *n, const qd_lookup *lookup) {
+    return lookup->role == QD_EMBEDDING ? n->view.embeddings
+                                        : qd_weight_of(&n->view, lookup->role, false, 0, 0).tensor;
+}
+
+/* Whether two networks can run side by side. */
+static inline bool qd_has_same_blocks(const qd_network *a, const qd_network *b) {
+    return a->graph.blocks.count == b->graph.blocks.count &&
+           a->graph.carried_widths[QD_FOR_OUTPUT] == b->graph.carried_widths[QD_FOR_OUTPUT];
+}
+
+/* Matrix `i` of a group. It has no tensor unless what is known of the group's input tells about the
+ * tensor's columns. */
+qd_weight qd_calibrated_matrix(const qd_network *network, const qd_group *group, size_t i,
+                               size_t expert);
+/* Whether the tensor holds such a matrix. */
 bool qd_is_block_matrix(const qd_network *network, const qd_tensor *tensor);
-
-/* How many tokens a block looks back, or 0 for all. */
-static inline size_t qd_window_of(const qd_network *n, const qd_block_spec *spec) {
-    return spec->features & QD_GLOBAL ? 0 : n->view.hp.window;
-}
-
-/* NULL for a block without RoPE. */
-static inline const float *qd_rotations_at(const qd_network *n, const qd_block_spec *spec,
-                                           size_t position) {
-    bool is_local = n->view.hp.local_theta != 0 && qd_window_of(n, spec);
-    return spec->features & QD_UNROTATED
-               ? NULL
-               : n->rotations + (is_local * n->context + position) * n->rotated_width;
-}
 
 #endif

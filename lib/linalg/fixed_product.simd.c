@@ -146,7 +146,7 @@ QD_INLINE void multiply_panels(bool fused, const panel *a, size_t lane, const pa
     qd_update_block(update, c, values, ROWS, PANELS);
 }
 
-QD_INLINE void multiply_chunk(bool fused, const qd_product *p, size_t first, const panel *a,
+QD_INLINE void multiply_chunk(bool fused, const qd_matmul_args *p, size_t first, const panel *a,
                               const panel *b, size_t pairs, qd_update update) {
     for (size_t row = 0; row < QD_MIN(CHUNK * LANES, p->c.rows - first); row += ROWS) {
         qd_matrix c = qd_needed_rows(p, first + row, ROWS);
@@ -156,7 +156,7 @@ QD_INLINE void multiply_chunk(bool fused, const qd_product *p, size_t first, con
     }
 }
 
-void ISA(qd_multiply_fixed_tile)(const qd_product *p) {
+void ISA(qd_multiply_fixed_tile)(const qd_matmul_args *p) {
     assert(p->c.cols <= QD_FIXED_TILE_COLS && p->c.col_step == 1);
     panel a[CHUNK], b[QD_FIXED_TILE_COLS / LANES];
     bool fused = fuses_pair_products();

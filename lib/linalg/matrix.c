@@ -20,41 +20,42 @@ bool qd_matrix_init(qd_matrix *m, size_t rows, size_t cols, qd_error *error) {
 
 typedef struct tiling {
     qd_cpu cpu;
-    qd_product whole;
+    qd_precision precision;
+    qd_matmul_args whole;
     size_t tile_rows, tile_cols, down;
 } tiling;
 
 static bool multiply_tile(void *context, size_t index, size_t thread, qd_error *error) {
     (void)thread, (void)error;
     const tiling *t = context;
-    const qd_product *p = &t->whole;
+    const qd_matmul_args *p = &t->whole;
     size_t row = index % t->down * t->tile_rows, col = index / t->down * t->tile_cols;
     size_t end = QD_MIN(row + t->tile_rows, p->c.rows),
            cols = QD_MIN(t->tile_cols, p->c.cols - col);
     if (p->update == QD_ADD_LOWER)
         row = QD_MAX(row, col);
     if (row < end)
-        kernels[t->cpu.isa]->multiply_tile[t->cpu.precision](
-            &(qd_product){.update = p->update,
-                          .c = qd_submatrix(p->c, row, col, end - row, cols),
-                          .a = qd_rows(p->a, row, end - row),
-                          .b = qd_cols(p->b, col, cols),
-                          .diagonal = (ptrdiff_t)row - (ptrdiff_t)col});
+        kernels[t->cpu.isa]->multiply_tile[t->precision](
+            &(qd_matmul_args){.update = p->update,
+                              .c = qd_submatrix(p->c, row, col, end - row, cols),
+                              .a = qd_rows(p->a, row, end - row),
+                              .b = qd_cols(p->b, col, cols),
+                              .diagonal = (ptrdiff_t)row - (ptrdiff_t)col});
     return true;
 }
 
-bool qd_multiply(qd_cpu cpu, qd_update update, qd_matrix c, qd_matrix a, qd_matrix b,
-                 qd_error *error) {
+bool qd_multiply_in(qd_cpu cpu, qd_precision precision, qd_update update, qd_matrix c, qd_matrix a,
+                    qd_matrix b, qd_error *error) {
     assert(a.rows == c.rows && b.cols == c.cols && a.cols == b.rows && c.col_step == 1);
     assert(a.cols > 0 || update != QD_SET);
     if (c.rows == 0 || c.cols == 0)
         return true;
-    size_t across =
-               qd_ceil_div(c.cols, cpu.precision == QD_FLOATS ? QD_TILE_COLS : QD_FIXED_TILE_COLS),
+    size_t across = qd_ceil_div(c.cols, precision == QD_FLOATS ? QD_TILE_COLS : QD_FIXED_TILE_COLS),
            threads = cpu.runner ? (size_t)cpu.runner->threads : 1;
     size_t down = QD_MAX(qd_ceil_div(c.rows, MAX_TILE_ROWS),
                          threads > 1 ? qd_ceil_div(threads * TILES_PER_THREAD, across) : 1);
     tiling t = {.cpu = cpu,
+                .precision = precision,
                 .whole = {.update = update, .c = c, .a = a, .b = b},
                 .tile_rows = qd_round_up(qd_ceil_div(c.rows, down), MIN_TILE_ROWS),
                 .tile_cols = qd_round_up(qd_ceil_div(c.cols, across), MIN_TILE_COLS)};

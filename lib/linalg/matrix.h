@@ -17,11 +17,10 @@ typedef enum qd_precision {
     QD_PRECISIONS,
 } qd_precision;
 
-/* Where the work runs, and how its matrices are multiplied. */
+/* The instruction set and the threads that work runs on. */
 typedef struct qd_cpu {
     qd_isa isa;
     const qd_runner *runner; /* NULL for the calling thread alone, where nothing can fail */
-    qd_precision precision;
 } qd_cpu;
 
 /* A view: it does not own its values. One of the two steps is 1. */
@@ -75,8 +74,13 @@ typedef enum qd_update {
 } qd_update;
 
 /* Sets or changes c by a * b. The rows of c are contiguous, and it overlaps neither a nor b. */
-bool qd_multiply(qd_cpu cpu, qd_update update, qd_matrix c, qd_matrix a, qd_matrix b,
-                 qd_error *error);
+bool qd_multiply_in(qd_cpu cpu, qd_precision precision, qd_update update, qd_matrix c, qd_matrix a,
+                    qd_matrix b, qd_error *error);
+
+static inline bool qd_multiply(qd_cpu cpu, qd_update update, qd_matrix c, qd_matrix a, qd_matrix b,
+                               qd_error *error) {
+    return qd_multiply_in(cpu, QD_FLOATS, update, c, a, b, error);
+}
 
 static inline void qd_multiply_here(qd_isa isa, qd_update update, qd_matrix c, qd_matrix a,
                                     qd_matrix b) {

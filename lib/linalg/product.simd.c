@@ -103,7 +103,7 @@ QD_INLINE void multiply_rows(bool by_terms, const float *a, panel *b, size_t ter
                         qd_cols(c, col, QD_MIN(LANES, c.cols - col)));
 }
 
-static void multiply_chunk(const qd_product *p, size_t first, qd_matrix a, panel *panels,
+static void multiply_chunk(const qd_matmul_args *p, size_t first, qd_matrix a, panel *panels,
                            qd_update update) {
     _Alignas(64) float packed[CHUNK_ROWS * RUN];
     pack_a(a, packed);
@@ -116,7 +116,7 @@ static void multiply_chunk(const qd_product *p, size_t first, qd_matrix a, panel
     }
 }
 
-static void multiply_tile(const qd_product *p) {
+static void multiply_tile(const qd_matmul_args *p) {
     assert(p->c.cols <= QD_TILE_COLS && p->c.col_step == 1);
     _Alignas(64) panel panels[QD_TILE_COLS / LANES];
     for (size_t k = 0; k < p->a.cols; k += RUN) {

@@ -7,10 +7,10 @@
 
 enum { QD_MAX_BLOCK_VECTORS = 24 };
 
-void ISA(qd_multiply_fixed_tile)(const qd_product *product);
+void ISA(qd_multiply_fixed_tile)(const qd_matmul_args *product);
 
 /* At most `count` rows of c from `first` on, without the columns that they do not need. */
-QD_INLINE qd_matrix qd_needed_rows(const qd_product *p, size_t first, size_t count) {
+QD_INLINE qd_matrix qd_needed_rows(const qd_matmul_args *p, size_t first, size_t count) {
     qd_matrix c = qd_rows(p->c, first, QD_MIN(count, p->c.rows - first));
     ptrdiff_t needed = (ptrdiff_t)(first + count) + p->diagonal;
     if (p->update == QD_ADD_LOWER)

@@ -4,7 +4,7 @@
 
 #include "engine/gram.h"
 #include "engine/rows.h"
-#include "forward/kernels.h"
+#include "ops/rows.h"
 
 /* None is a multiple of a vector, a panel or a block. */
 enum { ROWS = 19, COLS = 83, TERMS = 270 };
@@ -49,13 +49,13 @@ static uint64_t run_rows(const qd_row_kernels *k, const float *x, const float *o
     k->gate(y, y, other, TERMS);
     k->gelu_gate(y, y, other, TERMS);
     k->cap(y, 7, TERMS);
-    k->add_scaled(y, 0.3f, x, TERMS);
+    qd_add_scaled(k, y, 0.3f, x, TERMS);
     k->add_squares(y, 0.7f, other, TERMS);
     k->rotate(y, false, other, 1, 21);
     k->rotate(y, true, other, -1, 21);
     for (qd_inputs inputs = QD_PLAIN_INPUTS + 1; inputs < QD_INPUTS_COUNT; inputs++) {
         const qd_input_format *format = &qd_input_formats[inputs];
-        k->add_scaled(y, 0.9f, x, TERMS);
+        qd_add_scaled(k, y, 0.9f, x, TERMS);
         k->round_inputs(y, TERMS, format, qd_scheme_find(format->scheme), 0.7f);
         hash = hash_of(hash, y, TERMS * sizeof *y);
     }
@@ -68,10 +68,10 @@ static uint64_t run_arithmetic(qd_engine *engine, const qd_scheme *scheme) {
     qd_matrix a = seeded(COLS, TERMS, 1), b = seeded(TERMS, TERMS, 2), c = seeded(COLS, TERMS, 3);
     qd_cpu cpu = qd_cpu_of(engine);
     qd_error error;
-    for (cpu.precision = 0; cpu.precision < QD_PRECISIONS; cpu.precision++)
-        require(qd_multiply(cpu, QD_ADD, c, a, b, &error) &&
-                    qd_multiply(cpu, QD_SUBTRACT, c, a, qd_transposed(b), &error) &&
-                    qd_multiply(cpu, QD_SET, b, qd_transposed(a), c, &error),
+    for (qd_precision p = 0; p < QD_PRECISIONS; p++)
+        require(qd_multiply_in(cpu, p, QD_ADD, c, a, b, &error) &&
+                    qd_multiply_in(cpu, p, QD_SUBTRACT, c, a, qd_transposed(b), &error) &&
+                    qd_multiply_in(cpu, p, QD_SET, b, qd_transposed(a), c, &error),
                 &error);
     uint64_t hash =
         hash_matrix(run_rows(qd_rows_kernels[cpu.isa], a.data, qd_at(a, 1, 0), c.data), b);

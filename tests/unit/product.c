@@ -24,10 +24,10 @@ static qd_matrix filled(int pattern, size_t lanes, bool transposed) {
 /* Rounding moves a run by at most sqrt(256) / 2 in 32,000 of its length, in each operand. */
 START_TEST(a_product_in_fixed_point_is_within_its_bound_of_the_exact_one) {
     qd_matrix a = filled(_i / 4, ROWS, _i & 1), b = filled(_i / 4, COLS, _i & 2), c;
-    qd_cpu cpu = {.precision = QD_FIXED_POINT};
+    qd_cpu cpu = {0};
     qd_error error;
     ck_assert(qd_isa_select(NULL, &cpu.isa, &error) && qd_matrix_init(&c, ROWS, COLS, &error) &&
-              qd_multiply(cpu, QD_SET, c, a, qd_transposed(b), &error));
+              qd_multiply_in(cpu, QD_FIXED_POINT, QD_SET, c, a, qd_transposed(b), &error));
     size_t wrong = 0;
     for (size_t i = 0; i < ROWS * COLS; i++) {
         double exact = 0, squares[2] = {0};

@@ -1,426 +1,367 @@
-/* X is a matrix's input in the original model, and X̃ in the quantized one. A block takes three
- * sweeps over the tokens:
+/* X is a matrix's input in the original model, and X̃ in the quantized one. Each group of a block's
+ * matrices takes one round over the tokens:
  *
- *   1. Sum X̃ᵀX̃ and XᵀX̃ of the normed states, and round the input matrices.
- *   2. Run both models up to the output matrix. Sum X̃ᵀX̃ of its inputs, and YᵀX̃, where Y is what it
- *      would have to give to bring the quantized model's states back to the original's. Round it.
- *   3. Add its output to the quantized model's states.
+ *   1. For each group but the last, run both models up to it. Sum X̃ᵀX̃ and XᵀX̃, and round it.
+ *   2. Run both up to the last matrix. Sum X̃ᵀX̃, and YᵀX̃, where Y is what it would have to give to
+ *      bring the quantized model's hidden states back to the original's. Round it.
+ *   3. Run the quantized model on from there.
  *
- * Each expert takes the same sweeps, over the tokens that the quantized model sends to it. */
+ * Each expert takes the same rounds, over the tokens that the quantized model sends to it. */
 #include "engine/layers/sequential.h"
 
 #include "engine/correct.h"
-#include "engine/layers/embed.h"
-#include "engine/layers/experts.h"
-#include "forward/rows.h"
+#include "engine/layers/sweep.h"
 #include "rounding/rounding.h"
 
-/* How far a matrix is moved toward its aim. All the way fits the text too closely. */
+/* How far a matrix is moved toward its target. 1.0 overfits the calibration text. */
 #define STRENGTH 0.8f
 
-typedef enum stream { ORIGINAL, QUANTIZED, STREAMS } stream;
+typedef enum model { ORIGINAL, QUANTIZED, MODELS } model;
 
-typedef struct run {
-    const qd_pass *pass;
+typedef struct rounding {
     const qd_sequential *job;
-    qd_cpu cpu;
-    qd_batch batch;
-    size_t index; /* of the block */
-    qd_block blocks[STREAMS];
-    size_t expert, tokens; /* that the sums are of */
-    qd_routing routing;    /* the quantized model's */
-    qd_matrix sums;        /* X̃ᵀX̃, on and below the diagonal */
-    qd_aim aim;
-    double done, total; /* operations */
-} run;
+    qd_sweep sweep;
+    qd_stream streams[MODELS];
+    uint64_t inputs_at; /* in the scratch file: those of the quantized model's last matrix */
+    float *weights;     /* of a batch's tokens */
 
-/* ---- Costs and places ---- */
+    qd_run runs[MODELS];
+    qd_routing routing;
+    size_t expert, group;
+    qd_matrix gram, target; /* X̃ᵀX̃, on and below the diagonal; and XᵀX̃ or YᵀX̃ */
+} rounding;
 
-static double matrix_operations(size_t outputs, size_t inputs, size_t tokens, size_t aim_rows) {
-    double size = (double)inputs;
-    return (double)tokens * size * (size + 2 * (double)aim_rows) + size * size * size / 3 +
-           qd_correction_operations(outputs, inputs);
+/* ---- Costs ---- */
+
+static double sums_operations(size_t tokens, size_t inputs, size_t target_rows) {
+    return (double)(tokens * inputs * (inputs + 2 * target_rows));
 }
 
-static double block_operations(const qd_network *n, size_t index, size_t tokens) {
-    const qd_block_spec *b = &n->blocks.items[index];
-    bool routes = b->kind == QD_ROUTED_EXPERTS;
-    size_t width = b->sizes[QD_WIDTH], copies = routes ? b->sizes[QD_EXPERTS] : 1,
-           each = routes ? tokens * b->sizes[QD_ROUTED] / copies : tokens;
-    return (routes ? 2 * STREAMS : STREAMS) * (double)tokens * qd_block_operations(n, b) +
-           (double)copies * (matrix_operations(b->projected_width, width, each, width) +
-                             matrix_operations(width, b->inner_width, each, width));
+static double rounding_operations(size_t outputs, size_t inputs) {
+    return pow((double)inputs, 3) / 3 + qd_correction_operations(outputs, inputs);
+}
+
+static size_t outputs_of(const qd_graph *g, const qd_group *group) {
+    size_t sum = 0;
+    for (size_t i = 0; i < group->count; i++)
+        sum += qd_value_at(g, qd_member(g, group, i)->out.value)->width;
+    return sum;
+}
+
+static double block_operations(const qd_network *n, const qd_block *block, size_t tokens) {
+    double sum = (block->experts.choices ? MODELS + 1 : MODELS) * (double)tokens *
+                 qd_block_operations(&n->graph, block, n->context);
+    for (size_t i = 0; i < block->group_count; i++) {
+        size_t inputs = block->groups[i].input.width,
+               outputs = outputs_of(&n->graph, &block->groups[i]);
+        sum += sums_operations(tokens * block->experts.routed, inputs,
+                               i + 1 < block->group_count ? inputs : outputs) +
+               (double)block->experts.count * rounding_operations(outputs, inputs);
+    }
+    return sum;
 }
 
 qd_pass_cost qd_sequential_cost(const qd_network *n, size_t tokens, size_t threads) {
     size_t width = qd_size_of(n, QD_WIDTH), vocabulary = qd_size_of(n, QD_VOCABULARY),
            widest = qd_widest_input(n);
-    double blocks = 0;
-    for (size_t i = 0; i < n->blocks.count; i++)
-        blocks += block_operations(n, i, tokens);
-    uint64_t sums = qd_states_bytes(widest + width, widest);
-    uint64_t sweeping = STREAMS * qd_block_bytes(n),
-             rounding =
-                 qd_states_bytes(widest, widest) + qd_correction_bytes(vocabulary, widest, threads);
+    double operations =
+        sums_operations(tokens, width, width) + rounding_operations(vocabulary, width);
+    for (size_t i = 0; i < n->graph.blocks.count; i++)
+        operations += block_operations(n, qd_block_at(&n->graph, i), tokens);
+    uint64_t running = MODELS * qd_block_bytes(n),
+             correcting =
+                 qd_float_bytes(widest, widest) + qd_correction_bytes(vocabulary, widest, threads);
     return (qd_pass_cost){
-        .operations = blocks + matrix_operations(vocabulary, width, tokens, width),
-        .memory_bytes = qd_batch_bytes(n) + sums + QD_MAX(sweeping, rounding),
+        .operations = operations,
+        .memory_bytes =
+            qd_float_bytes(qd_room_floats(n, QD_FOR_OUTPUT, 0) + qd_spare_floats(n), 1) +
+            qd_float_bytes(widest + QD_MAX(width, qd_spare_floats(n) / qd_batch_tokens(n)),
+                           widest) +
+            QD_MAX(running, correcting),
         .scratch_bytes =
-            qd_states_bytes(tokens, STREAMS * (2 * width + n->blocks.carried_width) + widest)};
+            MODELS * qd_stream_bytes(n, QD_FOR_OUTPUT, tokens) + qd_float_bytes(tokens, widest)};
 }
 
-/* The states before block `index`. Blocks take turns with two places, so that a run which is cut
- * off leaves the inputs of its block whole. */
-static uint64_t states_at(const qd_pass *pass, size_t index, stream which) {
-    return (index % 2 * STREAMS + which) *
-           qd_states_bytes(pass->sequences.tokens, qd_size_of(pass->network, QD_WIDTH));
-}
+/* ---- Sums, and rounding by them ---- */
 
-/* After the states come what the two models carry, and then the quantized model's `inner`. */
-static uint64_t carried_at(const qd_pass *pass, stream which) {
-    return states_at(pass, 1, STREAMS) +
-           which * qd_states_bytes(pass->sequences.tokens, pass->network->blocks.carried_width);
-}
-
-static uint64_t inner_at(const qd_pass *pass) { return carried_at(pass, STREAMS); }
-
-static qd_places places_of(const run *r, stream which) {
-    return (qd_places){states_at(r->pass, r->index, which), states_at(r->pass, r->index + 1, which),
-                       carried_at(r->pass, which)};
-}
-
-static bool report(const run *r, double share_of_block, qd_error *error) {
-    const qd_network *n = r->pass->network;
-    bool is_output = r->index == n->blocks.count;
-    double operations = is_output ? 0 : block_operations(n, r->index, r->pass->sequences.tokens);
-    return r->pass->report(r->pass->context,
-                           is_output ? qd_size_of(n, QD_LAYERS) : n->blocks.items[r->index].layer,
-                           (r->done + share_of_block * operations) / r->total, error);
-}
-
-/* ---- Rounding ---- */
-
-bool qd_rounds_sequentially(const qd_network *n, const qd_task *task, const qd_tensor *tensor) {
+static bool can_round(const qd_task *task) {
     const qd_layout *layout = &task->target->layout;
     return !task->copies && qd_can_correct(layout) &&
-           (layout->shape.rank < 3 || !qd_has_grid(layout)) &&
-           (tensor == n->view.output || qd_is_block_matrix(n, tensor));
+           (layout->shape.rank < 3 || !qd_has_grid(layout));
 }
 
-static bool start_sums(run *r, size_t size, qd_matrix *aim, size_t aim_rows, qd_error *error) {
-    r->aim = (qd_aim){.strength = STRENGTH};
-    r->tokens = 0;
-    return qd_matrix_init(&r->sums, size, size, error) &&
-           (!aim || qd_matrix_init(aim, aim_rows, size, error));
+bool qd_rounds_sequentially(const qd_network *n, const qd_task *task, const qd_tensor *tensor) {
+    return can_round(task) && (tensor == n->view.output || qd_is_block_matrix(n, tensor));
 }
 
-static void free_sums(run *r) {
-    free(r->sums.data);
-    free(r->aim.cross.data);
-    free(r->aim.outputs.data);
-    r->sums = (qd_matrix){0};
-    r->aim = (qd_aim){0};
+static qd_task *task_of(const rounding *r, const qd_tensor *tensor) {
+    return &r->job->tasks[qd_index_of(r->streams[ORIGINAL].network, tensor)];
 }
 
-/* `wanted` is X or Y, and `aim` may have no data. */
-static bool add_to_sums(run *r, qd_matrix inputs, qd_matrix aim, qd_matrix wanted,
-                        qd_error *error) {
-    r->tokens += inputs.rows;
-    return qd_multiply(r->cpu, QD_ADD_LOWER, r->sums, qd_transposed(inputs), inputs, error) &&
-           (!aim.data || qd_multiply(r->cpu, QD_ADD, aim, qd_transposed(wanted), inputs, error));
+static bool start_sums(rounding *r, size_t inputs, size_t target_rows, qd_error *error) {
+    const qd_device *device = r->sweep.x.device;
+    return device->allocate(&r->gram, inputs, inputs, error) &&
+           (!target_rows || device->allocate(&r->target, target_rows, inputs, error));
 }
 
-/* Rounds the matrices, which end with NULL and share the input of the sums, and frees the sums. */
-static bool round_matrices(run *r, const qd_tensor *const *matrices, qd_error *error) {
-    const qd_pass *pass = r->pass;
+static void free_sums(rounding *r) {
+    r->sweep.x.device->release(r->gram);
+    r->sweep.x.device->release(r->target);
+    r->gram = r->target = (qd_matrix){0};
+}
+
+/* `wanted` is X or Y. */
+static bool add_to_sums(rounding *r, qd_matrix inputs, qd_matrix wanted, qd_error *error) {
+    const qd_executor *x = &r->sweep.x;
+    return qd_matmul(x, QD_ADD_LOWER, r->gram, qd_transposed(inputs), inputs, error) &&
+           (!r->target.data ||
+            qd_matmul(x, QD_ADD, r->target, qd_transposed(wanted), inputs, error)) &&
+           qd_sweep_advance(&r->sweep, sums_operations(inputs.rows, inputs.cols, r->target.rows),
+                            error);
+}
+
+static bool round_matrix(const rounding *r, qd_weight matrix, qd_matrix gram, size_t tokens,
+                         const qd_aim *aim, qd_hessian *hessian, qd_error *error) {
+    const qd_pass *pass = r->sweep.pass;
+    qd_task *task = matrix.tensor ? task_of(r, matrix.tensor) : NULL;
+    return !task || !can_round(task) ||
+           (qd_prepare_hessian(pass->engine, task, gram, QD_MAX(tokens, 1), hessian, error) &&
+            (matrix.tensor->layout.shape.rank == 3
+                 ? qd_run_corrected_in_stack(pass->engine, task, matrix.matrix, hessian, aim,
+                                             &pass->sink, error)
+                 : qd_run_corrected(pass->engine, task, hessian, aim, &pass->sink, error)));
+}
+
+/* Rounds the matrices that the sums are of, and frees the sums. The fewer the tokens, the more the
+ * Hessian is damped; with none, a matrix gets the nearest codes. */
+static bool round_matrices(rounding *r, const qd_weight *matrices, size_t count, size_t tokens,
+                           bool has_outputs, qd_error *error) {
+    const qd_device *device = r->sweep.x.device;
+    qd_aim aim = {.strength = STRENGTH};
+    qd_matrix gram = {0}, *target = has_outputs ? &aim.outputs : &aim.cross;
     qd_hessian hessian = {0};
-    bool ok = true;
-    for (; ok && *matrices; matrices++) {
-        qd_task *task = &r->job->tasks[qd_index_of(pass->network, *matrices)];
-        ok = !qd_rounds_sequentially(pass->network, task, *matrices) ||
-             (qd_prepare_hessian(pass->engine, task, r->sums, QD_MAX(r->tokens, 1), &hessian,
-                                 error) &&
-              ((*matrices)->layout.shape.rank == 3
-                   ? qd_run_corrected_in_stack(pass->engine, task, r->expert, &hessian, &r->aim,
-                                               &pass->sink, error)
-                   : qd_run_corrected(pass->engine, task, &hessian, &r->aim, &pass->sink, error)));
-    }
+    bool ok = device->map(r->gram, QD_TO_READ, &gram, error) &&
+              (!r->target.data || device->map(r->target, QD_TO_READ, target, error));
+    for (size_t i = 0; ok && i < count; i++)
+        ok = round_matrix(r, matrices[i], gram, tokens, &aim, &hessian, error);
     qd_hessian_free(&hessian);
+    if (gram.data)
+        device->unmap(r->gram, QD_TO_READ, gram);
+    if (target->data)
+        device->unmap(r->target, QD_TO_READ, *target);
     free_sums(r);
     return ok;
 }
 
-/* ---- The sweeps ---- */
+/* ---- The three kinds of round. The two models take turns in the room. ---- */
 
-/* Sums over both models' states, as they come out of the blocks' norm of this role. */
-static bool sum_normed(run *r, qd_role norm, qd_error *error) {
-    const qd_pass *pass = r->pass;
-    const qd_block_spec *b = r->blocks[ORIGINAL].spec;
-    for (size_t first = 0; first < pass->sequences.tokens; first += r->batch.hidden.rows) {
-        size_t count = qd_batch_at(pass, first);
-        qd_matrix x[STREAMS] = {qd_rows(r->batch.hidden, 0, count),
-                                qd_rows(r->batch.other, 0, count)};
-        for (stream s = 0; s < STREAMS; s++) {
-            qd_places at = places_of(r, s);
-            if (!qd_load_states(
-                    pass, b && b->carry == QD_TAKES_INPUT ? qd_carried_at(pass, b, at) : at.from,
-                    first, x[s], error) ||
-                !qd_norm(r->cpu, pass->network, qd_gains_of(&r->blocks[s], norm), x[s], x[s],
-                         error) ||
-                !qd_round_as_runtime(r->cpu, r->blocks[s].of_normed, x[s], error))
-                return false;
-        }
-        if (!add_to_sums(r, x[QUANTIZED], r->aim.cross, x[ORIGINAL], error))
-            return false;
-    }
+typedef bool batch_step(rounding *r, qd_batch batch, qd_error *error);
+
+static const qd_group *group_of(const rounding *r, model which) {
+    return &r->runs[which].frame.block->groups[r->group];
+}
+
+static bool run_to_group(rounding *r, model which, qd_batch batch, qd_matrix *inputs,
+                         qd_error *error) {
+    if (!qd_run_until(&r->runs[which], batch, group_of(r, which)->first, error))
+        return false;
+    *inputs = qd_operand_in(r->runs[which].frame.values, group_of(r, which)->input);
     return true;
 }
 
-static bool round_roles(run *r, const qd_role *roles, qd_error *error) {
-    const qd_tensor *matrices[QD_MAX_INPUT_MATRICES + 1] = {0};
-    for (size_t i = 0; roles[i]; i++)
-        matrices[i] = qd_model_weight(&r->pass->network->view.model, roles[i],
-                                      r->blocks[ORIGINAL].spec->layer);
-    return round_matrices(r, matrices, error);
+static bool sum_inputs(rounding *r, qd_batch batch, qd_error *error) {
+    qd_sweep *s = &r->sweep;
+    qd_matrix original = qd_matrix_of(s->spare, batch.count, r->gram.cols), inputs;
+    for (size_t row = 0; batch.routed && row < batch.count; row++)
+        r->weights[row] = batch.routed[row].share;
+    return run_to_group(r, ORIGINAL, batch, &inputs, error) &&
+           qd_scale_rows(&s->x, original, 1, inputs, error) &&
+           run_to_group(r, QUANTIZED, batch, &inputs, error) &&
+           (!batch.routed || (qd_weigh_rows(s, original, r->weights, error) &&
+                              qd_weigh_rows(s, inputs, r->weights, error))) &&
+           add_to_sums(r, inputs, original, error);
 }
 
-static bool round_inputs(run *r, qd_error *error) {
-    const qd_block_spec *b = r->blocks[ORIGINAL].spec;
-    size_t width = b->sizes[QD_WIDTH];
-    return start_sums(r, width, &r->aim.cross, width, error) && sum_normed(r, b->norm, error) &&
-           round_roles(r, b->inputs, error);
-}
-
-/* Turns the original's `output` into Y. Both matrices have the states before the block, and the
- * first is overwritten. A norm after the output would undo most of a shift, so there is none. */
-static void aim_at_original(const run *r, const qd_activations *a, qd_matrix original,
-                            qd_matrix quantized) {
-    const qd_block *block = &r->blocks[ORIGINAL];
-    const qd_row_kernels *k = qd_rows_kernels[r->cpu.isa];
-    if (block->spec->post_norm || block->spec->carry == QD_KEEPS_OUTPUT)
-        return;
-    k->add_scaled(original.data, -1, quantized.data, original.rows * original.cols);
-    k->add_scaled(a->output.data, 1 / qd_block_scale(block), original.data,
-                  original.rows * original.cols);
-}
-
-/* The next norm divides an error by the length of the state, which for a few tokens is vast.
- * `visits` is NULL without experts. */
-static bool add_weighed(run *r, const qd_activations *a, qd_matrix next, const qd_visit *visits,
-                        qd_error *error) {
-    const qd_block *block = &r->blocks[ORIGINAL];
-    const qd_row_kernels *k = qd_rows_kernels[r->cpu.isa];
-    double epsilon = block->network->view.hp.norm_epsilon;
-    for (size_t row = 0; row < next.rows; row++) {
-        float *inner = qd_at(a->inner, row, 0), *output = qd_at(a->output, row, 0);
-        float weight = qd_inverse_rms(k, qd_at(next, row, 0), next.cols, epsilon);
-        if (block->spec->post_norm)
-            weight *= qd_inverse_rms(k, output, next.cols, epsilon);
-        weight *= visits ? visits[row].weight : 1;
-        k->scale(inner, weight, inner, NULL, a->inner.cols);
-        k->scale(output, weight, output, NULL, a->output.cols);
-    }
-    return add_to_sums(r, a->inner, r->aim.outputs, a->output, error);
-}
-
-static bool sum_inner_batch(run *r, size_t first, qd_error *error) {
-    const qd_pass *pass = r->pass;
-    size_t count = qd_batch_at(pass, first);
-    qd_matrix original = qd_rows(r->batch.hidden, 0, count),
-              quantized = qd_rows(r->batch.other, 0, count);
-    qd_activations a;
-    /* The second model's inner steps leave the first model's `output` as it is. */
-    if (!qd_run_block(pass, &r->blocks[ORIGINAL], &r->batch, first, places_of(r, ORIGINAL), &a,
-                      error) ||
-        !qd_load_states(pass, states_at(pass, r->index, ORIGINAL), first, original, error) ||
-        !qd_run_inner(pass, &r->blocks[QUANTIZED], places_of(r, QUANTIZED), first, quantized, &a,
-                      error) ||
-        !qd_store_states(pass, inner_at(pass), first, a.inner, error))
-        return false;
-    aim_at_original(r, &a, original, quantized);
-    return qd_load_states(pass, states_at(pass, r->index + 1, ORIGINAL), first, original, error) &&
-           add_weighed(r, &a, original, NULL, error);
-}
-
-static bool round_output(run *r, qd_error *error) {
-    const qd_pass *pass = r->pass;
-    const qd_block_spec *b = r->blocks[ORIGINAL].spec;
-    bool ok = qd_block_load_inputs(pass->engine, &r->blocks[ORIGINAL], error) &&
-              qd_block_load_output(pass->engine, &r->blocks[ORIGINAL], error) &&
-              qd_block_load_inputs(pass->engine, &r->blocks[QUANTIZED], error) &&
-              start_sums(r, b->inner_width, &r->aim.outputs, b->sizes[QD_WIDTH], error);
-    /* This sweep is about the middle two thirds of a block's work. */
-    for (size_t first = 0; ok && first < pass->sequences.tokens; first += r->batch.hidden.rows)
-        ok = report(r, (1 + 4 * (double)first / (double)pass->sequences.tokens) / 6, error) &&
-             sum_inner_batch(r, first, error);
-    for (stream s = 0; s < STREAMS; s++)
-        qd_block_free(&r->blocks[s]);
-    const qd_tensor *matrix = qd_model_weight(&pass->network->view.model, b->output, b->layer);
-    return ok && round_matrices(r, (const qd_tensor *[]){matrix, NULL}, error);
-}
-
-static bool add_output(run *r, qd_error *error) {
-    const qd_pass *pass = r->pass;
-    qd_block *block = &r->blocks[QUANTIZED];
-    bool ok = qd_block_open(pass->engine, r->job->result, r->index, block, error) &&
-              qd_block_load_output(pass->engine, block, error);
-    for (size_t first = 0; ok && first < pass->sequences.tokens; first += r->batch.hidden.rows) {
-        qd_matrix hidden = qd_rows(r->batch.hidden, 0, qd_batch_at(pass, first));
-        qd_activations a = qd_activations_in(r->batch.activations, block->spec, hidden.rows);
-        ok = qd_load_inputs(pass, block->spec, places_of(r, QUANTIZED), first, hidden, &a, error) &&
-             qd_load_states(pass, inner_at(pass), first, a.inner, error) &&
-             qd_block_output(r->cpu, block, &a, hidden, error) &&
-             qd_store_states(pass, states_at(pass, r->index + 1, QUANTIZED), first, hidden, error);
-    }
-    return ok;
-}
-
-/* ---- The sweeps of an expert ---- */
-
-static bool gather_both(const run *r, qd_visits visits, qd_matrix x[STREAMS], qd_error *error) {
-    x[ORIGINAL] = qd_rows(r->batch.hidden, 0, visits.count);
-    x[QUANTIZED] = qd_rows(r->batch.other, 0, visits.count);
-    return qd_gather_states(r->pass, states_at(r->pass, r->index, ORIGINAL), visits, x[ORIGINAL],
-                            error) &&
-           qd_gather_states(r->pass, states_at(r->pass, r->index, QUANTIZED), visits, x[QUANTIZED],
-                            error);
-}
-
-static bool sum_experts_inputs(run *r, qd_visits visits, qd_error *error) {
-    qd_matrix x[STREAMS];
-    if (!gather_both(r, visits, x, error))
-        return false;
-    for (stream s = 0; s < STREAMS; s++) {
-        if (!qd_norm(r->cpu, r->pass->network, qd_gains_of(&r->blocks[s], r->blocks[s].spec->norm),
-                     x[s], x[s], error))
+/* Turns the original's output into Y. A norm after the output would undo most of a shift, so there
+ * is none then. A token's shares add up to 1, so each of its experts makes up for all of its drift.
+ */
+static bool add_drift(rounding *r, qd_batch batch, qd_matrix output, qd_error *error) {
+    qd_sweep *s = &r->sweep;
+    float scale = r->runs[ORIGINAL].frame.block->residual_scale;
+    qd_matrix hidden[MODELS];
+    for (model m = 0; scale != 0 && m < MODELS; m++) {
+        hidden[m] =
+            qd_matrix_of(s->room.data + m * batch.count * output.cols, batch.count, output.cols);
+        if (!qd_load(s, &r->streams[m], r->runs[m].frame.block->before, batch, hidden[m], error))
             return false;
-        for (size_t row = 0; row < visits.count; row++)
-            qd_rows_kernels[r->cpu.isa]->scale(qd_at(x[s], row, 0), visits.items[row].weight,
-                                               qd_at(x[s], row, 0), NULL, x[s].cols);
     }
-    return add_to_sums(r, x[QUANTIZED], r->aim.cross, x[ORIGINAL], error);
+    return scale == 0 ||
+           (qd_add(&s->x, hidden[ORIGINAL], hidden[ORIGINAL], -1, hidden[QUANTIZED], error) &&
+            qd_add(&s->x, output, output, 1 / scale, hidden[ORIGINAL], error));
 }
 
-/* A token's weights add up to 1, so each of its experts aims to make up for all of its drift. */
-static bool sum_experts_inner(run *r, qd_visits visits, qd_error *error) {
-    const qd_pass *pass = r->pass;
-    qd_matrix x[STREAMS];
-    qd_activations a =
-        qd_activations_in(r->batch.activations, r->blocks[ORIGINAL].spec, visits.count);
-    if (!gather_both(r, visits, x, error) ||
-        !qd_block_inner(r->cpu, &r->blocks[ORIGINAL], x[ORIGINAL], &a, error) ||
-        !qd_multiply(r->cpu, QD_SET, a.output, a.inner,
-                     qd_transposed(r->blocks[ORIGINAL].weights[QD_EXPERT_DOWN]), error) ||
-        !qd_block_inner(r->cpu, &r->blocks[QUANTIZED], x[QUANTIZED], &a, error))
+static bool divide_weights_by_rms(rounding *r, qd_matrix rows, qd_error *error) {
+    float epsilon = (float)r->sweep.pass->network->view.hp.norm_epsilon;
+    if (!qd_find_dots(&r->sweep, rows, rows, error))
         return false;
-    aim_at_original(r, &a, x[ORIGINAL], x[QUANTIZED]);
-    return qd_gather_states(pass, states_at(pass, r->index + 1, ORIGINAL), visits, x[ORIGINAL],
-                            error) &&
-           add_weighed(r, &a, x[ORIGINAL], visits.items, error);
-}
-
-static bool sweep_expert(run *r, bool (*sum)(run *, qd_visits, qd_error *), qd_error *error) {
-    for (qd_visits v; (v = qd_visits_of(r->pass, &r->routing, r->expert, r->tokens)).count;)
-        if (!sum(r, v, error))
-            return false;
+    for (size_t row = 0; row < rows.rows; row++)
+        r->weights[row] *= 1 / sqrtf(r->sweep.floats[row] / (float)rows.cols + epsilon);
     return true;
 }
 
-/* The fewer its tokens, the more its Hessian is damped. With none, it gets the nearest codes. */
-static bool quantize_expert(run *r, qd_error *error) {
-    const qd_pass *pass = r->pass;
-    const qd_block_spec *b = r->blocks[ORIGINAL].spec;
-    size_t width = b->sizes[QD_WIDTH];
-    const qd_tensor *last[] = {qd_model_weight(&pass->network->view.model, b->output, b->layer),
-                               NULL};
-    qd_cover(&r->job->tasks[qd_index_of(pass->network, *last)].coverage,
-             r->routing.starts[r->expert + 1] - r->routing.starts[r->expert]);
-    return report(r, (double)r->expert / (double)b->sizes[QD_EXPERTS], error) &&
-           start_sums(r, width, &r->aim.cross, width, error) &&
-           sweep_expert(r, sum_experts_inputs, error) && round_roles(r, b->inputs, error) &&
-           qd_load_expert(pass->engine, &r->blocks[ORIGINAL], r->expert, true, error) &&
-           qd_load_expert(pass->engine, &r->blocks[QUANTIZED], r->expert, false, error) &&
-           start_sums(r, b->inner_width, &r->aim.outputs, width, error) &&
-           sweep_expert(r, sum_experts_inner, error) && round_matrices(r, last, error) &&
-           qd_add_expert(pass, &r->blocks[QUANTIZED], &r->batch, &r->routing, r->expert,
-                         places_of(r, QUANTIZED), (qd_watcher){0}, error);
+/* The next norm divides an error by the length of the hidden state, which for a few tokens is vast.
+ */
+static bool weigh_tokens(rounding *r, qd_batch batch, qd_matrix output, qd_error *error) {
+    const qd_block *block = r->runs[ORIGINAL].frame.block;
+    qd_matrix next = qd_matrix_of(r->sweep.room.data, batch.count, output.cols);
+    for (size_t row = 0; row < batch.count; row++)
+        r->weights[row] = batch.routed ? batch.routed[row].share : 1;
+    return qd_load(&r->sweep, &r->streams[ORIGINAL], block->after, batch, next, error) &&
+           divide_weights_by_rms(r, next, error) &&
+           (!block->norms_output || divide_weights_by_rms(r, output, error));
 }
 
-static bool quantize_experts(run *r, qd_error *error) {
-    const qd_pass *pass = r->pass;
-    bool ok = qd_run_experts(pass, pass->network, r->index, &r->batch, places_of(r, ORIGINAL), 0,
-                             (qd_watcher){0}, error) &&
-              qd_route(pass, &r->blocks[QUANTIZED], &r->batch, places_of(r, QUANTIZED), &r->routing,
-                       error);
-    for (r->expert = 0; ok && r->expert < qd_size_of(pass->network, QD_EXPERTS); r->expert++)
-        ok = quantize_expert(r, error);
-    free(r->routing.visits);
-    r->routing.visits = NULL;
-    return ok;
+/* This also finishes the original's block, unless its experts have run already. */
+static bool sum_last_inputs(rounding *r, qd_batch batch, qd_error *error) {
+    qd_sweep *s = &r->sweep;
+    qd_run *original = &r->runs[ORIGINAL];
+    size_t last = group_of(r, ORIGINAL)->first;
+    qd_matrix wanted = qd_matrix_of(s->spare, batch.count, r->target.rows), inputs;
+    return qd_run_until(original, batch, batch.routed ? last + 1 : original->frame.block->end_node,
+                        error) &&
+           qd_scale_rows(&s->x, wanted, 1,
+                         original->frame.values[qd_node_at(original->frame.graph, last)->out.value],
+                         error) &&
+           add_drift(r, batch, wanted, error) && weigh_tokens(r, batch, wanted, error) &&
+           run_to_group(r, QUANTIZED, batch, &inputs, error) &&
+           qd_write_scratch(s, r->inputs_at, qd_range(batch.first, batch.count), inputs, error) &&
+           qd_weigh_rows(s, inputs, r->weights, error) &&
+           qd_weigh_rows(s, wanted, r->weights, error) && add_to_sums(r, inputs, wanted, error);
+}
+
+static bool finish_quantized(rounding *r, qd_batch batch, qd_error *error) {
+    qd_run *run = &r->runs[QUANTIZED];
+    const qd_group *last = group_of(r, QUANTIZED);
+    size_t end = run->frame.block->end_node;
+    return qd_load_batch(run, QD_FOR_OUTPUT, batch, last->first, end, error) &&
+           qd_read_scratch(&r->sweep, r->inputs_at, qd_range(batch.first, batch.count),
+                           qd_operand_in(run->frame.values, last->input), error) &&
+           qd_run_nodes(run, batch, last->first, end, error);
 }
 
 /* ---- A block ---- */
 
-static bool quantize_block(run *r, qd_error *error) {
-    const qd_pass *pass = r->pass;
-    bool ok = report(r, 0, error) &&
-              qd_block_open(pass->engine, pass->network, r->index, &r->blocks[ORIGINAL], error) &&
-              qd_block_open(pass->engine, r->job->result, r->index, &r->blocks[QUANTIZED], error) &&
-              (r->blocks[ORIGINAL].spec->kind == QD_ROUTED_EXPERTS
-                   ? quantize_experts(r, error)
-                   : round_inputs(r, error) && round_output(r, error) && add_output(r, error));
-    for (stream s = 0; s < STREAMS; s++)
-        qd_block_free(&r->blocks[s]);
-    return ok && r->job->save(r->job->context, r->index + 1, error);
+/* The weights are gone after it, to leave their memory to the rounding. */
+static bool take_round(rounding *r, size_t block, batch_step *step, qd_error *error) {
+    bool ok = qd_run_open(&r->runs[ORIGINAL], &r->sweep, &r->streams[ORIGINAL], block, error) &&
+              qd_run_open(&r->runs[QUANTIZED], &r->sweep, &r->streams[QUANTIZED], block, error);
+    for (qd_batch batch = {0};
+         ok &&
+         (batch = qd_batch_of(&r->sweep, &r->routing, r->expert, batch.first + batch.count)).count;)
+        ok = step(r, batch, error);
+    for (model m = 0; m < MODELS; m++)
+        qd_run_close(&r->runs[m]);
+    return ok;
+}
+
+static bool round_group(rounding *r, const qd_block *block, qd_error *error) {
+    const qd_network *n = r->sweep.pass->network;
+    const qd_group *group = &block->groups[r->group];
+    bool is_last = r->group + 1 == block->group_count, is_wanted = is_last;
+    size_t inputs = group->input.width, outputs = outputs_of(&n->graph, group),
+           tokens = qd_tokens_of(&r->routing, r->expert);
+    qd_weight matrices[QD_MAX_IN_GROUP] = {0};
+    for (size_t i = 0; i < group->count; i++) {
+        matrices[i] = qd_calibrated_matrix(n, group, i, r->expert);
+        is_wanted |= matrices[i].tensor && can_round(task_of(r, matrices[i].tensor));
+    }
+    if (is_last && block->experts.choices && matrices->tensor)
+        qd_cover(&task_of(r, matrices->tensor)->coverage, tokens);
+    return !is_wanted ||
+           (start_sums(r, inputs, is_last ? outputs : inputs, error) &&
+            take_round(r, block->index, is_last ? sum_last_inputs : sum_inputs, error) &&
+            round_matrices(r, matrices, group->count, tokens, is_last, error) &&
+            qd_sweep_advance(&r->sweep, rounding_operations(outputs, inputs), error) &&
+            (!is_last || take_round(r, block->index, finish_quantized, error)));
+}
+
+static bool quantize_block(rounding *r, const qd_block *block, qd_error *error) {
+    qd_sweep *s = &r->sweep;
+    const qd_stream *quantized = &r->streams[QUANTIZED];
+    const qd_block *other = qd_block_at(&quantized->network->graph, block->index);
+    s->layer = block->layer;
+    if (!qd_sweep_advance(s, 0, error) ||
+        ((!block->group_count || block->experts.choices) &&
+         !qd_run_block(s, &r->streams[ORIGINAL], block->index, qd_run_whole, NULL, error)))
+        return false;
+    if (!block->group_count)
+        return qd_run_block(s, quantized, block->index, qd_run_whole, NULL, error);
+    bool ok = qd_route(s, quantized, other, &r->routing, error) &&
+              qd_start_sum(s, quantized, other, error);
+    for (r->expert = 0; ok && r->expert < block->experts.count; r->expert++)
+        for (r->group = 0; ok && r->group < block->group_count; r->group++)
+            ok = round_group(r, block, error);
+    free(r->routing.tokens);
+    return ok;
 }
 
 /* ---- The two ends ---- */
 
 /* Embeddings that are also the output layer are rounded last, so both models start from the
  * original's. */
-static bool embed(const run *r, qd_error *error) {
-    const qd_pass *pass = r->pass;
-    const qd_network *n = pass->network;
-    bool is_pending = qd_rounds_sequentially(n, &r->job->tasks[qd_index_of(n, n->view.embeddings)],
-                                             n->view.embeddings);
-    const qd_network *result = r->job->result;
-    return qd_embed(pass, n, n->view.embeddings, &r->batch, places_of(r, ORIGINAL), error) &&
-           qd_embed(pass, result, (is_pending ? n : result)->view.embeddings, &r->batch,
-                    places_of(r, QUANTIZED), error);
+static bool embed(rounding *r, qd_error *error) {
+    const qd_network *n = r->streams[ORIGINAL].network;
+    const qd_tensor *table = n->view.embeddings;
+    bool is_pending = qd_rounds_sequentially(n, task_of(r, table), table);
+    return qd_embed(&r->sweep, &r->streams[ORIGINAL], table, error) &&
+           qd_embed(&r->sweep, &r->streams[QUANTIZED],
+                    is_pending ? table : r->job->result->view.embeddings, error);
 }
 
 /* Tied embeddings must stay near their own values too, so they are not moved. */
-static bool quantize_output_layer(run *r, qd_error *error) {
-    const qd_network *networks[STREAMS] = {r->pass->network, r->job->result},
-                     *n = networks[ORIGINAL];
-    if (!n->view.output ||
-        !qd_rounds_sequentially(n, &r->job->tasks[qd_index_of(n, n->view.output)], n->view.output))
+static bool quantize_output_layer(rounding *r, qd_error *error) {
+    qd_sweep *s = &r->sweep;
+    const qd_network *n = s->pass->network;
+    if (!n->view.output || !can_round(task_of(r, n->view.output)))
         return true;
-    bool ok = report(r, 0, error), is_tied = n->view.output == n->view.embeddings;
-    for (stream s = 0; ok && s < STREAMS; s++)
-        ok = qd_block_open_last(r->pass->engine, networks[s], &r->blocks[s], error);
-    size_t width = qd_size_of(n, QD_WIDTH);
-    ok = ok && start_sums(r, width, is_tied ? NULL : &r->aim.cross, width, error) &&
-         sum_normed(r, QD_OUTPUT_NORM, error) &&
-         round_matrices(r, (const qd_tensor *[]){n->view.output, NULL}, error);
-    for (stream s = 0; s < STREAMS; s++)
-        qd_block_free(&r->blocks[s]);
-    return ok;
+    size_t width = qd_size_of(n, QD_WIDTH), tokens = s->sequences.tokens;
+    s->layer = qd_size_of(n, QD_LAYERS);
+    bool ok = start_sums(r, width, n->view.output == n->view.embeddings ? 0 : width, error);
+    for (size_t first = 0; ok && first < tokens; first += s->batch_tokens) {
+        qd_batch batch = qd_range(first, QD_MIN(s->batch_tokens, tokens - first));
+        qd_matrix original = qd_matrix_of(s->spare, batch.count, width),
+                  inputs = qd_matrix_of(s->room.data, batch.count, width);
+        ok = qd_load(s, &r->streams[ORIGINAL], n->graph.output, batch, original, error) &&
+             qd_load(s, &r->streams[QUANTIZED], r->job->result->graph.output, batch, inputs,
+                     error) &&
+             add_to_sums(r, inputs, original, error);
+    }
+    return ok && round_matrices(r, &(qd_weight){.tensor = n->view.output}, 1, tokens, false, error);
 }
 
 bool qd_quantize_sequentially(const qd_pass *pass, const qd_sequential *job, qd_error *error) {
     const qd_network *n = pass->network;
-    run r = {.pass = pass,
-             .job = job,
-             .cpu = qd_cpu_for(pass),
-             .total = qd_sequential_cost(n, pass->sequences.tokens, 1).operations};
-    bool ok = qd_batch_init(&r.batch, n, error) && (job->first_block > 0 || embed(&r, error));
-    for (; ok && r.index < n->blocks.count; r.index++) {
-        ok = r.index < job->first_block || quantize_block(&r, error);
-        r.done += block_operations(n, r.index, pass->sequences.tokens);
+    size_t tokens = pass->sequences.tokens,
+           room = QD_MAX(qd_room_floats(n, QD_FOR_OUTPUT, 0),
+                         qd_room_floats(job->result, QD_FOR_OUTPUT, 0));
+    uint64_t bytes = qd_stream_bytes(n, QD_FOR_OUTPUT, tokens);
+    assert(qd_has_same_blocks(n, job->result));
+    rounding r = {.job = job,
+                  .streams = {{n, QD_FOR_OUTPUT, 0}, {job->result, QD_FOR_OUTPUT, bytes}},
+                  .inputs_at = MODELS * bytes};
+    bool ok =
+        qd_sweep_open(&r.sweep, pass, room, qd_sequential_cost(n, tokens, 1).operations, error) &&
+        (r.weights = qd_allocate(r.sweep.batch_tokens, sizeof *r.weights, error)) &&
+        (job->first_block > 0 || embed(&r, error));
+    double done = 0;
+    for (size_t i = 1; ok && i < n->graph.blocks.count; i++) {
+        ok = i < job->first_block || (quantize_block(&r, qd_block_at(&n->graph, i), error) &&
+                                      job->save(job->context, i + 1, error));
+        r.sweep.done = done += block_operations(n, qd_block_at(&n->graph, i), tokens);
     }
     ok = ok && quantize_output_layer(&r, error);
     free_sums(&r);
-    qd_batch_free(&r.batch);
+    qd_sweep_close(&r.sweep);
+    free(r.weights);
     return ok;
 }

@@ -9,7 +9,7 @@
  * many inputs each has had. The caller frees what is put there, after a failure too. */
 bool qd_gather_squares(const qd_pass *pass, float **squares, qd_error *error);
 
-/* The same with the largest magnitude in each column, for a model without experts. After those
+/* The same with the largest magnitude in each column, over all experts of a stack. After those
  * comes the largest key or value that the matrix has led to. */
 bool qd_gather_peaks(const qd_pass *pass, float **peaks, qd_error *error);
 

@@ -71,8 +71,7 @@ static bool check_alike(const qd_network *original, const qd_network *other, qd_
                 "the quantized model has %zu %s, and the original %zu; they are not the same model",
                 qd_size_of(other, sizes[i].size), sizes[i].name,
                 qd_size_of(original, sizes[i].size));
-    if (original->blocks.count != other->blocks.count ||
-        original->blocks.carried_width != other->blocks.carried_width)
+    if (!qd_has_same_blocks(original, other))
         return qd_fail(error, QD_DIMENSION_MISMATCH,
                        "the quantized model's layers have other parts than the original's; they "
                        "are not the same model");

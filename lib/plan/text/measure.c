@@ -1,7 +1,6 @@
 #include "plan/text/measure.h"
 
 #include "engine/layers/effects.h"
-#include "forward/backward.h"
 
 enum { MEASURED_TOKENS = 4096 };
 
@@ -51,6 +50,6 @@ static bool measure(void *context, qd_engine *engine, const qd_sink *sink, qd_er
 }
 
 void qd_add_measuring(qd_session *s) {
-    if (s->network.view.output && qd_has_gradient(&s->network))
+    if (s->network.view.output)
         qd_add_stage(&s->plan->stages, QD_STAGE_MEASURE, measure, cost, s);
 }

@@ -6,7 +6,7 @@
 #include <xxhash.h>
 
 /* Raise it with any change to what a run writes into the scratch file. */
-#define LAYOUT_VERSION "3 " QD_VERSION
+#define LAYOUT_VERSION "4 " QD_VERSION
 
 enum { HASHED_VALUES = 1 << 20 /* at once */ };
 
@@ -85,7 +85,7 @@ bool qd_progress_open(qd_progress_file *file, const qd_session *session, qd_engi
         !qd_source_read(&source, file->offset, &saved, sizeof saved, error))
         return false;
     if (memcmp(saved.fingerprint, file->fingerprint, sizeof saved.fingerprint) != 0 ||
-        saved.next > session->network.blocks.count)
+        saved.next > session->network.graph.blocks.count)
         return qd_progress_save(file, 0, error); /* what the file held is about to be overwritten */
     *next = saved.next;
     for (size_t i = 0; saved.next && i < file->count; i++) {

@@ -107,6 +107,7 @@ bool qd_start_pass(qd_session *s, qd_engine *engine, const char *phase, qd_seque
                    qd_pass *pass, qd_error *error) {
     s->phase = (qd_phase){.name = phase, .layers = qd_size_of(&s->network, QD_LAYERS)};
     *pass = (qd_pass){.engine = engine,
+                      .device = &qd_cpu_device,
                       .network = &s->network,
                       .sequences = sequences,
                       .precision = QD_FIXED_POINT,

@@ -2,7 +2,6 @@
 
 #include "core/warnings.h"
 #include "engine/layers/compare.h"
-#include "engine/layers/experts.h"
 #include "engine/layers/sequential.h"
 #include "engine/layers/squares.h"
 #include "plan/numbers.h"

@@ -1,7 +1,7 @@
 /* Loops that neither sum nor fuse are plain C: however the compiler vectorizes them, they give the
  * same bits. */
+#include "ops/rows.h"
 #include "codecs/fp4.h"
-#include "forward/kernels.h"
 
 /* exp(x) = 2^n exp(r) with |r| <= ln(2) / 2, and a series for the second. It is good to about one
  * unit in the last place, and is held between exp(-87) and exp(87). */
@@ -41,9 +41,12 @@ static float dot(const float *a, const float *b, size_t count) {
     return vf_sum(sum);
 }
 
-static void add_scaled(float *y, float factor, const float *x, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        y[i] += factor * x[i];
+static void add(float *y, const float *a, float factor, const float *b, size_t count) {
+    size_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        vf_store(y + i, vf_add(vf_load(a + i), vf_mul(vf_set(factor), vf_load(b + i))));
+    for (; i < count; i++)
+        y[i] = a[i] + factor * b[i];
 }
 
 static void scale(float *y, float factor, const float *x, const float *gains, size_t count) {
@@ -165,7 +168,7 @@ static void round_inputs(float *x, size_t count, const qd_input_format *format,
 }
 
 const qd_row_kernels ISA(qd_row_kernels) = {.dot = dot,
-                                            .add_scaled = add_scaled,
+                                            .add = add,
                                             .scale = scale,
                                             .add_squares = add_squares,
                                             .largest = largest,
