@@ -1,4 +1,4 @@
-"""llm-compressor, as a program: METHOD MODEL IDS.npy OUT. It prints its seconds.
+"""llm-compressor, as a program: METHOD MODEL IDS.npy OUT [DTYPE]. It prints its seconds.
 
 It runs in an environment of its own, as it wants other versions of transformers than the tests do.
 """
@@ -22,7 +22,7 @@ WEIGHTS = {"num_bits": 4, "type": "int", "symmetric": True, "strategy": "group",
 
 def recipe_of(method: str) -> list[Any]:
     """Those of the presets are as llm-compressor's examples have them."""
-    kept = {"ignore": ["lm_head"]}
+    kept = {"ignore": ["lm_head", "re:.*router.*"]}
     int4 = {"config_groups": {"all": {"targets": ["Linear"], "weights": WEIGHTS}}} | kept
     preset = {"scheme": method.split()[0].upper(), "targets": "Linear"} | kept
     if method == "GPTQ":
@@ -33,13 +33,13 @@ def recipe_of(method: str) -> list[Any]:
     return [*smoothing, (GPTQModifier if "GPTQ" in method else QuantizationModifier)(**preset)]
 
 
-def main(method: str, folder: str, ids: str, out: str) -> None:
+def main(method: str, folder: str, ids: str, out: str, dtype: str = "auto") -> None:
     IntermediatesCache.pin_memory = lambda *_: None  # AWQ calls it, and it fails without a GPU
     rows = np.load(ids)
     data = Dataset.from_dict({"input_ids": rows, "attention_mask": np.ones_like(rows)})
     recipe, needs_data = recipe_of(method), method != "fp8_dynamic"
     start = time.perf_counter()
-    model = AutoModelForCausalLM.from_pretrained(folder)
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
     calibration = {"dataset": data, "num_calibration_samples": len(rows)} if needs_data else {}
     oneshot(model=model, recipe=recipe, **calibration)
     model.save_pretrained(out, save_compressed=True)

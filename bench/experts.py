@@ -4,7 +4,7 @@ conda-forge's llama.cpp runs this model at five tokens a second. So the importan
 `quantd calibrate`, which `make test-interop` holds to llama-imatrix's, and transformers judges.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -30,7 +30,7 @@ def weights_of(file: Path) -> Iterator[tuple[str, torch.Tensor]]:
         yield tensor.name.removesuffix(".weight"), torch.from_numpy(np.array(values))
 
 
-def load_into(model: Any, file: Path) -> None:
+def load_gguf(model: Any, file: Path) -> None:
     """transformers reads no GGUF of this architecture, so the matrices are put in one by one."""
     for name, x in weights_of(file):
         if name == "token_embd":
@@ -49,7 +49,9 @@ def load_into(model: Any, file: Path) -> None:
             places[part].copy_(x)
 
 
-def judge(folder: Path, files: list[Path], samples: Samples) -> Iterator[torch.Tensor]:
+def judge(
+    folder: Path, files: Iterable[Path], samples: Samples, load: Callable[[Any, Path], None]
+) -> Iterator[torch.Tensor]:
     """The KL divergence at every token, for each file. It works in f32, since bf16's own rounding
     would send tokens to other experts."""
     torch.set_num_threads(THREADS)
@@ -63,7 +65,7 @@ def judge(folder: Path, files: list[Path], samples: Samples) -> Iterator[torch.T
 
     original = [predictions(ids).half() for ids in samples.judged_ids]
     for file in files:
-        load_into(model, file)
+        load(model, file)
         pairs = zip((p.float().log_softmax(-1) for p in original), samples.judged_ids, strict=True)
         yield torch.cat([(p.exp() * (p - predictions(ids))).sum(-1) for p, ids in pairs])
 
@@ -80,7 +82,7 @@ def rows(root: Path) -> Iterator[list[str]]:
     )
     converter.quantize(plain, theirs, SCHEME, THREADS, ["--imatrix", matrix])
     costs = quantize(plain, ours, samples, stats=False, scheme=SCHEME)
-    found = list(judge(folder, [ours, theirs], samples))
+    found = list(judge(folder, [ours, theirs], samples, load_gguf))
     texts = (f"{kl.mean():.4f} \u00b1 {kl.std() / len(kl) ** 0.5:.4f}" for kl in found)
     extra, change = ours.stat().st_size - theirs.stat().st_size, found[0].mean() / found[1].mean()
     yield [SCHEME, f"{extra:+,}", *texts, f"{change - 1:+.0%}", *costs]

@@ -56,10 +56,10 @@ def by_quantd(model: Path, samples: Samples, out: Path, **options: Any) -> float
     return seconds
 
 
-def by_compressor(method: str, model: Path, samples: Samples, out: Path) -> float:
+def by_compressor(method: str, model: Path, samples: Samples, out: Path, *dtype: str) -> float:
     np.save(used := model.parent / "used.npy", samples.used)
     command = "build/rivals/bin/python", "-m", "bench.compressor"
-    return float(converter.run(*command, method, model, used, out).split()[-1])
+    return float(converter.run(*command, method, model, used, out, *dtype).split()[-1])
 
 
 def rows(

@@ -199,4 +199,4 @@ bench: peers $(ENGINES)/.installed ## time quantd against its peers, as ratios f
 
 bench-quality: peers ## error and KL divergence against other quantizers; takes hours (see docs/performance.md)
 	@$(MAKE) $(RIVALS)/.installed
-	$(WITH_PEERS) python -m bench $(or $(BENCH),errors divergence text_gguf curve text_int4 text_presets preset_files experts)
+	$(WITH_PEERS) python -m bench $(or $(BENCH),errors divergence text_gguf curve text_int4 text_presets preset_files experts experts_int4)
