@@ -141,6 +141,8 @@ typedef enum qd_size {
     QD_KEY_VALUE_UP_WIDTH,
     QD_CONV_WIDTH,
     QD_MAMBA_WIDTH,
+    QD_DELTA_WIDTH,
+    QD_STATE_HEAD_PAIRS,
     QD_STATE_GROUP_WIDTH,
     QD_LAYER_INPUTS_WIDTH,
 
@@ -188,6 +190,7 @@ typedef enum qd_form {
     QD_HEAD_BY_HEAD, /* each head's query, key and value are together */
     QD_GROUPED_ROWS, /* the heads that share a key are together, where GGUF takes turns */
     QD_GROUPED_COLS,
+    QD_KEY_BY_KEY,      /* each key is with its query, values and gates; [1] means the gates */
     QD_LATENT_HEADS,    /* [0] means each head's keys, transposed, and [1] its values */
     QD_AFTER_POSITIONS, /* some rows come before it */
 } qd_form;

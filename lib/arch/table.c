@@ -17,6 +17,7 @@
     ROW(qd_smollm3)                                                                                \
     ROW(qd_olmo2)                                                                                  \
     ROW(qd_phi3)                                                                                   \
+    ROW(qd_qwen3_next)                                                                             \
     ROW(qd_qwen3_5)                                                                                \
     ROW(qd_qwen3_5_moe)                                                                            \
     ROW(qd_gemma4_moe)                                                                             \
@@ -27,6 +28,7 @@
     ROW(qd_glm4)                                                                                   \
     ROW(qd_glm4_moe)                                                                               \
     ROW(qd_deepseek_v3)                                                                            \
+    ROW(qd_glm4_moe_lite)                                                                          \
     ROW(qd_gpt2)                                                                                   \
     ROW(qd_gpt_neox)                                                                               \
     ROW(qd_bert)                                                                                   \

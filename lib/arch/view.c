@@ -72,7 +72,9 @@ bool qd_open_view(qd_model_view *view, const qd_checkpoint *checkpoint, qd_error
     if (view->model.head == QD_CLASSIFIER_HEAD)
         view->output = NULL;
     view->rope_order = is_gguf || traits->keeps_rope_order ? traits->rope_order : QD_ROPE_HALVES;
-    view->delta_heads = is_gguf ? QD_HEADS_TAKE_TURNS : QD_HEADS_GROUPED;
+    const qd_tensor_spec *state = qd_spec_for(view->model.arch, QD_STATE_OUTPUT, false);
+    view->delta_heads =
+        is_gguf && state && state->form == QD_GROUPED_COLS ? QD_HEADS_TAKE_TURNS : QD_HEADS_GROUPED;
     for (size_t i = 0; i < QD_SCALING_COUNT; i++)
         view->scalings[i] = view->hp.scalings[i] != 0 ? (float)view->hp.scalings[i]
                             : i == QD_SCORE_SCALE ? 1 / sqrtf((float)view->hp.sizes[QD_HEAD_WIDTH])

@@ -81,6 +81,7 @@ OLDER = {
     },
     "ministral": lambda _: {"architectures": ["MistralForCausalLM"]},
     "deepseek_v3": lambda _: {"scoring_func": "sigmoid"},
+    "glm4_moe_lite": lambda _: {"scoring_func": "sigmoid"},
     "gpt_neox": lambda _: {"rotary_pct": 0.25},
 }
 # Where the converter says the same in another way, or something that config.json does not.
@@ -98,7 +99,12 @@ def check_against_converter(monkeypatch, path, kind):
     monkeypatch.setattr(
         script()["ModelBase"], "load_hparams", staticmethod(lambda *_, **__: config)
     )
-    for name in "Glm4Model", "Glm4MoeModel", "Gemma4Model":  # these need their real tokenizers
+    for name in (
+        "Glm4Model",
+        "Glm4MoeModel",
+        "Glm4MoeLiteModel",
+        "Gemma4Model",
+    ):  # for their tokenizers
         monkeypatch.setattr(script()[name], "set_vocab", lambda self: self._set_vocab_none())
     pairs, tensors = read_gguf(path.with_suffix(".gguf"))
     their_pairs, their_tensors = run_converter(monkeypatch, path, path.with_suffix(".theirs"))
@@ -179,6 +185,7 @@ def test_gemmas_tokenizer_json_gives_the_ids_of_transformers(server, folder):
         "phi3",
         "granitemoehybrid with mamba and experts",
         "qwen3_5_moe_text",
+        "qwen3_next",
         "gemma4_text",
         "gemma4_text with experts",
         "gpt_oss",
@@ -217,7 +224,9 @@ def test_llama_quantize_takes_the_importance_of_experts(folder, kind):
     converter.quantize(plain, folder.with_suffix(".q"), "q4_0", flags=["--imatrix", ours])
 
 
-@pytest.mark.parametrize("kind", ["qwen3_5_moe_text", "gemma4_text", "deepseek_v3", "gpt2"])
+@pytest.mark.parametrize(
+    "kind", ["qwen3_5_moe_text", "qwen3_next", "gemma4_text", "deepseek_v3", "gpt2"]
+)
 def test_a_mix_has_llama_quantizes_types_and_runs(folder, kind):
     sizes = {"hidden_size": 256, "intermediate_size": 256, "moe_intermediate_size": 256}
     tiny(folder, kind, **sizes)

@@ -29,6 +29,8 @@ DELTA = {
     "linear_num_value_heads": 6,
 }
 DELTA |= {"linear_key_head_dim": 16, "linear_value_head_dim": 16}
+SHARED = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
+SHARED |= {"shared_expert_intermediate_size": 64}
 GEMMA4 = {"num_hidden_layers": 5, "head_dim": 16, "global_head_dim": 32, "sliding_window": 16}
 GEMMA4 |= {
     "layer_types": [f"{x}_attention" for x in ("sliding", "sliding", "full", "sliding", "full")]
@@ -88,16 +90,8 @@ TINY = {
         MAMBA | EXPERTS | {"intermediate_size": 32},
     ),
     "qwen3_5_text": ("Qwen3_5Text", DELTA),
-    "qwen3_5_moe_text": (
-        "Qwen3_5MoeText",
-        DELTA
-        | {
-            "num_experts": 4,
-            "num_experts_per_tok": 2,
-            "moe_intermediate_size": 32,
-            "shared_expert_intermediate_size": 64,
-        },
-    ),
+    "qwen3_5_moe_text": ("Qwen3_5MoeText", DELTA | SHARED),
+    "qwen3_next": ("Qwen3Next", DELTA | SHARED),
     "gemma4_text": (
         "Gemma4Text",
         GEMMA4
@@ -148,6 +142,10 @@ TINY = {
     "deepseek_v3 with plain queries": (
         "DeepseekV3",
         LATENT | {"q_lora_rank": None, "n_group": 1, "topk_group": 1},
+    ),
+    "glm4_moe_lite": (
+        "Glm4MoeLite",
+        LATENT | {"q_lora_rank": 32, "n_group": 1, "topk_group": 1, "v_head_dim": 40},
     ),
     "gpt2": ("GPT2", {"n_ctx": 1024, "num_key_value_heads": 4}),
     "gpt_neox": ("GPTNeoX", {"num_key_value_heads": 4}),

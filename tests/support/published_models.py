@@ -51,6 +51,13 @@ GELU = USUAL | {
     "rms_norm_eps": 1e-6,
     "attention_bias": False,
 }
+DELTA = {
+    "linear_conv_kernel_dim": 4,
+    "linear_key_head_dim": 16,
+    "linear_value_head_dim": 16,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+}
 TOWER = {
     "hidden_size": 32,
     "intermediate_size": 32,
@@ -111,14 +118,7 @@ def qwen3_5(family, model_type, **text):
         "full_attention_interval": 4,
         "mlp_only_layers": [],
     }
-    text |= {
-        "linear_conv_kernel_dim": 4,
-        "linear_key_head_dim": 16,
-        "linear_value_head_dim": 16,
-        "linear_num_key_heads": 2,
-        "linear_num_value_heads": 4,
-    }
-    text |= {
+    text |= DELTA | {
         "mtp_num_hidden_layers": 1,
         "mtp_use_dedicated_embeddings": False,
         "mamba_ssm_dtype": "float32",
@@ -280,11 +280,10 @@ def own_code(name, family):
 
 
 def add_mtp_module(tensors):
-    layer = "model.language_model.layers.3."
     tensors |= {
-        name.replace(layer, "mtp.layers.0."): x.clone()
+        "mtp.layers.0." + name.partition(".layers.3.")[2]: x.clone()
         for name, x in tensors.items()
-        if layer in name
+        if ".layers.3." in name
     }
     tensors["mtp.fc.weight"] = torch.ones(64, 128).bfloat16()
 
@@ -442,6 +441,33 @@ CHECKPOINTS = {
         ),
         "qwen",
         stops="<|endoftext|>",
+    ),
+    "Qwen3-Next-80B-A3B-Instruct": Checkpoint(
+        old(
+            "Qwen3NextForCausalLM",
+            "qwen3_next",
+            **DELTA,
+            decoder_sparse_step=1,
+            full_attention_interval=4,
+            head_dim=32,
+            mlp_only_layers=[],
+            moe_intermediate_size=32,
+            norm_topk_prob=True,
+            num_experts=4,
+            num_experts_per_tok=2,
+            num_hidden_layers=4,
+            partial_rotary_factor=0.25,
+            rms_norm_eps=1e-6,
+            rope_scaling=None,
+            rope_theta=10**7,
+            shared_expert_intermediate_size=32,
+            use_sliding_window=False,
+        ),
+        "qwen",
+        [*SEVEN[:4], "in_proj_qkvz", "in_proj_ba", "out_proj"],
+        stops="<|endoftext|>",
+        warnings={LEFT_OUT},
+        add_leftovers=add_mtp_module,
     ),
     "Qwen3.5-27B": Checkpoint(
         qwen3_5("Qwen3_5", "qwen3_5"),
@@ -610,6 +636,32 @@ CHECKPOINTS = {
             rope_theta=1e6,
         ),
         "glm",
+        stops="<|user|> <|observation|>",
+        warnings={LEFT_OUT},
+        add_leftovers=add_mtp_layer,
+    ),
+    "GLM-4.7-Flash": Checkpoint(
+        old(
+            "Glm4MoeLiteForCausalLM",
+            "glm4_moe_lite",
+            **SHARED,
+            attention_bias=False,
+            num_key_value_heads=4,
+            kv_lora_rank=64,
+            q_lora_rank=32,
+            qk_nope_head_dim=24,
+            qk_rope_head_dim=8,
+            v_head_dim=32,
+            n_group=1,
+            topk_group=1,
+            topk_method="noaux_tc",
+            routed_scaling_factor=1.8,
+            partial_rotary_factor=1.0,
+            rope_scaling=None,
+            rope_theta=10**6,
+        ),
+        "glm",
+        ["q_a_proj", "q_b_proj", "kv_a_proj_with_mqa", "kv_b_proj", "o_proj"],
         stops="<|user|> <|observation|>",
         warnings={LEFT_OUT},
         add_leftovers=add_mtp_layer,

@@ -84,6 +84,15 @@ static uint64_t start_by_group(const regrouping *r, uint64_t i) {
            (r->rows / (before + heads));
 }
 
+/* The result has the heads of all queries, keys and values, or else those of all gates. */
+static uint64_t start_by_key(const regrouping *r, uint64_t i) {
+    uint64_t keys = r->sizes[QD_STATE_GROUPS], each = r->sizes[QD_STATE_HEADS] / keys,
+             before = heads_before_values(r), head = i - before,
+             key = i < before ? i % keys : head / each,
+             place = i < before ? i / keys : 2 + r->half * each + head % each;
+    return (key * (2 + 2 * each) + place) * r->sizes[QD_STATE_WIDTH];
+}
+
 static bool group_cols(regrouping *r) {
     uint64_t groups = r->sizes[QD_STATE_GROUPS], each = r->sizes[QD_STATE_HEADS] / groups,
              width = r->sizes[QD_STATE_WIDTH];
@@ -133,6 +142,8 @@ static bool rearrange(regrouping *r, qd_form form) {
         return stack(r, 3 * r->sizes[QD_HEADS], start_by_head);
     case QD_GROUPED_ROWS:
         return stack(r, heads_before_values(r) + r->sizes[QD_STATE_HEADS], start_by_group);
+    case QD_KEY_BY_KEY:
+        return stack(r, heads_before_values(r) + r->sizes[QD_STATE_HEADS], start_by_key);
     case QD_GROUPED_COLS:
         return group_cols(r);
     case QD_LATENT_HEADS:

@@ -90,9 +90,13 @@ static void take_behaviour(qd_gguf_reader *r, const qd_arch *arch, qd_hparams *h
                arch->gguf.has_lists || !qd_find_key(r, GGUF_KEY_WINDOW_PATTERN) ||
                    (period > 0 && qd_take_number(r, GGUF_KEY_WINDOW_PATTERN, period) == period),
                "such sliding windows");
+    /* llama.cpp's converter leaves the key out for GLM-4.7-Flash, which it knows by its sizes. */
+    const uint64_t *s = hp->sizes;
+    bool is_flash = s[QD_VOCABULARY] == 154880 && (s[QD_LAYERS] == 47 || s[QD_LAYERS] == 48);
     qd_require(r,
                !arch->routes_by_sigmoid ||
-                   (qd_take_count(r, GGUF_KEY_ROUTING, 0) == GGUF_SIGMOID_ROUTING &&
+                   (qd_take_count(r, GGUF_KEY_ROUTING, is_flash ? GGUF_SIGMOID_ROUTING : 0) ==
+                        GGUF_SIGMOID_ROUTING &&
                     qd_take_count(r, GGUF_KEY_NORMED_ROUTING, 0)),
                "such a router");
 }

@@ -32,7 +32,7 @@ static const qd_tensor_spec layer[] = {
     DEEPSEEK_EXPERTS,
     {0},
 };
-static const qd_tensor_table tensors = TABLE(layer);
+const qd_tensor_table qd_deepseek_tensors = TABLE(layer);
 
 static bool read_sizes(const qd_model *model, qd_hparams *hp, qd_error *error) {
     uint64_t *s = hp->sizes, unturned;
@@ -94,16 +94,16 @@ static void write_gguf(const char *prefix, const qd_hparams *hp, qd_metadata *m)
         qd_put_number(m, prefix, GGUF_KEY_YARN_LEVEL, GGUF_F32, 0.1);
 }
 
+const qd_quirks qd_deepseek_quirks = {.read_sizes = read_sizes,
+                                      .read_behaviour = read_behaviour,
+                                      .read_gguf = read_gguf,
+                                      .write_gguf = write_gguf};
+
 const qd_arch qd_deepseek_v3 = {
     .model_type = "deepseek_v3",
     .class_stem = "DeepseekV3",
-    .tensors = &tensors,
+    DEEPSEEK_V3,
     .default_context = 4096,
-    .known_settings = "mscale_all_dim",
-    .routes_by_sigmoid = true,
-    .scalings = {[QD_ROUTED_SCALE] = "routed_scaling_factor"},
-    .size_names = {DEEPSEEK_SIZES, [QD_Q_RANK] = "q_lora_rank", [QD_KV_RANK] = "kv_lora_rank",
-                   [QD_ROPE_WIDTH] = "qk_rope_head_dim", [QD_VALUE_WIDTH] = "v_head_dim"},
     .defaults = JSON("q_lora_rank" : 1536, "kv_lora_rank" : 512, "qk_rope_head_dim" : 64,
                      "v_head_dim" : 128, "n_shared_experts" : 1, "first_k_dense_replace" : 3,
                      "n_group" : 8, "topk_group" : 4, "num_experts_per_tok" : 8,
@@ -111,16 +111,4 @@ const qd_arch qd_deepseek_v3 = {
                      : true, "rope_interleave"
                      : true, "scoring_func"
                      : "sigmoid"),
-    .fixed = JSON("norm_topk_prob"
-                  : true, "rope_interleave"
-                  : true, "scoring_func"
-                  : "sigmoid"),
-    .quirks = &(const qd_quirks){.read_sizes = read_sizes,
-                                 .read_behaviour = read_behaviour,
-                                 .read_gguf = read_gguf,
-                                 .write_gguf = write_gguf},
-    .gguf = {.name = "deepseek2",
-             .rope_order = QD_ROPE_NEIGHBOURS,
-             .keeps_rope_order = true,
-             .has_llama_keys = true},
 };

@@ -96,8 +96,37 @@
     SHARED_EXPERT("mlp.shared_experts.gate_proj.weight", "mlp.shared_experts.up_proj.weight", \
                   "mlp.shared_experts.down_proj.weight")
 
+/* A shared expert with a gate of its own. */
+#define QWEN_EXPERTS_AND_SHARED \
+    QWEN_EXPERTS, \
+    {MATRIX(QD_SHARED_ROUTER, "mlp.shared_expert_gate", "ffn_gate_inp_shexp", QD_ONE, QD_WIDTH), .is_float = true}, \
+    SHARED_EXPERT("mlp.shared_expert.gate_proj.weight", "mlp.shared_expert.up_proj.weight", \
+                  "mlp.shared_expert.down_proj.weight")
+
+/* A gated DeltaNet, and the attention that stands in for it in some layers. */
+#define GATED_ATTENTION \
+    ATTENTION_NORM, ATTENTION_WITH(QD_ATTENTION_NORM, QD_GATED_Q_WIDTH, QD_RECURRENT), \
+    HEAD_NORMS(QD_HEAD_WIDTH, QD_HEAD_WIDTH)
+#define DELTA(what, hub, gguf, outputs, inputs, order, when) \
+    STACK(what, "linear_attn." hub, gguf, QD_NO_SIZE, outputs, inputs), .form = (order), .feature = QD_RECURRENT | (when)
+#define DELTA_INPUT(what, hub, gguf, outputs, order, when) \
+    DELTA(what, hub, gguf ".weight", outputs, QD_WIDTH, order, when), .norm = QD_ATTENTION_NORM
+#define DELTA_STATE(row_order, col_order) \
+    {DELTA(QD_CONVOLUTION, "conv1d.weight", "ssm_conv1d.weight", QD_CONV_WIDTH, QD_CONV_LENGTH, row_order, 0), \
+     .is_float = true}, \
+    {DELTA(QD_STEP_BIAS, "dt_bias", "ssm_dt.bias", QD_STATE_HEADS, QD_NO_SIZE, row_order, 0)}, \
+    {DELTA(QD_DECAY, "A_log", "ssm_a", QD_STATE_HEADS, QD_NO_SIZE, row_order, 0)}, \
+    {DELTA(QD_STATE_NORM, "norm.weight", "ssm_norm.weight", QD_STATE_WIDTH, QD_NO_SIZE, QD_AS_IT_IS, 0)}, \
+    {DELTA(QD_STATE_OUTPUT, "out_proj.weight", "ssm_out.weight", QD_WIDTH, QD_STATE_INNER, col_order, 0)}
+
 /* Members of `size_names`. */
 #define EXPERT_SIZES(count) [QD_EXPERTS] = (count), [QD_ROUTED] = "num_experts_per_tok"
+#define QWEN_SHARED_SIZES \
+    EXPERT_SIZES("num_experts"), [QD_EXPERT_WIDTH] = "moe_intermediate_size", \
+    [QD_SHARED_WIDTH] = "shared_expert_intermediate_size"
+#define DELTA_SIZES \
+    [QD_CONV_LENGTH] = "linear_conv_kernel_dim", [QD_STATE_WIDTH] = "linear_key_head_dim", \
+    [QD_STATE_GROUPS] = "linear_num_key_heads", [QD_STATE_HEADS] = "linear_num_value_heads"
 #define DEEPSEEK_SIZES \
     EXPERT_SIZES("n_routed_experts"), [QD_EXPERT_WIDTH] = "moe_intermediate_size", \
     [QD_SHARED_EXPERTS] = "n_shared_experts", [QD_DENSE_LAYERS] = "first_k_dense_replace", \
@@ -117,9 +146,25 @@
 #define GRANITE_SCALINGS \
     {[QD_SCORE_SCALE] = "attention_multiplier", [QD_EMBEDDING_SCALE] = "embedding_multiplier", \
      [QD_RESIDUAL_SCALE] = "residual_multiplier", [QD_LOGIT_DIVISOR] = "logits_scaling"}
+
+/* Members of a qd_arch that is like Qwen3.5, and of one that is like DeepSeek V3. */
+#define DELTA_NET \
+    .features = QD_HEAD_NORMS | QD_GATED_ATTENTION, .default_context = 32768, .default_head_width = 256, \
+    .has_gains_less_one = true, .quirks = &qd_delta_net_quirks, \
+    .known_settings = "@(partial_rotary_factor|mrope_section)", \
+    .defaults = JSON("partial_rotary_factor": 0.25, "linear_conv_kernel_dim": 4, "linear_key_head_dim": 128, \
+                     "linear_num_key_heads": 16, "linear_num_value_heads": 32, "norm_topk_prob": true)
+#define DEEPSEEK_V3 \
+    .tensors = &qd_deepseek_tensors, .quirks = &qd_deepseek_quirks, .known_settings = "mscale_all_dim", \
+    .routes_by_sigmoid = true, .scalings = {[QD_ROUTED_SCALE] = "routed_scaling_factor"}, \
+    .size_names = {DEEPSEEK_SIZES, [QD_Q_RANK] = "q_lora_rank", [QD_KV_RANK] = "kv_lora_rank", \
+                   [QD_ROPE_WIDTH] = "qk_rope_head_dim", [QD_VALUE_WIDTH] = "v_head_dim"}, \
+    .fixed = JSON("norm_topk_prob": true, "rope_interleave": true, "scoring_func": "sigmoid"), \
+    .gguf = {.name = "deepseek2", .rope_order = QD_ROPE_NEIGHBOURS, .keeps_rope_order = true, .has_llama_keys = true}
 // clang-format on
 
 extern const qd_tensor_spec qd_llama_outer[];
-extern const qd_tensor_table qd_llama_tensors;
+extern const qd_tensor_table qd_llama_tensors, qd_deepseek_tensors;
+extern const qd_quirks qd_delta_net_quirks, qd_deepseek_quirks;
 
 #endif

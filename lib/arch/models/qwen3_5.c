@@ -6,47 +6,19 @@
 #define KEY_PERIOD ".full_attention_interval"
 
 // clang-format off
-#define DELTA(what, hub, gguf, outputs, inputs, order) \
-    STACK(what, "linear_attn." hub, gguf, QD_NO_SIZE, outputs, inputs), .form = (order), .feature = QD_RECURRENT
-#define DELTA_INPUT(what, hub, gguf, outputs) \
-    {DELTA(what, hub ".weight", gguf ".weight", outputs, QD_WIDTH, QD_GROUPED_ROWS), .norm = QD_ATTENTION_NORM}
+#define GROUPED_INPUT(what, hub, gguf, outputs) {DELTA_INPUT(what, hub ".weight", gguf, outputs, QD_GROUPED_ROWS, 0)}
 #define MIXERS \
-    ATTENTION_NORM, \
-    ATTENTION_WITH(QD_ATTENTION_NORM, QD_GATED_Q_WIDTH, QD_RECURRENT), \
-    HEAD_NORMS(QD_HEAD_WIDTH, QD_HEAD_WIDTH), \
-    DELTA_INPUT(QD_FUSED_VALUE, "in_proj_qkv", "attn_qkv", QD_CONV_WIDTH), \
-    DELTA_INPUT(QD_STATE_GATE, "in_proj_z", "attn_gate", QD_STATE_INNER), \
-    DELTA_INPUT(QD_STEP, "in_proj_a", "ssm_alpha", QD_STATE_HEADS), \
-    DELTA_INPUT(QD_STRENGTH, "in_proj_b", "ssm_beta", QD_STATE_HEADS), \
-    {DELTA(QD_CONVOLUTION, "conv1d.weight", "ssm_conv1d.weight", QD_CONV_WIDTH, QD_CONV_LENGTH, QD_GROUPED_ROWS), \
-     .is_float = true}, \
-    {DELTA(QD_STEP_BIAS, "dt_bias", "ssm_dt.bias", QD_STATE_HEADS, QD_NO_SIZE, QD_GROUPED_ROWS)}, \
-    {DELTA(QD_DECAY, "A_log", "ssm_a", QD_STATE_HEADS, QD_NO_SIZE, QD_GROUPED_ROWS)}, \
-    {DELTA(QD_STATE_NORM, "norm.weight", "ssm_norm.weight", QD_STATE_WIDTH, QD_NO_SIZE, QD_AS_IT_IS)}, \
-    {DELTA(QD_STATE_OUTPUT, "out_proj.weight", "ssm_out.weight", QD_WIDTH, QD_STATE_INNER, QD_GROUPED_COLS)}, \
+    GATED_ATTENTION, \
+    GROUPED_INPUT(QD_FUSED_VALUE, "in_proj_qkv", "attn_qkv", QD_CONV_WIDTH), \
+    GROUPED_INPUT(QD_STATE_GATE, "in_proj_z", "attn_gate", QD_STATE_INNER), \
+    GROUPED_INPUT(QD_STEP, "in_proj_a", "ssm_alpha", QD_STATE_HEADS), \
+    GROUPED_INPUT(QD_STRENGTH, "in_proj_b", "ssm_beta", QD_STATE_HEADS), \
+    DELTA_STATE(QD_GROUPED_ROWS, QD_GROUPED_COLS), \
     MISNAMED_FFN_NORM
-
-#define DELTA_SIZES \
-    [QD_CONV_LENGTH] = "linear_conv_kernel_dim", [QD_STATE_WIDTH] = "linear_key_head_dim", \
-    [QD_STATE_GROUPS] = "linear_num_key_heads", [QD_STATE_HEADS] = "linear_num_value_heads"
-#define QWEN3_5 \
-    .features = QD_HEAD_NORMS | QD_GATED_ATTENTION, .default_context = 32768, \
-    .default_head_width = 256, .has_gains_less_one = true, .quirks = &quirks, \
-    .known_settings = "@(partial_rotary_factor|mrope_section)", \
-    .defaults = JSON("partial_rotary_factor": 0.25, "linear_conv_kernel_dim": 4, "linear_key_head_dim": 128, \
-                     "linear_num_key_heads": 16, "linear_num_value_heads": 32)
 // clang-format on
 
 static const qd_tensor_spec dense_layer[] = {MIXERS, FEED_FORWARD(QD_FFN_NORM), {0}};
-static const qd_tensor_spec routing_layer[] = {
-    MIXERS,
-    QWEN_EXPERTS,
-    {MATRIX(QD_SHARED_ROUTER, "mlp.shared_expert_gate", "ffn_gate_inp_shexp", QD_ONE, QD_WIDTH),
-     .is_float = true},
-    SHARED_EXPERT("mlp.shared_expert.gate_proj.weight", "mlp.shared_expert.up_proj.weight",
-                  "mlp.shared_expert.down_proj.weight"),
-    {0},
-};
+static const qd_tensor_spec routing_layer[] = {MIXERS, QWEN_EXPERTS_AND_SHARED, {0}};
 static const qd_tensor_table dense = TABLE(dense_layer), routing = TABLE(routing_layer);
 
 static void mark_layers(qd_hparams *hp, uint64_t period) {
@@ -79,26 +51,28 @@ static void read_gguf(qd_gguf_reader *r, const qd_arch *arch, qd_hparams *hp) {
     qd_require(r, s[QD_STATE_INNER] == s[QD_STATE_HEADS] * s[QD_STATE_WIDTH], "such values");
 }
 
-/* RoPE's frequencies go in turn to a token's time, row and column. In text, all three are its
- * position, so the config's own `mrope_section` would change nothing. */
+/* Qwen3.5's RoPE frequencies go in turn to a token's time, row and column. In text, all three are
+ * its position, so the config's own `mrope_section` would change nothing. */
 static void write_gguf(const char *prefix, const qd_hparams *hp, qd_metadata *m) {
     uint64_t period = 1, frequencies = hp->sizes[QD_ROPE_WIDTH] / 2;
     while (period <= hp->sizes[QD_LAYERS] && hp->layer_features[period - 1] & QD_RECURRENT)
         period++;
     qd_put_number(m, prefix, KEY_PERIOD, GGUF_U32, (double)period);
+    if (!qd_is_known("qwen35*", prefix))
+        return;
     const uint64_t sections[] = {(frequencies + 2) / 3, (frequencies + 1) / 3, frequencies / 3, 0};
     qd_put_array(m, prefix, ".rope.dimension_sections", GGUF_I32);
     for (size_t i = 0; i < QD_COUNT(sections); i++)
         qd_add_number(m, (double)sections[i]);
 }
 
-static const qd_quirks quirks = {
+const qd_quirks qd_delta_net_quirks = {
     .read_sizes = read_sizes, .read_gguf = read_gguf, .write_gguf = write_gguf};
 
 const qd_arch qd_qwen3_5 = {
     .model_type = "qwen3_5_text",
     .class_stem = "Qwen3_5",
-    QWEN3_5,
+    DELTA_NET,
     .tensors = &dense,
     .size_names = {DELTA_SIZES},
     .gguf = {.name = "qwen35", .has_head_width_keys = true},
@@ -107,10 +81,8 @@ const qd_arch qd_qwen3_5 = {
 const qd_arch qd_qwen3_5_moe = {
     .model_type = "qwen3_5_moe_text",
     .class_stem = "Qwen3_5Moe",
-    QWEN3_5,
+    DELTA_NET,
     .tensors = &routing,
-    .size_names = {DELTA_SIZES,
-                   EXPERT_SIZES("num_experts"), [QD_EXPERT_WIDTH] = "moe_intermediate_size",
-                   [QD_SHARED_WIDTH] = "shared_expert_intermediate_size"},
+    .size_names = {DELTA_SIZES, QWEN_SHARED_SIZES},
     .gguf = {.name = "qwen35moe", .has_head_width_keys = true},
 };
