@@ -23,9 +23,7 @@ void qd_network_free(qd_network *network) {
 qd_weight qd_calibrated_matrix(const qd_network *n, const qd_group *group, size_t i,
                                size_t expert) {
     qd_weight weight = qd_weight_for(n, qd_member(&n->graph, group, i)->in[1].value, expert);
-    qd_role role = qd_value_at(&n->graph, qd_member(&n->graph, group, i)->in[1].value)->role;
-    return group->is_by_heads || weight.is_transposed || role == QD_QUERY_UP ? (qd_weight){0}
-                                                                             : weight;
+    return group->is_by_heads || weight.is_transposed ? (qd_weight){0} : weight;
 }
 
 bool qd_is_block_matrix(const qd_network *n, const qd_tensor *tensor) {

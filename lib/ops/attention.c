@@ -111,6 +111,13 @@ static bool attention_forward(qd_cpu cpu, const qd_call *c, qd_error *error) {
 
 /* ---- Backward ---- */
 
+/* The slope of cap * tanh(x / cap), from that value. */
+static void find_cap_slopes(const qd_op *op, qd_matrix scores, float *slopes) {
+    float unit = op->attention.scale / op->attention.cap;
+    for (size_t i = 0; i < scores.rows * scores.cols; i++)
+        slopes[i] = 1 - (unit * scores.data[i]) * (unit * scores.data[i]);
+}
+
 /* Takes the queries from `first` on, in the sequence that begins at row `start`. */
 static void backward_queries(const attention *a, size_t start, size_t first, size_t head,
                              qd_matrix room) {
@@ -123,8 +130,11 @@ static void backward_queries(const attention *a, size_t start, size_t first, siz
               queries = qd_head_rows(c->in[QUERIES], head, start + first, count),
               keys = qd_head_rows(a->keys, kv_head, start, seen),
               d_out = qd_head_rows(c->d_out, head, start + first, count);
-    float scale = c->op.attention.scale;
+    float *slopes = c->op.attention.cap != 0 ? qd_at(room, 2, 0) : NULL,
+          scale = c->op.attention.scale;
     find_scores(a, queries, keys, weights);
+    if (slopes)
+        find_cap_slopes(&c->op, weights, slopes);
     take_softmax(a, head, weights);
     qd_multiply_here(a->isa, QD_ADD, qd_head_rows(c->d_in[VALUES], kv_head, start, seen),
                      qd_transposed(weights), d_out);
@@ -135,6 +145,8 @@ static void backward_queries(const attention *a, size_t start, size_t first, siz
         k->scale(d, scale, d, p, seen);
         qd_add_scaled(k, d, -mean * scale, p, seen);
     }
+    if (slopes)
+        k->scale(d_scores.data, 1, d_scores.data, slopes, count * seen);
     qd_multiply_here(a->isa, QD_ADD, qd_head_rows(c->d_in[QUERIES], head, start + first, count),
                      d_scores, keys);
     qd_multiply_here(a->isa, QD_ADD, qd_head_rows(c->d_in[KEYS], kv_head, start, seen),

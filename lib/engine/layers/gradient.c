@@ -33,20 +33,32 @@ typedef struct output {
     double *squares; /* of each token's powers */
 } output;
 
+/* Multiplies the powers by 1 - (logit / cap)². */
+static bool apply_cap(const qd_predictor *p, float cap, qd_error *error) {
+    const qd_executor *x = &p->sweep->x;
+    qd_matrix logits = p->logits[0];
+    return qd_scale_by(x, logits, logits, logits, error) &&
+           qd_scale_by(x, logits, logits, p->powers, error) &&
+           qd_add(x, p->powers, p->powers, -1 / (cap * cap), logits, error);
+}
+
 static bool add_tile(void *context, qd_predictor *p, qd_error *error) {
     output *o = context;
     qd_sweep *s = p->sweep;
+    float cap = (float)p->networks[0]->view.hp.logit_cap;
     bool ok = qd_find_dots(s, p->powers, p->powers, error);
     for (size_t row = 0; ok && row < p->powers.rows; row++) {
         const qd_softmax *softmax = &p->softmaxes[0][row];
         size_t word = p->next[row] - p->first_word;
+        float capped = cap != 0 ? softmax->of_next / cap : 0;
         o->squares[row] = o->squares[row] * softmax->shrink * softmax->shrink + s->floats[row];
         s->floats[row] = (float)softmax->shrink;
-        ok = word >= p->weights.rows || qd_scale_rows(&s->x, qd_rows(o->next_rows, row, 1), 1,
-                                                      qd_rows(p->weights, word, 1), error);
+        ok = word >= p->weights.rows ||
+             qd_scale_rows(&s->x, qd_rows(o->next_rows, row, 1), 1 - capped * capped,
+                           qd_rows(p->weights, word, 1), error);
     }
     return ok && qd_weigh_rows(s, o->mean_rows, s->floats, error) &&
-
+           (cap == 0 || apply_cap(p, cap, error)) &&
            qd_matmul(&s->x, QD_ADD, o->mean_rows, p->powers, p->weights, error) &&
            qd_sweep_advance(s, 2 * (double)(p->powers.rows * p->weights.rows * p->weights.cols),
                             error);
