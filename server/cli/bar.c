@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "cli/table.h"
+#include "jobs/running.h"
 
 enum { MAX_CELLS = 40, USUAL_COLUMNS = 80 };
 
@@ -35,8 +36,8 @@ static int print_phase(char *line, size_t room, const job_phase *phase, double s
 
 void bar_draw(void) {
     const job *running = shown;
-    uint64_t total = running ? running->total_bytes : to_download;
-    uint64_t done = MIN(total, running ? running->done_bytes : downloaded);
+    uint64_t total = running ? running->run->progress.total_bytes : to_download;
+    uint64_t done = MIN(total, running ? running->run->progress.done_bytes : downloaded);
     if (!total)
         return;
     struct winsize window = {0};
@@ -45,8 +46,8 @@ void bar_draw(void) {
     int room = (window.ws_col ? window.ws_col : USUAL_COLUMNS) - 1;
     double share = (double)done / (double)total;
     char line[200];
-    int length = running && running->phase.name
-                     ? print_phase(line, sizeof line, &running->phase, share)
+    int length = running && running->run->progress.phase.name
+                     ? print_phase(line, sizeof line, &running->run->progress.phase, share)
                      : snprintf(line, sizeof line, "%-11s %3d%% %9s of %s ",
                                 running ? "working" : "downloading", (int)(100 * share),
                                 text_of_size(done).text, text_of_size(total).text);

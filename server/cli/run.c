@@ -58,7 +58,7 @@ json_t *run_job(arguments *given, qd_error *error) {
               (!given->output || output_check(&out, o, error)) && (made = job_new(o, error));
     if (ok) {
         made->keeps_result = false;
-        made->becomes_file = !out.is_folder;
+        made->run->becomes_file = !out.is_folder;
         bar_show_job(made);
         ok = work_on(made, error) &&
              (!made->outcome.blob || !given->output || output_write(&out, made, error));

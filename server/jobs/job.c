@@ -5,6 +5,7 @@
 #include "base/config.h"
 #include "base/problem.h"
 #include "blobs/results.h"
+#include "jobs/running.h"
 
 const char *const status_names[] = {"queued", "running", "succeeded", "failed", "cancelled"};
 
@@ -26,9 +27,9 @@ static moment unique_moment(void) {
 static bool describe_order(job *self, qd_error *error) {
     const qd_options *options = self->order.options;
     self->shown_options = order_shown(&self->order, error);
-    self->total_bytes = files_bytes(&self->order.uploads[INPUT]);
+    self->run->progress.total_bytes = files_bytes(&self->order.uploads[INPUT]);
     self->small = order_is_small(&self->order);
-    self->downloads = order_downloads(&self->order);
+    self->run->downloads = order_downloads(&self->order);
     self->keeps_result = !is(qd_options_get(options, "response", NULL), "blob");
     return self->shown_options != NULL;
 }
@@ -54,10 +55,23 @@ job *job_new(order *from, qd_error *error) {
     self->order = *from;
     *from = (order){0};
     self->created = unique_moment();
-    if (make_id(self->id, error) && describe_order(self, error))
+    if ((self->run = allocated(calloc(1, sizeof *self->run), error)) && make_id(self->id, error) &&
+        describe_order(self, error))
         return self;
     job_release(self);
     return NULL;
+}
+
+static void drop_run(job *self) {
+    if (self->run)
+        free(self->run->kept);
+    free(self->run);
+    self->run = NULL;
+}
+
+void job_become_copy(job *self, job_kind kind) {
+    self->kind = kind;
+    drop_run(self);
 }
 
 bool job_count_options(job *self, qd_error *error) {
@@ -99,7 +113,7 @@ void job_release(job *self) {
     outcome_free(&self->outcome);
     free(self->shown_options);
     options_memory -= self->options_memory;
-    free(self->kept);
+    drop_run(self);
     free(self->summary);
     free(self);
 }
@@ -162,7 +176,8 @@ char *job_summary_as(const job *self, job_status status) {
     FILE *out = open_memstream(&text, &bytes);
     if (!out)
         return NULL;
-    const char *transfer = status == RUNNING ? self->transfer : NULL;
+    const job_progress *at = &self->run->progress;
+    const char *transfer = status == RUNNING ? at->transfer : NULL;
     fprintf(out, "{\"id\":\"%s\",\"operation\":\"%s\",\"status\":\"%s\"", self->id,
             order_operation(&self->order), status_names[status]);
     print_moment(out, "created_at", self->created);
@@ -170,11 +185,11 @@ char *job_summary_as(const job *self, job_status status) {
     print_moment(out, "finished_at", status > RUNNING ? self->finished : 0);
     fprintf(out,
             ",\"options\":%s,\"progress\":{\"done_bytes\":%" PRIu64 ",\"total_bytes\":%" PRIu64,
-            self->shown_options, (uint64_t)self->done_bytes, (uint64_t)self->total_bytes);
+            self->shown_options, (uint64_t)at->done_bytes, (uint64_t)at->total_bytes);
     if (transfer)
         fprintf(out, ",\"transfer\":\"%s\"", transfer);
     if (status == RUNNING && !transfer)
-        print_phase(out, &self->phase);
+        print_phase(out, &at->phase);
     fputc('}', out);
     bool ok = status != FAILED || print_member(out, "error", problem_json(&self->error));
     if (status == SUCCEEDED)

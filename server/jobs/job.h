@@ -1,11 +1,11 @@
-/* A job while this process holds it. Once it is finished and released, only its row is left. */
+/* A job as its clients see it, while this process holds it. Once it is finished and released, only
+ * its row is left. */
 #ifndef JOBS_JOB_H
 #define JOBS_JOB_H
 
 #include <stdatomic.h>
 #include <sys/queue.h>
 
-#include "base/pool.h"
 #include "jobs/order.h"
 
 typedef enum job_status { QUEUED, RUNNING, SUCCEEDED, FAILED, CANCELLED, STATUS_COUNT } job_status;
@@ -21,30 +21,6 @@ typedef enum job_kind {
 /* Why a job should stop. A later reason overrules an earlier one. */
 typedef enum job_stop { GO_ON, STOP_POSTPONED, STOP_SHUTDOWN, STOP_CANCELLED } job_stop;
 
-/* What it takes to run a job, by estimate. */
-typedef struct job_cost {
-    moment time; /* of one thread; 0 while its files are yet to be downloaded */
-    uint64_t memory;
-    bool is_partial; /* planning ran out of memory, so the job may take more */
-} job_cost;
-
-/* A job of at most this cost never waits for a turn at the compute threads. */
-#define SHORT_TIME (20 * MILLISECOND)
-
-typedef enum job_place { NOWHERE, IN_LINE, IN_TRANSFER, ON_WORKER, PASSING } job_place;
-
-/* The scheduler's part of a job, under the scheduler's lock. */
-typedef struct job_turn {
-    struct line *line;
-    job_place place;
-    int list;        /* of its line, while it is in that */
-    moment since;    /* when it got its place, by steady_now() */
-    uint64_t memory; /* that is set aside for it */
-    bool has_ticket; /* it may download much, and wait with what it has downloaded */
-    bool borrowed;   /* it was claimed although no worker was free */
-    task task;
-} job_turn;
-
 /* What a successful run leaves. */
 typedef struct outcome {
     char *totals;  /* members for the job's JSON, with a comma before each */
@@ -56,56 +32,35 @@ typedef struct outcome {
     json_t *destination; /* where its copy is, or NULL */
 } outcome;
 
-/* Where a job that runs a model has got to. */
-typedef struct job_phase {
-    const char *_Atomic name; /* as in qd_phase; NULL before the first */
-    _Atomic size_t layer, layers;
-    _Atomic int64_t seconds_left; /* 0 while it cannot be told */
-} job_phase;
-
 typedef struct job {
     char id[ID_LENGTH + 1];
     job_kind kind;
     order order;
     char *shown_options;
     uint64_t options_memory; /* that job_count_options() has counted */
-    char *kept; /* the order_keep() text of a job that is async, or in the shared queue */
-    char claim[ID_LENGTH + 1];                                   /* of a JOB_CLAIMED */
     char idempotency[ID_LENGTH + 1], fingerprint[ID_LENGTH + 1]; /* as in job_row; or empty */
     moment created;
-    bool small;     /* its order is, and it is not known to take long */
-    bool downloads; /* as its order does */
+    bool small; /* its order is, and it is not known to take long */
     bool keeps_result;
-    bool becomes_file;  /* a command will sync its result, and rename it */
-    bool has_early_row; /* and not only one at its end */
-    job_cost cost;
-    job_turn turn;
-    const struct work_gates *gates; /* NULL where there is no scheduler */
-    _Atomic int64_t crashes;
-    _Atomic int clients; /* that wait for it as their own */
 
     /* Only job_move() sets the status and `started`, and only the job_*stop() functions `stop`. */
     _Atomic job_status status;
     _Atomic job_stop stop;
     _Atomic moment started;
-    _Atomic uint64_t done_bytes, total_bytes;
-    const char *_Atomic transfer; /* "download" or "upload" while the bytes are those of one */
-    job_phase phase;
 
     /* The worker's alone until `status` says that the job has finished; constant from then on. */
     moment finished;
-    bool has_inputs;   /* they are open */
-    uint64_t reserved; /* of its owner's quota, for its result */
-    bool blamed;       /* a backend kept failing it, and nothing else */
-    bool doubted;      /* a record of its success may have been written */
     qd_error error;
     outcome outcome;
     char *summary;
 
     _Atomic int references;
-    TAILQ_ENTRY(job) link; /* the scheduler's, or the mirrors' */
-    TAILQ_ENTRY(job) among_claims;
-    bool stale; /* a mirror whose row has changed */
+    _Atomic int clients; /* that wait for it as their own */
+    struct job_run *run; /* see running.h; a copy has none */
+    struct {
+        TAILQ_ENTRY(job) link;
+        bool is_stale; /* its row has changed */
+    } mirror;
 } job;
 
 TAILQ_HEAD(job_list, job);
@@ -114,6 +69,8 @@ TAILQ_HEAD(job_list, job);
 job *job_new(order *from, qd_error *error);
 /* One without an order, to stand for a stored job that `viewer` sees. */
 job *job_blank(const char *viewer, qd_error *error);
+/* Makes a job that no other thread holds yet a copy of a row, of this kind. */
+void job_become_copy(job *self, job_kind kind);
 /* A job holds its options from its arrival on, and so outside --max-memory. Those of all jobs may
  * take a quarter as much again. */
 bool job_count_options(job *self, qd_error *error);
@@ -126,14 +83,8 @@ void outcome_free(outcome *self);
 static inline bool job_stores_result(const job *self) {
     return self->keeps_result || self->kind == JOB_CLAIMED;
 }
-static inline bool job_is_command(const job *self) {
-    return !self->gates && !*self->order.request_id;
-}
 static inline bool job_finished(const job *self) { return self->status > RUNNING; }
 static inline bool job_is_copy(const job *self) { return self->kind >= JOB_MIRROR; }
-static inline bool job_is_short(const job *self) {
-    return self->cost.time && self->cost.time <= SHORT_TIME;
-}
 
 /* A server that is stopping has unfinished jobs that it will not run. */
 static inline bool job_may_change(const job *self) {
@@ -150,7 +101,7 @@ void job_lift_stop(job *self);
 
 /* The job's JSON without its tensors, as of now. The caller frees it. */
 char *job_summary(const job *self);
-/* The same, as it is with this status. */
+/* The same, as it is with this status, of a job that is no copy. */
 char *job_summary_as(const job *self, job_status status);
 /* Joins the two parts of a job's JSON. `tensors` may be NULL. */
 char *job_text(const char *summary, const char *tensors);

@@ -177,9 +177,9 @@ static step hand_over(request *self) {
 static step find_cost(request *self) {
     job *fresh = self->job;
     qd_error error;
-    fresh->cost = cost_of_new(fresh);
-    fresh->small &= fresh->cost.time <= LONGEST_SMALL;
-    return cost_fits(fresh, fresh->cost, &error) ? hand_over(self) : reply_error(self, &error);
+    fresh->run->cost = cost_of_new(fresh);
+    fresh->small &= fresh->run->cost.time <= LONGEST_SMALL;
+    return cost_fits(fresh, fresh->run->cost, &error) ? hand_over(self) : reply_error(self, &error);
 }
 
 /* A job that starts at once finds its cost on its worker. */
@@ -188,8 +188,8 @@ static step take_order(request *self) {
     if (!upload_finish(self, &error) || !apply_headers(self, &error) ||
         !(self->job = job_new(&self->order, &error)))
         return reply_error(self, &error);
-    self->job->cost = cost_guess(self->job);
-    if (self->job->downloads || cost_is_plain(self->job) ||
+    self->job->run->cost = cost_guess(self->job);
+    if (self->job->run->downloads || cost_is_plain(self->job) ||
         (!queue_blocks(self->job) && !key_of(self) && scheduler_is_idle()))
         return hand_over(self);
     return request_defer(self, PLANNING, find_cost);

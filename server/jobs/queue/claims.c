@@ -41,7 +41,7 @@ static void restore(const job_row *row, void *context) {
     if (!(t->job = job_restore(row)))
         return;
     t->job->kind = JOB_CLAIMED;
-    memcpy(t->job->claim, t->claim, sizeof t->claim);
+    memcpy(t->job->run->claim, t->claim, sizeof t->claim);
     job_ask_stop(t->job, row->unwanted ? STOP_CANCELLED : GO_ON);
 }
 
@@ -84,7 +84,7 @@ bool claims_cancel(const char *id, qd_error *error) {
 static void hand_on(job *taken) {
     qd_error error;
     pthread_mutex_lock(&lock);
-    TAILQ_INSERT_TAIL(&claimed, taken, among_claims);
+    TAILQ_INSERT_TAIL(&claimed, taken, run->among_claims);
     job_hold(taken);
     pthread_mutex_unlock(&lock);
     if (scheduler_accept(taken, false, &error)) {
@@ -116,7 +116,7 @@ static bool take_next(bool at_beat) {
     free(busy_owners);
     if (taken) {
         memcpy(wanted.latest_owner, taken->order.owner, sizeof wanted.latest_owner);
-        taken->turn.borrowed = !room.has_worker;
+        taken->run->turn.borrowed = !room.has_worker;
         hand_on(taken);
     }
     return any;
@@ -138,11 +138,11 @@ static job **hold_all(size_t *count) {
     job *each;
     size_t total = 0;
     pthread_mutex_lock(&lock);
-    TAILQ_FOREACH (each, &claimed, among_claims)
+    TAILQ_FOREACH (each, &claimed, run->among_claims)
         total++;
     job **held = total ? calloc(total, sizeof(job *)) : NULL;
     *count = 0;
-    for (each = TAILQ_FIRST(&claimed); each && held; each = TAILQ_NEXT(each, among_claims))
+    for (each = TAILQ_FIRST(&claimed); each && held; each = TAILQ_NEXT(each, run->among_claims))
         held[(*count)++] = job_hold(each);
     pthread_mutex_unlock(&lock);
     return held;
@@ -189,7 +189,7 @@ void claims_hear_queued(const char *id) {
 void claims_hear_cancelled(const char *id) {
     job *each;
     pthread_mutex_lock(&lock);
-    TAILQ_FOREACH (each, &claimed, among_claims)
+    TAILQ_FOREACH (each, &claimed, run->among_claims)
         job_ask_stop(each, is(id, each->id) ? STOP_CANCELLED : GO_ON);
     pthread_mutex_unlock(&lock);
     ticker_wake(&taker, 0);
@@ -197,7 +197,7 @@ void claims_hear_cancelled(const char *id) {
 
 void claims_release(job *self) {
     pthread_mutex_lock(&lock);
-    TAILQ_REMOVE(&claimed, self, among_claims);
+    TAILQ_REMOVE(&claimed, self, run->among_claims);
     pthread_mutex_unlock(&lock);
     job_release(self);
     ticker_wake(&taker, 0);
@@ -205,8 +205,8 @@ void claims_release(job *self) {
 
 static bool describe(const job *held, json_t *list) {
     char *summary = held->started ? job_summary_as(held, RUNNING) : NULL;
-    bool ok = !json_array_append_new(
-        list, json_pack("{ss ss ss?}", "id", held->id, "claim", held->claim, "summary", summary));
+    bool ok = !json_array_append_new(list, json_pack("{ss ss ss?}", "id", held->id, "claim",
+                                                     held->run->claim, "summary", summary));
     free(summary);
     return ok;
 }
@@ -230,7 +230,7 @@ void claims_renew(void) {
         ok = ok && describe(held[i], list);
     ok = ok && shared_renew(list, &good, &error);
     for (size_t i = 0; i < count; i++) {
-        if (ok && !is_among(held[i]->claim, &good))
+        if (ok && !is_among(held[i]->run->claim, &good))
             job_ask_stop(held[i], STOP_CANCELLED);
         job_release(held[i]);
     }

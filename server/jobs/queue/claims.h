@@ -3,7 +3,7 @@
 #ifndef JOBS_QUEUE_CLAIMS_H
 #define JOBS_QUEUE_CLAIMS_H
 
-#include "jobs/job.h"
+#include "jobs/running.h"
 
 bool claims_start(qd_error *error);
 /* It takes no more, and goes on renewing the rest. */

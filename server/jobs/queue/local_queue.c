@@ -33,7 +33,7 @@ static void gather(const job_row *row, void *context) {
     if (again && is(row->status, status_names[RUNNING]))
         job_move(again, RUNNING, NULL);
     if (again)
-        TAILQ_INSERT_TAIL(&u->jobs, again, link);
+        TAILQ_INSERT_TAIL(&u->jobs, again, run->link);
 }
 
 static bool resume(job *again, qd_error *error) {
@@ -57,7 +57,7 @@ static bool requeue(qd_error *error) {
         if (!database_delete_job(u.waiting.items[i], error))
             log_error(u.waiting.items[i], error);
     for (job *again; (again = TAILQ_FIRST(&u.jobs)); job_release(again)) {
-        TAILQ_REMOVE(&u.jobs, again, link);
+        TAILQ_REMOVE(&u.jobs, again, run->link);
         ok = ok && resume(again, error);
     }
     text_list_free(&u.waiting);
@@ -75,12 +75,13 @@ static bool blocks(const job *self) { return order_flag(&self->order, "async"); 
 /* A small job is over before anyone could ask for it, so it gets its row only at its end. */
 static bool submit(job *self, qd_error *error) {
     bool is_async = order_flag(&self->order, "async");
-    self->has_early_row =
+    self->run->has_early_row =
         is_async || !self->small || *self->idempotency || order_webhook(&self->order);
     if (!scheduler_accept(self, true, error))
         return false;
-    bool ok = !self->has_early_row || (database_has_room(ROW_BYTES, error) &&
-                                       (is_async ? job_store(self, error) : job_save(self, error)));
+    bool ok =
+        !self->run->has_early_row || (database_has_room(ROW_BYTES, error) &&
+                                      (is_async ? job_store(self, error) : job_save(self, error)));
     (ok ? scheduler_enter : scheduler_withdraw)(self);
     return ok;
 }

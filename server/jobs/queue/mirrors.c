@@ -23,7 +23,7 @@ typedef struct survey {
 
 static void drop(job *self) {
     pthread_mutex_lock(&lock);
-    TAILQ_REMOVE(&mirrors, self, link);
+    TAILQ_REMOVE(&mirrors, self, mirror.link);
     pthread_mutex_unlock(&lock);
     if (job_finished(self))
         notify(self);
@@ -65,13 +65,13 @@ static void gather(survey *r, bool all) {
     job *each;
     size_t total = 0;
     pthread_mutex_lock(&lock);
-    TAILQ_FOREACH (each, &mirrors, link)
+    TAILQ_FOREACH (each, &mirrors, mirror.link)
         total++;
     r->jobs = total ? calloc(total, sizeof(job *)) : NULL;
-    for (each = TAILQ_FIRST(&mirrors); each && r->jobs; each = TAILQ_NEXT(each, link)) {
-        if (!all && !each->stale)
+    for (each = TAILQ_FIRST(&mirrors); each && r->jobs; each = TAILQ_NEXT(each, mirror.link)) {
+        if (!all && !each->mirror.is_stale)
             continue;
-        each->stale = false;
+        each->mirror.is_stale = false;
         r->jobs[r->count++] = each;
         json_array_append_new(r->ids, json_string(each->id));
         if (all && each->clients)
@@ -120,15 +120,15 @@ bool mirrors_start(void (*on_finish)(job *), qd_error *error) {
 
 /* It is looked at once more, as its job may have ended before it was listed. */
 void mirrors_add(job *self, stored_job *stored) {
-    self->kind = JOB_MIRROR;
     self->small = false; /* so that no HTTP thread frees it */
     if (stored)
         job_adopt(self, stored);
     else
         job_move(self, QUEUED, job_summary_as(self, QUEUED));
+    job_become_copy(self, JOB_MIRROR);
     pthread_mutex_lock(&lock);
-    self->stale = true;
-    TAILQ_INSERT_TAIL(&mirrors, self, link);
+    self->mirror.is_stale = true;
+    TAILQ_INSERT_TAIL(&mirrors, self, mirror.link);
     job_hold(self);
     pthread_mutex_unlock(&lock);
     ticker_wake(&refresher, 0);
@@ -138,8 +138,8 @@ void mirrors_hear_ended(const char *id) {
     job *each;
     bool any = false;
     pthread_mutex_lock(&lock);
-    TAILQ_FOREACH (each, &mirrors, link)
-        any |= each->stale |= is(id, each->id);
+    TAILQ_FOREACH (each, &mirrors, mirror.link)
+        any |= each->mirror.is_stale |= is(id, each->id);
     pthread_mutex_unlock(&lock);
     if (any)
         ticker_wake(&refresher, 0);
@@ -154,7 +154,7 @@ static job *first_mirror(bool with_clients) {
     pthread_mutex_lock(&lock);
     job *found = TAILQ_FIRST(&mirrors);
     while (found && with_clients && !found->clients)
-        found = TAILQ_NEXT(found, link);
+        found = TAILQ_NEXT(found, mirror.link);
     pthread_mutex_unlock(&lock);
     return found;
 }

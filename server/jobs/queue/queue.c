@@ -37,7 +37,7 @@ static bool reopen(job *blank, const char *id, qd_error *error) {
     stored_job stored;
     bool ok = stored_job_load(&stored, id, blank->order.owner, error);
     if (ok) {
-        blank->kind = JOB_SNAPSHOT;
+        job_become_copy(blank, JOB_SNAPSHOT);
         snprintf(blank->id, sizeof blank->id, "%s", id);
         (stored.finished ? job_adopt : driver->follow)(blank, &stored);
     }

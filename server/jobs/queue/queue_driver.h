@@ -3,7 +3,7 @@
 #define JOBS_QUEUE_QUEUE_DRIVER_H
 
 #include "blobs/results.h"
-#include "jobs/job.h"
+#include "jobs/running.h"
 
 typedef struct queue_driver {
     bool (*start)(void (*on_finish)(job *), qd_error *);

@@ -10,7 +10,7 @@ static void copy_id(char to[ID_LENGTH + 1], const char *text) {
 static job *restore(const job_row *row, order restored, bool ok, qd_error *error) {
     job *again = ok ? job_new(&restored, error) : NULL;
     order_free(&restored);
-    if (!again || !(again->kept = allocated(strdup(row->request), error))) {
+    if (!again || !(again->run->kept = allocated(strdup(row->request), error))) {
         job_release(again);
         qd_fail(error, error->code, "job %s cannot be resumed: %s", row->id, error->detail);
         return NULL;
@@ -21,9 +21,9 @@ static job *restore(const job_row *row, order restored, bool ok, qd_error *error
     copy_id(again->fingerprint, row->fingerprint);
     again->keeps_result |= row->idempotency != NULL;
     again->created = row->created;
-    again->crashes = row->crashes;
-    again->has_early_row = true;
-    again->cost =
+    again->run->crashes = row->crashes;
+    again->run->has_early_row = true;
+    again->run->cost =
         row->cost ? (job_cost){row->cost, .memory = (uint64_t)row->memory} : cost_guess(again);
     return again;
 }

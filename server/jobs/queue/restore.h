@@ -3,7 +3,7 @@
 #define JOBS_QUEUE_RESTORE_H
 
 #include "blobs/results.h"
-#include "jobs/job.h"
+#include "jobs/running.h"
 
 /* The unfinished job of a row that has a request; NULL for lack of memory. If that request cannot
  * be read, the job's `error` says why, and it is good only for being ended. It does not use the

@@ -34,13 +34,13 @@ static job_row row_of(const job *self, job_status status, const char *summary) {
                      .status = status_names[status],
                      .summary = summary,
                      .owner = self->order.owner,
-                     .crashes = self->crashes,
+                     .crashes = self->run->crashes,
                      .idempotency = keyed ? self->idempotency : NULL,
                      .fingerprint = keyed ? self->fingerprint : NULL,
-                     .cost = self->cost.time,
-                     .memory = (int64_t)self->cost.memory,
-                     .claim = self->kind == JOB_CLAIMED ? self->claim : NULL,
-                     .downloads = self->downloads,
+                     .cost = self->run->cost.time,
+                     .memory = (int64_t)self->run->cost.memory,
+                     .claim = self->kind == JOB_CLAIMED ? self->run->claim : NULL,
+                     .downloads = self->run->downloads,
                      .awaited = !order_flag(&self->order, "async")};
 }
 
@@ -48,22 +48,22 @@ bool job_save(const job *self, qd_error *error) {
     job_status status = self->status;
     char *summary = allocated(job_summary_as(self, status), error);
     job_row row = row_of(self, status, summary);
-    row.request = self->kept;
+    row.request = self->run->kept;
     row.bytes = (int64_t)counted(self, self->order.kept_bytes);
-    bool ok = summary &&
-              database_put_job(&row, self->kept && status == QUEUED ? DURABLE : UNSYNCED, error);
+    bool ok = summary && database_put_job(
+                             &row, self->run->kept && status == QUEUED ? DURABLE : UNSYNCED, error);
     free(summary);
     return ok;
 }
 
 /* A row that may have been written needs its uploads. If it was not, they are swept. */
 static bool keep_and_save(job *self, qd_error *error) {
-    if (!(self->kept = order_keep(&self->order, self->id, error)))
+    if (!(self->run->kept = order_keep(&self->order, self->id, error)))
         return false;
     if (job_save(self, error))
         return true;
     if (!qd_error_is(error, UNAVAILABLE))
-        order_remove_kept(self->kept, self->id);
+        order_remove_kept(self->run->kept, self->id);
     return false;
 }
 
@@ -71,7 +71,7 @@ bool job_store(job *self, qd_error *error) {
     uint64_t bytes = counted(self, order_upload_bytes(&self->order));
     if (bytes && !quota_reserve(self->order.owner, bytes, error))
         return false;
-    self->has_early_row = true;
+    self->run->has_early_row = true;
     bool ok = keep_and_save(self, error);
     quota_release(self->order.owner, bytes);
     return ok;
@@ -97,7 +97,7 @@ void job_put_back(job *self) {
     qd_error error;
     bool at_work = self->started, saved;
     job_move(self, QUEUED, NULL);
-    if (!self->has_early_row)
+    if (!self->run->has_early_row)
         return;
     do
         saved = job_save(self, &error);
@@ -108,14 +108,14 @@ void job_put_back(job *self) {
 
 void job_count_crash(job *self) {
     qd_error fault;
-    if ((uint64_t)++self->crashes < config.max_attempts) {
+    if ((uint64_t)++self->run->crashes < config.max_attempts) {
         job_put_back(self);
         return;
     }
     qd_fail(&fault, CRASHED,
             "the server died %" PRId64 " times while it ran this job, which is its "
             "--max-attempts; it may lack the memory for it",
-            self->crashes);
+            self->run->crashes);
     job_conclude(self, &fault);
 }
 
@@ -132,7 +132,7 @@ static bool put_end(const job *self, job_row *row, qd_error *error) {
     uint64_t bytes = strlen(row->summary) + (row->tensors ? strlen(row->tensors) : 0);
     row->bytes = (int64_t)(bytes + (row->result ? spool_source(self->outcome.blob).size : 0));
     /* Where the reply is all that was promised, the row is a courtesy. */
-    if (!row->result && !self->has_early_row)
+    if (!row->result && !self->run->has_early_row)
         return !database_has_room(bytes, error) ||
                !quota_may_allow_bytes(row->owner, bytes, error) ||
                database_put_job(row, LAZY, error) || qd_error_is(error, UNAVAILABLE) ||
@@ -140,7 +140,7 @@ static bool put_end(const job *self, job_row *row, qd_error *error) {
     if (row->tensors && !database_has_room(url ? 2 * bytes : bytes, error))
         return false;
     return url ? put_with_webhook(row, url, error)
-               : database_put_job(row, self->kept || row->result ? DURABLE : UNSYNCED, error);
+               : database_put_job(row, self->run->kept || row->result ? DURABLE : UNSYNCED, error);
 }
 
 /* Replaces `*summary`, whether or not it can be saved. */
@@ -156,7 +156,7 @@ static bool save_end(job *self, job_status status, char **summary, qd_error *err
     bool ok = allocated(*summary, error) && (!has_blob || allocated(result, error)), again = ok;
     for (int tries = 0; again;) {
         ok = put_end(self, &row, error);
-        self->doubted |= !ok && status == SUCCEEDED && qd_error_is(error, UNAVAILABLE);
+        self->run->doubted |= !ok && status == SUCCEEDED && qd_error_is(error, UNAVAILABLE);
         again = !ok &&
                 (tries_again(self->kind == JOB_CLAIMED && self->started, error) ||
                  (status == SUCCEEDED && disk_waits(disk_patience_of_thread(), 0, &tries, error)));
@@ -183,7 +183,7 @@ static void count_end(const job *self, job_status status) {
 }
 
 static void discard_outcome(job *self) {
-    if (self->outcome.blob && job_stores_result(self) && !self->doubted)
+    if (self->outcome.blob && job_stores_result(self) && !self->run->doubted)
         blob_remove(result_blob_name(self->id, self->outcome.result).text);
     outcome_free(&self->outcome);
 }
@@ -196,8 +196,8 @@ void job_conclude(job *self, const qd_error *error) {
     char *summary = NULL;
     self->finished = now();
     bool saved = !error && save_end(self, status, &summary, &unsaved);
-    self->doubted = self->doubted && !saved && !qd_error_is(&unsaved, LEASE_LOST);
-    if (!saved && !(self->doubted && self->kind == JOB_CLAIMED)) {
+    self->run->doubted = self->run->doubted && !saved && !qd_error_is(&unsaved, LEASE_LOST);
+    if (!saved && !(self->run->doubted && self->kind == JOB_CLAIMED)) {
         self->error = error ? *error : unsaved;
         status = qd_error_is(&self->error, QD_CANCELLED) ? CANCELLED : FAILED;
         discard_outcome(self);
@@ -210,8 +210,8 @@ void job_conclude(job *self, const qd_error *error) {
     for (file_kind r = 0; r < FILE_KINDS; r++)
         files_free(&self->order.uploads[r]);
     files_free(&self->order.base);
-    if (self->kept && saved) /* else its row still says unfinished, and it runs again */
-        order_remove_kept(self->kept, self->id);
-    quota_release(self->order.owner, self->reserved);
+    if (self->run->kept && saved) /* else its row still says unfinished, and it runs again */
+        order_remove_kept(self->run->kept, self->id);
+    quota_release(self->order.owner, self->run->reserved);
     job_move(self, status, summary);
 }

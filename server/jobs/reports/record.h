@@ -2,7 +2,7 @@
 #ifndef JOBS_REPORTS_RECORD_H
 #define JOBS_REPORTS_RECORD_H
 
-#include "jobs/job.h"
+#include "jobs/running.h"
 
 /* Keeps a new job's uploads and writes its row, so that it can be run by any process. */
 bool job_store(job *self, qd_error *error);

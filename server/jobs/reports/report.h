@@ -2,7 +2,7 @@
 #ifndef JOBS_REPORTS_REPORT_H
 #define JOBS_REPORTS_REPORT_H
 
-#include "jobs/job.h"
+#include "jobs/running.h"
 
 /* Fills in the totals and the tensors of the job's outcome, with scales from its blob. */
 bool report_plan(job *self, const qd_plan *plan, uint64_t memory, qd_error *error);

@@ -3,7 +3,7 @@
 #ifndef JOBS_SCHEDULER_LINES_H
 #define JOBS_SCHEDULER_LINES_H
 
-#include "jobs/job.h"
+#include "jobs/running.h"
 
 /* The lists of a line. Each is in the order of creation. */
 enum {

@@ -20,31 +20,31 @@ static size_t taken[PASSING + 1];
 
 size_t places_taken(void) { return taken[IN_TRANSFER] + taken[ON_WORKER] + taken[PASSING]; }
 
-static bool computes(const job *self) { return self->turn.place >= ON_WORKER; }
+static bool computes(const job *self) { return self->run->turn.place >= ON_WORKER; }
 static size_t max_tickets(void) { return config.workers + 1; }
 
 bool ticket_take(job *self) {
-    if (!self->turn.has_ticket && self->turn.line->tickets < max_tickets()) {
-        self->turn.has_ticket = true;
-        self->turn.line->tickets++;
+    if (!self->run->turn.has_ticket && self->run->turn.line->tickets < max_tickets()) {
+        self->run->turn.has_ticket = true;
+        self->run->turn.line->tickets++;
     }
-    return self->turn.has_ticket;
+    return self->run->turn.has_ticket;
 }
 
 void ticket_return(job *self) {
-    self->turn.line->tickets -= self->turn.has_ticket;
-    self->turn.has_ticket = false;
+    self->run->turn.line->tickets -= self->run->turn.has_ticket;
+    self->run->turn.has_ticket = false;
 }
 
 static void enter(job *self, job_place place) {
-    job_turn *turn = &self->turn;
+    job_turn *turn = &self->run->turn;
     turn->place = place;
     turn->since = steady_now();
-    turn->memory = computes(self) ? self->cost.memory : 0;
+    turn->memory = computes(self) ? self->run->cost.memory : 0;
     memory_set_aside(turn->memory);
     taken[place]++;
     ++*(computes(self) ? &turn->line->computing : &turn->line->transferring);
-    TAILQ_INSERT_TAIL(&running, self, link);
+    TAILQ_INSERT_TAIL(&running, self, run->link);
     if (computes(self)) {
         ticket_return(self);
         line_served(turn->line);
@@ -52,12 +52,12 @@ static void enter(job *self, job_place place) {
 }
 
 void place_leave(job *self) {
-    job_turn *turn = &self->turn;
+    job_turn *turn = &self->run->turn;
     memory_give_back(turn->memory);
     turn->memory = 0;
     taken[turn->place]--;
     --*(computes(self) ? &turn->line->computing : &turn->line->transferring);
-    TAILQ_REMOVE(&running, self, link);
+    TAILQ_REMOVE(&running, self, run->link);
     turn->place = NOWHERE;
 }
 
@@ -71,14 +71,14 @@ static survey look_around(void) {
     survey s = {INT64_MAX, 0, {INT64_MAX, memory_available(), true}};
     moment time = steady_now();
     const job *each;
-    TAILQ_FOREACH (each, &running, link) {
+    TAILQ_FOREACH (each, &running, run->link) {
         if (!computes(each))
             continue;
-        moment length = MAX(each->cost.time, time - each->turn.since);
+        moment length = MAX(each->run->cost.time, time - each->run->turn.since);
         s.shortest = MIN(s.shortest, length);
         s.longest = MAX(s.longest, length);
         /* They run one at a time, so that the one to blame does not take the others with it. */
-        s.any.takes_suspects &= each->crashes < SUSPECT_CRASHES;
+        s.any.takes_suspects &= each->run->crashes < SUSPECT_CRASHES;
     }
     if (!s.longest && s.any.memory == config.max_memory)
         s.any.memory = UINT64_MAX; /* one that can never fit starts, to say so */
@@ -99,7 +99,7 @@ static job *next_to_compute(job_place *place) {
     if (*place == PASSING)
         return lines_choose(passing_limits(s));
     job *next = lines_choose((job_limits){INT64_MAX, UINT64_MAX, s.any.takes_suspects});
-    if (!next || next->cost.memory <= s.any.memory)
+    if (!next || next->run->cost.memory <= s.any.memory)
         return next;
     s.any.time = MAX(s.longest / PASSING_FACTOR, SHORT_TIME);
     return lines_choose(s.any);
@@ -117,12 +117,12 @@ job *places_fill(void) {
             return NULL;
         line_leave(next);
         /* It was accepted, and would only fail. */
-        if (next->kept && next->kind == JOB_OWN && disk_is_exhausted()) {
+        if (next->run->kept && next->kind == JOB_OWN && disk_is_exhausted()) {
             line_join(next, NEEDS_DISK);
             next = NULL;
         }
     }
-    if (next && next->turn.list == NEEDS_TICKET)
+    if (next && next->run->turn.list == NEEDS_TICKET)
         ticket_take(next);
     if (next)
         enter(next, place);
@@ -130,10 +130,10 @@ job *places_fill(void) {
 }
 
 bool place_for_computing(job *self) {
-    job_place had = self->turn.place, place = had;
-    moment since = self->turn.since;
+    job_place had = self->run->turn.place, place = had;
+    moment since = self->run->turn.since;
     place_leave(self);
-    bool ok = had == ON_WORKER && self->cost.memory <= look_around().any.memory;
+    bool ok = had == ON_WORKER && self->run->cost.memory <= look_around().any.memory;
     if (!ok) {
         line_join(self, line_list_for(self));
         ok = next_to_compute(&place) == self;
@@ -141,16 +141,18 @@ bool place_for_computing(job *self) {
     }
     if (!ok && had == PASSING) { /* it keeps that place if it is as short as it seemed */
         job_limits limits = passing_limits(look_around());
-        ok = self->cost.time <= MAX(limits.time, SHORT_TIME) && self->cost.memory <= limits.memory;
+        ok = self->run->cost.time <= MAX(limits.time, SHORT_TIME) &&
+             self->run->cost.memory <= limits.memory;
         place = PASSING;
     }
     enter(self, ok ? place : IN_TRANSFER);
-    self->turn.since = had == place ? since : self->turn.since;
+    self->run->turn.since = had == place ? since : self->run->turn.since;
     return ok;
 }
 
 void place_for_transfer(job *self) {
-    if (self->turn.line->transferring < MAX_OWNER_TRANSFERS && taken[IN_TRANSFER] < MAX_TRANSFERS) {
+    if (self->run->turn.line->transferring < MAX_OWNER_TRANSFERS &&
+        taken[IN_TRANSFER] < MAX_TRANSFERS) {
         place_leave(self);
         enter(self, IN_TRANSFER);
     }
@@ -159,8 +161,9 @@ void place_for_transfer(job *self) {
 vacancy places_vacancy(void) {
     size_t busy = taken[ON_WORKER];
     const job *each;
-    TAILQ_FOREACH (each, &running, link)
-        busy += each->turn.place == IN_TRANSFER && steady_now() - each->turn.since < FRESH_DOWNLOAD;
+    TAILQ_FOREACH (each, &running, run->link)
+        busy += each->run->turn.place == IN_TRANSFER &&
+                steady_now() - each->run->turn.since < FRESH_DOWNLOAD;
     job_limits passing = passing_limits(look_around());
     vacancy v = {.has_worker = busy < config.workers && !lines_next_listed(NULL),
                  /* One that was taken to pass, and has not started yet, is enough. */

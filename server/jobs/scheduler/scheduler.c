@@ -26,7 +26,7 @@ static int by_id(const void *a, const void *b) { return strcmp(a, b); }
 
 static void count_waiting(job *self, int change) {
     waiting += (size_t)change;
-    self->turn.line->waiting += (size_t)change;
+    self->run->turn.line->waiting += (size_t)change;
 }
 
 /* ---- Starting jobs. These need the lock. ---- */
@@ -39,22 +39,22 @@ static job *start_jobs(bool keeps_one) {
     for (job *next; !stopping && (next = places_fill());) {
         count_waiting(next, -1);
         job_move(next, RUNNING, NULL);
-        next->turn.task = (task){run_jobs, .context = next};
+        next->run->turn.task = (task){run_jobs, .context = next};
         if (keeps_one && !kept)
             kept = next;
         else
-            pool_submit_now(threads, &next->turn.task);
+            pool_submit_now(threads, &next->run->turn.task);
     }
     return kept;
 }
 
 static void join_line(job *self) {
-    bool downloads = self->downloads && !self->has_inputs;
+    bool downloads = self->run->downloads && !self->run->has_inputs;
     if (downloads)
         ticket_return(self);
-    line_join(self, !downloads                        ? line_list_for(self)
-                    : self->turn.list == NEEDS_TICKET ? NEEDS_TICKET
-                                                      : TO_DOWNLOAD);
+    line_join(self, !downloads                             ? line_list_for(self)
+                    : self->run->turn.list == NEEDS_TICKET ? NEEDS_TICKET
+                                                           : TO_DOWNLOAD);
     if (stopping)
         job_ask_stop(self, STOP_SHUTDOWN);
 }
@@ -69,9 +69,9 @@ static void forget(job *self) {
 static void before_large_download(job *self, job_cost guess) {
     pthread_mutex_lock(&lock);
     /* A replica that is busy looks at a job of unknown cost, but leaves a large one to others. */
-    bool is_trial = self->turn.borrowed && !self->cost.time;
-    if (self->turn.place == IN_TRANSFER && (is_trial || !ticket_take(self))) {
-        self->cost = self->cost.time ? self->cost : guess;
+    bool is_trial = self->run->turn.borrowed && !self->run->cost.time;
+    if (self->run->turn.place == IN_TRANSFER && (is_trial || !ticket_take(self))) {
+        self->run->cost = self->run->cost.time ? self->run->cost : guess;
         job_ask_stop(self, STOP_POSTPONED);
     }
     pthread_mutex_unlock(&lock);
@@ -79,7 +79,7 @@ static void before_large_download(job *self, job_cost guess) {
 
 static void before_computing(job *self, job_cost cost) {
     pthread_mutex_lock(&lock);
-    self->cost = cost;
+    self->run->cost = cost;
     if (!place_for_computing(self))
         job_ask_stop(self, STOP_POSTPONED);
     start_jobs(false);
@@ -102,7 +102,7 @@ static const work_gates gates = {before_large_download, before_computing, before
 static void record_end(job *self, const qd_error *error) {
     bool interrupted = error && self->stop == STOP_SHUTDOWN &&
                        (qd_error_is(error, QD_CANCELLED) || qd_error_is(error, UNAVAILABLE));
-    if (!interrupted || !self->kept)
+    if (!interrupted || !self->run->kept)
         job_conclude(self, interrupted ? &shutting_down : error);
     else if (self->started || self->kind == JOB_CLAIMED)
         job_put_back(self);
@@ -116,7 +116,7 @@ static void let_go(job *self) {
 /* Ends a job that has been asked to stop, if it is in line. A running one finds out by itself. */
 static void end_if_waiting(job *self) {
     pthread_mutex_lock(&lock);
-    bool ends = self->turn.place == IN_LINE && self->stop != GO_ON;
+    bool ends = self->run->turn.place == IN_LINE && self->stop != GO_ON;
     if (ends) {
         line_leave(self);
         count_waiting(self, -1);
@@ -135,15 +135,15 @@ static void end_if_waiting(job *self) {
 /* Makes a job ready to wait again. Returns whether it does so here, and not in the shared queue. */
 static bool put_back(job *self, bool is_postponed) {
     pthread_mutex_lock(&lock);
-    bool stays = is_postponed && (!self->turn.borrowed || job_is_short(self));
-    bool keeps_inputs =
-        stays && self->downloads && self->has_inputs && (job_is_short(self) || ticket_take(self));
-    self->turn.list = is_postponed ? NEEDS_TICKET : TO_DOWNLOAD;
-    self->crashes += self->blamed && !is_postponed;
-    self->blamed = false;
+    bool stays = is_postponed && (!self->run->turn.borrowed || job_is_short(self));
+    bool keeps_inputs = stays && self->run->downloads && self->run->has_inputs &&
+                        (job_is_short(self) || ticket_take(self));
+    self->run->turn.list = is_postponed ? NEEDS_TICKET : TO_DOWNLOAD;
+    self->run->crashes += self->run->blamed && !is_postponed;
+    self->run->blamed = false;
     pthread_mutex_unlock(&lock);
     work_undo(self, keeps_inputs);
-    stays = self->kind == JOB_OWN || (stays && (keeps_inputs || !self->downloads));
+    stays = self->kind == JOB_OWN || (stays && (keeps_inputs || !self->run->downloads));
     if (stays && self->kind == JOB_CLAIMED)
         job_move(self, QUEUED, NULL); /* its row keeps the claim */
     else
@@ -155,7 +155,8 @@ static bool put_back(job *self, bool is_postponed) {
 static bool goes_on(void *context) { return ((const job *)context)->stop == GO_ON; }
 
 static bool record_start(const job *self, qd_error *error) {
-    for (int tries = 0; self->kind != JOB_CLAIMED && self->has_early_row && !job_save(self, error);)
+    for (int tries = 0;
+         self->kind != JOB_CLAIMED && self->run->has_early_row && !job_save(self, error);)
         if (!disk_waits(disk_patience_of_thread(), 0, &tries, error))
             return false;
     return true;
@@ -165,10 +166,11 @@ static bool record_start(const job *self, qd_error *error) {
 static bool run(job *self) {
     qd_error error;
     bool ok = record_start(self, &error) && work_on(self, &error);
-    bool stranded = !ok && self->kept && self->stop == GO_ON && qd_error_is(&error, UNAVAILABLE);
+    bool stranded =
+        !ok && self->run->kept && self->stop == GO_ON && qd_error_is(&error, UNAVAILABLE);
     if (stranded)
         log_error(self->id, &error);
-    if (stranded && self->blamed && (uint64_t)self->crashes + 1 >= config.max_attempts)
+    if (stranded && self->run->blamed && (uint64_t)self->run->crashes + 1 >= config.max_attempts)
         stranded = qd_fail(&error, QD_IO_ERROR,
                            "%s; that was the last of the server's --max-attempts", error.detail);
     if (stranded || (!ok && self->stop == STOP_POSTPONED))
@@ -254,10 +256,10 @@ bool scheduler_is_idle(void) {
 }
 
 bool scheduler_accept(job *self, bool needs_room, qd_error *error) {
-    self->gates = &gates;
+    self->run->gates = &gates;
     pthread_mutex_lock(&lock);
-    bool ok = (self->turn.line = allocated(line_of(self->order.owner), error)) &&
-              (!needs_room || check_room(self->turn.line, error)) &&
+    bool ok = (self->run->turn.line = allocated(line_of(self->order.owner), error)) &&
+              (!needs_room || check_room(self->run->turn.line, error)) &&
               allocated(tsearch(self, &unfinished, by_id), error);
     if (ok)
         count_waiting(job_hold(self), 1);
@@ -317,7 +319,8 @@ vacancy scheduler_vacancy(void) {
 
 void scheduler_cancel(job *self) {
     job_ask_stop(self, STOP_CANCELLED);
-    end_if_waiting(self);
+    if (!job_is_copy(self))
+        end_if_waiting(self);
 }
 
 void scheduler_close(void) {
@@ -343,7 +346,7 @@ static bool stop_running(bool is_time) {
     bool any = false;
     job *each;
     pthread_mutex_lock(&lock);
-    TAILQ_FOREACH (each, &running, link) {
+    TAILQ_FOREACH (each, &running, run->link) {
         job_ask_stop(each, is_time ? STOP_SHUTDOWN : GO_ON);
         any |= each->stop < STOP_SHUTDOWN;
     }

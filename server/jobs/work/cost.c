@@ -43,7 +43,7 @@ job_cost cost_of_bytes(const job *self, uint64_t bytes) {
 job_cost cost_guess(const job *self) {
     const order *o = &self->order;
     job_cost cost = cost_of_bytes(self, MAX(order_upload_bytes(o), o->kept_bytes));
-    cost.time = self->downloads ? 0 : cost.time + (order_reference(o, INPUT) ? SECOND : 0);
+    cost.time = self->run->downloads ? 0 : cost.time + (order_reference(o, INPUT) ? SECOND : 0);
     return cost;
 }
 
@@ -130,13 +130,13 @@ job_cost cost_of_new(job *self) {
     qd_error error;
     progress watch = {.report = goes_on};
     char *base = NULL;
-    bool opened = !self->downloads && order_check(o, &error) &&
+    bool opened = !self->run->downloads && order_check(o, &error) &&
                   order_open_references(o, WHOLE, &watch, &error) &&
                   base_model_find(o, &base, &error);
     if (base) {
         self->small = false;
-        self->downloads = reference_is_remote(base);
-        opened = !self->downloads && base_model_open(o, base, WHOLE, &watch, &error);
+        self->run->downloads = reference_is_remote(base);
+        opened = !self->run->downloads && base_model_open(o, base, WHOLE, &watch, &error);
     }
     free(base);
     job_cost cost = opened ? cost_of_job(self) : cost_guess(self);

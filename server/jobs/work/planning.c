@@ -76,7 +76,7 @@ static bool stop_meter(planning *self, bool ok, qd_error *error) {
 
 bool planning_open(planning *self, qd_error *error) {
     bool has_text = order_has_text(&self->job->order);
-    meter_start(self->job->turn.memory);
+    meter_start(self->job->run->turn.memory);
     bool ok = open_inputs(self, error) &&
               (self->plan = has_text ? plan_on_text(self, error) : plan_tensors(self, error));
     return stop_meter(self, ok, error);
@@ -84,7 +84,7 @@ bool planning_open(planning *self, qd_error *error) {
 
 bool planning_prepare(planning *self, qd_error *error) {
     qd_preparation how = self->will_run ? QD_PREPARE_UNTIL_MEASURING : QD_PREPARE_WITHOUT_MEASURING;
-    meter_resume(self->job->turn.memory);
+    meter_resume(self->job->run->turn.memory);
     return stop_meter(self, qd_plan_prepare(self->plan, how, &self->runner, error), error);
 }
 

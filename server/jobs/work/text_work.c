@@ -16,15 +16,16 @@ static bool reserve(void *context, uint64_t bytes, qd_error *error) {
 
 static void show_phase(void *context, const qd_phase *phase) {
     text_work *self = context;
-    job_phase *shown = &self->job->phase;
-    uint64_t done = self->job->done_bytes;
+    job_phase *shown = &self->job->run->progress.phase;
+    uint64_t done = self->job->run->progress.done_bytes;
     if (!self->bytes_by_then) {
         self->since = steady_now();
         self->bytes_by_then = done;
     } else if (done > self->bytes_by_then) {
         double seconds = (double)(steady_now() - self->since) / SECOND;
-        shown->seconds_left = (int64_t)ceil(seconds * (double)(self->job->total_bytes - done) /
-                                            (double)(done - self->bytes_by_then));
+        shown->seconds_left =
+            (int64_t)ceil(seconds * (double)(self->job->run->progress.total_bytes - done) /
+                          (double)(done - self->bytes_by_then));
     }
     shown->layers = phase->layers;
     shown->layer = phase->layer;
@@ -33,7 +34,7 @@ static void show_phase(void *context, const qd_phase *phase) {
 
 /* In a cluster, any replica may take the job next, so no scratch file is left for it. */
 bool text_work_open(text_work *self, job *of, bool will_run, qd_error *error) {
-    bool resumable = will_run && of->kept && of->kind == JOB_OWN;
+    bool resumable = will_run && of->run->kept && of->kind == JOB_OWN;
     *self = (text_work){
         .job = of,
         .scratch = spool_scratch(resumable ? scratch_blob_name(of->id).text : NULL, error)};
@@ -52,7 +53,7 @@ void text_work_close(text_work *self) {
     spool_free(self->scratch);
     if (self->job) {
         quota_release(self->job->order.owner, self->reserved);
-        self->job->phase.name = NULL;
-        self->job->phase.seconds_left = 0;
+        self->job->run->progress.phase.name = NULL;
+        self->job->run->progress.phase.seconds_left = 0;
     }
 }

@@ -3,7 +3,7 @@
 #ifndef JOBS_WORK_TEXT_WORK_H
 #define JOBS_WORK_TEXT_WORK_H
 
-#include "jobs/job.h"
+#include "jobs/running.h"
 
 typedef struct text_work {
     job *job;

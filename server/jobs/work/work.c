@@ -28,15 +28,15 @@ typedef struct work {
 static bool advance(void *context, uint64_t bytes) {
     job *self = context;
     if (bytes)
-        self->done_bytes += bytes;
+        self->run->progress.done_bytes += bytes;
     return self->stop == GO_ON;
 }
 
 static bool show_transfer(const progress *watch, const char *name) {
     job *self = watch->context;
-    self->transfer = name;
-    self->total_bytes = watch->total_bytes;
-    self->done_bytes = watch->done_bytes;
+    self->run->progress.transfer = name;
+    self->run->progress.total_bytes = watch->total_bytes;
+    self->run->progress.done_bytes = watch->done_bytes;
     return self->stop == GO_ON;
 }
 
@@ -44,9 +44,9 @@ static bool goes_on(const progress *watch) { return advance(watch->context, 0); 
 static bool show_upload(const progress *watch) { return show_transfer(watch, "upload"); }
 
 static void show_work(job *self, uint64_t done_bytes, uint64_t total_bytes) {
-    self->transfer = NULL;
-    self->done_bytes = done_bytes;
-    self->total_bytes = total_bytes;
+    self->run->progress.transfer = NULL;
+    self->run->progress.done_bytes = done_bytes;
+    self->run->progress.total_bytes = total_bytes;
 }
 
 static bool may_go_on(const job *self, qd_error *error) {
@@ -58,10 +58,10 @@ static bool may_go_on(const job *self, qd_error *error) {
 /* Ranges that are read later are no part of the download. */
 static bool show_download(const progress *watch) {
     job *self = watch->context;
-    if (self->has_inputs)
+    if (self->run->has_inputs)
         return goes_on(watch);
-    if (watch->total_bytes > LARGE_DOWNLOAD && self->downloads)
-        self->gates->before_large_download(self, cost_of_bytes(self, watch->total_bytes));
+    if (watch->total_bytes > LARGE_DOWNLOAD && self->run->downloads)
+        self->run->gates->before_large_download(self, cost_of_bytes(self, watch->total_bytes));
     return show_transfer(watch, "download");
 }
 
@@ -71,9 +71,9 @@ static bool open_references(job *self, extent wanted, qd_error *error) {
     char *base = NULL;
     bool ok = order_open_references(&self->order, wanted, &watch, error) &&
               base_model_find(&self->order, &base, error);
-    if (base && reference_is_remote(base) && self->gates && !self->downloads) {
-        self->downloads = true;
-        self->gates->before_copying(self);
+    if (base && reference_is_remote(base) && self->run->gates && !self->run->downloads) {
+        self->run->downloads = true;
+        self->run->gates->before_copying(self);
     }
     ok = ok && (!base || base_model_open(&self->order, base, wanted, &watch, error));
     free(base);
@@ -95,14 +95,14 @@ static bool gather_inputs(job *self, qd_error *error) {
     order *o = &self->order;
     const char *url = order_destination(o);
     bool reads_values = order_reads_values(o);
-    if ((self->kept &&
-         !order_open_kept(o, self->kept, self->id, &(progress){goes_on, self, 0, 0}, error)) ||
+    if ((self->run->kept &&
+         !order_open_kept(o, self->run->kept, self->id, &(progress){goes_on, self, 0, 0}, error)) ||
         (url && !destination_try(url, &(progress){show_upload, self, 0, 0}, error)) ||
-        (self->downloads && reads_values && order_has_text(o) && !look_ahead(self, error)) ||
+        (self->run->downloads && reads_values && order_has_text(o) && !look_ahead(self, error)) ||
         !open_references(self, reads_values ? WHOLE : HEADERS, error))
         return false;
     show_work(self, 0, files_bytes(order_model(o)));
-    self->has_inputs = true;
+    self->run->has_inputs = true;
     return true;
 }
 
@@ -110,9 +110,9 @@ static bool admit(work *w, job_cost cost, qd_error *error) {
     meter_release(); /* `cost` covers what it drew */
     if (!cost_fits(w->job, cost, error))
         return false;
-    if (!w->job->gates)
+    if (!w->job->run->gates)
         return true;
-    w->job->gates->before_computing(w->job, cost);
+    w->job->run->gates->before_computing(w->job, cost);
     w->share.hurries = job_is_short(w->job);
     return may_go_on(w->job, error);
 }
@@ -128,7 +128,7 @@ static bool add_files(json_t *result, const qd_plan *plan, qd_error *error) {
 }
 
 static bool mark_claim(job *self, qd_error *error) {
-    json_t *marks = json_pack("{ss so*}", "claim", self->claim, "reply",
+    json_t *marks = json_pack("{ss so*}", "claim", self->run->claim, "reply",
                               self->keeps_result ? NULL : json_true());
     return !json_object_update_new(self->outcome.result, marks) || qd_fail_memory(error);
 }
@@ -137,8 +137,8 @@ static bool mark_claim(job *self, qd_error *error) {
 static bool reserve_quota(job *self, uint64_t bytes, qd_error *error) {
     if (!self->keeps_result && bytes <= LARGEST_BUFFER)
         return true;
-    self->reserved = quota_reserve(self->order.owner, bytes, error) ? bytes : 0;
-    return self->reserved == bytes;
+    self->run->reserved = quota_reserve(self->order.owner, bytes, error) ? bytes : 0;
+    return self->run->reserved == bytes;
 }
 
 static bool check_destination(job *self, qd_error *error) {
@@ -168,7 +168,7 @@ static bool run_plan(planning *w, qd_error *error) {
         !reserve_quota(w->job, qd_plan_bytes(w->plan), error) ||
         !(o->blob = (w->holds_result ? spool_sized : spool_on_disk)(qd_plan_bytes(w->plan), error)))
         return false;
-    bool is_synced = w->job->becomes_file || (job_stores_result(w->job) && !config.blob_store);
+    bool is_synced = w->job->run->becomes_file || (job_stores_result(w->job) && !config.blob_store);
     qd_sink sink = is_synced ? saving_sink(spool_sink(o->blob)) : spool_sink(o->blob);
     return qd_plan_run(w->plan, &sink, &w->runner, error);
 }
@@ -176,11 +176,11 @@ static bool run_plan(planning *w, qd_error *error) {
 static bool waits_out(work *w, const qd_error *error) {
     job *self = w->job;
     qd_error ignored;
-    if (!self->kept || !qd_error_is(error, UNAVAILABLE) || self->stop != GO_ON)
+    if (!self->run->kept || !qd_error_is(error, UNAVAILABLE) || self->stop != GO_ON)
         return false;
     w->deadline = w->deadline ? w->deadline : steady_now() + config.network_timeout;
     w->excused |= !health_of_all(&ignored);
-    self->blamed = !w->excused;
+    self->run->blamed = !w->excused;
     if (steady_now() > w->deadline)
         return false;
     pause_for(200 * MILLISECOND);
@@ -201,11 +201,11 @@ static bool deliver(work *w, qd_error *error) {
     job *self = w->job;
     outcome *o = &self->outcome;
     const char *url = order_destination(&self->order);
-    uint64_t work_bytes = self->total_bytes;
+    uint64_t work_bytes = self->run->progress.total_bytes;
     progress watch = {show_upload, self, 0, 0};
-    if (url && w->job->gates)
-        w->job->gates->before_copying(self);
-    if (url && self->kind == JOB_CLAIMED && !shared_confirm(self->id, self->claim, error))
+    if (url && w->job->run->gates)
+        w->job->run->gates->before_copying(self);
+    if (url && self->kind == JOB_CLAIMED && !shared_confirm(self->id, self->run->claim, error))
         return false;
     if (url && !(o->destination = destination_copy(url, o->blob, o->result, &watch, error)))
         return false;
@@ -218,7 +218,7 @@ static bool prepare_with_room(work *w, planning *p, qd_error *error) {
     while (!(p->plan || planning_open(p, error)) || !planning_prepare(p, error)) {
         if (!p->taken.refused)
             return false;
-        job_cost cost = {w->job->cost.time, meter_next_try(p->taken), .is_partial = true};
+        job_cost cost = {w->job->run->cost.time, meter_next_try(p->taken), .is_partial = true};
         planning_close(p);
         if (!admit(w, cost, error))
             return false;
@@ -231,9 +231,10 @@ static bool compute(work *w, planning *p, qd_error *error) {
     w->share = (thread_user){advance, self, .hurries = job_is_short(self)};
     p->runner = threads_join(&w->share);
     bool ok = prepare_with_room(w, p, error);
-    job_cost cost = ok ? cost_of_plan(p) : self->cost;
+    job_cost cost = ok ? cost_of_plan(p) : self->run->cost;
     if (!p->will_run)
-        cost.time = MAX(cost.time, self->cost.time); /* its work is over, so it keeps its place */
+        cost.time =
+            MAX(cost.time, self->run->cost.time); /* its work is over, so it keeps its place */
     ok = ok && admit(w, cost, error) && (!p->will_run || run_plan(p, error));
     threads_leave();
     /* A change to the input is the cause of whatever else went wrong. */
@@ -245,7 +246,7 @@ static bool compute(work *w, planning *p, qd_error *error) {
 
 /* Whether its size shows only now that its files are open. */
 static bool has_grown(const job *self) {
-    return self->gates && (self->downloads || self->order.base.count);
+    return self->run->gates && (self->run->downloads || self->order.base.count);
 }
 
 /* Once a job is ending, it is too late to put it back if the server stops. */
@@ -263,9 +264,10 @@ static bool attempt(work *w, qd_error *error) {
     if (!may_go_on(self, error))
         return false;
     planning p = {self, .will_run = !order_flag(&self->order, "dry_run")};
-    bool ok = (self->has_inputs || (gather_inputs(self, error) &&
-                                    (!has_grown(self) || admit(w, cost_by_planning(&p), error)))) &&
-              compute(w, &p, error);
+    bool ok =
+        (self->run->has_inputs || (gather_inputs(self, error) &&
+                                   (!has_grown(self) || admit(w, cost_by_planning(&p), error)))) &&
+        compute(w, &p, error);
     planning_close(&p);
     return ok && (!self->outcome.blob || deliver(w, error)) && wait_for_row(self, error);
 }
@@ -279,14 +281,14 @@ bool work_on(job *self, qd_error *error) {
 
 void work_undo(job *self, bool keeps_inputs) {
     outcome_free(&self->outcome);
-    quota_release(self->order.owner, self->reserved);
-    self->reserved = 0;
-    self->transfer = NULL;
-    self->done_bytes = 0;
+    quota_release(self->order.owner, self->run->reserved);
+    self->run->reserved = 0;
+    self->run->progress.transfer = NULL;
+    self->run->progress.done_bytes = 0;
     if (keeps_inputs)
         return;
-    self->has_inputs = false;
+    self->run->has_inputs = false;
     order_close_references(&self->order, false);
-    for (file_kind r = 0; self->kept && r < FILE_KINDS; r++)
+    for (file_kind r = 0; self->run->kept && r < FILE_KINDS; r++)
         files_free(&self->order.uploads[r]);
 }

@@ -1,7 +1,7 @@
 #ifndef JOBS_WORK_WORK_H
 #define JOBS_WORK_WORK_H
 
-#include "jobs/job.h"
+#include "jobs/running.h"
 
 /* Where a job asks the scheduler for what comes next. Each may answer by asking the job to stop. */
 typedef struct work_gates {
