@@ -1,30 +1,15 @@
-/* One scale serves all channels of a product's input, and in a transformer a few are hundreds of
- * times the rest. As in SmoothQuant, those are divided by a factor, and their weights multiplied.
- * The factor is the root of how far a channel's peak lies above the median peak. */
+/* SmoothQuant for a graph, where one scale serves all channels of a product's input. */
 #include "export/onnx/nodes.h"
 #include "plan/onnx/onnx.h"
+#include "plan/statistics/smoothquant.h"
 #include "tensor/scaled.h"
 
 /* Below this the gain is not worth a multiplication at every call. */
 #define MIN_LARGEST_FACTOR 1.5f
-/* Where most channels are all but dead, the median says little. */
-#define MAX_FACTOR 32.0f
 
-static int by_size(const void *left, const void *right) {
-    float a = *(const float *)left, b = *(const float *)right;
-    return (a > b) - (a < b);
-}
-
-/* Turns peaks into factors, and returns the largest. `spare` is as long as they are. */
-static float make_factors(float *peaks, size_t count, float *spare) {
-    qsort(memcpy(spare, peaks, count * sizeof *peaks), count, sizeof *peaks, by_size);
-    float median = spare[count / 2], largest = 1;
-    for (size_t i = 0; i < count; i++) {
-        peaks[i] = median > 0 ? fminf(sqrtf(fmaxf(peaks[i] / median, 1)), MAX_FACTOR) : 1;
-        largest = fmaxf(largest, peaks[i]);
-    }
-    return largest;
-}
+/* A factor is the root of how far a channel's peak lies above the median peak. Where most channels
+ * are all but dead, the median says little, so there is a bound. */
+static const qd_smoothing_rule rule = {.input_power = 0.5, .typical = QD_MEDIAN, .most = 5};
 
 /* Weights with one input share its smoothing. */
 static bool find_smoothing(const qd_planner *p, qd_onnx_weight *weight, size_t count,
@@ -37,26 +22,27 @@ static bool find_smoothing(const qd_planner *p, qd_onnx_weight *weight, size_t c
         weight->smoothing = shared && shared->count == count ? shared : NULL;
         return true;
     }
-    qd_onnx_smoothing *made = qd_onnx_allocate(&g->onnx, sizeof *made + 2 * count * sizeof(float));
+    qd_onnx_smoothing *made = qd_onnx_allocate(&g->onnx, sizeof *made + count * sizeof(float));
     if (!made) {
         *error = g->onnx.fault;
         return false;
     }
     qd_statistics seen = {0};
     bool ok = qd_load_peaks(qd_calibration_loader(p->calibration), name, count, &seen, error) &&
-              (seen.peaks || qd_load_peaks(p->importance, name, count, &seen, error));
-    if (seen.peaks)
-        memcpy(made->factors, seen.peaks, count * sizeof *seen.peaks);
+              (seen.peaks || qd_load_peaks(p->importance, name, count, &seen, error)) &&
+              (!seen.peaks || qd_smoothing_factors(&rule, &seen, NULL, made->factors, error));
+    float largest = 1;
+    for (size_t i = 0; ok && seen.peaks && i < count; i++)
+        largest = fmaxf(largest, made->factors[i]);
     qd_statistics_free(&seen);
-    if (!ok)
-        return false;
-    if (make_factors(made->factors, count, made->factors + count) >= MIN_LARGEST_FACTOR) {
+    if (largest >= MIN_LARGEST_FACTOR) {
         made->name = qd_onnx_new_name(g, name, "smoothed");
         made->count = count;
         weight->smoothing = made;
     }
-    return !json_object_set_new_nocheck(g->smoothed, name, json_integer(weight - g->weights)) ||
-           qd_fail_memory(error);
+    return ok &&
+           (!json_object_set_new_nocheck(g->smoothed, name, json_integer(weight - g->weights)) ||
+            qd_fail_memory(error));
 }
 
 bool qd_smooth_onnx_weight(qd_planner *p, qd_onnx_weight *weight, const qd_tensor **input,

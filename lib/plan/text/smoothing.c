@@ -1,7 +1,7 @@
 #include "plan/text/smoothing.h"
 
-#include "core/portable_math.h"
 #include "engine/prepass.h"
+#include "plan/statistics/smoothquant.h"
 #include "tensor/scaled.h"
 
 /* How much of a channel's size moves from the inputs to the weights. */
@@ -106,34 +106,16 @@ bool qd_plan_smoothing(qd_session *s, qd_list *channels, qd_error *error) {
 
 /* ---- Factors ---- */
 
-static void choose_factors(const channel_set *set, const float *inputs, float *weights,
-                           size_t count) {
-    double sum = 0, used = 0;
-    for (size_t i = 0; i < count; i++) {
-        bool is_used = inputs[i] > 0 && weights[i] > 0 && isfinite(inputs[i]);
-        weights[i] =
-            is_used ? (float)((STRENGTH * qd_log(inputs[i]) - (1 - STRENGTH) * qd_log(weights[i])) *
-                              M_LOG2E)
-                    : NAN;
-        sum += is_used ? weights[i] : 0;
-        used += is_used;
-    }
-    for (size_t i = 0; i < count; i++)
-        if (!isnan(weights[i]))
-            set->factors[i] = ldexpf(
-                1,
-                (int)lrint(fmin(fmax(weights[i] - sum / used, -set->max_shift), set->max_shift)));
-}
-
-static bool smooth_set(qd_engine *engine, const channel_set *set, const float *inputs,
+static bool smooth_set(qd_engine *engine, const channel_set *set, const qd_statistics *inputs,
                        qd_error *error) {
     size_t count = set->takers[0]->layout.cols;
     float *weights = qd_allocate(count, sizeof *weights, error);
     bool ok = weights != NULL;
     for (size_t i = 0; ok && i < set->count; i++)
         ok = qd_find_peaks(engine, set->takers[i], QD_PER_CHANNEL, false, weights, error);
-    if (ok)
-        choose_factors(set, inputs, weights, count);
+    qd_smoothing_rule rule = {STRENGTH,        1 - STRENGTH,   QD_GEOMETRIC_MEAN,
+                              -set->max_shift, set->max_shift, .whole_octaves = true};
+    ok = ok && qd_smoothing_factors(&rule, inputs, weights, set->factors, error);
     free(weights);
     return ok;
 }
@@ -142,8 +124,8 @@ bool qd_smooth(qd_engine *engine, const qd_plan *plan, const qd_list *channels, 
     const channel_set *sets = channels->items;
     bool ok = true;
     for (size_t i = 0; ok && i < channels->count; i++) {
-        const float *inputs = plan->statistics[index_of(plan, sets[i].takers[0])].peaks;
-        ok = !inputs || smooth_set(engine, &sets[i], inputs, error);
+        const qd_statistics *inputs = &plan->statistics[index_of(plan, sets[i].takers[0])];
+        ok = !inputs->peaks || smooth_set(engine, &sets[i], inputs, error);
     }
     return ok;
 }

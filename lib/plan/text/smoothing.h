@@ -1,8 +1,7 @@
-/* Smoothing, after SmoothQuant (Xiao et al., 2022). A few channels of a matrix's inputs are far
- * larger than the rest, which int8 then rounds coarsely. So each gain of the norm before it is
- * divided, and the matrix's column is multiplied. The factors are powers of two, so the model
- * computes just what it did, in its own dtype. Only what follows a norm is smoothed: to do the same
- * between up_proj and down_proj lost more. */
+/* SmoothQuant for a described model: each gain of a norm is divided, and the column of each matrix
+ * after it is multiplied. The factors are powers of two, so the model computes just what it did, in
+ * its own dtype. Only what follows a norm is smoothed: to do the same between up_proj and down_proj
+ * lost more. */
 #ifndef QD_PLAN_TEXT_SMOOTHING_H
 #define QD_PLAN_TEXT_SMOOTHING_H
 
