@@ -45,4 +45,12 @@ static inline uint64_t qd_count_values(const qd_contents *contents) {
     return numel;
 }
 
+/* Of those, the ones whose layout is a quantized one so far. */
+static inline uint64_t qd_count_quantized(const qd_contents *contents) {
+    uint64_t numel = 0;
+    for (const qd_placed *t = contents->tensors; t < contents->tensors + contents->count; t++)
+        numel += qd_is_quantized(&t->layout) ? t->layout.numel : 0;
+    return numel;
+}
+
 #endif

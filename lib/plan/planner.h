@@ -6,7 +6,6 @@
 #include "plan/options/match.h"
 #include "plan/plan.h"
 #include "plan/statistics/loaders.h"
-#include "tensor/computed.h"
 
 /* What the ranges in a request's `calibration` are of. */
 typedef enum qd_calibrated {
@@ -24,13 +23,13 @@ typedef struct qd_planner {
     qd_loader importance;
     const qd_calibration *calibration; /* or NULL */
     qd_calibrated calibrated;
-    bool importance_was_sought; /* for at least one tensor */
-    bool has_gram;              /* for at least one too */
-    bool requantizes;           /* quantized inputs are decoded, and not kept */
-    qd_shelf *shelf;            /* for those, once there is one */
-    qd_census *census;          /* once a tensor has needed them */
-    uint64_t mixed_values;      /* that the request's own mix has placed */
-    qd_list choices;            /* qd_choice, for scheme=auto */
+    bool importance_was_sought;   /* for at least one tensor */
+    bool has_gram;                /* for at least one too */
+    bool requantizes;             /* quantized inputs are decoded, and not kept */
+    struct qd_decoders *decoders; /* for those, once there is one */
+    qd_census *census;            /* once a tensor has needed them */
+    uint64_t mixed_values;        /* that the request's own mix has placed */
+    qd_list choices;              /* qd_choice, for scheme=auto */
 } qd_planner;
 
 /* Whether the job was given importance, or measures it on text. */

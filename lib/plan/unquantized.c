@@ -15,11 +15,7 @@ static bool was_passed_over(const qd_warning *warning, const qd_task *task) {
 }
 
 bool qd_review_unquantized(qd_plan *plan, qd_error *error) {
-    uint64_t shrunk = 0, passed_over = 0, largest = 0;
-    for (size_t i = 0; i < plan->contents.count; i++) {
-        const qd_layout *layout = &plan->contents.tensors[i].layout;
-        shrunk += qd_is_quantized(layout) ? layout->numel : 0;
-    }
+    uint64_t shrunk = qd_count_quantized(&plan->contents), passed_over = 0, largest = 0;
     qd_warning example = {0};
     size_t index, last = SIZE_MAX;
     for (size_t i = 0; i < plan->warnings.count; i++) {
