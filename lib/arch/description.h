@@ -178,7 +178,8 @@ enum {
 
     /* And how the format holds them. */
     QD_IN_FOLDER = 1 << 17,
-    QD_JOINED_EXPERTS = 1 << 18, /* one stack has each expert's gate and then its up matrix */
+    QD_JOINED_EXPERTS = 1 << 18, /* an expert's up matrix has the rows of its gate too */
+    QD_EXPERTS_APART = 1 << 19,  /* each has tensors of its own, and no stack */
 };
 
 /* How a folder holds a tensor, where that is not how GGUF does. */
@@ -186,7 +187,8 @@ typedef enum qd_form {
     QD_AS_IT_IS,
     QD_FLAT,
     QD_TRANSPOSED,
-    QD_ALTERNATING,  /* transposed too; and the rows of the gate take turns with the others */
+    QD_INTERLEAVED,  /* the rows of the gate take turns with the others */
+    QD_ALTERNATING,  /* that, and transposed */
     QD_HEAD_BY_HEAD, /* each head's query, key and value are together */
     QD_GROUPED_ROWS, /* the heads that share a key are together, where GGUF takes turns */
     QD_GROUPED_COLS,
@@ -201,7 +203,7 @@ typedef struct qd_tensor_spec {
     /* In a layer, both follow the layer's number. Outside, a Hub name is that of the whole model.
      * With [0] or [1] at its end, a folder has it only as a part of the tensor of that name. */
     const char *hub_name, *gguf_name;
-    /* A folder's experts are joined, or else each has plain matrices. A * stands for its number. */
+    /* That of one expert's own tensor, with a * for its number. A gate without one stays joined. */
     const char *apart_name;
     qd_size rows, cols; /* a vector has no `cols` */
     qd_size stacked;    /* how many such matrices or vectors lie in it, if several do */

@@ -84,12 +84,15 @@ static bool settle(const qd_arch *arch, qd_hparams *hp, qd_error *error) {
     return !fault || qd_fail(error, QD_MALFORMED_FILE, "%s", fault);
 }
 
-static void find_joined_experts(const qd_model *model, qd_hparams *hp) {
-    for (uint64_t layer = 0; layer < hp->sizes[QD_LAYERS]; layer++)
-        if (qd_model_weight(model, QD_EXPERT_UP, layer) ||
+static void find_stacks(const qd_model *model, qd_hparams *hp) {
+    for (uint64_t layer = 0; hp->sizes[QD_EXPERTS] && layer < hp->sizes[QD_LAYERS]; layer++) {
+        bool is_stacked =
+            qd_model_weight(model, QD_EXPERT_UP, layer) ||
             qd_model_weight(model, QD_EXPERT_DOWN, layer) ||
-            qd_spec_tensor(model, qd_spec_for(model->arch, QD_EXPERT_UP, true), layer))
-            hp->layer_features[layer] |= QD_JOINED_EXPERTS;
+            qd_spec_tensor(model, qd_spec_for(model->arch, QD_EXPERT_UP, true), layer);
+        hp->layer_features[layer] |=
+            is_stacked ? QD_JOINED_EXPERTS : qd_apart_features(model->arch);
+    }
 }
 
 static bool read_sizes(const qd_model *model, qd_hparams *hp, qd_error *error) {
@@ -109,32 +112,33 @@ bool qd_read_sizes(const qd_model *model, qd_hparams *hp, qd_error *error) {
     bool ok = qd_settle_config(model, &folder, &settled, error) && read_sizes(&settled, hp, error);
     json_decref(folder.config);
     if (ok)
-        find_joined_experts(model, hp);
+        find_stacks(model, hp);
     return ok;
 }
 
 /* ---- Behaviour ---- */
 
-/* Whether a model that has switched its window on has a layer that uses it. */
-static bool has_sliding_layer(const json_t *config, uint64_t layers) {
-    const json_t *types = qd_setting(config, "layer_types"),
-                 *full = qd_setting(config, "max_window_layers");
-    for (size_t i = 0; i < json_array_size(types); i++) {
-        const char *type = json_string_value(json_array_get(types, i));
-        if (type && !strcmp(type, "sliding_attention"))
-            return true;
-    }
-    return !types && (double)layers > (full ? json_number_value(full) : DEFAULT_FULL_LAYERS);
+/* Of a model whose description does not say which layers have the window. */
+static bool has_window_at(const qd_arch *arch, const json_t *config, uint64_t layer) {
+    const json_t *full = qd_setting(config, "max_window_layers");
+    if (qd_setting(config, "layer_types"))
+        return qd_is_special_layer(config, layer);
+    return arch->window == QD_WINDOW_ALWAYS ||
+           (double)layer >= (full ? json_number_value(full) : DEFAULT_FULL_LAYERS);
 }
 
-static uint64_t window_of(const qd_arch *arch, const json_t *config, const uint64_t *sizes) {
+static void take_window(const qd_arch *arch, const json_t *config, qd_hparams *hp) {
     const json_t *given = json_object_get(config, "sliding_window"); /* here null is not absent */
-    double window = given ? json_number_value(given) : DEFAULT_WINDOW;
-    bool used = arch->window == QD_WINDOW_ALWAYS || (arch->window == QD_WINDOW_IF_ENABLED &&
-                                                     qd_setting_on(config, "use_sliding_window") &&
-                                                     has_sliding_layer(config, sizes[QD_LAYERS]));
-    double limit = arch->gguf.has_window_key ? INT32_MAX : (double)sizes[QD_CONTEXT];
-    return used && window >= 1 && window < limit ? (uint64_t)window : 0;
+    double window = given ? json_number_value(given) : DEFAULT_WINDOW,
+           limit = arch->gguf.has_window_key ? INT32_MAX : (double)hp->sizes[QD_CONTEXT];
+    if (!(window >= 1 && window < limit) || arch->window == QD_WINDOW_NEVER ||
+        (arch->window == QD_WINDOW_IF_ENABLED && !qd_setting_on(config, "use_sliding_window")))
+        return;
+    for (uint64_t layer = 0; layer < hp->sizes[QD_LAYERS]; layer++)
+        if (arch->gguf.has_window_key || has_window_at(arch, config, layer))
+            hp->window = (uint64_t)window;
+        else
+            hp->layer_features[layer] |= QD_GLOBAL;
 }
 
 /* For most architectures, llama.cpp has no keys for which layers are of which kind. */
@@ -205,7 +209,7 @@ static bool take_behaviour(const qd_model *model, qd_hparams *hp, qd_list *warni
         if (arch->scalings[i] &&
             !qd_positive_setting(config, arch->scalings[i], QD_REAL, 1, &hp->scalings[i], error))
             return false;
-    hp->window = window_of(arch, config, hp->sizes);
+    take_window(arch, config, hp);
     if (arch->gguf.has_window_key && !hp->window)
         return qd_fail(error, QD_UNSUPPORTED_MODEL, "llama.cpp's %s needs a `sliding_window`",
                        arch->gguf.name);

@@ -57,10 +57,15 @@ static inline bool qd_has_tensor(const qd_hparams *hp, const qd_tensor_spec *spe
     return spec && !(spec->feature & ~features) && !(spec->unless & features);
 }
 
+/* The features of a layer whose experts are apart. */
+static inline unsigned qd_apart_features(const qd_arch *arch) {
+    return QD_EXPERTS_APART |
+           (qd_spec_for(arch, QD_EXPERT_GATE, false)->apart_name ? 0u : QD_JOINED_EXPERTS);
+}
+
 /* Whether a folder has a tensor of this kind for each expert. */
 static inline bool qd_is_apart(const qd_hparams *hp, const qd_tensor_spec *spec, uint64_t layer) {
-    return spec->apart_name &&
-           (qd_features_at(hp, layer) & (QD_IN_FOLDER | QD_JOINED_EXPERTS)) == QD_IN_FOLDER;
+    return spec->apart_name && qd_features_at(hp, layer) & QD_EXPERTS_APART;
 }
 
 #endif

@@ -284,6 +284,14 @@ qd_module qd_module_of(const qd_model *model, const qd_tensor *tensor) {
                                    : QD_UNKNOWN_MODULE;
 }
 
+bool qd_is_beside_decoder(const qd_model *model, const qd_tensor *tensor) {
+    const json_t *config = model->checkpoint->config;
+    return model->arch && !model->arch->is_encoder &&
+           (qd_language_config(config) != config || after(tensor->name, "mtp.") ||
+            model->arch->size_names[QD_EXTRA_LAYERS]) &&
+           !described_usage(model, tensor->name).spec;
+}
+
 bool qd_stays_float(const qd_model *model, const qd_tensor *tensor) {
     const qd_tensor_spec *spec = described_usage(model, tensor->name).spec;
     return tensor->layout.rows < 2 ||

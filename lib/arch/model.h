@@ -36,6 +36,9 @@ qd_model qd_model_of(const qd_checkpoint *checkpoint);
 qd_usage qd_usage_of(const qd_model *model, const qd_tensor *tensor);
 /* Of a tensor with a Hub name. */
 qd_module qd_module_of(const qd_model *model, const qd_tensor *tensor);
+/* Whether it is of a part that no description has and that vLLM may build unquantized: a tower, its
+ * projector, or what multi-token prediction (MTP) adds. */
+bool qd_is_beside_decoder(const qd_model *model, const qd_tensor *tensor);
 /* Of a tensor with a GGUF name: whether llama.cpp needs it as floats. */
 bool qd_stays_float(const qd_model *model, const qd_tensor *tensor);
 /* Whether the checkpoint is a whole model, and this is surely one of its weights or biases. */

@@ -44,7 +44,7 @@ void qd_layer_sizes(const qd_hparams *hp, uint64_t layer, uint64_t s[QD_SIZE_COU
 }
 
 void qd_set_format(qd_hparams *hp, unsigned features) {
-    const unsigned all = QD_IN_FOLDER | QD_JOINED_EXPERTS;
+    const unsigned all = QD_IN_FOLDER | QD_JOINED_EXPERTS | QD_EXPERTS_APART;
     hp->features = (hp->features & ~all) | features;
     for (size_t layer = 0; layer < QD_MAX_LAYERS; layer++)
         hp->layer_features[layer] &= ~all;

@@ -1,6 +1,7 @@
 #include "arch/view.h"
 
 #include "arch/check.h"
+#include "arch/folder/mxfp4_experts.h"
 #include "arch/gguf/keys.h"
 #include "arch/guess/guess.h"
 #include "core/warnings.h"
@@ -60,6 +61,10 @@ bool qd_open_view(qd_model_view *view, const qd_checkpoint *checkpoint, qd_error
     *view = (qd_model_view){.model = qd_model_of(checkpoint)};
     if (!view->model.arch || view->model.arch->is_encoder)
         return fail_undescribed(checkpoint, error);
+    if (qd_has_mxfp4_experts(checkpoint->config) && !qd_model_weight(&view->model, QD_EXPERT_UP, 0))
+        return qd_fail(error, QD_UNSUPPORTED_MODEL,
+                       "its experts are in MXFP4, and this format would only copy them; use "
+                       "format=gguf or a preset such as w4a16");
     if (!read_hparams(view, error) || !qd_check_shapes(&view->model, &view->hp, error) ||
         !check_all_used(view, error))
         return false;
@@ -90,6 +95,8 @@ static qd_strides strides_of(qd_form form, const uint64_t *s, uint64_t rows, uin
     switch (form) {
     case QD_TRANSPOSED:
         return (qd_strides){{2, {rows, cols}}, {1, rows}};
+    case QD_INTERLEAVED:
+        return (qd_strides){{3, {2, rows / 2, cols}}, {cols, 2 * cols, 1}};
     case QD_ALTERNATING:
         return (qd_strides){{3, {2, rows / 2, cols}}, {1, 2, rows}};
     case QD_HEAD_BY_HEAD:
@@ -116,7 +123,7 @@ qd_weight qd_weight_of(const qd_model_view *view, qd_role role, bool is_bias, ui
                         .rows = spec->cols ? rows : 1,
                         .cols = spec->cols ? s[spec->cols] : rows,
                         .map = qd_value_map_for(model, role)};
-    qd_form form = is_apart ? QD_AS_IT_IS : qd_form_of(model, spec, weight.tensor);
+    qd_form form = qd_form_of(model, spec, weight.tensor);
     weight.is_transposed = spec->cols && (form == QD_TRANSPOSED || form == QD_ALTERNATING);
     weight.order = strides_of(form, s, rows, spec->cols ? weight.cols : 1);
     return weight;

@@ -37,7 +37,7 @@ typedef struct qd_contents {
     uint64_t split_size;   /* the most bytes of one GGUF file, or 0 */
     bool external_data;    /* ONNX: the values get a file of their own, even if they would fit */
     const char *data_file; /* its name, or NULL */
-    bool is_for_vllm;      /* compressed-tensors: the request names a preset of vLLM's */
+    bool is_for_vllm; /* compressed-tensors: the request is for vLLM, and else for transformers */
 } qd_contents;
 
 /* Gives each tensor its offsets, and the image all other bytes. */

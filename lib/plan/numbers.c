@@ -1,5 +1,6 @@
 #include "plan/numbers.h"
 
+#include "arch/guess/guess.h"
 #include "arch/guess/loading.h"
 #include "engine/prepass.h"
 #include "engine/scales.h"
@@ -35,25 +36,37 @@ static bool settle(qd_placed *placed, const qd_task *task, float weights, float 
                            error);
 }
 
+/* Where a matrix's peak of inputs is gathered. Some of vLLM's kernels round the inputs once for all
+ * experts of a layer, so those have two places: one before their gates, and one after. */
+static size_t pool_of(const qd_checkpoint *checkpoint, size_t index) {
+    const qd_tensor *tensor = qd_tensor_at(checkpoint, index);
+    bool is_down = qd_matches("*.@(down_proj|w2).weight", tensor->name);
+    return qd_is_expert(tensor) ? 2 * qd_first_expert(checkpoint, tensor) + is_down
+                                : 2 * qd_fused_with(checkpoint, tensor).of[0];
+}
+
 bool qd_settle_numbers(qd_engine *engine, const qd_checkpoint *checkpoint, qd_placed *placed,
                        const qd_task *tasks, const qd_sink *sink, qd_error *error) {
     size_t count = checkpoint->tensors.count;
-    float *peaks = qd_allocate(count, sizeof *peaks, error);
+    float *peaks = qd_allocate(3 * count, sizeof *peaks, error),
+          *pools = peaks ? peaks + count : NULL;
     bool ok = peaks != NULL;
-    for (size_t i = 0; ok && i < count; i++)
+    for (size_t i = 0; ok && i < count; i++) {
         ok = !needs_own_peak(&tasks[i]) ||
              qd_find_peaks(engine, placed[i].input, QD_PER_TENSOR, tasks[i].replaces_nonfinite,
                            &peaks[i], error);
+        float *pool = qd_needs_peaks(&tasks[i]) ? &pools[pool_of(checkpoint, i)] : NULL;
+        if (pool)
+            *pool = fmaxf(*pool, qd_input_peak(tasks[i].statistics));
+    }
     for (size_t i = 0; ok && i < count; i++) {
         if (!needs_own_peak(&tasks[i]) && !qd_needs_peaks(&tasks[i]))
             continue;
         qd_fused fused = qd_fused_with(checkpoint, qd_tensor_at(checkpoint, i));
-        float weights = 0, inputs = 0;
-        for (size_t k = 0; k < fused.count; k++) {
+        float weights = 0;
+        for (size_t k = 0; k < fused.count; k++)
             weights = fmaxf(weights, peaks[fused.of[k]]);
-            inputs = fmaxf(inputs, qd_input_peak(tasks[fused.of[k]].statistics));
-        }
-        ok = settle(&placed[i], &tasks[i], weights, inputs, sink, error);
+        ok = settle(&placed[i], &tasks[i], weights, pools[pool_of(checkpoint, i)], sink, error);
     }
     free(peaks);
     return ok;

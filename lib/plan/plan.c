@@ -3,8 +3,10 @@
 
 #include <string.h>
 
+#include "arch/folder/mxfp4_experts.h"
 #include "core/warnings.h"
 #include "engine/scales.h"
+#include "plan/linear_layers.h"
 #include "plan/refusals.h"
 #include "plan/tiles.h"
 #include "plan/warning_groups.h"
@@ -23,14 +25,14 @@ bool qd_plan_list_tensors(qd_plan *plan, const qd_checkpoint *checkpoint, qd_err
                                    qd_allocate(count, sizeof(qd_placed), error),
                                    .split_size = (uint64_t)values->split_size,
                                    .external_data = values->external_data,
-                                   .data_file = values->data_file,
-                                   .is_for_vllm = qd_preset_of(values) != NULL};
+                                   .data_file = values->data_file};
     if ((values->external_data || values->data_file) && plan->format != &qd_onnx_target)
         return qd_fail(error, QD_INVALID_OPTION, "`%s` needs format=onnx",
                        values->data_file ? "data_file" : "external_data");
     if (plan->contents.split_size && plan->format != &qd_gguf_target)
         return qd_fail(error, QD_INVALID_OPTION, "`split_size` needs format=gguf");
     plan->model = qd_model_of(checkpoint);
+    plan->contents.is_for_vllm = qd_is_for_vllm(plan);
     if (plan->format->study)
         plan->format->study(&plan->model);
     plan->tasks = qd_allocate(count, sizeof(qd_task), error);
@@ -77,9 +79,12 @@ qd_plan *qd_plan_start(const qd_checkpoint *checkpoint, const qd_options *option
     /* Where no model is needed, another quantizer's layers are copied as they are. */
     if ((plan->format->prepare || options->values.text) && !checkpoint->onnx)
         checkpoint = qd_decode_foreign(checkpoint, &plan->arena, error);
+    if (checkpoint && plan->format->prepare && !checkpoint->onnx)
+        checkpoint = qd_join_mxfp4_experts(checkpoint, &plan->arena, error);
     bool ok =
         checkpoint &&
         (!plan->format->prepare || plan->format->prepare(checkpoint, &plan->prepared, error)) &&
+        (plan->format != &qd_compressed_target || qd_plan_linear_layers(plan, error)) &&
         qd_plan_list_tensors(plan, plan->prepared ? plan->prepared : checkpoint, error);
     return ok ? plan : qd_plan_finish(plan, false, NULL, error);
 }

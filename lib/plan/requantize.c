@@ -5,14 +5,15 @@
 #include "arch/folder/mxfp4_experts.h"
 #include "core/warnings.h"
 #include "engine/rows.h"
+#include "formats/safetensors/compressed.h"
 #include "tensor/computed.h"
 
 /* A few quantized tensors among plain ones are an earlier step of the same work. GGUF has its
  * scheme as a whole, in general.file_type. */
 void qd_start_requantizing(qd_planner *p) {
     const qd_contents *contents = &p->plan->contents;
-    p->requantizes =
-        contents->checkpoint->gguf || 2 * qd_count_quantized(contents) > qd_count_values(contents);
+    p->requantizes = contents->checkpoint->gguf || qd_is_compressed(contents->checkpoint->config) ||
+                     2 * qd_count_quantized(contents) > qd_count_values(contents);
 }
 
 /* Any thread may read rows, and needs an engine's buffers to decode them. Those that are not in use

@@ -1,6 +1,7 @@
 /* What a plan does for vLLM: one rule for the matrices that it joins, and the sources of static
  * scales. */
 #include "arch/guess/loading.h"
+#include "arch/hparams.h"
 #include "core/warnings.h"
 #include "formats/safetensors/compressed.h"
 #include "plan/planner.h"
@@ -60,12 +61,29 @@ bool qd_plan_static_inputs(qd_planner *p, qd_task *task, qd_error *error) {
     return true;
 }
 
+/* A scale is stored with its k_proj or v_proj, and vLLM wants both for each layer with a cache. */
+static bool check_cached_layers(qd_model model, qd_error *error) {
+    qd_hparams hp;
+    if (!model.arch || !qd_read_sizes(&model, &hp, error))
+        return !model.arch;
+    for (uint64_t layer = 0; layer < hp.sizes[QD_LAYERS]; layer++)
+        if (!(qd_features_at(&hp, layer) & QD_RECURRENT) &&
+            !qd_has_tensor(&hp, qd_spec_for(model.arch, QD_VALUE, false), layer))
+            return qd_fail(error, QD_INVALID_OPTION,
+                           "`kv_cache` needs a k_proj and a v_proj in each layer with attention, "
+                           "which this %s lacks; leave it out",
+                           model.arch->model_type);
+    return true;
+}
+
 bool qd_plan_cache_scales(qd_planner *p, qd_error *error) {
     const qd_contents *contents = &p->plan->contents;
     char name[QD_MAX_ENTRY_NAME];
-    for (size_t i = 0; p->plan->options->values.kv_cache && i < contents->count; i++) {
-        qd_placed *t = &contents->tensors[i];
-        if (!qd_compressed_cache_name(t->input->name, name))
+    if (!p->plan->options->values.kv_cache)
+        return true;
+    for (qd_placed *t = contents->tensors; t < contents->tensors + contents->count; t++) {
+        if (!qd_compressed_cache_name(t->input->name, name) ||
+            qd_is_beside_decoder(&p->plan->model, t->input))
             continue;
         if (!qd_is_quantized(&t->layout))
             return qd_fail(
@@ -74,5 +92,5 @@ bool qd_plan_cache_scales(qd_planner *p, qd_error *error) {
                 t->input->name);
         t->layout.recipe.scales_cache = true;
     }
-    return true;
+    return check_cached_layers(p->plan->model, error);
 }

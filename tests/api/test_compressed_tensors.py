@@ -128,7 +128,7 @@ def test_what_loaders_would_refuse_is_refused_at_planning(server):
         server.send(tensors, format="compressed-tensors"), 422, "unsupported_model", "config.json"
     )
     refused(send(server, tensors, b"{oops"), 400, "malformed_file", "config.json", "line 1")
-    refused(send(server, tensors, {"model_type": "gpt2"}), 422, "unsupported_model", "Conv1D")
+    refused(send(server, tensors, {"model_type": "imagegpt"}), 422, "unsupported_model", "Conv1D")
     refused(send(server, tensors, {"quantization_config": {}}), 422, "unsupported_model", "already")
     refused(send(server, tensors, exclude="*"), 422, "unsupported_model", "no linear layer")
     refused(send(server, tensors, scheme="q4_0"), 400, "invalid_option", "int8, int4 or fp8_e4m3")

@@ -113,15 +113,10 @@ CASES = {
         GGUF,
         ("mostly_unquantized", "100%", "rows of 40 values"),
     ),
-    "stacked experts": (
+    "stacked experts of an unknown model": (
         with_stacked_experts(512),
         {"format": "compressed-tensors"},
-        ("mostly_unquantized", "stacked", "format=gguf"),
-    ),
-    "a few stacked experts, for vLLM": (
-        with_stacked_experts(8),
-        {"scheme": "w4a16"},
-        ("will_not_load", "vLLM", "stacked"),
+        ("mostly_unquantized", "stacked", "format=safetensors"),
     ),
     "groups that vLLM has no kernel for": (
         LLAMA,

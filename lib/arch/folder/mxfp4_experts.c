@@ -21,8 +21,6 @@ bool qd_has_mxfp4_experts(const json_t *config) {
 
 typedef struct repacking {
     const qd_tensor *codes, *scales;
-    uint64_t rows, blocks_in_row;
-    uint64_t halves; /* 2 where the rows of the gate take turns with the others, or else 1 */
 } repacking;
 
 static void repack(const uint8_t *codes, uint8_t scale, uint8_t *block) {
@@ -34,20 +32,18 @@ static void repack(const uint8_t *codes, uint8_t scale, uint8_t *block) {
     }
 }
 
-/* Blocks of one row. */
-static bool read_blocks(const repacking *r, uint64_t first, size_t count, uint8_t *blocks,
+static bool read_blocks(const repacking *r, uint64_t stored, size_t count, uint8_t *blocks,
                         qd_error *error) {
-    uint64_t wanted = first / r->blocks_in_row, own = wanted % r->rows, each = r->rows / r->halves,
-             row = wanted - own + own % each * r->halves + own / each,
-             stored = row * r->blocks_in_row + first % r->blocks_in_row;
     qd_view code_view = qd_tensor_view(r->codes), scale_view = qd_tensor_view(r->scales);
     uint8_t code_room[BATCH * CODE_BYTES], scale_room[BATCH];
     const uint8_t *codes = qd_view_read(&code_view, stored * CODE_BYTES, count * CODE_BYTES,
                                         code_room, error),
                   *scales =
                       codes ? qd_view_read(&scale_view, stored, count, scale_room, error) : NULL;
-    if (scales && memchr(scales, NAN_SCALE, count))
-        return qd_fail(error, QD_NONFINITE_VALUE, "row %" PRIu64 " of '%.200s' has a NaN", row,
+    const uint8_t *nan = scales ? memchr(scales, NAN_SCALE, count) : NULL;
+    if (nan)
+        return qd_fail(error, QD_NONFINITE_VALUE, "row %" PRIu64 " of '%.200s' has a NaN",
+                       (stored + (uint64_t)(nan - scales)) / r->scales->layout.cols,
                        r->scales->name);
     for (size_t i = 0; scales && i < count; i++)
         repack(codes + i * CODE_BYTES, scales[i], blocks + i * BLOCK_BYTES);
@@ -60,7 +56,7 @@ static bool read_repacked(const qd_source *self, uint64_t offset, void *buffer, 
     uint8_t blocks[BATCH * BLOCK_BYTES];
     for (size_t done = 0, length; done < bytes; done += length) {
         uint64_t first = (offset + done) / BLOCK_BYTES, skipped = (offset + done) % BLOCK_BYTES;
-        size_t count = QD_MIN(BATCH, r->blocks_in_row - first % r->blocks_in_row);
+        size_t count = QD_MIN(BATCH, qd_ceil_div(skipped + bytes - done, BLOCK_BYTES));
         if (!read_blocks(r, first, count, blocks, error))
             return false;
         length = QD_MIN(bytes - done, count * BLOCK_BYTES - skipped);
@@ -72,19 +68,19 @@ static bool read_repacked(const qd_source *self, uint64_t offset, void *buffer, 
 static bool add_stack(qd_checkpoint *made, const char *name, const qd_tensor *codes,
                       const qd_tensor *scales, qd_error *error) {
     const uint64_t *dims = codes->layout.shape.dims;
-    repacking r = {codes, scales, dims[1], dims[2], qd_matches("*gate_up_proj", name) ? 2 : 1};
+    repacking r = {codes, scales};
     if (codes->layout.code_dtype != QD_U8 || scales->layout.code_dtype != QD_U8 ||
         qd_is_quantized(&codes->layout) || qd_is_quantized(&scales->layout))
         return qd_fail(error, QD_MALFORMED_FILE,
                        "MXFP4 must be stored as u8, in whole blocks of 32");
-    if (codes->layout.shape.rank != 4 || dims[3] != CODE_BYTES || r.rows % r.halves ||
+    if (codes->layout.shape.rank != 4 || dims[3] != CODE_BYTES ||
         !qd_shape_equal(&scales->layout.shape, &(qd_shape){3, {dims[0], dims[1], dims[2]}}))
         return qd_fail(error, QD_DIMENSION_MISMATCH,
                        "it and its scales have not the shapes of MXFP4 blocks");
     qd_recipe recipe = qd_recipe_for(qd_scheme_find("mxfp4"));
     qd_shape shape = {3, {dims[0], dims[1], dims[2] * QD_MXFP4_VALUES}};
     qd_tensor stack = {0};
-    if (!qd_layout_init(&stack.layout, &recipe, &shape, QD_F32, error))
+    if (!qd_layout_init(&stack.layout, &recipe, &shape, QD_BF16, error))
         return false;
     qd_source source = {.size = qd_layout_bytes(&stack.layout),
                         .read = read_repacked,

@@ -8,9 +8,8 @@ enum { QD_MXFP4_VALUES = 32 }; /* in a block */
 
 bool qd_has_mxfp4_experts(const json_t *config);
 
-/* Returns the folder with one tensor in ggml's MXFP4 for each such pair, which is not transposed
- * and has each expert's gate before its up matrix. That lies in the arena, unless it is the given
- * one. */
+/* Returns the folder with one tensor in ggml's MXFP4 for each such pair, as [experts, outputs,
+ * inputs]. That lies in the arena, unless it is the given one. */
 const qd_checkpoint *qd_join_mxfp4_experts(const qd_checkpoint *folder, qd_arena *arena,
                                            qd_error *error);
 

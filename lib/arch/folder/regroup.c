@@ -2,12 +2,21 @@
 
 #include "arch/folder/mxfp4_experts.h"
 #include "core/portable_math.h"
+#include "formats/safetensors/compressed.h"
 #include "tensor/lazy.h"
 
 qd_form qd_form_of(const qd_model *model, const qd_tensor_spec *spec, const qd_tensor *tensor) {
-    return model->naming == QD_GGUF_NAMES || qd_is_trained_quantized(model->checkpoint, tensor)
-               ? QD_AS_IT_IS
-               : spec->form;
+    const qd_checkpoint *folder = model->checkpoint;
+    if (model->naming == QD_GGUF_NAMES)
+        return QD_AS_IT_IS;
+    if (spec->form != QD_TRANSPOSED && spec->form != QD_ALTERNATING)
+        return spec->form;
+    /* Quantizers have their matrices as [outputs, inputs], and so has qd_make_linear(). */
+    bool is_linear = spec->apart_name ? qd_usage_of(model, tensor).is_apart ||
+                                            qd_is_trained_quantized(folder, tensor)
+                                      : qd_is_compressed(folder->config) &&
+                                            (qd_is_quantized(&tensor->layout) || tensor->strides);
+    return !is_linear ? spec->form : spec->form == QD_ALTERNATING ? QD_INTERLEAVED : QD_AS_IT_IS;
 }
 
 /* ---- Values ---- */
@@ -107,29 +116,36 @@ static bool split_latent_heads(regrouping *r) {
                   (qd_strides){r->shape, {both * rank, r->half ? rank : 1, r->half ? 1 : rank}});
 }
 
+static bool take_every_other_row(regrouping *r) {
+    return stride(r, r->half * r->cols,
+                  (qd_strides){{2, {r->count * r->rows, r->cols}}, {r->halves * r->cols, 1}});
+}
+
 /* An adapter leaves the experts that it changes as a transposed view, whose rows are read as they
  * lie. */
 static bool transpose(regrouping *r) {
     uint64_t line = r->halves * r->rows;
-    qd_shape shape = {3, {r->count, r->rows, r->cols}};
     if (!qd_has_swapped_axes(r->stored))
-        return stride(r, r->half, (qd_strides){shape, {r->cols * line, r->halves, line}});
+        return stride(
+            r, r->half,
+            (qd_strides){{3, {r->count, r->rows, r->cols}}, {r->cols * line, r->halves, line}});
     qd_tensor *rows = qd_arena_copy(r->arena, r->stored, sizeof *rows, r->error);
     r->stored = rows;
-    return rows && qd_lazy_swap_axes(r->arena, rows, r->error) &&
-           stride(r, r->half * r->cols,
-                  (qd_strides){shape, {r->cols * line, r->halves * r->cols, 1}});
+    return rows && qd_lazy_swap_axes(r->arena, rows, r->error) && take_every_other_row(r);
 }
 
 /* Rows of blocks are moved as bytes. */
-static bool stack_blocks(regrouping *r) {
+static bool take_blocks(regrouping *r) {
     const qd_layout *given = &r->stored->layout;
     qd_shape shape = r->shape;
     qd_tensor bytes = {.layout = qd_layout_plain(&(qd_shape){1, {qd_layout_bytes(given)}}, QD_U8),
                        .parts = {r->stored->parts[QD_CODES]}};
     r->shape.dims[2] = r->cols = given->row_bytes;
-    return (r->stored = qd_arena_copy(r->arena, &bytes, sizeof bytes, r->error)) &&
-           stack(r, r->count, start_of_half) &&
+    if (!(r->stored = qd_arena_copy(r->arena, &bytes, sizeof bytes, r->error)) ||
+        !take_every_other_row(r))
+        return false;
+    qd_piece_of all = {qd_arena_copy(r->arena, r->result, sizeof *r->result, r->error), 0};
+    return all.tensor && qd_lazy_stack(r->arena, &all, 1, &r->shape, r->result, r->error) &&
            qd_layout_init(&r->result->layout, &given->recipe, &shape, given->dtype, r->error);
 }
 
@@ -152,8 +168,7 @@ static bool rearrange(regrouping *r, qd_form form) {
         return stack(r, 1, start_of_positions);
     default:
         if (!qd_shape_equal(&r->stored->layout.shape, &r->shape))
-            return qd_is_quantized(&r->stored->layout) ? stack_blocks(r)
-                                                       : stack(r, r->count, start_of_half);
+            return form == QD_INTERLEAVED ? take_blocks(r) : stack(r, r->count, start_of_half);
         *r->result = *r->stored;
         return true;
     }
@@ -190,6 +205,10 @@ bool qd_regroup(const qd_model *model, const qd_hparams *hp, const qd_hparams *w
     r.rows = r.sizes[spec->rows];
     r.cols = spec->cols ? r.sizes[spec->cols] : 1;
     qd_shape held = qd_spec_shape(hp, spec, layer);
+    if (spec->stacked == QD_EXPERTS &&
+        !(~qd_features_at(hp, layer) & (QD_EXPERTS_APART | QD_JOINED_EXPERTS)))
+        return qd_fail(error, QD_UNSUPPORTED_MODEL,
+                       "only vLLM takes this model's experts one by one");
     if (qd_is_apart(hp, spec, layer))
         return stack_experts(&r, model,
                              qd_shape_equal(&held, &r.shape)
@@ -223,23 +242,40 @@ static bool add_experts(const qd_model *model, const qd_hparams *hp, const qd_hp
     return true;
 }
 
-bool qd_split_experts(const qd_model *model, const qd_hparams *hp, qd_checkpoint *made,
-                      qd_error *error) {
+static bool add_linear(const qd_model *model, const qd_hparams *hp, const qd_hparams *apart,
+                       qd_usage u, qd_checkpoint *made, qd_error *error) {
+    char name[QD_NAME_BYTES];
+    qd_tensor matrix;
+    if (!u.spec->apart_name)
+        return qd_regroup(model, hp, hp, u.spec, u.layer, &made->arena, &matrix, error) &&
+               qd_checkpoint_add(made, qd_spec_name(model, u.spec, u.layer, name), &matrix, error);
+    const qd_tensor_spec *gate = qd_spec_for(model->arch, QD_EXPERT_GATE, u.spec->is_bias);
+    return (u.spec->role != QD_EXPERT_UP || !qd_has_tensor(apart, gate, u.layer) ||
+            add_experts(model, hp, apart, gate, u.layer, made, error)) &&
+           add_experts(model, hp, apart, u.spec, u.layer, made, error);
+}
+
+bool qd_needs_making_linear(const qd_hparams *hp, qd_usage u) {
+    return u.spec && u.layer < hp->sizes[QD_LAYERS] && qd_has_tensor(hp, u.spec, u.layer) &&
+           (u.spec->apart_name ? !u.is_apart : u.spec->cols && u.spec->form == QD_TRANSPOSED);
+}
+
+bool qd_make_linear(const qd_model *model, const qd_hparams *hp, const bool *wanted,
+                    qd_checkpoint *made, qd_error *error) {
+    const qd_checkpoint *folder = model->checkpoint;
     qd_hparams apart = *hp;
-    qd_set_format(&apart, QD_IN_FOLDER);
-    bool ok = true;
-    for (size_t i = 0; ok && i < model->checkpoint->tensors.count; i++) {
-        const qd_tensor *tensor = qd_tensor_at(model->checkpoint, i);
+    qd_set_format(&apart,
+                  QD_IN_FOLDER | (hp->sizes[QD_EXPERTS] ? qd_apart_features(model->arch) : 0));
+    bool splits[QD_MAX_LAYERS] = {0}, ok = true;
+    for (size_t i = 0; i < folder->tensors.count; i++)
+        if (wanted[i] && qd_tensor_at(folder, i)->layout.shape.rank == 3)
+            splits[qd_usage_of(model, qd_tensor_at(folder, i)).layer] = true;
+    for (size_t i = 0; ok && i < folder->tensors.count; i++) {
+        const qd_tensor *tensor = qd_tensor_at(folder, i);
         qd_usage u = qd_usage_of(model, tensor);
-        if (!u.spec || !u.spec->apart_name || u.is_apart || u.layer >= hp->sizes[QD_LAYERS] ||
-            !qd_has_tensor(hp, u.spec, u.layer))
-            ok = qd_checkpoint_add(made, tensor->name, tensor, error);
-        else
-            ok = (u.spec->role != QD_EXPERT_UP ||
-                  add_experts(model, hp, &apart,
-                              qd_spec_for(model->arch, QD_EXPERT_GATE, u.spec->is_bias), u.layer,
-                              made, error)) &&
-                 add_experts(model, hp, &apart, u.spec, u.layer, made, error);
+        ok = qd_needs_making_linear(hp, u) && (u.spec->apart_name ? splits[u.layer] : wanted[i])
+                 ? add_linear(model, hp, &apart, u, made, error)
+                 : qd_checkpoint_add(made, tensor->name, tensor, error);
     }
     return ok;
 }

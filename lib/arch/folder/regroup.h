@@ -5,7 +5,7 @@
 
 #include "arch/hparams.h"
 
-/* The form of one of the checkpoint's tensors, if it is not one expert's own. */
+/* The form of one of the checkpoint's tensors. */
 qd_form qd_form_of(const qd_model *model, const qd_tensor_spec *spec, const qd_tensor *tensor);
 
 /* What turns each of a folder's values into the one that the model computes with: a gain that is
@@ -19,9 +19,12 @@ bool qd_regroup(const qd_model *model, const qd_hparams *hp, const qd_hparams *w
                 const qd_tensor_spec *spec, uint64_t layer, qd_arena *arena, qd_tensor *tensor,
                 qd_error *error);
 
-/* The inverse: adds the folder's tensors to `made`, with plain matrices for each expert in place of
- * the stacks. */
-bool qd_split_experts(const qd_model *model, const qd_hparams *hp, qd_checkpoint *made,
-                      qd_error *error);
+/* Whether it is a stack of experts, or a transposed matrix. */
+bool qd_needs_making_linear(const qd_hparams *hp, qd_usage usage);
+/* The inverse, for a loader that unpacks only linear layers. It adds the folder's tensors to
+ * `made`, and such layers in place of those that are `wanted`, by their index, which must need it.
+ * A layer's stacks are all taken apart, or none. */
+bool qd_make_linear(const qd_model *model, const qd_hparams *hp, const bool *wanted,
+                    qd_checkpoint *made, qd_error *error);
 
 #endif

@@ -42,3 +42,18 @@ qd_fused qd_fused_with(const qd_checkpoint *checkpoint, const qd_tensor *tensor)
                 return gather(checkpoint, tensor, length, fused[set]);
     return (qd_fused){1, {(size_t)(tensor - qd_tensor_at(checkpoint, 0))}};
 }
+
+size_t qd_first_expert(const qd_checkpoint *checkpoint, const qd_tensor *tensor) {
+    static const char *const downs[] = {"down_proj", "w2"};
+    size_t index = (size_t)(tensor - qd_tensor_at(checkpoint, 0));
+    const char *experts = strstr(tensor->name, ".experts.");
+    for (size_t i = 0; experts && qd_is_expert(tensor) && i < QD_COUNT(downs); i++) {
+        char name[MAX_NAME];
+        snprintf(name, sizeof name, "%.*s.experts.0.%s.weight", (int)(experts - tensor->name),
+                 tensor->name, downs[i]);
+        size_t found;
+        if (qd_checkpoint_find(checkpoint, name, &found))
+            return found;
+    }
+    return index;
+}

@@ -24,6 +24,7 @@ enum {
     QD_UNTRIED = 1 << 13,            /* nothing is known of its type */
     QD_UNTRIED_REARRANGED = 1 << 14, /* but that it joins or splits tensors */
     QD_SKIPS_HOOKS = 1 << 15,        /* it is run past the hook that would unpack it */
+    QD_ONLY_STACKS = 1 << 16,        /* it does not merge experts that the file has apart */
 };
 
 unsigned qd_quirks_of(const qd_model *model);
@@ -43,6 +44,10 @@ typedef struct qd_fused {
 
 /* The matrices that vLLM joins with this one of the checkpoint, itself among them. */
 qd_fused qd_fused_with(const qd_checkpoint *checkpoint, const qd_tensor *tensor);
+
+/* vLLM runs all experts of a layer with one scheme. Gives the place of the first one's down matrix
+ * for any of their matrices, and a tensor's own place otherwise. */
+size_t qd_first_expert(const qd_checkpoint *checkpoint, const qd_tensor *tensor);
 
 /* The name of the output layer, if the model may have it though its file does not; else NULL. */
 const char *qd_absent_output(const qd_model *model, bool wherever);

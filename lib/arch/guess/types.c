@@ -23,13 +23,13 @@ static const family families[] = {
          "embedding_gemma2_text ernie4_5 ernie4_5_moe esmc eurobert evolla exaone exaone4 "
          "exaone4_5 exaone4_5_vision exaone_moe falcon_h1 flava flex_olmo flint focalnet "
          "fun_asr_nano_encoder funnel gemma gemma2 gemma3_text gemma3n_audio gemma3n_text "
-         "gemma4 gemma4_audio gemma4_text gemma4_unified gemma4_unified_assistant "
+         "gemma4_audio gemma4_unified gemma4_unified_assistant "
          "gemma4_unified_text glm glm4 glm46v glm4_moe glm4_moe_lite glm4v glm4v_moe "
          "glm4v_moe_text glm4v_moe_vision glm4v_text glm4v_vision glm5_next_vision glm_image "
          "glm_image_text glm_image_vision glm_moe_dsa glm_ocr glm_ocr_text glm_ocr_vision "
-         "glmasr_encoder glmga glpn gpt_neo gpt_neox gpt_oss gptj granite granite_docling "
+         "glmasr_encoder glmga glpn gpt_neo gpt_neox gptj granite granite_docling "
          "granite_docling_text granite_docling_vision granite_speech5_encoder granite_swa "
-         "granitemoe granitemoe_swa granitemoeshared helium hgnet_v2 higgs_audio_v2 hubert "
+         "granitemoe_swa granitemoeshared helium hgnet_v2 higgs_audio_v2 hubert "
          "hunyuan_v1_dense hunyuan_v1_moe hunyuan_vl_text hunyuan_vl_vision hy_v4_vl_vision "
          "hyperclovax idefics idefics2 idefics3 idefics3_vision inkling2_vision inkling_text "
          "internlm3 internvl_vision iquestcoder jais2 jamba jetmoe kimi_k25_vision kolibri1 "
@@ -61,6 +61,8 @@ static const family families[] = {
          "textnet timesfm unispeech unispeech-sat vaultgemma video_llama_3 video_llama_3_vision "
          "videomae vits voxtral_encoder voxtral_realtime_encoder wav2vec2 wavlm weathernext2 "
          "xcodec2 xglm yolos youtu zaya "},
+    {.quirks = QD_ONLY_STACKS, .types = "gemma4 gemma4_text gpt_oss granitemoe "},
+    {.quirks = QD_ONLY_STACKS | QD_UNTRIED, .types = "granitemoehybrid "},
     {.quirks = QD_HIDDEN_LINEAR,
      .types = "bark hy_v4 hyperclovax_vision_v2 lfm3_vl_vision llava_onevision1_5_vision phimoe "
               "timesfm2_5 "},

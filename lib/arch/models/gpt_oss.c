@@ -2,11 +2,13 @@
 #include "arch/models/parts.h"
 
 // clang-format off
-#define BIASED(what, hub, half, apart, gguf, outputs, inputs, order, except) \
-    {EXPERT(what, "mlp.experts." hub half, "mlp.experts.*." apart ".weight", gguf "_exps.weight", outputs, inputs), \
-     .form = (order), .norm = (inputs) == QD_WIDTH ? QD_FFN_NORM : 0, .unless = (except)}, \
-    {EXPERT(what, "mlp.experts." hub "_bias" half, "mlp.experts.*." apart ".bias", gguf "_exps.bias", outputs, 0), \
-     .form = (order), .is_bias = true, .unless = (except)}
+#define STACKS(what, hub, half, gguf, outputs, inputs, order, except, weight, bias) \
+    {EXPERT(what, "mlp.experts." hub half, weight, gguf "_exps.weight", outputs, inputs), .form = (order), \
+     .norm = (inputs) == QD_WIDTH ? QD_FFN_NORM : 0, .unless = (except)}, \
+    {EXPERT(what, "mlp.experts." hub "_bias" half, bias, gguf "_exps.bias", outputs, 0), .form = (order), \
+     .is_bias = true, .unless = (except)}
+#define WHOLE(what, hub, gguf, outputs, inputs, order) \
+    STACKS(what, hub, "", gguf, outputs, inputs, order, 0, "mlp.experts.*." hub ".weight", "mlp.experts.*." hub ".bias")
 // clang-format on
 
 static const qd_tensor_spec layer[] = {
@@ -18,12 +20,10 @@ static const qd_tensor_spec layer[] = {
     MISNAMED_FFN_NORM,
     ROUTER("mlp.router"),
     {BIAS(QD_ROUTER, "mlp.router", "ffn_gate_inp", QD_EXPERTS, 0)},
-    BIASED(QD_EXPERT_GATE, "gate_up_proj", "[0]", "gate_proj", "ffn_gate", QD_EXPERT_WIDTH,
-           QD_WIDTH, QD_ALTERNATING, QD_JOINED_EXPERTS),
-    BIASED(QD_EXPERT_UP, "gate_up_proj", "", "up_proj", "ffn_up", QD_EXPERT_UP_WIDTH, QD_WIDTH,
-           QD_ALTERNATING, 0),
-    BIASED(QD_EXPERT_DOWN, "down_proj", "", "down_proj", "ffn_down", QD_WIDTH, QD_EXPERT_WIDTH,
-           QD_TRANSPOSED, 0),
+    STACKS(QD_EXPERT_GATE, "gate_up_proj", "[0]", "ffn_gate", QD_EXPERT_WIDTH, QD_WIDTH,
+           QD_ALTERNATING, QD_JOINED_EXPERTS, NULL, NULL),
+    WHOLE(QD_EXPERT_UP, "gate_up_proj", "ffn_up", QD_EXPERT_UP_WIDTH, QD_WIDTH, QD_ALTERNATING),
+    WHOLE(QD_EXPERT_DOWN, "down_proj", "ffn_down", QD_WIDTH, QD_EXPERT_WIDTH, QD_TRANSPOSED),
     {0},
 };
 static const qd_tensor_table tensors = TABLE(layer);

@@ -2,6 +2,7 @@
 #ifndef QD_EXPORT_COMPRESSED_COMPRESSED_H
 #define QD_EXPORT_COMPRESSED_COMPRESSED_H
 
+#include "arch/hparams.h"
 #include "export/target.h"
 #include "formats/safetensors/compressed.h"
 
@@ -10,13 +11,13 @@
 #define QD_NO_LINEAR_LAYER                                                                         \
     "no linear layer of the model would be quantized; format=onnx and safetensors quantize other " \
     "tensors too"
-#define QD_STACK_ADVICE                                                                            \
-    "compressed-tensors takes experts one by one, and these are stacked; use format=gguf"
 
 /* Whether it holds a matrix for each expert of a layer. */
 bool qd_is_expert_stack(const qd_tensor *tensor);
 /* Whether it is the matrix that PyTorch calls the `weight` of a module. */
 bool qd_is_module_matrix(const qd_tensor *tensor);
+/* Fills `hp`, or leaves `model->arch` NULL if its description does not serve for this folder. */
+bool qd_compressed_sizes(qd_model *model, qd_hparams *hp, qd_error *error);
 bool qd_compressed_check_recipe(const qd_recipe *recipe, qd_error *error);
 /* Whether the config lists layers of the two recipes in one group. */
 bool qd_share_group(const qd_recipe *a, const qd_recipe *b);

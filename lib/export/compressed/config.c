@@ -1,5 +1,6 @@
 /* The `quantization_config` of a compressed-tensors folder: groups of layers that share a recipe,
  * and a list of those that are not quantized. */
+#include "arch/guess/guess.h"
 #include "arch/guess/loading.h"
 #include "export/compressed/compressed.h"
 
@@ -26,13 +27,58 @@ static json_t *targets_of(json_t *groups, const qd_recipe *recipe) {
                : json_object_get(wanted, "targets");
 }
 
+/* vLLM finds the scheme of a layer's experts by the three matrices of the first, even where the
+ * file has no such modules. */
+static bool add_first_expert(json_t *list, const char *name, size_t count) {
+    static const char *const modules[] = {"gate", "up", "down"};
+    const char *experts = strstr(name, "experts."),
+               *end = experts ? experts : strstr(name, "moe.") + strlen("moe.");
+    bool ok = true;
+    for (size_t i = 0; ok && i < count; i++)
+        ok = !json_array_append_new(
+            list, json_sprintf("%.*sexperts.0.%s_proj", (int)(end - name), name, modules[i]));
+    return ok;
+}
+
 static bool sort_layers(const qd_contents *contents, json_t *groups, json_t *ignore) {
     bool ok = true;
-    for (const qd_placed *t = contents->tensors; ok && t < contents->tensors + contents->count; t++)
-        ok = !qd_is_module_matrix(t->input) ||
-             !json_array_append_new(
-                 qd_is_quantized(&t->layout) ? targets_of(groups, &t->layout.recipe) : ignore,
-                 json_stringn(t->input->name, strlen(t->input->name) - strlen(WEIGHT)));
+    for (const qd_placed *t = contents->tensors; ok && t < contents->tensors + contents->count;
+         t++) {
+        const char *name = t->input->name;
+        if (qd_is_expert_stack(t->input) &&
+            qd_matches("*@(down_proj|output_linear.weight|w2)", name))
+            ok = add_first_expert(ignore, name, 3);
+        if (!qd_is_module_matrix(t->input))
+            continue;
+        json_t *list = qd_is_quantized(&t->layout) ? targets_of(groups, &t->layout.recipe) : ignore;
+        ok = !json_array_append_new(list, json_stringn(name, strlen(name) - strlen(WEIGHT))) &&
+             (!qd_matches("*.experts.0.gate_up_proj" WEIGHT, name) ||
+              add_first_expert(list, name, 2));
+    }
+    return ok;
+}
+
+/* Loaders rename the modules of a tower in many ways, but keep the name of the whole. */
+static bool ignore_towers(const qd_contents *contents, const qd_model *model, json_t *ignore) {
+    json_t *kept = json_object(), *is_whole;
+    bool ok = kept != NULL;
+    for (const qd_placed *t = contents->tensors; ok && t < contents->tensors + contents->count;
+         t++) {
+        const char *name =
+            t->input->name + (qd_matches("model.*", t->input->name) ? strlen("model.") : 0);
+        size_t length = strcspn(name, ".");
+        if (qd_matches("@(+([a-z])_tower|visual|multi_modal_projector|embed_@(vision|audio)|mtp).*",
+                       name) &&
+            qd_is_beside_decoder(model, t->input) &&
+            !json_is_false(json_object_getn(kept, name, length)))
+            ok = !json_object_setn_new(kept, name, length,
+                                       json_boolean(!qd_is_quantized(&t->layout)));
+    }
+    const char *tower;
+    json_object_foreach (kept, tower, is_whole)
+        ok = ok && (json_is_false(is_whole) ||
+                    !json_array_append_new(ignore, json_sprintf("re:(.*\\.)?%s\\..*", tower)));
+    json_decref(kept);
     return ok;
 }
 
@@ -89,7 +135,8 @@ static bool describe(const qd_contents *contents, json_t *groups, json_t *ignore
                                  format_of(groups), "quantization_status", "compressed",
                                  "config_groups", groups, "ignore", ignore);
     return (!json_object_set_new(config, QUANTIZATION_CONFIG, settings) &&
-            describe_cache(contents, settings) && suit_loader(settings, method, quirks)) ||
+            describe_cache(contents, settings) && suit_loader(settings, method, quirks) &&
+            ignore_towers(contents, &model, json_object_get(settings, "ignore"))) ||
            qd_fail_memory(error);
 }
 

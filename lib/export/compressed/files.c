@@ -30,10 +30,12 @@ static bool list_part(qd_placed *tensor, const char *layer, qd_part part, qd_lis
                                &tensor->offsets[part], error);
 }
 
-static bool list_entries(qd_placed *tensor, uint64_t *shape_offset, qd_list *entries,
-                         qd_error *error) {
+static bool list_entries(const json_t *config, qd_placed *tensor, uint64_t *shape_offset,
+                         qd_list *entries, qd_error *error) {
     const qd_layout *layout = &tensor->layout;
-    const char *name = tensor->input->name;
+    char respelled[QD_MAX_ENTRY_NAME];
+    const char *name =
+        qd_compressed_spell(config, tensor->input->name, QD_VLLM_SPELLING, respelled);
     qd_entry codes;
     qd_layout_entry(layout, QD_CODES, &codes);
     if (!qd_is_quantized(layout))
@@ -47,7 +49,8 @@ static bool list_entries(qd_placed *tensor, uint64_t *shape_offset, qd_list *ent
     for (qd_part part = 0; ok && part < QD_PART_COUNT; part++)
         ok = list_part(tensor, layer, part, entries, error);
     free(layer);
-    return ok && (!layout->recipe.offset_codes ||
+    /* Under its own names, vLLM would take a shape for codes. */
+    return ok && (!layout->recipe.offset_codes || name == respelled ||
                   qd_safetensors_list(entries, name, "_shape",
                                       &(qd_entry){QD_I64, {1, {2}}, 2 * sizeof(int64_t)},
                                       shape_offset, error));
@@ -60,7 +63,8 @@ static bool place_weights(const qd_contents *contents, qd_image *image, qd_error
     bool ok = shape_offsets && (!json_object_set_new(metadata, "format", json_string("pt")) ||
                                 qd_fail_memory(error));
     for (size_t i = 0; ok && i < contents->count; i++)
-        ok = list_entries(&contents->tensors[i], &shape_offsets[i], &entries, error);
+        ok = list_entries(contents->checkpoint->config, &contents->tensors[i], &shape_offsets[i],
+                          &entries, error);
     ok = ok && qd_safetensors_place(&entries, metadata, image, error);
     for (size_t i = 0; ok && i < contents->count; i++)
         ok = !shape_offsets[i] ||

@@ -51,7 +51,8 @@ static survey survey_of(const qd_contents *contents) {
 /* The quirks that would trip a loader which goes by the file's names. A single group targets the
  * class Linear, so then only the names under `ignore` count. With several, the targets do. */
 static unsigned obstacles(const survey *s) {
-    unsigned harmless = QD_MERGES_EXPERTS | QD_FROZEN_NORMS | QD_FP8_ONLY;
+    unsigned harmless =
+        QD_MERGES_EXPERTS | QD_ONLY_STACKS | QD_CONV1D | QD_FROZEN_NORMS | QD_FP8_ONLY;
     harmless |= s->other_group ? QD_HIDDEN_LINEAR : 0;
     harmless |= s->other_group || s->keeps_linear_in_layer ? 0 : QD_RENAMED_LAYERS;
     harmless |= s->other_group || s->keeps_linear ? 0 : QD_OTHER_PREFIX;
@@ -185,6 +186,16 @@ bool qd_compressed_review_for_transformers(const qd_contents *contents, qd_list 
     const survey s = survey_of(contents);
     if (!s.first)
         return qd_fail(error, QD_UNSUPPORTED_MODEL, QD_NO_LINEAR_LAYER);
+    if (s.quirks & QD_CONV1D)
+        return object(contents, &s,
+                      "it unpacks no Conv1D layer; for vLLM use a preset such as w8a16, and else "
+                      "format=safetensors",
+                      warnings, error);
+    if (s.quirks & QD_MERGES_EXPERTS && s.quirks & QD_ONLY_STACKS)
+        return object(contents, &s,
+                      "it takes these experts only as unquantized stacks; for vLLM use a preset "
+                      "such as w4a16, and else `exclude` them",
+                      warnings, error);
     if (s.quirks & QD_MERGES_EXPERTS && has_experts_for_vllm_alone(contents))
         return object(contents, &s,
                       "experts of this scheme are only for vLLM; both take w4a16 and fp8_dynamic",
@@ -195,8 +206,11 @@ bool qd_compressed_review_for_transformers(const qd_contents *contents, qd_list 
                  "transformers decodes 4-bit floats to bf16, so load this model with "
                  "dtype=torch.bfloat16"))
         return false;
-    if (s.quirks & QD_MERGES_EXPERTS && !check_experts(contents, &s, error))
-        return false;
+    qd_error fault = {0};
+    if (s.quirks & QD_MERGES_EXPERTS &&
+        !check_experts(contents, &s, contents->is_for_vllm ? &fault : error))
+        return contents->is_for_vllm &&
+               qd_warn(warnings, QD_RUNTIME_LIMIT, NULL, error, "%s", fault.detail);
     if (s.quirks & QD_FP8_ONLY && (s.packed || obstacles(&s)))
         return qd_fail(error, QD_UNSUPPORTED_MODEL,
                        "transformers splits or joins tensors of %.100s as it loads them, which "

@@ -50,7 +50,7 @@ void qd_compressed_study(qd_model *model) {
                   QD_CALLS_ENCODER | QD_UNTRIED | QD_SKIPS_HOOKS);
     for (size_t i = 0; i < model->checkpoint->tensors.count; i++) {
         const qd_tensor *tensor = qd_tensor_at(model->checkpoint, i);
-        if (!qd_is_module_matrix(tensor))
+        if (!qd_is_module_matrix(tensor) || qd_is_beside_decoder(model, tensor))
             continue;
         if (takes_one_group && tensor->layout.cols % MIN_GROUP == 0 &&
             qd_module_of(model, tensor) == QD_LINEAR_MODULE)
@@ -67,14 +67,12 @@ static uint64_t group_dividing(uint64_t length, uint64_t size) {
     return length % size ? 0 : size;
 }
 
-/* The length that a tensor's groups must divide. One scale for a whole row suits any group size. */
-static uint64_t length_to_divide(const qd_model *model, const qd_tensor *tensor, uint64_t wanted) {
-    uint64_t cols = tensor->layout.cols;
+/* The length that a tensor's groups must divide. */
+static uint64_t length_to_divide(const qd_model *model, const qd_tensor *tensor) {
     if (model->layers_divisor)
         return model->layers_divisor;
-    if (model->experts_divisor && qd_is_expert(tensor) && group_dividing(cols, wanted) != cols)
-        return model->experts_divisor;
-    return cols;
+    return model->experts_divisor && qd_is_expert(tensor) ? model->experts_divisor
+                                                          : tensor->layout.cols;
 }
 
 /* There is no short last group here. */
@@ -83,7 +81,7 @@ static bool fit_groups(const qd_model *model, const qd_tensor *tensor, qd_recipe
     if (recipe->granularity != QD_PER_GROUP)
         return true;
     const uint64_t cols = tensor->layout.cols, wanted = recipe->group_size;
-    const uint64_t size = group_dividing(length_to_divide(model, tensor, wanted), wanted);
+    const uint64_t size = group_dividing(length_to_divide(model, tensor), wanted);
     if (size && cols % size) {
         *recipe = qd_recipe_for(qd_keep);
         return qd_warn(warnings, QD_SCHEME_FALLBACK, tensor->name, error,
@@ -99,7 +97,7 @@ static bool fit_groups(const qd_model *model, const qd_tensor *tensor, qd_recipe
         recipe->granularity = QD_PER_CHANNEL;
     if (size != group_dividing(cols, wanted))
         return qd_warn(warnings, QD_SCHEME_FALLBACK, tensor->name, error,
-                       "transformers needs the same group size here as in layers whose rows are no "
+                       "loaders need the same group size here as in layers whose rows are no "
                        "multiple of %" PRIu64 ", so %" PRIu64 " values share a scale",
                        wanted, size ? size : cols);
     return qd_warn(warnings, QD_SCHEME_FALLBACK, tensor->name, error,
@@ -108,11 +106,13 @@ static bool fit_groups(const qd_model *model, const qd_tensor *tensor, qd_recipe
                    cols, wanted, size ? size : cols);
 }
 
-/* vLLM stacks the blocks of the matrices that it joins, so none may end in a part of one. */
+/* vLLM stacks the blocks of the matrices that it joins, so none may end in a part of one. All
+ * matrices of an expert must come to the same answer. */
 static bool fit_blocks(const qd_model *model, const qd_tensor *tensor, qd_recipe *recipe,
                        qd_list *warnings, qd_error *error) {
     qd_fused fused = qd_fused_with(model->checkpoint, tensor);
-    bool fits = tensor->layout.cols % recipe->group_size == 0;
+    bool fits = tensor->layout.cols % recipe->group_size == 0 &&
+                (!qd_is_expert(tensor) || tensor->layout.rows % recipe->group_rows == 0);
     for (size_t i = 0; i + 1 < fused.count; i++)
         fits &= qd_tensor_at(model->checkpoint, fused.of[i])->layout.rows % recipe->group_rows == 0;
     if (fits)
@@ -155,6 +155,13 @@ static bool fit_recipe(const qd_model *model, const qd_tensor *tensor, qd_recipe
                    size);
 }
 
+/* DeltaNet's two gates have a row for each head, too few for Marlin's tiles. */
+static bool is_usually_kept(const qd_model *model, const qd_tensor *tensor) {
+    const qd_tensor_spec *spec = qd_usage_of(model, tensor).spec;
+    return spec ? spec->role == QD_STEP || spec->role == QD_STRENGTH
+                : qd_is_beside_decoder(model, tensor);
+}
+
 bool qd_compressed_adapt(const qd_model *model, const qd_tensor *tensor, qd_recipe *recipe,
                          qd_list *warnings, qd_error *error) {
     const qd_checkpoint *checkpoint = model->checkpoint;
@@ -163,14 +170,19 @@ bool qd_compressed_adapt(const qd_model *model, const qd_tensor *tensor, qd_reci
     if (!qd_compressed_check_recipe(&wanted, error))
         return false;
     *recipe = qd_recipe_for(qd_keep);
-    bool untied = json_is_false(json_object_get(checkpoint->config, "tie_word_embeddings"));
+    if (!wanted.by_rule && is_usually_kept(model, tensor))
+        return true;
+    bool untied = model->arch
+                      ? !model->is_tied
+                      : json_is_false(json_object_get(checkpoint->config, "tie_word_embeddings"));
     if (module == QD_PLAIN_MODULE || (module == QD_OUTPUT_MODULE && !(wanted.by_rule && untied)))
         return !wanted.by_rule || qd_warn(warnings, QD_SCHEME_FALLBACK, tensor->name, error,
                                           "loaders take embeddings, router gates and a tied "
                                           "lm_head only as they are, so it is kept");
     if (qd_is_expert_stack(tensor))
         return qd_warn(warnings, QD_SCHEME_FALLBACK, tensor->name, error,
-                       "it is kept, since " QD_STACK_ADVICE);
+                       "it is kept, since compressed-tensors takes experts one by one, and quantd "
+                       "does not know how this model has them stacked; use format=safetensors");
     if (!qd_is_module_matrix(tensor))
         return qd_warn(warnings, QD_SCHEME_FALLBACK, tensor->name, error,
                        "it is no linear layer's weight, so it is kept; format=onnx and safetensors "

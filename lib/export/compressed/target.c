@@ -2,8 +2,8 @@
 #include "export/compressed/compressed.h"
 
 #include "arch/check.h"
+#include "arch/folder/mxfp4_experts.h"
 #include "arch/folder/ranking.h"
-#include "arch/folder/regroup.h"
 #include "arch/folder/unwrap.h"
 #include "arch/guess/loading.h"
 #include "arch/guess/undescribed.h"
@@ -15,7 +15,8 @@ static bool check_config(const qd_checkpoint *checkpoint, qd_error *error) {
         return qd_fail(error, QD_UNSUPPORTED_MODEL,
                        "format=" COMPRESSED_TENSORS
                        " needs a model folder; send its " QD_CONFIG_NAME " too");
-    if (json_is_object(json_object_get(checkpoint->config, QUANTIZATION_CONFIG)))
+    if (json_is_object(json_object_get(checkpoint->config, QUANTIZATION_CONFIG)) &&
+        !qd_has_mxfp4_experts(checkpoint->config))
         return qd_fail(error, QD_UNSUPPORTED_MODEL,
                        "the model is already quantized: its config has a " QUANTIZATION_CONFIG);
     return true;
@@ -24,7 +25,7 @@ static bool check_config(const qd_checkpoint *checkpoint, qd_error *error) {
 static bool check_type(const qd_model *model, qd_error *error) {
     const char *type = qd_model_type(model->checkpoint->config);
     unsigned quirks = qd_quirks_of(model);
-    if (quirks & QD_CONV1D)
+    if (quirks & QD_CONV1D && !model->arch)
         return qd_fail(error, QD_UNSUPPORTED_MODEL,
                        "the layers of %.100s are Conv1D, and loaders of " COMPRESSED_TENSORS
                        " unpack only Linear ones; use format=safetensors",
@@ -36,18 +37,23 @@ static bool check_type(const qd_model *model, qd_error *error) {
                    type);
 }
 
-/* Leaves `model->arch` NULL if its config has settings that the description cannot express. */
-static bool check_model(qd_model *model, qd_hparams *hp, qd_list *warnings, qd_error *error) {
-    const json_t *config = model->checkpoint->config;
+/* A config may have settings that the description cannot express, or code of its own. */
+bool qd_compressed_sizes(qd_model *model, qd_hparams *hp, qd_error *error) {
     qd_error fault = {0};
-    if (!model->arch || qd_has_own_code(config) || !qd_read_sizes(model, hp, &fault)) {
-        if (fault.code && !qd_error_is(&fault, QD_UNSUPPORTED_MODEL)) {
-            *error = fault;
-            return false;
-        }
-        model->arch = NULL;
+    if (model->arch && !qd_has_own_code(model->checkpoint->config) &&
+        qd_read_sizes(model, hp, &fault))
+        return true;
+    model->arch = NULL;
+    if (!fault.code || qd_error_is(&fault, QD_UNSUPPORTED_MODEL))
+        return true;
+    *error = fault;
+    return false;
+}
+
+static bool check_model(qd_model *model, const qd_hparams *hp, qd_list *warnings, qd_error *error) {
+    const json_t *config = model->checkpoint->config;
+    if (!model->arch)
         return qd_check_undescribed(model, warnings, error);
-    }
     /* No description has a vision tower, the heads of an encoder, or the layers for MTP. */
     bool has_towers = model->arch->is_encoder || qd_language_config(config) != config,
          has_more = has_towers || hp->sizes[QD_EXTRA_LAYERS] ||
@@ -62,19 +68,10 @@ static bool prepare(const qd_checkpoint *folder, qd_checkpoint **prepared, qd_er
     if (!check_config(folder, error) || !(*prepared = qd_unwrap(folder, error)) ||
         !qd_mark_reranker(*prepared, error))
         return false;
-    qd_checkpoint *whole = *prepared;
-    qd_model model = qd_model_of(whole);
+    qd_model model = qd_model_of(*prepared);
     qd_hparams hp;
-    if (!check_type(&model, error) || !check_model(&model, &hp, &whole->warnings, error))
-        return false;
-    if (!model.arch || !hp.sizes[QD_EXPERTS])
-        return true;
-    qd_checkpoint *apart = qd_checkpoint_derive(whole, error);
-    if (!apart)
-        return false;
-    *prepared = apart;
-    return qd_checkpoint_own(apart, whole, qd_checkpoint_release, error) &&
-           qd_split_experts(&model, &hp, apart, error);
+    return qd_compressed_sizes(&model, &hp, error) && check_type(&model, error) &&
+           check_model(&model, &hp, &(*prepared)->warnings, error);
 }
 
 static bool review(const qd_contents *contents, qd_list *warnings, qd_error *error) {

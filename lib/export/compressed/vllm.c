@@ -1,5 +1,6 @@
 /* What vLLM refuses in a planned compressed-tensors folder. That stops a job with one of its
  * presets. Any other folder may be meant for transformers. */
+#include "arch/folder/regroup.h"
 #include "arch/guess/loading.h"
 #include "core/warnings.h"
 #include "export/compressed/compressed.h"
@@ -24,18 +25,39 @@ static const char *objection_to(const qd_placed *t) {
     return NULL;
 }
 
+/* Of a matrix that the folder had transposed. */
+static const char *objection_to_transposed(const qd_model *model, const qd_placed *t) {
+    const qd_recipe *r = &t->layout.recipe;
+    qd_usage usage = qd_usage_of(model, t->input);
+    if (!usage.spec || !usage.spec->cols ||
+        (usage.spec->form != QD_TRANSPOSED && usage.spec->form != QD_ALTERNATING))
+        return NULL;
+    if (usage.is_apart)
+        return r->offset_codes && r->symmetric ? NULL
+                                               : "takes these experts with their biases only as "
+                                                 "symmetric integers; use scheme=w4a16 or w8a16";
+    bool is_linear = qd_form_of(model, usage.spec, t->input) == QD_AS_IT_IS;
+    return !is_linear || (qd_is_quantized(&t->layout) && qd_is_packed(r))
+               ? NULL
+               : "transposes a Conv1D layer unless it is packed; use a preset such as w8a16, w4a16 "
+                 "or nvfp4";
+}
+
 static bool are_alike(const qd_layout *a, const qd_layout *b) {
     return qd_is_quantized(a) && qd_is_quantized(b) ? qd_share_group(&a->recipe, &b->recipe)
                                                     : qd_is_quantized(a) == qd_is_quantized(b);
 }
 
-static bool check_fused(const qd_contents *contents, const qd_placed *t, qd_list *warnings,
+static bool check_fused(const qd_contents *contents, size_t index, qd_list *warnings,
                         qd_error *error) {
-    qd_fused fused = qd_fused_with(contents->checkpoint, t->input);
-    for (size_t i = 1; t == &contents->tensors[fused.of[0]] && i < fused.count; i++) {
+    const qd_tensor *tensor = qd_tensor_at(contents->checkpoint, index);
+    qd_fused fused = qd_fused_with(contents->checkpoint, tensor);
+    if (qd_is_expert(tensor))
+        fused = (qd_fused){2, {index, qd_first_expert(contents->checkpoint, tensor)}};
+    for (size_t i = 1; index == fused.of[0] && i < fused.count; i++) {
         const qd_placed *other = &contents->tensors[fused.of[i]];
-        if (!are_alike(&t->layout, &other->layout))
-            return qd_warn(warnings, code_for(contents), t->input->name, error,
+        if (!are_alike(&contents->tensors[index].layout, &other->layout))
+            return qd_warn(warnings, code_for(contents), tensor->name, error,
                            "vLLM joins it with '%.200s' and cannot load the two with different "
                            "schemes; give them one, or use a preset such as w4a16",
                            other->input->name);
@@ -45,17 +67,17 @@ static bool check_fused(const qd_contents *contents, const qd_placed *t, qd_list
 
 bool qd_compressed_review_for_vllm(const qd_contents *contents, qd_list *warnings,
                                    qd_error *error) {
-    for (const qd_placed *t = contents->tensors; t < contents->tensors + contents->count; t++) {
-        if (contents->is_for_vllm && qd_is_expert_stack(t->input) &&
-            !qd_warn(warnings, QD_WILL_NOT_LOAD, t->input->name, error,
-                     "vLLM would expect it quantized, but " QD_STACK_ADVICE))
-            return false;
+    const qd_model model = qd_model_of(contents->checkpoint);
+    for (size_t i = 0; i < contents->count; i++) {
+        const qd_placed *t = &contents->tensors[i];
         if (!qd_is_module_matrix(t->input))
             continue;
-        const char *objection = qd_is_quantized(&t->layout) ? objection_to(t) : NULL;
+        const char *objection = objection_to_transposed(&model, t);
+        if (!objection && qd_is_quantized(&t->layout))
+            objection = objection_to(t);
         if ((objection &&
              !qd_warn(warnings, code_for(contents), t->input->name, error, "vLLM %s", objection)) ||
-            !check_fused(contents, t, warnings, error))
+            !check_fused(contents, i, warnings, error))
             return false;
     }
     return true;

@@ -18,6 +18,15 @@ static inline bool qd_is_packed(const qd_recipe *recipe) {
     return recipe->offset_codes || recipe->scheme->is_fp4;
 }
 
+bool qd_is_compressed(const json_t *config);
+
+/* vLLM takes the entries of a gpt-oss expert only under names of its own, such as
+ * experts.0.w13_weight_scale for experts.0.gate_up_proj.weight_scale. */
+typedef enum qd_spelling { QD_MODULE_SPELLING, QD_VLLM_SPELLING } qd_spelling;
+/* Returns `name`, or the same in the `wanted` spelling in `made`. */
+const char *qd_compressed_spell(const json_t *config, const char *name, qd_spelling wanted,
+                                char made[QD_MAX_ENTRY_NAME]);
+
 /* The dtype that loaders run the model in, and cast its scales to. */
 qd_dtype qd_compressed_dtype(const json_t *config, qd_dtype fallback);
 

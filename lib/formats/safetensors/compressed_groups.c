@@ -6,6 +6,24 @@
 
 static bool is_integer(const qd_scheme *scheme) { return scheme->uses & QD_USES_AFFINE; }
 
+bool qd_is_compressed(const json_t *config) {
+    return qd_setting_is(qd_setting(config, QUANTIZATION_CONFIG), "quant_method",
+                         COMPRESSED_TENSORS);
+}
+
+const char *qd_compressed_spell(const json_t *config, const char *name, qd_spelling wanted,
+                                char made[QD_MAX_ENTRY_NAME]) {
+    static const char *const modules[][2] = {{".gate_up_proj.", ".w13_"}, {".down_proj.", ".w2_"}};
+    for (size_t i = 0; qd_setting_is(config, "model_type", "gpt_oss") && i < QD_COUNT(modules);
+         i++) {
+        const char *given = modules[i][!wanted], *at = strstr(name, given);
+        if (at && snprintf(made, QD_MAX_ENTRY_NAME, "%.*s%s%s", (int)(at - name), name,
+                           modules[i][wanted], at + strlen(given)) < QD_MAX_ENTRY_NAME)
+            return made;
+    }
+    return name;
+}
+
 qd_dtype qd_compressed_dtype(const json_t *config, qd_dtype fallback) {
     const json_t *name =
         json_object_get(config, json_object_get(config, "dtype") ? "dtype" : "torch_dtype");

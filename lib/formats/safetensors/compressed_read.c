@@ -49,7 +49,7 @@ bool qd_is_foreign_part(const qd_checkpoint *checkpoint, const qd_tensor *tensor
 typedef struct layer {
     const qd_checkpoint *checkpoint;
     qd_tensor *parts[QD_PART_COUNT];
-    qd_tensor *shape; /* NULL unless the codes are packed integers */
+    qd_tensor *shape; /* NULL unless the codes are packed integers, and those may lack it */
     qd_shape dims;
 } layer;
 
@@ -84,7 +84,9 @@ static bool fits_group(layer *l, const json_t *group, qd_layout *layout) {
     if (!qd_compressed_parse_group(group, &recipe))
         return false;
     recipe.scale_dtype = scales->dtype == QD_U8 ? QD_F8_E8M0 : scales->dtype;
-    recipe.offset_codes = l->shape != NULL;
+    recipe.offset_codes = l->shape || codes->dtype == QD_I32;
+    if (recipe.offset_codes && !l->shape)
+        l->dims.dims[1] = codes->cols * 32 / (unsigned)recipe.scheme->bits;
     recipe.scales_cache = l->parts[QD_CACHE_SCALE] != NULL;
     bool has_byte_scales = recipe.scale_dtype == QD_F8_E4M3 || recipe.scale_dtype == QD_F8_E8M0;
     qd_dtype dtype = has_byte_scales ? dtype_of_model(l) : scales->dtype;
@@ -92,8 +94,8 @@ static bool fits_group(layer *l, const json_t *group, qd_layout *layout) {
           qd_layout_init(layout, &recipe, &l->dims, dtype, &unused) &&
           codes->rows == layout->rows && codes->row_bytes == layout->row_bytes &&
           scales->numel == layout->units &&
-          (l->shape ? codes->dtype == QD_I32 && recipe.scheme->uses & QD_USES_AFFINE
-                    : codes->dtype == layout->code_dtype) &&
+          (recipe.offset_codes ? codes->dtype == QD_I32 && recipe.scheme->uses & QD_USES_AFFINE
+                               : codes->dtype == layout->code_dtype) &&
           find_part(l, layout, QD_ZERO_POINTS) && find_part(l, layout, QD_GLOBAL_SCALE)))
         return false;
     /* The weights decode without these. */
@@ -195,13 +197,29 @@ static bool join_layers(qd_checkpoint *checkpoint, const json_t *settings, qd_er
     return ok;
 }
 
+static bool spell_as_modules(qd_checkpoint *checkpoint, qd_error *error) {
+    char made[QD_MAX_ENTRY_NAME];
+    for (size_t i = 0; i < checkpoint->tensors.count; i++) {
+        qd_tensor *entry = qd_tensor_at(checkpoint, i);
+        if (qd_compressed_spell(checkpoint->config, entry->name, QD_MODULE_SPELLING, made) !=
+                made ||
+            qd_tensor_named(checkpoint, made))
+            continue;
+        json_object_del(checkpoint->index, entry->name);
+        if (!(entry->name = qd_checkpoint_copy(checkpoint, made, strlen(made) + 1, error)))
+            return false;
+        if (json_object_set_new(checkpoint->index, made, json_integer((json_int_t)i)))
+            return qd_fail_memory(error);
+    }
+    return true;
+}
+
 bool qd_compressed_regroup(qd_checkpoint *checkpoint, qd_error *error) {
     json_t *settings = json_object_get(checkpoint->config, QUANTIZATION_CONFIG);
-    const char *method = json_string_value(json_object_get(settings, "quant_method"));
-    if (!method || strcmp(method, COMPRESSED_TENSORS) != 0)
+    if (!qd_is_compressed(checkpoint->config))
         return true;
     size_t count = checkpoint->tensors.count;
-    if (!join_layers(checkpoint, settings, error))
+    if (!spell_as_modules(checkpoint, error) || !join_layers(checkpoint, settings, error))
         return false;
     for (size_t i = 0; i < count; i++)
         if (qd_is_foreign_part(checkpoint, qd_tensor_at(checkpoint, i)))

@@ -53,6 +53,8 @@ static size_t leader_of(const qd_planner *p, size_t place) {
     const qd_choice *choices = p->choices.items, *own = &choices[place];
     const qd_checkpoint *checkpoint = p->plan->contents.checkpoint;
     qd_fused fused = qd_fused_with(checkpoint, qd_tensor_at(checkpoint, own->index));
+    if (qd_is_expert(qd_tensor_at(checkpoint, own->index)))
+        fused = (qd_fused){1, {qd_first_expert(checkpoint, qd_tensor_at(checkpoint, own->index))}};
     for (size_t i = 0; i < fused.count; i++) {
         const qd_choice *found =
             bsearch(&fused.of[i], choices, p->choices.count, sizeof *own, by_index);

@@ -1,0 +1,62 @@
+#include "plan/linear_layers.h"
+
+#include "arch/folder/regroup.h"
+#include "arch/guess/loading.h"
+#include "export/compressed/compressed.h"
+#include "plan/options/match.h"
+
+static bool find_wanted(const qd_plan *plan, const qd_model *model, const qd_hparams *hp,
+                        bool *wanted, bool *any, qd_error *error) {
+    qd_list policy = {0};
+    qd_rule_index index = {0};
+    bool ok =
+        qd_policy_init(&policy, plan->options, error) && qd_rule_index_init(&index, &policy, error);
+    for (size_t i = 0; ok && i < plan->prepared->tensors.count; i++) {
+        const qd_tensor *tensor = qd_tensor_at(plan->prepared, i);
+        const qd_rule *rule = NULL;
+        ok = !qd_needs_making_linear(hp, qd_usage_of(model, tensor)) ||
+             qd_find_rule(&index, tensor, false, &rule, error);
+        *any |= wanted[i] = rule != NULL;
+    }
+    qd_rule_index_free(&index);
+    free(policy.items);
+    return ok;
+}
+
+/* The config says at once what the folder will be, since that tells how its matrices lie. */
+static bool replace(qd_plan *plan, const qd_model *model, const qd_hparams *hp, const bool *wanted,
+                    qd_error *error) {
+    qd_checkpoint *given = plan->prepared, *made = qd_checkpoint_derive(given, error);
+    if (!made)
+        return false;
+    plan->prepared = made;
+    if (!qd_checkpoint_own(made, given, qd_checkpoint_release, error))
+        return false;
+    json_decref(made->config);
+    made->config = json_copy(given->config);
+    return (!json_object_set_new(made->config, QUANTIZATION_CONFIG,
+                                 json_pack("{ss}", "quant_method", COMPRESSED_TENSORS)) ||
+            qd_fail_memory(error)) &&
+           qd_make_linear(model, hp, wanted, made, error);
+}
+
+bool qd_plan_linear_layers(qd_plan *plan, qd_error *error) {
+    qd_model model = qd_model_of(plan->prepared);
+    qd_hparams hp;
+    if (!qd_compressed_sizes(&model, &hp, error))
+        return false;
+    if (!model.arch)
+        return true;
+    bool any = false, *wanted = qd_allocate(plan->prepared->tensors.count, sizeof *wanted, error);
+    bool ok = wanted && find_wanted(plan, &model, &hp, wanted, &any, error) &&
+              (!any || replace(plan, &model, &hp, wanted, error));
+    free(wanted);
+    return ok;
+}
+
+bool qd_is_for_vllm(const qd_plan *plan) {
+    const qd_option_values *values = &plan->options->values;
+    return qd_preset_of(values) ||
+           (plan->format == &qd_compressed_target && qd_is_auto(values->scheme.mix) &&
+            qd_quirks_of(&plan->model) & (QD_MERGES_EXPERTS | QD_CONV1D));
+}
