@@ -17,53 +17,49 @@ paths:
       operationId: quantize
       summary: Quantize a tensor or a checkpoint
       parameters:
-        - &scheme {name: scheme, in: query, description: "One of GET /schemes. Other spellings, such as float16 or Q4-K-M, work too.", schema: {type: string, default: int8}}
-        - &symmetric {name: symmetric, in: query, description: "True for intN, false for uintN.", schema: {type: boolean}}
-        - {name: granularity, in: query, description: What shares a scale., schema: {enum: [tensor, channel, group]}}
-        - &axis {name: axis, in: query, description: Of channels; may be negative., schema: {type: integer, minimum: -16, maximum: 15}}
-        - {name: group_size, in: query, description: Values along a row that share a scale., schema: {type: integer, minimum: 1, maximum: 281474976710656}}
-        - &method {name: method, in: query, description: How the range is chosen., schema: {enum: [minmax, percentile, sigma, mse, entropy, moving_average], default: minmax}}
-        - &percentile {name: percentile, in: query, schema: {type: number, minimum: 50, maximum: 100, default: 99.99}}
-        - &sigma {name: sigma, in: query, schema: {type: number, minimum: 0.001, maximum: 1000, default: 3}}
-        - {name: scales, in: query, description: Use these instead of calibrating., explode: false, schema: {type: array, items: {type: number, exclusiveMinimum: 0}}}
-        - {name: zero_points, in: query, description: Go with scales., explode: false, schema: {type: array, items: {type: integer, minimum: -2147483648, maximum: 2147483647}}}
-        - {name: calibration, in: query, description: "A calibration's id, or samples as a reference or a multipart file.", schema: {type: string}}
-        - {name: importance, in: query, description: "A calibration's id, or as a reference or a multipart file, llama-imatrix's file or one of products. It implies method=mse.", schema: {type: string}}
-        - {name: threshold, in: query, description: Ternary only., schema: {type: number, minimum: 0, maximum: 1000, default: 0.5}}
-        - {name: storage, in: query, description: Ternary only., schema: {enum: [dense, sparse, auto], default: dense}}
-        - {name: target_bpw, in: query, description: "With scheme=auto, the most bits per weight.", schema: {type: number, minimum: 0.001, maximum: 1000}}
-        - {name: target_size, in: query, description: "With scheme=auto, the most bytes of the whole result, such as 4GB or 3.5GiB.", schema: {type: string}}
-        - &text {name: text, in: query, description: "Text to run the model on, as a multipart file or a reference: UTF-8, JSON Lines with a text field, or token ids as .npy.", schema: {type: string}}
+        - &key {name: Idempotency-Key, in: header, description: The same request again gets the first job; another is a 422., schema: {type: string, minLength: 1, maxLength: 255}}
+        # Written by scripts/write_tables.py: quantize
+        - &scheme {name: scheme, in: query, description: 'A scheme, a mix or a preset. Other spellings, such as float16 or Q4-K-M, work too.', schema: {type: string, default: int8}}
+        - {name: target_size, in: query, description: 'With scheme=auto: the most bytes of the whole result. Example: `4GB`.', schema: {type: string}}
+        - {name: target_bpw, in: query, description: 'With scheme=auto: the most bits per weight.', schema: {type: number, minimum: 0.001, maximum: 1000}}
+        - {name: format, in: query, description: 'The default is safetensors, but a preset gives compressed-tensors, and a GGUF or ONNX model is quantized to its own format.', schema: {enum: [safetensors, raw, gguf, compressed-tensors, onnx]}}
+        - {name: split_size, in: query, description: 'With format=gguf: write parts of at most this size. A server sends them as a tar. Example: `48GB`.', schema: {type: string}}
+        - {name: external_data, in: query, description: 'With format=onnx: give the weights a file of their own, as a result over 2 GiB always does. A server sends both files as a tar.', schema: {type: boolean, default: false}}
+        - {name: data_file, in: query, description: 'The name of that file. The default is model.onnx.data, or OUT.data for the command.', schema: {type: string}}
+        - &text {name: text, in: query, description: 'Text to run the model on: UTF-8, JSON Lines with a text field, or token ids as .npy. Send it in a multipart body, or give a reference.', schema: {type: string}}
         - &tokens {name: tokens, in: query, description: How many of the text's tokens to use., schema: {type: integer, minimum: 8, maximum: 4194304, default: 16384}}
         - &context {name: context, in: query, description: The length of each sequence of them., schema: {type: integer, minimum: 8, maximum: 8192, default: 512}}
-        - {name: rounding, in: query, description: "With text, or with importance that holds products. nearest is quicker and loses more.", schema: {enum: [corrected, nearest], default: corrected}}
-        - {name: min_dims, in: query, description: A checkpoint's tensors of fewer dimensions are kept., schema: {type: integer, minimum: 0, maximum: 16, default: 2}}
-        - {name: exclude, in: query, description: Globs of tensors to keep., explode: false, schema: {type: array, items: {type: string}}}
-        - name: rules
-          in: query
-          description: Options for the tensors that a glob matches. The first match wins.
-          content:
-            application/json:
-              schema: {type: array, items: {type: object, required: [match], properties: {match: {type: string}}}}
-        - &dtype {name: dtype, in: query, description: Of raw or inline values., schema: {type: string, examples: [f64, f32, f16, bf16, f8_e4m3, f8_e5m2]}}
-        - &shape {name: shape, in: query, description: Of raw or inline values., explode: false, schema: {type: array, maxItems: 16, items: {type: integer, minimum: 0, maximum: 281474976710656}}}
-        - {name: format, in: query, description: "The default is compressed-tensors for a preset, gguf or onnx for such an input, else safetensors.", schema: {enum: [safetensors, raw, gguf, compressed-tensors, onnx]}}
-        - {name: split_size, in: query, description: "With format=gguf, the most bytes of one file, such as 48GB. The result is then a tar of parts.", schema: {type: string}}
-        - {name: external_data, in: query, description: "With format=onnx, gives the weights a file of their own, as a result over 2 GiB always has. The result is then a tar.", schema: {type: boolean, default: false}}
-        - {name: data_file, in: query, description: The name of that file., schema: {type: string, default: model.onnx.data}}
-        - {name: kv_cache, in: query, description: "With text and compressed-tensors, fp8 stores scales for vLLM's cache of keys and values.", schema: {enum: [none, fp8], default: none}}
-        - &adapter {name: adapter, in: query, description: "A PEFT LoRA to merge into the input first, as multipart files or a reference.", schema: {type: string}}
-        - {name: nonfinite, in: query, schema: {enum: [error, replace], default: error}}
-        - {name: stats, in: query, description: "Measure the error, and with text the quality.", schema: {type: boolean, default: true}}
-        - &strict {name: strict, in: query, description: Make every warning a 422 but vllm_limit and those in allow., schema: {type: boolean, default: false}}
-        - {name: allow, in: query, explode: false, description: "Write the result despite these errors, which become warnings.", schema: {type: array, items: {enum: [outputs_differ, will_not_load, mostly_unquantized]}}}
-        - &source {name: source, in: query, description: "In place of a body: file:///path, http(s)://, hf://owner/name[@revision][/path], s3://bucket/key or job://ID. It may name a file, a shard index, a part of a split GGUF or a model folder.", schema: {type: string}}
-        - &destination {name: destination, in: query, description: "Copy the result to s3://bucket/key, or under s3://bucket/prefix/.", schema: {type: string}}
-        - &webhook {name: webhook, in: query, description: "POST the finished job's JSON to this URL, signed as Standard Webhooks has it.", schema: {type: string}}
+        - {name: rounding, in: query, description: 'With text, or with importance that holds products. nearest is quicker and loses more.', schema: {enum: [corrected, nearest], default: corrected}}
+        - {name: kv_cache, in: query, description: 'With text and format=compressed-tensors: fp8 stores scales for vLLM''s KV cache.', schema: {enum: [none, fp8], default: none}}
+        - &symmetric {name: symmetric, in: query, description: Store no zero points. The default is true for intN and false for uintN., schema: {type: boolean}}
+        - &granularity {name: granularity, in: query, description: What shares a scale; the default is the scheme's. A calibration is per tensor unless it is started per channel., schema: {enum: [tensor, channel, group]}}
+        - &axis {name: axis, in: query, description: 'The axis of the channels, 0 unless given. It may be negative.', schema: {type: integer, minimum: -16, maximum: 15}}
+        - {name: group_size, in: query, description: How many values along a row share a scale. The default is the scheme's., schema: {type: integer, minimum: 1, maximum: 281474976710656}}
+        - &method {name: method, in: query, description: How the range is chosen., schema: {enum: [minmax, percentile, sigma, mse, entropy, moving_average], default: minmax}}
+        - &percentile {name: percentile, in: query, description: For method=percentile., schema: {type: number, minimum: 50, maximum: 100, default: 99.99}}
+        - &sigma {name: sigma, in: query, description: For method=sigma., schema: {type: number, minimum: 0.001, maximum: 1000, default: 3}}
+        - {name: scales, in: query, description: 'Use these, and do not calibrate.', explode: false, schema: {type: array, items: {type: number, exclusiveMinimum: 0}}}
+        - {name: zero_points, in: query, description: To go with scales., explode: false, schema: {type: array, items: {type: integer, minimum: -2147483648, maximum: 2147483647}}}
+        - {name: threshold, in: query, description: 'Ternary only: what becomes zero, as a share of the scale.', schema: {type: number, minimum: 0, maximum: 1000, default: 0.5}}
+        - {name: storage, in: query, description: Ternary only., schema: {enum: [dense, sparse, auto], default: dense}}
+        - {name: calibration, in: query, description: 'Samples to take the ranges from. A server also takes a calibration''s id. Send it in a multipart body, or give a reference.', schema: {type: string}}
+        - {name: importance, in: query, description: 'llama-imatrix''s file or one of products, to weigh the error; it implies method=mse. A server also takes a calibration''s id. Send it in a multipart body, or give a reference.', schema: {type: string}}
+        - {name: min_dims, in: query, description: A checkpoint's tensors of fewer dimensions are kept as they are., schema: {type: integer, minimum: 0, maximum: 16, default: 2}}
+        - {name: exclude, in: query, description: 'Globs of tensors to keep as they are. Example: `*.wte.*,lm_head.*`.', explode: false, schema: {type: array, items: {type: string}}}
+        - {name: rules, in: query, description: 'Options for the tensors that a glob matches. The first match wins. Example: `[{"match":"*.mlp.*","scheme":"int4"}]`.', content: {application/json: {schema: {type: array, items: {type: object, required: [match], properties: {match: {type: string}}}}}}}
+        - &dtype {name: dtype, in: query, description: 'Of inline values, or with shape, of raw little-endian ones: f64, f32, f16, bf16, f8_e4m3 or f8_e5m2.', schema: {type: string}}
+        - &shape {name: shape, in: query, description: 'Of raw or inline values. Example: `4,256`.', explode: false, schema: {type: array, items: {type: integer, minimum: 0, maximum: 281474976710656}}}
+        - {name: nonfinite, in: query, description: What to do at a NaN or an infinity., schema: {enum: [error, replace], default: error}}
+        - {name: stats, in: query, description: 'Measure the error, and with text the quality.', schema: {type: boolean, default: true}}
+        - &strict {name: strict, in: query, description: Fail at any warning but vllm_limit and those in allow., schema: {type: boolean, default: false}}
+        - {name: allow, in: query, description: 'Write the result despite these errors, which become warnings.', explode: false, schema: {type: array, items: {enum: [outputs_differ, will_not_load, mostly_unquantized]}}}
+        - &adapter {name: adapter, in: query, description: 'A PEFT LoRA to merge into the input first. Send it in a multipart body, or give a reference.', schema: {type: string}}
+        - &dry_run {name: dry_run, in: query, description: 'Show the schemes and sizes, and write nothing.', schema: {type: boolean, default: false}}
+        - &source {name: source, in: query, description: 'In place of a body: file:///path, http(s)://, hf://owner/name[@revision][/path], s3://bucket/key or job://ID. It may name a file, a shard index, a part of a split GGUF or a model folder.', schema: {type: string}}
+        - &destination {name: destination, in: query, description: 'Copy the result to s3://bucket/key, or under s3://bucket/prefix/.', schema: {type: string}}
+        - &webhook {name: webhook, in: query, description: 'POST the finished job''s JSON to this URL, signed as Standard Webhooks has it.', schema: {type: string}}
         - &response {name: response, in: query, description: Accept says the same., schema: {enum: [json, blob, multipart], default: json}}
-        - &async {name: async, in: query, description: "Prefer: respond-async says the same.", schema: {type: boolean, default: false}}
-        - &dry_run {name: dry_run, in: query, description: Plan only., schema: {type: boolean, default: false}}
-        - &key {name: Idempotency-Key, in: header, description: The same request again gets the first job; another is a 422., schema: {type: string, minLength: 1, maxLength: 255}}
+        - &async {name: async, in: query, description: 'Prefer: respond-async says the same.', schema: {type: boolean, default: false}}
       requestBody: &input
         content:
           application/octet-stream:
@@ -103,16 +99,17 @@ paths:
       operationId: dequantize
       summary: Decode a result or a GGUF file
       parameters:
-        - {name: to, in: query, description: A float dtype. The default is each tensor's original one., schema: {type: string}}
-        - {name: format, in: query, schema: {enum: [safetensors, raw, npy], default: safetensors}}
+        - *key
+        # Written by scripts/write_tables.py: dequantize
+        - {name: format, in: query, description: 'The default is safetensors, but a preset gives compressed-tensors, and a GGUF or ONNX model is quantized to its own format.', schema: {enum: [safetensors, raw, npy]}}
+        - {name: to, in: query, description: 'f64, f32, f16, bf16, f8_e4m3 or f8_e5m2. The default is each tensor''s original dtype.', schema: {type: string}}
         - *strict
+        - *dry_run
         - *source
         - *destination
         - *webhook
         - *response
         - *async
-        - *dry_run
-        - *key
       requestBody: *input
       responses: *submitted
   /evaluate:
@@ -120,24 +117,38 @@ paths:
       operationId: evaluate
       summary: Measure on text what a quantized model has lost. The input is the original.
       parameters:
-        - {name: quantized, in: query, description: "The model to judge, as multipart files or a reference.", schema: {type: string}}
-        - *adapter
+        - *key
+        # Written by scripts/write_tables.py: evaluate
         - *text
         - *tokens
         - *context
         - *strict
+        - {name: quantized, in: query, description: 'The model to judge, which may be a folder. Send it in a multipart body, or give a reference.', schema: {type: string}}
+        - *adapter
+        - *dry_run
         - *source
         - *webhook
         - *async
-        - *dry_run
-        - *key
       requestBody: *input
       responses: *submitted
   /importance:
     post:
       operationId: makeImportance
       summary: Run a model on text, and make an importance matrix as llama-imatrix does
-      parameters: [*adapter, *text, *tokens, *context, *strict, *source, *destination, *webhook, *response, *async, *dry_run, *key]
+      parameters:
+        - *key
+        # Written by scripts/write_tables.py: importance
+        - *text
+        - *tokens
+        - *context
+        - *strict
+        - *adapter
+        - *dry_run
+        - *source
+        - *destination
+        - *webhook
+        - *response
+        - *async
       requestBody: *input
       responses: *submitted
   /calibrations:
@@ -145,15 +156,16 @@ paths:
       operationId: startCalibration
       summary: Start a calibration, with or without a first batch
       parameters: &batch_options
-        - {name: granularity, in: query, description: Fixed at the start., schema: {enum: [tensor, channel], default: tensor}}
+        - *key
+        # Written by scripts/write_tables.py: batch
+        - *granularity
         - *axis
-        - {name: holds, in: query, description: "Fixed at the start. Whether a batch has, under a weight's name, the inputs of its layer or values of the tensor itself.", schema: {enum: [inputs, values]}}
-        - {name: histogram, in: query, description: "Fixed at the start. Without histograms, a calibration serves as `importance`, and for `minmax`, `sigma` and `moving_average`.", schema: {type: boolean, default: true}}
         - *dtype
         - *shape
+        - {name: holds, in: query, description: 'Fixed at the start. Whether a batch has, under a weight''s name, the inputs of its layer or values of the tensor itself.', schema: {enum: [inputs, values]}}
+        - {name: histogram, in: query, description: 'Fixed at the start. Without histograms, a calibration serves as importance, and for minmax, sigma and moving_average.', schema: {type: boolean, default: true}}
         - *source
-        - {name: ttl, in: query, description: "The calibration is removed this long after its latest batch. Without one it stays.", schema: {type: string, examples: [30m, 7d]}}
-        - *key
+        - {name: ttl, in: query, description: 'The calibration is removed this long after its latest batch, such as 30m or 7d. Without one it stays.', schema: {type: string}}
       requestBody: *input
       responses:
         "201": {$ref: "#/components/responses/Calibration"}
@@ -190,7 +202,13 @@ paths:
     get:
       operationId: getCalibration
       summary: Each tensor's scales and zero points for a scheme and a method
-      parameters: [*scheme, *symmetric, *method, *percentile, *sigma]
+      parameters:
+        # Written by scripts/write_tables.py: calibration
+        - *scheme
+        - *symmetric
+        - *method
+        - *percentile
+        - *sigma
       responses: *calibration
     delete:
       operationId: deleteCalibration
@@ -355,6 +373,30 @@ paths:
                         options: {type: array, items: {type: string}}
                         methods: {type: array, items: {type: string}}
         default: *problem
+  /options:
+    get:
+      operationId: listOptions
+      summary: The options of each operation, as this document, the commands' help and the page have them
+      responses:
+        "200":
+          description: A list each for quantize, dequantize, evaluate and importance, for adding a `batch`, and for reading a `calibration`.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties:
+                  type: array
+                  items:
+                    type: object
+                    required: [name, value_name, description, schema]
+                    properties:
+                      name: {type: string}
+                      value_name: {description: "What stands for the value in a command's help, such as FILE. It is empty for a switch.", type: string}
+                      description: {type: string}
+                      label: {description: "For a form's field.", type: string}
+                      example: {description: A value as a query has it., type: string}
+                      schema: {description: The JSON Schema of the value., type: object}
+        default: *problem
   /metrics:
     get:
       operationId: getMetrics
@@ -402,7 +444,7 @@ paths:
       summary: One of the page's own files
       security: []
       responses:
-        "200": {description: The file., content: {text/css: {}, text/javascript: {}, image/svg+xml: {}}}
+        "200": {description: The file., content: {text/css: {}, application/json: {}, text/javascript: {}, image/svg+xml: {}}}
         default: *problem
 components:
   securitySchemes:

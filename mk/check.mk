@@ -1,7 +1,7 @@
 # Tests, linters and benchmarks. Each public target installs what it needs first.
 
 .PHONY: test test-unit test-isas test-api test-interop test-stress tsan sanitize lint format bench peers \
-  bench-quality compile_commands.json
+  bench-quality tables compile_commands.json
 
 VENV = build/venv
 PEERS = build/peers
@@ -168,6 +168,10 @@ lint: ## clang-format, clang-tidy, ruff and mypy
 format: $(VENV)/.linters ## rewrite the sources as `make lint` wants them
 	@clang-format -i $(C_FILES)
 	@$(VENV)/bin/ruff check --quiet --select I --fix . && $(VENV)/bin/ruff format --quiet .
+
+tables: all $(VENV)/.installed ## copy the options into openapi.yaml, and a folder's globs to the clients
+	QUANTD=$(BUILD)/quantd $(VENV)/bin/python -m scripts.write_tables
+	@$(MAKE) all
 
 compile_commands.json: ## for clangd and other editors' tools
 	@printf '%s\n' $(filter %.c,$(C_FILES)) | awk -v flags='$(TIDY_FLAGS)' -v folder='$(CURDIR)' \

@@ -2,7 +2,7 @@
 
 .PHONY: test-browser
 
-$(BUILD)/obj/server/http/routes/page.o: $(wildcard server/web/*)
+$(BUILD)/obj/server/http/routes/page.o: $(wildcard server/web/*) python/quantd/globs.json
 
 $(VENV)/.browser: tests/browser/requirements.txt $(VENV)/.installed
 	@$(VENV)/bin/pip install --quiet --requirement $< && touch $@

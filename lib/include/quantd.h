@@ -177,6 +177,8 @@ char *qd_schemes_json(qd_error *);
 char *qd_mixes_json(qd_error *);
 /* And of those that are presets for vLLM, each with a summary and its options. */
 char *qd_presets_json(qd_error *);
+/* And of an operation's options, each with its help and the JSON Schema of its values. */
+char *qd_option_table_json(qd_operation, qd_error *);
 
 /* ---- Checkpoints ---- */
 

@@ -1,13 +1,14 @@
 """The files that a path stands for.
 
 Of a folder, only what a loader reads is sent, with the names of the rest. The server then
-makes the choice again, and its warnings name what was left out. The lists here are the server's.
+makes the choice again, and its warnings name what was left out. globs.json has the server's lists.
 """
 
 import json
 import os
 import re
 from fnmatch import fnmatchcase
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -15,62 +16,11 @@ CONFIG, CARD, LEFT_OUT = "config.json", "README.md", ".left_out.json"
 ADAPTER_CONFIG, ADAPTERS = "adapter_config.json", ["adapter_model.safetensors", "adapter_model.bin"]
 MOST_CARD_BYTES, MOST_DEPTH = 16 << 20, 3
 
-# The first kind that is there is the model.
-WEIGHTS = [
-    "model.safetensors",
-    "model.safetensors.index.json",
-    "pytorch_model.bin",
-    "pytorch_model.bin.index.json",
-    "*.safetensors*.index*.json",
-    "*-[0-9]*-of-[0-9]*.safetensors",
-    "model[. ]*.safetensors",
-    "*.safetensors",
-    "pytorch_model*.index*.json",
-    "pytorch_model*-[0-9]*-of-[0-9]*.bin",
-    "pytorch_model[. ]*.bin",
-    "pytorch_model*.bin",
-    "adapter_model.safetensors",
-    "adapter_model.bin",
-    "*.gguf",
-    "*.np[yz]",
-    "*.pt",
-    "*.pth",
-    "*.ckpt",
-]
-# fmt: off
-UNSENT_FOLDERS = [
-    "__MACOSX", "__pycache__", "checkpoint-*", "tmp-checkpoint-*",
-    "pytorch_model_fsdp*", "optimizer*", "runs", "logs", "lightning_logs", "tensorboard", "wandb",
-    "mlruns", "onnx", "openvino", "coreml", "*.mlpackage",
-]
-UNSENT_FILES = [
-    "README.md", "*.png", "*.jpg", "*.jpeg", "*.gif", "*.webp", "*.svg", "*.mp4", "*.pdf", "*.pyc",
-    "Thumbs.db", "desktop.ini", "optimizer*.pt", "optimizer*.pth", "optimizer*.bin",
-    "optimizer*.safetensors", "scheduler*.pt", "scheduler*.bin", "scaler.pt", "sampler*.bin",
-    "rng_state*.pth", "random_states_*.pkl", "training_args.*", "trainer_state.json",
-    "all_results.json", "train_results.json", "eval_results.json", "*optim_states.pt",
-    "zero_pp_rank_*", "zero_to_fp32.py", "latest", "*.distcp", "pytorch_model_fsdp*_rank*.bin",
-    "*.tfevents.*", "*.log", "*.jsonl", "*.parquet", "*.arrow",
-    "*.out", "*.err",
-]
-ANY_WEIGHTS = [
-    "*.safetensors", "*.index.json", "*.index.*.json", "*.bin", "*.pt", "*.pth", "*.ckpt", "*.gguf",
-    "*.np[yz]", "*.h5", "*.keras", "*.msgpack", "*.ot", "*.onnx", "*.onnx?data", "*.tflite",
-    "*.mlmodel", "*.nemo", "*.tar", "*.zip", "*.gz", "*.safetensors.*", "*.bin.*",
-]
-SETTINGS = [
-    "config.json", "generation_config.json", "*processor_config.json", "tokenizer.json",
-    "tokenizer.[0-9]*.json", "*tokenizer_config.json", "special_tokens_map.json",
-    "added_tokens.json", "normalizer.json", "vocab.json", "vocab.txt", "*_vocab.json",
-    "*_vocab_v*.txt", "vocab-*.json", "merges.txt", "*.model", "tokenizer.model.v*", "*.tiktoken",
-    "*.spm", "*.tokenizer", "bpe.codes", "dict.txt", "byte_maps.json", "emoji.json",
-    "word_shape.json", "word_pronunciation.json", "tekken.json", "chat_template.jinja",
-    "chat_template.json", "modules.json", "sentence_*_config.json",
-    "config_sentence_transformers.json", "LICEN[CS]E", "LICEN[CS]E[.-]*", "[Ll]icen[cs]e",
-    "[Ll]icen[cs]e.md", "[Ll]icen[cs]e.txt", "*_LICENSE*", "NOTICE*", "Notice", "COPYING*",
-    "USE_POLICY.md",
-]
-# fmt: on
+GLOBS = json.loads(resources.files("quantd").joinpath("globs.json").read_bytes())
+WEIGHTS = GLOBS["weights"]  # The first kind that is there is the model.
+ANY_WEIGHTS, SETTINGS = GLOBS["weights_files"], GLOBS["settings_files"]
+UNSENT_FOLDERS = GLOBS["ignored_folders"] + GLOBS["training_folders"] + GLOBS["export_folders"]
+UNSENT_FILES = GLOBS["ignored_files"] + GLOBS["training_files"]
 SAVED_WEIGHTS = ["model*.safetensors", "pytorch_model*.bin", "*model*.index*.json", *ADAPTERS]
 MODULES = ["*[0-9]_[A-Z]*/*", "*[0-9]_[A-Z]*/*[0-9]_[A-Z]*/*"]  # of sentence-transformers
 IMPORT = r"(?m)^[ \t]*from[ \t]*(\.+[\w-][\w.-]*|\.[^(#\n]*(?:\([^)]*)?)"

@@ -4,9 +4,11 @@
 
 #include "base/config.h"
 #include "base/values.h"
+#include "jobs/options.h"
 
 typedef struct reader {
     arguments *into;
+    json_t *options;    /* as describe_options() lists them */
     text_list settings; /* as a server's argv */
     qd_error *error;
 } reader;
@@ -48,7 +50,8 @@ static bool read_flag(reader *r, char ***at) {
     snprintf(name, sizeof name, "%.*s", (int)(equals - start), start);
     for (char *dash = name; (dash = strchr(dash, '-'));)
         *dash = '_';
-    const flag *known = flags_find(r->into->command, name);
+    flag found;
+    const flag *known = flags_find(r->into->command, r->options, name, &found) ? &found : NULL;
     if (*equals)
         return set(r, known, name, equals + 1);
     if (known && !*known->value_name && !is_switch_value(next))
@@ -106,15 +109,17 @@ static bool check_ending(const arguments *self, qd_error *error) {
     return true;
 }
 
-static bool check(arguments *self, qd_error *error) {
+static bool check(arguments *self, const json_t *options, qd_error *error) {
+    flag unused;
     const command *c = self->command;
-    bool writes = flags_find(c, "output") && !order_flag(&self->order, "dry_run");
+    bool writes = flags_find(c, options, "output", &unused) && !order_flag(&self->order, "dry_run");
     if (!self->paths[INPUT].count || (writes && !self->output))
         return qd_fail(error, QD_INVALID_OPTION, "there is no %s: quantd %s %s; see --help",
                        self->paths[INPUT].count ? "output" : "input", c->name, c->operands);
     bool ok =
         c->operation == INSPECT ||
-        (check_ending(self, error) && (!flags_find(c, "format") || infer_format(self, error)) &&
+        (check_ending(self, error) &&
+         (!flags_find(c, options, "format", &unused) || infer_format(self, error)) &&
          order_check_needs(&self->order, error) && qd_options_check(self->order.options, error));
     self->output = writes ? self->output : NULL;
     return ok;
@@ -125,7 +130,8 @@ bool arguments_read(arguments *self, const command *of, char **argv, qd_error *e
     *self = (arguments){of, .order = {operation, .options = NULL}};
     reader r = {self, .error = error};
     /* No data folder is used, but without one the settings would ask for a HOME. */
-    bool ok = (self->order.options = qd_options_new(operation, flags_as_extras(), error)) &&
+    bool ok = (r.options = describe_options(operation, true, error)) &&
+              (self->order.options = qd_options_new(operation, flags_as_extras(), error)) &&
               add(&r.settings, strdup("quantd"), error) &&
               add(&r.settings, strdup("--data-dir=unused"), error);
     bool flags_ended = false;
@@ -135,8 +141,10 @@ bool arguments_read(arguments *self, const command *of, char **argv, qd_error *e
         else if (!(flags_ended = is(*at, "--")))
             ok = read_flag(&r, &at);
     }
-    ok = ok && check(self, error) && config_load((int)r.settings.count, r.settings.items, error);
+    ok = ok && check(self, r.options, error) &&
+         config_load((int)r.settings.count, r.settings.items, error);
     text_list_free(&r.settings);
+    json_decref(r.options);
     return ok;
 }
 

@@ -1,91 +1,107 @@
 #include "cli/flags.h"
 
 #include "cli/table.h"
+#include "jobs/options.h"
 
 enum {
-    Q = QD_QUANTIZE,
-    ON_TEXT = Q | QD_EVALUATE | QD_IMPORTANCE,
-    JOBS = ON_TEXT | QD_DEQUANTIZE,
+    JOBS = QD_QUANTIZE | QD_DEQUANTIZE | QD_EVALUATE | QD_IMPORTANCE,
     ALL = JOBS | INSPECT,
+    HELP_COLUMN = 27,
     LINE_WIDTH = 96,
 };
 
-static const flag flags[] = {
-    {"quantized", "FILE", QD_EVALUATE, OWN, "the model to judge: a file, a folder or a URL"},
-    {"output", "OUT", QD_IMPORTANCE, OWN, "or -o: the GGUF file to write"},
-    {"output", "OUT", Q | QD_DEQUANTIZE, OWN,
-     "or -o: the file to write, or the folder of compressed-tensors"},
-    {"format", "NAME", Q, OPTION,
-     "safetensors, gguf, onnx, compressed-tensors or raw (by OUT's ending)"},
-    {"format", "NAME", QD_DEQUANTIZE, OPTION, "safetensors, npy or raw (by OUT's ending)"},
-    {"split_size", "SIZE", Q, OPTION, "gguf: write parts of at most this size, such as 48GB"},
-    {"external_data", "", Q, OPTION,
-     "onnx: give the weights a file of their own (only past 2 GiB)"},
-    {"data_file", "NAME", Q, OPTION, "onnx: the name of that file, beside OUT (OUT.data)"},
-    {"adapter", "FOLDER", ON_TEXT, OWN, "a PEFT LoRA to merge into IN first: a folder or a URL"},
-    {"to", "DTYPE", QD_DEQUANTIZE, OPTION,
-     "f64, f32, f16, bf16, f8_e4m3 or f8_e5m2 (the original)"},
-    {"scheme", "NAME", Q, OPTION, "a scheme, a mix or a preset, from the lists below (int8)"},
-    {"target_bpw", "N", Q, OPTION, "with --scheme auto: the most bits per weight"},
-    {"target_size", "SIZE", Q, OPTION, "with --scheme auto: the largest file, such as 4GB"},
-    {"text", "FILE", ON_TEXT, OPTION,
-     "to run the model on: UTF-8, JSON Lines, or token ids as .npy"},
-    {"tokens", "N", ON_TEXT, OPTION, "how many of the text's tokens to use (16384)"},
-    {"context", "N", ON_TEXT, OPTION, "the length of each sequence of them (512)"},
-    {"rounding", "NAME", Q, OPTION,
-     "with --text: corrected, or nearest, which is quicker (corrected)"},
-    {"kv_cache", "NAME", Q, OPTION,
-     "with --text, for vLLM: none, or scales for an fp8 cache (none)"},
-    {"symmetric", "", Q, OPTION, "no zero points (true for intN, false for uintN)"},
-    {"granularity", "NAME", Q, OPTION, "a scale for each tensor, channel or group (the scheme's)"},
-    {"axis", "N", Q, OPTION, "that of the channels (0)"},
-    {"group_size", "N", Q, OPTION, "values to a scale (the scheme's)"},
-    {"method", "NAME", Q, OPTION, "minmax, percentile, sigma, mse, entropy or moving_average"},
-    {"percentile", "N", Q, OPTION, "for --method percentile (99.99)"},
-    {"sigma", "N", Q, OPTION, "for --method sigma (3)"},
-    {"calibration", "FILE", Q, OPTION, "samples to take the ranges from"},
-    {"importance", "FILE", Q, OPTION,
-     "llama-imatrix's file, to weigh the error; implies --method mse"},
-    {"scales", "LIST", Q, OPTION, "use these, and do not calibrate"},
-    {"zero_points", "LIST", Q, OPTION, "to go with --scales"},
-    {"threshold", "N", Q, OPTION, "ternary: what becomes zero, as a share of the scale (0.5)"},
-    {"storage", "NAME", Q, OPTION, "ternary: dense, sparse or auto (dense)"},
-    {"min_dims", "N", Q, OPTION, "tensors of fewer dimensions are kept as they are (2)"},
-    {"exclude", "GLOB,...", Q, OPTION, "tensors to keep as they are"},
-    {"rules", "JSON", Q, OPTION,
-     "options by tensor: [{\"match\":\"*.mlp.*\",\"scheme\":\"int4\"}]"},
-    {"dtype", "DTYPE", Q, OPTION, "with --shape: IN holds raw little-endian values"},
-    {"shape", "LIST", Q, OPTION, "such as 4,256"},
-    {"nonfinite", "NAME", Q, OPTION, "at a NaN or an infinity: error or replace (error)"},
-    {"stats", "", Q, OPTION, "measure the error, and with --text the quality (true)"},
-    {"strict", "", JOBS, OPTION, "fail at any warning but vllm_limit"},
-    {"allow", "CODE,...", Q, OPTION,
-     "write it despite outputs_differ, will_not_load or mostly_unquantized"},
-    {"dry_run", "", JOBS, OWN, "show the schemes and sizes, and write nothing"},
-    {"json", "", ALL, OWN, "print JSON in place of the table"},
-    {"quiet", "", JOBS, OWN, "no table and no progress bar"},
-    {"threads", "N", JOBS, SETTING, "compute threads (the usable CPUs)"},
-    {"max_memory", "SIZE", JOBS, SETTING, "refuse a job that needs more (nearly all there is)"},
-    {"isa", "NAME", JOBS, SETTING, "scalar, avx2, avx512 or neon (the best here)"},
-    {"allow_host", "HOST[:PORT]", ALL, SETTING, "a non-public host that a redirect may lead to"},
-    {"max_cache", "SIZE", ALL, SETTING, "for downloads that are kept; 0 for none (50GiB)"},
-    {"network_timeout", "TIME", ALL, SETTING, "how long a download may stall (30s)"},
+/* The flags that are no options of a job. */
+static const struct {
+    const char *name, *value_name;
+    unsigned operations;
+    flag_kind kind;
+    const char *help;
+} own[] = {
+    {"output", "OUT", QD_IMPORTANCE, OWN, "Or -o: the GGUF file to write."},
+    {"output", "OUT", QD_QUANTIZE | QD_DEQUANTIZE, OWN,
+     "Or -o: the file to write, or the folder of compressed-tensors. Without --format, its ending "
+     "gives the format."},
+    {"json", "", ALL, OWN, "Print JSON in place of the table."},
+    {"quiet", "", JOBS, OWN, "Print no table and no progress bar."},
+    {"threads", "N", JOBS, SETTING, "Compute threads. Default: the usable CPUs."},
+    {"max_memory", "SIZE", JOBS, SETTING,
+     "Refuse a job that needs more. Default: nearly all there is."},
+    {"isa", "NAME", JOBS, SETTING, "scalar, avx2, avx512 or neon. Default: the best here."},
+    {"allow_host", "HOST[:PORT]", ALL, SETTING, "A non-public host that a redirect may lead to."},
+    {"max_cache", "SIZE", ALL, SETTING, "For downloads that are kept; 0 for none. Default: 50GiB."},
+    {"network_timeout", "TIME", ALL, SETTING, "How long a download may stall. Default: 30s."},
 };
 
-const flag *flags_find(const command *of, const char *name) {
-    for (const flag *f = flags; f < flags + COUNT(flags); f++)
-        if (f->operations & of->operation && is(name, f->name))
-            return f;
-    return NULL;
+bool flags_find(const command *of, const json_t *options, const char *name, flag *found) {
+    for (size_t i = 0; i < COUNT(own); i++) {
+        *found = (flag){own[i].value_name, own[i].kind};
+        if (own[i].operations & of->operation && is(name, own[i].name))
+            return true;
+    }
+    for (size_t i = 0; i < json_array_size(options); i++) {
+        const json_t *option = json_array_get(options, i);
+        *found = (flag){text_at(option, "value_name"), OPTION};
+        if (is(name, text_at(option, "name")))
+            return true;
+    }
+    return false;
 }
 
 const qd_extra_option *flags_as_extras(void) {
-    static qd_extra_option extras[COUNT(flags) + 1];
-    qd_extra_option *next = extras;
-    for (const flag *f = flags; f < flags + COUNT(flags); f++)
-        if (f->kind != OPTION)
-            *next++ = (qd_extra_option){f->name, f->operations, *f->value_name ? NULL : QD_FLAG};
+    static qd_extra_option extras[COUNT(own) + MAX_JOB_OPTIONS];
+    for (size_t i = 0; i < COUNT(own); i++)
+        extras[i] =
+            (qd_extra_option){own[i].name, own[i].operations, *own[i].value_name ? NULL : QD_FLAG};
+    qd_extra_option *next = extras + COUNT(own);
+    for (const own_option *option = job_options; option->parsed.name; option++)
+        if (option->in_commands)
+            *next++ = option->parsed;
     return extras;
+}
+
+/* Goes on from `column`, with a space before each word, and returns the column that it ends in. */
+static int print_words(int column, int indent, const char *text, const char *ending) {
+    for (int length; (length = (int)strcspn(text, " ")); text += strspn(text, " ")) {
+        if (column + length + 1 >= LINE_WIDTH)
+            column = printf("\n%*s", indent, "") - 1;
+        column += printf(" %.*s", length, text);
+        text += length;
+    }
+    return column + printf("%s", ending);
+}
+
+static int print_flag(const char *name, const char *value_name, const char *help) {
+    fputs("\n  --", stdout);
+    for (const char *at = name; *at; at++)
+        putchar(*at == '_' ? '-' : *at);
+    printf(" %-*s", HELP_COLUMN - 5 - (int)strlen(name), value_name);
+    return print_words(HELP_COLUMN, HELP_COLUMN, help, "");
+}
+
+/* Prints "Title: a, b." for a list of values or for one, and nothing for NULL. */
+static int print_values(int column, const char *title, const json_t *values) {
+    size_t count = json_is_array(values) ? json_array_size(values) : values != NULL;
+    column = count ? print_words(column, HELP_COLUMN, title, ":") : column;
+    for (size_t i = 0; i < count; i++) {
+        const json_t *value = json_is_array(values) ? json_array_get(values, i) : values;
+        char dumped[32] = "";
+        json_dumpb(value, dumped, sizeof dumped - 1, JSON_ENCODE_ANY | JSON_REAL_PRECISION(9));
+        column = print_words(column, HELP_COLUMN,
+                             json_is_string(value) ? json_string_value(value) : dumped,
+                             i + 1 < count ? "," : ".");
+    }
+    return column;
+}
+
+static void print_option(const json_t *option) {
+    const json_t *schema = json_object_get(option, "schema"),
+                 *items = json_object_get(schema, "items");
+    const json_t *fallback = json_object_get(schema, "default");
+    int column = print_flag(text_at(option, "name"), text_at(option, "value_name"),
+                            text_at(option, "description"));
+    column = print_values(column, "Choices", json_object_get(items ? items : schema, "enum"));
+    column = print_values(column, "Example", json_object_get(option, "example"));
+    print_values(column, "Default", json_is_false(fallback) ? NULL : fallback);
 }
 
 /* Takes `text`, a JSON list of names or of objects that have one. */
@@ -95,9 +111,7 @@ static bool print_names(const char *title, char *text, qd_error *error) {
     for (size_t i = 0; i < json_array_size(list); i++) {
         const json_t *item = json_array_get(list, i);
         const char *name = json_is_string(item) ? json_string_value(item) : text_at(item, "name");
-        if (column + (int)strlen(name) > LINE_WIDTH)
-            column = printf("\n ");
-        column += printf(" %s", name);
+        column = print_words(column, 1, name, "");
     }
     putchar('\n');
     bool ok = list != NULL;
@@ -107,19 +121,21 @@ static bool print_names(const char *title, char *text, qd_error *error) {
 }
 
 bool flags_print_help(const command *of, qd_error *error) {
+    json_t *options = describe_options(of->operation, true, error);
+    if (!options)
+        return false;
     printf("Usage: quantd %s %s [--option VALUE]...\n%s\n"
-           "IN is a file, a shard index, a model folder, or an hf://, s3:// or http(s):// URL.\n\n",
+           "IN is a file, a shard index, a model folder, or an hf://, s3:// or http(s):// URL.\n",
            of->name, of->operands, of->summary);
-    for (const flag *f = flags; f < flags + COUNT(flags); f++) {
-        if (!(f->operations & of->operation))
-            continue;
-        fputs("  --", stdout);
-        for (const char *at = f->name; *at; at++)
-            putchar(*at == '_' ? '-' : *at);
-        printf(" %-*s %s\n", 22 - (int)strlen(f->name), f->value_name, f->help);
-    }
-    puts("\nA switch is turned off with =false. The exit status is 2 for a bad option, 3 for an "
-         "input\nthat is refused, and 1 for any other failure.");
+    for (size_t i = 0; i < json_array_size(options); i++)
+        print_option(json_array_get(options, i));
+    json_decref(options);
+    for (size_t i = 0; i < COUNT(own); i++)
+        if (own[i].operations & of->operation)
+            print_flag(own[i].name, own[i].value_name, own[i].help);
+    puts("\n\nA FILE or a FOLDER may be a URL too. A switch is turned off with =false. The exit "
+         "status is 2\n"
+         "for a bad option, 3 for an input that is refused, and 1 for any other failure.");
     if (of->operation != QD_QUANTIZE)
         return true;
     puts("\nWhere will the model run?\n"

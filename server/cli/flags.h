@@ -1,4 +1,4 @@
-/* The flags of each command, and their help. The library's options table judges the values. */
+/* The flags of each command, and their help. Most are a job's options, from that table. */
 #ifndef CLI_FLAGS_H
 #define CLI_FLAGS_H
 
@@ -16,20 +16,19 @@ typedef struct command {
 } command;
 
 typedef enum flag_kind {
-    OPTION,  /* of the library */
+    OPTION,  /* of a job */
     OWN,     /* of the command */
     SETTING, /* that the server has too */
 } flag_kind;
 
 typedef struct flag {
-    const char *name, *value_name; /* the second is empty for a switch */
-    unsigned operations;
+    const char *value_name; /* empty for a switch */
     flag_kind kind;
-    const char *help;
 } flag;
 
-/* NULL if the command has no such flag. `name` has underscores. */
-const flag *flags_find(const command *of, const char *name);
+/* False if the command has no such flag. `options` are from describe_options(), and `name` has
+ * underscores. */
+bool flags_find(const command *of, const json_t *options, const char *name, flag *found);
 /* All but the library's own, so that it suggests them too. */
 const qd_extra_option *flags_as_extras(void);
 bool flags_print_help(const command *of, qd_error *error);

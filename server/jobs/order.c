@@ -3,31 +3,18 @@
 #include "blobs/results.h"
 #include "database/calibrations.h"
 #include "jobs/limits/memory.h"
+#include "jobs/options.h"
 #include "net/reach.h"
 #include "references/destination.h"
 
 const char *const file_kind_names[] = {"file", "calibration", "importance",
                                        "text", "quantized",   "adapter"};
 
-enum { WRITING = QD_QUANTIZE | QD_DEQUANTIZE | QD_IMPORTANCE, JOBS = WRITING | QD_EVALUATE };
 enum { SMALL_BYTES = 4 << 20 };
 
-/* The server's rows of the options table. */
-static const qd_extra_option extras[] = {
-    {"source", JOBS | QD_OBSERVE, NULL},
-    {"quantized", QD_EVALUATE, NULL},
-    {"adapter", QD_QUANTIZE | QD_EVALUATE | QD_IMPORTANCE, NULL},
-    {"destination", WRITING, NULL},
-    {"webhook", JOBS, NULL},
-    {"response", WRITING, "json|blob|multipart"},
-    {"async", JOBS, QD_FLAG},
-    {"dry_run", JOBS, QD_FLAG},
-    {"ttl", QD_OBSERVE, NULL},
-    {0},
-};
-
 bool order_init(order *self, qd_operation operation, qd_error *error) {
-    *self = (order){.operation = operation, .options = qd_options_new(operation, extras, error)};
+    *self =
+        (order){.operation = operation, .options = qd_options_new(operation, job_extras(), error)};
     return self->options != NULL;
 }
 

@@ -1,46 +1,10 @@
 // Which files of a model's folder to upload: one set of weights, and what a loader reads beside
-// them. The lists here are the server's, and the choice is that of the Python client.
+// them. The lists are the server's, and the choice is that of the Python client.
 
-const UNSENT_FOLDERS = [
-  "__MACOSX", "__pycache__", "checkpoint-*", "tmp-checkpoint-*",
-  "pytorch_model_fsdp*", "optimizer*", "runs", "logs", "lightning_logs", "tensorboard", "wandb",
-  "mlruns", "onnx", "openvino", "coreml", "*.mlpackage",
-];
-const TRAINING_FILES = [
-  "optimizer*.pt", "optimizer*.pth", "optimizer*.bin", "optimizer*.safetensors", "scheduler*.pt",
-  "scheduler*.bin", "scaler.pt", "sampler*.bin", "rng_state*.pth", "random_states_*.pkl",
-  "training_args.*", "trainer_state.json", "all_results.json", "train_results.json",
-  "eval_results.json", "*optim_states.pt", "zero_pp_rank_*", "zero_to_fp32.py", "latest",
-  "*.distcp", "pytorch_model_fsdp*_rank*.bin", "*.tfevents.*", "*.log", "*.jsonl", "*.parquet",
-  "*.arrow",
-  "*.out", "*.err",
-];
-const ANY_WEIGHTS = [
-  "*.safetensors", "*.index.json", "*.index.*.json", "*.bin", "*.pt", "*.pth", "*.ckpt", "*.gguf",
-  "*.np[yz]", "*.h5", "*.keras", "*.msgpack", "*.ot", "*.onnx", "*.onnx?data", "*.tflite",
-  "*.mlmodel", "*.nemo", "*.tar", "*.zip", "*.gz", "*.safetensors.*", "*.bin.*",
-];
-// The first kind that is there is the model.
-const WEIGHTS = [
-  "model.safetensors", "model.safetensors.index.json", "pytorch_model.bin",
-  "pytorch_model.bin.index.json", "*.safetensors*.index*.json", "*-[0-9]*-of-[0-9]*.safetensors",
-  "model[. ]*.safetensors", "*.safetensors", "pytorch_model*.index*.json",
-  "pytorch_model*-[0-9]*-of-[0-9]*.bin", "pytorch_model[. ]*.bin", "pytorch_model*.bin",
-  "adapter_model.safetensors", "adapter_model.bin", "*.gguf", "*.np[yz]", "*.pt", "*.pth",
-  "*.ckpt",
-];
-const SETTINGS = [
-  "config.json", "generation_config.json", "*processor_config.json", "tokenizer.json",
-  "tokenizer.[0-9]*.json", "*tokenizer_config.json", "special_tokens_map.json",
-  "added_tokens.json", "normalizer.json", "vocab.json", "vocab.txt", "*_vocab.json",
-  "*_vocab_v*.txt", "vocab-*.json", "merges.txt", "*.model", "tokenizer.model.v*", "*.tiktoken",
-  "*.spm", "*.tokenizer", "bpe.codes", "dict.txt", "byte_maps.json", "emoji.json",
-  "word_shape.json", "word_pronunciation.json", "tekken.json", "chat_template.jinja",
-  "chat_template.json", "modules.json", "sentence_*_config.json",
-  "config_sentence_transformers.json", "LICEN[CS]E", "LICEN[CS]E[.-]*", "[Ll]icen[cs]e",
-  "[Ll]icen[cs]e.md", "[Ll]icen[cs]e.txt", "*_LICENSE*", "NOTICE*", "Notice", "COPYING*",
-  "USE_POLICY.md",
-];
+const GLOBS = await (await fetch("web/globs.json")).json();
+const UNSENT_FOLDERS = [...GLOBS.ignored_folders, ...GLOBS.training_folders, ...GLOBS.export_folders];
+// The first kind of WEIGHTS that is there is the model.
+const { weights: WEIGHTS, weights_files: ANY_WEIGHTS, training_files: TRAINING_FILES, settings_files: SETTINGS } = GLOBS;
 const MODULES = ["*[0-9]_[A-Z]*/*", "*[0-9]_[A-Z]*/*[0-9]_[A-Z]*/*"]; // of sentence-transformers
 const ADAPTERS = ["adapter_model.safetensors", "adapter_model.bin"];
 const IMPORT = /^[ \t]*from[ \t]*(\.+[\w-][\w.-]*|\.[^(#\n]*(?:\([^)]*)?)/gm;

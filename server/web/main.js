@@ -83,7 +83,7 @@ async function run(given, all, signal) {
 
 async function start() {
   try {
-    offerSchemes(await call("schemes"));
+    offerSchemes(await call("schemes"), await call("options"));
   } catch (problem) {
     if (problem.code !== "unauthorized") throw problem;
     $("key-problem").textContent = key.get() ? problem.detail : "";

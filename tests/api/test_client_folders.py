@@ -1,8 +1,7 @@
-"""The Python client picks from a folder what the server does. Each has its own globs."""
+"""The Python client picks from a folder what the server does."""
 
 import json
 import re
-from pathlib import Path
 
 from harness.files import pack, weights
 from harness.server import ok
@@ -10,38 +9,9 @@ from quantd import folders
 from support.cli import write_folder
 from support.client import connect
 
-SOURCE = "".join(Path(f"lib/formats/folder/{name}.c").read_text() for name in ("names", "choose"))
-UNSENT_FOLDERS = "ignored_folders", "training_folders", "export_folders"
-
-
-def quoted(pattern, text):
-    return re.findall(r'"(.*?)"', re.search(pattern, text, re.DOTALL)[1])
-
-
-def server_globs(*tables):
-    return [glob for table in tables for glob in quoted(rf" {table}\[\] = \{{(.*?)\}};", SOURCE)]
-
-
-def test_the_kinds_of_weights_come_in_the_servers_order():
-    assert server_globs("weights") == folders.WEIGHTS
-
-
-def test_the_client_and_the_page_tell_files_apart_as_the_server_does():
-    page = Path("server/web/folder.js").read_text()
-    listed = {
-        name: quoted(rf" {name} = (.*?);", page) for name in re.findall(r"(\w+) = \[\n", page)
-    }
-    assert server_globs(*UNSENT_FOLDERS) == folders.UNSENT_FOLDERS == listed["UNSENT_FOLDERS"]
-    assert server_globs("weights_files") == folders.ANY_WEIGHTS == listed["ANY_WEIGHTS"]
-    assert server_globs("training_files") == listed["TRAINING_FILES"]
-    assert server_globs("ignored_files", "training_files") == folders.UNSENT_FILES
-    assert server_globs("settings_files") == folders.SETTINGS == listed["SETTINGS"]
-    assert listed["WEIGHTS"] == folders.WEIGHTS
-
 
 def test_all_that_the_server_takes_beside_the_weights_is_sent(tmp_path):
-    globs = server_globs("settings_files")
-    globs = [re.sub(r"\[(.).*?]", r"\1", glob) for glob in globs]
+    globs = [re.sub(r"\[(.).*?]", r"\1", glob) for glob in folders.SETTINGS]
     extras = {glob.replace("*", part) for glob in globs for part in ("", "x")}
     names = {name for name in extras if name[0] != "."} | {"config.json", "model.safetensors"}
     assert "tokenizer.json" in names

@@ -43,18 +43,6 @@ def test_the_spec_has_the_routes_of_the_route_table():
     assert set(table) == {(method, re.sub(r"\{\w+\}", "*", path)) for method, path in OPERATIONS}
 
 
-def test_the_spec_has_the_options_of_the_option_tables(server):
-    names = set(re.findall(r"\{FIELD\((\w+)\)", Path("lib/plan/options/table.c").read_text()))
-    names |= set(
-        re.findall(r'^    \{"(\w+)", [A-Z]', Path("server/jobs/order.c").read_text(), re.M)
-    )
-    for path in "/quantize", "/dequantize", "/evaluate", "/importance", "/calibrations":
-        replies = {name: server.post(path, params={name: "", "-": ""}).json() for name in names}
-        known = {name for name in names if f"no option `{name}`" not in replies[name]["detail"]}
-        listed = OPERATIONS["POST", path]["parameters"]
-        assert known == {each["name"] for each in listed if each["in"] == "query"}
-
-
 def test_every_operation_replies_as_the_spec_says(server):
     seen = set()
 
@@ -94,7 +82,7 @@ def test_every_operation_replies_as_the_spec_says(server):
     calibration = call("POST", "/calibrations", 201, params="axis=1").json()
     call("POST", "/calibrations/{id}", 200, calibration, content=x)
     call("GET", "/calibrations/{id}", 200, calibration)
-    for path in "/calibrations", "/usage":
+    for path in "/calibrations", "/usage", "/options":
         call("GET", path, 200)
     call("DELETE", "/calibrations/{id}", 204, calibration)
     for path in "/jobs", "/schemes", "/metrics", "/healthz", "/readyz", "/openapi.yaml", "/":

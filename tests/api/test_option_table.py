@@ -1,79 +1,55 @@
-"""The parser's table, openapi.yaml, the CLI's flags and the page tell of the same options."""
+"""What is made from the table of options says what the parser does."""
 
 import re
-from pathlib import Path
 
 import pytest
-import yaml
 
 from harness.server import refused
+from scripts import write_tables
 from support.cli import quantd
 
-NAMES = re.findall(r"\{FIELD\((\w+)\)", Path("lib/plan/options/table.c").read_text())
-SPEC = yaml.safe_load(Path("openapi.yaml").read_text())
-PAGE = Path("server/web/options.js").read_text()
-# The page always measures, since it charts the error, and it has a list of its own for `scheme`.
-NOT_PAGE_FIELDS = {"stats", "scheme"}
+PATHS = {name: f"/{name}" for name in ("quantize", "dequantize", "evaluate", "importance")}
+PATHS["batch"] = "/calibrations"
 
 
-def parsed(server, path):
-    """The table's options at this path, with the choices or bounds that a refusal names."""
-    found = {}
-    for name in NAMES:
-        detail = server.post(path, params={name: "?", "-": ""}).json()["detail"]
-        if f"no option `{name}`" in detail:
-            continue
-        found[name] = {}
-        if choices := re.search(r"must be (\S+\|\S+), not", detail):
-            found[name] = {"enum": set(choices[1].split("|"))}
-        elif bounds := re.search(r"numbers from (\S+) to (\S+), not", detail):
-            found[name] = {"minimum": float(bounds[1]), "maximum": float(bounds[2])}
-        elif "true or false" in detail:
-            found[name] = {"type": "boolean"}
-    assert found
-    return found
+@pytest.fixture(scope="module")
+def listed(server):
+    return server.get("/options").json()
 
 
-@pytest.mark.parametrize(
-    "path", ["/quantize", "/dequantize", "/evaluate", "/importance", "/calibrations"]
-)
-def test_the_spec_has_the_parsers_choices_and_bounds(server, path):
-    listed = {p["name"]: p.get("schema", {}) for p in SPEC["paths"][path]["post"]["parameters"]}
-    for name, limits in parsed(server, path).items():
-        schema = listed[name].get("items", listed[name])
-        said = {key: schema[key] for key in ("minimum", "maximum") if key in schema}
-        said |= {"enum": set(schema["enum"])} if "enum" in schema else {}
-        said |= {"type": "boolean"} if schema.get("type") == "boolean" else {}
-        if (path, name) == ("/calibrations", "granularity"):
-            said["enum"].add("group")  # which is parsed, and then refused with a reason
-        assert said == limits, name
+def test_what_make_tables_writes_is_up_to_date(listed):
+    assert write_tables.spec_with(listed) == write_tables.SPEC.read_text()
+    assert write_tables.globs() == write_tables.GLOBS.read_text()
+
+
+@pytest.mark.parametrize("operation", PATHS)
+def test_the_listed_names_choices_and_bounds_are_those_of_the_refusals(server, listed, operation):
+    schemas = {option["name"]: option["schema"] for option in listed[operation]}
+    for name in {option["name"] for options in listed.values() for option in options}:
+        detail = server.post(PATHS[operation], params={name: "?", "-": ""}).json()["detail"]
+        assert (f"no option `{name}`" in detail) == (name not in schemas), name
+        schema = schemas.get(name, {})
+        schema = schema.get("items", schema)
+        choices = re.search(r"must be (\S+\|\S+), not", detail)
+        bounds = re.search(r"numbers from (\S+) to (\S+), not", detail) or [None] * 3
+        assert schema.get("enum") == (choices and choices[1].split("|")), name
+        assert schema.get("minimum") == (bounds[1] and float(bounds[1])), name
+        assert schema.get("maximum") == (bounds[2] and float(bounds[2])), name
+        assert (schema.get("type") == "boolean") == ("true or false" in detail), name
 
 
 @pytest.mark.parametrize("command", ["quantize", "dequantize", "evaluate", "calibrate"])
-def test_the_commands_have_a_flag_for_each_option_and_list_its_choices(server, command):
-    lines = re.findall(r"^ +--([\w-]+)(.*)", quantd(command, "--help").stdout, re.MULTILINE)
-    flags = {name.replace("-", "_"): text for name, text in lines}
-    options = parsed(server, "/importance" if command == "calibrate" else f"/{command}")
-    assert flags.keys() & set(NAMES) == options.keys()
-    for name, limits in options.items():
-        assert limits.get("enum", set()) <= set(re.findall(r"[\w-]+", flags[name])), name
-        takes_value = re.match(r" [A-Z]", flags[name]) is not None
-        assert takes_value == (limits != {"type": "boolean"}), name
-
-
-def test_the_page_has_a_field_for_each_option_with_its_choices(server):
-    fields = dict(re.findall(r'^  \{ name: "(\w+)"(.*)', PAGE, re.MULTILINE))
-    files = re.search(r"\.\.\.\[(.*)\]\.flatMap", PAGE)[1]
-    fields |= dict.fromkeys(re.findall(r"\w+", files), "")
-    options = parsed(server, "/quantize")
-    del fields["adapter"]  # an input, which the server opens
-    assert fields.keys() == options.keys() - NOT_PAGE_FIELDS
-    for name, text in fields.items():
-        listed = re.search(r"choices: \[(.*?)\]", text)
-        if name != "method":  # whose choices the page takes from GET /schemes
-            choices = set(re.findall(r"[\w-]+", listed[1])) if listed else None
-            assert choices == options[name].get("enum"), name
-        assert ("choices: FLAG" in text) == (options[name] == {"type": "boolean"}), name
+def test_the_help_has_each_option_whole_within_100_columns(listed, command):
+    usage = quantd(command, "--help").stdout
+    assert max(map(len, usage.splitlines())) <= 100
+    words = " ".join(usage.split())
+    for option in listed["importance" if command == "calibrate" else command]:
+        flag = f"--{option['name'].replace('_', '-')} {option['value_name']}".strip()
+        said, schema = f"{flag} {option['description']}", option["schema"]
+        if choices := schema.get("items", schema).get("enum"):
+            said += f" Choices: {', '.join(choices)}."
+        only_http = option["name"] in ("source", "destination", "webhook", "response", "async")
+        assert (said in words) != only_http, said
 
 
 @pytest.mark.parametrize(

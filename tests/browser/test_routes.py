@@ -49,3 +49,13 @@ def test_a_link_gives_one_result_without_a_key_and_only_its_owner_makes_one(star
     for _ in range(1024):
         ok(server.post(f"/jobs/{jobs[1]['id']}/link", headers=second))
     refused(server.get(oldest), 404, "not_found", "expired")
+
+
+def test_the_page_has_a_field_for_each_option_with_its_choices(page, server):
+    # It has a list of its own for `scheme`, always measures, and makes its own requests.
+    others = {"scheme", "stats", "dry_run", "source", "destination", "webhook", "response", "async"}
+    choices = "[e.name, [...e.options ?? []].map(option => option.value).slice(1)]"
+    fields = dict(page.each(".fields [name]", choices))
+    options = {each["name"]: each["schema"] for each in server.get("/options").json()["quantize"]}
+    assert fields.keys() == options.keys() - others
+    assert fields["format"] == options["format"]["enum"] and fields["strict"] == ["true", "false"]

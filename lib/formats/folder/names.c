@@ -1,4 +1,4 @@
-/* The Python client and the page have copies of these lists, and a test keeps them equal. */
+/* scripts/write_tables.py writes these lists for the Python client and the page. */
 #include "formats/folder/names.h"
 
 #include <fnmatch.h>

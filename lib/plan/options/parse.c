@@ -130,7 +130,7 @@ static json_t *parse_dtype(const reader *r, const char *text, void *field) {
     if (qd_dtype_parse(text, dtype) &&
         (qd_dtypes[*dtype].kind == QD_FLOAT || (any_number && qd_dtypes[*dtype].kind != QD_OPAQUE)))
         return or_memory(r, json_string(qd_dtypes[*dtype].name));
-    return refuse(r, text, "f64, f32, f16, bf16, f8_e4m3 or f8_e5m2");
+    return refuse(r, text, QD_FLOAT_DTYPES);
 }
 
 static json_t *parse_format(const reader *r, const char *text, void *field) {
@@ -241,6 +241,7 @@ static parser *const parsers[] = {
     [QD_TYPE_SCHEME] = parse_scheme,   [QD_TYPE_DTYPE] = parse_dtype,
     [QD_TYPE_FORMAT] = parse_format,   [QD_TYPE_RULES] = parse_rules,
     [QD_TYPE_SIZE] = parse_size,       [QD_TYPE_CHOICES] = parse_choices,
+    [QD_TYPE_FILE] = parse_text,
 };
 
 /* A failure leaves the options as they were. */

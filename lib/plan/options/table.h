@@ -1,5 +1,4 @@
-/* The one table of options: the name, the type and the limits of each, and where its value goes.
- * tests/api/test_option_table.py holds the CLI's flags, the page and openapi.yaml to it. */
+/* What a row of rows.h says of an option, and finding one by its name. */
 #ifndef QD_PLAN_OPTIONS_TABLE_H
 #define QD_PLAN_OPTIONS_TABLE_H
 
@@ -8,8 +7,11 @@
 /* This stands among the qd_operation bits, and means that a rule may have the option. */
 enum { QD_IN_RULE = 1 << 8 };
 
+#define QD_FLOAT_DTYPES "f64, f32, f16, bf16, f8_e4m3 or f8_e5m2"
+
 typedef enum qd_option_type {
     QD_TYPE_TEXT,
+    QD_TYPE_FILE, /* a text that stands for a file, which the caller opens */
     QD_TYPE_FLAG,
     QD_TYPE_CHOICE,
     QD_TYPE_CHOICES, /* any number of them, as a bit for each */
@@ -33,6 +35,8 @@ typedef struct qd_option {
     unsigned uses;       /* only schemes with one of these QD_USES bits take it; 0 for all */
     const char *choices; /* "a|b|c", in the order of the field's enum */
     double min, max;
+    /* For people. Each but the first may be NULL, and without a label the page has no field. */
+    const char *help, *fallback, *example, *label;
 } qd_option;
 
 extern const qd_option qd_option_table[QD_OPTION_COUNT];

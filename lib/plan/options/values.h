@@ -8,44 +8,8 @@
 #include "plan/options/presets.h"
 
 typedef enum qd_option_id {
-    QD_OPTION_SCHEME,
-    QD_OPTION_SYMMETRIC,
-    QD_OPTION_GRANULARITY,
-    QD_OPTION_AXIS,
-    QD_OPTION_GROUP_SIZE,
-    QD_OPTION_METHOD,
-    QD_OPTION_PERCENTILE,
-    QD_OPTION_SIGMA,
-    QD_OPTION_SCALES,
-    QD_OPTION_ZERO_POINTS,
-    QD_OPTION_THRESHOLD,
-    QD_OPTION_STORAGE,
-    QD_OPTION_CALIBRATION,
-    QD_OPTION_IMPORTANCE,
-    QD_OPTION_TARGET_BPW,
-    QD_OPTION_TARGET_SIZE,
-    QD_OPTION_TEXT,
-    QD_OPTION_TOKENS,
-    QD_OPTION_CONTEXT,
-    QD_OPTION_ROUNDING,
-    QD_OPTION_MIN_DIMS,
-    QD_OPTION_MATCH,
-    QD_OPTION_EXCLUDE,
-    QD_OPTION_RULES,
-    QD_OPTION_DTYPE,
-    QD_OPTION_SHAPE,
-    QD_OPTION_TO,
-    QD_OPTION_FORMAT,
-    QD_OPTION_NONFINITE,
-    QD_OPTION_STRICT,
-    QD_OPTION_STATS,
-    QD_OPTION_HISTOGRAM,
-    QD_OPTION_SPLIT_SIZE,
-    QD_OPTION_KV_CACHE,
-    QD_OPTION_EXTERNAL_DATA,
-    QD_OPTION_DATA_FILE,
-    QD_OPTION_ALLOW,
-    QD_OPTION_HOLDS,
+#define ROW(id, ...) id,
+#include "plan/options/rows.h"
     QD_OPTION_COUNT
 } qd_option_id;
 
@@ -74,25 +38,8 @@ typedef enum qd_kv_cache { QD_PLAIN_CACHE, QD_FP8_CACHE } qd_kv_cache;
  * Texts and lists belong to the qd_options that they were set on. */
 typedef struct qd_option_values {
     uint64_t given; /* a bit for each qd_option_id */
-    qd_named_scheme scheme;
-    bool symmetric, strict, stats, histogram, external_data;
-    qd_granularity granularity;
-    qd_method method;
-    qd_storage storage;
-    qd_nonfinite nonfinite;
-    qd_rounding_mode rounding;
-    qd_kv_cache kv_cache;
-    qd_holding holds;
-    unsigned allow; /* a bit for each code of QD_ALLOWABLE */
-    qd_dtype dtype, to;
-    int64_t axis, group_size, min_dims, tokens, context, target_size, split_size;
-    double percentile, sigma, threshold, target_bpw;
-    const char *calibration, *importance, *text, *match, *data_file;
-    const qd_target *format;
-    qd_list scales;             /* float */
-    qd_list zero_points, shape; /* int64_t */
-    qd_list exclude;            /* const char * */
-    qd_list rules;              /* qd_option_values */
+#define ROW(id, type, field, ...) type field;
+#include "plan/options/rows.h" // NOLINT(readability-duplicate-include)
 } qd_option_values;
 
 _Static_assert(QD_OPTION_COUNT <= 64, "each option needs a bit of `given`");

@@ -2,6 +2,7 @@
 #include "base/config.h"
 #include "base/disk.h"
 #include "http/routes/routes.h"
+#include "jobs/options.h"
 #include "jobs/queue/queue.h"
 
 __asm__(".pushsection .rodata\n"
@@ -43,6 +44,23 @@ step get_schemes(request *self) {
     free(mixes);
     free(schemes);
     return REPLIED;
+}
+
+step get_options(request *self) {
+    static const struct {
+        const char *name;
+        qd_operation operation;
+    } lists[] = {
+        {"quantize", QD_QUANTIZE},     {"dequantize", QD_DEQUANTIZE}, {"evaluate", QD_EVALUATE},
+        {"importance", QD_IMPORTANCE}, {"batch", QD_OBSERVE},         {"calibration", QD_FIT},
+    };
+    qd_error error;
+    json_t *all = json_object();
+    for (size_t i = 0; i < COUNT(lists); i++)
+        if (json_object_set_new(all, lists[i].name,
+                                describe_options(lists[i].operation, false, &error)))
+            json_decrefp(&all);
+    return reply_json(self, MHD_HTTP_OK, all);
 }
 
 step get_openapi(request *self) {

@@ -15,18 +15,23 @@
 #define TYPE_html "text/html"
 #define TYPE_css "text/css"
 #define TYPE_svg "image/svg+xml"
+#define TYPE_json "application/json"
 #define TYPE_js "text/javascript"
 
-#define EMBED(name, extension)                                                                     \
+#define EMBED_FROM(name, path)                                                                     \
     __asm__(".pushsection .rodata\n"                                                               \
-            "web_" #name ": .incbin \"server/web/" #name "." #extension "\"\n"                     \
+            "web_" #name ": .incbin \"" path "\"\n"                                                \
             ".byte 0\n"                                                                            \
             ".popsection");                                                                        \
     extern const char web_##name[] __attribute__((visibility("hidden")));
+#define EMBED(name, extension) EMBED_FROM(name, "server/web/" #name "." #extension)
 WEB_FILES(EMBED)
+EMBED_FROM(globs, "python/quantd/globs.json")
 
 #define ROW(name, extension) {#name "." #extension, TYPE_##extension "; charset=utf-8", web_##name},
-static const struct web_file { const char *name, *type, *text; } web_files[] = {WEB_FILES(ROW)};
+static const struct web_file {
+    const char *name, *type, *text;
+} web_files[] = {WEB_FILES(ROW) ROW(globs, json)};
 
 static step reply_web_file(request *self, const struct web_file *file) {
     reply(self, MHD_HTTP_OK,

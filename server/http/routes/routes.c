@@ -23,6 +23,7 @@ static const route routes[] = {
     {"GET", "/download", follow_link, AT_ONCE, .open = true},
     {"GET", "/usage", get_usage, .runs = AS_CHORE},
     {"GET", "/schemes", get_schemes, .runs = AT_ONCE},
+    {"GET", "/options", get_options, .runs = AT_ONCE},
     {"GET", "/metrics", get_metrics, .runs = AS_CHORE, .on_workers = true},
     {"GET", "/healthz", get_health, AT_ONCE, .open = true, .on_workers = true},
     {"GET", "/readyz", get_readiness, AT_ONCE, .open = true, .on_workers = true},

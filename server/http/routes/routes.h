@@ -51,6 +51,7 @@ step get_health(request *self);
 step get_readiness(request *self);
 step get_metrics(request *self);
 step get_schemes(request *self);
+step get_options(request *self);
 step get_openapi(request *self);
 
 step get_page(request *self);
