@@ -61,7 +61,8 @@ static bool round_piece(void *context, size_t index, const qd_workspace *w, qd_e
     return true;
 }
 
-static bool round_slab(qd_engine *engine, correction *c, const qd_aim *aim, qd_error *error) {
+static bool round_slab(qd_engine *engine, correction *c, const qd_regression_target *aim,
+                       qd_error *error) {
     const qd_tensor *tensor = c->task->target->input;
     if (!qd_read_rows(engine, tensor, c->first_row, c->weights, error))
         return false;
@@ -94,7 +95,7 @@ bool qd_prepare_hessian(qd_engine *engine, const qd_task *task, qd_matrix sums, 
 }
 
 bool qd_run_corrected(qd_engine *engine, qd_task *task, const qd_hessian *hessian,
-                      const qd_aim *aim, const qd_sink *sink, qd_error *error) {
+                      const qd_regression_target *aim, const qd_sink *sink, qd_error *error) {
     const qd_layout *layout = &task->target->layout;
     assert(qd_can_correct(layout) && !(aim->cross.data && aim->outputs.data));
     size_t height = slab_rows(layout->rows, layout->cols, (size_t)engine->runner.threads);
@@ -124,8 +125,8 @@ bool qd_run_corrected(qd_engine *engine, qd_task *task, const qd_hessian *hessia
 }
 
 bool qd_run_corrected_in_stack(qd_engine *engine, qd_task *task, size_t index,
-                               const qd_hessian *hessian, const qd_aim *aim, const qd_sink *sink,
-                               qd_error *error) {
+                               const qd_hessian *hessian, const qd_regression_target *aim,
+                               const qd_sink *sink, qd_error *error) {
     qd_placed target = *task->target;
     qd_tensor input = *target.input;
     qd_recipe recipe = target.layout.recipe;

@@ -7,11 +7,11 @@
 
 /* What a matrix W should give, where that is not just what it gives now. X is its input in the
  * original model and X̃ in the quantized one, which the Hessian is of. At most one has data. */
-typedef struct qd_aim {
+typedef struct qd_regression_target {
     qd_matrix cross;   /* XᵀX̃, to aim at W's outputs in the original */
     qd_matrix outputs; /* YᵀX̃, to aim at any outputs Y */
     float strength;
-} qd_aim;
+} qd_regression_target;
 
 /* Makes `hessian` that of these sums, as the task needs it. It is all zero at first, and is kept
  * if an earlier task with the same sums has left it so. See qd_hessian_init(). */
@@ -20,12 +20,12 @@ bool qd_prepare_hessian(qd_engine *engine, const qd_task *task, qd_matrix sums, 
 
 /* The task's layout must be one that qd_can_correct(). */
 bool qd_run_corrected(qd_engine *engine, qd_task *task, const qd_hessian *hessian,
-                      const qd_aim *aim, const qd_sink *sink, qd_error *error);
+                      const qd_regression_target *aim, const qd_sink *sink, qd_error *error);
 
 /* The same for one matrix of a stack, whose layout has no grid. It adds to the task's sums. */
 bool qd_run_corrected_in_stack(qd_engine *engine, qd_task *task, size_t index,
-                               const qd_hessian *hessian, const qd_aim *aim, const qd_sink *sink,
-                               qd_error *error);
+                               const qd_hessian *hessian, const qd_regression_target *aim,
+                               const qd_sink *sink, qd_error *error);
 
 /* The same for a matrix that is stored as [inputs, outputs]. The Hessian is of its rows. */
 bool qd_run_corrected_by_rows(qd_engine *engine, qd_task *task, const qd_hessian *hessian,

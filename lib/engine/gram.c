@@ -21,12 +21,13 @@ bool qd_run_by_gram(qd_engine *engine, qd_task *task, const qd_sink *sink, qd_er
     const qd_statistics *s = task->statistics;
     qd_matrix sums;
     qd_hessian hessian = {0};
-    bool ok = qd_matrix_init(&sums, s->channels, s->channels, error) &&
-              load_sums(engine, &s->gram, sums, error) &&
-              qd_prepare_hessian(engine, task, sums, s->tokens, &hessian, error) &&
-              (s->of == QD_OF_ROW_INPUTS
-                   ? qd_run_corrected_by_rows(engine, task, &hessian, sink, error)
-                   : qd_run_corrected(engine, task, &hessian, &(qd_aim){0}, sink, error));
+    bool ok =
+        qd_matrix_init(&sums, s->channels, s->channels, error) &&
+        load_sums(engine, &s->gram, sums, error) &&
+        qd_prepare_hessian(engine, task, sums, s->tokens, &hessian, error) &&
+        (s->of == QD_OF_ROW_INPUTS
+             ? qd_run_corrected_by_rows(engine, task, &hessian, sink, error)
+             : qd_run_corrected(engine, task, &hessian, &(qd_regression_target){0}, sink, error));
     qd_hessian_free(&hessian);
     free(sums.data);
     return ok && qd_advance(engine, qd_task_bytes(task), error);

@@ -45,8 +45,8 @@ static size_t pool_of(const qd_checkpoint *checkpoint, size_t index) {
                                 : 2 * qd_fused_with(checkpoint, tensor).of[0];
 }
 
-bool qd_settle_numbers(qd_engine *engine, const qd_checkpoint *checkpoint, qd_placed *placed,
-                       const qd_task *tasks, const qd_sink *sink, qd_error *error) {
+bool qd_write_global_scales(qd_engine *engine, const qd_checkpoint *checkpoint, qd_placed *placed,
+                            const qd_task *tasks, const qd_sink *sink, qd_error *error) {
     size_t count = checkpoint->tensors.count;
     float *peaks = qd_allocate(3 * count, sizeof *peaks, error),
           *pools = peaks ? peaks + count : NULL;

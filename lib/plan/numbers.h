@@ -15,7 +15,7 @@ static inline bool qd_needs_peaks(const qd_task *task) {
 /* Call it before the tasks run, once they have their peaks. `placed` are their targets, one for
  * each tensor of the checkpoint. It gives those their global scales, and fills in the `given` scale
  * of the preset fp8. */
-bool qd_settle_numbers(qd_engine *engine, const qd_checkpoint *checkpoint, qd_placed *placed,
-                       const qd_task *tasks, const qd_sink *sink, qd_error *error);
+bool qd_write_global_scales(qd_engine *engine, const qd_checkpoint *checkpoint, qd_placed *placed,
+                            const qd_task *tasks, const qd_sink *sink, qd_error *error);
 
 #endif

@@ -21,7 +21,7 @@ void qd_start_requantizing(qd_planner *p) {
 typedef struct qd_decoders {
     pthread_mutex_t lock;
     qd_list idle; /* qd_engine */
-    qd_shelf *shelf;
+    qd_tensor_cache *cache;
 } qd_decoders;
 
 static void free_decoders(void *object) {
@@ -35,8 +35,8 @@ static void free_decoders(void *object) {
 static qd_decoders *decoders_new(qd_arena *arena, qd_error *error) {
     qd_decoders *d = qd_arena_own(arena, calloc(1, sizeof *d), free_decoders, error);
     if (d)
-        *d = (qd_decoders){PTHREAD_MUTEX_INITIALIZER, .shelf = qd_shelf_new(arena, error)};
-    return d && d->shelf ? d : NULL;
+        *d = (qd_decoders){PTHREAD_MUTEX_INITIALIZER, .cache = qd_tensor_cache_new(arena, error)};
+    return d && d->cache ? d : NULL;
 }
 
 typedef struct decoding {
@@ -83,7 +83,7 @@ bool qd_decode_input(qd_planner *p, size_t index, qd_error *error) {
         return false;
     plan->contents.tensors[index].input = decoded;
     qd_dtype dtype = qd_dtypes[layout->dtype].kind == QD_FLOAT ? layout->dtype : QD_F32;
-    return qd_computed(p->decoders->shelf, &formula, &(decoding){stored, p->decoders},
+    return qd_computed(p->decoders->cache, &formula, &(decoding){stored, p->decoders},
                        sizeof(decoding), &layout->shape, dtype, decoded, error);
 }
 

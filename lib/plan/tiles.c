@@ -8,8 +8,8 @@
 /* Runs of tasks go by tiles together, and those with a Gram matrix one at a time. */
 bool qd_write_by_tiles(void *context, qd_engine *engine, const qd_sink *sink, qd_error *error) {
     qd_plan *plan = context;
-    bool ok = qd_settle_numbers(engine, plan->contents.checkpoint, plan->contents.tensors,
-                                plan->tasks, sink, error);
+    bool ok = qd_write_global_scales(engine, plan->contents.checkpoint, plan->contents.tensors,
+                                     plan->tasks, sink, error);
     for (size_t first = 0, end = 0; ok && first < plan->contents.count; first = ++end) {
         while (end < plan->contents.count && plan->tasks[end].use != QD_BY_GRAM)
             end++;

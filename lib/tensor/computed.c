@@ -7,20 +7,20 @@
 enum { BATCH_VALUES = 64 << 10, MAX_IDLE = 2, LEAST_ROOM = 16 << 20 };
 
 typedef struct computed {
-    qd_shelf *shelf;
+    qd_tensor_cache *cache;
     const qd_formula *formula;
     const void *context;
     uint64_t cols, loaded_bytes;
     qd_dtype dtype;
 
-    /* Under the shelf's lock. */
+    /* Under the cache's lock. */
     const void *loaded;
     qd_arena arena;
     size_t readers;
     struct computed *older;
 } computed;
 
-struct qd_shelf {
+struct qd_tensor_cache {
     qd_arena *home;
     qd_isa isa; /* the best, as no set changes a value */
     uint64_t largest_load, all_loads, widest, fixed_bytes;
@@ -30,7 +30,7 @@ struct qd_shelf {
     uint64_t loaded_bytes;
 };
 
-/* ---- The shelf ---- */
+/* ---- The cache ---- */
 
 static void unload(computed *c) {
     qd_arena_free(&c->arena);
@@ -38,85 +38,86 @@ static void unload(computed *c) {
     c->loaded = NULL;
 }
 
-static void unload_idle(qd_shelf *shelf, size_t kept) {
+static void unload_idle(qd_tensor_cache *cache, size_t kept) {
     size_t idle = 0;
-    for (computed **at = &shelf->latest, *c; (c = *at);) {
+    for (computed **at = &cache->latest, *c; (c = *at);) {
         if (c->readers || idle++ < kept) {
             at = &c->older;
         } else {
             *at = c->older;
-            shelf->loaded_bytes -= c->loaded_bytes;
+            cache->loaded_bytes -= c->loaded_bytes;
             unload(c);
         }
     }
 }
 
-static void free_shelf(void *shelf) {
-    pthread_mutex_destroy(&((qd_shelf *)shelf)->lock);
-    pthread_cond_destroy(&((qd_shelf *)shelf)->has_idle);
-    free(shelf);
+static void free_cache(void *cache) {
+    pthread_mutex_destroy(&((qd_tensor_cache *)cache)->lock);
+    pthread_cond_destroy(&((qd_tensor_cache *)cache)->has_idle);
+    free(cache);
 }
 
-qd_shelf *qd_shelf_new(qd_arena *arena, qd_error *error) {
-    qd_shelf *shelf = qd_allocate(1, sizeof *shelf, error);
-    if (shelf)
-        *shelf = (qd_shelf){
+qd_tensor_cache *qd_tensor_cache_new(qd_arena *arena, qd_error *error) {
+    qd_tensor_cache *cache = qd_allocate(1, sizeof *cache, error);
+    if (cache)
+        *cache = (qd_tensor_cache){
             .home = arena, .lock = PTHREAD_MUTEX_INITIALIZER, .has_idle = PTHREAD_COND_INITIALIZER};
-    return qd_arena_own(arena, shelf, free_shelf, error) && qd_isa_select(NULL, &shelf->isa, error)
-               ? shelf
+    return qd_arena_own(arena, cache, free_cache, error) && qd_isa_select(NULL, &cache->isa, error)
+               ? cache
                : NULL;
 }
 
 /* Two loads always fit, as the experts of two stacks are often read in turn. */
-static uint64_t room_of(const qd_shelf *shelf) {
-    return QD_MIN(shelf->all_loads, QD_MAX(2 * shelf->largest_load, LEAST_ROOM));
+static uint64_t room_of(const qd_tensor_cache *cache) {
+    return QD_MIN(cache->all_loads, QD_MAX(2 * cache->largest_load, LEAST_ROOM));
 }
 
-void qd_shelf_count(const qd_shelf *shelf, uint64_t *held_bytes, uint64_t *reading_bytes) {
-    *held_bytes += room_of(shelf) + shelf->fixed_bytes;
+void qd_tensor_cache_count(const qd_tensor_cache *cache, uint64_t *held_bytes,
+                           uint64_t *reading_bytes) {
+    *held_bytes += room_of(cache) + cache->fixed_bytes;
     /* A batch of rows, and the stored values that it is made from. */
-    *reading_bytes += shelf->widest ? (BATCH_VALUES + shelf->widest) * 2 * sizeof(float) : 0;
+    *reading_bytes += cache->widest ? (BATCH_VALUES + cache->widest) * 2 * sizeof(float) : 0;
 }
 
-/* Waits until the tensor fits on the shelf, or another thread has loaded it. */
-static void make_room(qd_shelf *shelf, const computed *c) {
+/* Waits until the tensor fits on the cache, or another thread has loaded it. */
+static void make_room(qd_tensor_cache *cache, const computed *c) {
     for (size_t kept = MAX_IDLE - 1; !c->loaded; kept = 0) {
-        unload_idle(shelf, kept);
-        if (shelf->loaded_bytes + c->loaded_bytes <= room_of(shelf))
+        unload_idle(cache, kept);
+        if (cache->loaded_bytes + c->loaded_bytes <= room_of(cache))
             return;
         if (!kept)
-            pthread_cond_wait(&shelf->has_idle, &shelf->lock);
+            pthread_cond_wait(&cache->has_idle, &cache->lock);
     }
 }
 
 static const void *borrow(computed *c, qd_error *error) {
     if (!c->formula->load)
         return c->context;
-    qd_shelf *shelf = c->shelf;
-    pthread_mutex_lock(&shelf->lock);
-    make_room(shelf, c);
+    qd_tensor_cache *cache = c->cache;
+    pthread_mutex_lock(&cache->lock);
+    make_room(cache, c);
     if (!c->loaded) {
-        if ((c->loaded = c->formula->load(c->context, shelf->isa, &c->arena, error))) {
-            c->older = shelf->latest;
-            shelf->latest = c;
-            shelf->loaded_bytes += c->loaded_bytes;
+        if ((c->loaded = c->formula->load(c->context, cache->isa, &c->arena, error))) {
+            c->older = cache->latest;
+            cache->latest = c;
+            cache->loaded_bytes += c->loaded_bytes;
         } else {
             unload(c);
         }
     }
     const void *loaded = c->loaded;
     c->readers += loaded != NULL;
-    pthread_mutex_unlock(&shelf->lock);
+    pthread_mutex_unlock(&cache->lock);
     return loaded;
 }
 
 static void give_back(computed *c) {
     if (!c->formula->load)
         return;
-    pthread_mutex_lock(&c->shelf->lock);
+    pthread_mutex_lock(&c->cache->lock);
     if (!--c->readers)
-        pthread_cond_broadcast(&c->shelf->has_idle);
-    pthread_mutex_unlock(&c->shelf->lock);
+        pthread_cond_broadcast(&c->cache->has_idle);
+    pthread_mutex_unlock(&c->cache->lock);
 }
 
 /* ---- Reading ---- */
@@ -126,9 +127,9 @@ static bool read_span(const computed *c, const void *loaded, uint64_t first, siz
     qd_matrix span;
     bool ok =
         qd_matrix_init(&span, 1, count, error) &&
-        c->formula->fill_span(loaded, c->shelf->isa, first / c->cols, first % c->cols, span, error);
+        c->formula->fill_span(loaded, c->cache->isa, first / c->cols, first % c->cols, span, error);
     if (ok)
-        qd_values[c->shelf->isa]->narrow(c->dtype, span.data, count, buffer);
+        qd_values[c->cache->isa]->narrow(c->dtype, span.data, count, buffer);
     free(span.data);
     return ok;
 }
@@ -144,8 +145,8 @@ static bool read_rows(const computed *c, const void *loaded, uint64_t first, siz
         qd_matrix rows = qd_matrix_of(room, QD_MIN(batch, last_row + 1 - row), c->cols);
         uint64_t from = QD_MAX(first, row * c->cols), to = QD_MIN(end, (row + rows.rows) * c->cols);
         memset(room + rows.rows * rows.cols, 0, QD_SLACK * sizeof *room);
-        if ((ok = c->formula->fill(loaded, c->shelf->isa, row, rows, error)))
-            qd_values[c->shelf->isa]->narrow(c->dtype, room + (from - row * c->cols), to - from,
+        if ((ok = c->formula->fill(loaded, c->cache->isa, row, rows, error)))
+            qd_values[c->cache->isa]->narrow(c->dtype, room + (from - row * c->cols), to - from,
                                              (uint8_t *)buffer + (from - first) * size);
     }
     free(room);
@@ -172,28 +173,28 @@ static void free_computed(void *c) {
     free(c);
 }
 
-bool qd_computed(qd_shelf *shelf, const qd_formula *formula, const void *context,
+bool qd_computed(qd_tensor_cache *cache, const qd_formula *formula, const void *context,
                  size_t context_bytes, const qd_shape *shape, qd_dtype dtype, qd_tensor *tensor,
                  qd_error *error) {
     assert(shape->rank > 0 && qd_dtypes[dtype].kind == QD_FLOAT);
-    computed *c = qd_arena_own(shelf->home, calloc(1, sizeof *c), free_computed, error);
+    computed *c = qd_arena_own(cache->home, calloc(1, sizeof *c), free_computed, error);
     if (!c)
         return false;
-    *c = (computed){shelf,
+    *c = (computed){cache,
                     formula,
-                    qd_arena_copy(shelf->home, context, context_bytes, error),
+                    qd_arena_copy(cache->home, context, context_bytes, error),
                     shape->dims[shape->rank - 1],
                     formula->load ? formula->loaded_bytes(context) : 0,
                     dtype,
                     .loaded = NULL};
-    shelf->largest_load = QD_MAX(shelf->largest_load, c->loaded_bytes);
-    shelf->all_loads += c->loaded_bytes;
-    shelf->widest = QD_MAX(shelf->widest, c->cols);
-    shelf->fixed_bytes += sizeof *c + sizeof(qd_source) + context_bytes;
+    cache->largest_load = QD_MAX(cache->largest_load, c->loaded_bytes);
+    cache->all_loads += c->loaded_bytes;
+    cache->widest = QD_MAX(cache->widest, c->cols);
+    cache->fixed_bytes += sizeof *c + sizeof(qd_source) + context_bytes;
     qd_source source = {.size = qd_shape_numel(shape) * qd_dtypes[dtype].bytes,
                         .read = read_computed,
                         .context = c};
-    const qd_source *kept = qd_arena_copy(shelf->home, &source, sizeof source, error);
+    const qd_source *kept = qd_arena_copy(cache->home, &source, sizeof source, error);
     *tensor = (qd_tensor){.name = tensor->name,
                           .layout = qd_layout_plain(shape, dtype),
                           .parts = {{kept, 0}},
@@ -206,12 +207,12 @@ static bool fill_as_given(const void *tensor, qd_isa isa, uint64_t first, qd_mat
     return qd_read_wide(isa, tensor, first * rows.cols, rows.rows * rows.cols, rows.data, error);
 }
 
-bool qd_cast(qd_shelf *shelf, qd_dtype dtype, qd_tensor *tensor, qd_error *error) {
+bool qd_cast(qd_tensor_cache *cache, qd_dtype dtype, qd_tensor *tensor, qd_error *error) {
     static const qd_formula formula = {.fill = fill_as_given};
     qd_tensor given = *tensor;
     return given.layout.dtype == dtype || given.layout.shape.rank == 0 ||
            qd_dtypes[given.layout.dtype].kind != QD_FLOAT ||
-           qd_computed(shelf, &formula, &given, sizeof given, &given.layout.shape, dtype, tensor,
+           qd_computed(cache, &formula, &given, sizeof given, &given.layout.shape, dtype, tensor,
                        error);
 }
 

@@ -22,20 +22,21 @@ typedef struct qd_formula {
 } qd_formula;
 
 /* Keeps what was loaded for the few tensors that were read last, so that memory does not grow with
- * their number, nor with the threads'. It is freed with the arena. Of the tensors on one shelf that
+ * their number, nor with the threads'. It is freed with the arena. Of the tensors in one cache that
  * have a `load`, none may read another. */
-typedef struct qd_shelf qd_shelf;
-qd_shelf *qd_shelf_new(qd_arena *arena, qd_error *error);
+typedef struct qd_tensor_cache qd_tensor_cache;
+qd_tensor_cache *qd_tensor_cache_new(qd_arena *arena, qd_error *error);
 /* Adds the most that its tensors hold together, and the most that a thread takes to read one. */
-void qd_shelf_count(const qd_shelf *shelf, uint64_t *held_bytes, uint64_t *reading_bytes);
+void qd_tensor_cache_count(const qd_tensor_cache *cache, uint64_t *held_bytes,
+                           uint64_t *reading_bytes);
 
 /* Makes `tensor` the formula's values, rounded to `dtype`. It keeps a copy of `context`. */
-bool qd_computed(qd_shelf *shelf, const qd_formula *formula, const void *context,
+bool qd_computed(qd_tensor_cache *cache, const qd_formula *formula, const void *context,
                  size_t context_bytes, const qd_shape *shape, qd_dtype dtype, qd_tensor *tensor,
                  qd_error *error);
 
 /* Rounds a plain tensor to a dtype of floats. */
-bool qd_cast(qd_shelf *shelf, qd_dtype dtype, qd_tensor *tensor, qd_error *error);
+bool qd_cast(qd_tensor_cache *cache, qd_dtype dtype, qd_tensor *tensor, qd_error *error);
 
 /* ---- For formulas ---- */
 

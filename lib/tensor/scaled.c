@@ -27,9 +27,9 @@ static bool fill(const void *loaded, qd_isa isa, uint64_t first, qd_matrix rows,
     return true;
 }
 
-bool qd_scale_tensor(qd_shelf *shelf, qd_rescaling scaling, const float *factors, qd_dtype dtype,
-                     qd_tensor *tensor, qd_error *error) {
+bool qd_scale_tensor(qd_tensor_cache *cache, qd_rescaling scaling, const float *factors,
+                     qd_dtype dtype, qd_tensor *tensor, qd_error *error) {
     static const qd_formula formula = {.fill = fill};
     view v = {*tensor, scaling, factors};
-    return qd_computed(shelf, &formula, &v, sizeof v, &v.given.layout.shape, dtype, tensor, error);
+    return qd_computed(cache, &formula, &v, sizeof v, &v.given.layout.shape, dtype, tensor, error);
 }

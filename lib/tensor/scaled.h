@@ -12,7 +12,7 @@ typedef enum qd_rescaling {
 
 /* Makes a plain tensor such a view of what it was, rounded to `dtype`. The factors are not copied,
  * and may be set later. */
-bool qd_scale_tensor(qd_shelf *shelf, qd_rescaling scaling, const float *factors, qd_dtype dtype,
-                     qd_tensor *tensor, qd_error *error);
+bool qd_scale_tensor(qd_tensor_cache *cache, qd_rescaling scaling, const float *factors,
+                     qd_dtype dtype, qd_tensor *tensor, qd_error *error);
 
 #endif

@@ -275,7 +275,7 @@ static bool merge_all(merging *m, qd_error *error) {
         qd_place(&m->places, m->output)->name = NULL;
     m->merged->held_bytes += m->adapter->held_bytes;
     m->merged->reading_bytes = QD_MAX(m->merged->reading_bytes, m->adapter->reading_bytes);
-    qd_shelf_count(m->shelf, &m->merged->held_bytes, &m->merged->reading_bytes);
+    qd_tensor_cache_count(m->cache, &m->merged->held_bytes, &m->merged->reading_bytes);
     return qd_add_places(&m->places, error) && update_config(m, was_tied, error) &&
            qd_take_adapter_files(m->adapter, m->merged, error);
 }
@@ -309,7 +309,7 @@ qd_checkpoint *qd_checkpoint_merge(const qd_checkpoint *base, const qd_checkpoin
         m.merged->arena = steps;
         m.base = qd_model_of(plain);
         m.quirks = qd_quirks_of(&m.base);
-        ok = (m.shelf = qd_shelf_new(&m.merged->arena, error)) &&
+        ok = (m.cache = qd_tensor_cache_new(&m.merged->arena, error)) &&
              qd_places_init(&m.places, plain, m.merged, error) &&
              (adapter->tensors.count || qd_fail(error, QD_EMPTY_INPUT, "it holds no tensors")) &&
              merge_all(&m, error);

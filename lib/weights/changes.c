@@ -47,7 +47,7 @@ static bool replace(const merging *m, const qd_tensor *given, bool is_by_token, 
     *tensor = *given;
     tensor->name = name;
     /* PEFT saves trained copies as f32, and they go back into a model of the base's dtype. */
-    return qd_dtypes[dtype].kind != QD_FLOAT || qd_cast(m->shelf, dtype, tensor, error);
+    return qd_dtypes[dtype].kind != QD_FLOAT || qd_cast(m->cache, dtype, tensor, error);
 }
 
 static bool add_tokens(const merging *m, const change *c, qd_tensor *matrix, qd_error *error) {
@@ -71,7 +71,7 @@ static bool add_tokens(const merging *m, const change *c, qd_tensor *matrix, qd_
                            matrix->layout.rows);
         rows[i] = (uint32_t)json_integer_value(token);
     }
-    return rows && qd_replace_rows(m->shelf, c->parts[TOKENS], rows, matrix, error);
+    return rows && qd_replace_rows(m->cache, c->parts[TOKENS], rows, matrix, error);
 }
 
 /* The rows of a factor, and all its other axes. */
@@ -174,11 +174,11 @@ static bool add_lora(const merging *m, size_t place, qd_tensor *weight, qd_error
                        height_of(lora.a) / lora.experts, &lora.scale, error))
         return qd_blame(error, "tensor", lora.a->name);
     if (!is_stack || !qd_has_swapped_axes(weight))
-        return qd_merge_lora(m->shelf, &lora, weight, error);
+        return qd_merge_lora(m->cache, &lora, weight, error);
     /* Rows are worked out in the order in which the base's lie. */
     lora.transposed = !lora.transposed;
     return qd_lazy_swap_axes(&m->merged->arena, weight, error) &&
-           qd_merge_lora(m->shelf, &lora, weight, error) &&
+           qd_merge_lora(m->cache, &lora, weight, error) &&
            qd_lazy_swap_axes(&m->merged->arena, weight, error);
 }
 
@@ -197,7 +197,7 @@ static bool add_bias(const merging *m, const change *c, qd_tensor *bias, qd_erro
         return fail_fit(more, bias, error);
     float scale;
     return qd_lora_scale(&m->config, c->module, width_of(up), &scale, error) &&
-           qd_merge_lora_bias(m->shelf, more, scale, bias, error);
+           qd_merge_lora_bias(m->cache, more, scale, bias, error);
 }
 
 bool qd_change_tensor(const merging *m, size_t place, qd_error *error) {

@@ -21,7 +21,7 @@ typedef struct decoding {
     const json_t *settings;
     const qd_foreign_method *method;
     qd_checkpoint *decoded;
-    qd_shelf *shelf;
+    qd_tensor_cache *cache;
     qd_dtype dtype;
     size_t matrices;
 } decoding;
@@ -105,7 +105,7 @@ static bool add_matrix(decoding *d, const char *mark, size_t length, qd_error *e
     qd_tensor matrix = {0};
     d->matrices++;
     return (d->method->describe(&parts, &packed, error) &&
-            qd_unpack(d->shelf, &d->decoded->arena, &packed, d->dtype, &matrix, error) &&
+            qd_unpack(d->cache, &d->decoded->arena, &packed, d->dtype, &matrix, error) &&
             restore_conv1d(d, module, &matrix, error) &&
             qd_checkpoint_add(d->decoded, weight_name(mark, length, name), &matrix, error)) ||
            qd_blame(error, "layer", module);
@@ -214,7 +214,7 @@ const qd_checkpoint *qd_decode_foreign(const qd_checkpoint *given, qd_arena *are
         return check_plain(given, error) ? given : NULL;
     if (!find_method(&d, error) || !(d.decoded = qd_checkpoint_derive(given, error)) ||
         !qd_arena_own(arena, d.decoded, qd_checkpoint_release, error) ||
-        !(d.shelf = qd_shelf_new(&d.decoded->arena, error)))
+        !(d.cache = qd_tensor_cache_new(&d.decoded->arena, error)))
         return NULL;
     d.dtype = dtype_of(given);
     bool ok = add_tensors(&d, error) && drop_settings(d.decoded, error) &&
@@ -222,7 +222,7 @@ const qd_checkpoint *qd_decode_foreign(const qd_checkpoint *given, qd_arena *are
                       "%zu matrices were already quantized by %s, and were decoded first; the two "
                       "errors add up, so start from the original model if you can",
                       d.matrices, d.method->name);
-    qd_shelf_count(d.shelf, &d.decoded->held_bytes, &d.decoded->reading_bytes);
+    qd_tensor_cache_count(d.cache, &d.decoded->held_bytes, &d.decoded->reading_bytes);
     return ok ? d.decoded : NULL;
 }
 
@@ -231,7 +231,7 @@ bool qd_holds_transposed_experts(const json_t *config) {
 }
 
 bool qd_decode_mxfp4_experts(const qd_checkpoint *model, const qd_tensor *codes,
-                             const qd_tensor *scales, qd_shelf *shelf, qd_arena *arena,
+                             const qd_tensor *scales, qd_tensor_cache *cache, qd_arena *arena,
                              qd_tensor *stack, qd_error *error) {
     const qd_shape *shape = &codes->layout.shape;
     if (shape->rank != 4 || codes->layout.dtype != QD_U8 || scales->layout.dtype != QD_U8)
@@ -246,6 +246,6 @@ bool qd_decode_mxfp4_experts(const qd_checkpoint *model, const qd_tensor *codes,
                         .block_rows = 1,
                         .block_cols = QD_MXFP4_VALUES,
                         .scales = scales};
-    return qd_unpack(shelf, arena, &packed, dtype_of(model), stack, error) &&
+    return qd_unpack(cache, arena, &packed, dtype_of(model), stack, error) &&
            qd_lazy_swap_axes(arena, stack, error);
 }

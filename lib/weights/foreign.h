@@ -16,7 +16,7 @@ bool qd_holds_transposed_experts(const json_t *config);
 
 /* One such stack of gpt-oss as floats. What it needs goes into the arena. */
 bool qd_decode_mxfp4_experts(const qd_checkpoint *model, const qd_tensor *codes,
-                             const qd_tensor *scales, qd_shelf *shelf, qd_arena *arena,
+                             const qd_tensor *scales, qd_tensor_cache *cache, qd_arena *arena,
                              qd_tensor *stack, qd_error *error);
 
 #endif

@@ -92,8 +92,8 @@ static float one(float value) {
 static bool add_tensors(const qd_checkpoint *given, const bool *is_used, qd_checkpoint *made,
                         qd_error *error) {
     static const qd_formula formula = {.fill = fill};
-    qd_shelf *shelf = qd_shelf_new(&made->arena, error);
-    bool ok = shelf != NULL;
+    qd_tensor_cache *cache = qd_tensor_cache_new(&made->arena, error);
+    bool ok = cache != NULL;
     for (size_t i = 0; ok && i < given->tensors.count; i++) {
         qd_tensor tensor = *qd_tensor_at(given, i);
         scaled s = {qd_tensor_at(given, i), scales_of(given, &tensor)};
@@ -101,12 +101,12 @@ static bool add_tensors(const qd_checkpoint *given, const bool *is_used, qd_chec
             !(qd_matches("*.scale", tensor.name) && is_part_of_model(given, tensor.name)))
             continue;
         ok = (!is_used[i] || qd_lazy_map(&made->arena, &tensor, one, error)) &&
-             (!s.scales || qd_computed(shelf, &formula, &s, sizeof s, &s.matrix->layout.shape,
+             (!s.scales || qd_computed(cache, &formula, &s, sizeof s, &s.matrix->layout.shape,
                                        QD_F32, &tensor, error)) &&
              qd_checkpoint_add(made, tensor.name, &tensor, error);
     }
     if (ok)
-        qd_shelf_count(shelf, &made->held_bytes, &made->reading_bytes);
+        qd_tensor_cache_count(cache, &made->held_bytes, &made->reading_bytes);
     return ok;
 }
 

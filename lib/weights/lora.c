@@ -129,7 +129,8 @@ static bool fill_span(const void *loaded, qd_isa isa, uint64_t row, uint64_t col
     return add_product(loaded, isa, row, col, span, error);
 }
 
-bool qd_merge_lora(qd_shelf *shelf, const qd_lora *lora, qd_tensor *weight, qd_error *error) {
+bool qd_merge_lora(qd_tensor_cache *cache, const qd_lora *lora, qd_tensor *weight,
+                   qd_error *error) {
     static const qd_formula plain = {load_matrices, fill_matrix, matrices_bytes, fill_span},
                             dora = {load_matrices, fill_matrix, matrices_bytes, NULL};
     merge m = {.base = *weight, .lora = *lora};
@@ -139,7 +140,7 @@ bool qd_merge_lora(qd_shelf *shelf, const qd_lora *lora, qd_tensor *weight, qd_e
                         : qd_shape_product(&lora->a->layout.shape, 1, lora->a->layout.shape.rank) *
                               lora->a_blocks;
     m.base.layout = qd_layout_plain(&(qd_shape){2, {given.numel / cols, cols}}, given.code_dtype);
-    if (!qd_computed(shelf, lora->magnitudes ? &dora : &plain, &m, sizeof m, &m.base.layout.shape,
+    if (!qd_computed(cache, lora->magnitudes ? &dora : &plain, &m, sizeof m, &m.base.layout.shape,
                      given.code_dtype, weight, error))
         return false;
     weight->layout = given;
@@ -168,12 +169,12 @@ static bool fill_bias(const void *loaded, qd_isa isa, uint64_t first, qd_matrix 
     return true;
 }
 
-bool qd_merge_lora_bias(qd_shelf *shelf, const qd_tensor *more, float scale, qd_tensor *bias,
+bool qd_merge_lora_bias(qd_tensor_cache *cache, const qd_tensor *more, float scale, qd_tensor *bias,
                         qd_error *error) {
     static const qd_formula formula = {
         .load = load_bias, .fill = fill_bias, .loaded_bytes = bias_bytes};
     merge m = {.base = *bias, .lora = {.b = more, .scale = scale}};
-    return qd_computed(shelf, &formula, &m, sizeof m, &m.base.layout.shape,
+    return qd_computed(cache, &formula, &m, sizeof m, &m.base.layout.shape,
                        m.base.layout.code_dtype, bias, error);
 }
 
@@ -197,10 +198,10 @@ static bool fill_replaced(const void *context, qd_isa isa, uint64_t first, qd_ma
     return ok;
 }
 
-bool qd_replace_rows(qd_shelf *shelf, const qd_tensor *rows, const uint32_t *places,
+bool qd_replace_rows(qd_tensor_cache *cache, const qd_tensor *rows, const uint32_t *places,
                      qd_tensor *matrix, qd_error *error) {
     static const qd_formula formula = {.fill = fill_replaced};
     replacement r = {*matrix, rows, places};
-    return qd_computed(shelf, &formula, &r, sizeof r, &r.base.layout.shape,
+    return qd_computed(cache, &formula, &r, sizeof r, &r.base.layout.shape,
                        r.base.layout.code_dtype, matrix, error);
 }

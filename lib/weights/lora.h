@@ -19,12 +19,12 @@ typedef struct qd_lora {
 } qd_lora;
 
 /* Each changes a plain tensor of floats, which keeps its dtype. The shapes must fit. */
-bool qd_merge_lora(qd_shelf *shelf, const qd_lora *lora, qd_tensor *weight, qd_error *error);
+bool qd_merge_lora(qd_tensor_cache *cache, const qd_lora *lora, qd_tensor *weight, qd_error *error);
 /* bias + scale * more */
-bool qd_merge_lora_bias(qd_shelf *shelf, const qd_tensor *more, float scale, qd_tensor *bias,
+bool qd_merge_lora_bias(qd_tensor_cache *cache, const qd_tensor *more, float scale, qd_tensor *bias,
                         qd_error *error);
 /* Row i of `rows` takes the place of row places[i]. The list must outlive the tensor. */
-bool qd_replace_rows(qd_shelf *shelf, const qd_tensor *rows, const uint32_t *places,
+bool qd_replace_rows(qd_tensor_cache *cache, const qd_tensor *rows, const uint32_t *places,
                      qd_tensor *matrix, qd_error *error);
 
 #endif

@@ -26,7 +26,7 @@ typedef struct merging {
     qd_model base;
     unsigned quirks;
     qd_checkpoint *merged;
-    qd_shelf *shelf;
+    qd_tensor_cache *cache;
     qd_places places;
     qd_list changes;           /* one for each place */
     size_t embeddings, output; /* their places, or QD_NOWHERE */

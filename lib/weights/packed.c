@@ -238,8 +238,8 @@ static const qd_tensor *misfit_of(const qd_packed *p) {
                : p->zeros.tensor;
 }
 
-static bool unpack_matrix(qd_shelf *shelf, const qd_packed *p, qd_dtype dtype, qd_tensor *matrix,
-                          qd_error *error) {
+static bool unpack_matrix(qd_tensor_cache *cache, const qd_packed *p, qd_dtype dtype,
+                          qd_tensor *matrix, qd_error *error) {
     static const qd_formula formula = {.load = load, .fill = fill, .loaded_bytes = loaded_bytes};
     assert(p->bits >= 1 && p->bits <= 8 && p->codes.tensor && p->scales);
     bool has_sizes = p->rows >= 1 && p->rows <= INT32_MAX && p->cols >= 1 && p->cols <= INT32_MAX &&
@@ -252,7 +252,7 @@ static bool unpack_matrix(qd_shelf *shelf, const qd_packed *p, qd_dtype dtype, q
                        "'%.200s' has not the size that a matrix of %" PRIu64 " x %" PRIu64
                        " in %u bits calls for",
                        misfit->name, p->rows, p->cols, p->bits);
-    return qd_computed(shelf, &formula, p, sizeof *p, &(qd_shape){2, {p->rows, p->cols}}, dtype,
+    return qd_computed(cache, &formula, p, sizeof *p, &(qd_shape){2, {p->rows, p->cols}}, dtype,
                        matrix, error);
 }
 
@@ -276,10 +276,10 @@ static bool take_share(qd_arena *arena, const qd_tensor **part, uint64_t index, 
 }
 
 /* Each matrix of a stack is loaded by itself. */
-bool qd_unpack(qd_shelf *shelf, qd_arena *arena, const qd_packed *packed, qd_dtype dtype,
+bool qd_unpack(qd_tensor_cache *cache, qd_arena *arena, const qd_packed *packed, qd_dtype dtype,
                qd_tensor *tensor, qd_error *error) {
     if (!packed->is_stack)
-        return unpack_matrix(shelf, packed, dtype, tensor, error);
+        return unpack_matrix(cache, packed, dtype, tensor, error);
     uint64_t count = packed->codes.tensor->layout.shape.dims[0];
     if (count < 1 || count > MAX_STACKED)
         return qd_fail(error, QD_UNSUPPORTED_MODEL, "a stack may have 1 to %d experts",
@@ -293,7 +293,7 @@ bool qd_unpack(qd_shelf *shelf, qd_arena *arena, const qd_packed *packed, qd_dty
         ok = take_share(arena, &p.codes.tensor, i, count, error) &&
              take_share(arena, &p.scales, i, count, error) &&
              take_share(arena, &p.zeros.tensor, i, count, error) &&
-             unpack_matrix(shelf, &p, dtype, &matrices[i], error);
+             unpack_matrix(cache, &p, dtype, &matrices[i], error);
     }
     ok = ok && qd_lazy_stack(arena, pieces, count,
                              &(qd_shape){3, {count, packed->rows, packed->cols}}, tensor, error);

@@ -53,7 +53,7 @@ typedef struct qd_packed {
 
 /* Makes `tensor` the decoded values. It fails if the parts are not of the sizes that they must be.
  * What a stack needs goes into the arena. */
-bool qd_unpack(qd_shelf *shelf, qd_arena *arena, const qd_packed *packed, qd_dtype dtype,
+bool qd_unpack(qd_tensor_cache *cache, qd_arena *arena, const qd_packed *packed, qd_dtype dtype,
                qd_tensor *tensor, qd_error *error);
 
 #endif

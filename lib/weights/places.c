@@ -94,7 +94,8 @@ bool qd_add_place(qd_places *p, const qd_tensor *tensor, size_t *index, qd_error
 
 bool qd_places_init(qd_places *p, const qd_checkpoint *base, qd_checkpoint *merged,
                     qd_error *error) {
-    *p = (qd_places){base, merged, qd_shelf_new(&merged->arena, error), .keys = json_object()};
+    *p = (qd_places){base, merged, qd_tensor_cache_new(&merged->arena, error),
+                     .keys = json_object()};
     bool ok = p->decoding != NULL;
     for (size_t i = 0, index; ok && i < base->tensors.count; i++)
         ok = qd_add_place(p, qd_tensor_at(base, i), &index, error);
@@ -286,6 +287,6 @@ bool qd_add_places(qd_places *p, qd_error *error) {
     for (size_t i = 0; ok && i < p->tensors.count; i++)
         ok = !qd_place(p, i)->name ||
              qd_checkpoint_add(p->merged, qd_place(p, i)->name, qd_place(p, i), error);
-    qd_shelf_count(p->decoding, &p->merged->held_bytes, &p->merged->reading_bytes);
+    qd_tensor_cache_count(p->decoding, &p->merged->held_bytes, &p->merged->reading_bytes);
     return ok;
 }

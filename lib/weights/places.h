@@ -14,7 +14,7 @@ enum { QD_MAX_PLACE_NAME = 512 };
 typedef struct qd_places {
     const qd_checkpoint *base;
     qd_checkpoint *merged; /* which keeps what the tensors point to */
-    qd_shelf *decoding;
+    qd_tensor_cache *decoding;
     qd_list tensors; /* qd_tensor; one without a name is not in the result */
     json_t *keys;    /* from a key to its place, or to null if it has several */
     qd_list stacks;

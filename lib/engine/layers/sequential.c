@@ -121,7 +121,7 @@ static bool add_to_sums(rounding *r, qd_matrix inputs, qd_matrix wanted, qd_erro
 }
 
 static bool round_matrix(const rounding *r, qd_weight matrix, qd_matrix gram, size_t tokens,
-                         const qd_aim *aim, qd_hessian *hessian, qd_error *error) {
+                         const qd_regression_target *aim, qd_hessian *hessian, qd_error *error) {
     const qd_pass *pass = r->sweep.pass;
     qd_task *task = matrix.tensor ? task_of(r, matrix.tensor) : NULL;
     return !task || !can_round(task) ||
@@ -137,7 +137,7 @@ static bool round_matrix(const rounding *r, qd_weight matrix, qd_matrix gram, si
 static bool round_matrices(rounding *r, const qd_weight *matrices, size_t count, size_t tokens,
                            bool has_outputs, qd_error *error) {
     const qd_device *device = r->sweep.x.device;
-    qd_aim aim = {.strength = STRENGTH};
+    qd_regression_target aim = {.strength = STRENGTH};
     qd_matrix gram = {0}, *target = has_outputs ? &aim.outputs : &aim.cross;
     qd_hessian hessian = {0};
     bool ok = device->map(r->gram, QD_TO_READ, &gram, error) &&

@@ -57,8 +57,8 @@ bool qd_smooth_onnx_weight(qd_planner *p, qd_onnx_weight *weight, const qd_tenso
         return true;
     const float *factors = weight->smoothing->factors;
     qd_tensor *smoothed = qd_arena_copy(&p->plan->arena, given, sizeof *given, error);
-    qd_shelf *shelf = smoothed ? qd_shelf_new(&p->plan->arena, error) : NULL;
-    if (!shelf || !qd_scale_tensor(shelf, QD_MULTIPLY_ROWS, factors, QD_F32, smoothed, error))
+    qd_tensor_cache *cache = smoothed ? qd_tensor_cache_new(&p->plan->arena, error) : NULL;
+    if (!cache || !qd_scale_tensor(cache, QD_MULTIPLY_ROWS, factors, QD_F32, smoothed, error))
         return false;
     smoothed->is_transposed = given->is_transposed;
     *input = smoothed;

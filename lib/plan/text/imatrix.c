@@ -1,11 +1,11 @@
 /* A plan whose result is an importance matrix, as llama-imatrix writes it in GGUF. Its tensors lie
- * in memory, where the pass fills them before they are copied out. */
+ * in memory, and are filled from the statistics of a pass before they are copied out. */
 #include "formats/gguf/imatrix.h"
 
 #include <stdio.h>
 
 #include "core/warnings.h"
-#include "engine/layers/squares.h"
+#include "engine/layers/gather.h"
 #include "export/gguf/gguf.h"
 #include "plan/text/session.h"
 #include "plan/tiles.h"
@@ -15,21 +15,36 @@
 
 typedef struct imatrix {
     qd_session *session;
-    float **squares; /* for each of the model's tensors; the checkpoint of the result owns them */
+    /* For each of the model's tensors: the squares of each of its matrices, and then their counts.
+     * The checkpoint of the result owns them. */
+    float **entries;
 } imatrix;
 
 static bool calibrate(void *context, qd_engine *engine, const qd_sink *sink, qd_error *error) {
     (void)sink;
     const imatrix *m = context;
+    qd_session *s = m->session;
+    size_t count = s->model->tensors.count;
     qd_pass pass;
-    return qd_start_pass(m->session, engine, "calibrating", m->session->samples.used, &pass,
-                         error) &&
-           qd_gather_squares(&pass, m->squares, error);
+    qd_statistics *records = qd_allocate(count, sizeof *records, error);
+    bool ok = records && qd_start_pass(s, engine, "calibrating", s->samples.used, &pass, error) &&
+              qd_gather_squares(&pass, records, error);
+    for (size_t i = 0; records && i < count; i++) {
+        qd_statistics *r = &records[i];
+        for (size_t k = 0; ok && m->entries[i] && k < r->matrices; k++) {
+            memcpy(m->entries[i] + k * r->channels, r->squares + k * r->channels,
+                   r->channels * sizeof *r->squares);
+            m->entries[i][r->matrices * r->channels + k] = (float)r->routed[k];
+        }
+        qd_statistics_free(r);
+    }
+    free(records);
+    return ok;
 }
 
 static qd_stage cost_of_calibrating(const void *context, size_t threads) {
     const qd_session *s = ((const imatrix *)context)->session;
-    return qd_cost_of_pass(s, qd_squares_cost(&s->network, s->samples.used.tokens), threads);
+    return qd_cost_of_pass(s, qd_gathering_cost(&s->network, s->samples.used.tokens), threads);
 }
 
 static bool add_entry(qd_checkpoint *sums, const char *name, const char *suffix, qd_shape shape,
@@ -49,7 +64,7 @@ static bool add_entries(const imatrix *m, qd_checkpoint *sums, qd_error *error) 
         if (tensor != n->view.output && !qd_is_block_matrix(n, tensor))
             continue;
         size_t matrices = qd_matrices_in(&tensor->layout), cols = tensor->layout.cols;
-        float *values = m->squares[i] =
+        float *values = m->entries[i] =
             qd_checkpoint_own(sums, calloc(matrices * (cols + 1), sizeof *values), free, error);
         if (!values ||
             !add_entry(sums, tensor->name, QD_IMATRIX_SUFFIX, (qd_shape){2, {matrices, cols}},
@@ -94,8 +109,8 @@ static bool plan_imatrix(qd_plan *plan, const qd_checkpoint *given, const qd_tex
     return sums && qd_plan_own(plan, sums, error) &&
            qd_warn_all(&plan->warnings, &model->warnings, error) &&
            (m->session = qd_session_new(plan, job, model, given, QD_FROM_THE_START, error)) &&
-           (m->squares = qd_arena_own(
-                &plan->arena, calloc(model->tensors.count, sizeof *m->squares), free, error)) &&
+           (m->entries = qd_arena_own(
+                &plan->arena, calloc(model->tensors.count, sizeof *m->entries), free, error)) &&
            qd_gguf_init(sums, error) && add_entries(m, sums, error) &&
            qd_plan_list_tensors(plan, sums, error);
 }

@@ -1,6 +1,6 @@
 #include "plan/text/measure.h"
 
-#include "engine/layers/effects.h"
+#include "engine/layers/sensitivity.h"
 
 enum { MEASURED_TOKENS = 4096 };
 
@@ -21,7 +21,8 @@ static uint32_t *thin_out(const qd_samples *samples, qd_error *error) {
 
 static qd_stage cost(const void *context, size_t threads) {
     const qd_session *s = context;
-    return qd_cost_of_pass(s, qd_effects_cost(&s->network, measured_tokens(&s->samples)), threads);
+    return qd_cost_of_pass(s, qd_sensitivity_cost(&s->network, measured_tokens(&s->samples)),
+                           threads);
 }
 
 static bool measure(void *context, qd_engine *engine, const qd_sink *sink, qd_error *error) {
@@ -33,18 +34,11 @@ static bool measure(void *context, qd_engine *engine, const qd_sink *sink, qd_er
         return false;
     uint32_t *ids = thin_out(&s->samples, error);
     qd_pass pass;
-    qd_effect *effects = qd_allocate(plan->contents.count, sizeof *effects, error);
-    bool ok = ids && effects &&
+    bool ok = ids &&
               qd_start_pass(s, engine, "measuring",
                             (qd_sequences){ids, measured_tokens(&s->samples)}, &pass, error) &&
-              qd_measure_effects(&pass, plan->options->values.rounding == QD_ROUND_CORRECTED,
-                                 effects, error);
-    for (size_t i = 0; effects && i < plan->contents.count; i++)
-        if (effects[i].weights)
-            plan->statistics[i] =
-                (qd_statistics){QD_OF_WEIGHTED_INPUTS, plan->contents.tensors[i].layout.cols, 1,
-                                .squares = effects[i].weights, .sensitivity = effects[i].cost};
-    free(effects);
+              qd_measure_sensitivity(&pass, plan->options->values.rounding == QD_ROUND_CORRECTED,
+                                     plan->statistics, error);
     free(ids);
     return ok;
 }

@@ -61,26 +61,26 @@ static bool find_set(const qd_plan *plan, const qd_hparams *hp, const qd_tensor_
     return suits && set->count;
 }
 
-static bool wrap(qd_plan *plan, qd_shelf *shelf, const qd_tensor *given, channel_set *set,
+static bool wrap(qd_plan *plan, qd_tensor_cache *cache, const qd_tensor *given, channel_set *set,
                  qd_error *error) {
     qd_rescaling scaling = given->layout.shape.rank == 1 ? QD_DIVIDE_COLUMNS : QD_MULTIPLY_COLUMNS;
     if (given->layout.dtype == QD_F16)
         set->max_shift = MAX_F16_SHIFT;
-    return qd_scale_tensor(shelf, scaling, set->factors, given->layout.dtype,
+    return qd_scale_tensor(cache, scaling, set->factors, given->layout.dtype,
                            qd_tensor_at(plan->prepared, index_of(plan, given)), error);
 }
 
-static bool add_set(qd_plan *plan, qd_shelf *shelf, channel_set set, qd_list *channels,
+static bool add_set(qd_plan *plan, qd_tensor_cache *cache, channel_set set, qd_list *channels,
                     qd_error *error) {
     size_t count = set.gains->layout.cols;
     if (!(set.factors = qd_arena_floats(&plan->arena, count, error)))
         return false;
     for (size_t i = 0; i < count; i++)
         set.factors[i] = 1;
-    bool ok = wrap(plan, shelf, set.gains, &set, error) &&
-              (!set.biases || wrap(plan, shelf, set.biases, &set, error));
+    bool ok = wrap(plan, cache, set.gains, &set, error) &&
+              (!set.biases || wrap(plan, cache, set.biases, &set, error));
     for (size_t i = 0; ok && i < set.count; i++)
-        ok = wrap(plan, shelf, set.takers[i], &set, error);
+        ok = wrap(plan, cache, set.takers[i], &set, error);
     channel_set *added = ok ? qd_list_extend(channels, 1, sizeof set, error) : NULL;
     if (added)
         *added = set;
@@ -94,13 +94,13 @@ bool qd_plan_smoothing(qd_session *s, qd_list *channels, qd_error *error) {
     const qd_arch *arch = plan->model.arch;
     if (plan->format != &qd_compressed_target || !arch || arch->has_gains_less_one)
         return true;
-    qd_shelf *shelf = qd_shelf_new(&plan->prepared->arena, error);
-    bool ok = shelf != NULL;
+    qd_tensor_cache *cache = qd_tensor_cache_new(&plan->prepared->arena, error);
+    bool ok = cache != NULL;
     channel_set set;
     for (uint64_t layer = 0; layer < hp->sizes[QD_LAYERS]; layer++)
         for (const qd_tensor_spec *norm = arch->tensors->layer; ok && norm->hub_name; norm++)
             ok = !find_set(plan, hp, norm, layer, &set) ||
-                 add_set(plan, shelf, set, channels, error);
+                 add_set(plan, cache, set, channels, error);
     return ok;
 }
 

@@ -2,8 +2,8 @@
 
 #include "core/warnings.h"
 #include "engine/layers/compare.h"
+#include "engine/layers/gather.h"
 #include "engine/layers/sequential.h"
-#include "engine/layers/squares.h"
 #include "plan/numbers.h"
 #include "plan/text/progress_file.h"
 #include "plan/text/smoothing.h"
@@ -52,7 +52,7 @@ static uint64_t result_at(const staging *st) {
 
 static qd_stage cost_of_calibrating(const void *context, size_t threads) {
     const qd_session *s = ((const staging *)context)->session;
-    return qd_cost_of_pass(s, qd_squares_cost(&s->network, s->samples.used.tokens), threads);
+    return qd_cost_of_pass(s, qd_gathering_cost(&s->network, s->samples.used.tokens), threads);
 }
 
 /* For a runtime that rounds activations too. */
@@ -69,37 +69,17 @@ static bool take_peaks(void *context, qd_engine *engine, const qd_sink *sink, qd
     staging *st = context;
     qd_session *s = st->session;
     qd_pass pass;
-    float **peaks = qd_allocate(st->count, sizeof *peaks, error);
-    bool ok = peaks && qd_start_pass(s, engine, "calibrating", s->samples.used, &pass, error) &&
-              qd_gather_peaks(&pass, peaks, error);
-    for (size_t i = 0; peaks && i < st->count; i++) {
-        qd_statistics *record = &s->plan->statistics[i];
-        record->channels = st->placed[i].layout.cols;
-        record->peaks = peaks[i];
-        record->cache_peak = peaks[i] ? peaks[i][record->channels] : 0;
-    }
-    free(peaks);
-    return ok && qd_smooth(engine, s->plan, &st->smoothed, error);
+    return qd_start_pass(s, engine, "calibrating", s->samples.used, &pass, error) &&
+           qd_gather_peaks(&pass, s->plan->statistics, error) &&
+           qd_smooth(engine, s->plan, &st->smoothed, error);
 }
 
-static void weigh_by(const staging *st, size_t index, float *squares) {
-    qd_task *task = &st->tasks[index];
-    const qd_layout *layout = &task->target->layout;
-    size_t matrices = qd_matrices_in(layout);
-    bool counts_experts =
-        layout->shape.rank == 3 &&
-        qd_usage_of(&st->session->network.view.model, task->target->input).role == QD_DOWN;
-    for (size_t i = 0; i < matrices; i++) {
-        size_t tokens = (size_t)squares[matrices * layout->cols + i];
-        qd_importance_from_squares(squares + i * layout->cols, layout->cols, QD_MAX(tokens, 1));
-        if (counts_experts)
-            qd_cover(&task->coverage, tokens);
-    }
-    qd_statistics *record = &st->session->plan->statistics[index];
-    free(record->squares);
-    record->of = QD_OF_INPUTS;
-    record->matrices = matrices;
-    record->squares = squares;
+static void count_experts(const qd_network *n, qd_task *task, const qd_tensor *tensor) {
+    const qd_tensor_spec *spec = qd_usage_of(&n->view.model, tensor).spec;
+    const uint64_t *routed = task->statistics->routed;
+    if (spec && spec->role == QD_EXPERT_DOWN && qd_is_block_matrix(n, tensor))
+        for (size_t i = 0; i < qd_matrices_in(&tensor->layout); i++)
+            qd_cover(&task->coverage, routed ? routed[i] : 0);
 }
 
 static bool take_squares(void *context, qd_engine *engine, const qd_sink *sink, qd_error *error) {
@@ -107,13 +87,15 @@ static bool take_squares(void *context, qd_engine *engine, const qd_sink *sink, 
     staging *st = context;
     qd_session *s = st->session;
     qd_pass pass;
-    float **squares = qd_allocate(st->count, sizeof *squares, error);
-    bool ok = squares && qd_start_pass(s, engine, "calibrating", s->samples.used, &pass, error) &&
-              qd_gather_squares(&pass, squares, error);
-    for (size_t i = 0; squares && i < st->count; i++)
-        if (squares[i])
-            weigh_by(st, i, squares[i]);
-    free(squares);
+    bool ok = qd_start_pass(s, engine, "calibrating", s->samples.used, &pass, error) &&
+              qd_gather_squares(&pass, s->plan->statistics, error);
+    for (size_t i = 0; ok && i < st->count; i++) {
+        const qd_statistics *record = &s->plan->statistics[i];
+        for (size_t k = 0; record->routed && k < record->matrices; k++)
+            qd_importance_from_squares(record->squares + k * record->channels, record->channels,
+                                       QD_MAX(record->routed[k], 1));
+        count_experts(&s->network, &st->tasks[i], qd_tensor_at(s->model, i));
+    }
     return ok;
 }
 
@@ -162,8 +144,8 @@ static bool round_tensors(void *context, qd_engine *engine, const qd_sink *sink,
     qd_session *s = st->session;
     qd_pass pass;
     return qd_start_pass(s, engine, "rounding", s->samples.used, &pass, error) &&
-           qd_settle_numbers(engine, s->plan->contents.checkpoint, st->placed, st->tasks,
-                             &s->scratch, error) &&
+           qd_write_global_scales(engine, s->plan->contents.checkpoint, st->placed, st->tasks,
+                                  &s->scratch, error) &&
            (corrects(s) ? round_corrected(st, &pass, error)
                         : run_tasks_where(st, engine, is_encoded, error));
 }

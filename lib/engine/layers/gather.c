@@ -1,8 +1,8 @@
-#include "engine/layers/squares.h"
+#include "engine/layers/gather.h"
 
 #include "engine/layers/sweep.h"
 
-qd_pass_cost qd_squares_cost(const qd_network *n, size_t tokens) {
+qd_pass_cost qd_gathering_cost(const qd_network *n, size_t tokens) {
     return (qd_pass_cost){.operations = qd_forward_operations(n) * (double)tokens,
                           .memory_bytes = qd_block_bytes(n) +
                                           qd_float_bytes(qd_room_floats(n, QD_FOR_OUTPUT, 0), 1),
@@ -11,21 +11,25 @@ qd_pass_cost qd_squares_cost(const qd_network *n, size_t tokens) {
 
 typedef struct gathering {
     qd_reduction reduction;
-    float **totals;
+    qd_statistics *statistics;
 } gathering;
 
 static bool add_inputs(const gathering *g, qd_sweep *s, qd_weight weight, qd_matrix inputs,
                        qd_error *error) {
     if (!weight.tensor)
         return true;
-    float **totals = &g->totals[qd_index_of(s->pass->network, weight.tensor)];
-    size_t matrices = qd_matrices_in(&weight.tensor->layout),
-           matrix = g->reduction == QD_SUM_OF_SQUARES ? weight.matrix : 0;
-    if (!*totals && !(*totals = qd_allocate(matrices * (inputs.cols + 1), sizeof **totals, error)))
+    qd_statistics *record = &g->statistics[qd_index_of(s->pass->network, weight.tensor)];
+    if (g->reduction == QD_LARGEST_MAGNITUDE)
+        return (record->peaks || qd_start_peaks(record, inputs.cols, error)) &&
+               qd_reduce_to(s, g->reduction, record->peaks, 1, inputs, error);
+    size_t matrices = qd_matrices_in(&weight.tensor->layout);
+    if (!record->routed && !(qd_start_squares(record, QD_OF_INPUTS, matrices, inputs.cols, error) &&
+                             (record->routed = qd_allocate(matrices, sizeof(uint64_t), error))))
         return false;
-    if (g->reduction == QD_SUM_OF_SQUARES)
-        (*totals)[matrices * inputs.cols + matrix] += (float)inputs.rows;
-    return qd_reduce_to(s, g->reduction, *totals + matrix * inputs.cols, 1, inputs, error);
+    record->tokens += inputs.rows;
+    record->routed[weight.matrix] += inputs.rows;
+    return qd_reduce_to(s, g->reduction, record->squares + weight.matrix * inputs.cols, 1, inputs,
+                        error);
 }
 
 static bool add_cached(const gathering *g, qd_run *run, size_t which, qd_error *error) {
@@ -35,12 +39,12 @@ static bool add_cached(const gathering *g, qd_run *run, size_t which, qd_error *
         return true;
     qd_weight weight = qd_weight_of(&n->view, block->cached[which].role, false, block->layer, 0);
     qd_matrix cached = qd_operand_in(run->frame.values, block->cached[which].values);
-    float *totals = g->totals[qd_index_of(n, weight.tensor)],
-          *peaks = memset(run->sweep->floats, 0, qd_float_bytes(1, cached.cols));
+    qd_statistics *record = &g->statistics[qd_index_of(n, weight.tensor)];
+    float *peaks = memset(run->sweep->floats, 0, qd_float_bytes(1, cached.cols));
     if (!qd_reduce_to(run->sweep, g->reduction, peaks, 1, cached, error))
         return false;
-    for (size_t col = 0; totals && col < cached.cols; col++)
-        totals[weight.cols] = QD_MAX(totals[weight.cols], peaks[col]);
+    for (size_t col = 0; col < cached.cols; col++)
+        record->cache_peak = QD_MAX(record->cache_peak, peaks[col]);
     return true;
 }
 
@@ -62,16 +66,16 @@ static bool gather(const qd_pass *pass, gathering g, qd_error *error) {
     const qd_network *n = pass->network;
     qd_sweep sweep;
     bool ok = qd_sweep_open(&sweep, pass, qd_room_floats(n, QD_FOR_OUTPUT, 0),
-                            qd_squares_cost(n, pass->sequences.tokens).operations, error) &&
+                            qd_gathering_cost(n, pass->sequences.tokens).operations, error) &&
               qd_sweep_forward(&sweep, &(qd_stream){n, QD_FOR_OUTPUT, 0}, observe, &g, error);
     qd_sweep_close(&sweep);
     return ok;
 }
 
-bool qd_gather_squares(const qd_pass *pass, float **squares, qd_error *error) {
-    return gather(pass, (gathering){QD_SUM_OF_SQUARES, squares}, error);
+bool qd_gather_squares(const qd_pass *pass, qd_statistics *statistics, qd_error *error) {
+    return gather(pass, (gathering){QD_SUM_OF_SQUARES, statistics}, error);
 }
 
-bool qd_gather_peaks(const qd_pass *pass, float **peaks, qd_error *error) {
-    return gather(pass, (gathering){QD_LARGEST_MAGNITUDE, peaks}, error);
+bool qd_gather_peaks(const qd_pass *pass, qd_statistics *statistics, qd_error *error) {
+    return gather(pass, (gathering){QD_LARGEST_MAGNITUDE, statistics}, error);
 }

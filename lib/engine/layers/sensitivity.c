@@ -1,4 +1,4 @@
-#include "engine/layers/effects.h"
+#include "engine/layers/sensitivity.h"
 
 #include "engine/layers/gradient.h"
 #include "rounding/hessian.h"
@@ -14,12 +14,12 @@ typedef struct input_sums {
 typedef struct measuring {
     qd_gradient g;
     bool corrects;
-    qd_effect *effects;
+    qd_statistics *statistics;
     input_sums sums[QD_MAX_GROUPS];
     double *weights; /* of a batch's tokens */
 } measuring;
 
-qd_pass_cost qd_effects_cost(const qd_network *n, size_t tokens) {
+qd_pass_cost qd_sensitivity_cost(const qd_network *n, size_t tokens) {
     qd_pass_cost cost = qd_gradient_cost(n, tokens);
     size_t widest = qd_widest_input(n), most = 0;
     for (size_t i = 0; i < n->graph.blocks.count; i++) {
@@ -99,15 +99,15 @@ static bool find_cost(measuring *m, const input_sums *s, const qd_tensor *blamed
 }
 
 /* Adds a part of that cost to the tensor's. Without `weights`, its columns count alike. */
-static bool add_effect(measuring *m, const qd_tensor *tensor, double cost, const float *weights,
-                       qd_error *error) {
-    qd_effect *effect = &m->effects[qd_index_of(m->g.values.network, tensor)];
+static bool add_sensitivity(measuring *m, const qd_tensor *tensor, double cost,
+                            const float *weights, qd_error *error) {
+    qd_statistics *record = &m->statistics[qd_index_of(m->g.values.network, tensor)];
     size_t cols = tensor->layout.cols;
-    effect->cost += cost / (2 * (double)m->g.sweep.sequences.tokens);
-    if (!effect->weights && !(effect->weights = qd_allocate(cols, sizeof(float), error)))
+    record->sensitivity += cost / (2 * (double)m->g.sweep.sequences.tokens);
+    if (!record->squares && !qd_start_squares(record, QD_OF_WEIGHTED_INPUTS, 1, cols, error))
         return false;
     for (size_t col = 0; col < cols; col++)
-        effect->weights[col] = weights ? weights[col] : 1;
+        record->squares[col] = weights ? weights[col] : 1;
     return true;
 }
 
@@ -124,7 +124,7 @@ static bool measure_output(measuring *m, qd_error *error) {
     double cost;
     bool ok = qd_output_backward(&m->g, observe_output, m, error) &&
               find_cost(m, m->sums, output, &cost, error) &&
-              add_effect(m, output, cost, m->g.sweep.floats, error);
+              add_sensitivity(m, output, cost, m->g.sweep.floats, error);
     free_sums(m, m->sums);
     return ok;
 }
@@ -184,7 +184,7 @@ static bool settle_group(measuring *m, const qd_block *block, size_t index, qd_e
                   &cost, error);
     for (size_t i = 0; ok && i < group->count; i++)
         for (size_t expert = 0; ok && expert < block->experts.count; expert++)
-            ok = add_effect(
+            ok = add_sensitivity(
                 m, qd_weight_for(n, qd_member(&n->graph, group, i)->in[1].value, expert).tensor,
                 s->total > 0 ? cost * s->of_matrix[i] / s->total / (double)block->experts.count : 0,
                 qd_calibrated_matrix(n, group, i, expert).tensor ? m->g.sweep.floats : NULL, error);
@@ -209,7 +209,7 @@ static bool measure_table(measuring *m, const qd_lookup *lookup, qd_error *error
     const qd_network *n = s->pass->network;
     const qd_tensor *table = qd_table_of(n, lookup);
     size_t cols = table->layout.cols, width = cols / lookup->count, tokens = s->sequences.tokens;
-    qd_effect *effect = &m->effects[qd_index_of(n, table)];
+    qd_statistics *record = &m->statistics[qd_index_of(n, table)];
     float *squares = qd_allocate(cols, sizeof *squares, error),
           factor = lookup->scale * lookup->scale / (2 * (float)tokens);
     bool ok = squares != NULL;
@@ -221,23 +221,24 @@ static bool measure_table(measuring *m, const qd_lookup *lookup, qd_error *error
                          gradient, error) &&
                  qd_reduce_to(s, QD_SUM_OF_SQUARES, squares + i * width, factor, gradient, error);
         }
-    for (size_t col = 0; ok && effect->weights && col < cols; col++)
-        squares[col] += (float)(effect->cost / (double)cols) * effect->weights[col];
-    free(effect->weights);
-    *effect = (qd_effect){.weights = squares};
+    for (size_t col = 0; ok && record->squares && col < cols; col++)
+        squares[col] += (float)(record->sensitivity / (double)cols) * record->squares[col];
+    free(record->squares);
+    *record = (qd_statistics){QD_OF_WEIGHTED_INPUTS, cols, 1, .squares = squares};
     for (size_t col = 0; ok && col < cols; col++)
-        effect->cost += squares[col];
+        record->sensitivity += squares[col];
     if (ok)
         qd_importance_from_squares(squares, cols, tokens);
     return ok;
 }
 
-bool qd_measure_effects(const qd_pass *pass, bool corrects, qd_effect *effects, qd_error *error) {
+bool qd_measure_sensitivity(const qd_pass *pass, bool corrects, qd_statistics *statistics,
+                            qd_error *error) {
     const qd_graph *g = &pass->network->graph;
-    measuring m = {.corrects = corrects, .effects = effects};
-    bool ok = qd_start_gradient(&m.g, pass,
-                                qd_effects_cost(pass->network, pass->sequences.tokens).operations,
-                                error) &&
+    measuring m = {.corrects = corrects, .statistics = statistics};
+    bool ok = qd_start_gradient(
+                  &m.g, pass, qd_sensitivity_cost(pass->network, pass->sequences.tokens).operations,
+                  error) &&
               (m.weights = qd_allocate(m.g.sweep.batch_tokens, sizeof *m.weights, error)) &&
               measure_output(&m, error);
     for (size_t i = g->blocks.count; ok && --i > 0;)
