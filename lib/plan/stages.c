@@ -4,8 +4,8 @@
 
 #define SCALAR_SLOWDOWN 15
 
-void qd_add_stage(qd_stages *stages, qd_stage_kind kind, qd_stage_run *run, qd_stage_cost *cost,
-                  void *context) {
+qd_listed_stage *qd_add_stage(qd_stages *stages, qd_stage_kind kind, qd_stage_run *run,
+                              qd_stage_cost *cost, void *context) {
     size_t at = stages->count++;
     assert(at < QD_MAX_STAGES);
     for (; at > 0 && stages->items[at - 1].kind >= kind; at--)
@@ -13,6 +13,7 @@ void qd_add_stage(qd_stages *stages, qd_stage_kind kind, qd_stage_run *run, qd_s
     assert(at >= stages->next);
     stages->items[at] =
         (qd_listed_stage){.kind = kind, .run = run, .cost = cost, .context = context};
+    return &stages->items[at];
 }
 
 /* ---- Costs ---- */

@@ -21,6 +21,7 @@ typedef struct qd_listed_stage {
     qd_stage_run *run;
     qd_stage_cost *cost; /* NULL if it takes next to nothing */
     void *context;
+    bool is_kept;    /* what it finds is saved, so that a run which is resumed can skip it */
     qd_stage priced; /* by the latest qd_price_stages() */
 } qd_listed_stage;
 
@@ -39,8 +40,8 @@ typedef struct qd_stages {
 
 /* The stage takes its place by its kind, before those of the same. It must not be behind the next.
  */
-void qd_add_stage(qd_stages *stages, qd_stage_kind kind, qd_stage_run *run, qd_stage_cost *cost,
-                  void *context);
+qd_listed_stage *qd_add_stage(qd_stages *stages, qd_stage_kind kind, qd_stage_run *run,
+                              qd_stage_cost *cost, void *context);
 
 /* Whether there is a next stage, and it is of this kind or an earlier one. */
 static inline bool qd_stages_reach(const qd_stages *stages, qd_stage_kind kind) {

@@ -79,7 +79,11 @@ def test_a_cancelled_job_stops_and_leaves_no_files(start, phase, options):
 
 @pytest.mark.not_on("cluster", reason="another replica may take the job, and so starts it anew")
 @pytest.mark.parametrize(
-    "how, options", [(signal.SIGKILL, {}), (signal.SIGTERM, {"scheme": "auto", "target_bpw": 6})]
+    "how, options",
+    [
+        (signal.SIGKILL, {"scheme": "w8a8", "format": "compressed-tensors", "kv_cache": "fp8"}),
+        (signal.SIGTERM, {"scheme": "auto", "target_bpw": 6}),
+    ],
 )
 def test_a_stopped_job_goes_on_from_its_layer_to_the_same_bytes(server, start, how, options):
     whole = ok(send(server, FOLDER, IDS, **OPTIONS | options)).json()
@@ -88,8 +92,8 @@ def test_a_stopped_job_goes_on_from_its_layer_to_the_same_bytes(server, start, h
     until(lambda: reaches(first, job, LAYERS // 2))
     first.stop(how)
     second = start(*SLOW)
-    layers = [p["layer"] for p in progress_events(second, job) if p["phase"] == "rounding"]
-    assert min(layers, default=LAYERS) >= LAYERS // 2
+    seen = [p for p in progress_events(second, job) if p["phase"] != "evaluating"]
+    assert all(p["phase"] == "rounding" and p["layer"] >= LAYERS // 2 for p in seen)
     job = second.finished(job)
     assert second.result(job) == server.result(whole) and job["quality"] == whole["quality"]
     assert [t["stats"] for t in job["tensors"]] == [t["stats"] for t in whole["tensors"]]

@@ -34,16 +34,18 @@ static bool measure(void *context, qd_engine *engine, const qd_sink *sink, qd_er
         return false;
     uint32_t *ids = thin_out(&s->samples, error);
     qd_pass pass;
+    bool is_recalled, corrects = plan->options->values.rounding == QD_ROUND_CORRECTED;
     bool ok = ids &&
               qd_start_pass(s, engine, "measuring",
                             (qd_sequences){ids, measured_tokens(&s->samples)}, &pass, error) &&
-              qd_measure_sensitivity(&pass, plan->options->values.rounding == QD_ROUND_CORRECTED,
-                                     plan->statistics, error);
+              qd_recall_statistics(&s->progress, engine, &is_recalled, error) &&
+              (is_recalled || (qd_measure_sensitivity(&pass, corrects, plan->statistics, error) &&
+                               qd_keep_statistics(&s->progress, error)));
     free(ids);
     return ok;
 }
 
 void qd_add_measuring(qd_session *s) {
     if (s->network.view.output)
-        qd_add_stage(&s->plan->stages, QD_STAGE_MEASURE, measure, cost, s);
+        qd_add_stage(&s->plan->stages, QD_STAGE_MEASURE, measure, cost, s)->is_kept = true;
 }

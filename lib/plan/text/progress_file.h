@@ -1,30 +1,47 @@
-/* What a run keeps in the scratch file so that a later one can go on from where it was cut off:
+/* What a run keeps at the start of the scratch file, so that a later one can go on from where it
+ * was cut off:
  *
- *     fingerprint (16 bytes)  next block (u64)  for each task: its error sums and faults
+ *     a mark | for each task: its error sums and faults | for each stage that `is_kept`: what it
+ *     has put into each tensor's statistics
  *
- * The fingerprint covers the weights, the tokens, the options and every tensor's layout. Under
- * another one, a run starts from the beginning. */
+ * The mark has a fingerprint of the weights, the tokens and the options, and says how far down the
+ * list of stages the run had got. Under another fingerprint, a run starts from the beginning. */
 #ifndef QD_PLAN_TEXT_PROGRESS_FILE_H
 #define QD_PLAN_TEXT_PROGRESS_FILE_H
 
-#include "plan/text/session.h"
+#include "plan/plan.h"
+#include "plan/text/samples.h"
+
+typedef struct qd_progress_mark {
+    uint64_t fingerprint[2];
+    uint64_t layouts;      /* a hash of them, once they are chosen */
+    uint64_t stage, block; /* the first that is not finished, and how far that has got */
+} qd_progress_mark;
 
 typedef struct qd_progress_file {
+    qd_plan *plan;
+    const qd_network *network;
+    const qd_samples *samples;
     int fd;
-    qd_sink sink; /* that writes to it */
-    uint64_t offset;
-    qd_task *tasks;
-    size_t count;
-    uint64_t fingerprint[2];
+    qd_sink sink;      /* that writes to it */
+    bool is_resumable; /* or else nothing is read or written */
+    bool is_open;
+    qd_progress_mark mark;
 } qd_progress_file;
 
-uint64_t qd_progress_bytes(size_t tasks);
+/* For the stages that the plan has by now. */
+uint64_t qd_progress_bytes(const qd_plan *plan);
 
-/* Takes the fingerprint. If the file has the same, gives the tasks what was saved of them and sets
- * `next`; else that is 0. */
-bool qd_progress_open(qd_progress_file *file, const qd_session *session, qd_engine *engine,
-                      size_t *next, qd_error *error);
+/* The rest are for the stage that runs. If an earlier run has finished it, this gives the plan's
+ * statistics what it found, and sets `is_recalled`. */
+bool qd_recall_statistics(qd_progress_file *file, qd_engine *engine, bool *is_recalled,
+                          qd_error *error);
+bool qd_keep_statistics(qd_progress_file *file, qd_error *error);
+
+/* For rounding. Gives the tasks what was saved of them, and the block to go on from, or 0. */
+bool qd_recall_blocks(qd_progress_file *file, qd_engine *engine, qd_task *tasks, size_t *next,
+                      qd_error *error);
 /* Once all that the blocks before `next` have written is on the disk, says so there. */
-bool qd_progress_save(const qd_progress_file *file, size_t next, qd_error *error);
+bool qd_keep_blocks(qd_progress_file *file, const qd_task *tasks, size_t next, qd_error *error);
 
 #endif

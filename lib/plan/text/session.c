@@ -38,6 +38,9 @@ qd_session *qd_session_new(qd_plan *plan, const qd_text_job *job, const qd_check
                       .folder = folder,
                       .sampling = sampling,
                       .scratch = given.write ? given : qd_sink_fd(job->scratch_fd)};
+    s->progress = (qd_progress_file){plan,        &s->network,
+                                     &s->samples, job->scratch_fd,
+                                     s->scratch,  .is_resumable = job->resumable};
     plan->max_memory = job->max_memory;
     bool ok = qd_network_init(&s->network, model, error) &&
               qd_guess_samples(&s->network, &job->text, &plan->options->values, sampling,
@@ -79,7 +82,7 @@ qd_stage qd_cost_of_pass(const qd_session *s, qd_pass_cost cost, size_t threads)
         cost.memory_bytes += qd_reading_bytes(s->model, threads);
     return (qd_stage){.operations = cost.operations,
                       .memory_bytes = cost.memory_bytes,
-                      .scratch_bytes = cost.scratch_bytes};
+                      .scratch_bytes = qd_progress_bytes(s->plan) + cost.scratch_bytes};
 }
 
 static bool reserve_scratch(qd_session *s, qd_error *error) {
@@ -113,6 +116,7 @@ bool qd_start_pass(qd_session *s, qd_engine *engine, const char *phase, qd_seque
                       .precision = QD_FIXED_POINT,
                       .source = qd_source_fd(s->job.scratch_fd, UINT64_MAX),
                       .sink = s->scratch,
+                      .scratch = qd_progress_bytes(s->plan),
                       .report = report,
                       .context = s};
     return reserve_scratch(s, error);

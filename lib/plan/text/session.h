@@ -2,8 +2,7 @@
 #ifndef QD_PLAN_TEXT_SESSION_H
 #define QD_PLAN_TEXT_SESSION_H
 
-#include "plan/plan.h"
-#include "plan/text/samples.h"
+#include "plan/text/progress_file.h"
 
 typedef struct qd_session {
     qd_plan *plan;
@@ -14,6 +13,7 @@ typedef struct qd_session {
     qd_samples samples; /* until the text is sampled, only a guess at their counts */
     qd_sink scratch;
     uint64_t reserved; /* the size that the scratch file has been given */
+    qd_progress_file progress;
     double *layer_errors;
     qd_phase phase;
 } qd_session;
@@ -32,8 +32,8 @@ qd_stage_run qd_sample_text;
 
 /* Of a stage that is one pass. */
 qd_stage qd_cost_of_pass(const qd_session *session, qd_pass_cost cost, size_t threads);
-/* Gives the scratch file the size that the plan's stages need, and makes a pass at its start, whose
- * progress is that of the stage that runs. */
+/* Gives the scratch file the size that the plan's stages need, and makes a pass after the progress
+ * file. Its progress is that of the stage that runs. */
 bool qd_start_pass(qd_session *session, qd_engine *engine, const char *phase,
                    qd_sequences sequences, qd_pass *pass, qd_error *error);
 

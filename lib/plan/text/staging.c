@@ -5,7 +5,6 @@
 #include "engine/layers/gather.h"
 #include "engine/layers/sequential.h"
 #include "plan/numbers.h"
-#include "plan/text/progress_file.h"
 #include "plan/text/smoothing.h"
 #include "plan/tiles.h"
 #include "rounding/hessian.h"
@@ -18,7 +17,6 @@ typedef struct qd_staging {
     qd_placed *placed; /* in the scratch file */
     qd_task *tasks;    /* the plan's, with those as their targets */
     qd_network result;
-    qd_progress_file progress;
     qd_list smoothed;
 } staging;
 
@@ -28,17 +26,13 @@ static bool corrects(const qd_session *s) {
 
 /* ---- Places in the scratch file ---- */
 
-static uint64_t progress_at(const staging *st) {
+static uint64_t states_at(const staging *st) {
     const qd_stages *stages = &st->session->plan->stages;
-    uint64_t room = 0;
+    uint64_t room = qd_progress_bytes(st->session->plan);
     for (const qd_listed_stage *s = stages->items; s < stages->items + stages->count; s++)
         if (s->kind != QD_STAGE_ROUND)
             room = QD_MAX(room, qd_price_stage(s, NULL).scratch_bytes);
     return room;
-}
-
-static uint64_t states_at(const staging *st) {
-    return progress_at(st) + qd_progress_bytes(st->count);
 }
 
 static uint64_t result_at(const staging *st) {
@@ -69,8 +63,11 @@ static bool take_peaks(void *context, qd_engine *engine, const qd_sink *sink, qd
     staging *st = context;
     qd_session *s = st->session;
     qd_pass pass;
+    bool is_recalled;
     return qd_start_pass(s, engine, "calibrating", s->samples.used, &pass, error) &&
-           qd_gather_peaks(&pass, s->plan->statistics, error) &&
+           qd_recall_statistics(&s->progress, engine, &is_recalled, error) &&
+           (is_recalled || (qd_gather_peaks(&pass, s->plan->statistics, error) &&
+                            qd_keep_statistics(&s->progress, error))) &&
            qd_smooth(engine, s->plan, &st->smoothed, error);
 }
 
@@ -120,20 +117,14 @@ static bool is_left_by_pass(const staging *st, size_t i) {
 
 static bool save(void *context, size_t next, qd_error *error) {
     const staging *st = context;
-    return !st->session->job.resumable || qd_progress_save(&st->progress, next, error);
+    return qd_keep_blocks(&st->session->progress, st->tasks, next, error);
 }
 
 static bool round_corrected(staging *st, qd_pass *pass, qd_error *error) {
     qd_session *s = st->session;
     qd_sequential job = {.result = &st->result, .tasks = st->tasks, .save = save, .context = st};
     pass->scratch = states_at(st);
-    st->progress = (qd_progress_file){.fd = s->job.scratch_fd,
-                                      .sink = s->scratch,
-                                      .offset = progress_at(st),
-                                      .tasks = st->tasks,
-                                      .count = st->count};
-    return (!s->job.resumable ||
-            qd_progress_open(&st->progress, s, pass->engine, &job.first_block, error)) &&
+    return qd_recall_blocks(&s->progress, pass->engine, st->tasks, &job.first_block, error) &&
            (job.first_block > 0 || run_tasks_where(st, pass->engine, is_left_by_pass, error)) &&
            qd_quantize_sequentially(pass, &job, error);
 }
@@ -273,6 +264,7 @@ bool qd_place_staged(qd_staging *st, qd_error *error) {
         return false;
     if (needs_peaks(st))
         qd_add_stage(&st->session->plan->stages, QD_STAGE_CALIBRATE, take_peaks,
-                     cost_of_calibrating, st);
+                     cost_of_calibrating, st)
+            ->is_kept = true;
     return place_result(st, error);
 }

@@ -1,7 +1,7 @@
 /* The stages that make a result with text. The quantized model must be run before it is finished,
  * and a sink cannot be read, so its tensors are first written to the scratch file:
  *
- *     room for one pass at a time | what a later run could go on from | the states of corrected
+ *     what a later run could go on from | room for one pass at a time | the states of corrected
  *     rounding | the quantized tensors */
 #ifndef QD_PLAN_TEXT_STAGING_H
 #define QD_PLAN_TEXT_STAGING_H
