@@ -70,13 +70,13 @@ def test_a_reply_that_stores_nothing_needs_quota_only_if_it_is_large(lone_worker
 @pytest.mark.parametrize("options", [{}, {"response": "blob"}])
 def test_a_scratch_file_counts_while_its_job_runs(start, options):
     folder, ids = seeded.folder("Llama", width=64), ids_for(20_000)
-    server = start("--quota-bytes", "2MB")
+    server = start("--quota-bytes", "3MB")
 
     def scratch(tokens):
         job = ok(send(server, folder, ids, tokens=tokens, dry_run=True)).json()
         return job["cost"]["scratch_bytes"]
 
-    assert 2 * scratch(1024) > 2_000_000 and scratch(8192) > 2_000_000
+    assert 2 * scratch(1024) > 3_000_000 and scratch(8192) > 3_000_000
     with server.storing_nothing():
         reply = send(server, folder, ids, tokens=8192, **options)
         refused(reply, 429, "quota_exceeded", "scratch file", "--quota-bytes")
