@@ -20,13 +20,25 @@ typedef bool qd_adapt(const qd_model *model, const qd_tensor *tensor, qd_recipe 
 /* Judges the planned tensors as a whole: fails, or warns, if the runtime could not load them. */
 typedef bool qd_review(const qd_contents *contents, qd_list *warnings, qd_error *error);
 
+/* What the runtime gives a scheme to, and so what a plan has to choose for. */
+typedef enum qd_target_unit {
+    QD_TENSORS,
+    QD_LINEAR_LAYERS, /* which it builds from the config, and may fuse */
+    QD_GRAPH_NODES,   /* whose graph says what each weight is for */
+} qd_target_unit;
+
 typedef struct qd_target {
     const char *name, *extension;
     unsigned operations;
-    qd_prepare *prepare; /* optional */
-    qd_study *study;     /* optional */
-    qd_adapt *adapt;     /* optional */
-    qd_review *review;   /* optional */
+    qd_target_unit unit;
+    bool takes_presets;     /* it can tell the runtime how to round inputs and the KV cache */
+    bool splits;            /* into parts of `split_size` */
+    bool has_external_data; /* the weights may go to a file of their own */
+    bool has_scale_tensors; /* a matrix's blocks may have a `.scale` tensor beside them */
+    qd_prepare *prepare;    /* optional */
+    qd_study *study;        /* optional */
+    qd_adapt *adapt;        /* optional */
+    qd_review *review;      /* optional */
     qd_writer *write;
 } qd_target;
 

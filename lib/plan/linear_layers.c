@@ -56,7 +56,7 @@ bool qd_plan_linear_layers(qd_plan *plan, qd_error *error) {
 
 bool qd_is_for_vllm(const qd_plan *plan) {
     const qd_option_values *values = &plan->options->values;
-    return qd_preset_of(values) ||
-           (plan->format == &qd_compressed_target && qd_is_auto(values->scheme.mix) &&
+    return values->scheme.preset ||
+           (plan->format->unit == QD_LINEAR_LAYERS && qd_is_auto(values->scheme.mix) &&
             qd_quirks_of(&plan->model) & (QD_MERGES_EXPERTS | QD_CONV1D));
 }

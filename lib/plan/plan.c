@@ -26,10 +26,10 @@ bool qd_plan_list_tensors(qd_plan *plan, const qd_checkpoint *checkpoint, qd_err
                                    .split_size = (uint64_t)values->split_size,
                                    .external_data = values->external_data,
                                    .data_file = values->data_file};
-    if ((values->external_data || values->data_file) && plan->format != &qd_onnx_target)
+    if ((values->external_data || values->data_file) && !plan->format->has_external_data)
         return qd_fail(error, QD_INVALID_OPTION, "`%s` needs format=onnx",
                        values->data_file ? "data_file" : "external_data");
-    if (plan->contents.split_size && plan->format != &qd_gguf_target)
+    if (plan->contents.split_size && !plan->format->splits)
         return qd_fail(error, QD_INVALID_OPTION, "`split_size` needs format=gguf");
     plan->model = qd_model_of(checkpoint);
     plan->contents.is_for_vllm = qd_is_for_vllm(plan);
@@ -63,7 +63,7 @@ qd_checkpoint *qd_plan_own(qd_plan *plan, qd_checkpoint *checkpoint, qd_error *e
 
 qd_plan *qd_plan_start(const qd_checkpoint *checkpoint, const qd_options *options,
                        qd_error *error) {
-    const qd_target *format = qd_format_of(&options->values);
+    const qd_target *format = options->values.target;
     if (format && !options->values.format && !checkpoint->config) {
         qd_fail(error, QD_UNSUPPORTED_MODEL,
                 "`scheme` %s is a preset for a model folder with its config.json; for other "
@@ -84,7 +84,7 @@ qd_plan *qd_plan_start(const qd_checkpoint *checkpoint, const qd_options *option
     bool ok =
         checkpoint &&
         (!plan->format->prepare || plan->format->prepare(checkpoint, &plan->prepared, error)) &&
-        (plan->format != &qd_compressed_target || qd_plan_linear_layers(plan, error)) &&
+        (plan->format->unit != QD_LINEAR_LAYERS || qd_plan_linear_layers(plan, error)) &&
         qd_plan_list_tensors(plan, plan->prepared ? plan->prepared : checkpoint, error);
     return ok ? plan : qd_plan_finish(plan, false, NULL, error);
 }

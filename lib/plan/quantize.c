@@ -37,11 +37,11 @@ static bool plan_tensor(qd_planner *p, size_t index, qd_error *error) {
     const qd_tensor *tensor = p->plan->contents.tensors[index].input;
     const qd_rule *rule;
     if (!qd_find_rule(&p->rule_index, tensor, p->plan->contents.count == 1, &rule, error) ||
-        (p->plan->format == &qd_compressed_target && !qd_find_fused_rule(p, index, &rule, error)))
+        (p->plan->format->unit == QD_LINEAR_LAYERS && !qd_find_fused_rule(p, index, &rule, error)))
         return false;
     if (!rule)
         return true;
-    if (p->plan->format == &qd_onnx_target)
+    if (p->plan->format->unit == QD_GRAPH_NODES)
         return qd_plan_onnx_tensor(p, rule, index, error);
     if (qd_is_quantized(&tensor->layout) && !qd_decode_input(p, index, error))
         return false;
@@ -100,7 +100,7 @@ static bool check_rounding(const qd_planner *p, qd_error *error) {
 }
 
 static bool take_guides(qd_planner *p, const qd_guides *guides, qd_error *error) {
-    bool is_onnx = p->plan->format == &qd_onnx_target;
+    bool is_graph = p->plan->format->unit == QD_GRAPH_NODES;
     p->importance = qd_calibration_loader(guides->importance);
     if (guides->importance && qd_calibration_holds(guides->importance) == QD_HOLDS_VALUES)
         return qd_fail(error, QD_INVALID_OPTION,
@@ -111,7 +111,7 @@ static bool take_guides(qd_planner *p, const qd_guides *guides, qd_error *error)
         return false;
     if (guides->samples) {
         qd_recipe recipe = qd_policy_default(&p->policy)->recipe;
-        if (is_onnx) /* There the request's granularity is that of the weights alone. */
+        if (is_graph) /* There the request's granularity is that of the weights alone. */
             recipe =
                 (qd_recipe){.granularity_chosen = true, .granularity = QD_PER_CHANNEL, .axis = -1};
         p->plan->from_samples = qd_calibration_of(&p->engine, &recipe, guides->samples, error);
@@ -120,11 +120,11 @@ static bool take_guides(qd_planner *p, const qd_guides *guides, qd_error *error)
     }
     p->calibration = guides->samples ? p->plan->from_samples : guides->calibration;
     bool holds_inputs = false,
-         ok = !p->calibration || is_onnx ||
+         ok = !p->calibration || is_graph ||
               qd_holds_layer_inputs(p->calibration, p->plan->contents.checkpoint, &holds_inputs,
                                     &p->plan->warnings, error);
     if (p->calibration)
-        p->calibrated = is_onnx        ? QD_RANGES_OF_GRAPH
+        p->calibrated = is_graph       ? QD_RANGES_OF_GRAPH
                         : holds_inputs ? QD_RANGES_OF_INPUTS
                                        : QD_RANGES_OF_TENSORS;
     return ok;
@@ -134,17 +134,17 @@ static bool take_guides(qd_planner *p, const qd_guides *guides, qd_error *error)
 static bool plan_tensors(qd_plan *plan, const qd_guides *guides, const qd_runner *runner,
                          qd_error *error) {
     qd_planner p = {.plan = plan};
-    bool is_onnx = plan->format == &qd_onnx_target;
+    bool is_graph = plan->format->unit == QD_GRAPH_NODES;
     bool ok = qd_engine_start(&p.engine, runner, error) &&
               qd_policy_init(&p.policy, plan->options, error) &&
               qd_rule_index_init(&p.rule_index, &p.policy, error) &&
-              take_guides(&p, guides, error) && (!is_onnx || qd_start_onnx(&p, error));
+              take_guides(&p, guides, error) && (!is_graph || qd_start_onnx(&p, error));
     qd_start_requantizing(&p);
     for (size_t i = 0; ok && i < plan->contents.count; i++)
         ok = plan_tensor(&p, i, error);
     ok = ok && (!qd_is_auto(plan->options->values.scheme.mix) || qd_plan_choices(&p, error)) &&
          qd_finish_requantizing(&p, error) &&
-         (is_onnx ? qd_finish_onnx(&p, error) : qd_review_unquantized(plan, error)) &&
+         (is_graph ? qd_finish_onnx(&p, error) : qd_review_unquantized(plan, error)) &&
          qd_plan_cache_scales(&p, error) && warn_unmatched(&p, error) &&
          warn_of_idle_importance(&p, error) && check_rounding(&p, error);
     if (ok)

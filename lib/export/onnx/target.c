@@ -115,6 +115,8 @@ static bool write_onnx(const qd_contents *contents, qd_image *image, qd_error *e
 const qd_target qd_onnx_target = {.name = "onnx",
                                   .extension = "onnx",
                                   .operations = QD_QUANTIZE,
+                                  .unit = QD_GRAPH_NODES,
+                                  .has_external_data = true,
                                   .prepare = prepare,
                                   .review = qd_onnx_review,
                                   .write = write_onnx};

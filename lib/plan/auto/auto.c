@@ -81,7 +81,7 @@ static void follow(qd_choice *leader, qd_choice *follower) {
 static bool spend(const qd_planner *p, uint64_t spare, qd_error *error) {
     qd_choice *choices = p->choices.items;
     size_t count = p->choices.count;
-    if (p->plan->format != &qd_compressed_target)
+    if (p->plan->format->unit != QD_LINEAR_LAYERS)
         return qd_spend(choices, count, spare, error);
     qd_arena arena = {0};
     qd_choice *joined = qd_arena_own(&arena, calloc(count + 1, sizeof *joined), free, error);

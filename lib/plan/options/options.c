@@ -59,8 +59,8 @@ void qd_options_free(qd_options *options) {
 
 const char *qd_options_get(const qd_options *options, const char *name, const char *fallback) {
     const json_t *value = json_object_get(options->spelled, name);
-    if (!strcmp(name, "format") && qd_format_of(&options->values))
-        return qd_format_of(&options->values)->name;
+    if (!strcmp(name, "format") && options->values.target)
+        return options->values.target->name;
     if (json_is_boolean(value))
         return json_is_true(value) ? "true" : "false";
     return json_is_string(value) ? json_string_value(value) : fallback;
@@ -68,7 +68,7 @@ const char *qd_options_get(const qd_options *options, const char *name, const ch
 
 char *qd_options_json(const qd_options *options, qd_error *error) {
     const qd_option_values *values = &options->values;
-    const qd_preset *preset = qd_preset_of(values);
+    const qd_preset *preset = values->scheme.preset;
     qd_recipe r = qd_recipe_of(values);
     bool calibrates = r.scheme->uses & QD_USES_METHOD && !qd_given(values, QD_OPTION_SCALES);
     json_t *all =
@@ -77,7 +77,7 @@ char *qd_options_json(const qd_options *options, qd_error *error) {
                         r.scheme->uses & QD_USES_AFFINE && !preset ? json_boolean(r.symmetric)
                                                                    : NULL,
                         "method", calibrates ? qd_method_names[r.method] : NULL, "format",
-                        preset ? qd_format_of(values)->name : NULL)
+                        preset ? values->target->name : NULL)
             : json_object();
     char *text = json_object_update(all, options->spelled)
                      ? NULL

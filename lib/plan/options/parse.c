@@ -119,7 +119,7 @@ static json_t *parse_scale(const reader *r, const char *text, void *field) {
 
 static json_t *parse_scheme(const reader *r, const char *text, void *field) {
     qd_named_scheme *scheme = field;
-    return qd_parse_scheme(text, r->into->operation != QD_FIT, scheme, r->error)
+    return qd_parse_scheme(text, r->into->operation != QD_FIT, &scheme->name, r->error)
                ? or_memory(r, json_string(scheme->name))
                : NULL;
 }
@@ -278,6 +278,7 @@ static bool set(const destination *into, const char *name, const char *value, qd
         return qd_fail_memory(error);
     if (option.size)
         qd_option_copy(id, into->values, &parsed);
+    qd_resolve_scheme(into->values);
     return true;
 }
 

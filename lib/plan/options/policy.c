@@ -1,6 +1,7 @@
 #include "plan/options/policy.h"
 
 #include "plan/options/recipe.h"
+#include "plan/options/scheme_names.h"
 #include "plan/options/table.h"
 
 /* The request's options, less those that the rule's own leave no use for, and then the rule's. */
@@ -53,7 +54,7 @@ static qd_rule *add_rule(qd_list *policy, const qd_options *options, const qd_op
                       .has_zero_points = qd_given(values, QD_OPTION_ZERO_POINTS),
                       .recipe = qd_recipe_of(values),
                       .mix = values->scheme.mix,
-                      .preset = qd_preset_of(values),
+                      .preset = values->scheme.preset,
                       .scales = values->scales,
                       .zero_points = values->zero_points};
     rule->recipe.by_rule = rule->match != NULL;
@@ -68,8 +69,9 @@ static bool add_given_rule(qd_list *policy, const qd_options *options,
     /* Either implies method=mse in every rule. */
     values.importance = options->values.importance;
     values.text = options->values.text;
-    values.format = qd_format_of(&options->values);
-    if (qd_preset_of(&values) && !values.format)
+    values.format = options->values.target;
+    qd_resolve_scheme(&values);
+    if (values.scheme.preset && !values.format)
         return qd_fail(error, QD_INVALID_OPTION,
                        "the preset %s in a rule needs format=compressed-tensors",
                        values.scheme.name);

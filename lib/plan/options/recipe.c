@@ -4,7 +4,7 @@
 #include "plan/options/table.h"
 
 qd_recipe qd_recipe_of(const qd_option_values *values) {
-    const qd_preset *preset = qd_preset_of(values);
+    const qd_preset *preset = values->scheme.preset;
     qd_recipe r = preset ? qd_preset_recipe(preset) : qd_recipe_for(values->scheme.base);
     if (qd_given(values, QD_OPTION_AXIS)) {
         r.axis = (int)values->axis;
@@ -83,17 +83,16 @@ static bool check_preset(const qd_option_values *values, const qd_preset *preset
 }
 
 bool qd_check_used(const qd_option_values *values, bool may_have_rules, qd_error *error) {
-    const qd_preset *preset = qd_preset_of(values);
-    qd_named_scheme named = values->scheme;
-    const qd_scheme *scheme = named.base = preset ? qd_scheme_find(preset->base) : named.base;
+    const qd_preset *preset = values->scheme.preset;
+    const qd_scheme *scheme = values->scheme.base;
     if (preset && !check_preset(values, preset, may_have_rules, error))
         return false;
     for (qd_option_id id = 0; id < QD_OPTION_COUNT; id++)
         if (qd_given(values, id) && !qd_option_suits(&qd_option_table[id], scheme) &&
             !(id == QD_OPTION_IMPORTANCE && may_have_rules))
-            return refuse_unused(&qd_option_table[id], &named, error);
+            return refuse_unused(&qd_option_table[id], &values->scheme, error);
     return !qd_given(values, QD_OPTION_METHOD) || scheme->methods >> values->method & 1 ||
-           refuse_method(values->method, &named, error);
+           refuse_method(values->method, &values->scheme, error);
 }
 
 static bool check_zero_points(const qd_option_values *values, qd_error *error) {
@@ -110,6 +109,7 @@ static bool check_zero_points(const qd_option_values *values, qd_error *error) {
 bool qd_check_together(const qd_option_values *values, bool calibrated, qd_error *error) {
     qd_recipe r = qd_recipe_of(values);
     bool is_auto = qd_is_auto(values->scheme.mix), scales = qd_given(values, QD_OPTION_SCALES);
+    bool takes_presets = values->target && values->target->takes_presets;
     const struct {
         qd_option_id option;
         bool unused;
@@ -138,10 +138,9 @@ bool qd_check_together(const qd_option_values *values, bool calibrated, qd_error
          is_auto && !qd_given(values, QD_OPTION_TARGET_BPW) &&
              !qd_given(values, QD_OPTION_TARGET_SIZE),
          "auto needs `target_bpw` or `target_size`, and cannot stand in a rule"},
-        {QD_OPTION_SCHEME, qd_preset_of(values) && qd_format_of(values) != &qd_compressed_target,
+        {QD_OPTION_SCHEME, values->scheme.preset && !takes_presets,
          "is a preset for vLLM, so it needs format=compressed-tensors"},
-        {QD_OPTION_KV_CACHE, values->kv_cache && qd_format_of(values) != &qd_compressed_target,
-         "needs format=compressed-tensors"},
+        {QD_OPTION_KV_CACHE, values->kv_cache && !takes_presets, "needs format=compressed-tensors"},
         {QD_OPTION_KV_CACHE, values->kv_cache && !values->text,
          "needs `text`, to find how large the keys and values get"},
         {QD_OPTION_TOKENS, !values->text, "needs `text`"},

@@ -65,20 +65,12 @@ static const struct {
      .hint = "that is a matter of `format`; a scheme is such as int4 or q4_k_m"},
 };
 
-static bool find(const char *name, bool takes_mixes, qd_named_scheme *found) {
+/* The name as its table has it, or NULL. */
+static const char *find(const char *name, bool takes_mixes) {
     const qd_scheme *scheme = qd_scheme_find(name);
-    const qd_mix *mix = qd_mix_find(name);
+    const qd_mix *mix = takes_mixes ? qd_mix_find(name) : NULL;
     const qd_preset *preset = takes_mixes ? qd_preset_find(name) : NULL;
-    if (scheme)
-        *found =
-            (qd_named_scheme){.name = scheme->name, .base = scheme, .mix = mix, .preset = preset};
-    else if (preset)
-        *found = (qd_named_scheme){
-            .name = preset->name, .base = qd_scheme_find(preset->base), .preset = preset};
-    else if (mix && takes_mixes)
-        *found =
-            (qd_named_scheme){.name = mix->name, .base = qd_scheme_find(mix->base), .mix = mix};
-    return scheme || preset || (mix && takes_mixes);
+    return scheme ? scheme->name : preset ? preset->name : mix ? mix->name : NULL;
 }
 
 /* Copies the name in lower case, with `separator`, which may be '\0' for none, between its words.
@@ -142,13 +134,34 @@ static bool refuse(const char *text, qd_error *error) {
                    text, nearest.best);
 }
 
-bool qd_parse_scheme(const char *text, bool takes_mixes, qd_named_scheme *found, qd_error *error) {
+bool qd_parse_scheme(const char *text, bool takes_mixes, const char **found, qd_error *error) {
     char name[MAX_NAME_BYTES];
     respell(text, '_', name);
-    if (find(meaning_of(name), takes_mixes, found))
+    if ((*found = find(meaning_of(name), takes_mixes)))
         return true;
     if (qd_mix_find(name) || qd_preset_find(name))
         return qd_fail(error, QD_INVALID_OPTION,
                        "`scheme` %s has no scales that a calibration could set", name);
     return refuse(text, error);
+}
+
+/* mxfp4 and nvfp4 are both schemes and presets. Such a name is the preset in a format that takes
+ * presets. With no format, it is so only where the preset needs samples of the inputs, and has
+ * them. */
+static bool means_preset(const qd_option_values *values, const qd_preset *preset) {
+    if (values->format)
+        return values->format->takes_presets;
+    return (values->text || values->calibration) && qd_input_formats[preset->inputs].is_static;
+}
+
+void qd_resolve_scheme(qd_option_values *values) {
+    qd_named_scheme *named = &values->scheme;
+    const qd_scheme *scheme = qd_scheme_find(named->name);
+    const qd_preset *preset = qd_preset_find(named->name);
+    named->preset = preset && (!scheme || means_preset(values, preset)) ? preset : NULL;
+    named->mix = qd_mix_find(named->name);
+    named->base = named->preset ? qd_scheme_find(preset->base)
+                  : scheme      ? scheme
+                                : qd_scheme_find(named->mix->base);
+    values->target = !values->format && named->preset ? &qd_compressed_target : values->format;
 }

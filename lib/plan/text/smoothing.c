@@ -92,7 +92,7 @@ bool qd_plan_smoothing(qd_session *s, qd_list *channels, qd_error *error) {
     qd_plan *plan = s->plan;
     const qd_hparams *hp = &s->network.view.hp;
     const qd_arch *arch = plan->model.arch;
-    if (plan->format != &qd_compressed_target || !arch || arch->has_gains_less_one)
+    if (!plan->format->takes_presets || !arch || arch->has_gains_less_one)
         return true;
     qd_tensor_cache *cache = qd_tensor_cache_new(&plan->prepared->arena, error);
     bool ok = cache != NULL;
