@@ -82,11 +82,13 @@ class Server:
     def stores_of(folder):
         """None but the data folder, unless $QUANTD_BACKEND has conftest.py replace this."""
 
-    def __init__(self, folder, *flags, env=None, preexec_fn=None, stores=None, **client):
+    def __init__(
+        self, folder, *flags, env=None, preexec_fn=None, stores=None, binary=BINARY, **client
+    ):
         self.data, self.stores = folder / "data", stores or self.stores_of(folder)
         env = ENVIRONMENT | (self.stores.variables if self.stores else {}) | (env or {})
         self.log = folder / f"log-{time.monotonic_ns()}"
-        command = [BINARY, "--listen", "127.0.0.1:0", "--data-dir", self.data, *flags]
+        command = [binary, "--listen", "127.0.0.1:0", "--data-dir", self.data, *flags]
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
                 map(str, command), stderr=log, env=env, preexec_fn=preexec_fn

@@ -26,7 +26,7 @@ sources_under = $(sort $(shell find $(1) -name '*.c'))
 
 # These layers need no other library, so they can be cross-compiled anywhere.
 KERNEL_SOURCES := $(call sources_under,$(addprefix lib/,core simd linalg codecs calibrate tensor rounding ops)) \
-  $(wildcard lib/engine/*.c)
+  $(wildcard lib/engine/*.c) lib/arch/sizes.c $(filter-out %/network.c,$(wildcard lib/forward/*.c))
 GENERATED = $(BUILD)/generated
 PROTOS = lib/tokenizer/sentencepiece.proto lib/formats/onnx/onnx.proto
 PROTO_HEADERS = $(patsubst %.proto,$(GENERATED)/%.pb-c.h,$(notdir $(PROTOS)))
@@ -82,9 +82,9 @@ $(BUILD)/libgomp.a: mk/build.mk
 	@"$$($(CC) -print-prog-name=objcopy)" $(foreach name,$(METERED),--redefine-sym $(name)=__real_$(name)) \
 	  "$$($(CC) -print-file-name=libgomp.a)" $@
 
-$(BUILD)/quantd: $(call objects,$(SERVER_SOURCES)) $(BUILD)/libquantd.a $(STATIC_OPENMP)
-	@echo "LINK $@"
-	@$(LINK) $(METERED:%=-Wl,--wrap=%) $^ -Wl,--as-needed \
+$(BUILD)/quantd $(BUILD)/sealed/quantd: $(call objects,$(SERVER_SOURCES)) $(BUILD)/libquantd.a $(STATIC_OPENMP)
+	@mkdir -p $(@D) && echo "LINK $@"
+	@$(LINK) $(METERED:%=-Wl,--wrap=%) $(SEAL) $^ -Wl,--as-needed \
 	  $(shell pkg-config --libs $(SERVER_PACKAGES)) -lresolv -lm -o $@
 
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

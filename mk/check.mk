@@ -50,7 +50,14 @@ endif
 test-isas: isa-programs
 	tests/kernels/run $(BUILD)
 
-test-api: $(BUILD)/quantd $(VENV)/.installed build/promtool
+$(BUILD)/run-model: $(call objects,tests/model/run_model.c) $(BUILD)/libquantd.a
+	@$(LINK) $(SEAL) $^ $(LIB_LIBS) -o $@
+
+# These two run on a device whose buffers the host cannot touch.
+$(BUILD)/sealed/quantd $(BUILD)/run-model: $(call objects,tests/model/sealed_device.c)
+$(BUILD)/sealed/quantd $(BUILD)/run-model: SEAL = -Wl,--wrap=qd_cpu_device
+
+test-api: $(BUILD)/quantd $(BUILD)/sealed/quantd $(BUILD)/run-model $(VENV)/.installed build/promtool
 	QUANTD=$(BUILD)/quantd $(VENV)/bin/pytest tests/api $(PYTEST)
 
 # Two lists of about equal cost, which make runs side by side.
@@ -99,7 +106,7 @@ tsan: tsan-build ## run the tests of the queue and of HTTP under ThreadSanitizer
 
 peers:
 	@scripts/install-packages build samples
-	@$(MAKE) all $(BUILD)/tokenize $(BUILD)/libquantd.so $(BUILD)/libread.so $(BUILD)/libflush.so \
+	@$(MAKE) all $(BUILD)/tokenize $(BUILD)/run-model $(BUILD)/libquantd.so $(BUILD)/libread.so $(BUILD)/libflush.so \
 	  $(PEERS)/.installed
 
 $(BUILD)/libflush.so: tests/interop/flush_log.c

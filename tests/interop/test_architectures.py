@@ -18,19 +18,16 @@ from bench.samples import copy_model
 from harness.files import tar
 from harness.server import ok, refused, warnings_of
 from support import forward, llama
-from support.architectures import (
-    TINY,
-)
+from support.architectures import TINY, tiny
 from support.cli import quantd
 from support.conversion import run_converter, script
 from support.divergence import IDS, divergence, evaluate, predictions, report
 from support.llama import read_gguf, tokens_of
-from support.logits import AGREE, convert, gap, make, send
+from support.logits import AGREE, convert, gap, send
 from support.published_models import CHECKPOINTS
-from support.tokenizer_files import TEXT, edit, pieces
+from support.tokenizer_files import TEXT, edit
 
 ENCODERS = {"bert", "roberta", "xlm-roberta"}  # test_encoders.py has these
-IN_VOCABULARY = {"pad_token_id": None, "bos_token_id": 0}
 
 
 def test_every_description_has_a_tiny_model_and_a_published_one():
@@ -42,22 +39,6 @@ def test_every_description_has_a_tiny_model_and_a_published_one():
     published = {c.config.get("text_config", c.config)["model_type"] for c in CHECKPOINTS.values()}
     # Ministral 8B is published as a `mistral` with `layer_types`.
     assert published | {"ministral"} == {kind.split()[0] for kind in TINY}
-
-
-def tiny(path, kind, **settings):
-    if kind.startswith(("gemma", "phi3")):
-        (path / "tokenizer.json").unlink()
-        pieces(path, add_dummy_prefix="phi3" in kind)
-        edit(path / "tokenizer_config.json", lambda t: t.update(tokenizer_class="LlamaTokenizer"))
-    model = make(path, TINY[kind][0], IN_VOCABULARY | TINY[kind][1] | settings)
-    # Only this way of attending has Gemma 2's cap.
-    edit(path / "config.json", lambda config: config.update(attn_implementation="eager"))
-    if kind.startswith("granitemoehybrid"):  # as IBM's files spell it, and the converter expects
-        edit(
-            path / "config.json",
-            lambda config: config.update(layer_types=TINY[kind][1]["layer_types"]),
-        )
-    return model
 
 
 def disturbed(path, copy):

@@ -257,6 +257,7 @@ int main(void) {
         ++*(compare_rounding(scheme, &digest) ? &passed : &failed);
     }
     ++*(compare_arithmetic(&digest) ? &passed : &failed);
+    ++*(compare_blocks(&digest) ? &passed : &failed);
     printf("digest %016" PRIx64 "\n%zu passed, %zu failed\n", digest, passed, failed);
     return failed > 0;
 }

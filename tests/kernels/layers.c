@@ -1,45 +1,15 @@
 #include "layers.h"
 
-#include <stdio.h>
-
+#include "blocks.h"
 #include "engine/gram.h"
 #include "engine/rows.h"
 #include "ops/rows.h"
+#include "seeded.h"
 
 /* None is a multiple of a vector, a panel or a block. */
 enum { ROWS = 19, COLS = 83, TERMS = 270 };
 
 typedef uint64_t trial(qd_engine *engine, const qd_scheme *scheme);
-
-static uint64_t hash_of(uint64_t hash, const void *data, size_t bytes) {
-    for (size_t i = 0; i < bytes; i++)
-        hash = (hash ^ ((const uint8_t *)data)[i]) * 0x100000001b3u;
-    return hash;
-}
-
-static uint64_t hash_matrix(uint64_t hash, qd_matrix m) {
-    return hash_of(hash, m.data, m.rows * m.cols * sizeof(float));
-}
-
-static void require(bool ok, const qd_error *error) {
-    if (!ok) {
-        printf("%s\n", error->detail);
-        exit(EXIT_FAILURE);
-    }
-}
-
-/* Each value leans on the one before it, so that columns are correlated. */
-static qd_matrix seeded(size_t rows, size_t cols, uint64_t seed) {
-    qd_matrix m;
-    qd_error error;
-    require(qd_matrix_init(&m, rows, cols, &error), &error);
-    float value = 0;
-    for (size_t i = 0; i < rows * cols; i++) {
-        seed = seed * 6364136223846793005u + 1442695040888963407u;
-        m.data[i] = value = value / 2 + (float)(seed >> 44) * 0x1p-19f - 1;
-    }
-    return m;
-}
 
 static uint64_t run_rows(const qd_row_kernels *k, const float *x, const float *other, float *y) {
     float found[] = {k->dot(x, other, TERMS), k->largest(x, TERMS),
@@ -123,22 +93,26 @@ static uint64_t run_on(const char *isa, int threads, trial *run, const qd_scheme
     return hash;
 }
 
-static bool compare(trial *run, const qd_scheme *scheme, uint64_t *digest) {
+static bool compare(trial *run, const char *name, const qd_scheme *scheme, uint64_t *digest) {
     uint64_t expected = run_on("scalar", 1, run, scheme);
     bool ok = true;
     for (size_t i = 0; qd_isa_name(i + 1); i++) { /* the last is scalar */
         if (run_on(qd_isa_name(i), 3, run, scheme) == expected)
             continue;
-        printf("%s: %s differs from scalar\n", scheme ? scheme->name : "the arithmetic of layers",
-               qd_isa_name(i));
+        printf("%s: %s differs from scalar\n", name, qd_isa_name(i));
         ok = false;
     }
     *digest = hash_of(*digest, &expected, sizeof expected);
     return ok;
 }
 
-bool compare_arithmetic(uint64_t *digest) { return compare(run_arithmetic, NULL, digest); }
+bool compare_arithmetic(uint64_t *digest) {
+    return compare(run_arithmetic, "the arithmetic of layers", NULL, digest);
+}
+
+bool compare_blocks(uint64_t *digest) { return compare(run_blocks, "a whole block", NULL, digest); }
 
 bool compare_rounding(const qd_scheme *scheme, uint64_t *digest) {
-    return scheme->granularity == QD_NO_SCALES || compare(run_rounding, scheme, digest);
+    return scheme->granularity == QD_NO_SCALES ||
+           compare(run_rounding, scheme->name, scheme, digest);
 }

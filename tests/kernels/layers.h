@@ -6,6 +6,7 @@
 
 /* Each prints what differs, and adds scalar's bytes to the digest. */
 bool compare_arithmetic(uint64_t *digest);
+bool compare_blocks(uint64_t *digest);
 bool compare_rounding(const qd_scheme *scheme, uint64_t *digest);
 
 #endif

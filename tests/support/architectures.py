@@ -1,6 +1,7 @@
 """The class and the settings of a tiny model of each described architecture."""
 
-from support.logits import GRANITE, YARN
+from support.logits import GRANITE, YARN, make
+from support.tokenizer_files import edit, pieces
 
 EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
 GEMMA = {"head_dim": 32, "query_pre_attn_scalar": 32, "sliding_window": 16}
@@ -151,3 +152,20 @@ TINY = {
     "gpt_neox": ("GPTNeoX", {"num_key_value_heads": 4}),
     "gpt_neox in sequence": ("GPTNeoX", {"num_key_value_heads": 4, "use_parallel_residual": False}),
 }
+IN_VOCABULARY = {"pad_token_id": None, "bos_token_id": 0}
+
+
+def tiny(path, kind, **settings):
+    if kind.startswith(("gemma", "phi3")):
+        (path / "tokenizer.json").unlink()
+        pieces(path, add_dummy_prefix="phi3" in kind)
+        edit(path / "tokenizer_config.json", lambda t: t.update(tokenizer_class="LlamaTokenizer"))
+    model = make(path, TINY[kind][0], IN_VOCABULARY | TINY[kind][1] | settings)
+    # Only this way of attending has Gemma 2's cap.
+    edit(path / "config.json", lambda config: config.update(attn_implementation="eager"))
+    if kind.startswith("granitemoehybrid"):  # as IBM's files spell it, and the converter expects
+        edit(
+            path / "config.json",
+            lambda config: config.update(layer_types=TINY[kind][1]["layer_types"]),
+        )
+    return model
