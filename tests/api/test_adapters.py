@@ -239,3 +239,13 @@ def test_the_manuals_commands_run(remote, tmp_path):
     write_folder(tmp_path / "my-lora", adapter(base_model_name_or_path=model))
     path = f"{Path(BINARY).parent}:/usr/bin:/bin"
     assert shell("\n".join(lines), tmp_path, PATH=path, HF_ENDPOINT=remote.url).count("Wrote") == 2
+
+
+def test_a_lora_on_the_embeddings_does_not_make_up_a_missing_output_layer(server):
+    """A Llama is untied unless its config says otherwise."""
+    config, tensors = json.loads(BASE["config.json"]), unpack(BASE["model.safetensors"])
+    del config["tie_word_embeddings"], tensors["lm_head.weight"]
+    base = BASE | {"config.json": json.dumps(config).encode(), "model.safetensors": pack(tensors)}
+    parts = {"A": weights(4, 32), "B": weights(64, 4)}
+    lora = adapter({f"model.embed_tokens.lora_embedding_{n}": x for n, x in parts.items()})
+    refused(send(server, lora, base, **GGUF), 400, "malformed_file", "lm_head.weight")

@@ -5,8 +5,8 @@
 
 #include "formats/checkpoint.h"
 
-/* A card that cannot be read says nothing. */
-bool qd_is_reranker(const qd_checkpoint *folder);
+/* `card` may be NULL. */
+bool qd_is_reranker(const json_t *config, const json_t *card);
 /* For a folder that is about to lose its card: notes in a copy of its config what that said. */
 bool qd_mark_reranker(qd_checkpoint *folder, qd_error *error);
 bool qd_is_marked_reranker(const json_t *config);

@@ -1,6 +1,7 @@
 /* What each tensor of a compressed-tensors folder may be. */
 #include <fnmatch.h>
 
+#include "arch/guess/guess.h"
 #include "arch/guess/loading.h"
 #include "core/warnings.h"
 #include "export/compressed/compressed.h"
@@ -155,9 +156,12 @@ static bool fit_recipe(const qd_model *model, const qd_tensor *tensor, qd_recipe
                    size);
 }
 
-/* DeltaNet's two gates have a row for each head, too few for Marlin's tiles. */
+/* DeltaNet's two gates have a row for each head, too few for Marlin's tiles. A bias of several
+ * dimensions is a mask that transformers once saved. */
 static bool is_usually_kept(const qd_model *model, const qd_tensor *tensor) {
     const qd_tensor_spec *spec = qd_usage_of(model, tensor).spec;
+    if (model->arch && qd_matches("*.bias", tensor->name))
+        return true;
     return spec ? spec->role == QD_STEP || spec->role == QD_STRENGTH
                 : qd_is_beside_decoder(model, tensor);
 }

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "arch/config.h"
+#include "arch/folder/ranking.h"
 #include "arch/guess/guess.h"
 #include "core/warnings.h"
 #include "export/gguf/metadata.h"
@@ -60,7 +61,8 @@ static void put_bases(const json_t *card, qd_metadata *m) {
         qd_put_number(m, "general.base_model.", "count", GGUF_U32, (double)count);
 }
 
-bool qd_export_card(const qd_checkpoint *folder, qd_checkpoint *gguf, qd_error *error) {
+bool qd_export_card(const qd_checkpoint *folder, qd_checkpoint *gguf, qd_ranking *ranking,
+                    qd_error *error) {
     const qd_file *file = qd_checkpoint_extra(folder, QD_CARD_NAME);
     qd_error fault;
     json_t *card = file ? qd_read_card(&file->source, &fault) : NULL;
@@ -72,6 +74,7 @@ bool qd_export_card(const qd_checkpoint *folder, qd_checkpoint *gguf, qd_error *
     put_name(card, folder->config, m);
     bool ok = put_licence(card, m, error);
     put_bases(card, m);
+    ranking->is_named = qd_is_reranker(folder->config, card);
     json_decref(card);
     return ok && (!file || card ||
                   qd_warn(&gguf->warnings, QD_SKIPPED_OBJECT, NULL, error,

@@ -72,7 +72,7 @@ bool qd_export_general(const qd_model *model, const qd_hparams *hp, qd_checkpoin
                        qd_ranking *ranking, qd_error *error) {
     qd_metadata *m = &gguf->gguf->metadata;
     put_general(m, "type", "model");
-    if (!qd_export_card(model->checkpoint, gguf, error))
+    if (!qd_export_card(model->checkpoint, gguf, ranking, error))
         return false;
     put_size_label(hp, gguf);
     if (hp->features & QD_CLASSIFIES)

@@ -19,14 +19,16 @@ void qd_export_hparams(const qd_arch *arch, const qd_hparams *hp, qd_metadata *m
 /* Adds the tensors of those types of RoPE that have any. */
 bool qd_export_rope_divisors(const qd_hparams *hp, qd_checkpoint *gguf, qd_error *error);
 
-/* What sentence-transformers' modules say of ranking documents by the logits of two tokens. */
+/* What the folder says of ranking documents by the logits of two tokens. */
 typedef struct qd_ranking {
-    bool is_stated;
+    bool is_named;  /* by its card or its config */
+    bool is_stated; /* by sentence-transformers' modules */
     int64_t ids[2]; /* if it is stated: the tokens for and against, or -1 */
 } qd_ranking;
 
 /* The name, the licence and the base models. A card that is not YAML gives a warning. */
-bool qd_export_card(const qd_checkpoint *folder, qd_checkpoint *gguf, qd_error *error);
+bool qd_export_card(const qd_checkpoint *folder, qd_checkpoint *gguf, qd_ranking *ranking,
+                    qd_error *error);
 /* sentence-transformers' pooling. */
 bool qd_export_modules(const qd_model *model, qd_checkpoint *gguf, qd_ranking *ranking,
                        qd_error *error);

@@ -1,6 +1,5 @@
 /* A language model that ranks documents by the logit of one token against that of another. For
  * Qwen3, llama.cpp takes those two rows of the output layer as a classifier. */
-#include "arch/folder/ranking.h"
 #include "arch/gguf/keys.h"
 #include "core/warnings.h"
 #include "export/gguf/metadata.h"
@@ -68,8 +67,7 @@ bool qd_export_ranking(const qd_model *model, qd_ranking ranking, qd_checkpoint 
                        qd_error *error) {
     qd_metadata *m = &gguf->gguf->metadata;
     const char *prefix = model->arch->gguf.name;
-    if (qd_metadata_find(m, prefix, GGUF_KEY_POOLING) ||
-        !(ranking.is_stated || qd_is_reranker(model->checkpoint)))
+    if (qd_metadata_find(m, prefix, GGUF_KEY_POOLING) || !(ranking.is_stated || ranking.is_named))
         return true;
     const qd_tensor *output = qd_tensor_named(gguf, "output.weight");
     output = output ? output : qd_tensor_named(gguf, "token_embd.weight");
