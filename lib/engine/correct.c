@@ -123,24 +123,3 @@ bool qd_run_corrected(qd_engine *engine, qd_task *task, const qd_hessian *hessia
     free(c.pieces);
     return ok;
 }
-
-bool qd_run_corrected_in_stack(qd_engine *engine, qd_task *task, size_t index,
-                               const qd_hessian *hessian, const qd_regression_target *aim,
-                               const qd_sink *sink, qd_error *error) {
-    qd_placed target = *task->target;
-    qd_tensor input = *target.input;
-    qd_recipe recipe = target.layout.recipe;
-    assert(input.layout.shape.rank == 3 && !input.strides && !qd_has_grid(&target.layout));
-    qd_shape shape = {2, {input.layout.shape.dims[1], input.layout.cols}};
-    input.layout = qd_layout_plain(&shape, input.layout.code_dtype);
-    input.parts[QD_CODES].offset += index * qd_layout_bytes(&input.layout);
-    if (!qd_layout_init(&target.layout, &recipe, &shape, input.layout.dtype, error))
-        return false;
-    target.input = &input;
-    target.offsets[QD_CODES] += index * qd_layout_bytes(&target.layout);
-    qd_task one = {.target = &target, .measures = task->measures};
-    bool ok = qd_run_corrected(engine, &one, hessian, aim, sink, error);
-    qd_sums_add(&task->sums, &one.sums);
-    task->faults |= one.faults;
-    return ok;
-}

@@ -22,11 +22,6 @@ bool qd_prepare_hessian(qd_engine *engine, const qd_task *task, qd_matrix sums, 
 bool qd_run_corrected(qd_engine *engine, qd_task *task, const qd_hessian *hessian,
                       const qd_regression_target *aim, const qd_sink *sink, qd_error *error);
 
-/* The same for one matrix of a stack, whose layout has no grid. It adds to the task's sums. */
-bool qd_run_corrected_in_stack(qd_engine *engine, qd_task *task, size_t index,
-                               const qd_hessian *hessian, const qd_regression_target *aim,
-                               const qd_sink *sink, qd_error *error);
-
 /* The same for a matrix that is stored as [inputs, outputs]. The Hessian is of its rows. */
 bool qd_run_corrected_by_rows(qd_engine *engine, qd_task *task, const qd_hessian *hessian,
                               const qd_sink *sink, qd_error *error);

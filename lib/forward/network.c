@@ -20,10 +20,16 @@ void qd_network_free(qd_network *network) {
     free(network->rotations);
 }
 
+qd_weight qd_group_matrix(const qd_network *n, const qd_group *group, size_t i, size_t expert) {
+    return group->is_by_heads
+               ? (qd_weight){0}
+               : qd_weight_for(n, qd_member(&n->graph, group, i)->in[1].value, expert);
+}
+
 qd_weight qd_calibrated_matrix(const qd_network *n, const qd_group *group, size_t i,
                                size_t expert) {
-    qd_weight weight = qd_weight_for(n, qd_member(&n->graph, group, i)->in[1].value, expert);
-    return group->is_by_heads || weight.is_transposed ? (qd_weight){0} : weight;
+    qd_weight weight = qd_group_matrix(n, group, i, expert);
+    return weight.is_transposed ? (qd_weight){0} : weight;
 }
 
 bool qd_is_block_matrix(const qd_network *n, const qd_tensor *tensor) {
@@ -35,7 +41,7 @@ bool qd_is_block_matrix(const qd_network *n, const qd_tensor *tensor) {
             for (size_t i = 0; i < block->groups[j].count; i++)
                 if (qd_value_at(g, qd_member(g, &block->groups[j], i)->in[1].value)->role ==
                     usage.spec->role)
-                    return qd_calibrated_matrix(n, &block->groups[j], i, 0).tensor != NULL;
+                    return qd_group_matrix(n, &block->groups[j], i, 0).tensor != NULL;
     }
     return false;
 }

@@ -41,11 +41,13 @@ static inline bool qd_has_same_blocks(const qd_network *a, const qd_network *b) 
            a->graph.carried_widths[QD_FOR_OUTPUT] == b->graph.carried_widths[QD_FOR_OUTPUT];
 }
 
-/* Matrix `i` of a group. It has no tensor unless what is known of the group's input tells about the
- * tensor's columns. */
+/* Matrix `i` of a group. It has no tensor unless the whole of it takes the group's input. */
+qd_weight qd_group_matrix(const qd_network *network, const qd_group *group, size_t i,
+                          size_t expert);
+/* The same, but only if what is known of that input tells about the tensor's columns. */
 qd_weight qd_calibrated_matrix(const qd_network *network, const qd_group *group, size_t i,
                                size_t expert);
-/* Whether the tensor holds such a matrix. */
+/* Whether the tensor holds a group's matrix. */
 bool qd_is_block_matrix(const qd_network *network, const qd_tensor *tensor);
 
 #endif

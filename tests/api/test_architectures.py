@@ -1,4 +1,4 @@
-"""The architectures that are described only for GGUF. tests/interop holds them to transformers."""
+"""The architectures that are more than a Llama. tests/interop holds them to transformers."""
 
 import signal
 
@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from harness.files import tar, unpack
-from harness.server import ok, refused, until, warnings_of
+from harness.server import ok, refused, until
 from support import seeded, smallest
 from support.forward import ids_for, quality, send
 from support.reshaped import mixtral, reshaped
@@ -63,6 +63,19 @@ def test_experts_that_the_text_never_reaches_are_rounded_and_counted(server, rou
     assert np.linalg.norm(decoded[3] - unreached) < 0.12 * np.linalg.norm(unreached)
 
 
+def test_text_corrects_the_rounding_of_stacked_experts(server):
+    options = {"format": "gguf", "scheme": "f32", "rules": [{"match": "*_exps*", "scheme": "q4_0"}]}
+    jobs = (
+        send(server, mixtral(), IDS, **ON_TEXT | options, rounding=each)
+        for each in ("corrected", "nearest")
+    )
+    corrected, nearest = (
+        quality(server, mixtral(), server.result(ok(job).json()), IDS, context=64)["kl_divergence"]
+        for job in jobs
+    )
+    assert corrected < 0.8 * nearest
+
+
 @pytest.mark.not_on("cluster", reason="another replica may take the job, and so starts it anew")
 def test_a_killed_job_with_experts_goes_on_to_the_same_result(server, start):
     folder, slow = mixtral(num_hidden_layers=3), ("--isa", "scalar", "--threads", 1)
@@ -96,11 +109,3 @@ def test_a_killed_job_with_experts_goes_on_to_the_same_result(server, start):
 )
 def test_what_llama_cpp_would_run_otherwise_is_refused(server, folder, status, code, cause):
     refused(server.send(tar(folder), format="gguf", scheme="q8_0"), status, code, cause)
-
-
-def test_other_formats_take_them_without_text(server):
-    folder = gemma()
-    job = server.job(tar(folder), format="compressed-tensors")
-    assert warnings_of(job) == []
-    reply = send(server, folder, IDS, format="compressed-tensors")
-    refused(reply, 422, "unsupported_model", "gemma2", "format=gguf")

@@ -9,9 +9,8 @@
  * Each expert takes the same rounds, over the tokens that the quantized model sends to it. */
 #include "engine/layers/sequential.h"
 
-#include "engine/correct.h"
+#include "engine/correct_weight.h"
 #include "engine/layers/sweep.h"
-#include "rounding/rounding.h"
 
 /* How far a matrix is moved toward its target. 1.0 overfits the calibration text. */
 #define STRENGTH 0.8f
@@ -84,14 +83,9 @@ qd_pass_cost qd_sequential_cost(const qd_network *n, size_t tokens, size_t threa
 
 /* ---- Sums, and rounding by them ---- */
 
-static bool can_round(const qd_task *task) {
-    const qd_layout *layout = &task->target->layout;
-    return !task->copies && qd_can_correct(layout) &&
-           (layout->shape.rank < 3 || !qd_has_grid(layout));
-}
-
 bool qd_rounds_sequentially(const qd_network *n, const qd_task *task, const qd_tensor *tensor) {
-    return can_round(task) && (tensor == n->view.output || qd_is_block_matrix(n, tensor));
+    return qd_can_correct_each_matrix(task) &&
+           (tensor == n->view.output || qd_is_block_matrix(n, tensor));
 }
 
 static qd_task *task_of(const rounding *r, const qd_tensor *tensor) {
@@ -124,12 +118,9 @@ static bool round_matrix(const rounding *r, qd_weight matrix, qd_matrix gram, si
                          const qd_regression_target *aim, qd_hessian *hessian, qd_error *error) {
     const qd_pass *pass = r->sweep.pass;
     qd_task *task = matrix.tensor ? task_of(r, matrix.tensor) : NULL;
-    return !task || !can_round(task) ||
-           (qd_prepare_hessian(pass->engine, task, gram, QD_MAX(tokens, 1), hessian, error) &&
-            (matrix.tensor->layout.shape.rank == 3
-                 ? qd_run_corrected_in_stack(pass->engine, task, matrix.matrix, hessian, aim,
-                                             &pass->sink, error)
-                 : qd_run_corrected(pass->engine, task, hessian, aim, &pass->sink, error)));
+    return !task || !qd_can_correct_each_matrix(task) ||
+           qd_correct_weight(pass->engine, task, &matrix, gram, QD_MAX(tokens, 1), aim, hessian,
+                             &pass->sink, error);
 }
 
 /* Rounds the matrices that the sums are of, and frees the sums. The fewer the tokens, the more the
@@ -272,8 +263,9 @@ static bool round_group(rounding *r, const qd_block *block, qd_error *error) {
            tokens = qd_tokens_of(&r->routing, r->expert);
     qd_weight matrices[QD_MAX_IN_GROUP] = {0};
     for (size_t i = 0; i < group->count; i++) {
-        matrices[i] = qd_calibrated_matrix(n, group, i, r->expert);
-        is_wanted |= matrices[i].tensor && can_round(task_of(r, matrices[i].tensor));
+        matrices[i] = qd_group_matrix(n, group, i, r->expert);
+        is_wanted |=
+            matrices[i].tensor && qd_can_correct_each_matrix(task_of(r, matrices[i].tensor));
     }
     if (is_last && block->experts.choices && matrices->tensor)
         qd_cover(&task_of(r, matrices->tensor)->coverage, tokens);
@@ -322,7 +314,7 @@ static bool embed(rounding *r, qd_error *error) {
 static bool quantize_output_layer(rounding *r, qd_error *error) {
     qd_sweep *s = &r->sweep;
     const qd_network *n = s->pass->network;
-    if (!n->view.output || !can_round(task_of(r, n->view.output)))
+    if (!n->view.output || !qd_can_correct_each_matrix(task_of(r, n->view.output)))
         return true;
     size_t width = qd_size_of(n, QD_WIDTH), tokens = s->sequences.tokens;
     s->layer = qd_size_of(n, QD_LAYERS);
