@@ -137,7 +137,7 @@ $(VLLM)/.installed: tests/vllm/requirements.txt
 	@$(VLLM)/bin/pip install --quiet --requirement $< && touch $@
 
 .PHONY: test-vllm
-test-vllm: ## pass the presets through vLLM's config and its choice of schemes (installs it; 9 GB)
+test-vllm: ## load each family in each preset with vLLM's own code (installs it; 9 GB)
 	@scripts/install-packages build test
 	@$(MAKE) all $(VLLM)/.installed
 	QUANTD=$(BUILD)/quantd $(VLLM)/bin/python -m pytest tests/vllm $(PYTEST)

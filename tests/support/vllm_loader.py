@@ -17,7 +17,7 @@ os.environ |= {"VLLM_LOGGING_LEVEL": "ERROR", "VLLM_CACHE_ROOT": tempfile.mkdtem
 os.environ["CUDA_VISIBLE_DEVICES"] = ""  # with this, it keeps Triton though that finds no GPU
 for library in "_C_stable_libtorch", "vllm_flash_attn._vllm_fa2_C":  # they need the driver
     sys.modules[f"vllm.{library}"] = MagicMock()
-sys.modules["flashinfer"] = None  # vLLM does without it
+sys.modules["flashinfer"] = sys.modules["humming"] = None  # vLLM does without these
 
 import torch
 
