@@ -136,24 +136,40 @@ static qd_operand normalize(qd_builder *b, qd_operand x, float square_factor) {
                                 .in = {qd_as_heads(x, b->sizes[QD_STATE_GROUPS])}});
 }
 
-/* Where the gates have no matrix of their own, they follow the values; and the steps the strengths.
- */
+/* A matrix for several parts gives each key's share of them all together. This sorts its output by
+ * part. `widths` are those of the whole parts, and end with 0. */
+static qd_operand sort_by_part(qd_builder *b, qd_operand fused, const size_t *widths) {
+    size_t keys = b->sizes[QD_STATE_GROUPS];
+    qd_operand sorted = qd_new_computed(b, fused.width);
+    for (size_t first = 0; *widths; first += *widths++)
+        copy(b, qd_as_heads(qd_columns(sorted, first, *widths), keys),
+             qd_of_each_head(qd_as_heads(fused, keys), first / keys, *widths / keys));
+    return sorted;
+}
+
+/* One matrix may give the queries, keys, values and gates; and one the strengths and steps. */
 static qd_operand delta_net(qd_builder *b, qd_operand x) {
-    enum { QKV, GATES, STEPS, STRENGTHS, PARTS };
+    enum { QKV, GATES, FUSED, STEPS, STRENGTHS, PARTS };
     const uint64_t *s = b->sizes;
-    size_t heads = s[QD_STATE_HEADS], keys = s[QD_STATE_GROUPS] * s[QD_STATE_WIDTH];
+    size_t heads = s[QD_STATE_HEADS], keys = s[QD_STATE_GROUPS] * s[QD_STATE_WIDTH],
+           inner = s[QD_STATE_INNER];
     qd_operand p[PARTS], qkv[3];
-    qd_emit_group(b, x, (qd_role[]){QD_FUSED_VALUE, QD_STATE_GATE, QD_STEP, QD_STRENGTH, 0}, p);
-    if (!p[GATES].width)
-        p[GATES] = qd_columns(p[QKV], s[QD_CONV_WIDTH], s[QD_STATE_INNER]);
+    qd_emit_group(
+        b, x, (qd_role[]){QD_FUSED_VALUE, QD_STATE_GATE, QD_STATE_INPUT, QD_STEP, QD_STRENGTH, 0},
+        p);
+    if (p[FUSED].width) {
+        p[QKV] = sort_by_part(b, p[FUSED], (size_t[]){keys, keys, inner, inner, 0});
+        p[GATES] = qd_columns(p[QKV], s[QD_CONV_WIDTH], inner);
+    }
     if (!p[STRENGTHS].width) {
-        p[STRENGTHS] = qd_columns(p[STEPS], 0, heads);
-        p[STEPS] = qd_columns(p[STEPS], heads, heads);
+        qd_operand both = sort_by_part(b, p[STEPS], (size_t[]){heads, heads, 0});
+        p[STRENGTHS] = qd_columns(both, 0, heads);
+        p[STEPS] = qd_columns(both, heads, heads);
     }
     x = convolve(b, qd_columns(p[QKV], 0, s[QD_CONV_WIDTH]));
     qkv[0] = normalize(b, qd_columns(x, 0, keys), (float)s[QD_STATE_WIDTH]);
     qkv[1] = normalize(b, qd_columns(x, keys, keys), 1);
-    qkv[2] = qd_columns(x, 2 * keys, s[QD_STATE_INNER]);
+    qkv[2] = qd_columns(x, 2 * keys, inner);
     qd_op op = {QD_OP_SCAN, .scan = {QD_DELTA_RULE, b->view->delta_heads == QD_HEADS_TAKE_TURNS}};
     x = scan(b, op, qkv, p[STEPS], qd_emit_activation(b, QD_SIGMOID_FUNCTION, p[STRENGTHS], none));
     return qd_emit_activation(b, QD_SILU_FUNCTION, p[GATES],
