@@ -155,7 +155,7 @@ qd_model qd_model_of(const qd_checkpoint *checkpoint) {
         model.head = QD_NO_HEAD;
     if (model.arch)
         find_body(&model, is_wrapped);
-    model.is_tied = is_tied(&model);
+    model.is_tied = checkpoint->config && is_tied(&model);
     return model;
 }
 
@@ -273,15 +273,14 @@ qd_usage qd_usage_of(const qd_model *model, const qd_tensor *tensor) {
     return usage;
 }
 
+/* A head is judged by its name, since transformers renames some as it loads them. */
 qd_module qd_module_of(const qd_model *model, const qd_tensor *tensor) {
     const qd_tensor_spec *spec = described_usage(model, tensor->name).spec;
-    if (!spec || spec->role >= QD_POOLER)
+    if (!spec || spec->role == QD_OUTPUT || spec->role >= QD_POOLER)
         return qd_guess_module(tensor->name, qd_model_type(model->checkpoint->config));
     if (general_role(spec->role) == QD_EMBEDDING || spec->is_float)
         return QD_PLAIN_MODULE;
-    return spec->role == QD_OUTPUT ? QD_OUTPUT_MODULE
-           : spec->cols            ? QD_LINEAR_MODULE
-                                   : QD_UNKNOWN_MODULE;
+    return spec->cols ? QD_LINEAR_MODULE : QD_UNKNOWN_MODULE;
 }
 
 bool qd_is_beside_decoder(const qd_model *model, const qd_tensor *tensor) {

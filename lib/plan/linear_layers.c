@@ -5,8 +5,10 @@
 #include "export/compressed/compressed.h"
 #include "plan/options/match.h"
 
+/* Where transformers takes only stacks, just a request for vLLM has them taken apart. */
 static bool find_wanted(const qd_plan *plan, const qd_model *model, const qd_hparams *hp,
                         bool *wanted, bool *any, qd_error *error) {
+    bool only_for_vllm = qd_quirks_of(model) & QD_ONLY_STACKS;
     qd_list policy = {0};
     qd_rule_index index = {0};
     bool ok =
@@ -16,7 +18,7 @@ static bool find_wanted(const qd_plan *plan, const qd_model *model, const qd_hpa
         const qd_rule *rule = NULL;
         ok = !qd_needs_making_linear(hp, qd_usage_of(model, tensor)) ||
              qd_find_rule(&index, tensor, false, &rule, error);
-        *any |= wanted[i] = rule != NULL;
+        *any |= wanted[i] = rule && (!only_for_vllm || rule->preset || qd_is_auto(rule->mix));
     }
     qd_rule_index_free(&index);
     free(policy.items);

@@ -20,6 +20,7 @@ typedef struct decoding {
     const qd_checkpoint *given;
     const json_t *settings;
     const qd_foreign_method *method;
+    qd_model model;
     qd_checkpoint *decoded;
     qd_tensor_cache *cache;
     qd_dtype dtype;
@@ -135,7 +136,7 @@ static bool check_plain(const qd_checkpoint *given, qd_error *error) {
 
 /* AutoGPTQ gives every layer a bias, which is all zeros where the model has none. */
 static bool is_idle_bias(const decoding *d, const qd_tensor *tensor, bool *idle, qd_error *error) {
-    qd_model model = qd_model_of(d->given);
+    const qd_model model = d->model;
     qd_hparams hp;
     *idle = !strcmp(d->method->name, "gptq") && model.arch && qd_matches("*.bias", tensor->name) &&
             qd_dtypes[tensor->layout.dtype].kind == QD_FLOAT &&
@@ -216,6 +217,7 @@ const qd_checkpoint *qd_decode_foreign(const qd_checkpoint *given, qd_arena *are
         !qd_arena_own(arena, d.decoded, qd_checkpoint_release, error) ||
         !(d.cache = qd_tensor_cache_new(&d.decoded->arena, error)))
         return NULL;
+    d.model = qd_model_of(given);
     d.dtype = dtype_of(given);
     bool ok = add_tensors(&d, error) && drop_settings(d.decoded, error) &&
               qd_warn(&d.decoded->warnings, QD_ALREADY_QUANTIZED, NULL, error,

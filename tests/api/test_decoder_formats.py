@@ -147,13 +147,18 @@ def test_a_tower_is_kept_and_ignored_unless_a_rule_names_it(server):
         ("gpt_oss", {"scheme": "fp8_dynamic"}, ["vLLM", "biases", "w4a16"]),
         ("gpt2", {"scheme": "w8a8"}, ["vLLM", "Conv1D", "w8a16"]),
         ("gpt2", {"scheme": "int8"}, ["transformers", "Conv1D", "preset"]),
-        ("granitemoe", {"scheme": "int8"}, ["transformers", "stacks", "preset"]),
+        ("granitemoe", {"rules": [{"match": "*moe*", "scheme": "w8a16"}]}, ["stacks", "preset"]),
         ("mixtral", {"scheme": "w4a16", "exclude": "*experts.2.w2*"}, ["vLLM", "experts.2.w2"]),
     ],
 )
 def test_what_the_runtime_would_not_load_is_refused(server, kind, options, words):
     reply = send(server, seeded.decoder(kind), None, **FORMAT, **options)
     refused(reply, 422, "will_not_load", *words)
+
+
+def test_stacks_stay_where_transformers_is_asked_for_and_takes_nothing_else(server):
+    reply = send(server, seeded.decoder("granitemoe"), None, scheme="int8", **FORMAT)
+    refused(reply, 422, "mostly_unquantized", "transformers", "stacks", "w4a16")
 
 
 @pytest.mark.parametrize("kind", ["phi3", "deepseek_v3", "gemma4_text"])

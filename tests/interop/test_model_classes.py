@@ -318,7 +318,7 @@ def test_a_model_that_loads_by_its_names_stays_packed_until_it_runs(server, orig
 
 
 def test_an_unknown_type_is_dequantized_as_it_loads_or_else_gets_a_warning(server, original):
-    files = original("Phi3ForCausalLM").changed(model_type="of_next_year")
+    files = original("StableLmForCausalLM").changed(model_type="of_next_year")
     job = ok(send(server, files)).json()
     assert settings_of(server, job)["dequantize"] and not job["warnings"]
     (doubt,) = doubts_of(ok(send(server, files, **MIXED)).json())
@@ -328,7 +328,7 @@ def test_an_unknown_type_is_dequantized_as_it_loads_or_else_gets_a_warning(serve
 @pytest.mark.parametrize(
     "name, options, cause",
     [
-        ("GPT2LMHeadModel", {}, "Conv1D"),
+        ("OpenAIGPTLMHeadModel", {}, "Conv1D"),
         ("FalconForCausalLM", {"rules": [{"match": "*.0.*", "group_size": 32}]}, "groups of 32"),
         ("Dinov2Model", {}, "splits or joins"),
         ("Llama4ForCausalLM", {}, "splits or joins"),
@@ -365,24 +365,24 @@ def halving(part):
 
 MISSING, MISSHAPEN = (400, "malformed_file"), (422, "dimension_mismatch")
 DAMAGE = [
-    ("Phi3ForCausalLM", dropping("layers.1."), MISSING, "'model.layers.1' are missing"),
+    ("StableLmForCausalLM", dropping("layers.1."), MISSING, "'model.layers.1' are missing"),
     ("BloomForCausalLM", dropping("h.0."), MISSING, "'transformer.h.0' are missing"),
     ("BartForConditionalGeneration", dropping("decoder.layers.1."), MISSING, "decoder_layers"),
     ("LlavaForConditionalGeneration", dropping("encoder.layers.1."), MISSING, "vision_tower"),
-    ("Gemma2ForCausalLM", dropping("layers.1.mlp"), MISSING, "layers.1.mlp"),
+    ("GemmaForCausalLM", dropping("layers.1.mlp"), MISSING, "layers.1.mlp"),
     ("BertModel", dropping("layer.0.output.dense.bias"), MISSING, "layer.0.output.dense.bias"),
-    ("MixtralForCausalLM", dropping("1.block_sparse_moe.experts.3."), MISSING, "experts.3"),
+    ("OlmoeForCausalLM", dropping("1.mlp.experts.3."), MISSING, "experts.3"),
     ("T5ForConditionalGeneration", dropping("encoder.block.1.layer.1"), MISSING, "block.1"),
-    ("Phi3ForCausalLM", dropping("lm_head"), MISSING, "output layer"),
-    ("GPTNeoXForCausalLM", dropping("embed_in"), MISSING, "embeddings"),
-    ("Gemma2ForCausalLM", dropping("embed_tokens"), MISSING, "embeddings"),
-    ("Gemma2ForCausalLM", halving("embed_tokens"), MISSHAPEN, "vocab_size"),
+    ("StableLmForCausalLM", dropping("lm_head"), MISSING, "output layer"),
+    ("GPTJForCausalLM", dropping("wte"), MISSING, "embeddings"),
+    ("GemmaForCausalLM", dropping("embed_tokens"), MISSING, "embeddings"),
+    ("GemmaForCausalLM", halving("embed_tokens"), MISSHAPEN, "vocab_size"),
     ("BertForMaskedLM", halving("word_embeddings"), MISSHAPEN, "vocab_size"),
-    ("Phi3ForCausalLM", halving("lm_head"), MISSHAPEN, "lm_head"),
+    ("StableLmForCausalLM", halving("lm_head"), MISSHAPEN, "lm_head"),
     ("OPTForCausalLM", halving("1.fc1.weight"), MISSHAPEN, "[64, 64]"),
     ("ViTForImageClassification", halving("1.output.dense.weight"), MISSHAPEN, "output.dense"),
     ("BertForTokenClassification", halving("classifier.weight"), MISSHAPEN, "2 labels"),
-    ("Gemma2ForSequenceClassification", dropping("score"), MISSHAPEN, "head is missing"),
+    ("GemmaForSequenceClassification", dropping("score"), MISSHAPEN, "head is missing"),
 ]
 
 
@@ -397,7 +397,7 @@ def test_damage_is_refused_and_only_warned_of_under_code_of_its_own(
 
 
 def test_a_config_of_another_size_is_refused_or_warned_of(server, original):
-    source = original("Phi3ForCausalLM")
+    source = original("StableLmForCausalLM")
     refused(send(server, source.changed(hidden_size=128)), *MISSHAPEN, "hidden_size")
     refused(send(server, source.changed(num_hidden_layers=3)), *MISSING, "model.layers.2")
     job = ok(send(server, source.changed(num_hidden_layers=1))).json()

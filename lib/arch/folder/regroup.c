@@ -12,10 +12,10 @@ qd_form qd_form_of(const qd_model *model, const qd_tensor_spec *spec, const qd_t
     if (spec->form != QD_TRANSPOSED && spec->form != QD_ALTERNATING)
         return spec->form;
     /* Quantizers have their matrices as [outputs, inputs], and so has qd_make_linear(). */
-    bool is_linear = spec->apart_name ? qd_usage_of(model, tensor).is_apart ||
-                                            qd_is_trained_quantized(folder, tensor)
-                                      : qd_is_compressed(folder->config) &&
-                                            (qd_is_quantized(&tensor->layout) || tensor->strides);
+    bool is_linear = spec->stacked ? qd_usage_of(model, tensor).is_apart ||
+                                         qd_is_trained_quantized(folder, tensor)
+                                   : qd_is_compressed(folder->config) &&
+                                         (qd_is_quantized(&tensor->layout) || tensor->strides);
     return !is_linear ? spec->form : spec->form == QD_ALTERNATING ? QD_INTERLEAVED : QD_AS_IT_IS;
 }
 

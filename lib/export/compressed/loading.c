@@ -193,8 +193,8 @@ bool qd_compressed_review_for_transformers(const qd_contents *contents, qd_list 
                       warnings, error);
     if (s.quirks & QD_MERGES_EXPERTS && s.quirks & QD_ONLY_STACKS)
         return object(contents, &s,
-                      "it takes these experts only as unquantized stacks; for vLLM use a preset "
-                      "such as w4a16, and else `exclude` them",
+                      "it takes these experts only as unquantized stacks; `exclude` them, or use "
+                      "vLLM with a preset as the `scheme`",
                       warnings, error);
     if (s.quirks & QD_MERGES_EXPERTS && has_experts_for_vllm_alone(contents))
         return object(contents, &s,

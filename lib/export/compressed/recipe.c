@@ -184,9 +184,12 @@ bool qd_compressed_adapt(const qd_model *model, const qd_tensor *tensor, qd_reci
                                           "loaders take embeddings, router gates and a tied "
                                           "lm_head only as they are, so it is kept");
     if (qd_is_expert_stack(tensor))
-        return qd_warn(warnings, QD_SCHEME_FALLBACK, tensor->name, error,
-                       "it is kept, since compressed-tensors takes experts one by one, and quantd "
-                       "does not know how this model has them stacked; use format=safetensors");
+        return qd_warn(warnings, QD_SCHEME_FALLBACK, tensor->name, error, "it is kept, since %s",
+                       qd_usage_of(model, tensor).spec && qd_quirks_of(model) & QD_ONLY_STACKS
+                           ? "transformers takes these experts only as unquantized stacks; for "
+                             "vLLM, use a preset such as w4a16"
+                           : "compressed-tensors takes experts one by one, and quantd does not "
+                             "know how this model has them stacked; use format=safetensors");
     if (!qd_is_module_matrix(tensor))
         return qd_warn(warnings, QD_SCHEME_FALLBACK, tensor->name, error,
                        "it is no linear layer's weight, so it is kept; format=onnx and safetensors "

@@ -50,16 +50,17 @@ bool qd_compressed_sizes(qd_model *model, qd_hparams *hp, qd_error *error) {
     return false;
 }
 
-static bool check_model(qd_model *model, const qd_hparams *hp, qd_list *warnings, qd_error *error) {
+static bool check_model(const qd_model *model, qd_hparams *hp, qd_list *warnings, qd_error *error) {
     const json_t *config = model->checkpoint->config;
     if (!model->arch)
         return qd_check_undescribed(model, warnings, error);
-    /* No description has a vision tower, the heads of an encoder, or the layers for MTP. */
+    /* No description has a vision tower, all heads of an encoder, or the layers for MTP. */
     bool has_towers = model->arch->is_encoder || qd_language_config(config) != config,
          has_more = has_towers || hp->sizes[QD_EXTRA_LAYERS] ||
                     qd_setting_on(config, "mtp_num_hidden_layers");
-    return qd_check_tensors(model, hp, false, warnings, error) &&
-           (!has_towers || qd_check_undescribed(model, warnings, error)) &&
+    hp->features &= ~(unsigned)QD_CLASSIFIES;
+    return (!has_towers || qd_check_undescribed(model, warnings, error)) &&
+           qd_check_tensors(model, hp, false, warnings, error) &&
            qd_warn_unused(model, hp, has_more ? QD_IN_LAYERS : QD_BESIDE_MODEL,
                           "are in the result too, but will not be loaded", warnings, error);
 }
