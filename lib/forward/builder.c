@@ -131,7 +131,9 @@ qd_operand qd_emit_cached(qd_builder *b, qd_operand x, qd_role role) {
     b->block.cached[place].values = qd_as_heads(x, 1);
     b->block.cached[place].role = role;
     observe(b, x);
-    return weight_of(b, role, false).tensor->layout.recipe.scales_cache
+    const qd_tensor *matrix = weight_of(b, role, false).tensor;
+    assert(matrix);
+    return matrix->layout.recipe.scales_cache
                ? emit_fake_quantize(b, QD_FP8_STATIC_INPUTS, x, role, QD_CACHE_SCALE)
                : x;
 }

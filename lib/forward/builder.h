@@ -31,6 +31,7 @@ static inline qd_operand qd_columns(qd_operand x, size_t first, size_t count) {
 }
 
 static inline qd_operand qd_as_heads(qd_operand x, size_t heads) {
+    assert((uint32_t)heads);
     uint32_t width = x.heads * x.width / (uint32_t)heads;
     return (qd_operand){x.value, x.col, (uint32_t)heads, width, width};
 }

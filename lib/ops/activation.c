@@ -35,7 +35,7 @@ static void take_piece(const qd_row_kernels *k, const qd_call *c, const float *x
 }
 
 static void forward_head(const qd_row_kernels *k, const qd_call *c, size_t row, size_t head) {
-    const float *x = qd_head_at(c->in[0], row, head), *up = qd_head_at(c->in[1], row, head);
+    const float *x = qd_head_at(c->in[0], row, head), *up = qd_head_or_null(c->in[1], row, head);
     float *y = qd_head_at(c->out, row, head);
     if (c->op.function == QD_SILU_FUNCTION || c->op.function == QD_GELU_FUNCTION) {
         (c->op.function == QD_SILU_FUNCTION ? k->gate : k->gelu_gate)(y, x, up, c->out.width);
@@ -65,7 +65,7 @@ static void find_gradients(qd_function function, const float *d, piece *p) {
 }
 
 static void backward_head(const qd_row_kernels *k, const qd_call *c, size_t row, size_t head) {
-    const float *x = qd_head_at(c->in[0], row, head), *up = qd_head_at(c->in[1], row, head);
+    const float *x = qd_head_at(c->in[0], row, head), *up = qd_head_or_null(c->in[1], row, head);
     piece p;
     for (size_t first = 0; first < c->out.width; first += AT_ONCE) {
         take_piece(k, c, x, up, first, &p);

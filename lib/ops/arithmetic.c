@@ -39,16 +39,16 @@ static void scale(const qd_row_kernels *k, const qd_call *c, float *y, const flo
 
 static void multiply_head(const qd_row_kernels *k, const qd_call *c, size_t row, size_t head) {
     scale(k, c, qd_head_at(c->out, row, head), qd_head_at(c->in[0], row, head),
-          qd_head_at(c->in[1], row, head));
+          qd_head_or_null(c->in[1], row, head));
 }
 
 static void multiply_backward_head(const qd_row_kernels *k, const qd_call *c, size_t row,
                                    size_t head) {
     const float *a = qd_head_at(c->in[0], row, head);
-    float *d = qd_head_at(c->d_out, row, head), *d_b = qd_head_at(c->d_in[1], row, head);
+    float *d = qd_head_at(c->d_out, row, head), *d_b = qd_head_or_null(c->d_in[1], row, head);
     for (size_t i = 0, step = c->in[1].width > 1; d_b && i < c->out.width; i++)
         d_b[i * step] += c->op.factor * a[i] * d[i];
-    scale(k, c, d, d, qd_head_at(c->in[1], row, head));
+    scale(k, c, d, d, qd_head_or_null(c->in[1], row, head));
     qd_add_scaled(k, qd_head_at(c->d_in[0], row, head), 1, d, c->out.width);
 }
 

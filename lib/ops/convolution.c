@@ -2,7 +2,10 @@
  * is for the token itself. The state is a sequence's last inputs, the oldest first. */
 #include "ops/rows.h"
 
-static size_t length_of(const qd_call *c) { return c->in[1].width / c->out.width; }
+static size_t length_of(const qd_call *c) {
+    assert(c->out.width);
+    return c->in[1].width / c->out.width;
+}
 
 /* y += the tap for `back` tokens ago * x */
 static void add_tap(const qd_call *c, float *y, size_t back, const float *x) {

@@ -25,14 +25,15 @@ static void center(float *y, const float *x, size_t count) {
 }
 
 static void forward_head(const qd_row_kernels *k, const qd_call *c, size_t row, size_t head) {
-    const float *x = qd_head_at(c->in[0], row, head), *bias = qd_head_at(c->in[2], row, head);
+    const float *x = qd_head_at(c->in[0], row, head), *bias = qd_head_or_null(c->in[2], row, head);
     float *y = qd_head_at(c->out, row, head);
     size_t width = c->out.width;
     if (c->op.norm.kind == QD_LAYER_NORM) {
         center(y, x, width);
         x = y;
     }
-    k->scale(y, inverse_root(c, k->dot(x, x, width)), x, qd_head_at(c->in[1], row, head), width);
+    k->scale(y, inverse_root(c, k->dot(x, x, width)), x, qd_head_or_null(c->in[1], row, head),
+             width);
     if (bias)
         qd_add_scaled(k, y, 1, bias, width);
 }
@@ -43,7 +44,7 @@ static void backward_head(const qd_row_kernels *k, const qd_call *c, size_t row,
     float *g = qd_head_at(c->d_out, row, head);
     size_t width = c->out.width;
     float r = inverse_root(c, k->dot(x, x, width));
-    k->scale(g, r, g, qd_head_at(c->in[1], row, head), width);
+    k->scale(g, r, g, qd_head_or_null(c->in[1], row, head), width);
     qd_add_scaled(k, g, -r * r * k->dot(x, g, width) / divisor_of(c) * c->op.norm.square_factor, x,
                   width);
     qd_add_scaled(k, qd_head_at(c->d_in[0], row, head), 1, g, width);
@@ -55,7 +56,7 @@ static void backward_centered_head(const qd_row_kernels *k, const qd_call *c, si
     const float *x = qd_head_at(c->in[0], row, head);
     float *g = qd_head_at(c->d_out, row, head), *dx = qd_head_at(c->d_in[0], row, head);
     size_t width = c->out.width;
-    k->scale(g, 1, g, qd_head_at(c->in[1], row, head), width);
+    k->scale(g, 1, g, qd_head_or_null(c->in[1], row, head), width);
     center(g, g, width);
     double mean = mean_of(x, width), squares = 0, along = 0;
     for (size_t i = 0; i < width; i++) {

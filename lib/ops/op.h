@@ -84,11 +84,12 @@ static inline qd_array qd_array_of(qd_matrix m) {
     return (qd_array){m.data, m.rows, 1, m.cols, m.row_step, m.cols};
 }
 
-/* NULL if the array is absent. */
 static inline float *qd_head_at(qd_array a, size_t row, size_t head) {
-    return a.data ? a.data + (a.rows > 1 ? row * a.row_step : 0) +
-                        (a.heads > 1 ? head * a.head_step : 0)
-                  : NULL;
+    return a.data + (a.rows > 1 ? row * a.row_step : 0) + (a.heads > 1 ? head * a.head_step : 0);
+}
+
+static inline float *qd_head_or_null(qd_array a, size_t row, size_t head) {
+    return a.data ? qd_head_at(a, row, head) : NULL;
 }
 
 static inline qd_matrix qd_head_rows(qd_array a, size_t head, size_t first, size_t count) {

@@ -14,12 +14,12 @@ typedef struct tensor_shape {
     qd_size rows, cols;
 } tensor_shape;
 
-typedef struct layer {
+typedef struct layer_kind {
     qd_arch arch;
     unsigned features;
     bool has_biases, is_latent, rounds_inputs;
     tensor_shape tensors[MAX_TENSORS];
-} layer;
+} layer_kind;
 
 // clang-format off
 #define NORM(role) {role, QD_ONE, QD_WIDTH}
@@ -32,7 +32,7 @@ typedef struct layer {
     {QD_CONVOLUTION, QD_CONV_WIDTH, QD_CONV_LENGTH}, {QD_STEP_BIAS, QD_ONE, QD_STATE_HEADS}, \
     {QD_DECAY, QD_ONE, QD_STATE_HEADS}, {QD_STATE_OUTPUT, QD_WIDTH, QD_STATE_INNER}
 
-static const layer layers[] = {
+static const layer_kind layers[] = {
     {{.activation = QD_SILU}, QD_GATED_ATTENTION | QD_VALUE_NORMS, .rounds_inputs = true,
      .tensors = {ATTENTION(QD_GATED_Q_WIDTH), {QD_QUERY_NORM, QD_ONE, QD_HEAD_WIDTH}, {QD_KEY_NORM, QD_ONE, QD_KV_WIDTH},
                  NORM(QD_ATTENTION_POST_NORM), GATED(QD_GATE, QD_FFN_WIDTH), {QD_LAYER_SCALE, QD_ONE, QD_ONE}}},
@@ -62,12 +62,12 @@ static const uint64_t sizes[QD_SIZE_COUNT] = {
 // clang-format on
 
 /* The view's description is the first member of its layer. */
-qd_weight qd_weight_of(const qd_model_view *view, qd_role role, bool is_bias, uint64_t index,
+qd_weight qd_weight_of(const qd_model_view *view, qd_role role, bool is_bias, uint64_t layer,
                        size_t expert) {
     static const qd_tensor plain,
         rounding = {.layout.recipe = {.inputs = QD_INT8_INPUTS, .scales_cache = true}};
-    (void)index, (void)expert;
-    const layer *l = (const layer *)view->model.arch;
+    (void)layer, (void)expert;
+    const layer_kind *l = (const layer_kind *)view->model.arch;
     const tensor_shape *t = l->tensors, norm = NORM(role);
     while (t->role && t->role != role)
         t++;

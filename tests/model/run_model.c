@@ -23,7 +23,7 @@ static void require(bool ok) {
 }
 
 static qd_file open_file(const char *path) {
-    struct stat status;
+    struct stat status = {0};
     int fd = open(path, O_RDONLY);
     require((fd >= 0 && !fstat(fd, &status)) || qd_fail_errno(&error, path));
     return (qd_file){.name = basename(path), .source = qd_source_fd(fd, (uint64_t)status.st_size)};

@@ -6,8 +6,8 @@
 extern const qd_device real __asm__("__real_qd_cpu_device");
 
 static float *flipped(float *data) {
-    return data ? (float *)((uintptr_t)data ^ (uintptr_t)1 << 54)
-                : NULL; // NOLINT(performance-no-int-to-ptr)
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    return data ? (float *)((uintptr_t)data ^ (uintptr_t)1 << 54) : NULL;
 }
 
 static qd_matrix opened(qd_matrix buffer) {

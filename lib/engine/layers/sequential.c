@@ -180,15 +180,16 @@ static bool add_drift(rounding *r, qd_batch batch, qd_matrix output, qd_error *e
     qd_sweep *s = &r->sweep;
     float scale = r->runs[ORIGINAL].frame.block->residual_scale;
     qd_matrix hidden[MODELS];
-    for (model m = 0; scale != 0 && m < MODELS; m++) {
+    if (scale == 0)
+        return true;
+    for (model m = 0; m < MODELS; m++) {
         hidden[m] =
             qd_matrix_of(s->room.data + m * batch.count * output.cols, batch.count, output.cols);
         if (!qd_load(s, &r->streams[m], r->runs[m].frame.block->before, batch, hidden[m], error))
             return false;
     }
-    return scale == 0 ||
-           (qd_add(&s->x, hidden[ORIGINAL], hidden[ORIGINAL], -1, hidden[QUANTIZED], error) &&
-            qd_add(&s->x, output, output, 1 / scale, hidden[ORIGINAL], error));
+    return qd_add(&s->x, hidden[ORIGINAL], hidden[ORIGINAL], -1, hidden[QUANTIZED], error) &&
+           qd_add(&s->x, output, output, 1 / scale, hidden[ORIGINAL], error);
 }
 
 static bool divide_weights_by_rms(rounding *r, qd_matrix rows, qd_error *error) {
