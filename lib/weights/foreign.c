@@ -174,6 +174,11 @@ static bool add_tensors(decoding *d, qd_error *error) {
             (length && (qd_matches("*@(input|output|activation|.[qkv])_*", tensor->name + length) ||
                         qd_tensor_named(d->decoded, weight_name(tensor->name, length, weight)))))
             continue;
+        if (holds_codes(tensor) && qd_matches("*.experts.+([0-9]).w@(13|2)_*", tensor->name))
+            return qd_fail(
+                error, QD_UNSUPPORTED_MODEL,
+                "tensor '%.200s' is an expert as only vLLM takes it; start from the original model",
+                tensor->name);
         if (holds_codes(tensor))
             return qd_fail(error, QD_MALFORMED_FILE,
                            "tensor '%.200s' is %s, but has no scales as %s stores them",

@@ -89,6 +89,15 @@ def test_stacked_experts_give_what_they_give_apart(server, scheme):
     assert {n: x.tobytes() for n, x in first.items()} == {n: x.tobytes() for n, x in second.items()}
 
 
+@pytest.mark.parametrize("kind", ["granitemoe", "gemma4_text with experts", "gpt2"])
+def test_a_result_converts_to_gguf_as_the_model_that_it_is(server, kind):
+    folder = seeded.decoder(kind)
+    files = untar(server.result(ok(send(server, folder, None, scheme="w4a16")).json()))
+    converted = ok(send(server, files, None, format="gguf", scheme="f32", response="blob")).content
+    packed, plain = (quality(server, folder, x, IDS, context=32) for x in (files, converted))
+    assert plain["kl_divergence"] == pytest.approx(packed["kl_divergence"], rel=0.1)
+
+
 def test_each_expert_has_its_own_global_scale_and_all_share_that_of_their_inputs(server):
     job, entries, _ = result(server, stacked(), IDS, scheme="nvfp4", **ON_TEXT)
     original = unpack(seeded.decoder("qwen3_moe")["model.safetensors"])

@@ -1,6 +1,7 @@
 /* Whether transformers can load a planned compressed-tensors folder, and by which method. */
 #include <stdio.h>
 
+#include "arch/guess/guess.h"
 #include "arch/guess/loading.h"
 #include "core/warnings.h"
 #include "export/compressed/compressed.h"
@@ -75,8 +76,10 @@ qd_load_method qd_compressed_load_method(const qd_contents *contents) {
 
 /* ---- Experts ---- */
 
+/* transformers does not load those of MTP. */
 static bool is_expert_matrix(const qd_placed *t) {
-    return qd_is_module_matrix(t->input) && qd_is_expert(t->input);
+    return qd_is_module_matrix(t->input) && qd_is_expert(t->input) &&
+           !qd_matches("mtp.*", t->input->name);
 }
 
 /* Whether an expert comes out right when it is decoded with the recipe `taken`. fp8 lets an
