@@ -109,3 +109,14 @@ def test_a_program_that_knows_nothing_of_stages_gets_the_measured_result(server,
     options = json.dumps(SHORT | AUTO | {"text": "ids.npy"})
     made = subprocess.run(["./a.out", options], cwd=tmp_path, stdout=subprocess.PIPE, check=True)
     assert made.stdout == ok(send(server, model, IDS, response="blob", **SHORT | AUTO)).content
+
+
+@pytest.mark.parametrize("kind", ["qwen3_moe", "granitemoe"])
+@pytest.mark.parametrize("rounding", ["nearest", "corrected"])
+def test_each_expert_is_counted_whether_it_is_stored_apart_or_stacked(server, kind, rounding):
+    folder = seeded.decoder(kind)
+    config = json.loads(folder["config.json"])
+    experts = config.get("num_experts") or config["num_local_experts"]
+    job = ok(send(server, folder, IDS, scheme="q4_0", context=16, tokens=64, rounding=rounding))
+    counted = job.json()["quality"]["experts"]
+    assert counted["count"] == counted["rare"] == experts * config["num_hidden_layers"]

@@ -14,18 +14,40 @@ typedef struct gathering {
     qd_statistics *statistics;
 } gathering;
 
+static bool start_record(const gathering *g, const qd_network *n, const qd_tensor *tensor,
+                         qd_error *error) {
+    if (!tensor)
+        return true;
+    qd_statistics *record = &g->statistics[qd_index_of(n, tensor)];
+    size_t matrices = qd_matrices_in(&tensor->layout), cols = tensor->layout.cols;
+    if (g->reduction == QD_LARGEST_MAGNITUDE)
+        return record->peaks || qd_start_peaks(record, cols, error);
+    return record->routed || (qd_start_squares(record, QD_OF_INPUTS, matrices, cols, error) &&
+                              (record->routed = qd_allocate(matrices, sizeof(uint64_t), error)));
+}
+
+/* Records that were made during the sweep would split the heap's room for a block's weights. */
+static bool start_records(const gathering *g, const qd_network *n, qd_error *error) {
+    bool ok = start_record(g, n, n->view.output, error);
+    for (size_t index = 0; index < n->graph.blocks.count; index++) {
+        const qd_block *block = qd_block_at(&n->graph, index);
+        for (const qd_group *group = block->groups; group < block->groups + block->group_count;
+             group++)
+            for (size_t i = 0; i < group->count; i++)
+                for (size_t expert = 0; ok && expert < block->experts.count; expert++)
+                    ok =
+                        start_record(g, n, qd_calibrated_matrix(n, group, i, expert).tensor, error);
+    }
+    return ok;
+}
+
 static bool add_inputs(const gathering *g, qd_sweep *s, qd_weight weight, qd_matrix inputs,
                        qd_error *error) {
     if (!weight.tensor)
         return true;
     qd_statistics *record = &g->statistics[qd_index_of(s->pass->network, weight.tensor)];
     if (g->reduction == QD_LARGEST_MAGNITUDE)
-        return (record->peaks || qd_start_peaks(record, inputs.cols, error)) &&
-               qd_reduce_to(s, g->reduction, record->peaks, 1, inputs, error);
-    size_t matrices = qd_matrices_in(&weight.tensor->layout);
-    if (!record->routed && !(qd_start_squares(record, QD_OF_INPUTS, matrices, inputs.cols, error) &&
-                             (record->routed = qd_allocate(matrices, sizeof(uint64_t), error))))
-        return false;
+        return qd_reduce_to(s, g->reduction, record->peaks, 1, inputs, error);
     record->tokens += inputs.rows;
     record->routed[weight.matrix] += inputs.rows;
     return qd_reduce_to(s, g->reduction, record->squares + weight.matrix * inputs.cols, 1, inputs,
@@ -64,6 +86,8 @@ static bool observe(void *context, qd_run *run, qd_batch batch, qd_error *error)
 
 static bool gather(const qd_pass *pass, gathering g, qd_error *error) {
     const qd_network *n = pass->network;
+    if (!start_records(&g, n, error))
+        return false;
     qd_sweep sweep;
     bool ok = qd_sweep_open(&sweep, pass, qd_room_floats(n, QD_FOR_OUTPUT, 0),
                             qd_gathering_cost(n, pass->sequences.tokens).operations, error) &&

@@ -74,9 +74,9 @@ static bool take_peaks(void *context, qd_engine *engine, const qd_sink *sink, qd
 static void count_experts(const qd_network *n, qd_task *task, const qd_tensor *tensor) {
     const qd_tensor_spec *spec = qd_usage_of(&n->view.model, tensor).spec;
     const uint64_t *routed = task->statistics->routed;
-    if (spec && spec->role == QD_EXPERT_DOWN && qd_is_block_matrix(n, tensor))
+    if (routed && spec && spec->role == QD_EXPERT_DOWN)
         for (size_t i = 0; i < qd_matrices_in(&tensor->layout); i++)
-            qd_cover(&task->coverage, routed ? routed[i] : 0);
+            qd_cover(&task->coverage, routed[i]);
 }
 
 static bool take_squares(void *context, qd_engine *engine, const qd_sink *sink, qd_error *error) {
