@@ -6,6 +6,7 @@ that vLLM puts in the same place from the original folder.
 
 import re
 from dataclasses import replace
+from typing import NamedTuple
 
 import pytest
 import torch
@@ -13,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from harness.files import untar
-from harness.server import ok
+from harness.server import ok, refused
 from support.cli import write_folder
 from support.forward import ids_for, send
 from support.published_models import CHECKPOINTS, publish
@@ -22,12 +23,21 @@ from support.vllm_loader import built
 # Rows of whole groups, and heads that vLLM has kernels for.
 WIDE = {"hidden_size": 256, "n_embd": 256, "intermediate_size": 384, "moe_intermediate_size": 128}
 WIDE |= {"shared_intermediate_size": 128, "shared_expert_intermediate_size": 128}
-WIDE |= {"head_dim": 64, "query_pre_attn_scalar": 64, "global_head_dim": 128, "mamba_d_head": 128}
+WIDE |= {"head_dim": 64, "query_pre_attn_scalar": 64, "global_head_dim": 128}
+WIDE |= {"mamba_n_heads": 8, "mamba_d_head": 64, "mamba_d_state": 128}
 WIDE |= {"linear_key_head_dim": 64, "linear_value_head_dim": 64, "mrope_section": [3, 3, 2]}
 WIDE |= {"q_lora_rank": 128, "kv_lora_rank": 512, "qk_nope_head_dim": 128, "v_head_dim": 128}
 WIDE |= {"qk_rope_head_dim": 64, "hidden_size_per_layer_input": 128}
 PRESETS = ["w4a16", "w4a16_asym", "w8a16", "w8a8", "fp8", "fp8_dynamic", "fp8_block"]
 PRESETS += ["nvfp4", "nvfp4a16", "mxfp4", "mxfp4a16"]
+# The presets that quantd refuses, as vLLM would not load them.
+UNLOADABLE = {
+    "gpt-oss-20b": set(PRESETS) - {"w4a16", "w8a16", "mxfp4", "mxfp4a16"},
+    "gpt2": {"w8a8", "fp8", "fp8_dynamic", "fp8_block"},
+    "granite-4.0-h-tiny": {"nvfp4"},
+}
+# quantd refuses `kv_cache` for these, as not every layer has a k_proj and a v_proj.
+UNCACHED = "gemma-4", "GLM-4.7", "DeepSeek", "Phi-3", "phi-4", "gpt2", "pythia"
 ON_TEXT = {"tokens": 64, "context": 16, "rounding": "nearest", "stats": False}
 FP4 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6])
 
@@ -59,13 +69,16 @@ def load(folder):
     with built(folder) as (model, tensors), torch.no_grad():
         tensors, loads = [(name, x.clone()) for name, x in tensors], []
         for byte in 0x11, 0x22:
-            for parameter in model.parameters():
+            for name, parameter in model.named_parameters():
                 parameter.untyped_storage().fill_(byte)
+                if name.endswith("_input_scale"):  # the experts' loader takes only 1 for unfilled
+                    parameter.fill_(1)
             with Reads() as reads:
                 model.load_weights(iter(tensors))
             loads.append({name: x.data.clone() for name, x in model.named_parameters()})
     first, second = ({n: x.flatten().view(torch.uint8) for n, x in p.items()} for p in loads)
     unfilled = {name for name in first if not first[name].equal(second[name])}
+    unfilled |= {n for n, x in loads[0].items() if n.endswith("_input_scale") and 1 in x}
     unused = {name for name, x in tensors if x.untyped_storage().data_ptr() not in reads.storages}
     return loads[0], unfilled, unused
 
@@ -89,28 +102,43 @@ def likeness(x, y):
     return min(torch.cosine_similarity(a.flatten(), b.flatten(), 0) for a, b in pairs)
 
 
+class Original(NamedTuple):
+    name: str
+    files: dict
+    parameters: dict
+    unfilled: set
+    unused: set
+
+
 @pytest.fixture(scope="module", params=CHECKPOINTS)
 def original(request, tmp_path_factory):
     checkpoint, folder = CHECKPOINTS[request.param], tmp_path_factory.mktemp("original") / "model"
     config = widened(checkpoint.config)
     publish(folder, replace(checkpoint, config=config, tokenizer="llama3", stops="", pack=None))
-    return {path.name: path.read_bytes() for path in folder.iterdir()}, *load(folder)
+    files = {path.name: path.read_bytes() for path in folder.iterdir()}
+    return Original(request.param, files, *load(folder))
 
 
-def check(server, original, folder, text, **options):
-    files, wanted, gaps, leftovers = original
-    job = ok(send(server, files, text, format="compressed-tensors", **options)).json()
+def make(server, original, folder, text, **options):
+    job = ok(send(server, original.files, text, format="compressed-tensors", **options)).json()
     write_folder(folder, untar(server.result(job)))
+    return folder
+
+
+def check(original, folder, **options):
+    _, _, wanted, gaps, leftovers = original
     parameters, unfilled, unused = load(folder)
 
     def modules(names):
+        names = (re.sub(r"\.([kv])_scale$", r".\1_proj", name) for name in names)
         return {re.sub(r"\.(weight|input|bias)\w*$", "", name) for name in names}
 
     assert modules(unused) <= modules(leftovers)
     # vLLM never reads the shape of packed weights, and has defaults for attention's numbers.
     optional = "q" if "kv_cache" in options else "qkv"
-    optional = re.compile(rf"weight_shape$|attn\.([{optional}]_scale|[qkv]_zero_point)$")
-    assert {name for name in unfilled - gaps if not optional.search(name)} == set()
+    optional = rf"weight_shape$|attn\.([{optional}]_scale|[qkv]_zero_point)$"
+    optional += "|input_global_scale$" if options["scheme"] == "nvfp4a16" else ""
+    assert {name for name in unfilled - gaps if not re.search(optional, name)} == set()
 
     quantized = [name for name in wanted if f"{name}_scale" in parameters]
     for name in quantized:
@@ -124,15 +152,29 @@ def check(server, original, folder, text, **options):
 
 
 @pytest.mark.parametrize("scheme", PRESETS)
-def test_each_preset_fills_vllms_model(server, original, tmp_path, scheme):
+def test_each_preset_fills_vllms_model_or_is_refused(server, original, tmp_path, scheme):
     takes_text = scheme in ("w4a16", "w8a8", "fp8", "nvfp4")
     text, options = (ids_for(200), ON_TEXT) if takes_text else (None, {})
-    check(server, original, tmp_path, text, scheme=scheme, **options)
+    options = options | {"scheme": scheme}
+    if scheme not in UNLOADABLE.get(original.name, ()):
+        check(original, make(server, original, tmp_path, text, **options), **options)
+        return
+    reply = send(server, original.files, text, format="compressed-tensors", **options)
+    refused(reply, 422, "will_not_load", "vLLM")
+    make(server, original, tmp_path, text, allow="will_not_load", **options)
+    with pytest.raises((AssertionError, LookupError, RuntimeError, ValueError)):
+        check(original, tmp_path, **options)
 
 
 def test_auto_fills_vllms_model(server, original, tmp_path):
-    check(server, original, tmp_path, None, scheme="auto", target_bpw=10)
+    options = {"scheme": "auto", "target_bpw": 23 if original.name == "gpt2" else 10}  # its masks
+    check(original, make(server, original, tmp_path, None, **options), **options)
 
 
 def test_the_scales_of_a_kv_cache_reach_vllms_attention(server, original, tmp_path):
-    check(server, original, tmp_path, ids_for(200), scheme="fp8_dynamic", kv_cache="fp8", **ON_TEXT)
+    options = ON_TEXT | {"scheme": "w8a16", "kv_cache": "fp8"}
+    if original.name.startswith(UNCACHED):
+        reply = send(server, original.files, ids_for(200), **options)
+        refused(reply, 400, "invalid_option", "kv_cache")
+    else:
+        check(original, make(server, original, tmp_path, ids_for(200), **options), **options)
