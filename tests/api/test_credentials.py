@@ -62,11 +62,15 @@ def env(request, remote, elsewhere, tmp_path):
 
 @pytest.fixture
 def with_role(start, env):
-    return start("--s3-bucket", "ours", "--network-timeout", "1s", env=env)
+    return start("--s3-bucket", "ours", "--network-timeout", "10s", env=env)
 
 
 def key_used(server, remote):
     server.blob(b"", source="s3://ours/w")
+    return last_key(remote)
+
+
+def last_key(remote):
     assert remote.seen[-1].headers["x-amz-security-token"] == "t" * 5000
     return re.search(r"Credential=(\w+)/", remote.seen[-1].headers["Authorization"])[1]
 
@@ -81,8 +85,12 @@ def test_they_are_renewed_with_the_latest_token(with_role, issuer, remote, tmp_p
     issuer.seconds = 2
     key_used(with_role, remote)
     (tmp_path / "token").write_text("second")
-    until(lambda: key_used(with_role, remote) != "id1")
-    assert issuer.tokens[:2] == ["a+b=first", "second"]
+    until(
+        lambda: (
+            key_used(with_role, remote) == f"id{len(issuer.tokens)}" and "second" in issuer.tokens
+        )
+    )
+    assert issuer.tokens[0] == "a+b=first"
 
 
 def test_those_that_s3_calls_expired_are_replaced_at_once(with_role, issuer, remote):
@@ -91,10 +99,18 @@ def test_those_that_s3_calls_expired_are_replaced_at_once(with_role, issuer, rem
 
 
 def test_a_renewal_that_fails_leaves_the_old_ones_in_use(with_role, issuer, remote, elsewhere):
-    issuer.seconds = 5
-    key_used(with_role, remote)
-    elsewhere.add("/keys", status(403))
-    until(lambda: key_used(with_role, remote) == "id1" and with_role.events("error"))
+    def outlives_a_refusal():
+        """False if the key ran out first, as on a busy machine."""
+        elsewhere.add("/keys", issuer)
+        key, errors = key_used(with_role, remote), len(with_role.events("error"))
+        elsewhere.add("/keys", status(403))
+        while with_role.send(b"", source="s3://ours/w", response="blob").is_success:
+            if len(with_role.events("error")) > errors:
+                return last_key(remote) == key
+        return False
+
+    issuer.seconds = 3
+    until(outlives_a_refusal)
 
 
 def test_a_refusal_names_its_cause_and_no_secret(with_role, remote, elsewhere, tmp_path):

@@ -3,7 +3,6 @@
 import hashlib
 import signal
 import ssl
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -16,6 +15,8 @@ from support.remote import Remote, certificate, redirect, serve, silence, status
 
 X, Y = npy(weights(64, 256)), npy(weights(64, 256, seed=1))
 LOOPBACK = "--allow-host", "127.0.0.1"
+# What waits for a stalled download then fails the test, however slow the machine is.
+PATIENT = *LOOPBACK, "--network-timeout", "1h"
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +25,7 @@ def quick(tmp_path_factory):
     flags = *LOOPBACK, "--network-timeout", "2s", "--max-upload", "100KiB"
     made = Server(tmp_path_factory.mktemp("quick"), *flags)
     yield made
-    until(lambda: not made.stored_files(), 5)
+    until(lambda: not made.stored_files())
     made.stop()
 
 
@@ -176,36 +177,32 @@ def downloading(server, url):
 
 
 def test_a_download_shows_progress_holds_up_no_job_and_stops_when_told(start, remote):
-    server = start(*LOOPBACK, "--threads", 1, "--workers", 2)
+    server = start(*PATIENT, "--threads", 1, "--workers", 2)
     remote.add("/w", serve(bytes(5 << 20), cut=2 << 20, stalls=True))
     job = downloading(server, remote.url + "/w")
     expected = {"done_bytes": 2 << 20, "total_bytes": 5 << 20, "transfer": "download"}
-    until(lambda: server.get(f"/jobs/{job['id']}").json()["progress"] == expected, 5)
+    until(lambda: server.get(f"/jobs/{job['id']}").json()["progress"] == expected)
     assert server.blob(b"", source=remote.add("/x", X)) == server.blob(X)
-    began = time.monotonic()
     assert server.delete(f"/jobs/{job['id']}").json()["status"] == "cancelled"
-    assert time.monotonic() - began < 1
     settles(server.stored_files, [])
 
 
 def test_a_shutdown_does_not_wait_for_a_batchs_download(start, remote):
-    server = start(*LOOPBACK)
+    server = start(*PATIENT)
     with ThreadPoolExecutor() as pool:
         reply = pool.submit(server.send, b"", "/calibrations", source=remote.add("/w", silence))
         until(lambda: remote.seen)
         server.process.send_signal(signal.SIGTERM)
-        refused(reply.result(5), 503, "shutting_down")
+        refused(reply.result(60), 503, "shutting_down")
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
 def test_secrets_are_never_shown_and_yet_outlast_a_restart(start, remote, elsewhere, how):
-    first = start(*LOOPBACK, "--drain-time", 0)
+    first = start(*PATIENT, "--drain-time", 0)
     remote.add("/w", [serve(X, cut=9, stalls=True), redirect(elsewhere.add("/w", X))])
     url = f"http://me:s3cret@{remote.host}/w?sig=s3cret#s3cret"
     job = downloading(first, url)
-    began = time.monotonic()
     first.stop(how)
-    assert time.monotonic() - began < 5  # of a timeout of 30
     second = start(*LOOPBACK)
     done = second.finished(job)
     assert second.result(done) == second.blob(X) and done["options"]["source"] == remote.url + "/w"

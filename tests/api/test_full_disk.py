@@ -1,6 +1,8 @@
 """A data folder on a filesystem of 48 MiB."""
 
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -59,9 +61,12 @@ def test_a_disk_that_another_program_fills_allows_all_but_storing(disk, on_disk,
 
 
 def test_jobs_expire_on_a_full_disk_and_that_makes_room(disk, on_disk):
-    server = on_disk("--result-ttl", "2s")
+    server = on_disk()
     server.job(weights(2048, 1024), scheme="keep")
     server.stop()
+    expire = "import sqlite3, sys; sqlite3.connect(sys.argv[1]).executescript(sys.argv[2])"
+    command = [sys.executable, "-c", expire, server.data / "jobs.sqlite"]
+    subprocess.run([*command, "UPDATE jobs SET expires = 2"], preexec_fn=disk.enter, check=True)
     disk.fill()
     server = on_disk()
     settles(lambda: listed(server, "succeeded"), [])
@@ -131,7 +136,7 @@ def test_a_download_and_its_result_wait_for_room(disk, on_disk, server, remote, 
     own, x = on_disk("--allow-host", remote.host), weights(rows, 1024)
     held = Held(npy(x))
     job = submit(own, source=remote.add("/x.npy", held))
-    held.reached.wait()
+    until(held.reached.is_set)
     disk.fill()
     held.release()
     until(lambda: own.events("waiting_for_disk"))

@@ -9,7 +9,8 @@ from harness.server import listed, ok, refused, settles, status_of, submit, unti
 from support.remote import Held
 
 X = weights(4, 256)
-BRIEF = "--result-ttl", "3s"
+TTL = "1s"
+BRIEF = "--result-ttl", TTL
 
 
 def make(server, kind):
@@ -17,8 +18,19 @@ def make(server, kind):
     if kind == "result":
         made = server.job(X, scheme="keep")["id"]
         return f"/jobs/{made}", f"job://{made}"
-    made = server.job(X, "/calibrations", ttl="3s")["id"]
+    made = server.job(X, "/calibrations", ttl=TTL)["id"]
     return f"/calibrations/{made}", made
+
+
+def submit_reader(server, kind, options_for):
+    """A new input's path, and a job that names it. One that expired too soon is made again."""
+
+    def attempt():
+        path, name = make(server, kind)
+        reply = server.send(b"", async_=True, **options_for(name))
+        return reply.status_code != 404 and (path, ok(reply).json())
+
+    return until(attempt)
 
 
 def is_gone(server, path):
@@ -30,8 +42,7 @@ def test_a_queued_job_holds_its_input_through_a_crash(lone_worker, endless, kind
     server = lone_worker(*BRIEF)
     submit(server, **endless)
     until(lambda: listed(server, "running"))
-    path, name = make(server, kind)
-    reader = submit(server, **endless, calibration=name)
+    path, reader = submit_reader(server, kind, lambda name: endless | {"calibration": name})
     later, _ = make(server, kind)
     server.stop(signal.SIGKILL)
     server = lone_worker(*BRIEF)
@@ -47,11 +58,10 @@ def test_a_queued_job_holds_its_input_through_a_crash(lone_worker, endless, kind
 def test_an_input_that_has_outlived_its_time_is_read(start, remote, kind):
     server, held = start(*BRIEF, "--allow-host", remote.host), Held(npy(X))
     url = remote.add("/x.npy", held)
-    _, name = make(server, kind)
-    inputs = {"source": name, "calibration": url}
-    if kind == "calibration":
-        inputs = {"source": url, "calibration": name}
-    reader = submit(server, granularity="tensor", **inputs)
+    stored, fetched = ("source", "calibration") if kind == "result" else ("calibration", "source")
+    _, reader = submit_reader(
+        server, kind, lambda name: {stored: name, fetched: url, "granularity": "tensor"}
+    )
     is_gone(server, make(server, kind)[0])
     held.release()
     assert server.finished(reader)["status"] == "succeeded"

@@ -82,7 +82,7 @@ def test_the_memory_of_many_tensors_is_given_back(start):
     server = start()
     server.job({f"t{i}": X[0, :4].reshape(2, 2) for i in range(30_000)})
     assert server.peak_memory() > 100 << 20
-    until(lambda: server.metric("process_resident_memory_bytes") < 64 << 20, 20)
+    until(lambda: server.metric("process_resident_memory_bytes") < 64 << 20)
 
 
 def test_jobs_are_listed_newest_first_by_page_and_deleted_with_their_files(start):

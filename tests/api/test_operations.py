@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 from harness.files import npy, weights
-from harness.server import head, ok, read_reply, refused, until
+from harness.server import head, ok, read_reply, refused, settles, until
 
 X = weights(4, 256)
 
@@ -20,9 +20,9 @@ def test_requests_and_jobs_are_logged_and_counted(start):
         ("mine", "/quantize", 200),
         (lost.headers["X-Request-Id"], '/a"\n', 404),
     }
-    assert [(e["request"], e["job"]) for e in server.events("job")] == [("mine", job["id"])]
-    assert server.metric('quantd_jobs_total{status="succeeded"}') == 1
-    assert server.metric("quantd_output_bytes_total") == job["result"]["bytes"]
+    settles(lambda: [(e["request"], e["job"]) for e in server.events("job")], [("mine", job["id"])])
+    settles(lambda: server.metric('quantd_jobs_total{status="succeeded"}'), 1)
+    settles(lambda: server.metric("quantd_output_bytes_total"), job["result"]["bytes"])
     subprocess.run(
         ["build/promtool", "check", "metrics"], input=server.get("/metrics").content, check=True
     )

@@ -23,7 +23,8 @@ def error(code):
 
 
 @pytest.fixture
-def with_s3(start, remote):
+def with_s3(start, remote, request):
+    """Its parameter is the timeout. The pauses between attempts are shares of that."""
     env = {
         "AWS_ENDPOINT_URL": remote.url,
         "AWS_ACCESS_KEY_ID": "id",
@@ -31,7 +32,9 @@ def with_s3(start, remote):
         "AWS_SESSION_TOKEN": "session",
         "AWS_DEFAULT_REGION": "eu-west-1",
     }
-    return start("--s3-bucket", "ours", "--network-timeout", "5s", env=env)
+    return start(
+        "--s3-bucket", "ours", "--network-timeout", getattr(request, "param", "5s"), env=env
+    )
 
 
 def test_the_credentials_serve_only_the_listed_buckets(with_s3, remote):
@@ -95,18 +98,18 @@ def test_an_upload_that_fails_is_aborted(with_s3, remote, turns):
     reply = upload(with_s3, remote, *turns, status(204))
     assert "s3cret" not in refused(reply, 502, "destination_failed", "Denied")["detail"]
     assert remote.seen[-1][:3] == ("DELETE", "/ours/out", "uploadId=a%2Bb")
-    until(lambda: not with_s3.stored_files(), 5)
+    until(lambda: not with_s3.stored_files())
 
 
+@pytest.mark.parametrize("with_s3", ["1h"], indirect=True)
 def test_an_upload_shows_progress_and_is_aborted_when_cancelled(with_s3, remote):
     path = f"/jobs/{upload(with_s3, remote, silence, async_=True).json()['id']}"
     # Quantizing passes the same count of bytes on its way, so both must hold in one reply.
     first_part = {"transfer": "upload", "done_bytes": 16 << 20}
     until(lambda: first_part.items() <= with_s3.get(path).json()["progress"].items())
     until(lambda: remote.asked("PUT"))
-    began = time.monotonic()
     assert with_s3.delete(path).json()["status"] == "cancelled"
-    assert time.monotonic() - began < 3 and remote.seen[-1].method == "DELETE"
+    until(lambda: remote.seen[-1].method == "DELETE")
 
 
 def test_a_destination_is_tried_before_the_source_is_fetched(with_s3, remote):

@@ -44,7 +44,7 @@ def test_keys_take_turns_at_the_workers(lone_worker, keys, endless):
     order = [first[0], second[0], first[1], second[1], first[2], first[3]]
     for job in order:
         using(server, "first-key" if job in first else "second-key")
-        settles(lambda: running_ids(server), [job["id"]], 20)
+        settles(lambda: running_ids(server), [job["id"]])
         cancel(server, job)
 
 

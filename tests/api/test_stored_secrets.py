@@ -39,7 +39,7 @@ def test_no_trace_of_a_urls_secrets_stays_once_its_job_has_ended(start, remote):
         for length in (1, 500)  # SQLite gives a long text pages of its own
         for path, answer in (("/w", X), ("/gone", status(404)), ("/held", held))
     ]
-    held.reached.wait()
+    until(held.reached.is_set)
     assert traces(server)
     for job in jobs[2::3]:
         ok(server.delete(f"/jobs/{job['id']}"))
@@ -54,7 +54,7 @@ def test_no_trace_of_a_urls_secrets_stays_once_its_job_has_ended(start, remote):
 def test_a_job_still_has_its_whole_url_after_a_crash(start, remote):
     server, held = start("--allow-host", remote.host), Held(X)
     job = submit(server, source=secret(remote.add("/w", held)))
-    held.reached.wait()
+    until(held.reached.is_set)
     server.stop(signal.SIGKILL)
     remote.add("/w", X)
     remote.seen.clear()

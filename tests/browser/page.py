@@ -1,6 +1,7 @@
 """Debian's Chromium, and the page as a user works it."""
 
 import subprocess
+from contextlib import contextmanager
 
 from selenium import webdriver
 from selenium.webdriver.support.select import Select
@@ -66,15 +67,22 @@ class Page:
             self.press(webdriver.Keys.TAB)
         raise AssertionError(f"Tab does not reach {name}")
 
+    @contextmanager
+    def choosing(self):
+        """Waits for the new list of files, which an earlier one must not pass for."""
+        self.each("#chosen li", "e.dataset.earlier = 1")
+        yield
+        until(lambda: self.text("#chosen li:not([data-earlier])"))
+
     def pick(self, *paths, control="#files"):
-        self[control].send_keys("\n".join(map(str, paths)))
-        until(lambda: self.text("#chosen"))
+        with self.choosing():
+            self[control].send_keys("\n".join(map(str, paths)))
 
     def drop(self, *paths):
         data = {"items": [], "files": list(map(str, paths)), "dragOperationsMask": 1}
-        for kind in "dragEnter", "dragOver", "drop":
-            self.devtools("Input.dispatchDragEvent", type=kind, x=150, y=150, data=data)
-        until(lambda: self.text("#chosen"))
+        with self.choosing():
+            for kind in "dragEnter", "dragOver", "drop":
+                self.devtools("Input.dispatchDragEvent", type=kind, x=150, y=150, data=data)
 
     def set(self, **values):
         for name, value in values.items():

@@ -137,4 +137,4 @@ def test_a_write_that_lands_after_its_removal_is_swept(cluster, gate):
     cluster.prefix.put(held[0].path.rpartition("/")[2], held[0].body)
     sql("UPDATE quantd.blobs SET due = 0")
     cluster.start("api")
-    settles(lambda: cluster.objects() + sql("SELECT name FROM quantd.blobs"), [], 20)
+    settles(lambda: cluster.objects() + sql("SELECT name FROM quantd.blobs"), [])

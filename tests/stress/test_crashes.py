@@ -47,6 +47,7 @@ def test_no_accepted_job_or_batch_is_lost_to_kill_9(start):
         clients = [threading.Thread(target=load, args=[server]) for _ in range(3)]
         for client in clients:
             client.start()
+        until(lambda: accepted)
         time.sleep(random.uniform(0, 0.15))
         server.process.kill()
         for client in clients:
