@@ -10,6 +10,7 @@ import socket
 import subprocess
 import time
 from contextlib import contextmanager, suppress
+from functools import cache, partial
 from pathlib import Path
 
 import httpx
@@ -22,6 +23,10 @@ BACKEND = os.environ.get("QUANTD_BACKEND", "folder")
 # A developer's own accounts and proxies stay out of it.
 ENVIRONMENT = {k: v for k, v in os.environ.items() if not re.match(r"(?i)HF_|AWS_|PG|\w+_proxy", k)}
 ENVIRONMENT["XDG_CACHE_HOME"] = "/dev/null"  # so commands keep no downloads, unless a test asks
+
+
+# To load them takes longer than to start a server.
+trusted_roots = cache(partial(httpx.create_ssl_context, trust_env=False))
 
 
 def until(condition, seconds=60):
@@ -96,6 +101,7 @@ class Server:
         self.started = until(self._listening)
         self.url = self.started["url"].replace("0.0.0.0", "127.0.0.1")
         self.address = self.url.split("//")[1]
+        client.setdefault("verify", trusted_roots())
         self.http = httpx.Client(base_url=self.url, timeout=300, trust_env=False, **client)
         self.get, self.post, self.delete = self.http.get, self.http.post, self.http.delete
 

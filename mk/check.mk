@@ -57,8 +57,10 @@ $(BUILD)/run-model: $(call objects,tests/model/run_model.c) $(BUILD)/libquantd.a
 $(BUILD)/sealed/quantd $(BUILD)/run-model: $(call objects,tests/model/sealed_device.c)
 $(BUILD)/sealed/quantd $(BUILD)/run-model: SEAL = -Wl,--wrap=qd_cpu_device
 
+# A test and its server mostly take turns, so each core gets whole files. PYTEST=-n0 runs them in turn.
 test-api: $(BUILD)/quantd $(BUILD)/sealed/quantd $(BUILD)/run-model $(VENV)/.installed build/promtool
-	QUANTD=$(BUILD)/quantd $(VENV)/bin/pytest tests/api $(PYTEST)
+	QUANTD=$(BUILD)/quantd $(VENV)/bin/pytest tests/api --numprocesses $(shell nproc) --maxprocesses 4 \
+	  --dist loadfile $(PYTEST)
 
 # Two lists of about equal cost, which make runs side by side.
 QUICK_arithmetic = same_bytes schemes kquants importance mixes

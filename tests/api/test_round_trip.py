@@ -33,25 +33,39 @@ def draw_options(random, row, shape):
     return options
 
 
+def check_round_trip(server, tensors, **options):
+    """Each tensor has the name of its scheme."""
+    job = server.job(tensors, **options)
+    blob = server.result(job)
+    entries = files.unpack(blob)
+    wide = files.unpack(server.blob(blob, "/dequantize", to="f32"))
+    back = files.unpack(server.blob(b"", "/dequantize", source=f"job://{job['id']}"))
+    assert [(t["name"], t["scheme"]) for t in job["tensors"]] == [(name, name) for name in tensors]
+    for tensor, (name, x) in zip(job["tensors"], tensors.items(), strict=True):
+        stored = [entry for key, entry in entries.items() if key.split(".")[0] == name]
+        assert tensor["size_bytes"] == sum(entry.nbytes for entry in stored), tensor
+        reference.assert_stats(tensor["stats"], x, wide[name])
+        assert (back[name].shape, back[name].dtype) == (x.shape, x.dtype), tensor
+        assert back[name].tobytes() == wide[name].astype(x.dtype).tobytes(), tensor
+    server.delete(f"/jobs/{job['id']}")
+
+
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize(
     "shape", [(), (1,), (77,), (5, 64), (3, 4, 100), (6, 2, 3, 3), (2, 66_001)]
 )
 def test_every_scheme_comes_back_as_it_reported(server, table, shape, dtype):
     random = np.random.default_rng([*shape, list(FLOATS).index(dtype)])
+    drawn = {}
     for row in table:
         x = np.asarray(random.standard_t(5, shape).clip(-400, 400).astype(FLOATS[dtype]))
-        options = draw_options(random, row, shape)
-        job = server.job({"w": x}, **options)
-        blob, [tensor] = server.result(job), job["tensors"]
-        assert tensor["scheme"] == row["name"]
-        assert tensor["size_bytes"] == sum(entry.nbytes for entry in files.unpack(blob).values())
-        wide = files.unpack(server.blob(blob, "/dequantize", to="f32"))["w"]
-        reference.assert_stats(tensor["stats"], x, wide)
-        back = files.unpack(server.blob(b"", "/dequantize", source=f"job://{job['id']}"))["w"]
-        assert (back.shape, back.dtype) == (x.shape, x.dtype), options
-        assert back.tobytes() == wide.astype(x.dtype).tobytes(), options
-        server.delete(f"/jobs/{job['id']}")
+        drawn[row["name"]] = x, draw_options(random, row, shape)
+    rules = [{"match": name} | options for name, (_, options) in drawn.items()]
+    tensors = {name: x for name, (x, _) in drawn.items()}
+    check_round_trip(server, tensors, rules=rules, min_dims=0)
+    if dtype == "f32":  # A lone tensor takes the request's own options, whatever its rank.
+        for name, (x, options) in drawn.items():
+            check_round_trip(server, {name: x}, **options)
 
 
 def test_every_scheme_names_a_value_that_is_not_finite(server, table):

@@ -20,8 +20,10 @@ def plan(server, names, globs):
 
 
 def test_the_first_glob_that_libc_matches_wins_and_the_idle_ones_are_named(server):
+    libc = ctypes.CDLL(None)
+
     def matches(glob, name):
-        return ctypes.CDLL(None).fnmatch(glob.encode(), name.encode(), 0) == 0
+        return libc.fnmatch(glob.encode(), name.encode(), 0) == 0
 
     draw = random.Random(0)
     pieces = [*"aab.-*?][\\", "[ab]", "[!a]", "[]a]", "[[:alpha:]]", "\\[", "\\*", "a" * 70]

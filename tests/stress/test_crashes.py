@@ -53,7 +53,7 @@ def test_no_accepted_job_or_batch_is_lost_to_kill_9(start):
         for client in clients:
             client.join()
         server.stop(signal.SIGKILL)
-        server = start("--max-attempts", kills + 1, verify=False)
+        server = start("--max-attempts", kills + 1)
     assert accepted and all(served)
     for id, index in accepted.items():
         assert server.result(server.finished({"id": id})) == expected[index]
