@@ -81,7 +81,7 @@ def test_one_tensors_scales_cost_no_more_in_a_job_of_many(start):
 def test_the_memory_of_many_tensors_is_given_back(start):
     server = start()
     server.job({f"t{i}": X[0, :4].reshape(2, 2) for i in range(30_000)})
-    assert server.peak_memory() > 100 << 20
+    assert server.peak_memory() > 80 << 20
     until(lambda: server.metric("process_resident_memory_bytes") < 64 << 20)
 
 

@@ -49,13 +49,12 @@ def symbols_by_object(top):
     objects = [
         root / source.replace(".simd.", ".scalar.").replace(".c", ".o") for source in sources
     ]
-    found = {}
-    for source, path in zip(sources, objects, strict=True):
-        table = subprocess.run(
-            ["nm", "-g", path], capture_output=True, text=True, check=True
-        ).stdout
-        found[source] = (set(re.findall(r" T (\w+)", table)), set(re.findall(r" U (\w+)", table)))
-    return found
+    listing = subprocess.run(["nm", "-g", *objects], capture_output=True, text=True, check=True)
+    tables = re.split(r"(?m)^.*\.o:$", listing.stdout)[1:]
+    return {
+        source: (set(re.findall(r" T (\w+)", table)), set(re.findall(r" U (\w+)", table)))
+        for source, table in zip(sources, tables, strict=True)
+    }
 
 
 def test_no_files_call_each_other_in_a_circle(top):
