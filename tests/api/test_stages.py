@@ -42,6 +42,15 @@ def test_a_dry_run_lists_the_stages_and_its_cost_is_theirs(server, options, name
     assert cost["memory_bytes"] > max(stage["memory_bytes"] for stage in stages) > 0
 
 
+def test_each_layers_statistics_count_toward_memory(server):
+    def taken(layers):
+        folder = seeded.folder("Llama", width=64, intermediate_size=96, num_hidden_layers=layers)
+        job = dry(server, folder, scheme="q4_0", rounding="nearest")
+        return next(each["memory_bytes"] for each in job["stages"] if each["name"] == "calibrate")
+
+    assert taken(3) - taken(2) == 4 * (6 * 64 + 96)  # a float for each column of seven matrices
+
+
 def test_a_dry_run_of_auto_meets_the_target_without_measuring(server):
     """Only running the model shows that one layer's feed-forward output is scaled to nothing."""
     tensors, name = dict(unpack(FOLDER["model.safetensors"])), "model.layers.1.mlp.down_proj.weight"

@@ -19,6 +19,11 @@ typedef struct qd_pass_cost {
     uint64_t memory_bytes, scratch_bytes;
 } qd_pass_cost;
 
+/* What any pass takes beside that: to route the tokens, and for a vector of statistics for each
+ * matrix. */
+uint64_t qd_routing_bytes(const qd_network *network, size_t tokens);
+uint64_t qd_statistics_bytes(const qd_network *network);
+
 typedef struct qd_pass {
     qd_engine *engine;
     const qd_device *device;

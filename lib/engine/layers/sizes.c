@@ -43,3 +43,18 @@ double qd_forward_operations(const qd_network *n) {
         sum += qd_block_operations(&n->graph, qd_block_at(&n->graph, i), n->context);
     return sum;
 }
+
+/* The router's choices are held as they were made, or their gradient is, and sorted by expert. */
+uint64_t qd_routing_bytes(const qd_network *n, size_t tokens) {
+    return tokens * qd_size_of(n, QD_ROUTED) * (4 * sizeof(float) + sizeof(qd_routed_token));
+}
+
+uint64_t qd_statistics_bytes(const qd_network *n) {
+    size_t floats = 0;
+    for (size_t i = 0; i < n->graph.blocks.count; i++) {
+        const qd_block *block = qd_block_at(&n->graph, i);
+        for (size_t j = 0; j < block->group_count; j++)
+            floats += block->experts.count * block->groups[j].count * block->groups[j].input.width;
+    }
+    return qd_float_bytes(1, floats);
+}

@@ -80,6 +80,11 @@ qd_stage qd_cost_of_pass(const qd_session *s, qd_pass_cost cost, size_t threads)
     /* The estimate knows the plan's own tensors, which are the model's only when it quantizes. */
     if (s->plan->options->operation != QD_QUANTIZE)
         cost.memory_bytes += qd_reading_bytes(s->model, threads);
+    cost.memory_bytes += qd_routing_bytes(&s->network, s->samples.used.tokens);
+    const qd_stages *stages = &s->plan->stages;
+    for (const qd_listed_stage *each = stages->items; each < stages->items + stages->count; each++)
+        if (each->kind == QD_STAGE_MEASURE || each->kind == QD_STAGE_CALIBRATE)
+            cost.memory_bytes += qd_statistics_bytes(&s->network);
     return (qd_stage){.operations = cost.operations,
                       .memory_bytes = cost.memory_bytes,
                       .scratch_bytes = qd_progress_bytes(s->plan) + cost.scratch_bytes};
