@@ -135,6 +135,16 @@ def test_auto_gives_all_experts_of_a_layer_one_scheme(server):
     assert schemes == {"int4", "int8"}
 
 
+def test_auto_leaves_the_routers_of_a_safetensors_result_as_they_are(server):
+    job = ok(send(server, stacked(), IDS, scheme="auto", target_bpw=6, **ON_TEXT)).json()
+    schemes = {each["name"]: each["scheme"] for each in job["tensors"]}
+    assert (
+        schemes["model.layers.0.mlp.gate.weight"]
+        == "keep"
+        != schemes[f"{EXPERTS.format(0)}.down_proj"]
+    )
+
+
 def test_a_tower_is_kept_and_ignored_unless_a_rule_names_it(server):
     folder, fc1 = gemma_with_a_tower(), "vision_tower.vision_model.encoder.layers.0.mlp.fc1"
     options = {"scheme": "fp8_dynamic", "kv_cache": "fp8"} | ON_TEXT

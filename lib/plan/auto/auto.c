@@ -14,6 +14,9 @@ bool qd_add_choice(qd_planner *p, const qd_rule *rule, size_t index, qd_error *e
     const qd_tensor *tensor = p->plan->contents.tensors[index].input;
     if (qd_dtypes[tensor->layout.code_dtype].kind == QD_OPAQUE || tensor->layout.numel == 0)
         return qd_plan_recipe(p, rule, rule->recipe, index, error); /* which says why not */
+    const qd_tensor_spec *spec = qd_usage_of(&p->plan->model, tensor).spec;
+    if (spec && spec->is_float) /* such as a router, whose errors no estimate here can weigh */
+        return true;
     qd_choice choice = {.index = index, .takes_codebooks = qd_has_importance(p)}, *kept = NULL;
     const qd_statistics *statistics = &p->plan->statistics[index];
     bool ok = qd_take_census(p, error) &&
