@@ -12,7 +12,7 @@
 
 #define SCORE "score."
 
-enum { SHAPE_TEXT = 96, NAMED_TENSORS = 3 };
+enum { NAMED_TENSORS = 3 };
 
 const qd_tensor *qd_embeddings(const qd_model *model) {
     const qd_tensor *own = qd_model_weight(model, QD_EMBEDDING, 0);
@@ -20,14 +20,6 @@ const qd_tensor *qd_embeddings(const qd_model *model) {
 }
 
 /* ---- What must be there ---- */
-
-static const char *shape_text(const qd_shape *shape, char text[SHAPE_TEXT]) {
-    json_t *list = qd_shape_json(shape);
-    memset(text, 0, SHAPE_TEXT);
-    json_dumpb(list, text, SHAPE_TEXT - 1, 0);
-    json_decref(list);
-    return text;
-}
 
 static bool check_plain(const qd_layout *layout, qd_error *error) {
     const qd_dtype_traits *type = &qd_dtypes[layout->code_dtype];
@@ -48,9 +40,10 @@ static bool check_shape(const qd_model *model, const qd_tensor_spec *spec, const
     if ((model->naming == QD_GGUF_NAMES || spec->is_float ? qd_shape_alike
                                                           : qd_shape_equal)(&layout->shape, shape))
         return true;
-    char found[SHAPE_TEXT], wanted[SHAPE_TEXT];
+    char found[QD_SHAPE_TEXT], wanted[QD_SHAPE_TEXT];
     return qd_fail(error, QD_DIMENSION_MISMATCH, "its shape is %s, but %s makes it %s%s",
-                   shape_text(&layout->shape, found), authority(model), shape_text(shape, wanted),
+                   qd_shape_text(&layout->shape, found), authority(model),
+                   qd_shape_text(shape, wanted),
                    layout->shape.rank == 1 && shape->rank == 2
                        ? "; FSDP leaves such flat shards unless the full state dict is saved"
                        : "");
@@ -203,10 +196,6 @@ bool qd_check_tensors(const qd_model *model, const qd_hparams *hp, bool must_tie
 
 /* ---- What is there besides ---- */
 
-static bool starts(const char *text, const char *start) {
-    return !strncmp(text, start, strlen(start));
-}
-
 static qd_standing standing_by_spec(const qd_model *model, const qd_hparams *hp, qd_usage usage) {
     if (usage.role == QD_OUTPUT)
         return model->head == QD_CLASSIFIER_HEAD ? QD_BESIDE_MODEL : QD_NEEDED;
@@ -231,17 +220,15 @@ qd_standing qd_standing_of(const qd_model *model, const qd_hparams *hp, const qd
         return model->naming == QD_GGUF_NAMES ? QD_HARMLESS : QD_BESIDE_MODEL;
     if (usage.spec)
         return standing_by_spec(model, hp, usage);
-    if (model->head == QD_CLASSIFIER_HEAD && starts(tensor->name, SCORE))
+    if (model->head == QD_CLASSIFIER_HEAD && qd_after(tensor->name, SCORE))
         return QD_NEEDED;
     if (qd_matches("*rotary_emb.inv_freq", tensor->name) ||
         (model->arch->has_layer_norms &&
          qd_matches("*@(.@(attn|attention).?(masked_)bias|.position_ids|pooler.dense.*)",
                     tensor->name)))
         return QD_HARMLESS;
-    const char *body = model->body;
-    return starts(tensor->name, body) && starts(tensor->name + strlen(body), table->hub_layers)
-               ? QD_IN_LAYERS
-               : QD_BESIDE_MODEL;
+    return qd_after(qd_after(tensor->name, model->body), table->hub_layers) ? QD_IN_LAYERS
+                                                                            : QD_BESIDE_MODEL;
 }
 
 bool qd_warn_unused(const qd_model *model, const qd_hparams *hp, qd_standing least,

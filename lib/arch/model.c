@@ -14,11 +14,6 @@
 
 #define GGUF_LAYERS "blk."
 
-/* What follows `start` in `text`, or NULL. `text` may be NULL. */
-static const char *after(const char *text, const char *start) {
-    return text && !strncmp(text, start, strlen(start)) ? text + strlen(start) : NULL;
-}
-
 /* ---- Finding the description ---- */
 
 const char *qd_class_name(const json_t *config) {
@@ -41,7 +36,7 @@ bool qd_has_own_code(const json_t *config) {
     const char *key;
     json_t *value;
     json_object_foreach (json_object_get(config, "auto_map"), key, value)
-        if (after(key, "AutoModel"))
+        if (qd_after(key, "AutoModel"))
             return true;
     return false;
 }
@@ -60,8 +55,8 @@ static bool head_of_class(const qd_arch *arch, const char *name, qd_head *head) 
                    {"ForPreTraining", QD_NO_HEAD},
                    {"ForSequenceClassification", QD_CLASSIFIER_HEAD},
                    {"ForTokenClassification", QD_CLASSIFIER_HEAD}};
-    if (after(name, "FSDP")) /* PyTorch renames the class of a model that it shards */
-        name = after(name, "FSDP");
+    if (qd_after(name, "FSDP")) /* PyTorch renames the class of a model that it shards */
+        name = qd_after(name, "FSDP");
     size_t stem = strlen(arch->class_stem);
     for (size_t i = 0; i < QD_COUNT(endings); i++) {
         *head = endings[i].head;
@@ -109,7 +104,8 @@ static void find_body(qd_model *model, bool is_wrapped) {
     const char *usual = model->arch->tensors->hub_body;
     const char *bodies[] = {usual, "", "model.language_model.", "language_model.model.",
                             "language_model."};
-    size_t count = is_wrapped || after(model->arch->model_type, "qwen3_5") ? QD_COUNT(bodies) : 2,
+    size_t count =
+               is_wrapped || qd_after(model->arch->model_type, "qwen3_5") ? QD_COUNT(bodies) : 2,
            i;
     for (i = 0; i < count; i++) {
         model->body = bodies[i];
@@ -117,7 +113,7 @@ static void find_body(qd_model *model, bool is_wrapped) {
             break;
     }
     model->body = i < count ? bodies[i] : usual;
-    if (after(model->body, "language_model.") && !qd_model_weight(model, QD_OUTPUT, 0))
+    if (qd_after(model->body, "language_model.") && !qd_model_weight(model, QD_OUTPUT, 0))
         model->top = "language_model.";
 }
 
@@ -187,7 +183,7 @@ const char *qd_spec_name(const qd_model *model, const qd_tensor_spec *spec, uint
     const qd_tensor_table *table = model->arch->tensors;
     bool is_hub = model->naming == QD_HUB_NAMES;
     const char *own = is_hub ? spec->hub_name : spec->gguf_name,
-               *within = is_hub ? after(own, table->hub_body) : NULL;
+               *within = is_hub ? qd_after(own, table->hub_body) : NULL;
     int length = spec_in(table->outer, spec->role, spec->is_bias)
                      ? snprintf(name, QD_NAME_BYTES, "%s%s", within ? model->body : model->top,
                                 within ? within : own)
@@ -243,8 +239,9 @@ static qd_usage described_usage(const qd_model *model, const char *name) {
         return usage;
     const qd_tensor_table *table = model->arch->tensors;
     bool is_hub = model->naming == QD_HUB_NAMES;
-    const char *number = after(after(name, model->body), is_hub ? table->hub_layers : GGUF_LAYERS),
-               *own = after(after_number(number, &usage.layer), ".");
+    const char *number =
+                   qd_after(qd_after(name, model->body), is_hub ? table->hub_layers : GGUF_LAYERS),
+               *own = qd_after(after_number(number, &usage.layer), ".");
     char outer[QD_NAME_BYTES];
     for (usage.spec = own ? table->layer : table->outer; usage.spec->hub_name; usage.spec++) {
         usage.is_apart = own && is_hub && names_expert(usage.spec, own, &usage.expert);
@@ -286,7 +283,7 @@ qd_module qd_module_of(const qd_model *model, const qd_tensor *tensor) {
 bool qd_is_beside_decoder(const qd_model *model, const qd_tensor *tensor) {
     const json_t *config = model->checkpoint->config;
     return model->arch && !model->arch->is_encoder &&
-           (qd_language_config(config) != config || after(tensor->name, "mtp.") ||
+           (qd_language_config(config) != config || qd_after(tensor->name, "mtp.") ||
             model->arch->size_names[QD_EXTRA_LAYERS]) &&
            !described_usage(model, tensor->name).spec;
 }

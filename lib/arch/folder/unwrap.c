@@ -14,10 +14,6 @@ typedef struct renaming {
     size_t count;
 } renaming;
 
-static bool starts(const char *text, const char *start) {
-    return !strncmp(text, start, strlen(start));
-}
-
 /* Where `part`, which ends with a dot, is a whole part of the name; or NULL. */
 static char *find_part(char *name, const char *part) {
     char *at = strstr(name, part);
@@ -77,7 +73,7 @@ static bool find_layers(const renaming *r, qd_model model, const char **found, s
         const char *name = r->names[i], *at = find_part(r->names[i], anchor);
         if (!at || strcmp(at, anchor) != 0)
             continue;
-        if (at == name || (starts(name, body) && at == name + strlen(body))) {
+        if (at == name || (qd_after(name, body) && at == name + strlen(body))) {
             *found = NULL;
             return true;
         }
@@ -107,7 +103,7 @@ static bool remove_prefix_of_layers(renaming *r, const qd_model *model, qd_error
     bool ok = true;
     for (size_t i = 0; ok && i < r->count; i++) {
         char *name = r->names[i];
-        if (starts(name, prefix)) {
+        if (qd_after(name, prefix)) {
             ok = (r->names[i] = qd_format(error, "%s%s", body, name + length)) != NULL;
             free(name);
         } else if (!strncmp(name, prefix, wrapper)) {
@@ -122,8 +118,9 @@ static bool remove_prefix_of_layers(renaming *r, const qd_model *model, qd_error
 
 /* Whether the name begins as only the top of a model does. */
 static bool is_top_level(const char *name, const char *model_type) {
-    return starts(name, "model.") || starts(name, "transformer.") || starts(name, "lm_head.") ||
-           (model_type && starts(name, model_type) && name[strlen(model_type)] == '.');
+    return qd_after(name, "model.") || qd_after(name, "transformer.") ||
+           qd_after(name, "lm_head.") ||
+           (model_type && qd_after(name, model_type) && name[strlen(model_type)] == '.');
 }
 
 /* The length of a first part that all names have and that is a wrapper's, or 0. */
@@ -132,9 +129,9 @@ static size_t shared_wrapper(const renaming *r) {
                *type = json_string_value(qd_setting(r->folder->config, "model_type"));
     size_t length = strcspn(first, ".") + 1;
     /* DistributedDataParallel and PEFT give these names. */
-    bool is_wrapper = starts(first, "module.") || starts(first, "base_model.");
+    bool is_wrapper = qd_after(first, "module.") || qd_after(first, "base_model.");
     /* A language model that was cut from a larger one keeps this prefix as its own. */
-    if (!first[length - 1] || starts(first, "language_model."))
+    if (!first[length - 1] || qd_after(first, "language_model."))
         return 0;
     for (size_t i = 0; i < r->count; i++) {
         if (strncmp(r->names[i], first, length) != 0)

@@ -18,6 +18,11 @@ const qd_tensor *qd_guess_norm(const qd_checkpoint *checkpoint, qd_usage usage, 
 #define QD_PARENT "?(@(model|language_model|text_model|transformer|backbone|gpt_neox|*bert?(a)).)"
 #define QD_PARENTS QD_PARENT "?(@(model|language_model|text_model).)"
 
+/* What follows `start` in `text`, or NULL. `text` may be NULL. */
+static inline const char *qd_after(const char *text, const char *start) {
+    return text && !strncmp(text, start, strlen(start)) ? text + strlen(start) : NULL;
+}
+
 /* With the extended globs of ksh. A NULL name matches nothing. */
 bool qd_matches(const char *glob, const char *name);
 qd_module qd_guess_module(const char *hub_name, const char *model_type);

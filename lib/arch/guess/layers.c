@@ -146,14 +146,6 @@ static void read_stack(const qd_checkpoint *checkpoint, stack *s) {
     }
 }
 
-static const char *shape_text(const qd_tensor *tensor, char text[MAX_NAME]) {
-    json_t *list = qd_shape_json(&tensor->layout.shape);
-    memset(text, 0, MAX_NAME);
-    json_dumpb(list, text, MAX_NAME - 1, 0);
-    json_decref(list);
-    return text;
-}
-
 /* Two layers that each have something which the other lacks are of different kinds, and say nothing
  * about one another. Only the first finding is reported. */
 static bool judge_twins(const qd_inspection *in, const stack *s) {
@@ -169,11 +161,11 @@ static bool judge_twins(const qd_inspection *in, const stack *s) {
                                         "%" PRIu64 " has one",
                                         s->length, s->start, a,
                                         strchr(d->lacked->name + s->length, '.'), b);
-            char own[MAX_NAME], other[MAX_NAME];
-            return qd_report_damage(in, QD_DIMENSION_MISMATCH,
-                                    "tensor '%.150s' has the shape %s, but '%.150s' has %s",
-                                    d->own->name, shape_text(d->own, own), d->reshaped->name,
-                                    shape_text(d->reshaped, other));
+            char own[QD_SHAPE_TEXT], other[QD_SHAPE_TEXT];
+            return qd_report_damage(
+                in, QD_DIMENSION_MISMATCH, "tensor '%.150s' has the shape %s, but '%.150s' has %s",
+                d->own->name, qd_shape_text(&d->own->layout.shape, own), d->reshaped->name,
+                qd_shape_text(&d->reshaped->layout.shape, other));
         }
     }
     return true;

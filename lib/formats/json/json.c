@@ -230,6 +230,14 @@ json_t *qd_shape_json(const qd_shape *shape) {
     return list;
 }
 
+const char *qd_shape_text(const qd_shape *shape, char text[QD_SHAPE_TEXT]) {
+    json_t *list = qd_shape_json(shape);
+    memset(text, 0, QD_SHAPE_TEXT);
+    json_dumpb(list, text, QD_SHAPE_TEXT - 1, 0);
+    json_decref(list);
+    return text;
+}
+
 bool qd_shape_from_json(const json_t *list, qd_shape *shape, qd_error *error) {
     *shape = (qd_shape){0};
     if (!json_is_array(list))

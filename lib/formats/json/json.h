@@ -37,6 +37,9 @@ bool qd_json_put_member(qd_list *text, const char *key, json_t *value, size_t fl
 bool qd_json_put_text(qd_list *text, const char *more, qd_error *error);
 
 json_t *qd_shape_json(const qd_shape *shape);
+/* The same for a message. Returns `text`. */
+enum { QD_SHAPE_TEXT = 96 };
+const char *qd_shape_text(const qd_shape *shape, char text[QD_SHAPE_TEXT]);
 bool qd_shape_from_json(const json_t *list, qd_shape *shape, qd_error *error);
 
 #endif
