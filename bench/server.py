@@ -1,10 +1,7 @@
 """A fresh server on loopback, for the benchmarks that time whole requests."""
 
-import json
 import os
-import subprocess
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,11 +9,16 @@ from typing import Any
 
 import httpx
 
+from harness import server as harness
+
 THREADS = int(os.environ.get("THREADS", len(os.sched_getaffinity(0))))
 
 
 class Server(httpx.Client):
-    pid: int
+    def __init__(self, started: Any) -> None:
+        super().__init__(base_url=started.url, timeout=3 * 3600, trust_env=False)
+        self.pid: int = started.process.pid
+        self.peak_memory: Callable[[], int] = started.peak_memory
 
     def quantize(self, source: Path, **options: Any) -> Any:
         """The finished job. Its result is on disk."""
@@ -28,36 +30,13 @@ class Server(httpx.Client):
         user, system = Path(f"/proc/{self.pid}/stat").read_text().split()[13:15]
         return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
-    def peak_memory(self) -> int:
-        return int(Path(f"/proc/{self.pid}/status").read_text().split("VmHWM:")[1].split()[0]) << 10
-
 
 @contextmanager
 def serving(*flags: object) -> Iterator[Server]:
-    with TemporaryDirectory() as folder, Path(folder, "log").open("w+") as log:
-        command = [
-            os.environ.get("QUANTD", "build/quantd"),
-            "--listen",
-            "127.0.0.1:0",
-            "--data-dir",
-            f"{folder}/data",
-            *map(str, flags),
-        ]
-        with subprocess.Popen(command, stderr=log) as process:
-            try:
-                while not (
-                    lines := [
-                        line
-                        for line in Path(log.name).read_text().split("\n")[:-1]
-                        if '"listening"' in line
-                    ]
-                ):
-                    assert process.poll() is None, Path(log.name).read_text()
-                    time.sleep(0.01)
-                with Server(
-                    base_url=json.loads(lines[0])["url"], timeout=3 * 3600, trust_env=False
-                ) as server:
-                    server.pid = process.pid
-                    yield server
-            finally:
-                process.terminate()
+    with TemporaryDirectory() as folder:
+        started = harness.Server(Path(folder), *flags)
+        try:
+            with Server(started) as server:
+                yield server
+        finally:
+            started.stop()
