@@ -48,7 +48,8 @@ def root(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def server(tmp_path_factory, root):
-    shared = Server(tmp_path_factory.mktemp("server"), "--file-root", root)
+    lease = {"QUANTD_LEASE": "1m"} if BACKEND == "cluster" else {}  # as no test kills this one
+    shared = Server(tmp_path_factory.mktemp("server"), "--file-root", root, env=lease)
     yield shared
     shared.stop()
 

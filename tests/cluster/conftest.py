@@ -9,6 +9,12 @@ def cluster(tmp_path, seaweed, postgres):
         yield made
 
 
+@pytest.fixture
+def long_lease(cluster):
+    """For tests in which no replica dies. A busy machine can outlast the short one."""
+    cluster.variables["QUANTD_LEASE"] = "1m"
+
+
 @pytest.fixture(scope="module")
 def trio(tmp_path_factory, seaweed, postgres):
     """Two replicas that answer, and one that runs a job at a time."""

@@ -3,11 +3,14 @@
 import subprocess
 from datetime import datetime
 
+import pytest
 from standardwebhooks import Webhook
 
 from harness.files import weights
 from harness.server import listed, ok, refused, settles, submit, until, using
 from support.remote import status
+
+pytestmark = pytest.mark.usefixtures("long_lease")
 
 X = weights(4, 256)
 
@@ -61,7 +64,7 @@ def test_keys_share_the_workers_of_all_replicas(cluster, keys, endless, tmp_path
 
 def test_jobs_and_their_ends_are_announced_even_after_a_restart(cluster, postgres):
     """Replicas that only looked once a second could not start four jobs in turn within one."""
-    api, _ = (cluster.start(role, "--lease", "1m") for role in ("api", "worker"))
+    api, _ = (cluster.start(role) for role in ("api", "worker"))
 
     def is_prompt():
         starts = [datetime.fromisoformat(api.job(X)["started_at"]) for _ in range(4)]
@@ -74,7 +77,7 @@ def test_jobs_and_their_ends_are_announced_even_after_a_restart(cluster, postgre
 
 
 def test_each_webhook_is_sent_once_and_under_one_secret(cluster, remote):
-    replicas, got = [cluster.start("all", "--lease", "1m") for _ in range(3)], []
+    replicas, got = [cluster.start("all") for _ in range(3)], []
     url = remote.add(
         "/hook",
         lambda request: (got.append((request.body, dict(request.headers))), request.reply(204)),

@@ -7,6 +7,8 @@ from harness.engines import free_ports, unread_bytes
 from harness.files import weights
 from harness.server import fails_to_start, ok, run, until
 
+pytestmark = pytest.mark.usefixtures("long_lease")
+
 X = weights(4, 256)
 
 
