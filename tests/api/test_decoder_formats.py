@@ -164,6 +164,7 @@ def test_a_tower_is_kept_and_ignored_unless_a_rule_names_it(server):
     "kind, options, words",
     [
         ("gpt_oss", {"scheme": "fp8_dynamic"}, ["vLLM", "biases", "w4a16"]),
+        ("granitemoehybrid with mamba", {"scheme": "w4a16_asym"}, ["in_proj", "zero points"]),
         ("gpt2", {"scheme": "w8a8"}, ["vLLM", "Conv1D", "w8a16"]),
         ("gpt2", {"scheme": "int8"}, ["transformers", "Conv1D", "preset"]),
         ("granitemoe", {"rules": [{"match": "*moe*", "scheme": "w8a16"}]}, ["stacks", "preset"]),

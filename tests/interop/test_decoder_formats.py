@@ -94,3 +94,11 @@ def test_transformers_loses_what_quantd_reports(tmp_path, name):
     quantized = (load_unpacked if is_only_for_vllm else load)(model, out)
     found = divergence(predictions(model), predictions(quantized))
     assert job["quality"]["kl_divergence"] == pytest.approx(found, rel=0.05)
+
+
+def test_gpt_osss_experts_go_to_mxfp4a16_without_loss(tmp_path):
+    publish(folder := tmp_path / "model", CHECKPOINTS["gpt-oss-20b"])
+    flags = "--scheme", "mxfp4a16", "--exclude", "*self_attn*"
+    report("quantize", folder, "-o", out := tmp_path / "out", *flags)
+    np.save(text := tmp_path / "ids.npy", IDS)
+    assert evaluate(folder, out, text, CONTEXT)["kl_divergence"] < 1e-9

@@ -183,7 +183,7 @@ def test_stacked_fp8_experts_are_read_as_those_that_are_apart(folder):
     (folder / "model.safetensors").rename(folder.parent / "mapped")
     save_file(tensors, folder / "model.safetensors")
     assert_decodes_to(folder, model.state_dict())
-    flags = "--format", "compressed-tensors", "--allow", "mostly_unquantized"
+    flags = "--format", "compressed-tensors", "--exclude", "*experts*"
     quantd("quantize", folder, "-o", out := folder.with_name("out"), *flags)
     found = {n: x for n, x in load_file(out / "model.safetensors").items() if at in n}
     torch.testing.assert_close(found, {n: x for n, x in model.state_dict().items() if at in n})

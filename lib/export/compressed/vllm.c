@@ -33,14 +33,32 @@ static const char *objection_to_transposed(const qd_model *model, const qd_place
         (usage.spec->form != QD_TRANSPOSED && usage.spec->form != QD_ALTERNATING))
         return NULL;
     if (usage.is_apart)
-        return r->offset_codes && r->symmetric ? NULL
-                                               : "takes these experts with their biases only as "
-                                                 "symmetric integers; use scheme=w4a16 or w8a16";
+        return (r->offset_codes && r->symmetric) || r->scale_dtype == QD_F8_E8M0
+                   ? NULL
+                   : "takes these experts with their biases only as symmetric integers or MXFP4; "
+                     "use scheme=mxfp4a16, w4a16 or w8a16";
     bool is_linear = qd_form_of(model, usage.spec, t->input) == QD_AS_IT_IS;
     return !is_linear || (qd_is_quantized(&t->layout) && qd_is_packed(r))
                ? NULL
                : "transposes a Conv1D layer unless it is packed; use a preset such as w8a16, w4a16 "
                  "or nvfp4";
+}
+
+/* vLLM has a loader of its own for Granite 4, and cuts Mamba's input matrix into its five parts. */
+static const char *objection_in_hybrid(const qd_model *model, const uint64_t *s,
+                                       const qd_placed *t) {
+    const qd_recipe *r = &t->layout.recipe;
+    qd_usage usage = qd_usage_of(model, t->input);
+    if (usage.is_apart && r->inputs == QD_NVFP4_INPUTS)
+        return "has no place for the input scales of this model's experts; use scheme=nvfp4a16";
+    uint64_t rows = r->packs_zero_points ? qd_word_rows(&t->layout) : QD_MAX(r->group_rows, 1);
+    bool fits = s[QD_STATE_INNER] % rows == 0 &&
+                s[QD_STATE_GROUPS] * s[QD_STATE_WIDTH] % rows == 0 &&
+                (!r->packs_zero_points || s[QD_STATE_HEADS] % rows == 0);
+    return usage.spec && usage.spec->role == QD_STATE_INPUT && !fits
+               ? "cuts it into parts that would share blocks or zero points; use "
+                 "scheme=fp8_dynamic or w4a16"
+               : NULL;
 }
 
 static bool are_alike(const qd_layout *a, const qd_layout *b) {
@@ -68,11 +86,16 @@ static bool check_fused(const qd_contents *contents, size_t index, qd_list *warn
 bool qd_compressed_review_for_vllm(const qd_contents *contents, qd_list *warnings,
                                    qd_error *error) {
     const qd_model model = qd_model_of(contents->checkpoint);
+    qd_hparams hp;
+    bool is_hybrid = model.arch && qd_spec_for(model.arch, QD_SKIP, false) &&
+                     qd_read_sizes(&model, &hp, &(qd_error){0});
     for (size_t i = 0; i < contents->count; i++) {
         const qd_placed *t = &contents->tensors[i];
         if (!qd_is_module_matrix(t->input))
             continue;
         const char *objection = objection_to_transposed(&model, t);
+        if (!objection && is_hybrid)
+            objection = objection_in_hybrid(&model, hp.sizes, t);
         if (!objection && qd_is_quantized(&t->layout))
             objection = objection_to(t);
         if ((objection &&
