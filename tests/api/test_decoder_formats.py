@@ -60,7 +60,7 @@ def test_a_preset_packs_all_matrices_but_the_small_ones(server, kind):
     _, entries, settings = result(server, seeded.decoder(kind), scheme="w4a16")
     in_layers = [name for name, x in entries.items() if re.search(r"\.\d+\.", name) and x.ndim > 1]
     kept = [name for name in in_layers if not name.endswith(("_packed", "_scale"))]
-    small = r"\.(gate|router(\.layer|\.proj)?|shared_expert_gate|conv1d|in_proj_[ab])\.weight$"
+    small = r"\.(gate|router(\.layer|\.proj)?|shared_expert_gate|conv1d|in_proj_(a|b|ba))\.weight$"
     assert [name for name in kept if not re.search(small, name)] == []
     ignored = {f"{name}.weight" for name in settings["ignore"] if re.search(r"\.\d+\.", name)}
     assert ignored == {name for name in kept if "conv1d" not in name}
