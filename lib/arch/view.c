@@ -61,7 +61,8 @@ bool qd_open_view(qd_model_view *view, const qd_checkpoint *checkpoint, qd_error
     *view = (qd_model_view){.model = qd_model_of(checkpoint)};
     if (!view->model.arch || view->model.arch->is_encoder)
         return fail_undescribed(checkpoint, error);
-    if (qd_has_mxfp4_experts(checkpoint->config) && !qd_model_weight(&view->model, QD_EXPERT_UP, 0))
+    if (qd_has_mxfp4_experts(checkpoint->config) &&
+        qd_tensor_named(checkpoint, "model.layers.0.mlp.experts.down_proj_blocks"))
         return qd_fail(error, QD_UNSUPPORTED_MODEL,
                        "its experts are in MXFP4, and this format would only copy them; use "
                        "format=gguf or a preset such as w4a16");

@@ -1,5 +1,6 @@
 #include "plan/linear_layers.h"
 
+#include "arch/folder/mxfp4_experts.h"
 #include "arch/folder/regroup.h"
 #include "arch/guess/loading.h"
 #include "export/compressed/compressed.h"
@@ -19,6 +20,11 @@ static bool find_wanted(const qd_plan *plan, const qd_model *model, const qd_hpa
         ok = !qd_needs_making_linear(hp, qd_usage_of(model, tensor)) ||
              qd_find_rule(&index, tensor, false, &rule, error);
         *any |= wanted[i] = rule && (!only_for_vllm || rule->preset || qd_is_auto(rule->mix));
+        if (ok && !wanted[i] && qd_is_trained_quantized(plan->prepared, tensor))
+            ok = qd_fail(error, QD_UNSUPPORTED_MODEL,
+                         "tensor '%.200s' is a stack in MXFP4, which this format cannot keep; give "
+                         "all experts scheme=mxfp4a16, which loses nothing",
+                         tensor->name);
     }
     qd_rule_index_free(&index);
     free(policy.items);

@@ -135,6 +135,12 @@ def test_auto_gives_all_experts_of_a_layer_one_scheme(server):
     assert schemes == {"int4", "int8"}
 
 
+@pytest.mark.parametrize("kind", ["mixtral", "deepseek_v3"])
+def test_auto_fits_its_groups_to_experts_with_short_rows(server, kind):
+    job, _, _ = result(server, seeded.decoder(kind), scheme="auto", target_bpw=6)
+    assert "int4" in {each["scheme"] for each in job["tensors"] if "experts" in each["name"]}
+
+
 def test_auto_leaves_the_routers_of_a_safetensors_result_as_they_are(server):
     job = ok(send(server, stacked(), IDS, scheme="auto", target_bpw=6, **ON_TEXT)).json()
     schemes = {each["name"]: each["scheme"] for each in job["tensors"]}

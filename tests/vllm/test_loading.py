@@ -178,3 +178,10 @@ def test_the_scales_of_a_kv_cache_reach_vllms_attention(server, original, tmp_pa
         refused(reply, 400, "invalid_option", "kv_cache")
     else:
         check(original, make(server, original, tmp_path, ids_for(200), **options), **options)
+
+
+def test_a_folder_with_two_schemes_fills_vllms_model(server, original, tmp_path):
+    """vLLM then finds each layer's scheme by its own name for it."""
+    globs = "*model.layers.1.*", "gpt_neox.layers.1.*", "h.1.*"
+    options = {"scheme": "w4a16", "rules": [{"match": each, "scheme": "w8a16"} for each in globs]}
+    check(original, make(server, original, tmp_path, None, **options), **options)

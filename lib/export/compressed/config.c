@@ -29,33 +29,66 @@ static json_t *targets_of(json_t *groups, const qd_recipe *recipe) {
 
 /* vLLM finds the scheme of a layer's experts by the three matrices of the first, even where the
  * file has no such modules. */
-static bool add_first_expert(json_t *list, const char *name, size_t count) {
+static bool ignore_first_expert(json_t *list, const char *name) {
     static const char *const modules[] = {"gate", "up", "down"};
     const char *experts = strstr(name, "experts."),
                *end = experts ? experts : strstr(name, "moe.") + strlen("moe.");
     bool ok = true;
-    for (size_t i = 0; ok && i < count; i++)
+    for (size_t i = 0; ok && i < QD_COUNT(modules); i++)
         ok = !json_array_append_new(
             list, json_sprintf("%.*sexperts.0.%s_proj", (int)(end - name), name, modules[i]));
     return ok;
 }
 
-static bool sort_layers(const qd_contents *contents, json_t *groups, json_t *ignore) {
+/* vLLM looks some modules up under other names than the file's: Mamba is its `mixer`, keys that are
+ * values too fill its v_proj, and it would rename a plain name of gpt-oss's experts. */
+static bool add_aliases(const qd_model *model, const qd_tensor *tensor, json_t *list) {
+    qd_usage u = qd_usage_of(model, tensor);
+    const char *name = tensor->name, *mamba = strstr(name, ".mamba.");
+    int module = (int)(strlen(name) - strlen(WEIGHT));
+    if (!u.spec)
+        return true;
+    if (mamba)
+        return !json_array_append_new(
+            list, json_sprintf("%.*s.mixer.%s", (int)(mamba - name), name,
+                               u.spec->role == QD_STATE_INPUT ? "in_proj" : "out_proj"));
+    if (u.spec->role == QD_KEY && !qd_model_weight(model, QD_VALUE, u.layer))
+        return !json_array_append_new(
+            list, json_sprintf("%.*sv_proj", module - (int)strlen("k_proj"), name));
+    return u.spec->role != QD_EXPERT_UP || u.spec->form != QD_ALTERNATING || u.expert ||
+           !json_array_append_new(
+               list, json_sprintf("re:.*layers\\.%" PRIu64 "\\.mlp\\.experts\\.0\\..*", u.layer));
+}
+
+static bool sort_layers(const qd_contents *contents, const qd_model *model, json_t *groups,
+                        json_t *ignore) {
     bool ok = true;
     for (const qd_placed *t = contents->tensors; ok && t < contents->tensors + contents->count;
          t++) {
         const char *name = t->input->name;
-        if (qd_is_expert_stack(t->input) &&
-            qd_matches("*@(down_proj|output_linear.weight|w2)", name))
-            ok = add_first_expert(ignore, name, 3);
+        if (qd_is_expert_stack(t->input))
+            ok = qd_matches("*@(down_proj|output_linear.weight|w2)", name)
+                     ? ignore_first_expert(ignore, name)
+                     : add_aliases(model, t->input, ignore);
         if (!qd_is_module_matrix(t->input))
             continue;
         json_t *list = qd_is_quantized(&t->layout) ? targets_of(groups, &t->layout.recipe) : ignore;
         ok = !json_array_append_new(list, json_stringn(name, strlen(name) - strlen(WEIGHT))) &&
-             (!qd_matches("*.experts.0.gate_up_proj" WEIGHT, name) ||
-              add_first_expert(list, name, 2));
+             add_aliases(model, t->input, list);
     }
     return ok;
+}
+
+/* vLLM's output layer is no Linear. */
+static json_t *targets_by_class(const json_t *named) {
+    json_t *targets = json_pack("[s]", "Linear"), *name;
+    size_t i;
+    json_array_foreach (named, i, name)
+        if (qd_matches("*lm_head*", json_string_value(name)) && json_array_append(targets, name)) {
+            json_decref(targets);
+            return NULL;
+        }
+    return targets;
 }
 
 /* Loaders rename the modules of a tower in many ways, but keep the name of the whole. */
@@ -103,7 +136,8 @@ static bool suit_loader(json_t *settings, qd_load_method method, unsigned quirks
         if (method == QD_LOAD_BY_PATTERNS && !turn_into_patterns(group, "targets", quirks))
             return false;
         if (json_object_size(groups) == 1 &&
-            json_object_set_new(group, "targets", json_pack("[s]", "Linear")))
+            json_object_set_new(group, "targets",
+                                targets_by_class(json_object_get(group, "targets"))))
             return false;
     }
     if (method == QD_LOAD_BY_PATTERNS)
@@ -127,7 +161,7 @@ static bool describe(const qd_contents *contents, json_t *groups, json_t *ignore
     const qd_recipe *first = qd_compressed_first_recipe(contents);
     const char *tied = qd_absent_output(&model, method == QD_LOAD_BY_PATTERNS);
     if ((tied && json_array_append_new(ignore, json_string(tied))) ||
-        (first && !targets_of(groups, first)) || !sort_layers(contents, groups, ignore))
+        (first && !targets_of(groups, first)) || !sort_layers(contents, &model, groups, ignore))
         return qd_fail_memory(error);
     if (!json_object_size(groups))
         return qd_fail(error, QD_UNSUPPORTED_MODEL, QD_NO_LINEAR_LAYER);

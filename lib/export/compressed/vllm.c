@@ -1,6 +1,7 @@
 /* What vLLM refuses in a planned compressed-tensors folder. That stops a job with one of its
  * presets. Any other folder may be meant for transformers. */
 #include "arch/folder/regroup.h"
+#include "arch/guess/guess.h"
 #include "arch/guess/loading.h"
 #include "core/warnings.h"
 #include "export/compressed/compressed.h"
@@ -10,9 +11,12 @@ static const char *code_for(const qd_contents *contents) {
 }
 
 /* NULL if vLLM takes the matrix. */
-static const char *objection_to(const qd_placed *t) {
+static const char *objection_to(const qd_model *model, const qd_placed *t) {
     const qd_recipe *r = &t->layout.recipe;
     bool is_fp8 = r->scheme->code_dtype == QD_F8_E4M3, is_grouped = r->granularity == QD_PER_GROUP;
+    if (model->arch && qd_matches("@(qwen3_5*|qwen3_next|gpt_oss)", model->arch->model_type) &&
+        qd_usage_of(model, t->input).role == QD_OUTPUT)
+        return "builds this model's output layer unquantized; `exclude` it";
     if (r->offset_codes && r->granularity == QD_PER_TENSOR)
         return "refuses integer weights with one scale for the tensor; use channels or groups";
     if (r->offset_codes && is_grouped && r->group_size != 32 && r->group_size != 64 &&
@@ -77,8 +81,10 @@ static bool check_fused(const qd_contents *contents, size_t index, qd_list *warn
         if (!are_alike(&contents->tensors[index].layout, &other->layout))
             return qd_warn(warnings, code_for(contents), tensor->name, error,
                            "vLLM joins it with '%.200s' and cannot load the two with different "
-                           "schemes; give them one, or use a preset such as w4a16",
-                           other->input->name);
+                           "schemes; give them one%s",
+                           other->input->name,
+                           contents->is_for_vllm ? ", or `exclude` all experts of the layer"
+                                                 : ", or use a preset such as w4a16");
     }
     return true;
 }
@@ -97,7 +103,7 @@ bool qd_compressed_review_for_vllm(const qd_contents *contents, qd_list *warning
         if (!objection && is_hybrid)
             objection = objection_in_hybrid(&model, hp.sizes, t);
         if (!objection && qd_is_quantized(&t->layout))
-            objection = objection_to(t);
+            objection = objection_to(&model, t);
         if ((objection &&
              !qd_warn(warnings, code_for(contents), t->input->name, error, "vLLM %s", objection)) ||
             !check_fused(contents, i, warnings, error))

@@ -182,7 +182,9 @@ bool qd_export_gguf_model(const qd_checkpoint *folder, qd_checkpoint **prepared,
     qd_checkpoint *unwrapped = qd_unwrap(folder, error), language;
     if (!unwrapped || !qd_arena_own(arena, unwrapped, qd_checkpoint_release, error))
         return false;
-    qd_model given = qd_model_of(unwrapped), settled;
+    if (!(folder = qd_join_mxfp4_experts(unwrapped, arena, error)))
+        return false;
+    qd_model given = qd_model_of(folder), settled;
     if (!check_class(&given, error))
         return false;
     bool ok =

@@ -79,7 +79,9 @@ static size_t gather(const qd_target *format, const qd_model *model, const qd_te
         const qd_scheme *scheme = qd_scheme_find(names[i]);
         qd_recipe recipe = qd_recipe_for(scheme);
         recipe.method = scheme->granularity == QD_PER_BLOCK ? QD_MSE : QD_MINMAX;
-        if (scheme->uses & QD_USES_GRID && stored->cols < QD_SHORT_ROW) {
+        if (model->experts_divisor) {
+            /* The target fits the groups, so that all experts get the same. */
+        } else if (scheme->uses & QD_USES_GRID && stored->cols < QD_SHORT_ROW) {
             recipe.granularity = QD_PER_CHANNEL;
         } else if (recipe.granularity == QD_PER_CHANNEL
                        ? stored->shape.rank != 2
