@@ -115,7 +115,7 @@ static bool fit_blocks(const qd_model *model, const qd_tensor *tensor, qd_recipe
     bool fits = tensor->layout.cols % recipe->group_size == 0 &&
                 (!qd_is_expert(tensor) || tensor->layout.rows % recipe->group_rows == 0);
     qd_usage usage = qd_usage_of(model, tensor);
-    if (usage.spec && usage.role == QD_UP && fused.count == 1 &&
+    if (model->arch && usage.role == QD_UP && fused.count == 1 &&
         model->arch->activation != QD_UNGATED_GELU)
         fits &= tensor->layout.rows / 2 % recipe->group_rows == 0; /* its gate comes first */
     for (size_t i = 0; i + 1 < fused.count; i++)
