@@ -16,6 +16,7 @@ IDS = ids_for(160)
 ON_TEXT = {"tokens": 128, "context": 32}
 FORMAT = {"format": "compressed-tensors"}
 EXPERTS = "model.layers.{}.mlp.experts"
+HEAD = [{"match": "lm_head*", "scheme": "w4a16"}]
 # One for each form in which a folder holds its matrices.
 FORMS = ["granitemoehybrid with mamba and experts", "qwen3_5_moe_text", "gemma4_text with experts"]
 FORMS += ["gpt_oss", "deepseek_v3", "gpt2", "gpt_neox"]
@@ -171,6 +172,7 @@ def test_a_tower_is_kept_and_ignored_unless_a_rule_names_it(server):
     [
         ("gpt_oss", {"scheme": "fp8_dynamic"}, ["vLLM", "biases", "w4a16"]),
         ("granitemoehybrid with mamba", {"scheme": "w4a16_asym"}, ["in_proj", "zero points"]),
+        ("qwen3_next", {"scheme": "w4a16", "rules": HEAD}, ["vLLM", "output layer"]),
         ("gpt2", {"scheme": "w8a8"}, ["vLLM", "Conv1D", "w8a16"]),
         ("gpt2", {"scheme": "int8"}, ["transformers", "Conv1D", "preset"]),
         ("granitemoe", {"rules": [{"match": "*moe*", "scheme": "w8a16"}]}, ["stacks", "preset"]),
@@ -180,6 +182,54 @@ def test_a_tower_is_kept_and_ignored_unless_a_rule_names_it(server):
 def test_what_the_runtime_would_not_load_is_refused(server, kind, options, words):
     reply = send(server, seeded.decoder(kind), None, **FORMAT, **options)
     refused(reply, 422, "will_not_load", *words)
+
+
+def test_a_quantized_output_layer_is_a_target_by_name(server):
+    """vLLM's is no Linear."""
+    settings = result(server, seeded.decoder("llama"), scheme="w4a16", rules=HEAD)[2]
+    [group] = settings["config_groups"].values()
+    assert "Linear" in group["targets"] and any("lm_head" in each for each in group["targets"])
+
+
+@pytest.mark.parametrize("half, has_blocks", [(128, True), (192, False)])
+def test_no_block_spans_a_fused_gate_and_its_up_matrix(server, half, has_blocks):
+    folder = seeded.folder("Llama", width=128, intermediate_size=half, num_hidden_layers=1)
+    tensors = unpack(folder["model.safetensors"])
+    for at, fused, parts in ("mlp", "gate_up", ["gate", "up"]), ("self_attn", "qkv", "qkv"):
+        rows = [tensors.pop(f"model.layers.0.{at}.{part}_proj.weight") for part in parts]
+        tensors[f"model.layers.0.{at}.{fused}_proj.weight"] = np.concatenate(rows)
+    config = json.loads(folder["config.json"])
+    config |= {"model_type": "phi3", "architectures": ["Phi3ForCausalLM"]}
+    folder |= {"config.json": json.dumps(config).encode(), "model.safetensors": pack(tensors)}
+    scales = result(server, folder, scheme="fp8_block")[1][
+        "model.layers.0.mlp.gate_up_proj.weight_scale"
+    ]
+    assert len(scales) == (2 * half // 128 if has_blocks else 2 * half)
+
+
+def gpt_oss_in_mxfp4():
+    folder, rng = seeded.decoder("gpt_oss"), np.random.default_rng(0)
+    tensors = unpack(folder["model.safetensors"])
+    for name in [name for name in tensors if re.search("experts.*_proj$", name)]:
+        count, cols, rows = tensors.pop(name).shape
+        tensors[f"{name}_blocks"] = rng.integers(0, 256, (count, rows, cols // 32, 16), "u1")
+        tensors[f"{name}_scales"] = rng.integers(120, 124, (count, rows, cols // 32), "u1")
+    config = json.loads(folder["config.json"]) | {"quantization_config": {"quant_method": "mxfp4"}}
+    return folder | {"config.json": json.dumps(config).encode(), "model.safetensors": pack(tensors)}
+
+
+def test_experts_in_mxfp4_get_an_importance_matrix_and_cannot_be_excluded(server):
+    folder = gpt_oss_in_mxfp4()
+    job = ok(send(server, folder, IDS, "/importance", **ON_TEXT)).json()
+    assert b"blk.0.ffn_down_exps.weight" in server.result(job)
+    reply = send(server, folder, None, scheme="w4a16", exclude="*experts*")
+    refused(reply, 422, "unsupported_model", "MXFP4", "mxfp4a16")
+
+
+def test_decoded_experts_run_under_a_config_that_still_says_mxfp4(server):
+    folder = seeded.decoder("gpt_oss")
+    stale = folder | {"config.json": gpt_oss_in_mxfp4()["config.json"]}
+    assert quality(server, folder, stale, IDS, context=32)["kl_divergence"] == 0
 
 
 def test_stacks_stay_where_transformers_is_asked_for_and_takes_nothing_else(server):
