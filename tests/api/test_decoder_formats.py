@@ -16,7 +16,7 @@ IDS = ids_for(160)
 ON_TEXT = {"tokens": 128, "context": 32}
 FORMAT = {"format": "compressed-tensors"}
 EXPERTS = "model.layers.{}.mlp.experts"
-HEAD = [{"match": "lm_head*", "scheme": "w4a16"}]
+HEAD = [{"match": "lm_head*", "scheme": "w4a16", "group_size": 32}]
 # One for each form in which a folder holds its matrices.
 FORMS = ["granitemoehybrid with mamba and experts", "qwen3_5_moe_text", "gemma4_text with experts"]
 FORMS += ["gpt_oss", "deepseek_v3", "gpt2", "gpt_neox"]
@@ -186,7 +186,7 @@ def test_what_the_runtime_would_not_load_is_refused(server, kind, options, words
 
 def test_a_quantized_output_layer_is_a_target_by_name(server):
     """vLLM's is no Linear."""
-    settings = result(server, seeded.decoder("llama"), scheme="w4a16", rules=HEAD)[2]
+    settings = result(server, seeded.decoder("llama"), scheme="w4a16", group_size=32, rules=HEAD)[2]
     [group] = settings["config_groups"].values()
     assert "Linear" in group["targets"] and any("lm_head" in each for each in group["targets"])
 
