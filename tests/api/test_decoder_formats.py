@@ -226,6 +226,15 @@ def test_experts_in_mxfp4_get_an_importance_matrix_and_cannot_be_excluded(server
     refused(reply, 422, "unsupported_model", "MXFP4", "mxfp4a16")
 
 
+def test_experts_in_mxfp4_stay_so_in_gguf_and_when_that_is_quantized_again(server):
+    files = gpt_oss_in_mxfp4()
+    for scheme in "f16", "q8_0":
+        job = ok(send(server, files, None, format="gguf", scheme=scheme)).json()
+        stacks = [each for each in job["tensors"] if each["name"].endswith("_exps.weight")]
+        assert {each["scheme"] for each in stacks} == {"mxfp4"}
+        files = {"model.gguf": server.result(job)}
+
+
 def test_decoded_experts_run_under_a_config_that_still_says_mxfp4(server):
     folder = seeded.decoder("gpt_oss")
     stale = folder | {"config.json": gpt_oss_in_mxfp4()["config.json"]}

@@ -274,7 +274,7 @@ def test_gpt_osss_mxfp4_passes_without_loss(server, folder, monkeypatch):
         ),
         422,
         "unsupported_model",
-        "already",
+        "mxfp4a16",
     )
 
 

@@ -4,6 +4,7 @@
 
 #include "arch/guess/guess.h"
 #include "arch/model.h"
+#include "formats/gguf/gguf.h"
 #include "formats/json/settings.h"
 
 /* ggml's block is the exponent, and then bytes that each hold codes i and i + 16. */
@@ -17,6 +18,14 @@ enum {
 bool qd_has_mxfp4_experts(const json_t *config) {
     return qd_setting_is(config, "model_type", "gpt_oss") &&
            qd_setting_is(qd_setting(config, "quantization_config"), "quant_method", "mxfp4");
+}
+
+bool qd_is_trained_quantized(const qd_checkpoint *checkpoint, const qd_tensor *tensor) {
+    if (qd_has_mxfp4_experts(checkpoint->config))
+        return qd_is_quantized(&tensor->layout);
+    return qd_pair_is(qd_gguf_architecture(checkpoint), "gpt-oss") &&
+           tensor->layout.shape.rank == 3 &&
+           tensor->layout.recipe.scheme == qd_scheme_find("mxfp4");
 }
 
 typedef struct repacking {

@@ -13,9 +13,7 @@ bool qd_has_mxfp4_experts(const json_t *config);
 const qd_checkpoint *qd_join_mxfp4_experts(const qd_checkpoint *folder, qd_arena *arena,
                                            qd_error *error);
 
-/* Whether it is one of those, whose values are the model's own. */
-static inline bool qd_is_trained_quantized(const qd_checkpoint *folder, const qd_tensor *tensor) {
-    return qd_is_quantized(&tensor->layout) && qd_has_mxfp4_experts(folder->config);
-}
+/* Whether it is one of those, whose values are the model's own: in such a folder, or in GGUF. */
+bool qd_is_trained_quantized(const qd_checkpoint *checkpoint, const qd_tensor *tensor);
 
 #endif
