@@ -131,7 +131,9 @@ def test_auto_gives_all_experts_of_a_layer_one_scheme(server):
     for bits in 7.5, 8.5:
         job, _, _ = result(server, stacked(), IDS, scheme="auto", target_bpw=bits, **ON_TEXT)
         for at in map(EXPERTS.format, range(2)):
-            [scheme] = {each["scheme"] for each in job["tensors"] if each["name"].startswith(at)}
+            experts = [each for each in job["tensors"] if each["name"].startswith(at)]
+            [scheme] = {each["scheme"] for each in experts}
+            assert {each["granularity"] for each in experts} == {"group"}  # as vLLM wants them
             schemes.add(scheme)
     assert schemes == {"int4", "int8"}
 

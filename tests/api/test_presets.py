@@ -302,6 +302,16 @@ def test_strict_fails_at_a_warning_that_follows_one_for_vllm(server):
     refused(send(server, alone(x), None, strict=True, **options), 422, "high_error", "strict")
 
 
+def test_vllm_wants_integer_experts_in_groups(server):
+    name = "model.layers.0.mlp.experts.0.down_proj"
+    folder = alone(weights(4, 128), name)
+    [warning] = make(server, folder, format=FORMAT, scheme="int8")[0]["warnings"]
+    assert warning["code"] == "vllm_limit" and "only in groups" in warning["detail"]
+    assert not make(server, folder, scheme="w8a16")[0]["warnings"]
+    answer = send(server, alone(weights(4, 136), name), None, scheme="w8a16")
+    refused(answer, 422, "will_not_load", "only in groups")
+
+
 def test_vllm_wants_fp8_activations_for_fp8_experts(server):
     folder = alone(weights(4, 128), "model.layers.0.mlp.experts.0.down_proj")
     [warning] = make(server, folder, format=FORMAT, scheme="fp8_e4m3")[0]["warnings"]

@@ -19,6 +19,9 @@ static const char *objection_to(const qd_model *model, const qd_placed *t) {
         return "builds this model's output layer unquantized; `exclude` it";
     if (r->offset_codes && r->granularity == QD_PER_TENSOR)
         return "refuses integer weights with one scale for the tensor; use channels or groups";
+    if (r->offset_codes && !is_grouped && qd_is_expert(t->input))
+        return "has its usual kernel for integer experts only in groups; use scheme=w8a16 or "
+               "w4a16, with a `group_size` that divides their rows";
     if (r->offset_codes && is_grouped && r->group_size != 32 && r->group_size != 64 &&
         r->group_size != 128)
         return "has its usual kernel, Marlin, only for groups of 32, 64 or 128";

@@ -2,6 +2,7 @@
  * squared error, as a share of its mean square, times what that tensor's errors cost. */
 #include "plan/auto/budget.h"
 
+#include "arch/guess/loading.h"
 #include "core/warnings.h"
 
 /* ---- What errors cost ---- */
@@ -80,7 +81,9 @@ static size_t gather(const qd_target *format, const qd_model *model, const qd_te
         qd_recipe recipe = qd_recipe_for(scheme);
         recipe.method = scheme->granularity == QD_PER_BLOCK ? QD_MSE : QD_MINMAX;
         if (model->experts_divisor) {
-            /* The target fits the groups, so that all experts get the same. */
+            /* vLLM wants experts in groups. The target fits those, so that all get the same. */
+            if (qd_is_expert(tensor) && recipe.granularity == QD_PER_CHANNEL)
+                recipe.granularity = QD_PER_GROUP;
         } else if (scheme->uses & QD_USES_GRID && stored->cols < QD_SHORT_ROW) {
             recipe.granularity = QD_PER_CHANNEL;
         } else if (recipe.granularity == QD_PER_CHANNEL
