@@ -17,13 +17,14 @@ os.environ |= {"VLLM_LOGGING_LEVEL": "ERROR", "VLLM_CACHE_ROOT": tempfile.mkdtem
 os.environ["CUDA_VISIBLE_DEVICES"] = ""  # with this, it keeps Triton though that finds no GPU
 for library in "_C_stable_libtorch", "vllm_flash_attn._vllm_fa2_C":  # they need the driver
     sys.modules[f"vllm.{library}"] = MagicMock()
-sys.modules["flashinfer"] = sys.modules["humming"] = None  # vLLM does without these
+sys.modules["flashinfer"] = None  # vLLM does without it
 
 import torch
 
 torch.ops._C = torch.ops._moe_C = torch.library.register_fake = MagicMock()
 torch.cuda.Stream = torch.cuda.Event = MagicMock
 
+import humming.device
 from vllm.platforms.cuda import NonNvmlCudaPlatform
 from vllm.platforms.interface import DeviceCapability
 
@@ -41,6 +42,8 @@ class Hopper(NonNvmlCudaPlatform):
 
 
 platforms._current_platform = platforms.current_platform = Hopper()
+# On a Hopper vLLM prefers Humming's kernels to Marlin's, and they take other folders.
+humming.device.current_device._value = MagicMock(sm_version=90, sm_major=9, sm_minor=0)
 
 from vllm.config import set_current_vllm_config
 from vllm.engine.arg_utils import EngineArgs

@@ -28,6 +28,12 @@ WIDE |= {"mamba_n_heads": 8, "mamba_d_head": 64, "mamba_d_state": 128}
 WIDE |= {"linear_key_head_dim": 64, "linear_value_head_dim": 64, "mrope_section": [3, 3, 2]}
 WIDE |= {"q_lora_rank": 128, "kv_lora_rank": 512, "qk_nope_head_dim": 128, "v_head_dim": 128}
 WIDE |= {"qk_rope_head_dim": 64, "hidden_size_per_layer_input": 128}
+# These are published with sizes that are multiples of 64 and not of 128.
+RAGGED = {
+    "gemma-4-26B-A4B-it": {"intermediate_size": 320, "moe_intermediate_size": 192},
+    "gpt-oss-20b": {"hidden_size": 320, "intermediate_size": 320},
+    "GLM-4.5-Air": {"intermediate_size": 320},
+}
 PRESETS = ["w4a16", "w4a16_asym", "w8a16", "w8a8", "fp8", "fp8_dynamic", "fp8_block"]
 PRESETS += ["nvfp4", "nvfp4a16", "mxfp4", "mxfp4a16"]
 # The presets that quantd refuses, as vLLM would not load them.
@@ -41,10 +47,16 @@ UNCACHED = "gemma-4", "GLM-4.7", "DeepSeek", "Phi-3", "phi-4", "gpt2", "pythia"
 ON_TEXT = {"tokens": 64, "context": 16, "rounding": "nearest", "stats": False}
 FP4 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6])
 
+BLOCK = 128
+# A little over what each type loses of normal values. A scale in another's place adds 0.1 or more.
+ERRORS = {"int8": 0.02, "fp8": 0.04, "int4": 0.15, "fp4": 0.15}
 
-def widened(config):
-    wide = {name: WIDE[name] for name in WIDE if config.get(name)}
-    wide |= {n: widened(config[n]) for n in ("text_config", "rope_parameters") if n in config}
+
+def widened(config, sizes):
+    wide = {name: sizes[name] for name in sizes if config.get(name)}
+    wide |= {
+        n: widened(config[n], sizes) for n in ("text_config", "rope_parameters") if n in config
+    }
     if "out_hidden_size" in config.get("vision_config", {}):
         wide["vision_config"] = config["vision_config"] | {"out_hidden_size": WIDE["hidden_size"]}
     return {name: x for name, x in (config | wide).items() if name != "quantization_config"}
@@ -64,6 +76,23 @@ class Reads(TorchDispatchMode):
         return op(*arguments, **keywords or {})
 
 
+def unpadded(model, name, x):
+    """For some kernels vLLM widens the experts, and leaves zeros in the rest."""
+    module, _, leaf = name.rpartition(".")
+    if not leaf.startswith(("w13_weight", "w2_weight")):
+        return x
+    sizes = model.get_submodule(module).moe_config
+    own, whole = (
+        sizes.intermediate_size_per_partition_unpadded,
+        sizes.intermediate_size_per_partition,
+    )
+    if own == whole:
+        return x
+    if leaf.startswith("w13"):
+        return x.unflatten(1, (2, whole))[:, :, :own].flatten(1, 2)
+    return x[..., : x.shape[-1] * own // whole]
+
+
 def load(folder):
     """The parameters, the names of those that have gaps, and those of the unused tensors."""
     with built(folder) as (model, tensors), torch.no_grad():
@@ -75,7 +104,9 @@ def load(folder):
                     parameter.fill_(1)
             with Reads() as reads:
                 model.load_weights(iter(tensors))
-            loads.append({name: x.data.clone() for name, x in model.named_parameters()})
+            loads.append(
+                {n: unpadded(model, n, x.data).clone() for n, x in model.named_parameters()}
+            )
     first, second = ({n: x.flatten().view(torch.uint8) for n, x in p.items()} for p in loads)
     unfilled = {name for name in first if not first[name].equal(second[name])}
     unfilled |= {n for n, x in loads[0].items() if n.endswith("_input_scale") and 1 in x}
@@ -83,23 +114,55 @@ def load(folder):
     return loads[0], unfilled, unused
 
 
+def unpacked(words, length):
+    """Along the last axis, as unsigned numbers of four or eight bits."""
+    codes = words.contiguous().view(torch.uint8).long()
+    if codes.shape[-1] == length:
+        return codes, 128
+    return torch.stack([codes & 15, codes >> 4], -1).flatten(-2), 8
+
+
+def spread(scales, shape):
+    """Gives each value its scale. vLLM keeps one scale of a whole matrix for all that it joins."""
+    if scales.ndim < len(shape):
+        scales = scales.reshape(*shape[:-2], 1, -1)
+        assert scales.amin(-1).equal(scales.amax(-1))
+        return scales[..., :1]
+    rows, cols = scales.shape[-2:]
+    scales = scales.repeat_interleave(1 if rows == shape[-2] else BLOCK, -2)[..., : shape[-2], :]
+    return scales.repeat_interleave(shape[-1] // cols, -1)
+
+
 def decoded(parameters, name, shape):
-    """But for zero points, and for the scales of whole matrices."""
-    codes = parameters.get(f"{name}_packed", parameters.get(name))
-    if codes.dtype in (torch.int32, torch.uint8):
-        is_fp4, codes = codes.dtype == torch.uint8, codes.contiguous().view(torch.uint8).long()
-        if is_fp4 or codes.shape[-1] < shape[-1]:
-            codes = torch.stack([codes & 15, codes >> 4], -1).flatten(-2)
-            return FP4[codes] if is_fp4 else codes - 8.0
-        return codes - 128.0
-    return codes.float()
+    """The values, and the type of their codes."""
+    codes, scales = (
+        parameters.get(f"{name}_packed", parameters.get(name)),
+        parameters[f"{name}_scale"],
+    )
+    if codes.dtype == torch.uint8:
+        kind, values = "fp4", FP4[unpacked(codes, shape[-1])[0]]
+    elif codes.dtype == torch.int32:
+        codes, middle = unpacked(codes, shape[-1])
+        kind = "int4" if middle == 8 else "int8"
+        if (zeros := parameters.get(f"{name}_zero_point")) is not None:
+            middle = spread(unpacked(zeros.mT, shape[-2])[0].mT, shape)
+        values = codes - middle
+    else:
+        kind, values = "int8" if codes.dtype == torch.int8 else "fp8", codes.float()
+    scales = 2 ** (scales - 127.0) if scales.dtype == torch.uint8 else scales.float()
+    whole = parameters.get(f"{name}_global_scale", torch.ones(shape[:-2]))
+    return values * spread(scales, shape) / spread(whole, shape), kind
 
 
-def likeness(x, y):
-    """The least cosine of any 32 rows."""
-    y = y.float().flatten(0, -2)
-    pairs = zip(x.flatten(0, -2).split(32), y.split(32), strict=True)
-    return min(torch.cosine_similarity(a.flatten(), b.flatten(), 0) for a, b in pairs)
+def unsmoothed(x, y):
+    """Divides each column of x by the power of two that brings it nearest to y's."""
+    return x / (x.norm(dim=-2) / y.norm(dim=-2)).log2().round().exp2().unsqueeze(-2)
+
+
+def worst_error(x, y):
+    """Of any 32 rows, relative to their length."""
+    pairs = zip(x.flatten(0, -2).split(32), y.flatten(0, -2).split(32), strict=True)
+    return max((a - b).norm() / b.norm() for a, b in pairs)
 
 
 class Original(NamedTuple):
@@ -113,7 +176,7 @@ class Original(NamedTuple):
 @pytest.fixture(scope="module", params=CHECKPOINTS)
 def original(request, tmp_path_factory):
     checkpoint, folder = CHECKPOINTS[request.param], tmp_path_factory.mktemp("original") / "model"
-    config = widened(checkpoint.config)
+    config = widened(checkpoint.config, WIDE | RAGGED.get(request.param, {}))
     publish(folder, replace(checkpoint, config=config, tokenizer="llama3", stops="", pack=None))
     files = {path.name: path.read_bytes() for path in folder.iterdir()}
     return Original(request.param, files, *load(folder))
@@ -142,8 +205,10 @@ def check(original, folder, **options):
 
     quantized = [name for name in wanted if f"{name}_scale" in parameters]
     for name in quantized:
-        found = decoded(parameters, name, wanted[name].shape)
-        assert found.shape == wanted[name].shape and likeness(found, wanted[name]) > 0.6, name
+        values = wanted[name].float()
+        found, kind = decoded(parameters, name, values.shape)
+        found = unsmoothed(found, values) if options["scheme"] == "w8a8" else found
+        assert found.shape == values.shape and worst_error(found, values) < ERRORS[kind], name
     in_layers = r"^(?!.*(vis|audio)).*\.\d+\..*(w13_weight|w2_weight|(qkv|up|down|o)_proj.weight)$"
     assert quantized and set(filter(re.compile(in_layers).match, wanted)) <= set(quantized)
     if options["scheme"] != "w8a8":  # which smooths
