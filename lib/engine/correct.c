@@ -6,7 +6,7 @@
 #include "engine/whole_rows.h"
 #include "rounding/rounding.h"
 
-enum { SLAB_VALUES = 1 << 23 };
+enum { SLAB_VALUES = 1 << 22 };
 
 typedef struct piece {
     qd_sums sums;

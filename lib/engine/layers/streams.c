@@ -1,33 +1,51 @@
 /* Between buffers and the scratch file. */
 #include "engine/layers/sweep.h"
 
-/* How many of the batch's tokens from `first` on follow each other. */
-static size_t run_at(qd_batch batch, size_t first) {
-    size_t end = batch.routed ? first + 1 : batch.count;
-    while (end < batch.count && batch.routed[end].token == batch.routed[end - 1].token + 1)
-        end++;
-    return end - first;
+enum { ROWS_PER_READ = 64 };
+
+typedef struct copy {
+    const qd_pass *pass;
+    uint64_t at;
+    qd_batch batch;
+    qd_matrix rows;
+    bool reads;
+    size_t piece_rows;
+} copy;
+
+static uint64_t token_at(qd_batch batch, size_t row) {
+    return batch.routed ? batch.routed[row].token : batch.first + row;
 }
 
+/* Tokens that follow each other go in one call. */
+static bool copy_piece(void *context, size_t index, size_t thread, qd_error *error) {
+    (void)thread;
+    const copy *c = context;
+    size_t end = QD_MIN((index + 1) * c->piece_rows, c->batch.count);
+    bool ok = true;
+    for (size_t row = index * c->piece_rows, next; ok && row < end; row = next) {
+        next = c->batch.routed ? row + 1 : end;
+        while (next < end && token_at(c->batch, next) == token_at(c->batch, next - 1) + 1)
+            next++;
+        uint64_t offset = c->at + qd_float_bytes(token_at(c->batch, row), c->rows.cols);
+        size_t bytes = qd_float_bytes(next - row, c->rows.cols);
+        float *values = qd_at(c->rows, row, 0);
+        ok = c->reads ? qd_source_read(&c->pass->source, offset, values, bytes, error)
+                      : qd_sink_write(&c->pass->sink, offset, values, bytes, error);
+    }
+    return ok;
+}
+
+/* One thread writes, as a file takes one write at a time. */
 static bool transfer(const qd_sweep *s, uint64_t at, qd_batch batch, qd_matrix rows,
                      qd_access access, qd_error *error) {
-    const qd_pass *pass = s->pass;
-    qd_matrix mapped;
+    copy c = {s->pass, s->pass->scratch + at, batch, .reads = access == QD_TO_WRITE};
+    c.piece_rows = c.reads ? ROWS_PER_READ : QD_MAX(batch.count, 1);
     assert(rows.rows == batch.count);
-    if (!s->x.device->map(rows, access, &mapped, error))
+    if (!s->x.device->map(rows, access, &c.rows, error))
         return false;
-    bool ok = true;
-    for (size_t i = 0, count; ok && i < batch.count; i += count) {
-        count = run_at(batch, i);
-        uint64_t offset =
-            pass->scratch + at +
-            qd_float_bytes(batch.routed ? batch.routed[i].token : batch.first, rows.cols);
-        size_t bytes = qd_float_bytes(count, rows.cols);
-        ok = access == QD_TO_WRITE
-                 ? qd_source_read(&pass->source, offset, qd_at(mapped, i, 0), bytes, error)
-                 : qd_sink_write(&pass->sink, offset, qd_at(mapped, i, 0), bytes, error);
-    }
-    s->x.device->unmap(rows, access, mapped);
+    bool ok =
+        qd_for_each(s->x.cpu.runner, qd_ceil_div(batch.count, c.piece_rows), copy_piece, &c, error);
+    s->x.device->unmap(rows, access, c.rows);
     return ok;
 }
 
