@@ -73,8 +73,10 @@ def test_the_tokens_are_compared_even_if_the_pre_tokenizer_is_unknown(server):
 
 
 @pytest.mark.parametrize("unit", [b"a", b"abc", b"?"], ids=["one letter", "a word", "no tokens"])
-def test_a_text_that_is_one_long_word_takes_little_memory(start, unit):
-    server = start()
-    text = unit * (25_000_000 // len(unit)) + TEXT
-    ok(send(server, FOLDER, text, format="gguf", scheme="q8_0", tokens=2_000_000, dry_run=True))
-    assert SANITIZED or server.peak_memory() < 128 << 20
+def test_a_text_that_is_one_long_word_takes_little_memory(start, tmp_path, unit):
+    """By reference: an upload's buffers would count too, until a timer gives them back."""
+    (text := tmp_path / "text").write_bytes(unit * (25_000_000 // len(unit)) + TEXT)
+    server = start("--file-root", tmp_path)
+    options = {"format": "gguf", "scheme": "q8_0", "tokens": 2_000_000, "dry_run": True}
+    ok(server.send_files(FOLDER, text=f"file://{text}", **options))
+    assert SANITIZED or server.peak_memory() < 112 << 20
