@@ -73,4 +73,5 @@ def test_work_that_fits_only_alone_takes_turns(start, tmp_path, path):
 
     replies, taken = memory.growth(server, six_at_once)
     print(f"took {taken / MIB:.1f} MiB")
-    assert all(map(ok, replies)) and taken <= 64 * MIB
+    beside_the_limit = 6 * 1.25 * MIB  # each request's connection, and its input's first MiB
+    assert all(map(ok, replies)) and taken <= 64 * MIB + beside_the_limit

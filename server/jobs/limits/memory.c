@@ -57,19 +57,40 @@ meter_reading meter_stop(void) {
 /* What a thread has freed stays in its own heap, where the next job cannot use it. malloc_trim()
  * leaves the end of such a heap, which only the freeing of a large block cuts off. */
 static void trim_heap(void) {
+    static pthread_mutex_t trimming = PTHREAD_MUTEX_INITIALIZER; /* all threads share a threshold */
+    pthread_mutex_lock(&trimming);
     malloc_trim(0);
     mallopt(M_TRIM_THRESHOLD, STEP);
     void *volatile large = malloc(STEP);
     free(large);
     mallopt(M_TRIM_THRESHOLD, KEPT_HEAP);
+    pthread_mutex_unlock(&trimming);
+}
+
+void meter_trim(void) {
+    own.is_on = false;
+    if (own.peak > (own.refused ? STEP : WORTH_TRIMMING)) /* a refusal shows that memory is short */
+        trim_heap();
+}
+
+static void give_back_drawn(void) {
+    memory_give_back(own.drawn);
+    own.drawn = 0;
 }
 
 void meter_release(void) {
-    own.is_on = false;
-    if (own.peak > WORTH_TRIMMING)
-        trim_heap();
-    memory_give_back(own.drawn);
-    own.drawn = 0;
+    meter_trim();
+    give_back_drawn();
+}
+
+bool meter_hand_over(bool (*sets_aside)(void *context), void *context) {
+    pthread_mutex_lock(&drawing);
+    give_back_drawn();
+    bool ok = sets_aside(context);
+    own.drawn = ok ? 0 : meter_stop().held;
+    memory_set_aside(own.drawn);
+    pthread_mutex_unlock(&drawing);
+    return ok;
 }
 
 /* Takes `wanted` bytes from the account, or as few as `needed`. Call it under `drawing`. */

@@ -27,8 +27,13 @@ void meter_start(uint64_t granted);
 void meter_resume(uint64_t granted);
 /* Stops counting, and leaves what was drawn in the account. Later calls give the same reading. */
 meter_reading meter_stop(void);
-/* Stops it too, and gives back what was drawn. */
+/* Stops it too, and returns to the system what the work has freed. */
+void meter_trim(void);
+/* Does that, and gives back what was drawn. */
 void meter_release(void);
+/* Exchanges what was drawn for what `sets_aside` takes, while no other meter can draw. If that
+ * finds no room, what the work still holds stays drawn until meter_release(). */
+bool meter_hand_over(bool (*sets_aside)(void *context), void *context);
 /* What to set aside before work that was refused is tried again. It is over --max-memory only if
  * the work can never fit. */
 uint64_t meter_next_try(meter_reading reading);

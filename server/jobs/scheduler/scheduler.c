@@ -8,6 +8,7 @@
 #include "base/keys.h"
 #include "base/log.h"
 #include "base/problem.h"
+#include "jobs/limits/memory.h"
 #include "jobs/limits/quotas.h"
 #include "jobs/reports/record.h"
 #include "jobs/work/work.h"
@@ -77,10 +78,12 @@ static void before_large_download(job *self, job_cost guess) {
     pthread_mutex_unlock(&lock);
 }
 
+static bool finds_place(void *self) { return place_for_computing(self); }
+
 static void before_computing(job *self, job_cost cost) {
     pthread_mutex_lock(&lock);
     self->run->cost = cost;
-    if (!place_for_computing(self))
+    if (!meter_hand_over(finds_place, self))
         job_ask_stop(self, STOP_POSTPONED);
     start_jobs(false);
     pthread_mutex_unlock(&lock);

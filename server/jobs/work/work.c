@@ -107,11 +107,13 @@ static bool gather_inputs(job *self, qd_error *error) {
 }
 
 static bool admit(work *w, job_cost cost, qd_error *error) {
-    meter_release(); /* `cost` covers what it drew */
     if (!cost_fits(w->job, cost, error))
         return false;
-    if (!w->job->run->gates)
+    if (!w->job->run->gates) {
+        meter_release();
         return true;
+    }
+    meter_trim();
     w->job->run->gates->before_computing(w->job, cost);
     w->share.hurries = job_is_short(w->job);
     return may_go_on(w->job, error);
