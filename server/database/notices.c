@@ -19,7 +19,7 @@ static hearers hearing;
 static session own = {.probes = true};
 static pool *thread;
 static _Atomic bool stopping;
-static moment steady_from;
+static moment steady_from, last_probe;
 static _Atomic moment trusted;
 
 /* A statement of its own: a commit that notifies holds a lock of the whole server, and this one has
@@ -45,9 +45,19 @@ static bool open_and_listen(qd_error *error) {
     return ok;
 }
 
+/* The silence is counted from the probe before, since a replica that was paused between two probes
+ * cannot know that the database was up meanwhile. */
+static void update_trust(bool unbroken, moment database_time) {
+    moment time = steady_now();
+    if (!unbroken || time - last_probe > beat_time() + config.lease / 2)
+        steady_from = time + config.lease;
+    last_probe = time;
+    trusted = time >= steady_from ? database_time : 0;
+}
+
 static bool probe(void) {
     qd_error error;
-    moment began = steady_now(), time = 0;
+    moment time = 0;
     bool unbroken =
         session_is_open(&own) &&
         sql_run(&(query){"SELECT clock() WHERE current_setting('transaction_read_only') = 'off'",
@@ -57,9 +67,7 @@ static bool probe(void) {
     if (!unbroken)
         session_close(&own);
     bool ok = unbroken || open_and_listen(&error);
-    if (!unbroken || steady_now() - began > config.lease / 2)
-        steady_from = steady_now() + config.lease;
-    trusted = steady_now() >= steady_from ? time : 0;
+    update_trust(unbroken, time);
     health_report(DATABASE, ok ? NULL : &error);
     return ok;
 }
@@ -97,7 +105,7 @@ static void keep_listening(void *unused) {
 bool notices_start(const hearers *given, qd_error *error) {
     static task listening = {.run = keep_listening};
     hearing = *given;
-    steady_from = steady_now() + config.lease;
+    update_trust(false, 0);
     thread = open_and_listen(error) ? pool_start(1, error) : NULL;
     if (thread)
         pool_submit(thread, &listening);

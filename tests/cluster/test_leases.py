@@ -112,6 +112,18 @@ def test_time_without_the_database_counts_against_no_lease(cluster, postgres, be
     assert cluster.value("SELECT crashes FROM quantd.jobs") == "0"
 
 
+def test_a_replica_that_slept_through_an_outage_takes_no_job(cluster, postgres, begun):
+    api, worker, held, job = begun
+    api.get(f"/jobs/{job['id']}", params={"wait": LEASE})
+    with worker.paused():
+        with api.paused(), postgres.frozen():
+            time.sleep(LEASE + 1)  # the outage, which outlasts the lease
+        time.sleep(LEASE / 2)  # two beats, in which the api replica must change no state
+    held.release()
+    assert api.finished(job)["status"] == "succeeded"
+    assert cluster.value("SELECT crashes FROM quantd.jobs") == "0"
+
+
 def test_a_job_that_this_version_cannot_read_fails_with_the_cause(cluster):
     api = cluster.start("api")
     job = submit(api, FRESH, scheme="int4")
