@@ -26,7 +26,8 @@ paths:
         - {name: split_size, in: query, description: 'With format=gguf: write parts of at most this size. A server sends them as a tar. Example: `48GB`.', schema: {type: string}}
         - {name: external_data, in: query, description: 'With format=onnx: give the weights a file of their own, as a result over 2 GiB always does. A server sends both files as a tar.', schema: {type: boolean, default: false}}
         - {name: data_file, in: query, description: 'The name of that file. The default is model.onnx.data, or OUT.data for the command.', schema: {type: string}}
-        - &text {name: text, in: query, description: 'Text to run the model on: UTF-8, JSON Lines with a text field, or token ids as .npy. Send it in a multipart body, or give a reference.', schema: {type: string}}
+        - &text {name: text, in: query, description: 'Text to run the model on: plain text, chats or documents as JSON or CSV, or token ids as .npy. It may be gzipped, and may be several files or a folder. Send it in a multipart body, or give a reference.', schema: {type: string}}
+        - &text_field {name: text_field, in: query, description: 'The column or field that holds the text or the chat, where that is unclear.', schema: {type: string}}
         - &tokens {name: tokens, in: query, description: How many of the text's tokens to use., schema: {type: integer, minimum: 8, maximum: 4194304, default: 16384}}
         - &context {name: context, in: query, description: The length of each sequence of them., schema: {type: integer, minimum: 8, maximum: 8192, default: 512}}
         - {name: rounding, in: query, description: 'With text, or with importance that holds products. nearest is quicker and loses more.', schema: {enum: [corrected, nearest], default: corrected}}
@@ -120,6 +121,7 @@ paths:
         - *key
         # Written by scripts/write_tables.py: evaluate
         - *text
+        - *text_field
         - *tokens
         - *context
         - *strict
@@ -139,6 +141,7 @@ paths:
         - *key
         # Written by scripts/write_tables.py: importance
         - *text
+        - *text_field
         - *tokens
         - *context
         - *strict

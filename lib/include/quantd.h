@@ -461,6 +461,10 @@ typedef struct qd_plan_controls {
      * its estimate, and needs qd_plan_prepare() before anything else is asked of it. With text,
      * qd_plan_work_bytes() then counts the measuring too. */
     bool defers_stages;
+    /* If there are any, these files together are the text, in place of the qd_text_job's one. They
+     * must outlive the plan. */
+    const qd_file *texts;
+    size_t text_count;
 } qd_plan_controls;
 /* For the plans that are made from these options from now on. They start as all zero. */
 void qd_options_control_plans(qd_options *, qd_plan_controls);

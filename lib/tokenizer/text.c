@@ -33,8 +33,8 @@ static bool blame(const qd_file *file, qd_error *error) {
 bool qd_tokenize(const qd_tokenizer *t, qd_text_source text, size_t limit, qd_list *ids,
                  qd_error *error) {
     qd_text_file file;
-    if (!qd_text_file_open(text.file, &file, error))
-        return blame(text.file, error);
+    if (!qd_text_file_open(text.files, &file, error))
+        return blame(text.files, error);
     if (file.kind == QD_TOKEN_IDS)
         return true;
     qd_chunker c = {
@@ -43,7 +43,7 @@ bool qd_tokenize(const qd_tokenizer *t, qd_text_source text, size_t limit, qd_li
                                 ? qd_read_json_lines(&file, &c, t->specials[QD_EOS], error)
                                 : qd_read_plain_text(&file, &c, error));
     qd_encoder_free(c.encoder);
-    return ok || blame(text.file, error);
+    return ok || blame(text.files, error);
 }
 
 static bool tokenize_for(const qd_checkpoint *model, size_t vocab_size, qd_text_source text,
@@ -62,15 +62,15 @@ bool qd_read_tokens(const qd_checkpoint *model, size_t vocab_size, qd_text_sourc
     assert(vocab_size > 0 && max_tokens > 0);
     *tokens = (qd_tokens){.bos = -1};
     qd_text_file file;
-    if (!qd_text_file_open(text.file, &file, error))
-        return blame(text.file, error);
+    if (!qd_text_file_open(text.files, &file, error))
+        return blame(text.files, error);
     bool ok = file.kind == QD_TOKEN_IDS
                   ? qd_read_token_ids(&file, vocab_size, max_tokens, &tokens->ids, error) ||
-                        blame(text.file, error)
+                        blame(text.files, error)
                   : tokenize_for(model, vocab_size, text, max_tokens, tokens, error);
     if (ok && tokens->ids.count > 0)
         return true;
     qd_tokens_free(tokens);
     return ok && (qd_fail(error, QD_EMPTY_INPUT, "it is empty: it gives no tokens") ||
-                  blame(text.file, error));
+                  blame(text.files, error));
 }

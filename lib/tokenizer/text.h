@@ -13,7 +13,9 @@ typedef struct qd_tokens {
 } qd_tokens;
 
 typedef struct qd_text_source {
-    const qd_file *file;
+    const qd_file *files;
+    size_t count;
+    const char *field;       /* the option `text_field`, or NULL */
     const qd_runner *runner; /* may cancel the reading; may be NULL */
 } qd_text_source;
 

@@ -143,7 +143,7 @@ bool order_check_options(const order *self, qd_error *error) {
     if (order_webhook(self) && !reach_check(order_webhook(self), error))
         return qd_fail(error, error->code, "`webhook`: %s", error->detail);
     return qd_options_check(self->options, error) &&
-           (!order_destination(self) || destination_check(order_destination(self), error));
+           (!order_destination(self) || destination_check(self->options, error));
 }
 
 static bool check_file_kind(const order *self, file_kind r, qd_error *error) {
@@ -160,19 +160,14 @@ static bool check_file_kind(const order *self, file_kind r, qd_error *error) {
            qd_fail(error, error->code, "`%s`: %s", option_of(r), error->detail);
 }
 
-static const file_kind single_files[] = {IMPORTANCE, TEXT};
-
 static bool check_file_counts(const order *self, qd_error *error) {
-    for (size_t i = 0; i < COUNT(single_files); i++)
-        if (self->uploads[single_files[i]].count > 1)
-            return qd_fail(error, QD_INVALID_OPTION, "`%s` takes one file",
-                           file_kind_names[single_files[i]]);
-    return true;
+    return self->uploads[IMPORTANCE].count <= 1 ||
+           qd_fail(error, QD_INVALID_OPTION, "`importance` takes one file");
 }
 
 bool order_settle_files(order *self, qd_error *error) {
-    for (size_t i = 0; i < COUNT(single_files); i++)
-        files_remove(&self->uploads[single_files[i]], QD_LEFT_OUT_NAME);
+    files_remove(&self->uploads[IMPORTANCE], QD_LEFT_OUT_NAME);
+    files_remove(&self->uploads[TEXT], QD_LEFT_OUT_NAME);
     return check_file_counts(self, error);
 }
 
@@ -203,6 +198,8 @@ bool order_check(const order *self, qd_error *error) {
 /* Only a model's files can do with their headers. */
 bool order_open_reference(const order *self, file_kind r, const char *url, extent wanted,
                           file_set *files, progress *watch, qd_error *error) {
+    if (r == TEXT)
+        return reference_open_text(url, self->owner, files, watch, error);
     if (r == ADAPTER || (r == INPUT && order_needs_model(self)))
         return reference_open_model(url, self->owner, wanted, files, watch, error);
     return reference_open(url, self->owner, r == INPUT || r == QUANTIZED ? wanted : WHOLE, files,

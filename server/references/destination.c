@@ -28,7 +28,8 @@ static bool finish(copy *self, bool ok, qd_error *error) {
     return ok || qd_fail(error, error->code, "`destination`: %s", error->detail);
 }
 
-bool destination_check(const char *url, qd_error *error) {
+bool destination_check(const qd_options *options, qd_error *error) {
+    const char *url = qd_options_get(options, "destination", NULL);
     copy c;
     return finish(&c, parse(&c, url, NULL, error), error);
 }
@@ -43,7 +44,8 @@ static excerpt excerpt_of(const spool *blob, place where) {
 
 static bool is_folder(const char *key) { return !*key || key[strlen(key) - 1] == '/'; }
 
-bool destination_try(const char *url, progress *watch, qd_error *error) {
+bool destination_try(const qd_options *options, progress *watch, qd_error *error) {
+    const char *url = qd_options_get(options, "destination", NULL);
     copy c;
     bool ok = parse(&c, url, watch, error);
     c.name = ok && is_folder(c.folder) ? "quantd" : "";
@@ -73,8 +75,9 @@ static bool spares(const char *target, const char *name, const file_set *read, q
     return ok;
 }
 
-bool destination_spares(const char *url, const json_t *result, const file_set *read,
+bool destination_spares(const qd_options *options, const json_t *result, const file_set *read,
                         qd_error *error) {
+    const char *url = qd_options_get(options, "destination", NULL);
     if (!read->s3_folder)
         return true;
     const json_t *files = json_object_get(result, "files");
@@ -104,8 +107,9 @@ static bool would_be_loaded(const char *name) {
                     FNM_EXTMATCH);
 }
 
-bool destination_check_neighbours(const char *url, const json_t *result, progress *watch,
+bool destination_check_neighbours(const qd_options *options, const json_t *result, progress *watch,
                                   qd_error *error) {
+    const char *url = qd_options_get(options, "destination", NULL);
     const json_t *files = json_object_get(result, "files");
     if (!has_file(files, CONFIG))
         return true;
@@ -153,8 +157,9 @@ static bool put_whole(copy *self, const spool *blob, place whole, qd_error *erro
     return s3_put(&to, &bytes, error);
 }
 
-json_t *destination_copy(const char *url, const spool *blob, const json_t *result, progress *watch,
-                         qd_error *error) {
+json_t *destination_copy(const qd_options *options, const spool *blob, const json_t *result,
+                         progress *watch, qd_error *error) {
+    const char *url = qd_options_get(options, "destination", NULL);
     const json_t *files = json_object_get(result, "files");
     char *target = target_of(url, result, error);
     if (!target)

@@ -5,19 +5,19 @@
 #include "blobs/files.h"
 
 /* Refuses at once what could never be written. It does not use the network. */
-bool destination_check(const char *url, qd_error *error);
+bool destination_check(const qd_options *options, qd_error *error);
 /* Whether S3 would take a copy now. It leaves no object. */
-bool destination_try(const char *url, progress *watch, qd_error *error);
+bool destination_try(const qd_options *options, progress *watch, qd_error *error);
 /* Fails if a copy of `result`, which is as in stored_job, would replace one of these files. */
-bool destination_spares(const char *url, const json_t *result, const file_set *read,
+bool destination_spares(const qd_options *options, const json_t *result, const file_set *read,
                         qd_error *error);
 /* Fails if a model's folder would lie beside weights that are not its own. It passes a bucket that
  * cannot be listed. */
-bool destination_check_neighbours(const char *url, const json_t *result, progress *watch,
+bool destination_check_neighbours(const qd_options *options, const json_t *result, progress *watch,
                                   qd_error *error);
 /* No object changes until all files have been sent. Returns the URL of the object, or of the folder
  * of a result of several files; or NULL. */
-json_t *destination_copy(const char *url, const spool *blob, const json_t *result, progress *watch,
-                         qd_error *error);
+json_t *destination_copy(const qd_options *options, const spool *blob, const json_t *result,
+                         progress *watch, qd_error *error);
 
 #endif

@@ -326,3 +326,8 @@ bool reference_open_model(const char *url, const char *viewer, extent wanted, fi
                           progress *watch, qd_error *error) {
     return walk_from(url, viewer, wanted, files, watch, open_model, error);
 }
+
+bool reference_open_text(const char *url, const char *viewer, file_set *files, progress *watch,
+                         qd_error *error) {
+    return reference_open(url, viewer, WHOLE, files, watch, error);
+}

@@ -23,6 +23,9 @@ bool reference_open(const char *url, const char *viewer, extent wanted, file_set
  * files of their folder, if that has a config. */
 bool reference_open_model(const char *url, const char *viewer, extent wanted, file_set *files,
                           progress *watch, qd_error *error);
+/* The file, or the files of text in the folder or data set. */
+bool reference_open_text(const char *url, const char *viewer, file_set *files, progress *watch,
+                         qd_error *error);
 /* The URL without anything that may be a secret; any other text as it is. */
 json_t *reference_shown(const char *url);
 

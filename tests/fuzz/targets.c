@@ -167,7 +167,7 @@ static void tokenize(const input *in) {
                                : qd_checkpoint_new(&error);
     qd_tokens tokens = {0};
     if (explained(model && qd_read_tokens(model, VOCAB_SIZE,
-                                          (qd_text_source){.file = &in->files[in->count - 1]},
+                                          (qd_text_source){&in->files[in->count - 1], .count = 1},
                                           PICK(in, limits), &tokens, &error),
                   &error)) {
         assert(tokens.ids.count > 0 && tokens.ids.count <= PICK(in, limits) &&

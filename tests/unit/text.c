@@ -47,7 +47,7 @@ static void tear_down(void) {
 
 static bool read_tokens(const char *name, qd_source source, size_t limit) {
     qd_tokens_free(&tokens);
-    return qd_read_tokens(model, VOCAB_SIZE, (qd_text_source){.file = &(qd_file){name, source}},
+    return qd_read_tokens(model, VOCAB_SIZE, (qd_text_source){&(qd_file){name, source}, .count = 1},
                           limit, &tokens, &error);
 }
 
@@ -141,8 +141,8 @@ START_TEST(the_runner_cancels_the_reading_of_a_huge_file) {
     endless file = {.unit = units[_i].unit};
     qd_file text = {"t", {.size = 1ULL << 40, .read = read_endless, .context = &file}};
     qd_runner runner = {.advance = goes_on_twice, .context = &(int){0}};
-    ck_assert(!qd_read_tokens(model, VOCAB_SIZE, (qd_text_source){&text, &runner}, SIZE_MAX,
-                              &tokens, &error));
+    ck_assert(!qd_read_tokens(model, VOCAB_SIZE, (qd_text_source){&text, 1, NULL, &runner},
+                              SIZE_MAX, &tokens, &error));
     ck_assert_str_eq(error.code, QD_CANCELLED);
     ck_assert_uint_lt(file.end, 1 << 20);
 }

@@ -143,6 +143,7 @@ bool qd_check_together(const qd_option_values *values, bool calibrated, qd_error
         {QD_OPTION_KV_CACHE, values->kv_cache && !takes_presets, "needs format=compressed-tensors"},
         {QD_OPTION_KV_CACHE, values->kv_cache && !values->text,
          "needs `text`, to find how large the keys and values get"},
+        {QD_OPTION_TEXT_FIELD, !values->text, "needs `text`"},
         {QD_OPTION_TOKENS, !values->text, "needs `text`"},
         {QD_OPTION_CONTEXT, !values->text, "needs `text`"},
         {QD_OPTION_ROUNDING, !values->text && !values->importance, "needs `text` or `importance`"},

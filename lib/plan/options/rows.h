@@ -39,7 +39,11 @@ ROW(QD_OPTION_DATA_FILE, const char *, data_file, .type = QD_TYPE_TEXT, .operati
 
 ROW(QD_OPTION_TEXT, const char *, text, .type = QD_TYPE_FILE, .operations = ON_TEXT,
     .label = "Text to run the model on, for a better result",
-    .help = "Text to run the model on: UTF-8, JSON Lines with a text field, or token ids as .npy.")
+    .help = "Text to run the model on: plain text, chats or documents as JSON or CSV, or token ids "
+            "as .npy. It may be gzipped, and may be several files or a folder.")
+ROW(QD_OPTION_TEXT_FIELD, const char *, text_field, .type = QD_TYPE_TEXT, .operations = ON_TEXT,
+    .label = "Column or field with the text",
+    .help = "The column or field that holds the text or the chat, where that is unclear.")
 ROW(QD_OPTION_TOKENS, int64_t, tokens, .type = QD_TYPE_INTEGER, .operations = ON_TEXT,
     .min = 8, .max = 1 << 22, .fallback = "16384", .label = "Tokens of the text",
     .help = "How many of the text's tokens to use.")

@@ -22,8 +22,8 @@ static bool sample(void *context, qd_engine *engine, const qd_sink *sink, qd_err
     qd_session *s = e->session;
     return qd_sample_text(s, engine, sink, error) &&
            qd_check_same_ids(s->folder, s->plan->contents.checkpoint,
-                             qd_size_of(&s->network, QD_VOCABULARY),
-                             (qd_text_source){&s->job.text, &engine->runner}, error) &&
+                             qd_size_of(&s->network, QD_VOCABULARY), qd_text_of(s, &engine->runner),
+                             error) &&
            qd_network_set_context(&e->other, s->samples.context, error);
 }
 

@@ -107,13 +107,14 @@ bool qd_take_samples(const qd_checkpoint *model, const qd_network *network, qd_t
                                           found, samples->used.tokens, c.context));
 }
 
-bool qd_guess_samples(const qd_network *network, const qd_file *text,
+bool qd_guess_samples(const qd_network *network, qd_text_source text,
                       const qd_option_values *options, qd_sampling sampling, qd_samples *samples,
                       qd_error *error) {
     enum { FEWEST_TOKENS = (USED_PER_HELD_OUT + 1) * MIN_CONTEXT };
     counts c = {0};
-    bool ok = count_wanted(network, options, sampling, &c, error) &&
-              fit_to_text(&c, QD_MAX(text->source.size / FEW_TOKEN_BYTES, FEWEST_TOKENS), error);
+    bool ok =
+        count_wanted(network, options, sampling, &c, error) &&
+        fit_to_text(&c, QD_MAX(text.files->source.size / FEW_TOKEN_BYTES, FEWEST_TOKENS), error);
     *samples = (qd_samples){.context = c.context,
                             .used.tokens = c.used * c.context,
                             .held_out.tokens = c.held_out * c.context};

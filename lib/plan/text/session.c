@@ -19,6 +19,13 @@ static void free_session(void *object) {
     free(s);
 }
 
+qd_text_source qd_text_of(const qd_session *s, const qd_runner *runner) {
+    const qd_options *options = s->plan->options;
+    const qd_plan_controls *c = &options->controls;
+    return (qd_text_source){c->text_count ? c->texts : &s->job.text, QD_MAX(c->text_count, 1),
+                            options->values.text_field, runner};
+}
+
 static bool follow_samples(qd_session *s, qd_error *error) {
     s->plan->cost.tokens = s->samples.used.tokens;
     s->plan->cost.context = s->samples.context;
@@ -43,7 +50,7 @@ qd_session *qd_session_new(qd_plan *plan, const qd_text_job *job, const qd_check
                                      s->scratch,  .is_resumable = job->resumable};
     plan->max_memory = job->max_memory;
     bool ok = qd_network_init(&s->network, model, error) &&
-              qd_guess_samples(&s->network, &job->text, &plan->options->values, sampling,
+              qd_guess_samples(&s->network, qd_text_of(s, NULL), &plan->options->values, sampling,
                                &s->samples, error) &&
               follow_samples(s, error) &&
               (s->layer_errors =
@@ -54,7 +61,7 @@ qd_session *qd_session_new(qd_plan *plan, const qd_text_job *job, const qd_check
 bool qd_sample_text(void *context, qd_engine *engine, const qd_sink *sink, qd_error *error) {
     (void)sink;
     qd_session *s = context;
-    if (!qd_take_samples(s->folder, &s->network, (qd_text_source){&s->job.text, &engine->runner},
+    if (!qd_take_samples(s->folder, &s->network, qd_text_of(s, &engine->runner),
                          &s->plan->options->values, s->sampling, &s->samples, &s->plan->warnings,
                          error))
         return false;

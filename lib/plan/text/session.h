@@ -27,6 +27,9 @@ qd_session *qd_session_new(qd_plan *plan, const qd_text_job *job, const qd_check
 const qd_checkpoint *qd_session_unwrap(qd_plan *plan, const qd_checkpoint *checkpoint,
                                        qd_error *error);
 
+/* The runner may be NULL. */
+qd_text_source qd_text_of(const qd_session *session, const qd_runner *runner);
+
 /* The first stage of such a plan. Its context is the session. */
 qd_stage_run qd_sample_text;
 

@@ -47,7 +47,7 @@ static qd_plan *plan_on_text(planning *self, qd_error *error) {
     }
     if (!text_work_open(&self->text, self->job, self->will_run, error))
         return NULL;
-    qd_options_control_plans(o->options, (qd_plan_controls){spool_sink(self->text.scratch), true});
+    qd_options_control_plans(o->options, self->text.controls);
     if (o->operation == QD_EVALUATE)
         return qd_plan_evaluate(model, self->quantized.checkpoint, o->options, &self->text.request,
                                 error);

@@ -38,10 +38,13 @@ bool text_work_open(text_work *self, job *of, bool will_run, qd_error *error) {
     *self = (text_work){
         .job = of,
         .scratch = spool_scratch(resumable ? scratch_blob_name(of->id).text : NULL, error)};
-    if (!self->scratch)
+    const file_set *texts = &of->order.uploads[TEXT];
+    if (!self->scratch || !(self->files = allocated(calloc(texts->count, sizeof(qd_file)), error)))
         return false;
-    self->request = (qd_text_job){.text = files_at(&of->order.uploads[TEXT], 0),
-                                  .scratch_fd = spool_source(self->scratch).fd,
+    for (size_t i = 0; i < texts->count; i++)
+        self->files[i] = files_at(texts, i);
+    self->controls = (qd_plan_controls){spool_sink(self->scratch), true, self->files, texts->count};
+    self->request = (qd_text_job){.scratch_fd = spool_source(self->scratch).fd,
                                   .resumable = resumable,
                                   .reserve = reserve,
                                   .on_phase = show_phase,
@@ -51,6 +54,7 @@ bool text_work_open(text_work *self, job *of, bool will_run, qd_error *error) {
 
 void text_work_close(text_work *self) {
     spool_free(self->scratch);
+    free(self->files);
     if (self->job) {
         quota_release(self->job->order.owner, self->reserved);
         self->job->run->progress.phase.name = NULL;

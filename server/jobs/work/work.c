@@ -97,7 +97,7 @@ static bool gather_inputs(job *self, qd_error *error) {
     bool reads_values = order_reads_values(o);
     if ((self->run->kept &&
          !order_open_kept(o, self->run->kept, self->id, &(progress){goes_on, self, 0, 0}, error)) ||
-        (url && !destination_try(url, &(progress){show_upload, self, 0, 0}, error)) ||
+        (url && !destination_try(o->options, &(progress){show_upload, self, 0, 0}, error)) ||
         (self->run->downloads && reads_values && order_has_text(o) && !look_ahead(self, error)) ||
         !open_references(self, reads_values ? WHOLE : HEADERS, error))
         return false;
@@ -146,9 +146,10 @@ static bool reserve_quota(job *self, uint64_t bytes, qd_error *error) {
 static bool check_destination(job *self, qd_error *error) {
     const char *url = order_destination(&self->order);
     for (file_kind r = 0; url && r < FILE_KINDS; r++)
-        if (!destination_spares(url, self->outcome.result, &self->order.uploads[r], error))
+        if (!destination_spares(self->order.options, self->outcome.result, &self->order.uploads[r],
+                                error))
             return false;
-    return !url || destination_check_neighbours(url, self->outcome.result,
+    return !url || destination_check_neighbours(self->order.options, self->outcome.result,
                                                 &(progress){goes_on, self, 0, 0}, error);
 }
 
@@ -209,7 +210,8 @@ static bool deliver(work *w, qd_error *error) {
         w->job->run->gates->before_copying(self);
     if (url && self->kind == JOB_CLAIMED && !shared_confirm(self->id, self->run->claim, error))
         return false;
-    if (url && !(o->destination = destination_copy(url, o->blob, o->result, &watch, error)))
+    if (url && !(o->destination =
+                     destination_copy(self->order.options, o->blob, o->result, &watch, error)))
         return false;
     show_work(self, work_bytes, work_bytes);
     return !job_stores_result(self) || keep_result(w, error);
