@@ -238,13 +238,15 @@ static void hide_secrets(json_t *options, const char *name, const char *url) {
 
 char *order_shown(const order *self, qd_error *error) {
     char *text = qd_options_json(self->options, error);
-    if (!text || (!order_transfers(self) && !order_webhook(self)))
+    if (!text || (!order_transfers(self) && !order_webhook(self) &&
+                  !qd_options_get(self->options, "destination_token", NULL)))
         return text;
     json_t *json = json_loads(text, 0, NULL);
     free(text);
     for (file_kind r = 0; r < FILE_KINDS; r++)
         hide_secrets(json, option_of(r), order_reference(self, r));
     hide_secrets(json, "webhook", order_webhook(self));
+    json_object_del(json, "destination_token");
     return allocated(json_to_text(json), error);
 }
 
