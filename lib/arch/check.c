@@ -35,7 +35,8 @@ static const char *authority(const qd_model *model) {
 static bool check_shape(const qd_model *model, const qd_tensor_spec *spec, const qd_layout *layout,
                         const qd_shape *shape, qd_error *error) {
     if (qd_shape_numel(shape) == 0)
-        return qd_fail(error, QD_DIMENSION_MISMATCH, "%s leaves it no values", authority(model));
+        return qd_fail(error, QD_DIMENSION_MISMATCH, "%s gives it an empty shape",
+                       authority(model));
     /* llama.cpp's tools drop axes of size 1, and PyTorch's convolutions have one more. */
     if ((model->naming == QD_GGUF_NAMES || spec->is_float ? qd_shape_alike
                                                           : qd_shape_equal)(&layout->shape, shape))
@@ -154,13 +155,12 @@ static bool check_head(const qd_model *model, bool must_tie, qd_list *warnings, 
         !rows_differ(input, output, &differ, error))
         return false;
     if (differ && must_tie)
-        return qd_fail(
-            error, QD_UNSUPPORTED_MODEL,
-            "'%.200s' is not the embeddings, and llama.cpp's %s has no output layer of its own",
-            output->name, model->arch->gguf.name);
+        return qd_fail(error, QD_UNSUPPORTED_MODEL,
+                       "'%.200s' differs from the embeddings, but llama.cpp's %s needs them tied",
+                       output->name, model->arch->gguf.name);
     return !differ || qd_warn(warnings, QD_ASSUMPTION, NULL, error,
                               "config.json ties '%s' to the embeddings, but their values differ; "
-                              "as in transformers, each keeps its own",
+                              "both are kept, as in transformers",
                               output->name);
 }
 

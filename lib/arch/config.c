@@ -72,10 +72,10 @@ bool qd_check_settings(const json_t *object, const char *known, qd_error *error)
     static const struct {
         const char *name, *harmless, *meaning;
     } settings[] = {
-        {"is_causal", "true", "attention that is not causal"},
-        {"partial_rotary_factor", "1", "RoPE on a part of each head"},
+        {"is_causal", "true", "non-causal attention"},
+        {"partial_rotary_factor", "1", "partial RoPE"},
         {"full_attention", "", "RoPE that differs by layer"},
-        {"mrope_section", "", "RoPE on several axes"},
+        {"mrope_section", "", "multi-axis RoPE (M-RoPE)"},
         {"mscale_all_dim", "0", "DeepSeek's form of YaRN"},
         {"truncate", "true", "YaRN without truncation"},
     };

@@ -158,10 +158,10 @@ static bool check_periods(const qd_arch *arch, const json_t *config, const qd_hp
               (json_number_value(json_array_get(rotated, i)) == 0) ==
                   qd_is_every(arch->unrotated_period, i);
     }
-    return ok ||
-           qd_fail(error, QD_UNSUPPORTED_MODEL,
-                   "its `layer_types`, or its layers without RoPE, are not those of llama.cpp's %s",
-                   arch->gguf.name);
+    return ok || qd_fail(error, QD_UNSUPPORTED_MODEL,
+                         "its `layer_types`, or its layers without RoPE, differ from the pattern "
+                         "in llama.cpp's %s",
+                         arch->gguf.name);
 }
 
 /* llama.cpp has only the GELU with tanh, which is within 0.0005 of the exact one. */
@@ -193,8 +193,8 @@ static bool take_rope(const qd_arch *arch, const json_t *config, qd_hparams *hp,
     s[QD_ROPE_WIDTH] = (uint64_t)((double)s[QD_HEAD_WIDTH] * hp->rope.share);
     return (s[QD_ROPE_WIDTH] > 0 && s[QD_ROPE_WIDTH] % 2 == 0 && !arch->has_local_rope) ||
            qd_fail(error, QD_UNSUPPORTED_MODEL,
-                   "llama.cpp cannot turn %" PRIu64 " values of each head, as "
-                   "`partial_rotary_factor` says",
+                   "llama.cpp cannot apply RoPE to %" PRIu64
+                   " dimensions of each head, as `partial_rotary_factor` says",
                    s[QD_ROPE_WIDTH]);
 }
 

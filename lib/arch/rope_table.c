@@ -44,8 +44,7 @@ static bool fill_rotations(const qd_model_view *view, size_t context, const qd_r
                            size_t count, const qd_tensor *divisors, float *table, qd_error *error) {
     if (divisors && (qd_is_quantized(&divisors->layout) || divisors->layout.numel != count))
         return qd_fail(error, QD_MALFORMED_FILE,
-                       "tensor '%s' has not one number for each of RoPE's frequencies",
-                       divisors->name);
+                       "tensor '%s' must have one value for each RoPE frequency", divisors->name);
     size_t width = qd_rotated_width(&view->hp);
     const json_t *listed =
         (double)context > rope->original_context ? rope->long_divisors : rope->short_divisors;

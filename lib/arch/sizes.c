@@ -104,7 +104,8 @@ const char *qd_settle_sizes(const qd_arch *arch, qd_hparams *hp) {
                    "even";
     }
     if (arch->size_names[QD_EXPERTS] && !has_sound_experts(s))
-        return "each token must go to some of at most 512 experts, in some of their groups";
+        return "an MoE may have at most 512 experts, and its top-k and expert groups must fit "
+               "their count";
     if (arch->size_names[QD_STATE_HEADS] && !(seen & QD_RECURRENT && has_sound_state(s)))
         return "it must have recurrent layers, whose heads divide into their groups";
     return NULL;

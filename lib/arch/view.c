@@ -14,7 +14,7 @@ static bool fail_undescribed(const qd_checkpoint *checkpoint, qd_error *error) {
         if (!checkpoint->config)
             return qd_check_config(checkpoint, error) &&
                    qd_fail(error, QD_UNSUPPORTED_MODEL,
-                           "only a model can be run on `text`: a folder with its config.json, or a "
+                           "`text` needs a whole model; give a folder with its config.json, or a "
                            "GGUF model");
         name.bytes =
             qd_class_name(checkpoint->config) ? qd_class_name(checkpoint->config) : "this model";

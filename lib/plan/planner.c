@@ -45,8 +45,8 @@ static bool take_calibration(qd_planner *p, const qd_rule *rule, qd_task *task, 
             recipe->method = QD_MINMAX;
         return qd_warn(&p->plan->warnings, QD_MISSING_CALIBRATION, tensor->name, error,
                        "%s, so its own values set its scales, by %s",
-                       is_input ? "the calibration holds the inputs of the layers, which serve as "
-                                  "`importance` but say nothing of the range of a weight"
+                       is_input ? "the calibration holds the layers' inputs, which serve as "
+                                  "`importance` but give no range for a weight"
                                 : "the calibration has no tensor of this name",
                        qd_method_names[recipe->method]);
     }
@@ -112,7 +112,7 @@ static bool take_gram(qd_planner *p, size_t index, qd_error *error) {
     }
     return found->of != QD_OF_ROW_INPUTS || !task->target->layout.recipe.packs_zero_points ||
            qd_fail(error, QD_DIMENSION_MISMATCH,
-                   "`importance` has products by its rows, but a linear layer's are by columns");
+                   "`importance` has row_products for it, but a linear layer needs in_products");
 }
 
 static bool plan_encoding(qd_planner *p, const qd_rule *rule, qd_recipe recipe, size_t index,
@@ -152,13 +152,13 @@ static bool plan_encoding(qd_planner *p, const qd_rule *rule, qd_recipe recipe, 
         return false;
     if (recipe.scheme->needs_importance && !qd_has_importance(p) &&
         !qd_warn(&p->plan->warnings, QD_MISSING_IMPORTANCE, tensor->name, error,
-                 "%s loses far more without `text` or `importance` than with one",
+                 "%s loses far more without calibration; give `text` or `importance`",
                  recipe.scheme->name))
         return false;
     return layout->recipe.granularity != QD_PER_GROUP || layout->cols % layout->run == 0 ||
            qd_warn(&p->plan->warnings, QD_GROUP_SIZE_MISMATCH, tensor->name, error,
-                   "rows of %" PRIu64 " values are no multiple of group_size %" PRIu64
-                   ", so each ends in a group of %" PRIu64,
+                   "the row length (%" PRIu64 ") is not a multiple of group_size %" PRIu64
+                   ", so each row ends in a group of %" PRIu64,
                    layout->cols, layout->run, layout->cols % layout->run);
 }
 

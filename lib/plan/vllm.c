@@ -32,7 +32,7 @@ bool qd_find_fused_rule(qd_planner *p, size_t index, const qd_rule **rule, qd_er
         return true;
     *rule = widest;
     return qd_warn(&p->plan->warnings, QD_SCHEME_FALLBACK, tensor->name, error,
-                   "vLLM joins it with other matrices and needs one scheme for them all, so it "
+                   "vLLM fuses it with other matrices and needs one scheme for them all, so it "
                    "follows the one with the most bits%s",
                    widest ? "" : ", which is kept");
 }
@@ -49,7 +49,7 @@ bool qd_plan_static_inputs(qd_planner *p, qd_task *task, qd_error *error) {
     if (!seen || p->calibrated != QD_RANGES_OF_INPUTS)
         return qd_fail(error, QD_MISSING_CALIBRATION,
                        "the preset needs the range of its inputs, but the calibration %s",
-                       seen ? "holds weights" : "has nothing under this name");
+                       seen ? "holds weights" : "has no tensor of this name");
     /* One scale serves all channels, so it does not matter how the calibration parts them. */
     qd_statistics *record = &p->plan->statistics[task - p->plan->tasks];
     if (!qd_start_peaks(record, task->target->layout.cols, error))

@@ -13,8 +13,10 @@ typedef struct tally {
     const qd_warning *first;
     bool details_differ;
     uint64_t numel;
-    const qd_task *noisiest;
-    json_t *changes; /* "q4_k to q5_0" -> the count of tensors */
+    const qd_warning *worst; /* of those about high error */
+    double worst_sqnr_db;
+    size_t ragged;         /* fallbacks whose rows are not a multiple of the block size */
+    unsigned block_values; /* that size, or 0 if they had several */
 } tally;
 
 bool qd_note_fallback(qd_plan *plan, size_t index, const qd_recipe *asked, qd_error *error) {
@@ -55,70 +57,65 @@ static char *kind_of(const qd_warning *warning, qd_error *error) {
     return kind;
 }
 
-static bool count_change(tally *t, const qd_scheme *from, const qd_scheme *to, qd_error *error) {
-    char change[64];
-    if (from == to)
-        return true;
-    if (to == qd_keep)
-        snprintf(change, sizeof change, "kept in place of %s", from->name);
-    else
-        snprintf(change, sizeof change, "%s in place of %s", to->name, from->name);
-    t->changes = t->changes ? t->changes : json_object();
-    json_int_t count = json_integer_value(json_object_get(t->changes, change));
-    return !json_object_set_new(t->changes, change, json_integer(count + 1)) ||
-           qd_fail_memory(error);
-}
-
 static double sqnr_db_of(const qd_task *task) {
     return 10 * log10(task->sums.signal / task->sums.squared_error);
 }
 
-static bool add_to_group(const qd_plan *plan, const qd_warning *warning, qd_warning_group *group,
-                         tally *t, qd_error *error) {
+static void add_to_group(const qd_plan *plan, const qd_warning *warning, qd_warning_group *group,
+                         tally *t) {
     if (group->count < QD_GROUP_TENSORS)
         group->tensors[group->count] = warning->tensor;
     group->count++;
     t->details_differ |= strcmp(warning->detail, t->first->detail) != 0;
     size_t index;
     if (!warning->tensor || !qd_checkpoint_find(plan->contents.checkpoint, warning->tensor, &index))
-        return true;
+        return;
     const qd_layout *layout = &plan->contents.tensors[index].layout;
     const qd_task *task = &plan->tasks[index];
     t->numel += layout->numel;
     if (!strcmp(warning->code, QD_HIGH_ERROR) &&
-        (!t->noisiest || sqnr_db_of(task) < sqnr_db_of(t->noisiest)))
-        t->noisiest = task;
+        (!t->worst || sqnr_db_of(task) < t->worst_sqnr_db)) {
+        t->worst = warning;
+        t->worst_sqnr_db = sqnr_db_of(task);
+    }
     const struct qd_fallback *asked = plan->fallbacks ? &plan->fallbacks[index] : NULL;
     if (strcmp(warning->code, QD_SCHEME_FALLBACK) != 0 || !asked || !asked->scheme)
-        return true;
+        return;
     group->extra_bytes += (int64_t)qd_layout_bytes(layout) - (int64_t)asked->bytes;
-    return count_change(t, asked->scheme, layout->recipe.scheme, error);
+    unsigned block = asked->scheme->block_values;
+    if (asked->scheme->granularity == QD_PER_BLOCK && layout->cols % block)
+        t->block_values = !t->ragged++ || t->block_values == block ? block : 0;
 }
 
-static void print_cost(FILE *out, const qd_warning_group *group, const tally *t, uint64_t numel) {
-    const char *change, *joint = ". In all: ";
-    json_t *count;
-    if (group->count > 1 && t->details_differ) {
-        json_object_foreach (t->changes, change, count) {
-            fprintf(out, "%s%lld %s", joint, json_integer_value(count), change);
-            joint = ", ";
-        }
-    }
-    double bytes = fabs((double)group->extra_bytes);
-    if (group->extra_bytes) {
-        fprintf(out, ". That %s ", group->extra_bytes > 0 ? "adds" : "saves");
-        if (bytes < 1e6)
-            fprintf(out, "%.0f bytes", bytes);
-        else
-            fprintf(out, "%.1f MB", bytes / 1e6);
-        fprintf(out, ", or %.2f bits per weight of the whole result", 8 * bytes / (double)numel);
-    } else if (group->count > 1 && t->numel) {
-        fprintf(out, ". These tensors hold %.3g%% of all values",
-                100 * (double)t->numel / (double)numel);
-    }
-    if (group->count > 1 && t->noisiest)
-        fprintf(out, ". The worst is '%.200s', at %.1f dB", t->noisiest->target->input->name,
-                sqnr_db_of(t->noisiest));
+static void print_extra_bytes(FILE *out, int64_t bytes) {
+    if (llabs(bytes) >= 1000000)
+        fprintf(out, " (%+.1f MB)", (double)bytes / 1e6);
+    else if (bytes)
+        fprintf(out, " (%+" PRId64 " bytes)", bytes);
+}
+
+/* The commonest warning of all. Each tensor's own has its row length and its two types. */
+static void print_ragged(FILE *out, const qd_warning_group *group, const tally *t) {
+    fprintf(out, "they use %s type", group->extra_bytes > 0 ? "a larger" : "another");
+    print_extra_bytes(out, group->extra_bytes);
+    fputs(", because their rows are not a multiple of ", out);
+    if (t->block_values)
+        fprintf(out, "%u", t->block_values);
+    else
+        fputs("the block size", out);
+}
+
+/* One warning speaks for the group: the worst if they can be ranked, and else the first. */
+static void print_example(FILE *out, const qd_warning_group *group, const tally *t,
+                          uint64_t numel) {
+    const qd_warning *example = t->worst ? t->worst : t->first;
+    if (t->details_differ)
+        fprintf(out, "%s '%.200s', ", t->worst ? "at worst, in" : "in", example->tensor);
+    fputs(example->detail, out);
+    if (group->extra_bytes)
+        print_extra_bytes(out, group->extra_bytes);
+    else if (group->count > 1 && t->numel)
+        fprintf(out, " (%.3g%% of all weights)", 100 * (double)t->numel / (double)numel);
 }
 
 static bool describe(qd_warning_group *group, const tally *t, uint64_t numel, qd_error *error) {
@@ -127,8 +124,10 @@ static bool describe(qd_warning_group *group, const tally *t, uint64_t numel, qd
     FILE *out = open_memstream(&text, &bytes);
     if (!out)
         return qd_fail_memory(error);
-    fprintf(out, "%s%s", t->details_differ ? "in the first, " : "", t->first->detail);
-    print_cost(out, group, t, numel);
+    if (group->count > 1 && t->ragged == group->count)
+        print_ragged(out, group, t);
+    else
+        print_example(out, group, t, numel);
     bool ok = !fclose(out) && text;
     group->detail = text;
     return ok || qd_fail_memory(error);
@@ -158,7 +157,8 @@ static bool gather(qd_plan *plan, const qd_warning *warning, json_t *places, qd_
         group->code = warning->code;
         t->first = warning;
     }
-    return add_to_group(plan, warning, group, t, error);
+    add_to_group(plan, warning, group, t);
+    return true;
 }
 
 bool qd_group_warnings(qd_plan *plan, qd_error *error) {
@@ -171,11 +171,9 @@ bool qd_group_warnings(qd_plan *plan, qd_error *error) {
     uint64_t numel = 0;
     for (size_t i = 0; i < plan->contents.count; i++)
         numel += plan->contents.tensors[i].layout.numel;
-    for (size_t i = 0; i < tallies.count; i++) {
-        tally *t = (tally *)tallies.items + i;
-        ok = ok && describe((qd_warning_group *)plan->warning_groups.items + i, t, numel, error);
-        json_decref(t->changes);
-    }
+    for (size_t i = 0; ok && i < tallies.count; i++)
+        ok = describe((qd_warning_group *)plan->warning_groups.items + i,
+                      (const tally *)tallies.items + i, numel, error);
     free(tallies.items);
     json_decref(places);
     if (!ok)

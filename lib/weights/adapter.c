@@ -124,16 +124,15 @@ static bool name_target(merging *m, const qd_tensor *tensor, char name[MAX_NAME]
 static bool fail_nowhere(const merging *m, const char *name, part kind, qd_error *error) {
     if (kind == REPLACEMENT && qd_matches("@(score|classifier|qa_outputs).*", name))
         return qd_fail(error, QD_DIMENSION_MISMATCH,
-                       "it adds the head '%.200s', which the base model has not; use PEFT's "
+                       "it adds the head '%.200s', which the base model lacks; use PEFT's "
                        "merge_and_unload(), and give the model that it returns",
                        name);
-    return qd_fail(error, QD_DIMENSION_MISMATCH,
-                   "the base model has no tensor '%.200s'%s; is it "
-                   "the one that was trained?",
-                   name,
-                   json_object_size(m->config.parameters)
-                       ? ", nor `target_parameters` there that quantd knows"
-                       : "");
+    return qd_fail(
+        error, QD_DIMENSION_MISMATCH,
+        "the base model has no tensor '%.200s'%s; give the model that the adapter was trained on",
+        name,
+        json_object_size(m->config.parameters) ? ", nor `target_parameters` there that quantd knows"
+                                               : "");
 }
 
 static bool assign(merging *m, const qd_tensor *tensor, qd_error *error) {

@@ -97,8 +97,9 @@ bool qd_check_adapter(const qd_adapter_config *config, const qd_checkpoint *base
         return ok;
     if (json_is_false(qd_setting(config->json, "init_lora_weights")))
         return qd_fail(error, QD_MALFORMED_FILE,
-                       QD_ADAPTER_CONFIG_NAME " targets '%s', but the adapter has no LoRA of it, "
-                                              "so PEFT would make up a random one; save it again",
+                       QD_ADAPTER_CONFIG_NAME
+                       " targets '%s', but the adapter has no LoRA of it, so PEFT would initialize "
+                       "a random one; save it again",
                        c.example);
     return qd_warn(warnings, QD_SUSPECT_MODEL, NULL, error,
                    "the adapter lacks %zu of the LoRAs that its config calls for, such as that of "

@@ -41,11 +41,11 @@ static const struct {
     const char *name, *cause;
 } unmergeable[] = {
     {"alora_invocation_tokens",
-     "it acts only after those tokens, which no weights can do; run it in PEFT"},
-    {"arrow_config", "it chooses among several LoRAs for each token, which no weights can do; run "
-                     "it in PEFT"},
+     "it acts only after those tokens, which merged weights cannot do; run it in PEFT"},
+    {"arrow_config", "it chooses among several LoRAs for each token, which merged weights cannot "
+                     "do; run it in PEFT"},
     {"use_qalora", "it acts on pooled inputs of a GPTQ layer; run it in PEFT"},
-    {"kasa_config", "it cuts the base's matrices by an SVD; use PEFT's merge_and_unload()"},
+    {"kasa_config", "it truncates the base's matrices by SVD; use PEFT's merge_and_unload()"},
 };
 
 static bool is_set(const json_t *value) {
@@ -67,7 +67,7 @@ static bool check_field(const char *name, const json_t *value, qd_error *error) 
     return !is_set(value) ||
            qd_fail(error, QD_UNSUPPORTED_MODEL,
                    "quantd does not know what `%.60s` does to the weights; use PEFT's "
-                   "merge_and_unload(), or remove the field if it only bears on training",
+                   "merge_and_unload(), or remove the field if it only affects training",
                    name);
 }
 

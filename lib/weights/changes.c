@@ -23,8 +23,8 @@ static const char *shape_text(const qd_tensor *tensor, char text[64]) {
 static bool fail_fit(const qd_tensor *given, const qd_tensor *base, qd_error *error) {
     char own[64], other[64];
     qd_fail(error, QD_DIMENSION_MISMATCH,
-            "it is %s, which does not fit the base model's '%.150s' of %s; is that the model that "
-            "was trained?",
+            "it is %s, which does not fit the base model's '%.150s' of %s; give the model that the "
+            "adapter was trained on",
             shape_text(given, own), base->name ? base->name : "experts", shape_text(base, other));
     return qd_blame(error, "tensor", given->name);
 }
@@ -154,7 +154,7 @@ static bool check_lora(const merging *m, size_t place, qd_error *error) {
     const qd_tensor *weight = qd_place(&m->places, place);
     return (is_plain(weight) && weight->layout.shape.rank >= 2) ||
            qd_fail(error, QD_UNSUPPORTED_MODEL,
-                   "tensor '%.200s' has a LoRA, but is no matrix of plain floats", c->name);
+                   "tensor '%.200s' has a LoRA, but is not a matrix of plain floats", c->name);
 }
 
 static bool add_lora(const merging *m, size_t place, qd_tensor *weight, qd_error *error) {

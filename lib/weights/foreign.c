@@ -126,8 +126,9 @@ static bool check_plain(const qd_checkpoint *given, qd_error *error) {
             continue;
         if (qd_is_foreign_part(given, tensor))
             return qd_fail(error, QD_UNSUPPORTED_MODEL,
-                           "tensor '%.200s' holds another tool's codes, but the config has no "
-                           "`" QUANTIZATION_CONFIG "` that says how to decode them; start from the "
+                           "tensor '%.200s' holds another tool's quantized weights, but the config "
+                           "has no `" QUANTIZATION_CONFIG
+                           "` that says how to decode them; start from the "
                            "original model",
                            tensor->name);
     }
@@ -175,10 +176,10 @@ static bool add_tensors(decoding *d, qd_error *error) {
                         qd_tensor_named(d->decoded, weight_name(tensor->name, length, weight)))))
             continue;
         if (holds_codes(tensor) && qd_matches("*.experts.+([0-9]).w@(13|2)_*", tensor->name))
-            return qd_fail(
-                error, QD_UNSUPPORTED_MODEL,
-                "tensor '%.200s' is an expert as only vLLM takes it; start from the original model",
-                tensor->name);
+            return qd_fail(error, QD_UNSUPPORTED_MODEL,
+                           "tensor '%.200s' is an expert in a layout that only vLLM loads; start "
+                           "from the original model",
+                           tensor->name);
         if (holds_codes(tensor))
             return qd_fail(error, QD_MALFORMED_FILE,
                            "tensor '%.200s' is %s, but has no scales as %s stores them",
@@ -194,10 +195,11 @@ static bool add_tensors(decoding *d, qd_error *error) {
             (!idle && !qd_checkpoint_add(d->decoded, tensor->name, tensor, error)))
             return false;
     }
-    return d->matrices || qd_fail(error, QD_UNSUPPORTED_MODEL,
-                                  "the config's `" QUANTIZATION_CONFIG "` says %s, but no layer is "
-                                  "stored so; remove it if the weights are plain",
-                                  d->method->name);
+    return d->matrices ||
+           qd_fail(error, QD_UNSUPPORTED_MODEL,
+                   "the config's `" QUANTIZATION_CONFIG
+                   "` says %s, but no layer is stored that way; remove it if the weights are plain",
+                   d->method->name);
 }
 
 static bool drop_settings(qd_checkpoint *decoded, qd_error *error) {
@@ -242,7 +244,7 @@ bool qd_decode_mxfp4_experts(const qd_checkpoint *model, const qd_tensor *codes,
                              qd_tensor *stack, qd_error *error) {
     const qd_shape *shape = &codes->layout.shape;
     if (shape->rank != 4 || codes->layout.dtype != QD_U8 || scales->layout.dtype != QD_U8)
-        return qd_fail(error, QD_MALFORMED_FILE, "'%.200s' is no stack of MXFP4 blocks as u8",
+        return qd_fail(error, QD_MALFORMED_FILE, "'%.200s' is not a stack of MXFP4 blocks as u8",
                        codes->name);
     qd_packed packed = {.rows = shape->dims[1],
                         .cols = shape->dims[2] * QD_MXFP4_VALUES,

@@ -101,7 +101,8 @@ static bool describe_words(const qd_module_parts *m, qd_packed *p, qd_error *err
             p->bits = (unsigned)bits;
     }
     if (!p->bits)
-        return qd_fail(error, QD_DIMENSION_MISMATCH, "its size fits no `num_bits` of the config");
+        return qd_fail(error, QD_DIMENSION_MISMATCH,
+                       "its size matches no `num_bits` in the config");
     p->zero_shift = p->zeros.tensor ? 0 : 1 << (p->bits - 1);
     return true;
 }
@@ -210,10 +211,9 @@ static bool describe_eight_bits(const qd_module_parts *m, qd_packed *p, qd_error
         !qd_read_floats(format, 0, 1, &order, error))
         return false;
     if (order != 0)
-        return qd_fail(
-            error, QD_UNSUPPORTED_MODEL,
-            "its codes are in the tiles of a GPU; load the model with bitsandbytes 0.44, "
-            "and save it again");
+        return qd_fail(error, QD_UNSUPPORTED_MODEL,
+                       "its weights are in a GPU-specific tiled layout; load the model with "
+                       "bitsandbytes 0.44, and save it again");
     p->scale_factor = 1.0f / 127;
     return find(m, "SCB", &p->scales, error) && describe_bytes(m, NULL, p, error);
 }

@@ -249,8 +249,8 @@ static bool unpack_matrix(qd_tensor_cache *cache, const qd_packed *p, qd_dtype d
     const qd_tensor *misfit = has_sizes ? misfit_of(p) : p->codes.tensor;
     if (misfit)
         return qd_fail(error, QD_DIMENSION_MISMATCH,
-                       "'%.200s' has not the size that a matrix of %" PRIu64 " x %" PRIu64
-                       " in %u bits calls for",
+                       "'%.200s' has the wrong size for a %" PRIu64 " x %" PRIu64
+                       " matrix of %u bits",
                        misfit->name, p->rows, p->cols, p->bits);
     return qd_computed(cache, &formula, p, sizeof *p, &(qd_shape){2, {p->rows, p->cols}}, dtype,
                        matrix, error);
@@ -265,7 +265,7 @@ static bool take_share(qd_arena *arena, const qd_tensor **part, uint64_t index, 
         return true;
     if (whole->layout.shape.rank == 0 || whole->layout.shape.dims[0] != count)
         return qd_fail(error, QD_DIMENSION_MISMATCH,
-                       "'%.200s' has not a part for each of %" PRIu64 " experts", whole->name,
+                       "'%.200s' does not have a part for each of %" PRIu64 " experts", whole->name,
                        count);
     qd_shape shape = {1, {whole->layout.numel / count}};
     qd_tensor share;

@@ -110,8 +110,8 @@ static bool add_regex(qd_patterns *p, const char *text, qd_reach reach, size_t p
     if (r)
         find_needle(r);
     free(whole);
-    return r &&
-           (r->code || qd_fail(error, QD_MALFORMED_FILE, "the pattern '%.100s' is no regex", text));
+    return r && (r->code || qd_fail(error, QD_MALFORMED_FILE,
+                                    "the pattern '%.100s' is not a valid regex", text));
 }
 
 bool qd_patterns_add(qd_patterns *p, const char *given, qd_reach reach, const void *value,
@@ -173,11 +173,13 @@ bool qd_patterns_find(qd_patterns *p, const char *name, const void **value, qd_e
         if (found >= 0)
             first = regexes[i].place;
         else if (found != PCRE2_ERROR_NOMATCH)
-            return qd_fail(error, QD_MALFORMED_FILE, "the pattern '%.100s' is too slow a regex",
-                           regexes[i].text);
+            return qd_fail(
+                error, QD_MALFORMED_FILE,
+                "the pattern '%.100s' is a regex that takes too long to match; simplify it",
+                regexes[i].text);
     }
     *value = first == SIZE_MAX ? NULL : ((const void **)p->values.items)[first];
     return p->steps <= MAX_ALL_STEPS ||
            qd_fail(error, QD_TOO_LARGE,
-                   "its regexes take too long to match; name the modules in plain words");
+                   "its regexes take too long to match; list the modules by name");
 }

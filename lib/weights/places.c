@@ -171,7 +171,7 @@ static bool stack_parts(qd_places *p, const char *key, qd_error *error) {
             own->layout.dtype != first->layout.dtype ||
             !qd_shape_equal(&own->layout.shape, &first->layout.shape))
             return qd_fail(error, QD_UNSUPPORTED_MODEL,
-                           "the base's '%.200s' is no plain matrix like the first expert's",
+                           "the base's '%.200s' is not a plain matrix like the first expert's",
                            own->name);
     }
     if (!s)

@@ -59,7 +59,7 @@ def test_inputs_do_not_scale_a_lone_layer(server, settings, tokens):
 def test_inputs_sent_as_samples_are_caught_too_and_fail_a_strict_job(server):
     form = {"file": pack(LAYERS), "calibration": pack(inputs_of(LAYERS, 100, 30))}
     reply = server.post("/quantize", files=form, data={"strict": "true"})
-    refused(reply, 422, "missing_calibration", "inputs of the layers")
+    refused(reply, 422, "missing_calibration", "layers' inputs")
 
 
 @pytest.mark.parametrize("settings", SETTINGS)

@@ -138,7 +138,7 @@ def test_static_scales_come_from_text_or_from_a_calibration(server, preset):
 
 def test_a_calibration_must_hold_every_layers_inputs(server):
     some = dict(list(inputs_of(FOLDER).items())[1:])
-    for batch, cause in (some, "has nothing"), (unpack(FOLDER["model.safetensors"]), "weights"):
+    for batch, cause in (some, "has no tensor"), (unpack(FOLDER["model.safetensors"]), "weights"):
         stored = connect(server.url).calibration(granularity="tensor")
         stored.add({name: x.astype("f4") for name, x in batch.items()})
         reply = send(server, FOLDER, None, scheme="fp8", calibration=stored.id)
@@ -284,8 +284,8 @@ def test_auto_makes_one_choice_for_joined_matrices(server, bits):
         ({"granularity": "tensor"}, "one scale for the tensor"),
         ({"scheme": "int4", "group_size": 16}, "Marlin"),
         ({"scheme": "fp8_e4m3", "group_size": 64}, "fp8 weights in groups"),
-        ({"rules": [{"match": "*k_proj*", "scheme": "int4"}]}, "joins it with"),
-        ({"exclude": "*up_proj*"}, "joins it with"),
+        ({"rules": [{"match": "*k_proj*", "scheme": "int4"}]}, "fuses it with"),
+        ({"exclude": "*up_proj*"}, "fuses it with"),
     ],
 )
 def test_what_vllm_refuses_is_written_with_a_warning(server, options, words):
@@ -306,10 +306,10 @@ def test_vllm_wants_integer_experts_in_groups(server):
     name = "model.layers.0.mlp.experts.0.down_proj"
     folder = alone(weights(4, 128), name)
     [warning] = make(server, folder, format=FORMAT, scheme="int8")[0]["warnings"]
-    assert warning["code"] == "vllm_limit" and "only in groups" in warning["detail"]
+    assert warning["code"] == "vllm_limit" and "needs groups" in warning["detail"]
     assert not make(server, folder, scheme="w8a16")[0]["warnings"]
     answer = send(server, alone(weights(4, 136), name), None, scheme="w8a16")
-    refused(answer, 422, "will_not_load", "only in groups")
+    refused(answer, 422, "will_not_load", "needs groups")
 
 
 def test_vllm_wants_fp8_activations_for_fp8_experts(server):

@@ -96,7 +96,7 @@ CASES = {
             {"sentence_bert_config.json": {"do_lower_case": True}},
         ),
         GGUF,
-        ("outputs_differ", "lower case"),
+        ("outputs_differ", "lowercase"),
     ),
     "a reranker's own prompt": (
         with_files(RERANKER, {"chat_template.jinja": "{{ messages.document }}"}),
@@ -116,7 +116,7 @@ CASES = {
     "stacked experts of an unknown model": (
         with_stacked_experts(512),
         {"format": "compressed-tensors"},
-        ("mostly_unquantized", "stacked", "format=safetensors"),
+        ("mostly_unquantized", "stacks them", "format=safetensors"),
     ),
     "groups that vLLM has no kernel for": (
         LLAMA,

@@ -8,7 +8,7 @@ from harness.server import warnings_of
 from quantd.errors import QuantdWarning, warn
 from support.cli import quantd
 
-# No row is a whole number of the K-quants' blocks of 256.
+# No row is a multiple of the K-quants' block size, 256.
 MODEL = {f"w{i}": weights(4, 96 + 32 * (i % 2), seed=i) for i in range(8)}
 RULES = '[{"match": "w7", "scheme": "q6_k"}]'
 
@@ -22,8 +22,16 @@ def test_fallbacks_make_one_group_that_says_what_they_cost(server):
     # Bits per weight: q5_0 has 5.5 for q4_k's 4.5, and q8_0 has 8.5 for q6_k's 6.5625.
     extra = (4 * 384 + 3 * 512) * (5.5 - 4.5) / 8 + 512 * (8.5 - 6.5625) / 8
     assert group["extra_bytes"] == extra == 508
-    assert "7 q5_0 in place of q4_k, 1 q8_0 in place of q6_k" in group["detail"]
-    assert f"adds 508 bytes, or {8 * extra / job['numel']:.2f} bits per weight" in group["detail"]
+    assert group["detail"] == (
+        "they use a larger type (+508 bytes), because their rows are not a multiple of 256"
+    )
+    assert [tensor["scheme"] for tensor in job["tensors"]] == ["q5_0"] * 7 + ["q8_0"]
+
+
+def test_fallbacks_from_blocks_of_several_sizes_name_none_of_them(server):
+    rules = '[{"match": "w0", "scheme": "q1_0"}]'
+    [group] = server.job(MODEL, format="gguf", scheme="q4_k", rules=rules)["warning_groups"]
+    assert group["count"] == 8 and group["detail"].endswith("not a multiple of the block size")
 
 
 def test_warnings_from_the_run_are_grouped_and_the_worst_is_named(server):
@@ -33,14 +41,15 @@ def test_warnings_from_the_run_are_grouped_and_the_worst_is_named(server):
     [group] = job["warning_groups"]
     worst = min(job["tensors"], key=lambda tensor: tensor["stats"]["sqnr_db"])
     assert group["code"] == "high_error" and group["count"] == len(job["warnings"]) > 1
-    assert f"'{worst['name']}', at {worst['stats']['sqnr_db']:.1f} dB" in group["detail"]
+    assert group["detail"].startswith(f"at worst, in '{worst['name']}', ")
+    assert f"only {worst['stats']['sqnr_db']:.1f} dB" in group["detail"]
 
 
 def test_different_things_stay_apart_and_a_clean_job_has_no_groups(server):
     job = server.job(MODEL, group_size=64, exclude="x1,x2")
     assert warnings_of(job) == ["group_size_mismatch"] * 4 + ["unmatched_pattern"] * 2
     sizes, *patterns = job["warning_groups"]
-    assert sizes["count"] == 4 and "42.9% of all values" in sizes["detail"]
+    assert sizes["count"] == 4 and "42.9% of all weights" in sizes["detail"]
     assert [(g["tensors"], g["detail"]) for g in patterns] == [
         ([], warning["detail"]) for warning in job["warnings"][4:]
     ]
@@ -62,5 +71,5 @@ def test_python_warns_once_for_each_kind(server):
     with pytest.warns(QuantdWarning) as caught:
         warn(job)
     fallbacks, first, second = (str(each.message) for each in caught)
-    assert "'w0' and 7 more" in fallbacks and "bits per weight" in fallbacks
+    assert "'w0' and 7 more" in fallbacks and "(+448 bytes)" in fallbacks
     assert "'x1'" in first and "'x2'" in second

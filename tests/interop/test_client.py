@@ -178,5 +178,5 @@ def test_padding_does_not_count_in_a_calibration(client):
         model(x, attention_mask=mask)
     [scale] = calibration.scales(scheme="int8")["weight"].scales
     assert scale == pytest.approx(x[mask == 1].abs().max().item() / 127)
-    with pytest.warns(quantd.QuantdWarning, match="inputs of the layers"):
+    with pytest.warns(quantd.QuantdWarning, match="layers' inputs"):
         client.quantize(model, calibration=calibration)

@@ -223,7 +223,10 @@ def test_a_preset_loads_with_the_weights_that_were_written(
 
 @pytest.mark.parametrize(
     "name, scheme, words",
-    [("MixtralForCausalLM", each, "only for vLLM") for each in ("w4a16_asym", "w8a8", "nvfp4a16")]
+    [
+        ("MixtralForCausalLM", each, "only vLLM loads MoE experts")
+        for each in ("w4a16_asym", "w8a8", "nvfp4a16")
+    ]
     + [(name, "mxfp4", "bfloat16") for name in ("LlamaForCausalLM", "PhimoeForCausalLM")],
 )
 def test_a_preset_that_transformers_trips_over_gets_a_warning(

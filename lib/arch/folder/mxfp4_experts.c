@@ -85,7 +85,7 @@ static bool add_stack(qd_checkpoint *made, const char *name, const qd_tensor *co
     if (codes->layout.shape.rank != 4 || dims[3] != CODE_BYTES ||
         !qd_shape_equal(&scales->layout.shape, &(qd_shape){3, {dims[0], dims[1], dims[2]}}))
         return qd_fail(error, QD_DIMENSION_MISMATCH,
-                       "it and its scales have not the shapes of MXFP4 blocks");
+                       "it and its scales do not have the shapes of MXFP4 blocks");
     qd_recipe recipe = qd_recipe_for(qd_scheme_find("mxfp4"));
     qd_shape shape = {3, {dims[0], dims[1], dims[2] * QD_MXFP4_VALUES}};
     qd_tensor stack = {0};

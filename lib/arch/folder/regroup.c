@@ -186,7 +186,7 @@ static bool stack_experts(regrouping *r, const qd_model *model, const qd_tensor_
             qd_expert_tensor(model, gate && i % 2 == 0 ? gate : r->spec, layer, i / each), 0};
         if (pieces[i].tensor->layout.dtype != pieces->tensor->layout.dtype)
             return qd_fail(r->error, QD_UNSUPPORTED_MODEL,
-                           "tensor '%s' is of another dtype than the first expert's",
+                           "tensor '%s' has a different dtype from the first expert's",
                            pieces[i].tensor->name);
     }
     return qd_lazy_stack(r->arena, pieces, each * r->count, &r->shape, r->result, r->error);
@@ -208,7 +208,8 @@ bool qd_regroup(const qd_model *model, const qd_hparams *hp, const qd_hparams *w
     if (spec->stacked == QD_EXPERTS &&
         !(~qd_features_at(hp, layer) & (QD_EXPERTS_APART | QD_JOINED_EXPERTS)))
         return qd_fail(error, QD_UNSUPPORTED_MODEL,
-                       "only vLLM takes this model's experts one by one");
+                       "this model's experts are stored separately, as only vLLM loads them; start "
+                       "from the original model");
     if (qd_is_apart(hp, spec, layer))
         return stack_experts(&r, model,
                              qd_shape_equal(&held, &r.shape)

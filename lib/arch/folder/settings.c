@@ -11,7 +11,7 @@ static bool flatten_ropes(json_t *config, qd_error *error) {
         return true;
     if (qd_setting(local, "rope_type") && !qd_setting_is(local, "rope_type", "default"))
         return qd_fail(error, QD_UNSUPPORTED_MODEL,
-                       "llama.cpp cannot stretch the RoPE of the layers with a window");
+                       "llama.cpp cannot apply RoPE scaling to sliding-window layers");
     if (!qd_check_settings(local, NULL, error))
         return false;
     json_t *theta = json_object_get(local, "rope_theta");

@@ -194,8 +194,8 @@ static bool add_renamed(const renaming *r, qd_checkpoint *unwrapped, qd_error *e
             return false;
     }
     return !renamed || qd_warn(&unwrapped->warnings, QD_ASSUMPTION, NULL, error,
-                               "a wrapper from training is in the names of %zu tensors, and was "
-                               "taken off: '%.150s' is read as '%.150s'",
+                               "a training wrapper's prefix was removed from the names of %zu "
+                               "tensors: '%.150s' is read as '%.150s'",
                                renamed, qd_tensor_at(r->folder, example)->name, r->names[example]);
 }
 

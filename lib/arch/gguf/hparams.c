@@ -28,7 +28,7 @@ static void take_sizes(qd_gguf_reader *r, const qd_model *model, uint64_t *s) {
     if (model->arch->size_names[QD_EXTRA_LAYERS])
         s[QD_EXTRA_LAYERS] = qd_take_count(r, ".nextn_predict_layers", 0);
     qd_require(r, s[QD_EXTRA_LAYERS] < s[QD_LAYERS] && s[QD_LAYERS] <= QD_MAX_LAYERS,
-               "so many layers");
+               "this many layers");
     s[QD_LAYERS] = r->ok ? s[QD_LAYERS] - s[QD_EXTRA_LAYERS] : 1;
 }
 
@@ -89,7 +89,7 @@ static void take_behaviour(qd_gguf_reader *r, const qd_arch *arch, qd_hparams *h
     qd_require(r,
                arch->gguf.has_lists || !qd_find_key(r, GGUF_KEY_WINDOW_PATTERN) ||
                    (period > 0 && qd_take_number(r, GGUF_KEY_WINDOW_PATTERN, period) == period),
-               "such sliding windows");
+               "this sliding-window pattern");
     /* llama.cpp's converter leaves the key out for GLM-4.7-Flash, which it knows by its sizes. */
     const uint64_t *s = hp->sizes;
     bool is_flash = s[QD_VOCABULARY] == 154880 && (s[QD_LAYERS] == 47 || s[QD_LAYERS] == 48);
@@ -98,7 +98,7 @@ static void take_behaviour(qd_gguf_reader *r, const qd_arch *arch, qd_hparams *h
                    (qd_take_count(r, GGUF_KEY_ROUTING, is_flash ? GGUF_SIGMOID_ROUTING : 0) ==
                         GGUF_SIGMOID_ROUTING &&
                     qd_take_count(r, GGUF_KEY_NORMED_ROUTING, 0)),
-               "such a router");
+               "this type of MoE router");
 }
 
 bool qd_read_gguf_hparams(const qd_model *model, qd_hparams *hp, qd_error *error) {
@@ -113,6 +113,6 @@ bool qd_read_gguf_hparams(const qd_model *model, qd_hparams *hp, qd_error *error
     take_behaviour(&r, arch, hp);
     if (r.ok && arch->quirks && arch->quirks->read_gguf)
         arch->quirks->read_gguf(&r, arch, hp);
-    qd_require(&r, r.ok && !qd_settle_sizes(arch, hp), "such heads, experts or layers");
+    qd_require(&r, r.ok && !qd_settle_sizes(arch, hp), "these counts of heads, experts or layers");
     return r.ok;
 }

@@ -43,7 +43,7 @@ static bool read_sizes(const qd_model *model, qd_hparams *hp, qd_error *error) {
     s[QD_KV_HEADS] = s[QD_HEADS];
     return !s[QD_Q_RANK] || (s[QD_LAYERS] != 26 && s[QD_LAYERS] != 27) ||
            qd_fail(error, QD_UNSUPPORTED_MODEL,
-                   "llama.cpp takes a model of 26 or 27 layers to have no `q_lora_rank`");
+                   "llama.cpp assumes that a model of 26 or 27 layers has no `q_lora_rank`");
 }
 
 /* With any other stretch, llama.cpp scales the scores where transformers does not. */
@@ -62,7 +62,7 @@ static bool read_behaviour(const qd_model *model, qd_hparams *hp, qd_error *erro
     scale_scores(hp);
     return has_known_rope(&hp->rope) ||
            qd_fail(error, QD_UNSUPPORTED_MODEL,
-                   "llama.cpp stretches this model's RoPE only by YaRN with `mscale_all_dim`");
+                   "llama.cpp scales this model's RoPE only by YaRN with `mscale_all_dim`");
 }
 
 static void read_gguf(qd_gguf_reader *r, const qd_arch *arch, qd_hparams *hp) {

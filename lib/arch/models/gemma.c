@@ -38,8 +38,9 @@ static bool read_behaviour(const qd_model *model, qd_hparams *hp, qd_error *erro
     hp->logit_cap = logits.value;
     if (scores.value < 0 || logits.value < 0 ||
         (!model->arch->has_local_rope && (scores.value == 0 || logits.value == 0)))
-        return qd_fail(error, QD_UNSUPPORTED_MODEL,
-                       "a cap cannot be negative, and llama.cpp's gemma2 needs both caps");
+        return qd_fail(
+            error, QD_UNSUPPORTED_MODEL,
+            "a logit softcap cannot be negative, and llama.cpp's gemma2 needs both softcaps");
     return divisor == (double)score_width(model->arch, hp->sizes) ||
            qd_fail(error, QD_UNSUPPORTED_MODEL,
                    "llama.cpp runs this model only with a `query_pre_attn_scalar` of %" PRIu64,

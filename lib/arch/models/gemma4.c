@@ -135,7 +135,7 @@ static void read_gguf(qd_gguf_reader *r, const qd_arch *arch, qd_hparams *hp) {
         s[is_global ? QD_GLOBAL_KV_HEADS : QD_KV_HEADS] =
             qd_count_at(r, qd_gguf_size_keys[QD_KV_HEADS], i);
     }
-    qd_require(r, has_keys_to_reuse(hp), "such reused keys");
+    qd_require(r, has_keys_to_reuse(hp), "this pattern of shared KV layers");
     hp->logit_cap = qd_take_number(r, GGUF_KEY_LOGIT_CAP, 0);
     set_scalings(hp);
 }

@@ -23,7 +23,7 @@ static bool list_part(qd_placed *tensor, const char *layer, qd_part part, qd_lis
     if (!qd_layout_entry(&tensor->layout, part, &entry))
         return true;
     if (!leaf && !qd_compressed_cache_name(tensor->input->name, name))
-        return qd_fail(error, QD_UNSUPPORTED_MODEL, "tensor '%.200s' can have no cache scale",
+        return qd_fail(error, QD_UNSUPPORTED_MODEL, "tensor '%.200s' cannot have a KV cache scale",
                        tensor->input->name);
     entry = as_loaded(&tensor->layout, part, entry);
     return qd_safetensors_list(entries, leaf ? layer : name, leaf ? leaf : "", &entry,

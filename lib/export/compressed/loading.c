@@ -191,7 +191,7 @@ bool qd_compressed_review_for_transformers(const qd_contents *contents, qd_list 
         return qd_fail(error, QD_UNSUPPORTED_MODEL, QD_NO_LINEAR_LAYER);
     if (s.quirks & QD_CONV1D)
         return object(contents, &s,
-                      "it unpacks no Conv1D layer; for vLLM use a preset such as w8a16, and else "
+                      "it cannot unpack Conv1D layers; use a preset such as w8a16 for vLLM, or "
                       "format=safetensors",
                       warnings, error);
     if (s.quirks & QD_MERGES_EXPERTS && s.quirks & QD_ONLY_STACKS)
@@ -200,14 +200,14 @@ bool qd_compressed_review_for_transformers(const qd_contents *contents, qd_list 
                       "vLLM with a preset as the `scheme`",
                       warnings, error);
     if (s.quirks & QD_MERGES_EXPERTS && has_experts_for_vllm_alone(contents))
-        return object(contents, &s,
-                      "experts of this scheme are only for vLLM; both take w4a16 and fp8_dynamic",
-                      warnings, error);
+        return object(
+            contents, &s,
+            "only vLLM loads MoE experts in this scheme; use w4a16 or fp8_dynamic for both",
+            warnings, error);
     if (s.fp4 && (method_for(&s) != QD_LOAD_DEQUANTIZED || s.quirks & QD_MERGES_EXPERTS) &&
         qd_compressed_dtype(contents->checkpoint->config, s.fp4->layout.dtype) != QD_BF16 &&
         !qd_warn(warnings, QD_RUNTIME_LIMIT, NULL, error,
-                 "transformers decodes 4-bit floats to bf16, so load this model with "
-                 "dtype=torch.bfloat16"))
+                 "transformers decodes FP4 to bf16, so load this model with dtype=torch.bfloat16"))
         return false;
     qd_error fault = {0};
     if (s.quirks & QD_MERGES_EXPERTS &&
@@ -242,10 +242,11 @@ bool qd_compressed_review_for_transformers(const qd_contents *contents, qd_list 
     if (left & ~(unsigned)QD_UNTRIED)
         return refuse_schemes(&s, left, error);
     if (left)
-        return qd_warn(warnings, QD_RUNTIME_LIMIT, NULL, error,
-                       "transformers may fail to load this %.100s: with several schemes it must "
-                       "find each layer by name, and quantd does not know this model type",
-                       s.type);
+        return qd_warn(
+            warnings, QD_RUNTIME_LIMIT, NULL, error,
+            "transformers may fail to load this %.100s: with several schemes it must find each "
+            "layer by name, and quantd does not know this model type; use one scheme to be safe",
+            s.type);
     return !(s.quirks & QD_CALLS_ENCODER) ||
            object(contents, &s,
                   "with several schemes, generate() fails until the model has been called once; "

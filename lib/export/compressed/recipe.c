@@ -85,10 +85,11 @@ static bool fit_groups(const qd_model *model, const qd_tensor *tensor, qd_recipe
     const uint64_t size = group_dividing(length_to_divide(model, tensor), wanted);
     if (size && cols % size) {
         *recipe = qd_recipe_for(qd_keep);
-        return qd_warn(warnings, QD_SCHEME_FALLBACK, tensor->name, error,
-                       "transformers loads this model with one group size, and rows of %" PRIu64
-                       " values are no multiple of %" PRIu64 ", so it is kept",
-                       cols, size);
+        return qd_warn(
+            warnings, QD_SCHEME_FALLBACK, tensor->name, error,
+            "transformers loads this model with one group size, and the row length (%" PRIu64
+            ") is not a multiple of %" PRIu64 ", so it is kept",
+            cols, size);
     }
     if (size == wanted)
         return true;
@@ -98,12 +99,12 @@ static bool fit_groups(const qd_model *model, const qd_tensor *tensor, qd_recipe
         recipe->granularity = QD_PER_CHANNEL;
     if (size != group_dividing(cols, wanted))
         return qd_warn(warnings, QD_SCHEME_FALLBACK, tensor->name, error,
-                       "loaders need the same group size here as in layers whose rows are no "
-                       "multiple of %" PRIu64 ", so %" PRIu64 " values share a scale",
+                       "loaders need the same group size here as in layers whose rows are not a "
+                       "multiple of %" PRIu64 ", so the group size is %" PRIu64,
                        wanted, size ? size : cols);
     return qd_warn(warnings, QD_SCHEME_FALLBACK, tensor->name, error,
-                   "rows of %" PRIu64 " values are no multiple of group_size %" PRIu64
-                   ", so %" PRIu64 " values share a scale",
+                   "the row length (%" PRIu64 ") is not a multiple of group_size %" PRIu64
+                   ", so the group size is %" PRIu64,
                    cols, wanted, size ? size : cols);
 }
 
@@ -125,10 +126,11 @@ static bool fit_blocks(const qd_model *model, const qd_tensor *tensor, qd_recipe
     recipe->granularity = QD_PER_CHANNEL;
     recipe->group_rows = 0;
     recipe->inputs = recipe->inputs ? QD_FP8_INPUTS : QD_PLAIN_INPUTS;
-    return qd_warn(warnings, QD_SCHEME_FALLBACK, tensor->name, error,
-                   "its sizes, or those of a matrix that is joined with it, are no multiples of "
-                   "%" PRIu64 ", so it gets fp8_dynamic",
-                   recipe->group_size);
+    return qd_warn(
+        warnings, QD_SCHEME_FALLBACK, tensor->name, error,
+        "its dimensions, or those of a matrix fused with it, are not multiples of %" PRIu64
+        ", so it gets fp8_dynamic",
+        recipe->group_size);
 }
 
 /* For a matrix that is to be quantized. */
@@ -143,9 +145,10 @@ static bool fit_recipe(const qd_model *model, const qd_tensor *tensor, qd_recipe
                        MAX_ASYMMETRIC_COLS);
     if (recipe->offset_codes && cols * (uint64_t)recipe->scheme->bits % 32) {
         *recipe = qd_recipe_for(qd_keep);
-        return qd_warn(
-            warnings, QD_SCHEME_FALLBACK, tensor->name, error,
-            "rows of %" PRIu64 " values fill no whole number of 32-bit words, so it is kept", cols);
+        return qd_warn(warnings, QD_SCHEME_FALLBACK, tensor->name, error,
+                       "the row length (%" PRIu64
+                       ") does not pack into whole 32-bit words, so it is kept",
+                       cols);
     }
     if (!recipe->scheme->is_fp4) {
         recipe->scale_dtype = qd_compressed_dtype(model->checkpoint->config, tensor->layout.dtype);
@@ -156,8 +159,8 @@ static bool fit_recipe(const qd_model *model, const qd_tensor *tensor, qd_recipe
         return true;
     *recipe = qd_recipe_for(qd_keep);
     return qd_warn(warnings, QD_SCHEME_FALLBACK, tensor->name, error,
-                   "rows of %" PRIu64 " values are no multiple of %" PRIu64 ", so it is kept", cols,
-                   size);
+                   "the row length (%" PRIu64 ") is not a multiple of %" PRIu64 ", so it is kept",
+                   cols, size);
 }
 
 /* DeltaNet's two gates have a row for each head, too few for Marlin's tiles. A bias of several
@@ -185,27 +188,27 @@ bool qd_compressed_adapt(const qd_model *model, const qd_tensor *tensor, qd_reci
                       : json_is_false(json_object_get(checkpoint->config, "tie_word_embeddings"));
     if (module == QD_PLAIN_MODULE || (module == QD_OUTPUT_MODULE && !(wanted.by_rule && untied)))
         return !wanted.by_rule || qd_warn(warnings, QD_SCHEME_FALLBACK, tensor->name, error,
-                                          "loaders take embeddings, router gates and a tied "
-                                          "lm_head only as they are, so it is kept");
+                                          "loaders cannot read quantized embeddings, router gates "
+                                          "or a tied lm_head, so it is kept");
     if (qd_is_expert_stack(tensor))
         return qd_warn(warnings, QD_SCHEME_FALLBACK, tensor->name, error, "it is kept, since %s",
                        qd_usage_of(model, tensor).spec && qd_quirks_of(model) & QD_ONLY_STACKS
                            ? "transformers takes these experts only as unquantized stacks; for "
                              "vLLM, use a preset such as w4a16"
-                           : "compressed-tensors takes experts one by one, and quantd does not "
-                             "know how this model has them stacked; use format=safetensors");
+                           : "compressed-tensors needs a matrix for each expert, and quantd does "
+                             "not know how this model stacks them; use format=safetensors");
     if (!qd_is_module_matrix(tensor))
         return qd_warn(warnings, QD_SCHEME_FALLBACK, tensor->name, error,
-                       "it is no linear layer's weight, so it is kept; format=onnx and safetensors "
-                       "quantize convolutions too");
+                       "it is not a linear layer's weight, so it is kept; format=onnx and "
+                       "safetensors quantize convolutions too");
     if (module == QD_REARRANGED_MODULE)
         return qd_warn(warnings, QD_SCHEME_FALLBACK, tensor->name, error,
                        "transformers splits or reorders it as it loads, which it cannot do to a "
                        "quantized layer, so it is kept");
     if (module != QD_LINEAR_MODULE && !wanted.by_rule)
-        return qd_warn(warnings, QD_SCHEME_FALLBACK, tensor->name, error,
-                       "its name does not show it to be a linear layer, so it is kept; a rule can "
-                       "quantize it");
+        return qd_warn(
+            warnings, QD_SCHEME_FALLBACK, tensor->name, error,
+            "its name is not a known linear layer's, so it is kept; a rule can quantize it");
     *recipe = wanted;
     if (module == QD_OUTPUT_MODULE)
         recipe->inputs = QD_PLAIN_INPUTS;

@@ -20,11 +20,11 @@ static const char *objection_to(const qd_model *model, const qd_placed *t) {
     if (r->offset_codes && r->granularity == QD_PER_TENSOR)
         return "refuses integer weights with one scale for the tensor; use channels or groups";
     if (r->offset_codes && !is_grouped && qd_is_expert(t->input))
-        return "has its usual kernel for integer experts only in groups; use scheme=w8a16 or "
+        return "needs groups for integer experts in its default MoE kernel; use scheme=w8a16 or "
                "w4a16, with a `group_size` that divides their rows";
     if (r->offset_codes && is_grouped && r->group_size != 32 && r->group_size != 64 &&
         r->group_size != 128)
-        return "has its usual kernel, Marlin, only for groups of 32, 64 or 128";
+        return "needs a `group_size` of 32, 64 or 128 in its default kernel, Marlin";
     if (is_fp8 && is_grouped && !r->group_rows)
         return "refuses fp8 weights in groups; use scheme=fp8_dynamic or fp8_block";
     if (is_fp8 && !r->inputs && qd_is_expert(t->input))
@@ -57,13 +57,13 @@ static const char *objection_in_hybrid(const qd_model *model, const uint64_t *s,
     const qd_recipe *r = &t->layout.recipe;
     qd_usage usage = qd_usage_of(model, t->input);
     if (usage.is_apart && r->inputs == QD_NVFP4_INPUTS)
-        return "has no place for the input scales of this model's experts; use scheme=nvfp4a16";
+        return "cannot load the input scales of this model's experts; use scheme=nvfp4a16";
     uint64_t rows = r->packs_zero_points ? qd_word_rows(&t->layout) : QD_MAX(r->group_rows, 1);
     bool fits = s[QD_STATE_INNER] % rows == 0 &&
                 s[QD_STATE_GROUPS] * s[QD_STATE_WIDTH] % rows == 0 &&
                 (!r->packs_zero_points || s[QD_STATE_HEADS] % rows == 0);
     return usage.spec && usage.spec->role == QD_STATE_INPUT && !fits
-               ? "cuts it into parts that would share blocks or zero points; use "
+               ? "splits Mamba's in_proj into parts that would share blocks or zero points; use "
                  "scheme=fp8_dynamic or w4a16"
                : NULL;
 }
@@ -83,8 +83,8 @@ static bool check_fused(const qd_contents *contents, size_t index, qd_list *warn
         const qd_placed *other = &contents->tensors[fused.of[i]];
         if (!are_alike(&contents->tensors[index].layout, &other->layout))
             return qd_warn(warnings, code_for(contents), tensor->name, error,
-                           "vLLM joins it with '%.200s' and cannot load the two with different "
-                           "schemes; give them one%s",
+                           "vLLM fuses it with '%.200s' and cannot load the two with different "
+                           "schemes; give both the same scheme%s",
                            other->input->name,
                            contents->is_for_vllm ? ", or `exclude` all experts of the layer"
                                                  : ", or use a preset such as w4a16");

@@ -36,11 +36,11 @@ bool qd_plan_bias_heads(const qd_model *model, qd_hparams *hp, qd_list *warnings
     sizes[QD_HEADS] += added;
     sizes[QD_KV_HEADS] += 1;
     qd_derive_sizes(sizes);
-    return qd_warn(warnings, QD_ASSUMPTION, NULL, error,
-                   "llama.cpp's %s has no bias on attention's output, so each layer gets one more "
-                   "key-value head and %" PRIu64
-                   " more query heads, which add that bias; the outputs stay the same",
-                   model->arch->gguf.name, added);
+    return qd_warn(
+        warnings, QD_ASSUMPTION, NULL, error,
+        "llama.cpp's %s has no o_proj bias, so each layer gets one more KV head and %" PRIu64
+        " more query heads to add it; the outputs stay the same",
+        model->arch->gguf.name, added);
 }
 
 bool qd_add_bias_heads(const qd_model *model, const qd_hparams *hp, const qd_tensor_spec *spec,

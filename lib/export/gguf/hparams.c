@@ -107,7 +107,7 @@ static bool warn_of_limits(const qd_arch *arch, const qd_hparams *hp, qd_list *w
     return qd_gguf_context(arch, hp) == hp->sizes[QD_CONTEXT] ||
            qd_warn(warnings, QD_RUNTIME_LIMIT, NULL, error,
                    "llama.cpp does not apply this model's `sliding_window`, so the file has a "
-                   "context of %" PRIu64 " tokens in place of %" PRIu64,
+                   "context of %" PRIu64 " tokens instead of %" PRIu64,
                    hp->window, hp->sizes[QD_CONTEXT]);
 }
 

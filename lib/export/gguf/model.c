@@ -34,9 +34,10 @@ static bool check_class(const qd_model *model, qd_error *error) {
         return fail_undescribed(model->checkpoint->config, error);
     if (qd_setting(model->checkpoint->config, "quantization_config") &&
         !qd_has_mxfp4_experts(model->checkpoint->config))
-        return qd_fail(error, QD_UNSUPPORTED_MODEL,
-                       "config.json's `quantization_config` means weights that are already "
-                       "quantized, in a way that quantd cannot decode");
+        return qd_fail(
+            error, QD_UNSUPPORTED_MODEL,
+            "config.json's `quantization_config` names a method that quantd cannot decode, and the "
+            "weights are already quantized; start from the original model");
     bool scores_texts =
         model->arch->is_encoder &&
         qd_matches("*ForSequenceClassification", qd_class_name(model->checkpoint->config));
@@ -137,8 +138,8 @@ static bool add_tensors(conversion *c, qd_error *error) {
 static bool warn_if_headless(conversion *c, qd_error *error) {
     return c->hub.arch->is_encoder || qd_model_weight(&c->hub, QD_OUTPUT, 0) || c->hub.is_tied ||
            qd_warn(&c->gguf->warnings, QD_RUNTIME_LIMIT, NULL, error,
-                   "the model has no output layer, so llama.cpp can give its embeddings, but no "
-                   "sensible text");
+                   "the model has no output layer, so llama.cpp can use it for embeddings but "
+                   "cannot generate text");
 }
 
 static bool convert(qd_model hub, qd_checkpoint *gguf, qd_error *error) {

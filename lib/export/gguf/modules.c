@@ -38,12 +38,11 @@ static int pooling_type(json_t *settings) {
 static bool refuse_module(const char *type, const char *path, qd_checkpoint *gguf,
                           qd_error *error) {
     const char *dot = strrchr(type, '.');
-    return qd_warn(
-        &gguf->warnings, QD_OUTPUTS_DIFFER, NULL, error,
-        "llama.cpp cannot run the %.50s module '%.100s' of " MODULES
-        ", so its vectors would not be sentence-transformers'; format=compressed-tensors "
-        "keeps the modules",
-        dot ? dot + 1 : type, path);
+    return qd_warn(&gguf->warnings, QD_OUTPUTS_DIFFER, NULL, error,
+                   "llama.cpp cannot run the %.50s module '%.100s' of " MODULES
+                   ", so its embeddings would differ from sentence-transformers'; "
+                   "format=compressed-tensors keeps the modules",
+                   dot ? dot + 1 : type, path);
 }
 
 static bool put_module(const qd_model *model, const json_t *module, qd_checkpoint *gguf,
@@ -97,18 +96,18 @@ static bool warn_of_settings(const qd_model *model, qd_checkpoint *gguf, qd_erro
         const char *step, *value;
     } steps[] = {
         {prompt && *prompt, "start each text with the default prompt: ", prompt},
-        {qd_setting_on(first, "do_lower_case") && !is_uncased, "put each text in lower case", ""},
+        {qd_setting_on(first, "do_lower_case") && !is_uncased, "lowercase each text", ""},
         {qd_setting(qd_setting(first, "modality_config"), "message") != NULL,
-         "put each text into the chat template", ""},
-        {qd_setting(whole, "truncate_dim") != NULL, "cut each vector to `truncate_dim` values", ""},
+         "apply the chat template to each text", ""},
+        {qd_setting(whole, "truncate_dim") != NULL,
+         "truncate each embedding to `truncate_dim` values", ""},
     };
     for (size_t i = 0; ok && pools && i < QD_COUNT(steps); i++)
-        ok =
-            !steps[i].applies ||
-            qd_warn(&gguf->warnings, QD_OUTPUTS_DIFFER, NULL, error,
-                    "GGUF cannot hold a step of sentence-transformers', so whoever calls llama.cpp "
-                    "would have to %s%.150s",
-                    steps[i].step, steps[i].value);
+        ok = !steps[i].applies ||
+             qd_warn(&gguf->warnings, QD_OUTPUTS_DIFFER, NULL, error,
+                     "GGUF cannot store one of this model's sentence-transformers settings, so "
+                     "llama.cpp's callers would have to %s%.150s",
+                     steps[i].step, steps[i].value);
     json_decref(whole);
     json_decref(first);
     return ok;

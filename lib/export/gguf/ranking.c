@@ -56,11 +56,10 @@ static bool put_prompt(qd_checkpoint *gguf, qd_error *error) {
     const qd_pair *own = qd_metadata_find(m, "", "tokenizer.chat_template");
     bool differs = mentions(own, "document") && !mentions(own, JUDGE);
     qd_put_text(m, "", TEMPLATE_KEY, prompt, strlen(prompt));
-    return !differs ||
-           qd_warn(&gguf->warnings, QD_OUTPUTS_DIFFER, NULL, error,
-                   "this reranker has a prompt of its own, which llama.cpp cannot take from Jinja; "
-                   "write it as plain text with {query} and {document} into "
-                   "additional_chat_templates/rerank.jinja");
+    return !differs || qd_warn(&gguf->warnings, QD_OUTPUTS_DIFFER, NULL, error,
+                               "this reranker's prompt is a Jinja template, which llama.cpp cannot "
+                               "use for reranking; write it as plain text with {query} and "
+                               "{document} into additional_chat_templates/rerank.jinja");
 }
 
 bool qd_export_ranking(const qd_model *model, qd_ranking ranking, qd_checkpoint *gguf,
@@ -77,10 +76,10 @@ bool qd_export_ranking(const qd_model *model, qd_ranking ranking, qd_checkpoint 
         has_rows &= (uint64_t)ranking.ids[i] < output->layout.rows;
     }
     if (strcmp(prefix, "qwen3") != 0 || !has_rows)
-        return qd_warn(&gguf->warnings, QD_OUTPUTS_DIFFER, NULL, error,
-                       "this is a reranker, and llama.cpp ranks only by a classifier, or by a "
-                       "Qwen3's logits of two tokens such as yes and no; "
-                       "format=compressed-tensors keeps the model as it is");
+        return qd_warn(
+            &gguf->warnings, QD_OUTPUTS_DIFFER, NULL, error,
+            "llama.cpp runs a reranker only if it has a classification head, or is a Qwen3 that "
+            "scores by yes and no logits; format=compressed-tensors keeps the model as it is");
     qd_put_number(m, prefix, GGUF_KEY_POOLING, GGUF_U32, GGUF_RANK_POOLING);
     qd_put_array(m, prefix, GGUF_KEY_LABELS, GGUF_STRING);
     for (size_t i = 0; i < QD_COUNT(answers); i++)

@@ -104,7 +104,7 @@ static bool warn_of_flags(const qd_tokenizer *t, bool is_phi3, qd_list *warnings
             return qd_warn(
                 warnings, QD_OUTPUTS_DIFFER, NULL, error,
                 "llama.cpp does not follow the `%s` of the added token '%.100s', so prompts would "
-                "get other tokens; format=compressed-tensors keeps the tokenizer as it is",
+                "tokenize differently; format=compressed-tensors keeps the tokenizer as it is",
                 differences.rstrip   ? "rstrip"
                 : differences.lstrip ? "lstrip"
                                      : "single_word",
@@ -114,7 +114,7 @@ static bool warn_of_flags(const qd_tokenizer *t, bool is_phi3, qd_list *warnings
     return !first ||
            qd_warn(warnings, QD_RUNTIME_LIMIT, NULL, error,
                    "llama.cpp does not follow the `lstrip`, `rstrip` or `single_word` of %zu added "
-                   "tokens, such as '%.100s'; put no white space at the ends of a message",
+                   "tokens, such as '%.100s'; trim white space from each chat message",
                    count, first);
 }
 
@@ -124,12 +124,12 @@ static bool warn_of_prefix(const qd_tokenizer *t, qd_list *warnings, qd_error *e
         return prefix == QD_PREFIX_NONE ||
                qd_warn(warnings, QD_OUTPUTS_DIFFER, NULL, error,
                        "llama.cpp does not apply `add_prefix_space` to byte-level BPE, so a text's "
-                       "first word would get other tokens; set it to false in "
+                       "first word would tokenize differently; set it to false in "
                        "tokenizer_config.json, and start each text with a space");
     return (prefix != QD_PREFIX_FIRST && prefix != QD_PREFIX_UNSPACED) || !qd_chat_template(t) ||
            qd_warn(warnings, QD_RUNTIME_LIMIT, NULL, error,
                    "llama.cpp puts a space after each special token of a chat, where transformers "
-                   "may put none; to have the same ids, send it ids in place of text");
+                   "may put none; send it token ids instead of text to match exactly");
 }
 
 bool qd_export_spaces(const qd_tokenizer *t, qd_metadata *m, qd_list *warnings, qd_error *error) {

@@ -169,14 +169,14 @@ static bool put_stops(const qd_tokenizer *t, int64_t eos, qd_metadata *m, qd_lis
         qd_put_array(m, PREFIX, "eos_token_ids", GGUF_I32);
     for (size_t i = 0; i < t->stops.count; i++)
         qd_add_number(m, stops[i]);
-    return lost < 0 || qd_warn(warnings, QD_OUTPUTS_DIFFER, NULL, error,
-                               "llama.cpp will not stop at '%.100s' (%" PRId64
-                               "), as %s; take the tokens that the model does not use out of "
-                               "`eos_token_id` in generation_config.json",
-                               qd_token_text(v, (size_t)lost), lost,
-                               is_known_stop(qd_token_text(v, (size_t)lost))
-                                   ? "it takes that for a part of an answer in such a vocabulary"
-                                   : "GGUF has keys for only four tokens that end a text");
+    return lost < 0 ||
+           qd_warn(warnings, QD_OUTPUTS_DIFFER, NULL, error,
+                   "llama.cpp will not stop at '%.100s' (%" PRId64
+                   "), as %s; remove unused tokens from `eos_token_id` in generation_config.json",
+                   qd_token_text(v, (size_t)lost), lost,
+                   is_known_stop(qd_token_text(v, (size_t)lost))
+                       ? "it treats that as part of an answer in this vocabulary"
+                       : "GGUF has keys for only four stop tokens");
 }
 
 /* llama.cpp can add only its BOS and its EOS to a text, so a trailing token becomes the EOS. */
@@ -247,8 +247,8 @@ static bool put_encoders_settings(const qd_tokenizer *t, const qd_arch *arch, qd
         return !t->keeps_case ||
                qd_warn(warnings, QD_OUTPUTS_DIFFER, NULL, error,
                        "this tokenizer keeps capitals or accents, which llama.cpp's WordPiece "
-                       "drops, so ordinary text would get other tokens; quantize an ONNX export of "
-                       "the model instead");
+                       "drops, so ordinary text would tokenize differently; quantize an ONNX "
+                       "export of the model instead");
     put_flag(m, "add_space_prefix", QD_YES);
     put_flag(m, "remove_extra_whitespaces", QD_YES);
     if (t->character_map.count)

@@ -66,11 +66,11 @@ static uint64_t input_count(const qd_onnx_weight *weight) {
 /* NULL if it can have groups. */
 static const char *against_groups(const qd_onnx_weight *weight) {
     if (weight->role != QD_ONNX_LINEAR && weight->role != QD_ONNX_TABLE)
-        return weight->role == QD_ONNX_CONV ? "ONNX Runtime has no convolution in groups"
-                                            : "groups need a matrix whose uses are all alike: "
-                                              "plain products along one axis, or Gather";
+        return weight->role == QD_ONNX_CONV ? "ONNX Runtime has no group-wise quantized convolution"
+                                            : "groups need a matrix that is used only by MatMul or "
+                                              "Gemm along one axis, or only by Gather";
     if (weight->used_as == QD_BF16)
-        return "ONNX Runtime has no groups of bf16 on a CPU";
+        return "ONNX Runtime has no group-wise kernel for bf16 on a CPU";
     return input_count(weight) % MIN_GROUP || input_count(weight) > MAX_GROUPED_COLS
                ? "groups need a multiple of 16 inputs, and at most 131072"
                : NULL;
@@ -90,8 +90,8 @@ static bool take_groups(qd_onnx_weight *weight, qd_recipe *recipe, qd_list *warn
         transpose(weight);
     return recipe->group_size == wanted ||
            qd_warn(warnings, QD_SCHEME_FALLBACK, weight->stored->name, error,
-                   "its %" PRIu64 " inputs are no multiple of group_size %" PRIu64 ", so %" PRIu64
-                   " values share a scale",
+                   "its %" PRIu64 " inputs are not a multiple of group_size %" PRIu64
+                   ", so the group size is %" PRIu64,
                    inputs, wanted, recipe->group_size);
 }
 
@@ -145,8 +145,8 @@ bool qd_onnx_choose_form(const qd_onnx_graph *g, qd_onnx_weight *weight, bool ha
     recipe->symmetric |= has_ranges && weight->role == QD_ONNX_CONV;
     return weight->role != QD_ONNX_LINEAR || weight->form != QD_ONNX_DECODED ||
            qd_warn(warnings, QD_RUNTIME_LIMIT, stored->name, error,
-                   "products of 8-bit integers need an f32 model of opset 11 or later, so it is "
-                   "stored in 8 bits and runs in floats");
+                   "int8 matmuls need an f32 model of opset 11 or later, so it is stored in 8 bits "
+                   "and runs in floats");
 }
 
 bool qd_onnx_review(const qd_contents *contents, qd_list *warnings, qd_error *error) {
@@ -174,7 +174,7 @@ bool qd_onnx_review(const qd_contents *contents, qd_list *warnings, qd_error *er
     if (dtype > QD_BF16)
         return qd_warn(warnings, code, NULL, error,
                        "%.0f%% of the model is kept as it is, such as '%.200s', which is %s; start "
-                       "from a model of f32, f16 or bf16",
+                       "from an f32, f16 or bf16 model",
                        percent, name, qd_dtypes[dtype].name);
     return qd_warn(
         warnings, code, NULL, error,

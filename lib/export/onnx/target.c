@@ -44,13 +44,12 @@ static bool start(qd_onnx_graph *g, const qd_checkpoint *given, qd_error *error)
         g->weights[i].stored = qd_tensor_at(given, i);
         if (!g->weights[i].message)
             return qd_fail(error, QD_UNSUPPORTED_MODEL,
-                           "tensor '%.200s' is from another file than the ONNX model; send the "
-                           "model alone",
+                           "tensor '%.200s' is not part of the ONNX model; send the model alone",
                            g->weights[i].stored->name);
     }
     if (g->onnx.model->n_training_info)
         return qd_fail(error, QD_UNSUPPORTED_MODEL,
-                       "the ONNX model is one for training; export it for inference");
+                       "the ONNX model has a training graph; export it for inference");
     return g->opset >= MIN_OPSET ||
            qd_fail(error, QD_UNSUPPORTED_MODEL,
                    "the ONNX model has opset %" PRId64 ", and format=onnx needs 7 or later; "

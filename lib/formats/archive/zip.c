@@ -194,7 +194,7 @@ bool qd_zip_settle(qd_zip *zip, size_t index, qd_tensor *tensor, qd_error *error
         return false;
     if (__builtin_mul_overflow(passes, member->source->size, &cost) || cost > zip->inflatable)
         return qd_fail(error, QD_TOO_LARGE,
-                       "its values lie so far out of order that the archive would be inflated over "
+                       "its values are so far from C order that the archive would be inflated over "
                        "%d times; save it in C order, or without compression",
                        MAX_PASSES);
     zip->inflatable -= cost;

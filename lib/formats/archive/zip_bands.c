@@ -88,8 +88,8 @@ bool qd_band(qd_zip *zip, qd_tensor *tensor, uint64_t *passes, qd_error *error) 
     const qd_shape *shape = &tensor->strides->shape;
     if (interleaves(tensor->strides))
         return qd_fail(error, QD_UNSUPPORTED_MODEL,
-                       "its strides overlap, which a deflated member cannot serve; save it without "
-                       "compression");
+                       "its strides overlap, which quantd cannot read from a compressed zip; save "
+                       "it without compression");
     if (!zip->bands) {
         qd_bands *bands = calloc(1, sizeof *bands);
         if (bands)
@@ -110,11 +110,10 @@ bool qd_band(qd_zip *zip, qd_tensor *tensor, uint64_t *passes, qd_error *error) 
                 room / row * row};
     *passes = qd_ceil_div(bytes, b.band_bytes);
     if (*passes > MAX_PASSES)
-        return qd_fail(
-            error, QD_TOO_LARGE,
-            "its values lie so far out of order that it would be inflated over %d times; "
-            "save it in C order, or without compression",
-            MAX_PASSES);
+        return qd_fail(error, QD_TOO_LARGE,
+                       "its values are so far from C order that it would be inflated over %d "
+                       "times; save it in C order, or without compression",
+                       MAX_PASSES);
     uint64_t held = QD_MAX(zip->band_bytes, QD_MIN(zip->band_bytes + bytes, 2 * b.band_bytes));
     zip->checkpoint->held_bytes += held - zip->band_bytes;
     zip->band_bytes = held;

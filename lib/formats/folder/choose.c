@@ -208,11 +208,12 @@ static bool choose_deepspeed(qd_listing *listing, qd_error *error) {
         return fail_no_weights(listing, error);
     const char *name = states->file.name;
     if (*step && (strncmp(name, step, strlen(step)) != 0 || name[strlen(step)] != '/'))
-        return qd_fail(error, QD_UNSUPPORTED_MODEL,
-                       "DeepSpeed's `" DEEPSPEED_LATEST "` names '%.100s', but the weights at hand "
-                       "are '%.200s'; move the " DEEPSPEED_STATES
-                       " that you want beside " QD_CONFIG_NAME,
-                       step, name);
+        return qd_fail(
+            error, QD_UNSUPPORTED_MODEL,
+            "DeepSpeed's `" DEEPSPEED_LATEST
+            "` names '%.100s', but the weights given are '%.200s'; move the " DEEPSPEED_STATES
+            " that you want beside " QD_CONFIG_NAME,
+            step, name);
     states->use = QD_READ_TENSORS;
     qd_listed *latest = qd_listing_find(listing, DEEPSPEED_LATEST);
     if (latest)
@@ -222,12 +223,11 @@ static bool choose_deepspeed(qd_listing *listing, qd_error *error) {
 
 /* The model may be the adapter's base, or the two merged, and nothing says which. */
 static bool fail_model_and_adapter(const qd_listed *model, qd_error *error) {
-    return qd_fail(
-        error, QD_UNSUPPORTED_MODEL,
-        "the folder holds both a model and a LoRA adapter, which may or may not be merged "
-        "into it; name its '%.100s' for the model as it is, and to merge the adapter "
-        "also give its adapter_model file as `adapter`",
-        model->file.name);
+    return qd_fail(error, QD_UNSUPPORTED_MODEL,
+                   "the folder holds both a model and a LoRA adapter, which may already be merged; "
+                   "give its '%.100s' as the input, with its adapter_model file as `adapter` if "
+                   "that is still to be merged",
+                   model->file.name);
 }
 
 bool qd_choose_weights(qd_listing *listing, qd_error *error) {

@@ -19,7 +19,7 @@ static bool list_shards(const qd_file *file, json_t *companions, qd_error *error
         const char *shard = json_is_string(value) ? json_string_value(value) : "";
         if (ok && !qd_stays_inside(shard))
             ok = qd_fail(error, QD_MALFORMED_FILE,
-                         "the index '%.200s' names '%.200s', which is no file inside its folder",
+                         "the index '%.200s' names '%.200s', which is not a file inside its folder",
                          file->name, shard);
         if (ok && !json_object_get(companions, shard))
             json_object_set_new(companions, shard, json_array());

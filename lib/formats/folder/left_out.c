@@ -82,7 +82,7 @@ bool qd_warn_left_out(qd_checkpoint *checkpoint, const qd_listing *listing, qd_e
         [ADAPTER] = "left out the folder's LoRA adapter, which is merged only if it is given as "
                     "`adapter`",
         [WEIGHTS] = choice,
-        [TRAINING] = "left out the state and logs of training",
+        [TRAINING] = "left out training state and logs",
         [UNREADABLE] = "left out what could not be read",
         [UNUSED] = QD_UNUSED_FILES,
     };

@@ -272,8 +272,8 @@ static bool read_config(const folder *f, qd_error *error) {
     const qd_listed *named = name ? qd_listing_find(&f->listing, name) : NULL;
     bool ok = !name || (named && named->use == QD_READ_TENSORS) ||
               qd_warn(&checkpoint->warnings, QD_ASSUMPTION, NULL, error,
-                      "the config's " QD_WEIGHTS_KEY " is '%.200s', but no such weights are there, "
-                      "so the folder's own were read",
+                      "the config's " QD_WEIGHTS_KEY
+                      " is '%.200s', which is missing, so the folder's usual weights were read",
                       name);
     json_object_del(checkpoint->config, QD_WEIGHTS_KEY);
     return ok;

@@ -57,6 +57,6 @@ bool qd_enter_root(qd_checkpoint *checkpoint, qd_list *members, qd_error *error)
             qd_skip(&outside, path);
     }
     members->count = kept;
-    return qd_warn_names(checkpoint, &outside, "left out what lies outside the model's folder",
+    return qd_warn_names(checkpoint, &outside, "left out the files outside the model's folder",
                          error);
 }

@@ -73,7 +73,7 @@ static bool take_pair(cursor *c, qd_pair *pair) {
     }
     if (c->ok && (type >= GGUF_TYPE_COUNT || type == GGUF_ARRAY))
         c->ok = qd_fail(c->error, QD_MALFORMED_FILE,
-                        "its metadata has a value of type %" PRIu64 " where none can be", type);
+                        "its metadata has an unknown or nested value, of type %" PRIu64, type);
     if (!c->ok)
         return false;
     pair->type = (qd_gguf_type)type;
@@ -132,8 +132,8 @@ static bool make_layout(const uint64_t *dims, uint64_t rank, uint64_t id, qd_lay
     qd_recipe recipe = qd_recipe_for(qd_ggml_scheme(type));
     return qd_layout_init(layout, &recipe, &shape, type->dtype, error) &&
            (layout->cols % recipe.scheme->block_values == 0 ||
-            qd_fail(error, QD_MALFORMED_FILE, "its rows are no whole number of %s blocks",
-                    recipe.scheme->name));
+            qd_fail(error, QD_MALFORMED_FILE,
+                    "its row length is not a multiple of the %s block size", recipe.scheme->name));
 }
 
 /* Passes a tensor's description and, unless `checkpoint` is NULL, adds the tensor. */

@@ -90,7 +90,7 @@ static bool read_npy(qd_checkpoint *checkpoint, const qd_source *source, const q
     if (!qd_source_read(source, 0, start, sizeof start, error))
         return false;
     if (memcmp(start, MAGIC, MAGIC_BYTES) != 0)
-        return qd_fail(error, QD_MALFORMED_FILE, "it does not begin as .npy does");
+        return qd_fail(error, QD_MALFORMED_FILE, "it lacks the .npy magic bytes");
     if (start[MAGIC_BYTES] < 1 || start[MAGIC_BYTES] > 3)
         return qd_fail(error, QD_MALFORMED_FILE, "its .npy version is %d; 1 to 3 are known",
                        start[MAGIC_BYTES]);

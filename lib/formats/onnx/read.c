@@ -27,7 +27,8 @@ static const char *location_of(const Qd__Tensor *tensor, qd_error *error) {
     if (qd_stays_inside(path))
         return path;
     qd_fail(error, QD_MALFORMED_FILE,
-            "its external data is in '%.200s', which is no file inside the model's folder", path);
+            "its external data is in '%.200s', which is not a file inside the model's folder",
+            path);
     return NULL;
 }
 

@@ -191,7 +191,7 @@ static bool call(machine *m, const opcode *op) {
 static bool build(machine *m, const opcode *op) {
     qd_py *object = top(m);
     if (!object || object->kind != op->kind)
-        return object && fail(m, "gives a state to what is not an object");
+        return object && fail(m, "sets the state of a non-object");
     object->items[QD_PY_STATE] = m->taken[0];
     return true;
 }
@@ -199,7 +199,7 @@ static bool build(machine *m, const opcode *op) {
 static bool extend(machine *m, const opcode *op) {
     qd_py *to = top(m);
     if (!to || (to->kind != op->kind && to->kind != QD_PY_OBJECT))
-        return to && fail(m, "adds to what is not a list or a dict");
+        return to && fail(m, "appends to something other than a list or a dict");
     if (op->kind == QD_PY_DICT && m->taken_count % 2)
         return fail(m, "has a key without a value");
     bool needs_keys = to->kind == QD_PY_OBJECT && op->kind == QD_PY_LIST;
@@ -213,7 +213,7 @@ static bool remember(machine *m, const opcode *op) {
     size_t index = op->operand_bytes ? m->operand : m->memo.count;
     qd_py *value = top(m);
     if (!value || index > m->pickles->opcodes)
-        return value && fail(m, "numbers more values than it has");
+        return value && fail(m, "has a memo index out of range");
     if (index >= m->memo.count &&
         !qd_list_extend(&m->memo, index + 1 - m->memo.count, sizeof(qd_py *), m->error))
         return false;
@@ -224,7 +224,7 @@ static bool remember(machine *m, const opcode *op) {
 static bool recall(machine *m, const opcode *op) {
     (void)op;
     qd_py *value = m->operand < m->memo.count ? ((qd_py **)m->memo.items)[m->operand] : NULL;
-    return value ? push(m, value) : fail(m, "refers to a value that it never had");
+    return value ? push(m, value) : fail(m, "refers to a missing memo entry");
 }
 
 static const opcode opcodes[256] = {
