@@ -57,7 +57,9 @@ paths:
         - &adapter {name: adapter, in: query, description: 'A PEFT LoRA to merge into the input first. Send it in a multipart body, or give a reference.', schema: {type: string}}
         - &dry_run {name: dry_run, in: query, description: 'Show the schemes and sizes, and write nothing.', schema: {type: boolean, default: false}}
         - &source {name: source, in: query, description: 'In place of a body: file:///path, http(s)://, hf://owner/name[@revision][/path], s3://bucket/key or job://ID. It may name a file, a shard index, a part of a split GGUF or a model folder.', schema: {type: string}}
-        - &destination {name: destination, in: query, description: 'Copy the result to s3://bucket/key, or under s3://bucket/prefix/.', schema: {type: string}}
+        - &destination {name: destination, in: query, description: 'Copy the result to s3://bucket/key or under s3://bucket/prefix/, or commit it to hf://owner/name[@branch][/folder].', schema: {type: string}}
+        - &public {name: public, in: query, description: 'Make a new hf:// repository public, or write to one that is public.', schema: {type: boolean, default: false}}
+        - &destination_token {name: destination_token, in: query, description: 'A Hugging Face token that may write to the hf:// destination. No reply shows it.', schema: {type: string}}
         - &webhook {name: webhook, in: query, description: 'POST the finished job''s JSON to this URL, signed as Standard Webhooks has it.', schema: {type: string}}
         - &response {name: response, in: query, description: Accept says the same., schema: {enum: [json, blob, multipart], default: json}}
         - &async {name: async, in: query, description: 'Prefer: respond-async says the same.', schema: {type: boolean, default: false}}
@@ -108,6 +110,8 @@ paths:
         - *dry_run
         - *source
         - *destination
+        - *public
+        - *destination_token
         - *webhook
         - *response
         - *async
@@ -149,6 +153,8 @@ paths:
         - *dry_run
         - *source
         - *destination
+        - *public
+        - *destination_token
         - *webhook
         - *response
         - *async

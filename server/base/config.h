@@ -30,6 +30,8 @@ typedef struct settings {
     moment result_ttl, drain_time, network_timeout, idle_timeout;
     text_list allowed_hosts; /* HOST or HOST:PORT; those of the endpoints too */
     text_list s3_buckets;
+    text_list hf_destinations; /* OWNER or OWNER/NAME: where the next may write */
+    char *hf_write_token_file, *hf_write_token;
 
     char *database;   /* a URL; NULL for SQLite, and so for a server that is no replica */
     char *blob_store; /* a URL; NULL for the data folder */

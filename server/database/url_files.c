@@ -20,7 +20,7 @@ static char *path_of(url_holder holder, const char *job) {
 
 static bool may_hold_secret(const char *text) {
     const char *url = strcasestr(text, "http");
-    return url && strpbrk(url, "@?#");
+    return (url && strpbrk(url, "@?#")) || strstr(text, "destination_token");
 }
 
 bool url_file_write(url_holder holder, const char *job, const char **cell, qd_error *error) {

@@ -1,6 +1,6 @@
-/* SQLite leaves copies of what is deleted in its pages and its log. So a text with a URL that may
- * hold a password or a signature is kept in a file of the data folder's `urls`, and its cell is
- * empty. In a cluster, these functions leave everything in the row. */
+/* SQLite leaves copies of what is deleted in its pages and its log. So a text with a token, or with
+ * a URL that may hold a password or a signature, is kept in a file of the data folder's `urls`, and
+ * its cell is empty. In a cluster, these functions leave everything in the row. */
 #ifndef DATABASE_URL_FILES_H
 #define DATABASE_URL_FILES_H
 

@@ -18,7 +18,12 @@ const own_option job_options[] = {
              "s3://bucket/key or job://ID. It may name a file, a shard index, a part of a split "
              "GGUF or a model folder."},
     {{"destination", WRITING, NULL}, "URL",
-     .help = "Copy the result to s3://bucket/key, or under s3://bucket/prefix/."},
+     .help = "Copy the result to s3://bucket/key or under s3://bucket/prefix/, or commit it to "
+             "hf://owner/name[@branch][/folder]."},
+    {{"public", WRITING, QD_FLAG}, "", .in_commands = true,
+     .help = "Make a new hf:// repository public, or write to one that is public."},
+    {{"destination_token", WRITING, NULL}, "TOKEN",
+     .help = "A Hugging Face token that may write to the hf:// destination. No reply shows it."},
     {{"webhook", JOBS, NULL}, "URL",
      .help = "POST the finished job's JSON to this URL, signed as Standard Webhooks has it."},
     {{"response", WRITING, "json|blob|multipart"}, "NAME", .help = "Accept says the same."},

@@ -4,7 +4,6 @@
 #include "references/kind.h"
 
 #define PREFIX "hf://"
-#define MODELS "models/"
 enum { COMMIT_LENGTH = 40 };
 
 /* Past a step of a repository's name, or NULL. */
@@ -15,8 +14,8 @@ static const char *past_step(const char *text) {
 
 /* Past the type of repository, if the text begins with one. No owner can have such a name. */
 static const char *past_type(reference *self, const char *text) {
-    static const char *const types[] = {MODELS, "datasets/", "spaces/"};
-    self->repository_type = MODELS;
+    static const char *const types[] = {HUB_MODELS, HUB_DATASETS, "spaces/"};
+    self->repository_type = HUB_MODELS;
     for (size_t i = 0; i < COUNT(types); i++) {
         if (!strncmp(text, types[i], strlen(types[i]))) {
             self->repository_type = types[i];
@@ -68,8 +67,9 @@ static bool send_to_hub(reference *self, char *url, exchange x, qd_error *error)
     if (code)
         qd_fail(error, error->code, "%s (%.60s)", error->detail, code);
     if (status == 401 || status == 403)
-        qd_fail(error, error->code, "%s; the model is missing, private or gated, and %s",
-                error->detail, hub_token_advice());
+        qd_fail(error, error->code, "%s; the %s is missing, private or gated, and %s",
+                error->detail, is(self->repository_type, HUB_DATASETS) ? "data set" : "model",
+                hub_token_advice());
     if (status == 400 && x.receiver && x.receiver->end)
         qd_fail(error, error->code,
                 "%s, also for a range. The hub may serve a file over 50 GB only through Xet: "
@@ -111,7 +111,7 @@ static bool send_hf(reference *self, const char *name, exchange x, qd_error *err
         path && pin(self, error) &&
         send_to_hub(self,
                     format_text("%s/%s%s/resolve/%s/%s", config.hf_endpoint,
-                                is(self->repository_type, MODELS) ? "" : self->repository_type,
+                                is(self->repository_type, HUB_MODELS) ? "" : self->repository_type,
                                 self->repository, self->revision, path),
                     x, error);
     free(path);

@@ -11,6 +11,9 @@
 /* Bounds a listing that never ends. The hub and S3 give 1,000 names to a page. */
 enum { MAX_PAGES = 100, PAGE_NAMES = 1000 };
 
+#define HUB_MODELS "models/"
+#define HUB_DATASETS "datasets/"
+
 /* What a folder holds, each with a name of its own. A subfolder's name ends in a slash. Of a source
  * only the size is set, which is UNKNOWN_SIZE for what cannot be read. All zero is empty. */
 typedef struct listing {
@@ -37,6 +40,7 @@ typedef struct reference {
     file_set *files;
     bool no_such_file; /* the latest one asked for; its name may be a folder's */
     bool in_ranges;    /* large files are not downloaded, but read where they are asked for */
+    bool is_text;      /* that goes for every format, and only a file's start will be read */
 
     client client;
     progress watch;
@@ -88,8 +92,16 @@ bool listing_add(listing *self, const char *name, const char *ending, uint64_t s
                  qd_error *error);
 /* Lists the folder, and those of its subfolders that may hold files of the model, in name order. */
 bool listing_gather(listing *self, reference *from, qd_error *error);
+/* Adds what is at the top of a subfolder, which is "" or ends in a slash, to an empty listing. It
+ * is in name order even after a failure. */
+bool listing_of_subfolder(listing *self, reference *from, const char *subfolder, int max_pages,
+                          qd_error *error);
 bool listing_has(const listing *self, const char *name);
 void listing_free(listing *self);
+
+/* text_files.c: lists the files of text to read, in the folder and below it. Fails if it has none.
+ */
+bool listing_gather_text(listing *self, reference *from, qd_error *error);
 
 /* member.c */
 /* The latest reply's `location`. */
@@ -97,6 +109,8 @@ bool member_locate(const reference *self, char location[ID_LENGTH + 1], qd_error
 /* Holds the latest reply, which gives this `size` or UNKNOWN_SIZE, to what earlier ones have said.
  */
 bool member_learn(reference *self, member *file, uint64_t size, qd_error *error);
+/* Takes the size of one that had none, and checks that there is room for it. */
+bool member_set_size(reference *self, member *file, uint64_t size, qd_error *error);
 /* Counts bytes of a file that came without a size. */
 bool member_expect(reference *self, uint64_t bytes, qd_error *error);
 /* Learns its size and version ahead of download(), where the other side tells them. */

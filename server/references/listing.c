@@ -42,14 +42,20 @@ static void sort(listing *self) {
         qsort(self->items, self->count, sizeof *self->items, by_name);
 }
 
-static bool enter(listing *self, reference *from, const char *subfolder, qd_error *error) {
-    listing inner = {0};
+bool listing_of_subfolder(listing *self, reference *from, const char *subfolder, int max_pages,
+                          qd_error *error) {
     char *top = from->folder;
     from->folder = allocated(format_text("%s%s", top, subfolder), error);
-    bool ok = from->folder && from->kind->list(from, MAX_SUBFOLDER_PAGES, &inner, error);
+    bool ok = from->folder && from->kind->list(from, max_pages, self, error);
     free(from->folder);
     from->folder = top;
-    sort(&inner);
+    sort(self);
+    return ok;
+}
+
+static bool enter(listing *self, reference *from, const char *subfolder, qd_error *error) {
+    listing inner = {0};
+    bool ok = listing_of_subfolder(&inner, from, subfolder, MAX_SUBFOLDER_PAGES, error);
     for (size_t i = 0; ok && i < inner.count; i++)
         ok = listing_add(self, subfolder, inner.items[i].name, inner.items[i].source.size, error);
     listing_free(&inner);
@@ -64,8 +70,7 @@ static bool is_worth_entering(const qd_file *file) {
 
 bool listing_gather(listing *self, reference *from, qd_error *error) {
     listing found = {0};
-    bool ok = from->kind->list(from, MAX_PAGES, &found, error);
-    sort(&found);
+    bool ok = listing_of_subfolder(&found, from, "", MAX_PAGES, error);
     for (size_t i = 0, entered = 0; ok && i < found.count; i++) {
         qd_file file = found.items[i];
         bool enters = is_worth_entering(&file) && entered++ < MAX_SUBFOLDERS;

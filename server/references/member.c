@@ -60,7 +60,8 @@ bool member_is_cached(const reference *self, const member *file, cached_file *co
 bool member_suits_ranges(const reference *self, const member *file) {
     const char *ending = strrchr(file->name, '.');
     return self->in_ranges && self->kind->serves_ranges && file->size >= MIN_RANGED_BYTES &&
-           (is(ending, ".safetensors") || is(ending, ".gguf") || is(ending, ".npy"));
+           (self->is_text || is(ending, ".safetensors") || is(ending, ".gguf") ||
+            is(ending, ".npy"));
 }
 
 /* A cache on the way may weaken an ETag in one reply and not in the next. */
@@ -80,6 +81,13 @@ static bool find_room(reference *self, member *file, qd_error *error) {
     file->missing = true;
     self->missing_bytes += file->size;
     return disk_has_room(self->missing_bytes, error);
+}
+
+/* Text that is read in ranges may have any size. */
+bool member_set_size(reference *self, member *file, uint64_t size, qd_error *error) {
+    file->size = size;
+    return (self->is_text && member_suits_ranges(self, file)) ||
+           (member_expect(self, size, error) && find_room(self, file, error));
 }
 
 /* A commit fixes the content, whichever host of the hub's delivers it. */
@@ -103,8 +111,7 @@ bool member_learn(reference *self, member *file, uint64_t size, qd_error *error)
     }
     if (size == UNKNOWN_SIZE || file->size != UNKNOWN_SIZE)
         return size == UNKNOWN_SIZE || size == file->size || member_changed(error);
-    file->size = size;
-    return member_expect(self, size, error) && find_room(self, file, error);
+    return member_set_size(self, file, size, error);
 }
 
 bool member_look_ahead(reference *self, member *file, qd_error *error) {

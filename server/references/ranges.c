@@ -120,7 +120,8 @@ static ranged_file *try_ranges(reference *from, const member *file) {
         return NULL;
     *self = (ranged_file){from, *file};
     from->holders++;
-    if ((self->member.name = strdup(file->name)) && range_at(self, 0, 0, &ignored))
+    bool is_proven = from->is_text && from->ranges; /* by another of its many files */
+    if ((self->member.name = strdup(file->name)) && (is_proven || range_at(self, 0, 0, &ignored)))
         return self;
     close_ranged(self);
     return NULL;
@@ -140,5 +141,6 @@ bool open_remote(reference *self, member *file, qd_error *error) {
             (qd_source){file->size, .read = read_ranges, .context = ranged, .fd = -1}, close_ranged,
             error);
     self->watch.total_bytes += file->size;
-    return download(self, file, error);
+    return (!self->is_text || member_expect(self, file->size, error)) &&
+           download(self, file, error);
 }

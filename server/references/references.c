@@ -122,7 +122,7 @@ static bool open_members(walk *w, qd_error *error) {
         m->opened = true;
         if (!r->kind->open(r, m, error))
             return blame(r, m->name, error);
-        if (m < companions && r->folder && !want_companions(w, error))
+        if (m < companions && r->folder && !r->is_text && !want_companions(w, error))
             return false;
     }
     return true;
@@ -212,6 +212,19 @@ static bool add_left_out(walk *w, const listing *found, qd_error *error) {
     return ok;
 }
 
+/* The listing has told the sizes, which saves a request for each file. */
+static bool open_texts(walk *w, qd_error *error) {
+    reference *r = w->reference;
+    listing found = {0};
+    bool ok = listing_gather_text(&found, r, error) || blame(r, "", error);
+    for (size_t i = 0; ok && i < found.count; i++)
+        ok = add_member(w, found.items[i].name, error) &&
+             (!r->kind->send ||
+              member_set_size(r, &w->members[i], found.items[i].source.size, error));
+    listing_free(&found);
+    return ok && open_members(w, error);
+}
+
 static bool open_folder(walk *w, qd_error *error) {
     reference *r = w->reference;
     char *folder = format_text("%s%s%s", r->folder, r->name, *r->name ? "/" : "");
@@ -220,6 +233,8 @@ static bool open_folder(walk *w, qd_error *error) {
     free(r->folder);
     r->folder = folder;
     *r->name = '\0';
+    if (r->is_text)
+        return open_texts(w, error);
     listing found = {0};
     bool ok = (listing_gather(&found, r, error) || blame(r, "", error)) &&
               want_chosen(w, &found, error) && open_members(w, error) &&
@@ -243,6 +258,11 @@ static bool open_file_or_folder(walk *w, qd_error *error) {
         forget_members(w);
     }
     return open_folder(w, error);
+}
+
+static bool open_text(walk *w, qd_error *error) {
+    w->reference->is_text = true;
+    return open_file_or_folder(w, error);
 }
 
 /* The config that weights of this name are saved with, or NULL. */
@@ -329,5 +349,5 @@ bool reference_open_model(const char *url, const char *viewer, extent wanted, fi
 
 bool reference_open_text(const char *url, const char *viewer, file_set *files, progress *watch,
                          qd_error *error) {
-    return reference_open(url, viewer, WHOLE, files, watch, error);
+    return walk_from(url, viewer, HEADERS, files, watch, open_text, error);
 }

@@ -49,6 +49,7 @@ def test_the_help_has_each_option_whole_within_100_columns(listed, command):
         if choices := schema.get("items", schema).get("enum"):
             said += f" Choices: {', '.join(choices)}."
         only_http = option["name"] in ("source", "destination", "webhook", "response", "async")
+        only_http |= option["name"] == "destination_token"
         assert (said in words) != only_http, said
 
 

@@ -28,7 +28,7 @@ class Handler(BaseHTTPRequestHandler):
         self.query, path = url.query, unquote(url.path)
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         remote.seen.append(Seen(self.command, path, url.query, self.headers))
-        found = remote.paths.get(path, status(404))
+        found = remote.paths.get(path, remote.otherwise)
         if isinstance(found, list):
             found = found.pop(0) if len(found) > 1 else found[0]
         (serve(found) if isinstance(found, bytes) else found)(self)
@@ -53,6 +53,7 @@ class Remote(ThreadingHTTPServer):
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.paths, self.seen, self.connections = {}, [], 0
+        self.otherwise = status(404)
         self.closing = threading.Event()
         self.host = f"127.0.0.1:{self.server_port}"
         self.url = f"http{'s' if tls else ''}://{self.host}"
@@ -106,9 +107,10 @@ class Versioned:
     def __init__(self, data, weak=False):
         self.data, self.weak, self.sent = data, weak, 0
 
-    def __call__(self, request):
+    def __call__(self, request, more_headers=None):
         data, size = self.data, len(self.data)
         headers = {"ETag": f'{"W/" * self.weak}"{hashlib.sha1(data).hexdigest()}"'}
+        headers |= more_headers or {}
         if request.headers["If-None-Match"] == headers["ETag"]:
             return request.reply(304, headers=headers)
         if wanted := request.headers["Range"]:
