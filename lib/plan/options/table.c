@@ -1,8 +1,10 @@
 #include "plan/options/table.h"
 
 #include <assert.h>
+#include <stdio.h>
 #include <strings.h>
 
+#include "plan/options/foreign.h"
 #include "plan/options/suggest.h"
 
 enum {
@@ -41,27 +43,60 @@ static qd_option as_option(const qd_extra_option *extra) {
     return (qd_option){.name = extra->name, .type = type, .choices = extra->choices};
 }
 
-bool qd_option_find(const char *name, unsigned operation, const qd_extra_option *extras,
-                    qd_option *found, qd_option_id *id, qd_error *error) {
+static bool find(const char *name, unsigned operation, const qd_extra_option *extras,
+                 qd_option *found, qd_option_id *id) {
     for (*id = 0; *id < QD_OPTION_COUNT; ++*id) {
         *found = qd_option_table[*id];
         if (found->operations & operation && !strcmp(name, found->name))
             return true;
     }
-    qd_suggestion nearest = {.word = name};
     for (const qd_extra_option *extra = extras; extra && extra->name; extra++) {
-        if (!(extra->operations & operation))
-            continue;
         *found = as_option(extra);
-        if (!strcmp(name, extra->name))
+        if (extra->operations & operation && !strcmp(name, extra->name))
             return true;
-        qd_suggest(&nearest, extra->name);
     }
-    for (qd_option_id other = 0; other < QD_OPTION_COUNT; other++)
-        if (qd_option_table[other].operations & operation)
-            qd_suggest(&nearest, qd_option_table[other].name);
+    return false;
+}
+
+/* The name may be written as that tool's flag, with dashes. */
+static const qd_foreign_option *find_foreign(const char *name, unsigned operation,
+                                             const qd_extra_option *extras) {
+    char plain[64];
+    snprintf(plain, sizeof plain, "%s", name + strspn(name, "-"));
+    for (char *dash = plain; (dash = strchr(dash, '-'));)
+        *dash = '_';
+    qd_option ours;
+    qd_option_id id;
+    for (const qd_foreign_option *row = qd_foreign_options; row->names; row++)
+        if (qd_find_choice(row->names, plain, NULL) >= 0 &&
+            find(row->needs, operation, extras, &ours, &id))
+            return row;
+    return NULL;
+}
+
+static const char *nearest_to(const char *name, unsigned operation, const qd_extra_option *extras) {
+    qd_suggestion nearest = {.word = name};
+    for (const qd_extra_option *extra = extras; extra && extra->name; extra++)
+        if (extra->operations & operation)
+            qd_suggest(&nearest, extra->name);
+    for (qd_option_id id = 0; id < QD_OPTION_COUNT; id++)
+        if (qd_option_table[id].operations & operation)
+            qd_suggest(&nearest, qd_option_table[id].name);
+    return nearest.best;
+}
+
+bool qd_option_find(const char *name, unsigned operation, const qd_extra_option *extras,
+                    qd_option *found, qd_option_id *id, qd_error *error) {
+    if (find(name, operation, extras, found, id))
+        return true;
+    const qd_foreign_option *foreign = find_foreign(name, operation, extras);
+    if (foreign)
+        return qd_fail(error, QD_INVALID_OPTION,
+                       "there is no option `%.100s` here (it is %s's); %s", name, foreign->tool,
+                       foreign->advice);
     return qd_fail(error, QD_INVALID_OPTION,
-                   "there is no option `%.100s` here; the nearest is `%s`", name, nearest.best);
+                   "there is no option `%.100s` here; the nearest is `%s`", name,
+                   nearest_to(name, operation, extras));
 }
 
 void qd_option_copy(qd_option_id id, qd_option_values *to, const qd_option_values *from) {
