@@ -4,12 +4,16 @@
 
 #include "base/config.h"
 #include "base/values.h"
+#include "cli/globs.h"
+#include "cli/habits.h"
 #include "jobs/options.h"
 
 typedef struct reader {
     arguments *into;
     json_t *options;    /* as describe_options() lists them */
     text_list settings; /* as a server's argv */
+    file_kind latest;   /* what a word without a flag would follow: a flag's value, or else IN */
+    text_list following[FILE_KINDS]; /* as globs_settle() takes them */
     qd_error *error;
 } reader;
 
@@ -21,6 +25,20 @@ static bool is_switch_value(const char *text) {
     return text && !parse_switch(text, &(bool){false});
 }
 
+/* NULL for any flag but the command's own switches. */
+static bool *switch_named(arguments *a, const char *name) {
+    return is(name, "json")      ? &a->json
+           : is(name, "quiet")   ? &a->quiet
+           : is(name, "tensors") ? &a->lists_tensors
+                                 : NULL;
+}
+
+static bool add_path(reader *r, file_kind kind, const char *path) {
+    r->latest = takes_globs(kind) ? kind : INPUT;
+    return add(&r->into->paths[kind], strdup(path), r->error) &&
+           qd_options_set(r->into->order.options, file_kind_names[kind], UPLOADED, r->error);
+}
+
 static bool set(reader *r, const flag *known, const char *name, const char *value) {
     arguments *a = r->into;
     if (known && known->kind == SETTING)
@@ -30,14 +48,13 @@ static bool set(reader *r, const flag *known, const char *name, const char *valu
         a->output = value;
         return first || qd_fail(r->error, QD_INVALID_OPTION, "there can be only one -o");
     }
-    bool *own = is(name, "json") ? &a->json : is(name, "quiet") ? &a->quiet : NULL;
+    bool *own = switch_named(a, name);
     if (known && own)
         return !parse_switch(value, own) ||
                qd_fail(r->error, QD_INVALID_OPTION, "--%s must be true or false", name);
     for (file_kind each = SAMPLES; known && each < FILE_KINDS; each++)
         if (is(name, file_kind_names[each]))
-            return add(&a->paths[each], strdup(value), r->error) &&
-                   qd_options_set(a->order.options, name, UPLOADED, r->error);
+            return add_path(r, each, value);
     a->names_format |= is(name, "format");
     return qd_options_set(a->order.options, name, value, r->error);
 }
@@ -113,6 +130,8 @@ static bool check(arguments *self, const json_t *options, qd_error *error) {
     flag unused;
     const command *c = self->command;
     bool writes = flags_find(c, options, "output", &unused) && !order_flag(&self->order, "dry_run");
+    if (!habits_check_operands(self, writes, error))
+        return false;
     if (!self->paths[INPUT].count || (writes && !self->output))
         return qd_fail(error, QD_INVALID_OPTION, "there is no %s: quantd %s %s; see --help",
                        self->paths[INPUT].count ? "output" : "input", c->name, c->operands);
@@ -136,14 +155,20 @@ bool arguments_read(arguments *self, const command *of, char **argv, qd_error *e
               add(&r.settings, strdup("--data-dir=unused"), error);
     bool flags_ended = false;
     for (char **at = argv; ok && *at; at++) {
-        if (flags_ended || **at != '-' || !(*at)[1])
-            ok = add(&self->paths[INPUT], strdup(*at), error);
-        else if (!(flags_ended = is(*at, "--")))
-            ok = read_flag(&r, &at);
+        if (flags_ended || **at != '-' || !(*at)[1]) {
+            ok = add(r.latest == INPUT ? &self->paths[INPUT] : &r.following[r.latest], strdup(*at),
+                     error);
+            continue;
+        }
+        r.latest = INPUT;
+        flags_ended = is(*at, "--");
+        ok = flags_ended || read_flag(&r, &at);
     }
-    ok = ok && check(self, r.options, error) &&
+    ok = ok && globs_settle(self, r.following, error) && check(self, r.options, error) &&
          config_load((int)r.settings.count, r.settings.items, error);
     text_list_free(&r.settings);
+    for (file_kind each = 0; each < FILE_KINDS; each++)
+        text_list_free(&r.following[each]);
     json_decref(r.options);
     return ok;
 }

@@ -10,7 +10,7 @@ typedef struct arguments {
     order order;                 /* its files are not yet open */
     text_list paths[FILE_KINDS]; /* or URLs */
     const char *output;          /* NULL if nothing is to be written */
-    bool json, quiet, names_format;
+    bool json, quiet, lists_tensors, names_format;
 } arguments;
 
 /* Loads the settings too. `argv` is what follows the command's name, up to a NULL. It must outlive

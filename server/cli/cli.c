@@ -4,6 +4,7 @@
 
 #include "base/problem.h"
 #include "cli/commands.h"
+#include "cli/habits.h"
 #include "cli/summary.h"
 #include "cli/table.h"
 #include "cli/terminal.h"
@@ -50,10 +51,14 @@ static bool print_report(const arguments *given, const json_t *report, qd_error 
     if (given->json) {
         json_dumpf(report, stdout, JSON_COMPACT | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(9));
         putchar('\n');
-    } else if (!given->quiet) {
-        if (!(given->command->operation & (QD_EVALUATE | QD_IMPORTANCE)))
-            table_print(report);
-        summary_print(report);
+    } else if (given->command->operation == INSPECT) {
+        table_print_tensors(report);
+        table_print_totals(report);
+    } else {
+        if (given->lists_tensors)
+            table_print_tensors(report);
+        if (!given->quiet)
+            summary_print(report);
     }
     bool ok = (!fflush(stdout) && !ferror(stdout)) || qd_fail_errno(error, "print the report");
     const json_t *groups = json_object_get(report, "warning_groups");
@@ -83,9 +88,7 @@ int cli_run(int argc, char **argv) {
     for (const command *each = commands; each < commands + COUNT(commands); each++)
         if (is(argv[1], each->name))
             return run(each, argc - 2, argv + 2, &error) ? EXIT_SUCCESS : fail(&error);
-    qd_fail(&error, QD_INVALID_OPTION,
-            "there is no command '%.100s'; there are quantize, dequantize, evaluate, calibrate and "
-            "inspect",
-            argv[1]);
+    qd_fail(&error, QD_INVALID_OPTION, "there is no command '%.100s'; %s", argv[1],
+            habits_advice_for_command(argv[1]));
     return fail(&error);
 }

@@ -21,8 +21,10 @@ static const struct {
     {"output", "OUT", QD_QUANTIZE | QD_DEQUANTIZE, OWN,
      "Or -o: the file to write, or the folder of compressed-tensors. Without --format, its ending "
      "gives the format."},
-    {"json", "", ALL, OWN, "Print JSON in place of the table."},
-    {"quiet", "", JOBS, OWN, "Print no table and no progress bar."},
+    {"json", "", ALL, OWN, "Print the whole report, as JSON."},
+    {"tensors", "", QD_QUANTIZE | QD_DEQUANTIZE | QD_EVALUATE, OWN,
+     "Print a table of the tensors before the summary."},
+    {"quiet", "", JOBS, OWN, "Print no summary and no progress bar."},
     {"threads", "N", JOBS, SETTING, "Compute threads. Default: the usable CPUs."},
     {"max_memory", "SIZE", JOBS, SETTING,
      "Refuse a job that needs more. Default: nearly all there is."},
@@ -133,9 +135,11 @@ bool flags_print_help(const command *of, qd_error *error) {
     for (size_t i = 0; i < COUNT(own); i++)
         if (own[i].operations & of->operation)
             print_flag(own[i].name, own[i].value_name, own[i].help);
-    puts("\n\nA FILE or a FOLDER may be a URL too. A switch is turned off with =false. The exit "
-         "status is 2\n"
-         "for a bad option, 3 for an input that is refused, and 1 for any other failure.");
+    puts("\n\nA FILE or a FOLDER may be a URL too. --text may be given several times, or with a "
+         "glob, and\n"
+         "--text - reads standard input. A switch is turned off with =false. The exit status is 2 "
+         "for a\n"
+         "bad option, 3 for an input that is refused, and 1 for any other failure.");
     if (of->operation != QD_QUANTIZE)
         return true;
     puts("\nWhere will the model run?\n"

@@ -1,12 +1,15 @@
 #include "cli/inputs.h"
 
+#include <limits.h>
 #include <strings.h>
 #include <unistd.h>
 
 #include "base/config.h"
 #include "base/services.h"
 #include "cli/bar.h"
+#include "cli/streams.h"
 #include "jobs/work/base_model.h"
+#include "references/bare_name.h"
 #include "references/cache.h"
 
 static bool begins(const char *text, const char *prefix) {
@@ -65,10 +68,20 @@ static bool is_repeat(const file_set *files, const held_file *file) {
     return false;
 }
 
+/* A path whose first folder exists has more likely been mistyped. */
+static bool hint_at_hub(const char *path, file_kind r, qd_error *error) {
+    char first[NAME_MAX + 1];
+    snprintf(first, sizeof first, "%.*s", (int)strcspn(path, "/"), path);
+    return access(first, F_OK) &&
+           bare_name_hint(path, r == TEXT ? DATASET_REPOSITORY : MODEL_REPOSITORY, error);
+}
+
 /* Several paths make one checkpoint as they are, so none of them stands for its folder. */
 static bool open_one(arguments *given, file_kind r, const char *path, extent wanted,
                      progress *watch, qd_error *error) {
-    if (!*path || is(path, "-"))
+    if (r == TEXT && is_stream(path))
+        return stream_open(path, &given->order.uploads[r], error);
+    if (!*path || is(path, STREAM_NAME))
         return qd_fail(error, QD_INVALID_OPTION, "an input must be a path or a URL, not '%s'",
                        path);
     char *url = strstr(path, "://") ? allocated(strdup(path), error) : file_url(path, error);
@@ -82,7 +95,7 @@ static bool open_one(arguments *given, file_kind r, const char *path, extent wan
         ok = is_repeat(files, &found.items[i]) || files_move(files, &found.items[i], error);
     files_free(&found);
     free(url);
-    return ok;
+    return ok || hint_at_hub(path, r, error);
 }
 
 static char *cache_folder(void) {

@@ -1,4 +1,4 @@
-/* The lines after the table: what a run would cost, what the model lost, and what was written. */
+/* A job in a few lines: what it wrote, how large that is, and what the model lost. */
 #ifndef CLI_SUMMARY_H
 #define CLI_SUMMARY_H
 

@@ -11,8 +11,12 @@ typedef struct cell {
 /* Such as 1.5 MB. */
 cell text_of_size(uint64_t bytes);
 cell size_at(const json_t *object, const char *name);
-/* A row for each tensor and a line of totals, on standard output. */
-void table_print(const json_t *report);
+
+/* These print on standard output. The first gives each member of a family a table of its own, and
+ * ends each table with an empty line. */
+void table_print_tensors(const json_t *report);
+void table_print_totals(const json_t *report);
+void table_print_family(const json_t *report);
 
 /* NULL if the member is missing or is no string. */
 static inline const char *text_at(const json_t *object, const char *name) {

@@ -239,7 +239,9 @@ def test_names_cannot_drive_the_terminal():
     evil = "é\x1b[2J\r\n\x9b\u202e"
     shown = r"é\x1b[2J\x0d\x0a\xc2\x9b\xe2\x80\xae"
     Path(evil).write_bytes(pack({evil: weights(4, 100)}))
-    done = quantd("quantize", evil, "-o", os.fsencode(evil) + b"\xff", "--group-size", "64")
+    done = quantd(
+        "quantize", evil, "-o", os.fsencode(evil) + b"\xff", "--group-size=64", "--tensors"
+    )
     missing = quantd("inspect", evil + "?", status=1)
     as_json = quantd("inspect", evil, "--json").stdout
     assert all(shown in text for text in (done.stdout, done.stderr, missing.stderr))
@@ -261,7 +263,7 @@ def test_the_help_has_every_option_of_the_api(server, command):
     options -= {"source", "destination", "webhook", "response", "async"}
     usage = quantd(command, "--help").stdout
     listed = {name.replace("-", "_") for name in re.findall(r"^  --(\S+)", usage, re.MULTILINE)}
-    own = {"output", "json", "quiet", "threads", "isa", "allow_host", "network_timeout"}
+    own = {"output", "json", "quiet", "tensors", "threads", "isa", "allow_host", "network_timeout"}
     own |= {"max_memory", "max_cache"}
     assert listed - own == options
     assert ("q4_k_m" in usage and "nf4" in usage) == (command == "quantize")
