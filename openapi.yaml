@@ -381,6 +381,7 @@ paths:
                         activations: {description: "The scheme that the runtime rounds them to, if any.", type: [string, "null"]}
                         options: {type: array, items: {type: string}}
                         methods: {type: array, items: {type: string}}
+                        formats: &formats {description: The values of `format` that can hold it., type: array, items: {type: string}}
         default: *problem
   /options:
     get:
@@ -688,3 +689,8 @@ components:
         group_size: {type: [integer, "null"]}
         options: {type: array, items: {type: string}}
         methods: {type: array, items: {type: string}}
+        formats: *formats
+        mixes:
+          description: The mixes that are built on this scheme.
+          type: array
+          items: {type: object, required: [name, formats], properties: {name: {type: string}, formats: *formats}}

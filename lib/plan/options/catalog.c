@@ -1,6 +1,9 @@
 /* The tables of schemes, mixes, presets and options, as JSON. */
 #include <jansson.h>
 
+#include "export/compressed/compressed.h"
+#include "export/onnx/schemes.h"
+#include "formats/gguf/gguf.h"
 #include "plan/options/recipe.h"
 #include "plan/options/table.h"
 
@@ -21,6 +24,40 @@ static json_t *methods_of(const qd_scheme *scheme) {
     return names;
 }
 
+/* Whether planning accepts the name for this target, with the scheme's default options. */
+static bool holds(const qd_target *target, const qd_named_scheme *named) {
+    if (named->preset)
+        return target->takes_presets;
+    if (named->mix)
+        return qd_is_auto(named->mix) ? target != &qd_onnx_target : target == &qd_gguf_target;
+    if (named->base == qd_keep) /* A compressed-tensors config must list a quantized layer. */
+        return target != &qd_compressed_target;
+    const qd_recipe recipe = qd_recipe_for(named->base);
+    qd_error refusal;
+    if (target == &qd_gguf_target)
+        return qd_ggml_type_for(named->base, named->base->code_dtype) != NULL;
+    if (target == &qd_compressed_target)
+        return qd_compressed_check_recipe(&recipe, &refusal);
+    return target != &qd_onnx_target || qd_onnx_holds(named->base);
+}
+
+static json_t *formats_of(qd_named_scheme named) {
+    json_t *names = json_array();
+    for (const qd_target *const *target = qd_targets; *target; target++)
+        if ((*target)->operations & QD_QUANTIZE && holds(*target, &named))
+            json_array_append_new(names, json_string((*target)->name));
+    return names;
+}
+
+static json_t *mixes_of(const qd_scheme *scheme) {
+    json_t *mixes = json_array();
+    for (const qd_mix *mix = qd_mixes; mix->name; mix++)
+        if (!strcmp(mix->base, scheme->name))
+            json_array_append_new(mixes, json_pack("{ss so}", "name", mix->name, "formats",
+                                                   formats_of((qd_named_scheme){.mix = mix})));
+    return mixes;
+}
+
 static json_t *describe(const qd_scheme *scheme) {
     static const qd_shape typical = {2, {4096, 4096}};
     qd_recipe recipe = qd_recipe_for(scheme);
@@ -30,13 +67,14 @@ static json_t *describe(const qd_scheme *scheme) {
         return NULL;
     bool grouped = scheme->granularity == QD_PER_GROUP || scheme->granularity == QD_PER_BLOCK;
     double bits_per_weight = 8.0 * (double)qd_layout_bytes(&layout) / (double)layout.numel;
-    return json_pack("{ss ss so? so? sb ss? so? so so}", "name", scheme->name, "summary",
+    return json_pack("{ss ss so? so? sb ss? so? so so so so}", "name", scheme->name, "summary",
                      scheme->summary, "bits", scheme->bits ? json_integer(scheme->bits) : NULL,
                      "bits_per_weight", scheme->bits ? json_real(bits_per_weight) : NULL,
                      "symmetric", recipe.symmetric, "granularity",
                      qd_granularity_names[scheme->granularity], "group_size",
                      grouped ? json_integer(scheme->group_size) : NULL, "options",
-                     options_of(scheme), "methods", methods_of(scheme));
+                     options_of(scheme), "methods", methods_of(scheme), "formats",
+                     formats_of((qd_named_scheme){.base = scheme}), "mixes", mixes_of(scheme));
 }
 
 /* Takes the list. */
@@ -70,10 +108,10 @@ static json_t *describe_preset(const qd_preset *preset) {
     for (qd_option_id id = 0; id < QD_OPTION_COUNT; id++)
         if (qd_option_table[id].uses && qd_preset_takes(preset, id))
             json_array_append_new(options, json_string(qd_option_table[id].name));
-    return json_pack("{ss ss ss ss? so so}", "name", preset->name, "summary", preset->summary,
-                     "weights", scheme->name, "activations",
-                     qd_input_formats[preset->inputs].scheme, "options", options, "methods",
-                     methods_of(scheme));
+    return json_pack(
+        "{ss ss ss ss? so so so}", "name", preset->name, "summary", preset->summary, "weights",
+        scheme->name, "activations", qd_input_formats[preset->inputs].scheme, "options", options,
+        "methods", methods_of(scheme), "formats", formats_of((qd_named_scheme){.preset = preset}));
 }
 
 char *qd_presets_json(qd_error *error) {
