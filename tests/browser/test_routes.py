@@ -1,11 +1,13 @@
 """The routes that are there for browsers."""
 
 import sqlite3
+import subprocess
 from contextlib import closing
 from pathlib import Path
 
-from harness.files import weights
+from harness.files import untar, weights
 from harness.server import ok, refused
+from support.models import FOLDER
 
 
 def test_every_file_of_the_page_is_served_under_a_strict_policy(server):
@@ -49,6 +51,22 @@ def test_a_link_gives_one_result_without_a_key_and_only_its_owner_makes_one(star
     for _ in range(1024):
         ok(server.post(f"/jobs/{jobs[1]['id']}/link", headers=second))
     refused(server.get(oldest), 404, "not_found", "expired")
+
+
+def test_a_link_gives_each_file_of_its_result_and_each_folder_as_a_tar(server):
+    pooling = {"1_Pooling/config.json": b"{}" + b" " * 510, "1_Pooling/vocab.txt": b"a"}
+    folder = FOLDER | pooling | {"modules.json": b"[]", "1_Pooling2/config.json": b"{}"}
+    job = ok(server.send_files(folder, format="compressed-tensors")).json()
+    url = ok(server.post(f"/jobs/{job['id']}/link")).json()["url"]
+    for name, content in untar(server.result(job)).items():
+        assert ok(server.get(f"{url}&file={name}")).content == content
+    reply = ok(server.get(f"{url}&file=1_Pooling.tar"))
+    assert reply.headers["Content-Disposition"] == 'attachment; filename="1_Pooling.tar"'
+    assert untar(reply.content) == pooling
+    done = subprocess.run(["tar", "-xO"], input=reply.content, capture_output=True, check=True)
+    assert sorted(done.stdout) == sorted(b"".join(pooling.values())) and not done.stderr
+    for wrong in ".tar", "1_Pool.tar", "1_Pooling", "config.json.tar", "config.json" * 99:
+        refused(server.get(f"{url}&file={wrong}"), 404, "not_found", "no file")
 
 
 def test_the_page_has_a_field_for_each_option_with_its_choices(page, server):

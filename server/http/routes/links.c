@@ -26,12 +26,13 @@ step make_link(request *self) {
 }
 
 static step redeem(request *self) {
-    const char *ticket;
+    enum { TICKET, FILE_NAME, ARGUMENTS };
+    const char *values[ARGUMENTS];
     result_link found;
     qd_error error;
-    if (!request_arguments(self, (const char *[]){"ticket"}, &ticket, 1, &error))
+    if (!request_arguments(self, (const char *[]){"ticket", "file"}, values, ARGUMENTS, &error))
         return reply_error(self, &error);
-    if (!link_find(ticket ? ticket : "", &found,
+    if (!link_find(values[TICKET] ? values[TICKET] : "", &found,
                    &error)) /* a stranger is not told the database's host */
         return reply_error(
             self,
@@ -41,7 +42,13 @@ static step redeem(request *self) {
     self->owner = memcpy(self->order.owner, found.owner, sizeof found.owner);
     self->key_line = found.key_line;
     memcpy(self->parameters[0], found.job, sizeof found.job);
-    return get_result(self);
+    if (!values[FILE_NAME])
+        return get_result(self);
+    /* The ticket is good for the whole result, and so for each of its files. */
+    if (snprintf(self->parameters[1], MAX_PARAMETER, "%s", values[FILE_NAME]) >= MAX_PARAMETER)
+        return reply_error(self,
+                           &(qd_error){NOT_FOUND, "the result has no file of so long a name"});
+    return get_result_file(self);
 }
 
 /* The route is open, but it is no health check. */

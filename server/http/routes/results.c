@@ -5,6 +5,9 @@
 #include "http/exchange/headers.h"
 #include "http/routes/routes.h"
 
+#define TAR_ENDING ".tar"
+enum { TAR_BLOCK = 512 };
+
 /* A file's name may have come from a client's folder. */
 static void reply_filename(request *self, const char *name) {
     qd_error error;
@@ -53,28 +56,50 @@ static step reply_stored(request *self, const char *name, place where) {
     return REPLIED;
 }
 
-/* The result itself for a NULL name, or else its file of that name. */
-static const json_t *find_place(const json_t *result, const char *name, qd_error *error) {
-    if (!name || is(place_of(result).filename, name))
-        return result;
+/* A result of several files is a tar in which each has one block of header, and a folder's files
+ * lie together. So a run of its bytes is a tar of that folder, less the empty blocks at the end,
+ * which readers do not need. */
+static bool find_folder(const json_t *files, const char *name, place *found) {
+    size_t length = strlen(name) - MIN(strlen(name), strlen(TAR_ENDING));
+    if (!is(name + length, TAR_ENDING))
+        return false;
+    *found = (place){.filename = name};
+    for (size_t i = 0; i < json_array_size(files); i++) {
+        place file = place_of(json_array_get(files, i));
+        if (strncmp(file.filename, name, length) != 0 || file.filename[length] != '/')
+            continue;
+        uint64_t blocks = 1 + (file.bytes + TAR_BLOCK - 1) / TAR_BLOCK;
+        if (!found->bytes)
+            found->offset = file.offset - TAR_BLOCK;
+        if (file.offset - TAR_BLOCK != found->offset + found->bytes)
+            return false;
+        found->bytes += blocks * TAR_BLOCK;
+    }
+    return found->bytes > 0;
+}
+
+/* The result itself for a NULL name, or else its file of that name, or FOLDER.tar for a folder. */
+static bool find_place(const json_t *result, const char *name, place *found, qd_error *error) {
+    *found = place_of(result);
     const json_t *files = json_object_get(result, "files");
-    for (size_t i = 0; i < json_array_size(files); i++)
-        if (is(place_of(json_array_get(files, i)).filename, name))
-            return json_array_get(files, i);
-    qd_fail(error, NOT_FOUND, "the result has no file '%s'", name);
-    return NULL;
+    for (size_t i = 0; name && !is(found->filename, name); i++) {
+        if (i == json_array_size(files))
+            return find_folder(files, name, found) ||
+                   qd_fail(error, NOT_FOUND, "the result has no file '%s'", name);
+        *found = place_of(json_array_get(files, i));
+    }
+    return true;
 }
 
 static step reply_place(request *self, const char *name) {
     stored_job stored;
+    place found;
     qd_error error;
     const char *id = self->parameters[0];
-    const json_t *found = stored_job_load(&stored, id, self->owner, &error) &&
-                                  stored_job_has_result(&stored, id, &error)
-                              ? find_place(stored.result, name, &error)
-                              : NULL;
-    if (found)
-        reply_stored(self, result_blob_name(id, stored.result).text, place_of(found));
+    if (stored_job_load(&stored, id, self->owner, &error) &&
+        stored_job_has_result(&stored, id, &error) &&
+        find_place(stored.result, name, &found, &error))
+        reply_stored(self, result_blob_name(id, stored.result).text, found);
     else
         reply_error(self, &error);
     stored_job_free(&stored);
