@@ -260,7 +260,7 @@ def test_it_needs_no_home_and_leaves_a_servers_folder_alone(start):
 def test_the_help_has_every_option_of_the_api(server, command):
     api = yaml.safe_load((CHECKOUT / "openapi.yaml").read_text())["paths"][f"/{command}"]["post"]
     options = {each["name"] for each in api["parameters"] if each.get("in") == "query"}
-    options -= {"source", "destination", "webhook", "response", "async"}
+    options -= {"source", "destination", "destination_token", "webhook", "response", "async"}
     usage = quantd(command, "--help").stdout
     listed = {name.replace("-", "_") for name in re.findall(r"^  --(\S+)", usage, re.MULTILINE)}
     own = {"output", "json", "quiet", "tensors", "threads", "isa", "allow_host", "network_timeout"}
