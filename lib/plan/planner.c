@@ -171,6 +171,11 @@ bool qd_plan_recipe(qd_planner *p, const qd_rule *rule, qd_recipe recipe, size_t
     if (format->adapt &&
         !format->adapt(&p->plan->model, target->input, &recipe, &p->plan->warnings, error))
         return false;
+    /* The format would have stored the scales of what was asked for in the same way. */
+    if (recipe.scheme == asked.scheme) {
+        asked.scale_dtype = recipe.scale_dtype;
+        asked.packs_zero_points = recipe.packs_zero_points;
+    }
     if (p->plan->warnings.count > warned && !qd_note_fallback(p->plan, index, &asked, error))
         return false;
     if (recipe.scheme == qd_keep)

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from harness.files import pack, weights
+from harness.files import pack, tar, weights
 from harness.server import warnings_of
 from quantd.errors import QuantdWarning, warn
+from support import seeded
 from support.cli import quantd
 
 # No row is a multiple of the K-quants' block size, 256.
@@ -32,6 +33,17 @@ def test_fallbacks_from_blocks_of_several_sizes_name_none_of_them(server):
     rules = '[{"match": "w0", "scheme": "q1_0"}]'
     [group] = server.job(MODEL, format="gguf", scheme="q4_k", rules=rules)["warning_groups"]
     assert group["count"] == 8 and group["detail"].endswith("not a multiple of the block size")
+
+
+@pytest.mark.parametrize("symmetric, bytes_in_a_group", [(True, 2), (False, 2.5)])
+def test_smaller_groups_cost_their_added_scales(server, symmetric, bytes_in_a_group):
+    """A row has three groups of 64 for two of 128. A scale is bf16, and a zero point int4."""
+    folder = tar(seeded.folder("Llama", width=192))
+    job = server.job(folder, format="compressed-tensors", scheme="int4", symmetric=symmetric)
+    [group] = job["warning_groups"]
+    rows = sum(tensor["shape"][0] for tensor in job["tensors"] if tensor["scheme"] == "int4")
+    assert group["extra_bytes"] == rows * bytes_in_a_group
+    assert group["detail"].endswith(f"the group size is 64 (+{group['extra_bytes']} bytes)")
 
 
 def test_warnings_from_the_run_are_grouped_and_the_worst_is_named(server):
