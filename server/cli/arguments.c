@@ -1,11 +1,11 @@
 #include "cli/arguments.h"
 
-#include <strings.h>
-
 #include "base/config.h"
 #include "base/values.h"
+#include "cli/format.h"
 #include "cli/globs.h"
 #include "cli/habits.h"
+#include "cli/paths.h"
 #include "jobs/options.h"
 
 typedef struct reader {
@@ -43,6 +43,10 @@ static bool set(reader *r, const flag *known, const char *name, const char *valu
     arguments *a = r->into;
     if (known && known->kind == SETTING)
         return add(&r->settings, format_text("--%s=%s", name, value), r->error);
+    if (is(name, "destination") || is(name, "destination_token"))
+        return qd_fail(r->error, QD_INVALID_OPTION,
+                       "a command's destination is its OUT; use -o hf://owner/name, with HF_TOKEN "
+                       "or `hf auth login`, or -o s3://bucket/key");
     if (known && is(name, "output")) {
         bool first = !a->output;
         a->output = value;
@@ -80,52 +84,6 @@ static bool read_flag(reader *r, char ***at) {
     return set(r, known, name, *++*at);
 }
 
-bool has_extension(const char *path, const char *extension) {
-    const char *dot = strrchr(path, '.');
-    return dot && !strcasecmp(dot + 1, extension);
-}
-
-static bool infer_format(arguments *self, qd_error *error) {
-    static const char *const formats[] = {"gguf", "safetensors", "npy", "onnx"};
-    qd_options *options = self->order.options;
-    for (size_t i = 0; self->output && i < COUNT(formats); i++)
-        if (!self->names_format && has_extension(self->output, formats[i]))
-            return qd_options_set(options, "format", formats[i], error) ||
-                   qd_fail(error, error->code, "OUT ends in .%s, but %s", formats[i],
-                           error->detail);
-    return true;
-}
-
-/* A file with the ending of a format that it does not have would fail only in another program. */
-static bool check_ending(const arguments *self, qd_error *error) {
-    static const char *const foreign[] = {
-        "ort",     "pt",      "pth",       "pt2",    "pte",  "ptl",   "ckpt",      "pkl",
-        "pickle",  "joblib",  "npz",       "h5",     "hdf5", "keras", "pb",        "tflite",
-        "msgpack", "mlmodel", "mlpackage", "engine", "trt",  "ggml",  "llamafile", "json",
-        "csv",     "zip",     "gz",        "tgz",    "bz2",  "xz",    "zst",       "7z"};
-    bool quantizes = self->command->operation == QD_QUANTIZE;
-    const char *format = qd_options_get(self->order.options, "format", NULL);
-    if (!self->output)
-        return true;
-    if (self->command->operation == QD_IMPORTANCE)
-        return has_extension(self->output, "gguf") || has_extension(self->output, "imatrix") ||
-               qd_fail(error, QD_INVALID_OPTION,
-                       "an importance matrix is a GGUF file; end OUT in .gguf or .imatrix");
-    if (has_extension(self->output, "tar") && !is(format, "compressed-tensors"))
-        return qd_fail(
-            error, QD_INVALID_OPTION,
-            "OUT ends in .tar, but only quantize --format compressed-tensors writes a tar");
-    if (has_extension(self->output, "onnx") && format && !is(format, "onnx"))
-        return qd_fail(error, QD_INVALID_OPTION, "OUT ends in .onnx, but the format is %s", format);
-    for (size_t i = 0; i < COUNT(foreign); i++)
-        if (has_extension(self->output, foreign[i]))
-            return qd_fail(error, QD_INVALID_OPTION,
-                           "OUT ends in .%s, but quantd does not write that format; end it in "
-                           ".safetensors%s",
-                           foreign[i], quantizes ? ", .gguf or .onnx" : " or .npy");
-    return true;
-}
-
 static bool check(arguments *self, const json_t *options, qd_error *error) {
     flag unused;
     const command *c = self->command;
@@ -135,10 +93,12 @@ static bool check(arguments *self, const json_t *options, qd_error *error) {
     if (!self->paths[INPUT].count || (writes && !self->output))
         return qd_fail(error, QD_INVALID_OPTION, "there is no %s: quantd %s %s; see --help",
                        self->paths[INPUT].count ? "output" : "input", c->name, c->operands);
+    if (writes && order_flag(&self->order, "public") && !is_hub_url(self->output))
+        return qd_fail(error, QD_INVALID_OPTION, "--public needs -o hf://owner/name");
     bool ok =
         c->operation == INSPECT ||
-        (check_ending(self, error) &&
-         (!flags_find(c, options, "format", &unused) || infer_format(self, error)) &&
+        (format_check_ending(self, error) &&
+         (!flags_find(c, options, "format", &unused) || format_from_output(self, error)) &&
          order_check_needs(&self->order, error) && qd_options_check(self->order.options, error));
     self->output = writes ? self->output : NULL;
     return ok;

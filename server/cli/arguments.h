@@ -18,6 +18,8 @@ typedef struct arguments {
 bool arguments_read(arguments *self, const command *of, char **argv, qd_error *error);
 void arguments_free(arguments *self);
 
-bool has_extension(const char *path, const char *extension);
+static inline bool order_is_family(const order *o) {
+    return strchr(qd_options_get(o->options, "scheme", ""), ',');
+}
 
 #endif

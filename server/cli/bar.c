@@ -46,11 +46,15 @@ void bar_draw(void) {
     int room = (window.ws_col ? window.ws_col : USUAL_COLUMNS) - 1;
     double share = (double)done / (double)total;
     char line[200];
-    int length = running && running->run->progress.phase.name
-                     ? print_phase(line, sizeof line, &running->run->progress.phase, share)
-                     : snprintf(line, sizeof line, "%-11s %3d%% %9s of %s ",
-                                running ? "working" : "downloading", (int)(100 * share),
-                                text_of_size(done).text, text_of_size(total).text);
+    bool uploads = running && is(running->run->progress.transfer, "upload");
+    int length =
+        running && !uploads && running->run->progress.phase.name
+            ? print_phase(line, sizeof line, &running->run->progress.phase, share)
+            : snprintf(line, sizeof line, "%-11s %3d%% %9s of %s ",
+                       uploads   ? "uploading"
+                       : running ? "working"
+                                 : "downloading",
+                       (int)(100 * share), text_of_size(done).text, text_of_size(total).text);
     int cells = MIN(MAX_CELLS, room - length - 2);
     if (cells > 0) {
         line[length++] = '[';

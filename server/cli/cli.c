@@ -12,8 +12,8 @@
 static const command commands[] = {
     {"quantize", QD_QUANTIZE, "IN... -o OUT", "Quantizes a tensor or a checkpoint.", run_job},
     {"dequantize", QD_DEQUANTIZE, "IN... -o OUT", "Decodes a result or a GGUF file.", run_job},
-    {"evaluate", QD_EVALUATE, "IN... --quantized FILE --text FILE",
-     "Measures what a quantized model has lost. IN is the original.", run_job},
+    {"evaluate", QD_EVALUATE, "IN... --quantized FILE... --text FILE",
+     "Measures what quantized models have lost. IN is the original.", run_job},
     {"calibrate", QD_IMPORTANCE, "IN... -o OUT --text FILE",
      "Writes an importance matrix, as llama-imatrix does.", run_job},
     {"inspect", INSPECT, "IN...", "Lists the tensors of a checkpoint or a result.", run_inspect},
@@ -23,6 +23,7 @@ static int fail(const qd_error *error) {
     fputs("quantd: error: ", stderr);
     terminal_say(error->code, error->detail);
     return qd_error_is(error, QD_INVALID_OPTION) ? EXIT_USAGE
+           : qd_error_is(error, "loss_too_high") ? EXIT_LOSS_TOO_HIGH
            : problem_status(error) < 500         ? EXIT_REFUSED
                                                  : EXIT_FAILURE;
 }

@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cli/arguments.h"
+#include "cli/paths.h"
 
 #define NUMBER "[0-9][0-9][0-9][0-9][0-9]"
 
@@ -15,7 +15,8 @@ static size_t stem_bytes(const char *out) {
 }
 
 char *part_path(const char *out, const char *name) {
-    return format_text("%.*s%s", (int)stem_bytes(out), out, strchr(name, '-'));
+    return format_text("%.*s%s", (int)stem_bytes(out), out,
+                       name + strlen(name) - strlen("-00001-of-00002.gguf"));
 }
 
 bool parts_find(const char *out, text_list *found, qd_error *error) {

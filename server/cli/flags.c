@@ -1,5 +1,6 @@
 #include "cli/flags.h"
 
+#include "cli/paths.h"
 #include "cli/table.h"
 #include "jobs/options.h"
 
@@ -19,8 +20,8 @@ static const struct {
 } own[] = {
     {"output", "OUT", QD_IMPORTANCE, OWN, "Or -o: the GGUF file to write."},
     {"output", "OUT", QD_QUANTIZE | QD_DEQUANTIZE, OWN,
-     "Or -o: the file to write, or the folder of compressed-tensors. Without --format, its ending "
-     "gives the format."},
+     "Or -o: a file, a folder, hf://owner/name or s3://bucket/key. Without --format, a file's "
+     "ending gives the format."},
     {"json", "", ALL, OWN, "Print the whole report, as JSON."},
     {"tensors", "", QD_QUANTIZE | QD_DEQUANTIZE | QD_EVALUATE, OWN,
      "Print a table of the tensors before the summary."},
@@ -56,7 +57,7 @@ const qd_extra_option *flags_as_extras(void) {
             (qd_extra_option){own[i].name, own[i].operations, *own[i].value_name ? NULL : QD_FLAG};
     qd_extra_option *next = extras + COUNT(own);
     for (const own_option *option = job_options; option->parsed.name; option++)
-        if (option->in_commands)
+        if (option->in_commands || begins(option->parsed.name, "destination")) /* set by -o */
             *next++ = option->parsed;
     return extras;
 }
@@ -135,15 +136,17 @@ bool flags_print_help(const command *of, qd_error *error) {
     for (size_t i = 0; i < COUNT(own); i++)
         if (own[i].operations & of->operation)
             print_flag(own[i].name, own[i].value_name, own[i].help);
-    puts("\n\nA FILE or a FOLDER may be a URL too. --text may be given several times, or with a "
-         "glob, and\n"
-         "--text - reads standard input. A switch is turned off with =false. The exit status is 2 "
-         "for a\n"
-         "bad option, 3 for an input that is refused, and 1 for any other failure.");
+    puts(
+        "\n\nA FILE or a FOLDER may be a URL too. --text may be given several times, or with a "
+        "glob, and\n"
+        "--text - reads standard input. A switch is turned off with =false. The exit status is 2 "
+        "for a\n"
+        "bad option, 3 for an input that is refused, 4 for a loss over --max-kl, and 1 otherwise.");
     if (of->operation != QD_QUANTIZE)
         return true;
     puts("\nWhere will the model run?\n"
          "  llama.cpp or Ollama       -o model.gguf --scheme q4_k_m --text FILE\n"
+         "  the same, in three sizes  -o family/ --scheme q8_0,q4_k_m,iq3_m --text FILE\n"
          "  vLLM, in 4 bits           -o folder --scheme w4a16 --text FILE\n"
          "  vLLM, in 8 bits           -o folder --scheme fp8_dynamic, or w8a8 before Ada and "
          "Hopper\n"

@@ -1,5 +1,7 @@
 #include "cli/globs.h"
 
+#include "cli/paths.h"
+
 static const char *ending_of(const char *path) {
     const char *dot = strrchr(path, '.');
     return dot && !strchr(dot, '/') ? dot : "";
@@ -12,10 +14,6 @@ static bool last_stands_out(const text_list *values, const text_list *words) {
         if (!is(ending_of(words->items[i]), ending))
             return false;
     return !is(ending_of(words->items[words->count - 1]), ending);
-}
-
-static bool add_copy(text_list *list, const char *word, qd_error *error) {
-    return text_list_add(list, strdup(word)) || qd_fail_memory(error);
 }
 
 bool globs_settle(arguments *given, const text_list following[FILE_KINDS], qd_error *error) {
@@ -31,8 +29,8 @@ bool globs_settle(arguments *given, const text_list following[FILE_KINDS], qd_er
                            "quantd %s %s",
                            file_kind_names[r], given->command->name, given->command->operands);
         for (size_t i = 0; i < words->count; i++)
-            if (!add_copy(&given->paths[needs_input && i + 1 == words->count ? INPUT : r],
-                          words->items[i], error))
+            if (!path_list_add(&given->paths[needs_input && i + 1 == words->count ? INPUT : r],
+                               words->items[i], error))
                 return false;
     }
     return true;

@@ -3,7 +3,9 @@
 #include <fnmatch.h>
 #include <unistd.h>
 
-static bool is_missing(const char *word) { return !strstr(word, "://") && access(word, F_OK); }
+#include "cli/paths.h"
+
+static bool is_missing(const char *word) { return !is_url(word) && access(word, F_OK); }
 
 static bool is_scheme(const char *word) {
     qd_error ignored;

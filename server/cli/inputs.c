@@ -1,20 +1,16 @@
 #include "cli/inputs.h"
 
-#include <limits.h>
-#include <strings.h>
 #include <unistd.h>
 
 #include "base/config.h"
 #include "base/services.h"
 #include "cli/bar.h"
+#include "cli/compared.h"
+#include "cli/paths.h"
 #include "cli/streams.h"
 #include "jobs/work/base_model.h"
 #include "references/bare_name.h"
 #include "references/cache.h"
-
-static bool begins(const char *text, const char *prefix) {
-    return !strncasecmp(text, prefix, strlen(prefix));
-}
 
 static char *file_url(const char *path, qd_error *error) {
     char *here = *path == '/' ? strdup("") : get_current_dir_name();
@@ -32,12 +28,12 @@ static char *file_url(const char *path, qd_error *error) {
 }
 
 static bool log_in_for(const char *url, qd_error *error) {
-    return !begins(url, "hf://") || services_use_login(error);
+    return !is_hub_url(url) || services_use_login(error);
 }
 
 /* The limits of a server guard its operator from its clients. Here they are the same person, so
  * whatever the command line names is allowed. */
-static bool allow(const char *url, qd_error *error) {
+bool inputs_allow(const char *url, qd_error *error) {
     origin at;
     config.max_upload = INT64_MAX;
     if (begins(url, "job://"))
@@ -84,13 +80,15 @@ static bool open_one(arguments *given, file_kind r, const char *path, extent wan
     if (!*path || is(path, STREAM_NAME))
         return qd_fail(error, QD_INVALID_OPTION, "an input must be a path or a URL, not '%s'",
                        path);
-    char *url = strstr(path, "://") ? allocated(strdup(path), error) : file_url(path, error);
+    char *url = is_url(path) ? allocated(strdup(path), error) : file_url(path, error);
     file_set found = {0}, *files = &given->order.uploads[r];
     bool is_one_of_several = (r == INPUT || r == ADAPTER) && given->paths[r].count > 1;
-    bool ok = url && allow(url, error) &&
+    bool ok = url && inputs_allow(url, error) &&
               (is_one_of_several
                    ? reference_open(url, "", wanted, &found, watch, error)
                    : order_open_reference(&given->order, r, url, wanted, &found, watch, error));
+    if (ok && r == QUANTIZED && given->paths[r].count > 1)
+        ok = compared_label(&given->paths[r], path, &found, error);
     for (size_t i = 0; ok && i < found.count; i++)
         ok = is_repeat(files, &found.items[i]) || files_move(files, &found.items[i], error);
     files_free(&found);
@@ -108,6 +106,8 @@ static char *cache_folder(void) {
 bool inputs_gather(arguments *given, extent wanted, qd_error *error) {
     progress watch = {.report = bar_show_download};
     cache_start(cache_folder());
+    if (!compared_expand(&given->paths[QUANTIZED], error))
+        return false;
     for (file_kind r = FILE_KINDS; r-- > INPUT;) { /* the largest comes last */
         for (size_t i = 0; i < given->paths[r].count; i++)
             if (!open_one(given, r, given->paths[r].items[i], wanted, &watch, error))

@@ -4,6 +4,8 @@
 
 #include "cli/arguments.h"
 
+/* Lets the job reach this URL, with the user's own credentials. */
+bool inputs_allow(const char *url, qd_error *error);
 /* Opens each path or URL as a reference, and adds its files to the order. */
 bool inputs_gather(arguments *given, extent wanted, qd_error *error);
 /* Opens the base model, if the input is an adapter that needs one. */

@@ -10,9 +10,11 @@
 #include "cli/arguments.h"
 #include "cli/companions.h"
 #include "cli/inputs.h"
+#include "cli/paths.h"
 #include "cli/scratch.h"
 
 #define STAGED "result"
+#define FILLED "folder"
 enum { COPY_BYTES = 256 << 10 };
 
 static bool is_empty_folder(const char *path) {
@@ -28,16 +30,33 @@ static bool is_empty_folder(const char *path) {
 }
 
 /* NULL if there is none. */
-static const char *objection(const output *self, const char *path) {
+static const char *objection(const output *self) {
+    const char *path = self->given;
     if (!*path || is(path, "-") || strlen(path) >= PATH_MAX)
         return "must be a path";
-    if (self->is_folder)
-        return !self->exists || is_empty_folder(path)
-                   ? NULL
+    if (self->kind == TO_FOLDER && self->exists && !is_empty_folder(path))
+        return self->is_family
+                   ? "is in the way: a family needs a new or empty folder, or a .tar"
                    : "is in the way: this format needs a new or empty folder, or a .tar";
-    if (self->exists ? S_ISDIR(self->earlier.st_mode) : path[strlen(path) - 1] == '/')
-        return "is a folder, and this format is one file";
-    return self->exists && !S_ISREG(self->earlier.st_mode) ? "is not a regular file" : NULL;
+    return self->kind == TO_FILE && self->exists && !S_ISREG(self->earlier.st_mode)
+               ? "is not a regular file"
+               : NULL;
+}
+
+/* Fills in the rest from `given`. */
+static bool locate(output *self, qd_error *error) {
+    self->exists = !stat(self->given, &self->earlier);
+    bool is_file = !self->exists && errno == ENOTDIR && self->kind != TO_FILE;
+    const char *why = is_file ? "leads through a file, and so cannot be a folder" : objection(self);
+    if (why)
+        return qd_fail(error, QD_INVALID_OPTION, "OUT '%.300s' %s", self->given, why);
+    if (self->is_split || !realpath(self->given, self->path))
+        snprintf(self->path, sizeof self->path, "%s", self->given);
+    char copy[PATH_MAX];
+    memcpy(copy, self->path, PATH_MAX);
+    snprintf(self->parent, sizeof self->parent, "%s",
+             self->kind == INTO_FOLDER && self->exists ? copy : dirname(copy));
+    return true;
 }
 
 /* The model holds the name of its data, so two models in one folder must not share that. */
@@ -64,19 +83,15 @@ static bool has_option(const qd_options *options, const char *name) {
     return found;
 }
 
-bool output_init(output *self, const char *path, qd_options *options, qd_error *error) {
-    self->is_folder = is(qd_options_get(options, "format", NULL), "compressed-tensors") &&
-                      !has_extension(path, "tar");
-    self->is_split = has_option(options, "split_size");
-    self->exists = !stat(path, &self->earlier);
-    const char *why = objection(self, path);
-    if (why)
-        return qd_fail(error, QD_INVALID_OPTION, "OUT '%.300s' %s", path, why);
-    if (self->is_split || !realpath(path, self->path))
-        snprintf(self->path, sizeof self->path, "%s", path);
-    char copy[PATH_MAX];
-    snprintf(self->parent, sizeof self->parent, "%s", dirname(memcpy(copy, self->path, PATH_MAX)));
-    return name_data_file(self, options, error);
+bool output_init(output *self, const char *path, order *of, qd_error *error) {
+    *self = (output){.given = path, .is_family = order_is_family(of)};
+    bool is_tar = has_extension(path, "tar") && !names_folder(path),
+         fills = self->is_family ||
+                 is(qd_options_get(of->options, "format", NULL), "compressed-tensors");
+    self->kind = fills && !is_tar ? TO_FOLDER : names_folder(path) ? INTO_FOLDER : TO_FILE;
+    self->is_split = !self->is_family && has_option(of->options, "split_size");
+    return locate(self, error) &&
+           (self->kind != TO_FILE || is_tar || name_data_file(self, of->options, error));
 }
 
 static bool copy_out(const spool *blob, place part, int folder, const char *name, qd_error *error) {
@@ -187,8 +202,23 @@ static bool blame(const output *self, qd_error *error) {
     return qd_fail(error, error->code, "OUT '%.300s': %s", self->path, error->detail);
 }
 
+/* vLLM loads every safetensors file of a model's folder. */
+static bool spares_model(const output *self, const qd_options *options, qd_error *error) {
+    return !is(qd_options_get(options, "format", "safetensors"), "safetensors") ||
+           !has_config(self->path) ||
+           qd_fail(error, QD_INVALID_OPTION,
+                   "OUT '%.300s' is a model's folder, whose loaders would take the result for its "
+                   "weights; give another, or a file's name",
+                   self->given);
+}
+
 /* Whether a model is too large to hold its data shows only later, so that is checked again. */
 bool output_check(const output *self, const order *inputs, qd_error *error) {
+    if (self->is_family != order_is_family(inputs))
+        return qd_fail(error, QD_INVALID_OPTION,
+                       "several schemes must come from the command line, not from IN");
+    if (self->kind != TO_FILE)
+        return self->kind == TO_FOLDER || spares_model(self, inputs->options, error);
     if (!self->is_split && inputs_hold(inputs, self->path))
         return qd_fail(error, QD_INVALID_OPTION, "OUT '%.300s' is one of the inputs", self->path);
     const char *data = qd_options_get(inputs->options, "data_file", NULL);
@@ -203,7 +233,7 @@ bool output_check(const output *self, const order *inputs, qd_error *error) {
 /* A part's name has OUT's stem in place of its own. An ONNX model comes before its data. */
 static bool move_several(const output *self, const job *done, qd_error *error) {
     const json_t *files = json_object_get(done->outcome.result, "files");
-    bool is_split = output_is_split(&done->outcome);
+    bool is_split = is(done->outcome.format, "gguf");
     text_list earlier = {0}, staged = {0}, paths = {0};
     bool ok = stage_folder(&done->outcome, error) &&
               (is_split ? find_earlier_parts(self, &done->order, &earlier, error)
@@ -235,16 +265,61 @@ static bool stage_file(const outcome *made, qd_error *error) {
                : copy_out(made->blob, whole, scratch_fd(), STAGED, error);
 }
 
-bool output_write(const output *self, const job *done, qd_error *error) {
+/* A split GGUF is written as several files beside OUT. */
+static bool has_parts(const output *self, const outcome *made) {
+    return !self->is_family && is(made->format, "gguf") && json_object_get(made->result, "files");
+}
+
+static bool write_to(const output *self, const job *done, qd_error *error) {
     const outcome *made = &done->outcome;
-    bool has_data = is(made->format, "onnx") && json_object_get(made->result, "files");
-    if (has_data || output_is_split(made))
+    bool has_data =
+        !self->is_family && is(made->format, "onnx") && json_object_get(made->result, "files");
+    if (has_data || has_parts(self, made))
         return move_several(self, done, error) || blame(self, error);
     mode_t mask = umask(0);
     umask(mask);
-    mode_t fresh = (self->is_folder ? 0777 : 0666) & ~mask;
-    bool ok = self->is_folder ? stage_folder(made, error) : stage_file(made, error);
+    mode_t fresh = (self->kind == TO_FOLDER ? 0777 : 0666) & ~mask;
+    bool ok = self->kind == TO_FOLDER ? stage_folder(made, error) : stage_file(made, error);
     /* This fails on a file system that has no modes, which is no reason to lose the result. */
     fchmodat(scratch_fd(), STAGED, self->exists ? self->earlier.st_mode & 0777 : fresh, 0);
     return (ok && scratch_move_out(STAGED, self->path, error)) || blame(self, error);
+}
+
+/* A result with companions is a tar, whose name has the model's stem. */
+static char *own_path(const char *folder, const outcome *made) {
+    const char *name = place_of(made->result).filename;
+    char *own = json_object_get(made->result, "files")
+                    ? format_text("%.*s.%s", (int)(strrchr(name, '.') - name), name, made->format)
+                    : strdup(name);
+    char *path = own ? path_in(folder, own) : NULL;
+    free(own);
+    return path;
+}
+
+/* Only now is the file's name known. A new folder is filled first, and then appears. */
+static bool write_into(const output *self, const job *done, qd_error *error) {
+    char fresh[PATH_MAX];
+    snprintf(fresh, sizeof fresh, "%s/" FILLED, scratch_path());
+    if (!self->exists && mkdir(fresh, 0777))
+        return qd_fail_errno(error, "make a folder") || blame(self, error);
+    char *path = allocated(own_path(self->exists ? self->path : fresh, &done->outcome), error);
+    output file = {.kind = TO_FILE, .given = path, .is_split = self->is_split};
+    bool ok = path && locate(&file, error) && output_check(&file, &done->order, error) &&
+              write_to(&file, done, error) &&
+              (self->exists || scratch_move_out(FILLED, self->path, error) || blame(self, error));
+    free(path);
+    return ok;
+}
+
+char *output_write(const output *self, const job *done, qd_error *error) {
+    const outcome *made = &done->outcome;
+    if (!(self->kind == INTO_FOLDER ? write_into : write_to)(self, done, error))
+        return NULL;
+    char *path = self->kind == INTO_FOLDER ? own_path(self->given, made) : strdup(self->given);
+    if (!path || !has_parts(self, made))
+        return allocated(path, error);
+    const json_t *first = json_array_get(json_object_get(made->result, "files"), 0);
+    char *part = allocated(part_path(path, place_of(first).filename), error);
+    free(path);
+    return part;
 }

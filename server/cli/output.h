@@ -1,5 +1,5 @@
-/* OUT: a file, or a folder for a result of several. It is made in the scratch folder, on the same
- * file system, and renamed once it is whole. */
+/* An OUT on this machine. The result is made in the scratch folder, on the same file system, and
+ * renamed once it is whole. */
 #ifndef CLI_OUTPUT_H
 #define CLI_OUTPUT_H
 
@@ -7,22 +7,27 @@
 
 #include "jobs/job.h"
 
+typedef enum output_kind {
+    TO_FILE,     /* with its companions, if it has any */
+    TO_FOLDER,   /* which the result's files fill: compressed-tensors, or a family */
+    INTO_FOLDER, /* a file under its own name, beside whatever is there */
+} output_kind;
+
 typedef struct output {
-    char path[PATH_MAX], parent[PATH_MAX]; /* past any symbolic link, unless it is split */
-    bool is_folder, is_split, exists;
+    output_kind kind;
+    const char *given;
+    char path[PATH_MAX];   /* past any symbolic link, unless it is split */
+    char parent[PATH_MAX]; /* where the scratch folder belongs */
+    bool is_family, is_split, exists;
     struct stat earlier; /* if it exists */
 } output;
 
-/* Refuses, before any work, a path that a result of these options may not take. For ONNX it sets
- * `data_file`. */
-bool output_init(output *self, const char *path, qd_options *options, qd_error *error);
+/* Refuses, before any work, a path that a result of this order may not take. For ONNX it sets
+ * `data_file`. `path` must outlive `self`. */
+bool output_init(output *self, const char *path, order *of, qd_error *error);
 /* Refuses, once the inputs are open, to replace any of them, or a file that is no earlier OUT's. */
 bool output_check(const output *self, const order *inputs, qd_error *error);
-bool output_write(const output *self, const job *done, qd_error *error);
-
-/* A split GGUF is written as several files beside OUT. */
-static inline bool output_is_split(const outcome *made) {
-    return is(made->format, "gguf") && json_object_get(made->result, "files");
-}
+/* Returns the path to hand to a loader, which the caller frees; or NULL. */
+char *output_write(const output *self, const job *done, qd_error *error);
 
 #endif

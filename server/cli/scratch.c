@@ -83,6 +83,8 @@ bool scratch_start(const char *parent, bool shows_bar, qd_error *error) {
 
 int scratch_fd(void) { return fd; }
 
+const char *scratch_path(void) { return folder; }
+
 bool scratch_move_out(const char *name, const char *path, qd_error *error) {
     pthread_mutex_lock(&lock);
     bool ok = !renameat(fd, name, AT_FDCWD, path) || qd_fail_errno(error, "put the result there");

@@ -10,6 +10,7 @@
 bool scratch_start(const char *parent, bool shows_bar, qd_error *error);
 /* Open until scratch_stop(). */
 int scratch_fd(void);
+const char *scratch_path(void);
 /* Gives a file or folder in it another path, all at once. */
 bool scratch_move_out(const char *name, const char *path, qd_error *error);
 /* Removes the `earlier` paths, and gives each of `names` its path: all of that or nothing, whatever

@@ -14,9 +14,10 @@ static void print_label(const char *label) { printf("  %-17s ", label); }
 /* Such as "Wrote m.gguf (gguf, 1.5 MB)". */
 static void print_heading(const json_t *report) {
     const json_t *result = json_object_get(report, "result");
-    if (text_at(result, "path")) {
+    const char *path = text_at(result, "path"), *url = text_at(result, "destination");
+    if (path || url) {
         fputs("Wrote ", stdout);
-        terminal_print(stdout, text_at(result, "path"));
+        terminal_print(stdout, path ? path : url);
         printf(" (%s, %s)\n", text_at(result, "format"), size_at(result, "bytes").text);
     } else if (json_object_get(report, "memory_bytes")) {
         puts("Dry run, which wrote nothing");
