@@ -1,4 +1,4 @@
-"""What a user of llama.cpp, llm-compressor or transformers would type leads to the right command."""
+"""What a user of llama.cpp, llm-compressor or transformers would type gets a hint."""
 
 import re
 from pathlib import Path
