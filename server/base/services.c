@@ -1,12 +1,11 @@
 #include "base/services.h"
 
+#include <ctype.h>
 #include <fnmatch.h>
 #include <unistd.h>
 
 #include "base/config.h"
 #include "base/url.h"
-
-#define BEARER "Authorization: Bearer "
 
 typedef struct variable {
     const char *names[2]; /* the first that is set wins */
@@ -15,7 +14,7 @@ typedef struct variable {
 } variable;
 
 static const variable variables[] = {
-    {{"HF_ENDPOINT"}, &config.hf_endpoint, "", "https://huggingface.co"},
+    {{"HF_ENDPOINT"}, &config.hf_endpoint, "", DEFAULT_HUB},
     {{"HF_TOKEN"}, &config.hf_token_header, BEARER, NULL},
     {{"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"}, &config.s3_endpoint, "", NULL},
     {{"AWS_REGION", "AWS_DEFAULT_REGION"}, &config.s3_region, "", "us-east-1"},
@@ -124,6 +123,31 @@ const char *hub_token_advice(void) {
                  "all its clients would share";
 }
 
+char *bearer_header(const char *source, const char *token, qd_error *error) {
+    static const char spaces[] = " \t\r\n";
+    const char *start = token + strspn(token, spaces), *end = start;
+    while (isgraph((unsigned char)*end))
+        end++;
+    if (end > start && !end[strspn(end, spaces)])
+        return allocated(format_text(BEARER "%.*s", (int)(end - start), start), error);
+    qd_fail(error, QD_INVALID_OPTION, "%s must hold one token, such as hf_..., and nothing else",
+            source);
+    return NULL;
+}
+
+static bool load_write_token(qd_error *error) {
+    const char *flag = "--hf-write-token-file", *path = config.hf_write_token_file;
+    if (!path != !config.hf_destinations.count)
+        return qd_fail(error, QD_INVALID_OPTION, "%s and --hf-destination go together", flag);
+    if (!path)
+        return true;
+    char *token = config.hf_write_token = read_text(flag, path, error);
+    char *header = token ? bearer_header(flag, token, error) : NULL;
+    bool ok = header != NULL;
+    free(header);
+    return ok;
+}
+
 bool services_load(qd_error *error) {
     for (size_t i = 0; i < COUNT(variables); i++)
         if (!load(&variables[i], error))
@@ -135,7 +159,7 @@ bool services_load(qd_error *error) {
         return qd_fail(error, QD_INVALID_OPTION,
                        "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY go together");
     aws_url regional = aws_endpoint("s3", config.s3_region);
-    return allow_endpoint("HF_ENDPOINT", config.hf_endpoint, error) &&
+    return load_write_token(error) && allow_endpoint("HF_ENDPOINT", config.hf_endpoint, error) &&
            allow_endpoint("AWS_ENDPOINT_URL",
                           config.s3_endpoint ? config.s3_endpoint : regional.text, error);
 }

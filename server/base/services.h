@@ -4,6 +4,9 @@
 
 #include "base/common.h"
 
+#define DEFAULT_HUB "https://huggingface.co"
+#define BEARER "Authorization: Bearer "
+
 /* Those of a bucket's name, and of each half of a model's. */
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_."
 /* Where Amazon's container service gives its tasks their credentials. */
@@ -24,5 +27,9 @@ bool services_use_login(qd_error *error);
 const char *hub_token_advice(void);
 /* Whether it is safe as a step of a host's name. */
 bool is_region(const char *text);
+
+/* The header line for a token, which may have white space around it. An error names its `source`,
+ * and does not quote it. */
+char *bearer_header(const char *source, const char *token, qd_error *error);
 
 #endif

@@ -1,6 +1,7 @@
 #include "base/values.h"
 
 #include <ctype.h>
+#include <fnmatch.h>
 #include <math.h>
 #include <netdb.h>
 #include <strings.h>
@@ -150,6 +151,13 @@ const char *parse_bucket(const char *text, void *target) {
     return *text && !text[strspn(text, NAME_CHARACTERS)] && text_list_add(target, strdup(text))
                ? NULL
                : "a bucket's name alone, such as models";
+}
+
+const char *parse_repositories(const char *text, void *target) {
+    bool ok = !fnmatch("+([-._[:alnum:]])?(/+([-._[:alnum:]]))", text, FNM_EXTMATCH);
+    return ok && text_list_add(target, strdup(text))
+               ? NULL
+               : "an owner or a repository on the Hub, such as acme or acme/model-GGUF";
 }
 
 const char *parse_isa(const char *text, void *target) {

@@ -11,6 +11,7 @@ parser parse_time, parse_timeout, parse_lease; /* a moment */
 parser parse_role;                             /* replica_role */
 parser parse_path, parse_url, parse_isa;       /* a text */
 parser parse_folder, parse_host, parse_bucket; /* one more of a text_list */
+parser parse_repositories;                     /* likewise */
 parser parse_address;                          /* a listen_address */
 parser parse_switch;                           /* a bool */
 

@@ -54,7 +54,7 @@ static bool keeps_pace(hop *h) {
 
 static bool succeeded(const client *self) { return self->status / 100 == 2; }
 
-static bool go_on(const client *self, qd_error *error) {
+bool client_goes_on(const client *self, qd_error *error) {
     return self->progress->report(self->progress) ||
            qd_fail(error, QD_CANCELLED, "the transfer was cancelled");
 }
@@ -213,7 +213,7 @@ static CURLcode drive(hop *h) {
     if (curl_multi_add_handle(c->multi, c->easy))
         return CURLE_OUT_OF_MEMORY;
     for (h->last_moved = steady_now(); running && !code;) {
-        if (!go_on(c, h->error) || !keeps_pace(h) || (h->headed && !receive(h, "", 0))) {
+        if (!client_goes_on(c, h->error) || !keeps_pace(h) || (h->headed && !receive(h, "", 0))) {
             h->failed = true;
             code = CURLE_ABORTED_BY_CALLBACK;
         } else if (curl_multi_poll(c->multi, NULL, 0, POLL_MILLISECONDS, NULL) ||
@@ -275,7 +275,7 @@ static bool run_hop(hop *h, const char *url) {
 
 static const char *redirection(const client *self, const exchange *x) {
     char *location = NULL;
-    if (!x->credentials.signing && !x->operators_own &&
+    if (!x->credentials.signing && !x->operators_own && !x->refuses_redirects &&
         (is(x->method, "GET") || is(x->method, "HEAD")))
         curl_easy_getinfo(self->easy, CURLINFO_REDIRECT_URL, &location);
     return location;
@@ -315,7 +315,7 @@ static bool attempt(hop *h, const char *url, int redirects) {
 bool client_pause(const client *self, moment duration, qd_error *error) {
     for (moment end = steady_now() + duration, left; (left = end - steady_now()) > 0;
          pause_for(MIN(left, POLL_MILLISECONDS * MILLISECOND)))
-        if (!go_on(self, error))
+        if (!client_goes_on(self, error))
             return false;
     return true;
 }
@@ -361,6 +361,10 @@ bool client_send(client *self, const exchange *x, qd_error *error) {
 const char *client_header(const client *self, const char *name) {
     struct curl_header *found;
     return curl_easy_header(self->easy, name, 0, CURLH_HEADER, -1, &found) ? NULL : found->value;
+}
+
+json_t *client_json(const client *self) {
+    return self->text ? json_loadb(self->text, self->text_bytes, 0, NULL) : NULL;
 }
 
 const char *client_redirected_to(const client *self) {

@@ -38,7 +38,7 @@ typedef struct receiver {
     bool try_again;        /* set by a `begin` that fails for this attempt only */
 } receiver;
 
-/* The operator's. They go to the scheme, host and port of `endpoint`, and nowhere else. */
+/* They go to the scheme, host and port of `endpoint`, and nowhere else. */
 typedef struct credentials {
     const char *endpoint;
     const char *header;                /* a whole line, or NULL */
@@ -51,6 +51,15 @@ typedef struct excerpt {
     uint64_t offset, bytes;
 } excerpt;
 
+static inline excerpt excerpt_of_text(const char *text) {
+    return (excerpt){qd_source_memory(text, strlen(text)), 0, strlen(text)};
+}
+
+/* At most `bytes` of it, from byte `at` on. */
+static inline excerpt excerpt_part(const excerpt *whole, uint64_t at, uint64_t bytes) {
+    return (excerpt){whole->source, whole->offset + at, MIN(bytes, whole->bytes - at)};
+}
+
 typedef struct exchange {
     const char *method, *url;
     const char *header;  /* one more line, or NULL */
@@ -62,16 +71,21 @@ typedef struct exchange {
     bool slow_reply; /* --min-rate does not hold: the other side sends spaces as it works */
     /* The operator gave the URL, so it may have any address. It is not redirected. */
     bool operators_own;
+    bool refuses_redirects;
 } exchange;
 
 /* Fails unless the last reply is a 2xx. An unsigned GET or HEAD follows redirects. */
 bool client_send(client *self, const exchange *x, qd_error *error);
 /* Of the latest reply; NULL if absent. It lasts until the next call of either function. */
 const char *client_header(const client *self, const char *name);
+/* The latest reply's body, or NULL if it is not JSON. */
+json_t *client_json(const client *self);
 /* The URL that gave the latest reply, if a redirect led there; else NULL. */
 const char *client_redirected_to(const client *self);
 /* The latest reply's Content-Length, or `fallback`. */
 uint64_t client_length(const client *self, uint64_t fallback);
+/* Fails if its progress cancels. */
+bool client_goes_on(const client *self, qd_error *error);
 /* Waits, unless its progress cancels that. */
 bool client_pause(const client *self, moment duration, qd_error *error);
 void client_free(client *self);

@@ -1,8 +1,7 @@
 #include "net/s3_upload.h"
 
-#include <gnutls/crypto.h>
-
 #include "base/log.h"
+#include "net/digest.h"
 #include "net/xml.h"
 
 enum {
@@ -25,26 +24,16 @@ typedef struct checksum {
 } checksum;
 
 /* A bucket with Object Lock takes nothing without one, and any other checks the bytes by it. */
-static bool sum_up(const excerpt *body, checksum *sum, qd_error *error) {
-    unsigned char block[64 << 10], digest[16];
-    gnutls_datum_t encoded = {NULL, 0};
-    gnutls_hash_hd_t hash;
-    if (gnutls_hash_init(&hash, GNUTLS_DIG_MD5))
-        return qd_fail(error, QD_IO_ERROR, "this system does not allow MD5, which S3 asks for");
-    bool ok = true;
-    for (uint64_t at = 0; ok && at < body->bytes; at += sizeof block) {
-        size_t bytes = MIN(sizeof block, body->bytes - at);
-        ok = qd_source_read(&body->source, body->offset + at, block, bytes, error) &&
-             !gnutls_hash(hash, block, bytes);
-    }
-    gnutls_hash_deinit(hash, digest);
-    ok = ok && (!gnutls_base64_encode2(&(gnutls_datum_t){digest, sizeof digest}, &encoded) ||
-                qd_fail_memory(error));
-    if (ok)
-        snprintf(sum->header, sizeof sum->header, "Content-MD5: %.*s", (int)encoded.size,
-                 (char *)encoded.data);
-    gnutls_free(encoded.data);
-    return ok;
+static bool sum_up(const client *via, const excerpt *body, checksum *sum, qd_error *error) {
+    unsigned char digest[16];
+    char *encoded = digest_of(via, body, GNUTLS_DIG_MD5, digest, error)
+                        ? base64_of(digest, sizeof digest, error)
+                        : NULL;
+    if (!encoded)
+        return false;
+    snprintf(sum->header, sizeof sum->header, "Content-MD5: %s", encoded);
+    free(encoded);
+    return true;
 }
 
 static bool ask(upload *self, const char *method, const char *query, const excerpt *body,
@@ -53,14 +42,14 @@ static bool ask(upload *self, const char *method, const char *query, const excer
     const char *headers[] = {body ? sum.header : NULL, NULL};
     s3_request request = {self->to.folder, self->to.name, query,
                           .exchange = {method, .body = body, .headers = headers}};
-    return (!body || sum_up(body, &sum, error)) &&
+    return (!body || sum_up(self->to.client, body, &sum, error)) &&
            s3_send(self->to.client, self->to.bucket, &request, NULL, error);
 }
 
 /* Returns the reply, whose root must be `root`; or NULL. */
 static json_t *post(upload *self, const char *query, const char *text, const char *root,
                     qd_error *error) {
-    excerpt body = {qd_source_memory(text, strlen(text)), 0, strlen(text)};
+    excerpt body = excerpt_of_text(text);
     exchange x = {"POST", .body = &body, .slow_reply = *text != '\0'}; /* to join the parts */
     s3_request request = {self->to.folder, self->to.name, query, x, root};
     json_t *reply = NULL;
@@ -124,10 +113,10 @@ static bool put_parts(upload *self, const excerpt *whole, qd_error *error) {
     uint64_t step = MAX(PART_BYTES, whole->bytes / MAX_PARTS + 1);
     bool ok = true;
     fputs("<CompleteMultipartUpload>", list);
-    for (uint64_t at = 0; ok && (!at || at < whole->bytes); at += step)
-        ok = put_part(self, (int)(at / step) + 1,
-                      &(excerpt){whole->source, whole->offset + at, MIN(step, whole->bytes - at)},
-                      list, error);
+    for (uint64_t at = 0; ok && (!at || at < whole->bytes); at += step) {
+        excerpt part = excerpt_part(whole, at, step);
+        ok = put_part(self, (int)(at / step) + 1, &part, list, error);
+    }
     fputs("</CompleteMultipartUpload>", list);
     return (!fclose(list) || qd_fail_memory(error)) && ok;
 }

@@ -1,9 +1,10 @@
 /* hf://[type/]owner/name[@revision][/path]: a repository on the Hugging Face hub at HF_ENDPOINT. */
+#include <ctype.h>
+
 #include "base/config.h"
 #include "base/services.h"
 #include "references/kind.h"
 
-#define PREFIX "hf://"
 enum { COMMIT_LENGTH = 40 };
 
 /* Past a step of a repository's name, or NULL. */
@@ -34,8 +35,12 @@ static const char *past_revision(const char *text) {
     return strchrnul(text, '/');
 }
 
+bool hf_is_commit(const char *revision) {
+    return strspn(revision, "0123456789abcdef") == COMMIT_LENGTH && !revision[COMMIT_LENGTH];
+}
+
 static bool parse_hf(reference *self, qd_error *error) {
-    const char *owner = past_type(self, self->url + strlen(PREFIX)), *slash = past_step(owner);
+    const char *owner = past_type(self, self->url + strlen(HF_PREFIX)), *slash = past_step(owner);
     const char *end = slash && *slash == '/' ? past_step(slash + 1) : NULL;
     const char *path = end ? past_revision(end) : NULL;
     if (!end || (end < path && (*end != '@' || end + 1 == path)) || strpbrk(owner, "?#"))
@@ -48,6 +53,8 @@ static bool parse_hf(reference *self, qd_error *error) {
     char *checked = both ? url_escape_path(both, "", error) : NULL;
     bool ok = checked && reference_split(self, plain, error) &&
               (self->revision = url_escape(revision, error)) &&
+              (self->branch =
+                   allocated(strdup(hf_is_commit(revision) ? "main" : self->revision), error)) &&
               (self->repository = allocated(strndup(owner, (size_t)(end - owner)), error));
     free(revision);
     free(plain);
@@ -59,7 +66,9 @@ static bool parse_hf(reference *self, qd_error *error) {
 /* Takes `url`, which is NULL for lack of memory. */
 static bool send_to_hub(reference *self, char *url, exchange x, qd_error *error) {
     x.url = allocated(url, error);
-    x.credentials = (credentials){config.hf_endpoint, .header = config.hf_token_header};
+    x.credentials =
+        (credentials){config.hf_endpoint,
+                      .header = self->authorization ? self->authorization : config.hf_token_header};
     bool ok = url && client_send(&self->client, &x, error);
     free(url);
     long status = ok ? 0 : self->client.status;
@@ -78,10 +87,6 @@ static bool send_to_hub(reference *self, char *url, exchange x, qd_error *error)
     return ok;
 }
 
-static json_t *reply_json(const client *from) {
-    return from->text ? json_loadb(from->text, from->text_bytes, 0, NULL) : NULL;
-}
-
 /* Turns the revision into its commit, so that a push cannot come between two files. If the hub will
  * not say, the request that follows finds out whether anything is wrong. */
 static bool pin(reference *self, qd_error *error) {
@@ -94,11 +99,11 @@ static bool pin(reference *self, qd_error *error) {
                      (exchange){.method = "GET"}, error))
         return self->client.status / 100 == 4 && self->client.status != 429 &&
                !qd_error_is(error, QD_CANCELLED);
-    json_t *model = reply_json(&self->client);
+    json_t *model = client_json(&self->client);
     const char *commit = json_string_value(json_object_get(model, "sha"));
-    if (commit && strspn(commit, "0123456789abcdef") == COMMIT_LENGTH) {
+    if (commit && hf_is_commit(commit)) {
         free(self->revision);
-        self->revision = allocated(strndup(commit, COMMIT_LENGTH), error);
+        self->revision = allocated(strdup(commit), error);
         self->pin = PINNED;
     }
     json_decref(model);
@@ -119,7 +124,7 @@ static bool send_hf(reference *self, const char *name, exchange x, qd_error *err
 }
 
 static bool read_page(const reference *self, listing *found, qd_error *error) {
-    json_t *page = reply_json(&self->client);
+    json_t *page = client_json(&self->client);
     bool ok = json_is_array(page) ||
               qd_fail(error, QD_SOURCE_FAILED, "the hub's listing is not a JSON list");
     size_t skip = strlen(self->folder);
@@ -166,5 +171,20 @@ static bool list_hf(reference *self, int max_pages, listing *found, qd_error *er
     }
 }
 
-const reference_kind hf_references = {PREFIX,      parse_hf, list_hf,
-                                      open_remote, send_hf,  .serves_ranges = true};
+/* The Hub ignores the case of a repository's name. */
+static char *hf_folder_url(const reference *self) {
+    const char *type = is(self->repository_type, HUB_MODELS) ? "" : self->repository_type;
+    char *url =
+        format_text(HF_PREFIX "%s%s@%s/%s", type, self->repository, self->branch, self->folder);
+    for (char *at = url; at && *at != '@'; at++)
+        *at = (char)tolower((unsigned char)*at);
+    return url;
+}
+
+const reference_kind hf_references = {HF_PREFIX,
+                                      parse_hf,
+                                      list_hf,
+                                      open_remote,
+                                      send_hf,
+                                      .serves_ranges = true,
+                                      .folder_url = hf_folder_url};

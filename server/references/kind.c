@@ -26,6 +26,8 @@ void reference_release(reference *self) {
     free(self->name);
     free(self->repository);
     free(self->revision);
+    free(self->branch);
+    free(self->authorization);
     free(self);
 }
 

@@ -11,6 +11,7 @@
 /* Bounds a listing that never ends. The hub and S3 give 1,000 names to a page. */
 enum { MAX_PAGES = 100, PAGE_NAMES = 1000 };
 
+#define HF_PREFIX "hf://"
 #define HUB_MODELS "models/"
 #define HUB_DATASETS "datasets/"
 
@@ -51,6 +52,8 @@ typedef struct reference {
     /* hf://. The repository and the revision are escaped. */
     const char *repository_type;
     char *repository, *revision;
+    char *branch;        /* the revision as it was named; main for a commit */
+    char *authorization; /* a header line in place of the server's for reading, or NULL */
     enum { UNPINNED, UNPINNABLE, PINNED } pin; /* the last: the revision is a commit */
 
     /* Files that are read in ranges outlast the walk, and any thread may read them. */
@@ -72,6 +75,8 @@ typedef struct reference_kind {
     /* For a kind that opens with download(): sends `x`, which lacks a URL, for that file. */
     bool (*send)(reference *, const char *name, exchange x, qd_error *);
     bool serves_ranges;
+    /* For a kind that can be a destination: its folder's URL, in one spelling. */
+    char *(*folder_url)(const reference *);
 } reference_kind;
 
 extern const reference_kind file_references, job_references, http_references, https_references,
@@ -85,6 +90,9 @@ reference *reference_new(const char *url, const char *viewer, const progress *wa
 void reference_release(reference *self);
 /* Sets the folder and the name from a path. */
 bool reference_split(reference *self, const char *path, qd_error *error);
+
+/* hf.c */
+bool hf_is_commit(const char *revision);
 
 /* listing.c */
 /* Adds the name that `name` and `ending` make together. */

@@ -311,10 +311,8 @@ static bool open_model(walk *w, qd_error *error) {
                     w->weights));
 }
 
-static bool note_s3_folder(const reference *r, qd_error *error) {
-    return r->kind != &s3_references ||
-           (r->files->s3_folder =
-                allocated(format_text(S3_PREFIX "%s/%s", r->bucket.name, r->folder), error));
+static bool note_folder(const reference *r, qd_error *error) {
+    return !r->kind->folder_url || (r->files->s3_folder = allocated(r->kind->folder_url(r), error));
 }
 
 static bool walk_from(const char *url, const char *viewer, extent wanted, file_set *files,
@@ -325,7 +323,7 @@ static bool walk_from(const char *url, const char *viewer, extent wanted, file_s
     if (ok) {
         w.reference->files = files;
         w.reference->in_ranges = wanted == HEADERS;
-        ok = parse(w.reference, error) && open(&w, error) && note_s3_folder(w.reference, error);
+        ok = parse(w.reference, error) && open(&w, error) && note_folder(w.reference, error);
         *watch = w.reference->watch;
     }
     if (ok) /* a held file's first member is its name */

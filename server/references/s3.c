@@ -98,5 +98,14 @@ static bool list_s3(reference *self, int max_pages, listing *found, qd_error *er
     return ok;
 }
 
-const reference_kind s3_references = {S3_PREFIX, parse_s3, list_s3,
-                                      open_s3,   send_s3,  .serves_ranges = true};
+static char *s3_folder_url(const reference *self) {
+    return format_text(S3_PREFIX "%s/%s", self->bucket.name, self->folder);
+}
+
+const reference_kind s3_references = {S3_PREFIX,
+                                      parse_s3,
+                                      list_s3,
+                                      open_s3,
+                                      send_s3,
+                                      .serves_ranges = true,
+                                      .folder_url = s3_folder_url};

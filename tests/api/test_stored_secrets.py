@@ -2,13 +2,13 @@
 
 import os
 import signal
-from contextlib import suppress
 
 import pytest
 
 from harness.files import npy, weights
 from harness.server import ok, settles, submit, until
 from support.remote import Held, status
+from support.traces import traces
 
 X = npy(weights(4, 64))
 SECRET = "s3cretS3CRET"
@@ -17,18 +17,6 @@ ID = "0123456789abcdef" * 2
 
 def secret(url, length=1):
     return url.replace("//", f"//me:{SECRET}@") + f"?sig={SECRET * length}"
-
-
-def traces(server):
-    found = []
-    for path in server.data.rglob("*"):
-        with suppress(FileNotFoundError, IsADirectoryError):
-            found += [path.name] * (SECRET.encode() in path.read_bytes())
-    if server.stores and server.stores.database:
-        dump = server.stores.database.run("pg_dump").stdout
-        assert "quantd.jobs" in dump
-        found += ["rows"] * (SECRET in dump or SECRET.encode().hex() in dump)
-    return found
 
 
 def test_no_trace_of_a_urls_secrets_stays_once_its_job_has_ended(start, remote):
@@ -40,14 +28,14 @@ def test_no_trace_of_a_urls_secrets_stays_once_its_job_has_ended(start, remote):
         for path, answer in (("/w", X), ("/gone", status(404)), ("/held", held))
     ]
     until(held.reached.is_set)
-    assert traces(server)
+    assert traces(server, SECRET)
     for job in jobs[2::3]:
         ok(server.delete(f"/jobs/{job['id']}"))
     ends = [server.finished(job)["status"] for job in jobs]
     assert ends == ["succeeded", "failed", "cancelled"] * 2
     server.job(b"", source=secret(f"{remote.url}/w"), webhook=hook)
     settles(lambda: len(remote.asked("POST")), 7)
-    settles(lambda: traces(server), [])
+    settles(lambda: traces(server, SECRET), [])
     assert {each.query for each in remote.seen if each.method == "POST"} == {f"sig={SECRET}"}
 
 
@@ -61,7 +49,7 @@ def test_a_job_still_has_its_whole_url_after_a_crash(start, remote):
     server = start("--allow-host", remote.host)
     assert server.result(server.finished(job)) == server.blob(X)
     assert remote.seen[0].query == f"sig={SECRET}" and remote.seen[0].headers["Authorization"]
-    until(lambda: not traces(server))
+    until(lambda: not traces(server, SECRET))
 
 
 @pytest.mark.not_on("cluster", reason="a replica's files belong to no row")

@@ -1,6 +1,6 @@
 """A Hugging Face Hub that keeps what is committed to it, with its LFS storage on another origin.
 
-tests/interop/test_hub.py has huggingface_hub itself write to it and read from it.
+tests/interop/test_huggingface_hub.py has huggingface_hub itself write to it and read from it.
 """
 
 import base64
@@ -8,6 +8,7 @@ import hashlib
 import json
 import math
 import re
+import threading
 from collections import namedtuple
 from dataclasses import dataclass, field
 from urllib.parse import parse_qs, quote, unquote, urlsplit
@@ -72,7 +73,7 @@ class Hub:
         self.api, self.storage = api, storage
         api.otherwise = storage.otherwise = self
         self.repositories, self.objects, self.parts, self.verified = {}, {}, {}, set()
-        self.served = {}
+        self.served, self.lock = {}, threading.Lock()
         self.tokens = {WRITE: {"role": "write"}, READ: {"role": "read"}}
         self.orgs = {"team": "write"}
         self.part_bytes = 1 << 30  # a larger object goes in parts
@@ -113,7 +114,8 @@ class Hub:
         for pattern, route in routes.items():
             if found := re.fullmatch(pattern, line):
                 try:
-                    answer = route(request, *(unquote(part or "") for part in found.groups()))
+                    with self.lock:
+                        answer = route(request, *(unquote(part or "") for part in found.groups()))
                 except RefusedError as refusal:
                     answer = refusal.args[0]
                 break
@@ -271,6 +273,8 @@ class Hub:
         need(request.headers["Content-Type"] == "application/x-ndjson", 415, "Wrong Content-Type")
         header, *lines = map(json.loads, request.body.splitlines())
         need(header["key"] == "header" and branch in found.branches, 400, "Invalid commit")
+        head = found.history(branch)[-1].id
+        need(header["value"].get("parentCommit", head) == head, 412, "A commit has happened since")
         for key, file in ((line["key"], line["value"]) for line in lines):
             if key == "lfsFile":
                 need(
