@@ -341,9 +341,11 @@ def stalled_upload(server, hub, **options):
 def test_no_trace_of_the_token_shows_or_stays_however_its_job_ends(writer, hub):
     hook = hub.api.add("/hook", status(204))
     jobs = [stalled_upload(writer, hub, webhook=hook)]
-    shown = [writer.get(f"/jobs/{jobs[0]['id']}").text, writer.get("/jobs").text]
-    assert json.loads(shown[0])["progress"]["transfer"] == "upload" and traces(writer, WRITE)
-    ok(writer.delete(f"/jobs/{jobs[0]['id']}"))
+    path = f"/jobs/{jobs[0]['id']}"
+    settles(lambda: writer.get(path).json()["progress"].get("transfer"), "upload")
+    shown = [writer.get(path).text, writer.get("/jobs").text]
+    assert traces(writer, WRITE)
+    ok(writer.delete(path))
     assert writer.finished(jobs[0])["status"] == "cancelled"
     assert hub.repositories["me/m"].files() == {}
     for name in "me/m", "others/m":
@@ -354,8 +356,25 @@ def test_no_trace_of_the_token_shows_or_stays_however_its_job_ends(writer, hub):
     hub.api.add("/last", lambda request: (bodies.append(request.body), request.reply(204)))
     shown.append(ok(publish(writer, webhook=hub.api.url + "/last")).text)
     until(lambda: bodies)
+    shown.append(hub.repositories["me/m"].history())
     assert WRITE not in str([shown, jobs, ends, bodies, writer.log.read_text()])
     settles(lambda: traces(writer, WRITE), [])
+
+
+def test_no_refusal_of_a_request_quotes_its_token(writer):
+    url, field = "/quantize?destination=hf://me/m", "destination_token"
+    file = {"file": ("w.npy", X)}
+    for reply in [
+        writer.post(f"{url}&{field}={WRITE}&{field}={WRITE}2", content=X),
+        writer.post(f"{url}&destination_tokn={WRITE}", content=X),
+        writer.post(f"{url}&{field}={READ}", data={field: WRITE}, files=file),
+        writer.post(url, json={field: [WRITE], "data": [1]}),
+        writer.post(url, json={field: {"token": WRITE}, "data": [1]}),
+        writer.post(url, content=f'{{"data": [1], "{field}" "{WRITE}"}}'),
+        writer.post(url, content=f'{{"data": [1], "{field}": {WRITE}}}'),
+    ]:
+        assert "s3cret" not in reply.text
+    assert "s3cret" not in writer.log.read_text()
 
 
 def test_a_job_still_has_its_token_after_a_crash(start_writer, hub):

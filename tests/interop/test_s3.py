@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness.files import npy, tar, untar, weights
-from harness.server import Server, refused
+from harness.server import Server, ok, refused
+from support import seeded
 from support.manual import pages_with, run_requests
 from support.models import FOLDER, INDEX, SECOND, WHOLE
 
@@ -127,3 +128,14 @@ def test_the_manuals_requests_succeed(seaweed, s3, start, tmp_path, page):
     printed = run_requests(page, server, tmp_path, "s3")
     [copied] = s3.list_objects_v2(Bucket="models", Prefix="run-7-int4/")["Contents"]
     assert copied["Size"] == json.loads(printed)["result"]["bytes"]
+
+
+def test_a_prefix_of_text_gives_what_its_files_give(quantd, s3):
+    model = [("file", each) for each in seeded.folder("Llama", width=64).items()]
+    texts = {"a.txt": b"abc ab a " * (1 << 18), f"{ODD}/b.txt": b"b c cab " * 99}
+    put(s3, "texts", texts | {"README.md": b"c " * 99, "test/a.txt": b"b " * 99})
+    options = {"tokens": 64, "context": 16, "response": "blob"}
+    named = quantd.post("/importance", files=model, params=options | {"text": "s3://ours/texts"})
+    uploads = [("text", each) for each in sorted(texts.items())]
+    sent = quantd.post("/importance", files=model + uploads, params=options)
+    assert ok(named).content == ok(sent).content

@@ -15,7 +15,8 @@ from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 from support.remote import Versioned, status
 
-WRITE, READ = "hf_s3cretToWrite", "hf_s3cretToRead"
+# As long as real ones. A syntax error in JSON quotes only a word that is much shorter.
+WRITE, READ = "hf_s3cretToWrite".ljust(37, "_"), "hf_s3cretToRead".ljust(37, "_")
 LFS_TYPE = "application/vnd.git-lfs+json"
 DATE = "2026-01-05T10:00:00.000Z"
 PAGE = 1000
