@@ -9,7 +9,7 @@ FROM docker.io/library/debian:12-slim
 RUN apt-get update \
  && apt-get install -y --no-install-recommends libmicrohttpd12 libjansson4 libsqlite3-0 libinih1 \
       libgnutls30 libcurl3-gnutls libgomp1 libzip4 libarchive13 libexpat1 libpq5 libpcre2-8-0 \
-      libutf8proc2 libprotobuf-c1 libyaml-0-2 ca-certificates \
+      libutf8proc2 libprotobuf-c1 libyaml-0-2 libcsv3 ca-certificates \
  && rm -rf /var/lib/apt/lists/* \
  && groupadd --gid 10001 quantd \
  && useradd --uid 10001 --gid quantd --home-dir /data --shell /usr/sbin/nologin quantd \

@@ -35,7 +35,9 @@ SERVER_SOURCES := $(call sources_under,server)
 
 LIB_FLAGS := -Ilib -fPIC -fvisibility=hidden $(call package_flags,$(LIB_PACKAGES))
 SERVER_FLAGS := -Iserver $(call package_flags,$(SERVER_PACKAGES))
-LIB_LIBS = $(shell pkg-config --libs $(LIB_PACKAGES)) -lresolv -lm
+# These have no file for pkg-config.
+OTHER_LIBS = -lcsv -lresolv -lm
+LIB_LIBS = $(shell pkg-config --libs $(LIB_PACKAGES)) $(OTHER_LIBS)
 
 define isa_rule
 $(BUILD)/obj/%.$(1).o: %.simd.c mk/build.mk | $(BUILD)/.packages
@@ -85,6 +87,6 @@ $(BUILD)/libgomp.a: mk/build.mk
 $(BUILD)/quantd $(BUILD)/sealed/quantd: $(call objects,$(SERVER_SOURCES)) $(BUILD)/libquantd.a $(STATIC_OPENMP)
 	@mkdir -p $(@D) && echo "LINK $@"
 	@$(LINK) $(METERED:%=-Wl,--wrap=%) $(SEAL) $^ -Wl,--as-needed \
-	  $(shell pkg-config --libs $(SERVER_PACKAGES)) -lresolv -lm -o $@
+	  $(shell pkg-config --libs $(SERVER_PACKAGES)) $(OTHER_LIBS) -o $@
 
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

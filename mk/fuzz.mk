@@ -3,8 +3,8 @@
 .PHONY: fuzz test-fuzz fuzzer
 
 FUZZ_SECONDS ?= 600
-FUZZ_TARGETS ?= arrays gguf pickle importance options results folder text calibration service \
-  weights models onnx
+FUZZ_TARGETS ?= arrays gguf pickle importance options results folder text chats calibration \
+  service weights models onnx
 FUZZ_ISA ?= $(or $(word 2,$(ISAS)),scalar)
 FUZZ_LIMIT = -max_total_time=$(FUZZ_SECONDS)
 
@@ -29,7 +29,7 @@ $(BUILD)/server.a: $(call objects,\
 
 $(BUILD)/fuzzer: $(call objects,$(wildcard tests/fuzz/*.c) $(LIB_SOURCES)) \
   $(BUILD)/server.a
-	@$(LINK) $^ $(shell pkg-config --libs $(SERVER_PACKAGES)) -lresolv -lm -o $@
+	@$(LINK) $^ $(shell pkg-config --libs $(SERVER_PACKAGES)) $(OTHER_LIBS) -o $@
 
 build/fuzz/.seeded: tests/fuzz/seeds.py tests/fixtures/shapes.json $(BUILD)/quantd $(VENV)/.installed
 	@rm -rf $(@D)/seeds

@@ -56,12 +56,12 @@ static bool find_cut(qd_encoder *encoder, const char *start, const char **cut, q
     return true;
 }
 
-bool qd_chunker_goes_on(const qd_chunker *c, qd_error *error) {
+static bool goes_on(const qd_chunker *c, qd_error *error) {
     return !c->runner || qd_count_progress(c->runner, 0, error);
 }
 
 static bool encode_chunk(qd_chunker *c, qd_span chunk, qd_error *error) {
-    bool ok = qd_chunker_goes_on(c, error) && qd_encode(c->encoder, chunk, c->place, c->ids, error);
+    bool ok = goes_on(c, error) && qd_encode(c->encoder, chunk, c->place, c->ids, error);
     c->ids->count = QD_MIN(c->ids->count, c->limit);
     c->place = QD_WITHIN_TEXT;
     return ok;

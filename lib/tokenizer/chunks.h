@@ -16,9 +16,6 @@ typedef struct qd_chunker {
 
 static inline bool qd_chunker_is_full(const qd_chunker *c) { return c->ids->count >= c->limit; }
 
-/* Fails if the runner cancels. */
-bool qd_chunker_goes_on(const qd_chunker *c, qd_error *error);
-
 /* For a text that has more to come. Unless the ids are full, it leaves in `text` only a rest of
  * less than two chunks, which the caller gives again with what follows it. */
 bool qd_encode_chunks(qd_chunker *c, qd_span *text, qd_error *error);

@@ -30,12 +30,6 @@ struct qd_encoder {
     qd_error *error;
 };
 
-static qd_span span_of(const char *text) { return (qd_span){text, text + strlen(text)}; }
-
-static bool starts_with(qd_span text, const char *start) {
-    return qd_span_length(text) >= strlen(start) && !memcmp(text.start, start, strlen(start));
-}
-
 /* Adds nothing for -1. */
 static bool emit(qd_encoder *e, int64_t id) {
     if (id < 0)
@@ -54,7 +48,7 @@ static bool encode_bytes(qd_encoder *e, qd_span word) {
     if (e->t->pipeline.takes_whole_words) {
         e->spelled.count = 0;
         for (const char *at = word.start; at < word.end; at++)
-            if (!qd_span_append(&e->spelled, span_of(e->spellings[(uint8_t)*at]), e->error))
+            if (!qd_span_append(&e->spelled, qd_span_of_text(e->spellings[(uint8_t)*at]), e->error))
                 return false;
         int64_t id = qd_token_find_bytes(v, e->spelled.items, e->spelled.count);
         if (id >= 0 && v->tokens[id].type == QD_TOKEN_NORMAL)
@@ -96,7 +90,7 @@ static bool encode_characters(qd_encoder *e, qd_span word) {
 /* Up to the first space mark that follows another character. */
 static qd_span first_marked_word(qd_span text) {
     qd_span rest = text;
-    while (starts_with(rest, QD_SPACE_MARK))
+    while (qd_span_starts_with(rest, QD_SPACE_MARK))
         rest.start += MARK_BYTES;
     const char *mark = memmem(rest.start, qd_span_length(rest), QD_SPACE_MARK, MARK_BYTES);
     return (qd_span){text.start, mark ? mark : text.end};
@@ -121,12 +115,7 @@ static bool encode_pieces(qd_encoder *e, qd_span text) {
 }
 
 static bool append_marked(qd_list *bytes, qd_span text, qd_error *error) {
-    for (const char *space; (space = memchr(text.start, ' ', qd_span_length(text)));
-         text.start = space + 1)
-        if (!qd_span_append(bytes, (qd_span){text.start, space}, error) ||
-            !qd_span_append(bytes, span_of(QD_SPACE_MARK), error))
-            return false;
-    return qd_span_append(bytes, text, error);
+    return qd_append_replaced(bytes, text, " ", QD_SPACE_MARK, error);
 }
 
 static bool encode_stretch(qd_encoder *e, qd_span text, bool is_first) {
@@ -136,9 +125,9 @@ static bool encode_stretch(qd_encoder *e, qd_span text, bool is_first) {
         return true;
     bool goes_on = is_first && e->place == QD_WITHIN_TEXT;
     bool adds_space = (prefix == QD_PREFIX_UNSPACED || (prefix == QD_PREFIX_FIRST && is_first)) &&
-                      !goes_on && *text.start != ' ' && !starts_with(text, space);
+                      !goes_on && *text.start != ' ' && !qd_span_starts_with(text, space);
     e->prefixed.count = 0;
-    return (!adds_space || qd_span_append(&e->prefixed, span_of(space), e->error)) &&
+    return (!adds_space || qd_span_append(&e->prefixed, qd_span_of_text(space), e->error)) &&
            (*e->splitters ? qd_span_append : append_marked)(&e->prefixed, text, e->error) &&
            (*e->splitters ? encode_split(e, e->splitters, qd_span_of(&e->prefixed))
                           : encode_pieces(e, qd_span_of(&e->prefixed)));
@@ -154,7 +143,8 @@ static bool normalize(qd_encoder *e, qd_span text, qd_text_place place, qd_error
         return (p->composes ? qd_append_composed : qd_span_append)(&e->normal, text, error);
     e->spelled.count = 0;
     return (p->composes ? qd_append_composed : qd_span_append)(&e->spelled, text, error) &&
-           (place == QD_WITHIN_TEXT || qd_span_append(&e->normal, span_of(QD_SPACE_MARK), error)) &&
+           (place == QD_WITHIN_TEXT ||
+            qd_span_append(&e->normal, qd_span_of_text(QD_SPACE_MARK), error)) &&
            append_marked(&e->normal, qd_span_of(&e->spelled), error);
 }
 
@@ -207,7 +197,7 @@ static void spell_bytes(qd_encoder *e) {
 
 static bool marks_begin_words(const qd_vocabulary *v) {
     for (size_t id = 0; id < v->count; id++) {
-        qd_span text = span_of(qd_token_text(v, id));
+        qd_span text = qd_span_of_text(qd_token_text(v, id));
         if (v->tokens[id].type == QD_TOKEN_NORMAL && first_marked_word(text).end != text.end)
             return false;
     }
@@ -217,7 +207,7 @@ static bool marks_begin_words(const qd_vocabulary *v) {
 static bool add_patterns(qd_encoder *e, qd_error *error) {
     const qd_added_token *added = e->t->added.items;
     for (size_t i = 0; i < e->t->added.count; i++) {
-        qd_span text = span_of(qd_token_text(&e->t->vocabulary, added[i].id));
+        qd_span text = qd_span_of_text(qd_token_text(&e->t->vocabulary, added[i].id));
         if (text.start == text.end || qd_utf8_valid_end(text) != text.end)
             continue; /* no text holds it */
         if (added[i].normalized

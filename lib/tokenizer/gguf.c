@@ -138,11 +138,23 @@ static void read_specials(const qd_metadata *m, qd_tokenizer *t) {
     t->after = affix_of(flag(m, "add_eos_token", false), t->specials[QD_EOS]);
 }
 
+/* Bytes that are not UTF-8 do no harm: they make a template that nothing recognizes. */
+static bool read_template(const qd_metadata *m, qd_tokenizer *t, qd_error *error) {
+    qd_text text;
+    if (!qd_pair_next_text(qd_metadata_find(m, "tokenizer.", "chat_template"), &(size_t){0}, &text))
+        return true;
+    t->templates = json_object();
+    return !json_object_set_new(t->templates, "default",
+                                json_stringn_nocheck(text.bytes, text.length)) ||
+           qd_fail_memory(error);
+}
+
 bool qd_tokenizer_from_gguf(const qd_metadata *metadata, size_t vocab_size, qd_tokenizer *t,
                             qd_error *error) {
     *t = (qd_tokenizer){0};
     bool ok = read_pipeline(metadata, &t->pipeline, error) &&
               qd_tokens_from_gguf(metadata, vocab_size, t, error) &&
+              read_template(metadata, t, error) &&
               (qd_pair_is(find(metadata, "model"), "llama") ||
                read_merges(metadata, &t->vocabulary, error));
     if (ok)

@@ -108,7 +108,8 @@ static bool check_text(const qd_tokenizer *original, const qd_tokenizer *other, 
                        qd_error *error) {
     qd_tokenizer alike = *other;
     alike.added = original->added;
-    alike.specials[QD_EOS] = original->specials[QD_EOS];
+    alike.templates = original->templates;
+    memcpy(alike.specials, original->specials, sizeof alike.specials);
     alike.fallback = original->fallback;
     alike.pipeline.prefix = original->pipeline.prefix;
     alike.pipeline.composes = original->pipeline.composes;

@@ -126,6 +126,7 @@ bool qd_read_templates(const qd_tokenizer_files *f, qd_tokenizer *t, qd_error *e
               (read_member(last, found[2], error) || qd_blame(error, "file", places[2]));
     size_t chosen = json_object_size(found[0]) ? 0 : json_object_size(found[1]) ? 1 : 2;
     t->templates = json_incref(found[chosen]);
+    t->sanitizes_chats = json_is_true(qd_setting(f->settings, "sanitize_control_tokens"));
     for (size_t i = 0; i < QD_COUNT(found); i++) {
         ok = ok && (includes(t->templates, found[i]) ||
                     qd_warn(f->warnings, QD_ASSUMPTION, NULL, error,

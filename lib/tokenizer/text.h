@@ -1,4 +1,5 @@
-/* A user's file of text, as the token ids that a model is run on. */
+/* A user's files of text, as the token ids that a model is run on. docs/text-files.md has the
+ * formats. */
 #ifndef QD_TOKENIZER_TEXT_H
 #define QD_TOKENIZER_TEXT_H
 
@@ -8,7 +9,7 @@
 typedef struct qd_tokens {
     qd_list ids; /* uint32_t, each below the vocabulary's size */
     /* What the tokenizer puts before every text, or -1. It is not in `ids`: the caller starts each
-     * sequence with it. For a file of token ids it is -1. */
+     * sequence with it. If all files hold token ids, it is -1. */
     int64_t bos;
 } qd_tokens;
 
@@ -22,15 +23,18 @@ typedef struct qd_text_source {
 /* Reads the tokenizer of a folder or a GGUF. On failure there is nothing to free. */
 bool qd_read_tokenizer(const qd_checkpoint *model, size_t vocab_size, qd_tokenizer *t,
                        qd_error *error);
-/* Adds up to `limit` uint32_t ids of UTF-8 text or JSON Lines to a list, and none for an .npy. */
+/* Fills an empty list with up to `limit` uint32_t ids. An .npy gives none. */
 bool qd_tokenize(const qd_tokenizer *t, qd_text_source text, size_t limit, qd_list *ids,
                  qd_error *error);
 
-/* Gives at least one id and at most `max_tokens`, and reads only as much of `text` as those need.
- * The file is UTF-8 text, JSON Lines with a `text` field, or token ids as .npy. Only the first two
- * need the tokenizer of `model`, a folder or a GGUF. On failure there is nothing to free. */
+/* Gives at least one id and at most `max_tokens`, and reads only about as much as those need.
+ * Several files get equal shares in steps of `context` ids, and follow each other by name. Only an
+ * .npy needs no tokenizer of `model`, a folder or a GGUF. On failure there is nothing to free. */
 bool qd_read_tokens(const qd_checkpoint *model, size_t vocab_size, qd_text_source text,
-                    size_t max_tokens, qd_tokens *tokens, qd_error *error);
+                    size_t max_tokens, size_t context, qd_tokens *tokens, qd_error *error);
+
+/* About how many bytes the files hold once they are inflated. */
+uint64_t qd_guess_text_bytes(qd_text_source text);
 
 static inline void qd_tokens_free(qd_tokens *tokens) {
     free(tokens->ids.items);

@@ -38,15 +38,16 @@ typedef struct qd_tokenizer {
     int64_t specials[QD_SPECIAL_COUNT]; /* ids, or -1 */
     int64_t fallback; /* the id for a byte that has no token, or -1 to drop such a byte */
     qd_affix before, after;
+    json_t *templates; /* chat templates by name; the usual one is "default" */
 
-    /* Only a folder gives the rest, which encoding does not need. */
+    /* Only a folder gives the rest, which encoding a text does not need. */
     qd_list stops; /* uint32_t ids that end a generated text, beside the EOS */
     qd_flag
         parts_pairs; /* whether a separator stands between a pair of texts, beside the affixes */
     bool keeps_case; /* or accents, in WordPiece */
     qd_list character_map; /* Unigram's normalizer, as SentencePiece compiles it */
+    bool sanitizes_chats;  /* transformers encodes control tokens in messages as ordinary text */
     qd_flag prefix_space;  /* tokenizer_config.json's `add_prefix_space` */
-    json_t *templates;     /* chat templates by name; the usual one is "default" */
 } qd_tokenizer;
 
 /* The usual one, or NULL. */

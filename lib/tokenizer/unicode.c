@@ -82,3 +82,12 @@ bool qd_append_composed(qd_list *bytes, qd_span text, qd_error *error) {
     }
     return ok;
 }
+
+bool qd_append_replaced(qd_list *bytes, qd_span text, const char *part, const char *replacement,
+                        qd_error *error) {
+    for (const char *at; (at = qd_span_find(text, part)); text.start = at + strlen(part))
+        if (!qd_span_append(bytes, (qd_span){text.start, at}, error) ||
+            !qd_span_append(bytes, qd_span_of_text(replacement), error))
+            return false;
+    return qd_span_append(bytes, text, error);
+}

@@ -1,4 +1,4 @@
-/* Text in UTF-8, which must be valid for all but the first function. */
+/* Text in UTF-8, which must be valid for the functions that take characters. */
 #ifndef QD_TOKENIZER_UNICODE_H
 #define QD_TOKENIZER_UNICODE_H
 
@@ -20,6 +20,23 @@ static inline bool qd_span_append(qd_list *bytes, qd_span text, qd_error *error)
     char *room = qd_list_extend(bytes, qd_span_length(text), 1, error);
     return room && memcpy(room, text.start, qd_span_length(text));
 }
+
+static inline qd_span qd_span_of_text(const char *text) {
+    return (qd_span){text, text + strlen(text)};
+}
+
+static inline bool qd_span_starts_with(qd_span text, const char *start) {
+    return qd_span_length(text) >= strlen(start) && !memcmp(text.start, start, strlen(start));
+}
+
+/* The first place where `text` has `part`, or NULL. */
+static inline const char *qd_span_find(qd_span text, const char *part) {
+    return memmem(text.start, qd_span_length(text), part, strlen(part));
+}
+
+/* Adds the text to a list of bytes, with `replacement` for each `part`, which is not empty. */
+bool qd_append_replaced(qd_list *bytes, qd_span text, const char *part, const char *replacement,
+                        qd_error *error);
 
 /* Where the first invalid or unfinished character starts, or the end. */
 const char *qd_utf8_valid_end(qd_span text);

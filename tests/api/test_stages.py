@@ -109,7 +109,7 @@ def test_a_program_that_knows_nothing_of_stages_gets_the_measured_result(server,
     packages = "jansson libzip libarchive libprotobuf-c libpcre2-8 libutf8proc yaml-0.1 zlib"
     library = Path(BINARY).resolve().parent / "libquantd.a"
     subprocess.run(
-        f"cc main.c -I{Path('lib/include').resolve()} {library} -fopenmp -lresolv -lm "
+        f"cc main.c -I{Path('lib/include').resolve()} {library} -fopenmp -lcsv -lresolv -lm "
         f"$(pkg-config --libs {packages})",
         shell=True,
         cwd=tmp_path,

@@ -104,7 +104,7 @@ def test_little_text_is_a_warning(server):
         (b"abc", (422, "empty_input"), ["only 1 tokens"]),
         (b"abc" * 99 + b"\xff" + b"abc" * 99, (400, "malformed_file"), ["UTF-8"]),
         (TEXT.decode().encode("utf-16"), (415, "unknown_format"), ["UTF-16"]),
-        (b'{"prompt": "abc"}\n' * 99, (400, "malformed_file"), ["`text`"]),
+        (b'{"prompt": "abc", "n": 1}\n' * 99, (400, "malformed_file"), ["`text`"]),
         (npy(IDS + 1), (422, "out_of_range"), ["32"]),
         (npy(IDS.astype("f4")), (422, "unsupported_dtype"), ["f32"]),
     ],

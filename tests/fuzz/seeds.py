@@ -1,5 +1,6 @@
 """Writes each fuzz target's seeds into the folder that is named. quantd makes the results."""
 
+import gzip
 import json
 import pickle
 import sqlite3
@@ -199,6 +200,15 @@ def models(server):
         yield several(files)
 
 
+CHAT = [
+    {"role": "system", "content": [{"type": "text", "text": "a /no_think"}]},
+    {"role": "user", "content": [{"type": "text", "text": " b\u3000"}] * 2},
+    {"role": "assistant", "content": "<think>\na\n</think>\n b "},
+    {"role": "user", "content": "ab"},
+    {"role": "assistant", "content": "b", "reasoning_content": " a"},
+]
+
+
 def text(server):
     flags = {"lstrip": True, "rstrip": True, "single_word": True, "normalized": True}
     added = [{"id": 3, "content": "</s>", "special": True}, {"id": 4, "content": "b a"} | flags]
@@ -223,6 +233,36 @@ def text(server):
         yield several(model | {"text": prose})
         yield several(model | {"text": b'{"text": "ab\\u0000 a"}\n\n{"text": "b"}'})
     yield npy(np.arange(6, dtype="i4").reshape(2, 3))
+    records = [
+        {"messages": CHAT},
+        CHAT,
+        "a",
+        {"body": "b"},
+        {"prompt": CHAT[:2], "completion": "a"},
+    ]
+    records += [{"instruction": "a", "input": "b", "output": "ab", "history": [["a", "b"]]}]
+    records += [{"conversations": [{"from": "human", "value": "a"}], "system": "b"}]
+    table = b'n,text,body\r\n1,"a ""b""\r\n",b\n\n2,a"b\n'
+    files = [json.dumps(records).encode(), "\n".join(map(json.dumps, records)).encode(), table]
+    files += [
+        b"prompt\tcompletion\n[INST]a\tb\nb\ta\n",
+        b'n;messages\n1;"[{""from"":""human"",""value"":""a""}]"',
+    ]
+    for model in sources[4], sources[0]:
+        for file in files:
+            yield several(model | {"text": file})
+            yield several(model | {"text.gz": gzip.compress(file, 0, mtime=0) * 2})
+        yield several(model | {"text.csv": table, "text.txt": prose, "text.json": files[0]})
+
+
+def chats(server):
+    templates = [
+        "{{ '<|im_start|>system\nIt\\'s<|im_end|>' }}",
+        '{%- set model_identity = "a\\n" %}',
+    ]
+    for template in templates:
+        for chat in CHAT, CHAT[1:]:
+            yield several({"template": template.encode(), "chat": json.dumps(chat).encode()})
 
 
 def calibration(server):
@@ -306,7 +346,7 @@ def service(server):
 
 MAKERS = {make.__name__: make for make in (arrays, importance, options, results, folder, text)}
 MAKERS |= {"gguf": gguf_models, "pickle": pickles, "calibration": calibration, "service": service}
-MAKERS |= {"weights": merged_weights, "models": models, "onnx": onnx_graphs}
+MAKERS |= {"weights": merged_weights, "models": models, "onnx": onnx_graphs, "chats": chats}
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:

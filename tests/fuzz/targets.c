@@ -7,6 +7,8 @@
 #include "formats/json/json.h"
 #include "formats/torch/torch.h"
 #include "service.h"
+#include "tokenizer/chat/chat.h"
+#include "tokenizer/chat/format.h"
 #include "tokenizer/text.h"
 
 #define FILE_MARK "\n==> "
@@ -156,19 +158,24 @@ static void request(const input *in) {
     qd_options_free(options);
 }
 
-/* The last file is the text, and the others are the model. */
+/* The last files whose names begin with "text" are the text, or else the last one is. The others
+ * are the model. */
 static void tokenize(const input *in) {
-    enum { VOCAB_SIZE = 64 };
+    enum { VOCAB_SIZE = 64, CONTEXT = 5 };
     static const size_t limits[] = {1, 7, 300, SIZE_MAX};
+    static const char *const fields[] = {NULL, NULL, NULL, NULL, "body"};
+    size_t first = in->count - 1;
+    while (first && !strncmp(in->names[first - 1], "text", strlen("text")))
+        first--;
     qd_error error = {0};
     qd_options *options = options_of(QD_QUANTIZE, "{}");
-    qd_checkpoint *model = in->count > 1
-                               ? qd_checkpoint_open(in->files, in->count - 1, options, &error)
-                               : qd_checkpoint_new(&error);
+    qd_checkpoint *model =
+        first ? qd_checkpoint_open(in->files, first, options, &error) : qd_checkpoint_new(&error);
+    qd_text_source text = {in->files + first, in->count - first, .field = PICK(in, fields)};
     qd_tokens tokens = {0};
-    if (explained(model && qd_read_tokens(model, VOCAB_SIZE,
-                                          (qd_text_source){&in->files[in->count - 1], .count = 1},
-                                          PICK(in, limits), &tokens, &error),
+    qd_guess_text_bytes(text);
+    if (explained(model && qd_read_tokens(model, VOCAB_SIZE, text, PICK(in, limits), CONTEXT,
+                                          &tokens, &error),
                   &error)) {
         assert(tokens.ids.count > 0 && tokens.ids.count <= PICK(in, limits) &&
                tokens.bos < VOCAB_SIZE);
@@ -178,6 +185,34 @@ static void tokenize(const input *in) {
     qd_tokens_free(&tokens);
     qd_checkpoint_free(model);
     qd_options_free(options);
+}
+
+/* No search finds a template's hash. So the last file is a chat, and every format renders it. Any
+ * file before it is a template to be recognized. */
+static void render_chat(const input *in) {
+    qd_error error = {0};
+    qd_tokenizer t = {.specials = {[QD_BOS] = -1, [QD_EOS] = -1}, .templates = json_object()};
+    char *template = qd_read_text(&in->files->source, 0, in->files->source.size, &error);
+    json_object_set_new(t.templates, "default",
+                        json_stringn_nocheck(template, in->files->source.size));
+    qd_chat_renderer r;
+    assert(qd_chat_renderer_init(&r, &t, &error));
+    json_t *chat = qd_read_python_json(&in->files[in->count - 1].source, JSON_ALLOW_NUL, &error);
+    for (const qd_known_template *known = qd_known_templates;
+         json_array_size(chat) && known->format; known++) {
+        if (r.format == known->format)
+            continue;
+        qd_list text = {0};
+        r.format = known->format;
+        if (explained(qd_render_chat(&r, chat, "line 1", &text, &error), &error))
+            assert(qd_utf8_valid_end(qd_span_of(&text)) == qd_span_of(&text).end &&
+                   qd_has_turn_marker(&r, qd_span_of(&text)));
+        free(text.items);
+    }
+    json_decref(chat);
+    qd_chat_renderer_free(&r);
+    qd_tokenizer_free(&t);
+    free(template);
 }
 
 /* The file is a stored calibration's record. It is restored, added to itself and fitted. */
@@ -267,6 +302,7 @@ static const struct target {
         {"service", {serve}},
         {"weights", {merge}},
         {"models", {convert, run_on_text}},
+        {"chats", {render_chat}},
         {"onnx", {rewrite, list_companions}},
 },
   *chosen;

@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import transformers
-from huggingface_hub import snapshot_download
 from sentencepiece import SentencePieceProcessor
 from tokenizers import AddedToken, Regex, Tokenizer, normalizers, processors
 from tokenizers import pre_tokenizers as pre
@@ -22,6 +21,7 @@ from transformers.models.qwen3_5.tokenization_qwen3_5 import PRETOKENIZE_REGEX a
 from bench import converter
 from support import llama
 from support import tokenizer_files as models
+from support.chat_templates import copy_tokenizer
 from support.cli import quantd
 from support.llama import read_gguf, tokens_of
 from support.saved_models import build
@@ -47,13 +47,6 @@ def folder(tmp_path):
 # ---- The encoder ----
 
 
-def from_hub(folder, name):
-    patterns = ["*token*.json", "vocab.json", "merges.txt", "*.jinja"]
-    source = Path(snapshot_download(name, allow_patterns=patterns))
-    for path in (path for pattern in patterns for path in source.glob(pattern)):
-        shutil.copyfile(path, folder / path.name)
-
-
 def split_by(folder, regexes, **options):
     """Trained on text that is not split, so that a merge crosses every border that is missed."""
     models.trained(folder, pre.ByteLevel(False, use_regex=False), **options)
@@ -66,9 +59,13 @@ def split_by(folder, regexes, **options):
 
 # What writes the files, the size of the embeddings, and llama.cpp's name for the pre-tokenizer.
 BYTE_LEVEL = {
-    "smollm2": (partial(from_hub, name="HuggingFaceTB/SmolLM2-135M-Instruct"), 49152, "smollm"),
-    "gpt2": (partial(from_hub, name="openai-community/gpt2"), 50257, "gpt-2"),
-    "granite4": (partial(from_hub, name="ibm-granite/granite-4.0-350m"), 100352, "dbrx"),
+    "smollm2": (
+        partial(copy_tokenizer, name="HuggingFaceTB/SmolLM2-135M-Instruct"),
+        49152,
+        "smollm",
+    ),
+    "gpt2": (partial(copy_tokenizer, name="openai-community/gpt2"), 50257, "gpt-2"),
+    "granite4": (partial(copy_tokenizer, name="ibm-granite/granite-4.0-350m"), 100352, "dbrx"),
     "llama3": (
         partial(models.real, name="llama-bpe", regex=models.LLAMA3, bos="<|begin_of_text|>"),
         128256,
@@ -408,7 +405,7 @@ def test_llama_cpp_stops_at_four_tokens_that_it_does_not_know(folder):
 
 
 def test_a_cased_wordpiece_is_refused_as_llama_cpp_would_give_other_ids(folder, tmp_path):
-    from_hub(folder, "google-bert/bert-base-cased")
+    copy_tokenizer(folder, "google-bert/bert-base-cased")
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
     config = transformers.BertConfig(vocab_size=28996, num_hidden_layers=1, **sizes)
     transformers.BertModel(config).save_pretrained(folder)

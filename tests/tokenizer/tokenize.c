@@ -25,8 +25,8 @@ static void print_tokens(const qd_checkpoint *model, size_t vocab_size, size_t m
     qd_file text = open_file(path);
     qd_tokens tokens;
     qd_error error;
-    if (qd_read_tokens(model, vocab_size, (qd_text_source){&text, .count = 1}, max_tokens, &tokens,
-                       &error)) {
+    if (qd_read_tokens(model, vocab_size, (qd_text_source){&text, .count = 1}, max_tokens, 1,
+                       &tokens, &error)) {
         printf("{\"bos\": %" PRId64 ", \"ids\": [", tokens.bos);
         for (size_t i = 0; i < tokens.ids.count; i++)
             printf("%s%" PRIu32, i ? "," : "", ((uint32_t *)tokens.ids.items)[i]);

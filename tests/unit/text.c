@@ -1,8 +1,11 @@
 /* Files of text to token ids, with a tokenizer small enough to follow by hand. */
 #include "tokenizer/text.h"
 
+#include <zlib.h>
+
 #include "formats/gguf/gguf.h"
 #include "suites.h"
+#include "tokenizer/readers.h"
 
 enum { A, B, SPACE, NEWLINE, RETURN, AA, AB, SPACE_AB, C3, A9, BOS, EOS, VOCAB_SIZE };
 
@@ -48,7 +51,7 @@ static void tear_down(void) {
 static bool read_tokens(const char *name, qd_source source, size_t limit) {
     qd_tokens_free(&tokens);
     return qd_read_tokens(model, VOCAB_SIZE, (qd_text_source){&(qd_file){name, source}, .count = 1},
-                          limit, &tokens, &error);
+                          limit, 1, &tokens, &error);
 }
 
 static void expect(bool ok, const uint32_t *ids, size_t count) {
@@ -91,6 +94,134 @@ START_TEST(prose_may_open_with_a_bracket) {
 }
 END_TEST
 
+/* With this vocabulary, its [INST] and [/INST] give no ids. */
+static void add_template(void) {
+    const char *template = qd_tekken_template("v7");
+    qd_put_text(&model->gguf->metadata, "tokenizer.", "chat_template", template, strlen(template));
+}
+
+static qd_source gzip_of(qd_source source, uint8_t *room, size_t bytes) {
+    z_stream z = {.next_in = (Bytef *)source.memory,
+                  .avail_in = (uInt)source.size,
+                  .next_out = room,
+                  .avail_out = (uInt)bytes};
+    ck_assert(deflateInit2(&z, 6, Z_DEFLATED, 16 + MAX_WBITS, 8, Z_DEFAULT_STRATEGY) == Z_OK &&
+              deflate(&z, Z_FINISH) == Z_STREAM_END);
+    deflateEnd(&z);
+    return qd_source_memory(room, bytes - z.avail_out);
+}
+
+static qd_source source_of(const char *text) { return qd_source_memory(text, strlen(text)); }
+
+/* Each holds the documents "ab" and " a,\"\nb". */
+static const struct {
+    const char *name, *text;
+} containers[] = {
+    {"-", "[\"ab\", \" a,\\\"\\nb\"]\n"},
+    {"-",
+     "\xef\xbb\xbf [\r\n {\"text\": \"ab\", \"x\": [\"]\"]},\r\n {\"text\": \" a,\\\"\\nb\"}]"},
+    {"-", "[{\"body\": \"ab\"}][] [{\"body\": \" a,\\\"\\nb\"}]"},
+    {"t.jsonl", "\"ab\"\n\" a,\\\"\\nb\""},
+    {"-", "id,text\n1,ab\n2,\" a,\"\"\nb\""},
+    {"-", "\xef\xbb\xbf\r\nText;n;\r\nab;5\" disk;\r\n;;\r\n\r\n;1;\r\n\" a,\"\"\r\nb\"\r\n"},
+    {"-", "\ttext\n0\tab\n1\t\" a,\"\"\nb\"\n"},
+    {"T.CSV", "body\nab\n\" a,\"\"\nb\"\n"},
+};
+
+START_TEST(every_container_gives_the_same_ids_with_or_without_gzip) {
+    qd_source source = source_of(containers[_i].text);
+    EXPECT(read_tokens(containers[_i].name, source, 99), AB, EOS, SPACE, A, NEWLINE, B);
+    uint8_t room[200];
+    EXPECT(read_tokens(containers[_i].name, gzip_of(source, room, sizeof room), 99), AB, EOS, SPACE,
+           A, NEWLINE, B);
+}
+END_TEST
+
+START_TEST(gzip_may_have_several_members_and_then_zeros) {
+    uint8_t room[200] = {0};
+    size_t first = gzip_of(TEXT("aa\r"), room, sizeof room).size;
+    size_t both = first + gzip_of(TEXT("\nb"), room + first, sizeof room - first).size;
+    EXPECT(read_tokens("t", qd_source_memory(room, sizeof room), 99), AA, NEWLINE, B);
+    ck_assert(!read_tokens("t", qd_source_memory(room, both - 1), 99));
+    ck_assert_msg(strstr(error.detail, "cut short"), "%s", error.detail);
+    room[first - 5] ^= 1; /* in the checksum */
+    ck_assert(!read_tokens("t", qd_source_memory(room, both), 99));
+    ck_assert_msg(strstr(error.detail, "damaged"), "%s", error.detail);
+}
+END_TEST
+
+#define SAID(role, text) "{\"role\": \"" role "\", \"content\": \"" text "\"}"
+#define MESSAGES "[" SAID("user", "a\\n\\na") ", " SAID("assistant", "b") "]"
+
+static const char *const chats[] = {
+    "{\"prompt\": \"unused\", \"messages\": " MESSAGES ", \"tools\": null}",
+    MESSAGES,
+    "[" MESSAGES "]",
+    "{\"conversations\": [{\"from\": \"human\", \"value\": \"a\\n\\na\"}, "
+    "{\"from\": \"gpt\", \"value\": [{\"type\": \"text\", \"text\": \"b\"}]}]}",
+    "{\"instruction\": \"a\", \"input\": \"a\", \"output\": \"b\", \"system\": \"\"}",
+    "{\"instruction\": \"a\\n\\na\", \"input\": NaN, \"output\": \"b\", \"history\": []}",
+    "{\"prompt\": \"a\\n\\na\", \"completion\": \"b\"}",
+    "{\"prompt\": [" SAID("user", "a\\n\\na") "], \"completion\": [" SAID("assistant", "b") "]}",
+    "question,answer\n\"a\n\na\",b\n",
+    "messages\n\"[{\"\"from\"\": \"\"user\"\", \"\"value\"\": \"\"a\\n\\na\"\"}, "
+    "{\"\"from\"\": \"\"gpt\"\", \"\"value\"\": \"\"b\"\"}]\"",
+};
+
+START_TEST(every_layout_of_a_chat_gives_the_same_ids) {
+    add_template();
+    EXPECT(read_tokens("-", source_of(chats[_i]), 99), BOS, A, NEWLINE, NEWLINE, A, B, EOS);
+}
+END_TEST
+
+START_TEST(a_chat_closes_itself_and_a_rendered_prompt_is_a_document) {
+    add_template();
+    EXPECT(read_tokens("-",
+                       TEXT("{\"prompt\": \"a\", \"completion\": \"b\", \"system\": \"aa\", "
+                            "\"history\": [[\"ab\", \"a\"]]}\n"
+                            "{\"prompt\": \"<s>[INST]a[/INST]\", \"completion\": \"b\"}\n"
+                            "{\"messages\": []}\n{\"text\": \"b\", \"messages\": " MESSAGES "}"),
+                       99),
+           BOS, AA, AB, A, EOS, A, B, EOS, BOS, A, B, EOS, B);
+}
+END_TEST
+
+START_TEST(without_a_template_a_prompt_runs_on_into_its_completion) {
+    EXPECT(read_tokens("-", TEXT("prompt,completion\na,b\na, ab\n"), 99), AB, EOS, A, SPACE_AB);
+}
+END_TEST
+
+static bool read_files(const qd_file *files, size_t count, size_t limit) {
+    qd_tokens_free(&tokens);
+    return qd_read_tokens(model, VOCAB_SIZE, (qd_text_source){files, .count = count}, limit, 2,
+                          &tokens, &error);
+}
+
+START_TEST(files_share_the_tokens_equally_in_any_order) {
+    qd_file given[] = {
+        {"3", TEXT("\n\n\n\n\n\n\nb")}, {"1", TEXT("bbbbbbbbb")}, {"2", TEXT("a")}, {"0", TEXT("")},
+        {"3", TEXT("\n\n\n\n\n\n\nb")}, {"1", TEXT("bbbbbbbbb")}};
+    for (size_t first = 0; first < 3; first += 2) {
+        qd_file *files = given + first;
+        EXPECT(read_files(files, 4, 10), B, B, B, B, A, EOS, NEWLINE, NEWLINE, NEWLINE, NEWLINE);
+        ck_assert(read_files(files, 4, 99) && tokens.ids.count == 9 + 1 + 1 + 1 + 8);
+    }
+    qd_file namesakes[] = {{"t", TEXT("b")}, {"t", TEXT("a")}, {"t", TEXT("b")}};
+    EXPECT(read_files(namesakes, 2, 99), A, EOS, B);
+    EXPECT(read_files(namesakes + 1, 2, 99), A, EOS, B);
+}
+END_TEST
+
+START_TEST(more_files_than_sequences_are_sampled_from_first_to_last) {
+    qd_file files[] = {{"0", TEXT("aaaa")},
+                       {"1", TEXT("\xff")},
+                       {"2", TEXT(NPY("|u1", "\1\2"))},
+                       {"3", TEXT("\xff")}};
+    EXPECT(read_files(files, 4, 4), AA, AA, B, SPACE);
+    ck_assert(!read_files(files, 4, 99) && strstr(error.detail, "text '1': "));
+}
+END_TEST
+
 typedef struct endless {
     const char *unit;
     uint64_t end; /* of what has been read */
@@ -116,6 +247,8 @@ static const struct {
     {"é\r\n", {C3, A9, NEWLINE}, 3},
     {"</s>......... ab", {EOS, SPACE_AB}, 2},
     {"{\"text\": \"b\"}\n", {B, EOS}, 2},
+    {"[{\"text\": \"b\"}, \"a\"]", {B, EOS, A, EOS}, 4},
+    {"n,text\n1,b\n", {B, EOS, EOS}, 3}, /* the later headers are documents of no ids */
 };
 
 START_TEST(only_the_start_of_a_huge_file_is_read) {
@@ -142,7 +275,7 @@ START_TEST(the_runner_cancels_the_reading_of_a_huge_file) {
     qd_file text = {"t", {.size = 1ULL << 40, .read = read_endless, .context = &file}};
     qd_runner runner = {.advance = goes_on_twice, .context = &(int){0}};
     ck_assert(!qd_read_tokens(model, VOCAB_SIZE, (qd_text_source){&text, 1, NULL, &runner},
-                              SIZE_MAX, &tokens, &error));
+                              SIZE_MAX, 1, &tokens, &error));
     ck_assert_str_eq(error.code, QD_CANCELLED);
     ck_assert_uint_lt(file.end, 1 << 20);
 }
@@ -177,26 +310,49 @@ static const struct {
         "a\0",
         QD_UNKNOWN_FORMAT, "UTF-16"),
     BAD("a\0b\0 \0", QD_UNKNOWN_FORMAT, "UTF-16"),
-    BAD("\x1f\x8b\x08", QD_UNKNOWN_FORMAT, "gzip"),
+    BAD("\x1f\x8b\x08", QD_MALFORMED_FILE, "gzip data is cut short"),
     BAD("\x7f"
         "ELF\2\1\1\0",
         QD_UNKNOWN_FORMAT, "binary, not text: byte 7"),
-    BAD("[\n {\"text\": \"a\"}\n]\n", QD_UNKNOWN_FORMAT, "JSON array"),
-    BAD("[[1, 2], [3, 4]]", QD_UNKNOWN_FORMAT, "JSON array"),
+    BAD("PAR1\x15\4", QD_UNKNOWN_FORMAT, "Parquet; load it with `datasets`"),
+    BAD("\xff\xff\xff\xff\x78\1\0\0", QD_UNKNOWN_FORMAT, "Arrow; load it with `datasets`"),
+    BAD("[[1, 2], [3, 4]]", QD_MALFORMED_FILE, "item 1 is not an object"),
+    BAD("[{\"text\": \"a\"},", QD_INVALID_JSON, "cut short after item 1"),
+    BAD("[{\"text\": \"a\"}", QD_INVALID_JSON, "cut short after item 1"),
+    BAD("[{\"text\": \"a\"} {\"text\": \"a\"}]", QD_INVALID_JSON, "item 1 of the JSON array"),
+    BAD("[{\"text\": \"a\"}] b", QD_INVALID_JSON, "other text follows"),
+    BAD("n,text\n1,a\n2,a,b\n", QD_MALFORMED_FILE, "row 3 has 3 cells, but the header has 2"),
+    BAD("n,text\n1,\"a\" b\n2,\"b\"\n", QD_MALFORMED_FILE, "row 2 opens with a quote"),
+    BAD("n,text\n1,\"a\n", QD_MALFORMED_FILE, "row 2 opens with a quote"),
+    BAD("n,text\n1,caf\xe9\n", QD_MALFORMED_FILE, "row 2 is not valid UTF-8"),
+    BAD("n,messages\n1,[{'role': 'user'}]\n", QD_MALFORMED_FILE, "not a list of messages in JSON"),
+    BAD("{\"messages\": [{\"text\": \"a\"}]}", QD_MALFORMED_FILE,
+        "message 1 of line 1 has no `role`"),
+    BAD("{\"messages\": [{\"role\": \"user\"}]}", QD_MALFORMED_FILE, "has no `content`"),
+    BAD("{\"messages\": [" SAID("tool", "a") "]}", QD_UNSUPPORTED_MODEL, "role 'tool'"),
+    BAD("[{\"role\": \"assistant\", \"content\": null, \"tool_calls\": [{}]}]",
+        QD_UNSUPPORTED_MODEL, "`tool_calls`"),
+    BAD("{\"messages\": " MESSAGES ", \"tools\": [{}]}", QD_UNSUPPORTED_MODEL, "`tools`"),
+    BAD("[{\"role\": \"user\", \"content\": [{\"type\": \"image\"}]}]", QD_UNSUPPORTED_MODEL,
+        "a part that is not text"),
+    BAD("[" SAID("user", "a") ", " SAID("user", "a") "]", QD_UNSUPPORTED_MODEL, "out of turn"),
+    BAD("{\"prompt\": \"a\", \"completion\": 7}", QD_MALFORMED_FILE, "`completion` of line 1"),
     BAD("{\n \"text\": \"a\"\n}", QD_INVALID_JSON, "one whole object on each line"),
     BAD("{\"text\": \"a\"}\n\n{\"text\": a}", QD_INVALID_JSON, "line 3, column"),
     BAD("{\"text\": \"a\"}\n{\"text\": \"\xe9\"}", QD_MALFORMED_FILE, "line 2 is not valid UTF-8"),
-    BAD("{\"text\": \"a\"}\n{\"body\": \"a\"}", QD_MALFORMED_FILE, "line 2 has no `text`"),
+    BAD("{\"text\": \"a\"}\n{\"body\": \"a\", \"n\": 1}", QD_MALFORMED_FILE,
+        "line 2 has no `text` and no chat; set `text_field` to one of its columns: `body`, `n`"),
     BAD("{\"text\": \"a\"}\n7", QD_MALFORMED_FILE, "line 2 is not an object"),
     BAD("{\"text\": null}", QD_MALFORMED_FILE, "`text` of line 1 is not a string"),
     BAD("{\"text\": NaN}", QD_MALFORMED_FILE, "`text` of line 1 is not a string"),
-    BAD("{\"messages\": []}", QD_MALFORMED_FILE, "chat template"),
+    BAD("{\"messages\": []}", QD_EMPTY_INPUT, "empty"),
     BAD(NPY("<u2", "\1\0\x0c\0"), QD_OUT_OF_RANGE, "value 1 is 12"),
     BAD(NPY("|i1", "\x9c\1"), QD_OUT_OF_RANGE, "value 0 is -100"),
     BAD(NPY("<f2", "\0\0\0\0"), QD_UNSUPPORTED_DTYPE, "integers, not f16"),
 };
 
 START_TEST(bad_text_is_refused_with_its_cause) {
+    add_template();
     ck_assert(!read_tokens("mine", qd_source_memory(bad[_i].bytes, bad[_i].length), 99));
     ck_assert_msg(qd_error_is(&error, bad[_i].code) && strstr(error.detail, "text 'mine': ") &&
                       strstr(error.detail, bad[_i].cause),
@@ -212,6 +368,14 @@ TCase *text_tests(void) {
     tcase_add_test(tests, a_byte_order_mark_is_dropped_and_crlf_is_lf);
     tcase_add_test(tests, documents_are_joined_with_the_eos);
     tcase_add_test(tests, prose_may_open_with_a_bracket);
+    tcase_add_loop_test(tests, every_container_gives_the_same_ids_with_or_without_gzip, 0,
+                        QD_COUNT(containers));
+    tcase_add_test(tests, gzip_may_have_several_members_and_then_zeros);
+    tcase_add_loop_test(tests, every_layout_of_a_chat_gives_the_same_ids, 0, QD_COUNT(chats));
+    tcase_add_test(tests, a_chat_closes_itself_and_a_rendered_prompt_is_a_document);
+    tcase_add_test(tests, without_a_template_a_prompt_runs_on_into_its_completion);
+    tcase_add_test(tests, files_share_the_tokens_equally_in_any_order);
+    tcase_add_test(tests, more_files_than_sequences_are_sampled_from_first_to_last);
     tcase_add_loop_test(tests, only_the_start_of_a_huge_file_is_read, 0, QD_COUNT(units));
     tcase_add_loop_test(tests, the_runner_cancels_the_reading_of_a_huge_file, 0, QD_COUNT(units));
     tcase_add_test(tests, token_ids_need_no_tokenizer);

@@ -86,10 +86,12 @@ bool qd_take_samples(const qd_checkpoint *model, const qd_network *network, qd_t
     counts wanted = {0};
     qd_tokens tokens;
     *samples = (qd_samples){0};
-    if (!count_wanted(network, options, sampling, &wanted, error) ||
-        !qd_read_tokens(model, qd_size_of(network, QD_VOCABULARY), text,
-                        (wanted.used + wanted.held_out) * wanted.context *
-                            (wanted.held_out ? SPREAD : 1),
+    if (!count_wanted(network, options, sampling, &wanted, error))
+        return false;
+    /* Sequences from a spread of several files could miss a short one. */
+    size_t spread = wanted.held_out && text.count == 1 ? SPREAD : 1;
+    if (!qd_read_tokens(model, qd_size_of(network, QD_VOCABULARY), text,
+                        (wanted.used + wanted.held_out) * wanted.context * spread, wanted.context,
                         &tokens, error))
         return false;
     counts c = wanted;
@@ -114,7 +116,7 @@ bool qd_guess_samples(const qd_network *network, qd_text_source text,
     counts c = {0};
     bool ok =
         count_wanted(network, options, sampling, &c, error) &&
-        fit_to_text(&c, QD_MAX(text.files->source.size / FEW_TOKEN_BYTES, FEWEST_TOKENS), error);
+        fit_to_text(&c, QD_MAX(qd_guess_text_bytes(text) / FEW_TOKEN_BYTES, FEWEST_TOKENS), error);
     *samples = (qd_samples){.context = c.context,
                             .used.tokens = c.used * c.context,
                             .held_out.tokens = c.held_out * c.context};

@@ -22,7 +22,7 @@ bool qd_take_samples(const qd_checkpoint *model, const qd_network *network, qd_t
                      const qd_option_values *options, qd_sampling sampling, qd_samples *samples,
                      qd_list *warnings, qd_error *error);
 
-/* It reads nothing: the counts follow from the size of the text, and there are no ids. */
+/* It tokenizes nothing: the counts follow from the size of the text, and there are no ids. */
 bool qd_guess_samples(const qd_network *network, qd_text_source text,
                       const qd_option_values *options, qd_sampling sampling, qd_samples *samples,
                       qd_error *error);

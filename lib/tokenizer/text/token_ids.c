@@ -1,6 +1,6 @@
 /* Token ids as an .npy array of any rank, which is read row by row. */
 #include "formats/numpy/numpy.h"
-#include "tokenizer/text_file.h"
+#include "tokenizer/text/file.h"
 
 enum { BLOCK_IDS = 1024 };
 
@@ -35,10 +35,10 @@ static bool read_ids(const qd_tensor *tensor, size_t vocab_size, size_t limit, q
     return true;
 }
 
-bool qd_read_token_ids(const qd_text_file *file, size_t vocab_size, size_t limit, qd_list *ids,
+bool qd_read_token_ids(const qd_source *source, size_t vocab_size, size_t limit, qd_list *ids,
                        qd_error *error) {
     qd_checkpoint *array = qd_checkpoint_new(error);
-    bool ok = array && qd_npy_reader.read(array, file->source, &(qd_hints){.name = "ids"}, error) &&
+    bool ok = array && qd_npy_reader.read(array, source, &(qd_hints){.name = "ids"}, error) &&
               read_ids(qd_tensor_at(array, 0), vocab_size, limit, ids, error);
     qd_checkpoint_free(array);
     return ok;
