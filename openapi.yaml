@@ -19,10 +19,13 @@ paths:
       parameters:
         - &key {name: Idempotency-Key, in: header, description: The same request again gets the first job; another is a 422., schema: {type: string, minLength: 1, maxLength: 255}}
         # Written by scripts/write_tables.py: quantize
-        - &scheme {name: scheme, in: query, description: 'A scheme, a mix or a preset. Other spellings, such as float16 or Q4-K-M, work too.', schema: {type: string, default: int8}}
-        - {name: target_size, in: query, description: 'With scheme=auto: the most bytes of the whole result. Example: `4GB`.', schema: {type: string}}
-        - {name: target_bpw, in: query, description: 'With scheme=auto: the most bits per weight.', schema: {type: number, minimum: 0.001, maximum: 1000}}
+        - &scheme {name: scheme, in: query, description: 'A scheme, a mix or a preset; or several, between commas, for a family of sizes. To GGUF the default is q4_k_m, and with a target it is auto.', schema: {type: string, default: int8}}
+        - {name: target_size, in: query, description: 'For scheme=auto: the most bytes of the whole result. Example: `4GB`.', schema: {type: string}}
+        - {name: target_bpw, in: query, description: 'For scheme=auto: the most bits per weight.', schema: {type: number, minimum: 0.001, maximum: 1000}}
+        - {name: target_kl, in: query, description: 'For scheme=auto, with text: the smallest result whose measured KL divergence is within this. Example: `0.05`.', schema: {type: number, minimum: 1.0e-06, maximum: 100}}
+        - &max_kl {name: max_kl, in: query, description: 'With text: fail with loss_too_high if the measured KL divergence is above this. Example: `0.05`.', schema: {type: number, minimum: 1.0e-06, maximum: 100}}
         - {name: format, in: query, description: 'The default is safetensors, but a preset gives compressed-tensors, and a GGUF or ONNX model is quantized to its own format.', schema: {enum: [safetensors, raw, gguf, compressed-tensors, onnx]}}
+        - &name {name: name, in: query, description: 'The model''s name, for the result''s files and a GGUF''s general.name. The default is that of the input''s folder, repository or file.', schema: {type: string}}
         - {name: split_size, in: query, description: 'With format=gguf: write parts of at most this size. A server sends them as a tar. Example: `48GB`.', schema: {type: string}}
         - {name: external_data, in: query, description: 'With format=onnx: give the weights a file of their own, as a result over 2 GiB always does. A server sends both files as a tar.', schema: {type: boolean, default: false}}
         - {name: data_file, in: query, description: 'The name of that file. The default is model.onnx.data, or OUT.data for the command.', schema: {type: string}}
@@ -105,6 +108,7 @@ paths:
         - *key
         # Written by scripts/write_tables.py: dequantize
         - {name: format, in: query, description: 'The default is safetensors, but a preset gives compressed-tensors, and a GGUF or ONNX model is quantized to its own format.', schema: {enum: [safetensors, raw, npy]}}
+        - *name
         - {name: to, in: query, description: 'f64, f32, f16, bf16, f8_e4m3 or f8_e5m2. The default is each tensor''s original dtype.', schema: {type: string}}
         - *strict
         - *dry_run
@@ -124,6 +128,8 @@ paths:
       parameters:
         - *key
         # Written by scripts/write_tables.py: evaluate
+        - *max_kl
+        - *name
         - *text
         - *text_field
         - *tokens
@@ -144,6 +150,7 @@ paths:
       parameters:
         - *key
         # Written by scripts/write_tables.py: importance
+        - *name
         - *text
         - *text_field
         - *tokens
@@ -500,6 +507,7 @@ components:
         id: {type: string}
         operation: {enum: [quantize, dequantize, evaluate, importance]}
         status: {$ref: "#/components/schemas/Status"}
+        name: {type: string, description: "The model's name and what is made of it, such as Model-Q4_K_M. Only if the model has a name."}
         created_at: {type: string, format: date-time}
         started_at: &time {type: [string, "null"], format: date-time}
         finished_at: *time
@@ -539,11 +547,11 @@ components:
             type: object
             required: [name, operations, memory_bytes, scratch_bytes]
             properties:
-              name: {enum: [sample, measure, choose, calibrate, round, judge, write]}
+              name: {enum: [sample, measure, search, choose, calibrate, round, judge, write]}
               operations: {type: number}
               memory_bytes: {type: integer, description: Beside what the plan holds throughout.}
               scratch_bytes: {type: integer}
-        quality:
+        quality: &quality
           description: How the quantized model's predictions differ from the original's.
           type: object
           required: [tokens, kl_divergence, kl_standard_error, top1_agreement, perplexity, original_perplexity, worst_layers, layers]
@@ -581,7 +589,7 @@ components:
               code: {type: string, description: Stable; docs/api.md lists them., examples: [high_error, scheme_fallback, skipped_object, assumption, runtime_limit, suspect_model]}
               tensor: {type: [string, "null"]}
               detail: {type: string}
-        warning_groups:
+        warning_groups: &groups
           description: The warnings again, with one entry for each kind, for people to read. A job that an earlier version stored lacks it.
           type: array
           items:
@@ -593,15 +601,42 @@ components:
               tensors: {type: array, maxItems: 5, items: {type: string}, description: The first tensors that they are about.}
               detail: {type: string, description: "That of the first warning, and then what they cost together."}
               extra_bytes: {type: integer, description: "What fallbacks added to the result, or 0."}
+        search:
+          description: Only with target_kl. The sizes that were rounded and judged, in their order.
+          type: array
+          maxItems: 3
+          items:
+            type: object
+            required: [bytes, kl_divergence]
+            properties:
+              bytes: {type: integer}
+              kl_divergence: *figure
+        family:
+          description: Only for several schemes, or several models to judge, in their order. The job's own sizes are their sums, and it has no quality.
+          type: array
+          items:
+            type: object
+            required: [name, scheme, files, bytes, size_bytes, bits_per_weight, compression_ratio, warning_groups]
+            properties:
+              name: {type: string}
+              scheme: {type: string, description: "For a model that is judged, that of most of its values."}
+              files: {type: array, items: {type: string}, description: Its names among the result's files.}
+              bytes: {type: integer, description: Of its files.}
+              size_bytes: *size
+              bits_per_weight: *figure
+              compression_ratio: *ratio
+              quality: *quality
+              warning_groups: *groups
         result:
           type: object
           required: [url, format, bytes, expires_at]
           properties:
             url: {type: [string, "null"], description: Null if the blob was the reply.}
             format: {type: string}
+            filename: {type: string, description: What a download is called.}
             bytes: {type: integer}
             expires_at: *time
-            destination: {type: string, description: "The object in S3 that is its copy; for several files, their prefix."}
+            destination: {type: string, description: "Where its copy is: the file, or for several files their folder."}
             files:
               description: Only for a result of several files, whose url and bytes are those of a tar of them.
               type: array
@@ -619,6 +654,7 @@ components:
       required: [name, shape, original_dtype, scheme, bits, numel, original_bytes, size_bytes, stats, url, scales, zero_points]
       properties:
         name: {type: string}
+        member: {type: integer, description: Only in a family. Its place in that list.}
         shape: &dims {type: array, items: {type: integer}}
         original_dtype: {type: string}
         scheme: {type: string}

@@ -45,6 +45,8 @@ static inline size_t qd_triangle_values(size_t size) { return size * (size + 1) 
 /* Gives the record squares of zero, in place of any that it had. */
 bool qd_start_squares(qd_statistics *s, qd_subject of, size_t matrices, size_t channels,
                       qd_error *error);
+/* Gives the record a copy of another's squares, in place of any that it had. */
+bool qd_copy_squares(qd_statistics *to, const qd_statistics *from, qd_error *error);
 bool qd_start_peaks(qd_statistics *s, size_t channels, qd_error *error);
 /* Of all channels; 0 without peaks. */
 float qd_input_peak(const qd_statistics *s);

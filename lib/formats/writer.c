@@ -22,10 +22,15 @@ bool qd_image_append(qd_image *image, const void *data, size_t bytes, qd_error *
     return qd_image_put(image, qd_image_reserve(image, bytes), data, bytes, error);
 }
 
-void qd_image_free(qd_image *image) {
+void qd_image_drop_literals(qd_image *image) {
     for (size_t i = 0; i < image->literals.count; i++)
         free(((qd_literal *)image->literals.items)[i].data);
     free(image->literals.items);
+    image->literals = (qd_list){0};
+}
+
+void qd_image_free(qd_image *image) {
+    qd_image_drop_literals(image);
     free(image->files.items);
     qd_arena_free(&image->names);
 }

@@ -26,13 +26,25 @@ uint64_t qd_image_reserve(qd_image *image, uint64_t bytes);
 /* Fills bytes that were reserved. */
 bool qd_image_put(qd_image *image, uint64_t offset, const void *data, size_t bytes,
                   qd_error *error);
+/* Leaves only its size and its files. */
+void qd_image_drop_literals(qd_image *image);
 void qd_image_free(qd_image *image);
+
+/* How a result was calibrated. The figures are of the text, and else 0. */
+typedef struct qd_provenance {
+    const char *source;   /* "text" or "importance", or NULL */
+    const char *rounding; /* with text */
+    uint64_t tokens, context, digest;
+    bool is_inherited; /* the values are copied, so the input's own record still holds */
+} qd_provenance;
 
 typedef struct qd_contents {
     const qd_checkpoint *checkpoint;
     qd_operation operation;
     qd_placed *tensors;
     size_t count;
+    const char *name; /* GGUF: the model's, in place of its own; or NULL */
+    qd_provenance provenance;
     int file_type;         /* GGUF's for the mix that was asked for, if above 0 */
     uint64_t split_size;   /* the most bytes of one GGUF file, or 0 */
     bool external_data;    /* ONNX: the values get a file of their own, even if they would fit */

@@ -44,6 +44,7 @@ extern "C" {
 #define QD_IO_ERROR "io_error"
 #define QD_OUT_OF_MEMORY "out_of_memory"
 #define QD_CANCELLED "cancelled"
+#define QD_LOSS_TOO_HIGH "loss_too_high" /* for `max_kl` or `target_kl` */
 /* Errors about a result that could be written. Each is a warning if the option `allow` names it. */
 #define QD_OUTPUTS_DIFFER "outputs_differ" /* its runtime would not compute what the model does */
 #define QD_WILL_NOT_LOAD "will_not_load"
@@ -165,12 +166,21 @@ qd_body_kind qd_options_read_body(qd_options *, const qd_source *body, qd_error 
 
 /* The value of a text, choice or flag in its one spelling, or `fallback` (which may be NULL). */
 const char *qd_options_get(const qd_options *, const char *name, const char *fallback);
+/* Whether they make GGUF of a model's folder although they name no format: by a mix, or a family.
+ */
+bool qd_options_imply_gguf(const qd_options *);
 /* Whether the options fit together. Planning checks this too; call it to find out sooner. */
 bool qd_options_check(const qd_options *, qd_error *);
 /* The same, but passes whatever further options could still put right. */
 bool qd_options_check_so_far(const qd_options *, qd_error *);
 /* The options as a JSON object, with the scheme's defaults filled in. The caller frees it. */
 char *qd_options_json(const qd_options *, qd_error *);
+/* Only those that were set, so that other options which are set from it mean the same. */
+char *qd_options_given_json(const qd_options *, qd_error *);
+/* What to call the result, as "Model-Q4_K_M", in characters that are safe in a file's name and a
+ * header. `model` stands in for the option `name`, and may be NULL. False if there is neither. */
+#define QD_RESULT_NAME_BYTES 80
+bool qd_options_result_name(const qd_options *, const char *model, char name[QD_RESULT_NAME_BYTES]);
 /* Every scheme with its size and options, as a JSON array. The caller frees it. */
 char *qd_schemes_json(qd_error *);
 /* The same of the names for `scheme` that choose one for each tensor. */
@@ -298,6 +308,10 @@ void qd_plan_free(qd_plan *);
 /* Writes every one of qd_plan_bytes() to the sink. Call it once. */
 bool qd_plan_run(qd_plan *, const qd_sink *, const qd_runner *, qd_error *);
 
+/* The plan's options, with any defaults that depend on the checkpoint. */
+const qd_options *qd_plan_options(const qd_plan *);
+/* As qd_options_result_name() gives it, or NULL. */
+const char *qd_plan_name(const qd_plan *);
 uint64_t qd_plan_bytes(const qd_plan *);
 /* The sum of what the runner's `advance` will be told. */
 uint64_t qd_plan_work_bytes(const qd_plan *);
@@ -393,6 +407,14 @@ qd_plan *qd_plan_quantize_on_text(const qd_checkpoint *, const qd_options *, con
  * bytes; running it gives qd_plan_quality(). */
 qd_plan *qd_plan_evaluate(const qd_checkpoint *original, const qd_checkpoint *quantized,
                           const qd_options *, const qd_text_job *, qd_error *);
+typedef struct qd_named_checkpoint {
+    const char *name;
+    const qd_checkpoint *checkpoint;
+    uint64_t bytes; /* of its files */
+} qd_named_checkpoint;
+/* The same as a family, for which the original is run once. The list must outlive the plan. */
+qd_plan *qd_plan_evaluate_each(const qd_checkpoint *original, const qd_named_checkpoint *quantized,
+                               size_t count, const qd_options *, const qd_text_job *, qd_error *);
 /* With QD_IMPORTANCE options. The result is a GGUF file, as llama-imatrix writes. */
 qd_plan *qd_plan_importance(const qd_checkpoint *, const qd_options *, const qd_text_job *,
                             qd_error *);
@@ -429,6 +451,28 @@ typedef struct qd_quality {
 /* NULL unless the plan has run and measured it. */
 const qd_quality *qd_plan_quality(const qd_plan *);
 
+/* With `target_kl`: the sizes that were rounded and judged, in their order. NULL past the last. */
+typedef struct qd_attempt {
+    uint64_t bytes;
+    double kl_divergence;
+} qd_attempt;
+const qd_attempt *qd_plan_attempt(const qd_plan *, size_t index);
+
+/* ---- Families ---- */
+
+/* A `scheme` that lists several makes a family. Its result is a tar of each member's files and a
+ * model card. Its tensors are those of one member after another, and it has no quality of its own.
+ */
+#define QD_MAX_MEMBERS 32
+typedef struct qd_member_info {
+    const qd_plan *plan; /* for its tensors, warnings and quality; the family owns it */
+    const char *name, *scheme;
+    size_t first_file, files; /* among the family's qd_plan_file() */
+    uint64_t bytes;           /* of those */
+} qd_member_info;
+/* NULL past the last one, and so at once for a plan that is no family. */
+const qd_member_info *qd_plan_member(const qd_plan *, size_t index);
+
 /* ---- Stages ---- */
 
 /* A plan has some of these, in this order. Those up to QD_STAGE_CHOOSE prepare it: its tensors'
@@ -436,6 +480,7 @@ const qd_quality *qd_plan_quality(const qd_plan *);
 typedef enum qd_stage_kind {
     QD_STAGE_SAMPLE,    /* tokenizes the text */
     QD_STAGE_MEASURE,   /* runs the model forward and back, for scheme=auto */
+    QD_STAGE_SEARCH,    /* rounds and judges a few sizes, for `target_kl` */
     QD_STAGE_CHOOSE,    /* gives each tensor its scheme */
     QD_STAGE_CALIBRATE, /* gathers statistics of each matrix's inputs */
     QD_STAGE_ROUND,     /* into the scratch file */
@@ -465,6 +510,11 @@ typedef struct qd_plan_controls {
      * must outlive the plan. */
     const qd_file *texts;
     size_t text_count;
+    /* What the caller knows of where the model came from. Each may be NULL, and must outlive the
+     * plan. The name stands in for the option `name`, but replaces a name that the model has in
+     * its own files only if it `is_renamed`. */
+    const char *name, *repository; /* the second is the model's own on the Hub, as "owner/name" */
+    bool is_renamed;
 } qd_plan_controls;
 /* For the plans that are made from these options from now on. They start as all zero. */
 void qd_options_control_plans(qd_options *, qd_plan_controls);

@@ -19,22 +19,25 @@ uint64_t qd_reading_bytes(const qd_checkpoint *checkpoint, size_t threads) {
     return held + threads * (checkpoint->reading_bytes + left_behind);
 }
 
+static const qd_checkpoint *input_of(const qd_plan *plan) {
+    return (plan->members.count ? qd_member_at(plan, 0) : plan)->contents.checkpoint;
+}
+
 uint64_t qd_plan_held_bytes(const qd_plan *plan) {
-    uint64_t bytes = BYTES_PER_PLAN + graph_bytes(plan->contents.checkpoint) +
-                     BYTES_PER_TENSOR * plan->contents.count;
+    uint64_t bytes =
+        BYTES_PER_PLAN + graph_bytes(input_of(plan)) + BYTES_PER_TENSOR * qd_plan_count(plan);
     return QD_MAX(bytes, plan->cost.tokens ? QD_TEXT_HELD_BYTES : 0);
 }
 
 qd_estimate qd_plan_estimate(const qd_plan *plan, const qd_runner *runner) {
-    double seconds = SECONDS_PER_TENSOR * (double)plan->contents.count +
-                     SECONDS_PER_BYTE * (double)(qd_plan_work_bytes(plan) + plan->image.bytes);
+    double seconds = SECONDS_PER_TENSOR * (double)qd_plan_count(plan) +
+                     SECONDS_PER_BYTE * (double)(qd_plan_work_bytes(plan) + qd_plan_bytes(plan));
     uint64_t running = 0;
     for (size_t i = 0; i < plan->stages.count; i++) {
         qd_stage stage = qd_price_stage(&plan->stages.items[i], runner);
         seconds += stage.seconds;
         running = QD_MAX(running, stage.memory_bytes);
     }
-    return (qd_estimate){seconds,
-                         qd_plan_held_bytes(plan) + running +
-                             qd_reading_bytes(plan->contents.checkpoint, qd_threads_of(runner))};
+    return (qd_estimate){seconds, qd_plan_held_bytes(plan) + running +
+                                      qd_reading_bytes(input_of(plan), qd_threads_of(runner))};
 }

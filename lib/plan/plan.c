@@ -1,13 +1,13 @@
-/* What all plans share: their start, their placing, their run and their report. */
+/* What all plans share: their start, their placing and their run. */
 #include "plan/plan.h"
 
 #include <string.h>
 
 #include "arch/folder/mxfp4_experts.h"
 #include "core/warnings.h"
-#include "engine/scales.h"
 #include "plan/linear_layers.h"
 #include "plan/refusals.h"
+#include "plan/report.h"
 #include "plan/tiles.h"
 #include "plan/warning_groups.h"
 #include "weights/foreign.h"
@@ -52,8 +52,10 @@ bool qd_plan_list_tensors(qd_plan *plan, const qd_checkpoint *checkpoint, qd_err
 
 qd_plan *qd_plan_new(const qd_target *format, const qd_options *options, qd_error *error) {
     qd_plan *plan = qd_allocate(1, sizeof *plan, error);
-    if (plan)
-        *plan = (qd_plan){.options = options, .format = format};
+    if (!plan)
+        return NULL;
+    *plan = (qd_plan){.options = options, .format = format};
+    qd_options_result_name(options, options->controls.name, plan->name);
     return plan;
 }
 
@@ -89,11 +91,25 @@ qd_plan *qd_plan_start(const qd_checkpoint *checkpoint, const qd_options *option
     return ok ? plan : qd_plan_finish(plan, false, NULL, error);
 }
 
+qd_plan *qd_plan_start_beside(const qd_plan *sibling, const qd_checkpoint *checkpoint,
+                              const qd_options *options, qd_error *error) {
+    if (!sibling || sibling->format->unit != QD_TENSORS)
+        return qd_plan_start(checkpoint, options, error);
+    qd_plan *plan = qd_plan_new(sibling->format, options, error);
+    if (!plan)
+        return NULL;
+    plan->prepared = sibling->prepared;
+    plan->borrows_prepared = true;
+    return qd_plan_list_tensors(plan, sibling->contents.checkpoint, error)
+               ? plan
+               : qd_plan_finish(plan, false, NULL, error);
+}
+
 void qd_options_control_plans(qd_options *options, qd_plan_controls controls) {
     options->controls = controls;
 }
 
-static void add_up_costs(qd_plan *plan, const qd_runner *runner) {
+void qd_add_up_costs(qd_plan *plan, const qd_runner *runner) {
     qd_cost *total = &plan->cost;
     *total = (qd_cost){.tokens = total->tokens, .context = total->context};
     qd_price_stages(&plan->stages, runner);
@@ -115,7 +131,7 @@ static bool check_memory(const qd_plan *plan, qd_error *error) {
 
 static bool place(qd_plan *plan, const qd_runner *runner, qd_error *error) {
     plan->is_placed = true;
-    add_up_costs(plan, runner);
+    qd_add_up_costs(plan, runner);
     return (!plan->format->review ||
             plan->format->review(&plan->contents, &plan->warnings, error)) &&
            qd_check_warnings(plan, error) && qd_group_warnings(plan, error) &&
@@ -125,14 +141,15 @@ static bool place(qd_plan *plan, const qd_runner *runner, qd_error *error) {
 bool qd_plan_prepare(qd_plan *plan, qd_preparation how, const qd_runner *runner, qd_error *error) {
     qd_stages *stages = &plan->stages;
     while (qd_stages_reach(stages, QD_STAGE_CHOOSE)) {
-        bool measures = stages->items[stages->next].kind == QD_STAGE_MEASURE;
+        qd_stage_kind kind = stages->items[stages->next].kind;
+        bool measures = kind == QD_STAGE_MEASURE || kind == QD_STAGE_SEARCH;
         if (measures && how == QD_PREPARE_UNTIL_MEASURING)
             return true;
         if (measures && how == QD_PREPARE_WITHOUT_MEASURING)
             stages->next++;
         else if (!qd_run_next_stage(stages, NULL, runner, error))
             return false;
-        add_up_costs(plan, runner);
+        qd_add_up_costs(plan, runner);
         if (!check_memory(plan, error))
             return false;
     }
@@ -146,7 +163,7 @@ qd_plan *qd_plan_finish(qd_plan *plan, bool ok, const qd_runner *runner, qd_erro
     if (ok && plan->cost.tokens)
         stages->shared_bytes = qd_plan_work_bytes(plan);
     if (ok && defers)
-        add_up_costs(plan, runner);
+        qd_add_up_costs(plan, runner);
     if (ok && (defers || qd_plan_prepare(plan, QD_PREPARE_FULLY, runner, error)))
         return plan;
     qd_plan_free(plan);
@@ -169,8 +186,11 @@ void qd_plan_free(qd_plan *plan) {
     qd_warning_groups_free(&plan->warning_groups);
     free(plan->fallbacks);
     qd_calibration_free(plan->from_samples);
+    free(plan->members.items);
+    free(plan->attempts.items);
     qd_arena_free(&plan->arena);
-    qd_checkpoint_free(plan->prepared);
+    if (!plan->borrows_prepared)
+        qd_checkpoint_free(plan->prepared);
     free(plan);
 }
 
@@ -200,18 +220,10 @@ qd_plan *qd_plan_dequantize(const qd_checkpoint *checkpoint, const qd_options *o
     return qd_plan_finish(plan, true, NULL, error);
 }
 
-static qd_stats stats_of(const qd_task *task) {
-    const qd_sums *sums = &task->sums;
-    double count = (double)task->target->layout.numel;
-    return (qd_stats){sqrt(sums->squared_error / count), sums->max_error,
-                      sums->absolute_error / count, 10 * log10(sums->signal / sums->squared_error),
-                      (double)sums->zeros / count};
-}
-
 static bool warn_of_run(qd_plan *plan, const qd_task *task, qd_error *error) {
     const char *name = task->target->input->name,
                *scheme = task->target->layout.recipe.scheme->name;
-    double sqnr_db = stats_of(task).sqnr_db;
+    double sqnr_db = qd_stats_of(task).sqnr_db;
     return (!task->replaced || qd_warn(&plan->warnings, QD_NONFINITE_VALUE, name, error,
                                        "%" PRIu64 " values were NaN or infinite, and were %s",
                                        task->replaced, task->copies ? "copied" : "replaced")) &&
@@ -226,89 +238,28 @@ static bool warn_of_run(qd_plan *plan, const qd_task *task, qd_error *error) {
                     sqnr_db));
 }
 
-bool qd_plan_run(qd_plan *plan, const qd_sink *sink, const qd_runner *runner, qd_error *error) {
-    bool ok = plan->is_placed ||
-              qd_fail(error, QD_INVALID_OPTION, "the plan needs qd_plan_prepare() before it runs");
-    for (size_t i = 0; ok && i < plan->image.literals.count; i++) {
-        const qd_literal *literal = (const qd_literal *)plan->image.literals.items + i;
-        ok = qd_sink_write(sink, literal->offset, literal->data, literal->bytes, error);
-    }
-    while (ok && qd_stages_reach(&plan->stages, QD_STAGE_WRITE))
-        ok = qd_run_next_stage(&plan->stages, sink, runner, error);
+bool qd_write_literals(const qd_image *image, const qd_sink *sink, qd_error *error) {
+    const qd_literal *literals = image->literals.items;
+    bool ok = true;
+    for (size_t i = 0; ok && i < image->literals.count; i++)
+        ok = qd_sink_write(sink, literals[i].offset, literals[i].data, literals[i].bytes, error);
+    return ok;
+}
+
+bool qd_conclude_run(qd_plan *plan, qd_error *error) {
+    bool ok = true;
     for (size_t i = 0; ok && i < plan->contents.count; i++)
         ok = warn_of_run(plan, &plan->tasks[i], error);
     plan->has_run = ok;
     return ok && qd_group_warnings(plan, error) && qd_check_warnings(plan, error);
 }
 
-uint64_t qd_plan_bytes(const qd_plan *plan) { return plan->image.bytes; }
-
-uint64_t qd_plan_work_bytes(const qd_plan *plan) {
-    uint64_t bytes = plan->stages.shared_bytes;
-    for (size_t i = 0; !plan->stages.shared_bytes && i < plan->contents.count; i++)
-        bytes += qd_task_bytes(&plan->tasks[i]);
-    return bytes;
-}
-
-void qd_plan_result(const qd_plan *plan, qd_result_info *info) {
-    const qd_image *image = &plan->image;
-    *info = (qd_result_info){
-        plan->format->name, image->files.count ? "tar" : plan->format->extension,
-        image->payload_offset, image->payload_offset ? image->payload_bytes : image->bytes};
-}
-
-const qd_result_file *qd_plan_file(const qd_plan *plan, size_t index) {
-    const qd_list *files = &plan->image.files;
-    return index < files->count ? (const qd_result_file *)files->items + index : NULL;
-}
-
-qd_checkpoint *qd_plan_checkpoint(const qd_plan *plan, const qd_source *written, qd_error *error) {
-    qd_checkpoint *checkpoint = qd_checkpoint_new(error);
-    const qd_source *source =
-        checkpoint ? qd_checkpoint_copy(checkpoint, written, sizeof *written, error) : NULL;
-    bool ok = source != NULL;
-    for (size_t i = 0; ok && i < plan->contents.count; i++) {
-        qd_tensor tensor = qd_as_written(&plan->contents.tensors[i], source);
-        ok = qd_checkpoint_add(checkpoint, tensor.name, &tensor, error);
-    }
-    if (ok)
-        return checkpoint;
-    qd_checkpoint_free(checkpoint);
-    return NULL;
-}
-
-const qd_stage *qd_plan_stage(const qd_plan *plan, size_t index) {
-    return index < plan->stages.count ? &plan->stages.items[index].priced : NULL;
-}
-
-const qd_cost *qd_plan_cost(const qd_plan *plan) { return plan->cost.tokens ? &plan->cost : NULL; }
-
-const qd_quality *qd_plan_quality(const qd_plan *plan) {
-    return plan->has_run && plan->quality.tokens ? &plan->quality : NULL;
-}
-
-size_t qd_plan_count(const qd_plan *plan) { return plan->contents.count; }
-
-void qd_plan_tensor(const qd_plan *plan, size_t index, qd_tensor_info *info) {
-    const qd_task *task = &plan->tasks[index];
-    const qd_tensor *input = task->target->input;
-    qd_describe(input->name,
-                plan->contents.operation == QD_DEQUANTIZE ? &input->layout : &task->target->layout,
-                info);
-    if (task->given.scales && !task->target->layout.recipe.inputs)
-        info->method = NULL;
-    info->has_stats = plan->has_run && task->measures;
-    if (info->has_stats)
-        info->stats = stats_of(task);
-}
-
-const qd_warning *qd_plan_warning(const qd_plan *plan, size_t index) {
-    return index < plan->warnings.count ? (const qd_warning *)plan->warnings.items + index : NULL;
-}
-
-bool qd_checkpoint_scales(const qd_checkpoint *checkpoint, size_t index, uint64_t first,
-                          size_t count, qd_scale *scales, qd_error *error) {
-    const qd_tensor *tensor = qd_tensor_at(checkpoint, index);
-    return qd_list_scales(tensor, first, count, scales, error) ||
-           qd_blame(error, "tensor", tensor->name);
+bool qd_plan_run(qd_plan *plan, const qd_sink *sink, const qd_runner *runner, qd_error *error) {
+    if (!plan->is_placed)
+        return qd_fail(error, QD_INVALID_OPTION, "the plan needs qd_plan_prepare() before it runs");
+    bool ok = qd_write_literals(&plan->image, sink, error);
+    while (ok && qd_stages_reach(&plan->stages, QD_STAGE_WRITE))
+        ok = qd_run_next_stage(&plan->stages, sink, runner, error);
+    /* Where other plans have done the work, their stages have concluded them. */
+    return ok && (plan->members.count || plan->chosen || qd_conclude_run(plan, error));
 }

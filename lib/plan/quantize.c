@@ -1,14 +1,15 @@
-/* Planning to quantize: each tensor goes to its rule's recipe, to a mix, or to auto. */
+#include "plan/quantize.h"
+
 #include "core/warnings.h"
 #include "formats/gguf/gguf.h"
 #include "formats/safetensors/compressed.h"
 #include "plan/auto/trial.h"
 #include "plan/planner.h"
+#include "plan/provenance.h"
 #include "plan/requantize.h"
 #include "plan/statistics/calibration.h"
 #include "plan/statistics/layer_inputs.h"
 #include "plan/statistics/loaders.h"
-#include "plan/text/measure.h"
 #include "plan/text/staging.h"
 #include "plan/tiles.h"
 #include "plan/unquantized.h"
@@ -16,7 +17,8 @@
 static bool plan_mixed(qd_planner *p, const qd_rule *rule, size_t index, qd_error *error) {
     const qd_checkpoint *checkpoint = p->plan->contents.checkpoint;
     if (!qd_gguf_architecture(checkpoint))
-        return qd_scheme_find(rule->mix->name)
+        return qd_scheme_find(rule->mix->name) ||
+                       !qd_given(&p->plan->options->values, QD_OPTION_SCHEME)
                    ? qd_plan_recipe(p, rule, rule->recipe, index, error)
                    : qd_fail(error, QD_INVALID_OPTION,
                              "`scheme` %s is a mix for GGUF models; send one, or a model folder "
@@ -164,14 +166,15 @@ static bool plan_tensors(qd_plan *plan, const qd_guides *guides, const qd_runner
 typedef struct choosing {
     qd_plan *plan;
     qd_guides guides;
-    qd_staging *staging; /* NULL without text */
+    qd_session *session; /* NULL without text */
 } choosing;
 
 static bool choose(void *context, qd_engine *engine, const qd_sink *sink, qd_error *error) {
     (void)sink;
     const choosing *c = context;
+    qd_note_provenance(c->plan, c->session ? &c->session->samples : NULL);
     return plan_tensors(c->plan, &c->guides, &engine->runner, error) &&
-           (!c->staging || qd_place_staged(c->staging, error));
+           (!c->session || qd_place_staged(c->session, error));
 }
 
 static qd_stage cost_of_choosing(const void *context, size_t threads) {
@@ -194,48 +197,45 @@ static bool add_choosing(choosing c, qd_error *error) {
 /* ---- Plans ---- */
 
 /* Only auto takes long to choose. Any other plan does so at once, and so has an exact cost. */
-qd_plan *qd_plan_quantize(const qd_checkpoint *checkpoint, const qd_options *options,
-                          const qd_guides *guides, const qd_runner *runner, qd_error *error) {
-    if (options->values.text) {
-        qd_fail(error, QD_INVALID_OPTION, "`text` needs qd_plan_quantize_on_text()");
+bool qd_add_quantizing(qd_plan *plan, const qd_guides *guides, const qd_runner *runner,
+                       qd_error *error) {
+    qd_add_stage(&plan->stages, QD_STAGE_WRITE, qd_write_by_tiles, qd_cost_of_tiles, plan);
+    return add_choosing((choosing){plan, .guides = *guides}, error) &&
+           (qd_is_auto(plan->options->values.scheme.mix) ||
+            qd_run_next_stage(&plan->stages, NULL, runner, error));
+}
+
+static bool check_judged(const qd_session *s, qd_error *error) {
+    const qd_option_values *values = &s->plan->options->values;
+    bool has_target = qd_given(values, QD_OPTION_TARGET_KL);
+    return s->network.view.output || !(has_target || qd_given(values, QD_OPTION_MAX_KL)) ||
+           qd_fail(error, QD_UNSUPPORTED_MODEL,
+                   "the model has no output layer that predicts tokens, so it has no KL "
+                   "divergence for `%s`",
+                   has_target ? "target_kl" : "max_kl");
+}
+
+qd_session *qd_add_sampling(qd_plan *plan, const qd_checkpoint *given, const qd_text_job *job,
+                            qd_session *first, qd_error *error) {
+    if (given->onnx) {
+        qd_fail(error, QD_UNSUPPORTED_MODEL,
+                "quantd does not run an ONNX model on `text`; gather a `calibration` with the "
+                "Python client's calibrate_onnx()");
         return NULL;
     }
-    qd_plan *plan = qd_plan_start(checkpoint, options, error);
-    if (!plan)
-        return NULL;
-    qd_add_stage(&plan->stages, QD_STAGE_WRITE, qd_write_by_tiles, qd_cost_of_tiles, plan);
-    bool ok = add_choosing((choosing){plan, .guides = guides ? *guides : (qd_guides){0}}, error) &&
-              (qd_is_auto(options->values.scheme.mix) ||
-               qd_run_next_stage(&plan->stages, NULL, runner, error));
-    return qd_plan_finish(plan, ok, runner, error);
-}
-
-static bool plan_on_text(qd_plan *plan, const qd_checkpoint *given, const qd_text_job *job,
-                         qd_error *error) {
-    if (!plan->options->values.text)
-        return qd_fail(error, QD_INVALID_OPTION, "the options have no `text`");
-    if (given->onnx)
-        return qd_fail(error, QD_UNSUPPORTED_MODEL,
-                       "quantd does not run an ONNX model on `text`; gather a `calibration` with "
-                       "the Python client's calibrate_onnx()");
     const qd_checkpoint *model =
         plan->prepared ? plan->prepared : qd_session_unwrap(plan, plan->contents.checkpoint, error);
-    qd_session *session = model && qd_options_check(plan->options, error)
-                              ? qd_session_new(plan, job, model, given, QD_WITH_HELD_OUT, error)
-                              : NULL;
-    qd_staging *staging = session ? qd_add_staging(session, error) : NULL;
-    if (!staging)
-        return false;
+    qd_session *session =
+        model ? qd_session_new(
+                    plan, (qd_session_source){job, first, model, given, QD_WITH_HELD_OUT}, error)
+              : NULL;
+    if (!session || !check_judged(session, error))
+        return NULL;
     qd_add_stage(&plan->stages, QD_STAGE_SAMPLE, qd_sample_text, NULL, session);
-    if (qd_is_auto(plan->options->values.scheme.mix))
-        qd_add_measuring(session);
-    return add_choosing((choosing){plan, .staging = staging}, error);
+    return session;
 }
 
-qd_plan *qd_plan_quantize_on_text(const qd_checkpoint *checkpoint, const qd_options *options,
-                                  const qd_text_job *job, const qd_runner *runner,
-                                  qd_error *error) {
-    qd_plan *plan = qd_plan_start(checkpoint, options, error);
-    return plan ? qd_plan_finish(plan, plan_on_text(plan, checkpoint, job, error), runner, error)
-                : NULL;
+bool qd_add_quantizing_on_text(qd_session *session, qd_error *error) {
+    return qd_add_staging(session, error) &&
+           add_choosing((choosing){session->plan, .session = session}, error);
 }

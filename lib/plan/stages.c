@@ -19,8 +19,8 @@ qd_listed_stage *qd_add_stage(qd_stages *stages, qd_stage_kind kind, qd_stage_ru
 /* ---- Costs ---- */
 
 qd_stage qd_price_stage(const qd_listed_stage *stage, const qd_runner *runner) {
-    static const char *const names[] = {"sample", "measure", "choose", "calibrate",
-                                        "round",  "judge",   "write"};
+    static const char *const names[] = {"sample",    "measure", "search", "choose",
+                                        "calibrate", "round",   "judge",  "write"};
     qd_stage priced =
         stage->cost ? stage->cost(stage->context, qd_threads_of(runner)) : (qd_stage){0};
     priced.kind = stage->kind;
@@ -41,6 +41,8 @@ void qd_price_stages(qd_stages *stages, const qd_runner *runner) {
 /* ---- Progress ---- */
 
 bool qd_tell_progress(qd_stages *stages, double share, qd_error *error) {
+    for (; stages->outer; stages = stages->outer)
+        share = stages->share_before + stages->share * fmin(share, 1);
     double done = 0, all = 0;
     for (size_t i = 0; i < stages->count; i++) {
         const qd_stage *stage = &stages->items[i].priced;

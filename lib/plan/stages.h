@@ -36,6 +36,11 @@ typedef struct qd_stages {
     uint64_t shared_bytes, bytes_told;
     qd_stage_kind first_counted;
     const qd_runner *runner; /* of the stage that runs */
+
+    /* If these are run within a stage of another plan: that plan's, and the shares of its stage
+     * that are done before and by the one of these that runs. */
+    struct qd_stages *outer;
+    double share_before, share;
 } qd_stages;
 
 /* The stage takes its place by its kind, before those of the same. It must not be behind the next.

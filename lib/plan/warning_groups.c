@@ -187,8 +187,3 @@ void qd_warning_groups_free(qd_list *groups) {
     free(groups->items);
     *groups = (qd_list){0};
 }
-
-const qd_warning_group *qd_plan_warning_group(const qd_plan *plan, size_t index) {
-    const qd_list *groups = &plan->warning_groups;
-    return index < groups->count ? (const qd_warning_group *)groups->items + index : NULL;
-}

@@ -26,12 +26,12 @@ static moment unique_moment(void) {
 
 static bool describe_order(job *self, qd_error *error) {
     const qd_options *options = self->order.options;
-    self->shown_options = order_shown(&self->order, error);
+    self->shown_options = order_shown(&self->order, options, error);
     self->run->progress.total_bytes = files_bytes(&self->order.uploads[INPUT]);
     self->small = order_is_small(&self->order);
     self->run->downloads = order_downloads(&self->order);
     self->keeps_result = !is(qd_options_get(options, "response", NULL), "blob");
-    return self->shown_options != NULL;
+    return self->shown_options && order_name_after_references(&self->order, error);
 }
 
 job *job_blank(const char *viewer, qd_error *error) {
@@ -96,6 +96,7 @@ job *job_hold(job *self) {
 
 void outcome_free(outcome *self) {
     free(self->totals);
+    free(self->options);
     json_decref(self->result);
     json_decref(self->destination);
     free(self->tensors);
@@ -139,10 +140,10 @@ static json_t *files_json(const job *self) {
 
 static json_t *result_json(const job *self) {
     const outcome *o = &self->outcome;
-    return json_pack("{so? ss sO so so* sO*}", "url",
+    return json_pack("{so? ss sO sO so so* sO*}", "url",
                      self->keeps_result ? json_sprintf("/jobs/%s/result", self->id) : NULL,
-                     "format", o->format, "bytes", json_object_get(o->result, "bytes"),
-                     "expires_at",
+                     "format", o->format, "filename", json_object_get(o->result, "filename"),
+                     "bytes", json_object_get(o->result, "bytes"), "expires_at",
                      moment_json(self->keeps_result ? self->finished + config.result_ttl : 0),
                      "files", files_json(self), "destination", o->destination);
 }
@@ -158,6 +159,16 @@ static bool print_member(FILE *out, const char *name, json_t *json) {
     bool ok = text && fprintf(out, ",\"%s\":%s", name, text) > 0;
     free(text);
     return ok;
+}
+
+/* The library's names need no escaping. A finished job's plan may have known more. */
+static void print_name(FILE *out, const job *self, job_status status) {
+    const order *o = &self->order;
+    char name[QD_RESULT_NAME_BYTES];
+    bool is_planned = status == SUCCEEDED && *self->outcome.name;
+    if (is_planned ||
+        qd_options_result_name(o->options, *o->names.name ? o->names.name : NULL, name))
+        fprintf(out, ",\"name\":\"%s\"", is_planned ? self->outcome.name : name);
 }
 
 static void print_phase(FILE *out, const job_phase *phase) {
@@ -180,12 +191,14 @@ char *job_summary_as(const job *self, job_status status) {
     const char *transfer = status == RUNNING ? at->transfer : NULL;
     fprintf(out, "{\"id\":\"%s\",\"operation\":\"%s\",\"status\":\"%s\"", self->id,
             order_operation(&self->order), status_names[status]);
+    print_name(out, self, status);
     print_moment(out, "created_at", self->created);
     print_moment(out, "started_at", self->started);
     print_moment(out, "finished_at", status > RUNNING ? self->finished : 0);
-    fprintf(out,
-            ",\"options\":%s,\"progress\":{\"done_bytes\":%" PRIu64 ",\"total_bytes\":%" PRIu64,
-            self->shown_options, (uint64_t)at->done_bytes, (uint64_t)at->total_bytes);
+    fprintf(
+        out, ",\"options\":%s,\"progress\":{\"done_bytes\":%" PRIu64 ",\"total_bytes\":%" PRIu64,
+        status == SUCCEEDED && self->outcome.options ? self->outcome.options : self->shown_options,
+        (uint64_t)at->done_bytes, (uint64_t)at->total_bytes);
     if (transfer)
         fprintf(out, ",\"transfer\":\"%s\"", transfer);
     if (status == RUNNING && !transfer)

@@ -23,8 +23,10 @@ typedef enum job_stop { GO_ON, STOP_POSTPONED, STOP_SHUTDOWN, STOP_CANCELLED } j
 
 /* What a successful run leaves. */
 typedef struct outcome {
-    char *totals;  /* members for the job's JSON, with a comma before each */
-    char *tensors; /* as in job_row */
+    char *totals;                    /* members for the job's JSON, with a comma before each */
+    char *tensors;                   /* as in job_row */
+    char *options;                   /* as shown, if its plan has taken other defaults; or NULL */
+    char name[QD_RESULT_NAME_BYTES]; /* the plan's, or empty */
     double compression_ratio;
     spool *blob;    /* NULL after a dry run */
     json_t *result; /* as in stored_job */

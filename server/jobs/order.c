@@ -37,7 +37,8 @@ bool order_has_text(const order *self) { return qd_options_get(self->options, "t
 
 bool order_needs_model(const order *self) {
     const char *format = qd_options_get(self->options, "format", NULL);
-    return order_has_text(self) || is(format, "gguf") || is(format, "compressed-tensors");
+    return order_has_text(self) || is(format, "gguf") || is(format, "compressed-tensors") ||
+           qd_options_imply_gguf(self->options);
 }
 
 bool order_flag(const order *self, const char *name) {
@@ -91,7 +92,7 @@ bool order_downloads(const order *self) {
 
 bool order_reads_values(const order *self) {
     return !order_flag(self, "dry_run") ||
-           is(qd_options_get(self->options, "scheme", NULL), "auto");
+           strstr(qd_options_get(self->options, "scheme", ""), "auto");
 }
 
 uint64_t order_upload_bytes(const order *self) {
@@ -109,6 +110,24 @@ bool order_is_small(const order *self) {
     return order_upload_bytes(self) + self->kept_bytes <= SMALL_BYTES &&
            (self->uploads[INPUT].count || self->kept_bytes) && !order_transfers(self) &&
            !names_calibration(self) && !order_has_text(self);
+}
+
+bool order_name_after(order *self, const char *path_or_url, qd_error *error) {
+    return *self->names.name || names_of(path_or_url, &self->names, error);
+}
+
+bool order_name_after_references(order *self, qd_error *error) {
+    const char *adapter = order_reference(self, ADAPTER), *source = order_reference(self, INPUT);
+    return (!adapter || order_name_after(self, adapter, error)) &&
+           (!source || order_name_after(self, source, error));
+}
+
+/* With an adapter, the model is no longer the one that its own files name. */
+qd_plan_controls order_controls(const order *self) {
+    bool has_repository = *self->names.repository && !self->uploads[ADAPTER].count;
+    return (qd_plan_controls){.name = *self->names.name ? self->names.name : NULL,
+                              .repository = has_repository ? self->names.repository : NULL,
+                              .is_renamed = order_adapter(self)->count > 0};
 }
 
 bool order_read_body(order *self, bool declared, qd_error *error) {
@@ -236,8 +255,8 @@ static void hide_secrets(json_t *options, const char *name, const char *url) {
         json_object_del(options, name);
 }
 
-char *order_shown(const order *self, qd_error *error) {
-    char *text = qd_options_json(self->options, error);
+char *order_shown(const order *self, const qd_options *options, qd_error *error) {
+    char *text = qd_options_json(options, error);
     if (!text || (!order_transfers(self) && !order_webhook(self) &&
                   !qd_options_get(self->options, "destination_token", NULL)))
         return text;
@@ -261,9 +280,9 @@ static bool can_restore(const order *self, const char *options, qd_error *error)
 }
 
 /* The text is {"operation", "options": "<JSON>", "uploads": [[kind, name], ...]}, and may have
- * "bytes" and "request". */
+ * "bytes", "request", "name" and "repository". */
 char *order_keep(order *self, const char *id, qd_error *error) {
-    char *options = qd_options_json(self->options, error);
+    char *options = qd_options_given_json(self->options, error);
     json_t *uploads = json_array();
     json_int_t bytes = (json_int_t)order_upload_bytes(self);
     bool ok = options && can_restore(self, options, error);
@@ -281,9 +300,10 @@ char *order_keep(order *self, const char *id, qd_error *error) {
             &self->uploads[r]); /* ten thousand queued jobs cannot each hold their files open */
     }
     char *text =
-        ok ? allocated(json_to_text(json_pack("{si ss sO sI ss}", "operation", self->operation,
-                                              "options", options, "uploads", uploads, "bytes",
-                                              bytes, "request", self->request_id)),
+        ok ? allocated(json_to_text(json_pack(
+                           "{si ss sO sI ss ss ss}", "operation", self->operation, "options",
+                           options, "uploads", uploads, "bytes", bytes, "request", self->request_id,
+                           "name", self->names.name, "repository", self->names.repository)),
                        error)
            : NULL;
     for (size_t i = 0; !text && i < json_array_size(uploads); i++)
@@ -297,14 +317,17 @@ bool order_restore(order *self, const char *text, qd_error *error) {
     json_t *json = json_loads(text, 0, NULL);
     int operation;
     json_int_t bytes = 0;
-    const char *options, *request_id = "";
-    bool ok = json_unpack(json, "{si ss s?I s?s}", "operation", &operation, "options", &options,
-                          "bytes", &bytes, "request", &request_id)
+    const char *options, *request_id = "", *name = "", *repository = "";
+    bool ok = json_unpack(json, "{si ss s?I s?s s?s s?s}", "operation", &operation, "options",
+                          &options, "bytes", &bytes, "request", &request_id, "name", &name,
+                          "repository", &repository)
                   ? qd_fail(error, QD_IO_ERROR, "the stored request is damaged")
                   : order_init(self, (qd_operation)operation, error) &&
                         qd_options_set_json(self->options, options, error);
     self->kept_bytes = (uint64_t)bytes;
     snprintf(self->request_id, sizeof self->request_id, "%s", request_id);
+    snprintf(self->names.name, sizeof self->names.name, "%s", name);
+    snprintf(self->names.repository, sizeof self->names.repository, "%s", repository);
     json_decref(json);
     return ok;
 }

@@ -2,6 +2,7 @@
 #ifndef JOBS_ORDER_H
 #define JOBS_ORDER_H
 
+#include "jobs/naming.h"
 #include "references/references.h"
 
 /* What an upload is for. Each is also the name of its multipart field. */
@@ -26,6 +27,7 @@ typedef struct order {
     uint64_t kept_bytes; /* of the uploads of one that has been kept, open or not */
     unsigned fetched;    /* a bit for each kind whose files came from its reference */
     bool has_inline_data;
+    model_names names; /* from where its model came */
     char owner[ID_LENGTH + 1], request_id[MAX_REQUEST_ID + 1];
 } order;
 
@@ -55,6 +57,14 @@ bool order_is_small(const order *self);
 /* False for a dry run that the tensors' headers are enough for. */
 bool order_reads_values(const order *self);
 
+/* Names its model after a path or a URL, unless it has a name by now. So an adapter's comes first.
+ */
+bool order_name_after(order *self, const char *path_or_url, qd_error *error);
+/* The same, after its references. */
+bool order_name_after_references(order *self, qd_error *error);
+/* What the library is to know of those names, in otherwise empty controls. */
+qd_plan_controls order_controls(const order *self);
+
 /* If the one upload is JSON, takes the options from it; and drops it if it holds no data.
  * `declared` says that it must be JSON. */
 bool order_read_body(order *self, bool declared, qd_error *error);
@@ -82,8 +92,9 @@ bool order_open_reference(const order *self, file_kind r, const char *url, exten
 bool order_open_references(order *self, extent wanted, progress *watch, qd_error *error);
 /* Closes that again: all of it, or only what was opened for its headers. */
 void order_close_references(order *self, bool only_remote);
-/* The options as anyone may see them, without the secrets that URLs can hold. */
-char *order_shown(const order *self, qd_error *error);
+/* Its options, or a plan's that follow from them, as anyone may see them: without the secrets that
+ * URLs can hold. */
+char *order_shown(const order *self, const qd_options *options, qd_error *error);
 
 /* Keeps the uploads as the blobs of job `id`, and returns a text to restore the order from. */
 char *order_keep(order *self, const char *id, qd_error *error);

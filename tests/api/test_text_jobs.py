@@ -83,6 +83,7 @@ def test_a_cancelled_job_stops_and_leaves_no_files(start, phase, options):
     [
         (signal.SIGKILL, {"scheme": "w8a8", "format": "compressed-tensors", "kv_cache": "fp8"}),
         (signal.SIGTERM, {"scheme": "auto", "target_bpw": 6}),
+        (signal.SIGKILL, {"scheme": "q8_0,auto,q4_0", "target_bpw": 6}),
     ],
 )
 def test_a_stopped_job_goes_on_from_its_layer_to_the_same_bytes(server, start, how, options):
@@ -95,9 +96,27 @@ def test_a_stopped_job_goes_on_from_its_layer_to_the_same_bytes(server, start, h
     seen = [p for p in progress_events(second, job) if p["phase"] != "evaluating"]
     assert all(p["phase"] == "rounding" and p["layer"] >= LAYERS // 2 for p in seen)
     job = second.finished(job)
-    assert second.result(job) == server.result(whole) and job["quality"] == whole["quality"]
+    assert second.result(job) == server.result(whole)
+    assert [job.get(key) for key in ("quality", "family")] == [
+        whole.get(key) for key in ("quality", "family")
+    ]
     assert [t["stats"] for t in job["tensors"]] == [t["stats"] for t in whole["tensors"]]
     settles(second.stored_files, [f"{job['id']}.result"])
+
+
+@pytest.mark.not_on("cluster", reason="another replica may take the job, and so starts it anew")
+def test_a_stopped_search_ends_at_the_same_bytes(server, start):
+    loss = ok(send(server, FOLDER, IDS, **OPTIONS)).json()["quality"]["kl_divergence"]
+    options = {"scheme": "auto", "target_kl": loss / 3}
+    whole = ok(send(server, FOLDER, IDS, **OPTIONS | options)).json()
+    assert len(whole["search"]) > 1
+    first = start(*SLOW)
+    job = started(first, **options)
+    until(lambda: (at := progress_of(first, job))["done_bytes"] > at["total_bytes"] / 2)
+    first.stop(signal.SIGKILL)
+    second = start()
+    job = second.finished(job)
+    assert second.result(job) == server.result(whole) and job["search"] == whole["search"]
 
 
 @pytest.mark.not_on("cluster", reason="another replica may take the job, and so starts it anew")
@@ -106,7 +125,7 @@ def test_a_job_whose_model_changed_meanwhile_starts_anew(server, start, tmp_path
     (tmp_path / "m.tar").write_bytes(tar(FOLDER))
     first = start(*SLOW, "--file-root", tmp_path)
     form = {"text": ("t.npy", npy(IDS)), "source": (None, f"file://{tmp_path}/m.tar")}
-    options = OPTIONS | {"tokens": 4096}
+    options = OPTIONS | {"tokens": 4096, "name": "m"}
     job = ok(first.post("/quantize", params=options | {"async": True}, files=form)).json()
     until(lambda: reaches(first, job, 1))
     first.stop(signal.SIGKILL)

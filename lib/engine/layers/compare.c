@@ -14,8 +14,10 @@ typedef struct totals {
 
 typedef struct comparison {
     qd_sweep sweep;
-    qd_stream streams[MODELS];
-    double *sums; /* one for each token of a batch */
+    const qd_judged *models;
+    size_t count;
+    qd_stream streams[MODELS]; /* the original's, and that of the model whose turn it is */
+    double *sums;              /* one for each token of a batch */
     totals totals;
 } comparison;
 
@@ -23,12 +25,20 @@ static size_t room_floats(const qd_network *n) {
     return qd_room_floats(n, QD_FOR_OUTPUT, qd_predictor_floats(n));
 }
 
-qd_pass_cost qd_comparison_cost(const qd_network *n, size_t tokens) {
+qd_pass_cost qd_comparison_cost(const qd_network *n, size_t tokens, size_t count) {
     return (qd_pass_cost){
-        .operations =
-            MODELS * (double)tokens * (qd_forward_operations(n) + qd_output_operations(n) / 2),
+        .operations = (double)tokens * ((double)(1 + count) * qd_forward_operations(n) +
+                                        (double)count * qd_output_operations(n)),
         .memory_bytes = qd_block_bytes(n) + qd_float_bytes(room_floats(n) + qd_spare_floats(n), 1),
-        .scratch_bytes = MODELS * qd_stream_bytes(n, QD_FOR_OUTPUT, tokens)};
+        .scratch_bytes = (1 + count) * qd_stream_bytes(n, QD_FOR_OUTPUT, tokens)};
+}
+
+static void give_turn(comparison *c, size_t model) {
+    size_t tokens = c->sweep.sequences.tokens;
+    uint64_t at = qd_stream_bytes(c->streams[0].network, QD_FOR_OUTPUT, tokens);
+    for (size_t i = 0; i < model; i++)
+        at += qd_stream_bytes(c->models[i].network, QD_FOR_OUTPUT, tokens);
+    c->streams[1] = (qd_stream){c->models[model].network, QD_FOR_OUTPUT, at};
 }
 
 /* The judged tokens of the sequence that begins at `start`. */
@@ -70,17 +80,25 @@ static bool measure_states(comparison *c, size_t block, double *mean, qd_error *
     return true;
 }
 
-static bool run_layers(comparison *c, double *layer_errors, qd_error *error) {
+/* Block 0 is the embeddings. */
+static bool run_block(comparison *c, const qd_stream *stream, size_t block, qd_error *error) {
+    return block ? qd_run_block(&c->sweep, stream, block, qd_run_whole, NULL, error)
+                 : qd_embed(&c->sweep, stream, stream->network->view.embeddings, error);
+}
+
+static bool run_layers(comparison *c, qd_error *error) {
     const qd_graph *g = &c->streams[0].network->graph;
     bool ok = true;
-    for (size_t model = 0; ok && model < MODELS; model++)
-        ok = qd_embed(&c->sweep, &c->streams[model], c->streams[model].network->view.embeddings,
-                      error);
-    for (size_t i = 1; ok && i < g->blocks.count; i++)
-        ok = qd_run_block(&c->sweep, &c->streams[0], i, qd_run_whole, NULL, error) &&
-             qd_run_block(&c->sweep, &c->streams[1], i, qd_run_whole, NULL, error) &&
-             (!qd_block_at(g, i)->ends_layer ||
-              measure_states(c, i, &layer_errors[qd_block_at(g, i)->layer], error));
+    for (size_t i = 0; ok && i < g->blocks.count; i++) {
+        const qd_block *block = qd_block_at(g, i);
+        ok = run_block(c, &c->streams[0], i, error);
+        for (size_t model = 0; ok && model < c->count; model++) {
+            give_turn(c, model);
+            ok = run_block(c, &c->streams[1], i, error) &&
+                 (!i || !block->ends_layer ||
+                  measure_states(c, i, &c->models[model].layer_errors[block->layer], error));
+        }
+    }
     return ok;
 }
 
@@ -153,27 +171,39 @@ static qd_quality quality_of(const totals *t) {
                         .perplexity = exp(t->surprise[1] / count)};
 }
 
-bool qd_compare(const qd_pass *pass, const qd_network *other, qd_quality *quality,
-                double *layer_errors, qd_error *error) {
+static bool find_quality(comparison *c, size_t model, qd_error *error) {
+    const qd_judged *m = &c->models[model];
+    give_turn(c, model);
+    c->totals = (totals){0};
+    if (!run_output_layer(c, error))
+        return false;
+    if (!isfinite(c->totals.kl_squares))
+        return qd_fail(error, QD_NONFINITE_VALUE, "on this text, the model's logits overflow");
+    *m->quality = quality_of(&c->totals);
+    m->quality->layers = qd_size_of(m->network, QD_LAYERS);
+    m->quality->layer_errors = m->layer_errors;
+    return true;
+}
+
+bool qd_compare(const qd_pass *pass, const qd_judged *models, size_t count, qd_error *error) {
     const qd_network *n = pass->network;
-    size_t tokens = pass->sequences.tokens;
-    assert(n->context == other->context && n->context >= 3 && qd_has_same_blocks(n, other));
-    assert(qd_size_of(n, QD_WIDTH) == qd_size_of(other, QD_WIDTH) &&
-           qd_size_of(n, QD_VOCABULARY) == qd_size_of(other, QD_VOCABULARY));
-    comparison c = {.streams = {{n, QD_FOR_OUTPUT, 0},
-                                {other, QD_FOR_OUTPUT, qd_stream_bytes(n, QD_FOR_OUTPUT, tokens)}}};
-    bool ok = qd_sweep_open(&c.sweep, pass, QD_MAX(room_floats(n), room_floats(other)),
-                            qd_comparison_cost(n, tokens).operations, error) &&
-              (c.sums = qd_allocate(c.sweep.batch_tokens, sizeof *c.sums, error)) &&
-              run_layers(&c, layer_errors, error) && run_output_layer(&c, error);
+    size_t room = room_floats(n);
+    for (size_t i = 0; i < count; i++) {
+        const qd_network *other = models[i].network;
+        assert(n->context == other->context && n->context >= 3 && qd_has_same_blocks(n, other));
+        assert(qd_size_of(n, QD_WIDTH) == qd_size_of(other, QD_WIDTH) &&
+               qd_size_of(n, QD_VOCABULARY) == qd_size_of(other, QD_VOCABULARY));
+        room = QD_MAX(room, room_floats(other));
+    }
+    comparison c = {.models = models, .count = count, .streams = {{n, QD_FOR_OUTPUT, 0}}};
+    bool ok =
+        qd_sweep_open(&c.sweep, pass, room,
+                      qd_comparison_cost(n, pass->sequences.tokens, count).operations, error) &&
+        (c.sums = qd_allocate(c.sweep.batch_tokens, sizeof *c.sums, error)) &&
+        run_layers(&c, error);
+    for (size_t i = 0; ok && i < count; i++)
+        ok = find_quality(&c, i, error);
     qd_sweep_close(&c.sweep);
     free(c.sums);
-    if (!ok)
-        return false;
-    if (!isfinite(c.totals.kl_squares))
-        return qd_fail(error, QD_NONFINITE_VALUE, "on this text, the model's logits overflow");
-    *quality = quality_of(&c.totals);
-    quality->layers = qd_size_of(n, QD_LAYERS);
-    quality->layer_errors = layer_errors;
-    return true;
+    return ok;
 }

@@ -5,11 +5,16 @@
 
 #include "engine/layers/pass.h"
 
-/* `other` has the sizes and the context of the pass's network. `layer_errors` has a place for each
- * layer, and `quality` will point to it. */
-bool qd_compare(const qd_pass *pass, const qd_network *other, qd_quality *quality,
-                double *layer_errors, qd_error *error);
+/* A model to judge. It has the sizes and the context of the pass's network. */
+typedef struct qd_judged {
+    const qd_network *network;
+    qd_quality *quality;
+    double *layer_errors; /* with a place for each layer; `quality` will point to it */
+} qd_judged;
 
-qd_pass_cost qd_comparison_cost(const qd_network *network, size_t tokens);
+/* The original's layers are run once for all. */
+bool qd_compare(const qd_pass *pass, const qd_judged *models, size_t count, qd_error *error);
+
+qd_pass_cost qd_comparison_cost(const qd_network *network, size_t tokens, size_t count);
 
 #endif

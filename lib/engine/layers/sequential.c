@@ -6,7 +6,10 @@
  *      bring the quantized model's hidden states back to the original's. Round it.
  *   3. Run the quantized model on from there.
  *
- * Each expert takes the same rounds, over the tokens that the quantized model sends to it. */
+ * Each expert takes the same rounds, over the tokens that the quantized model sends to it.
+ *
+ * With several results, the first to take a round leaves what the original gave in the scratch
+ * file, for the others. An expert's tokens differ between results, so its rounds are not shared. */
 #include "engine/layers/sequential.h"
 
 #include "engine/correct_weight.h"
@@ -20,9 +23,13 @@ typedef enum model { ORIGINAL, QUANTIZED, MODELS } model;
 typedef struct rounding {
     const qd_sequential *job;
     qd_sweep sweep;
+    const qd_sequential_result *result; /* whose turn it is */
     qd_stream streams[MODELS];
-    uint64_t inputs_at; /* in the scratch file: those of the quantized model's last matrix */
-    float *weights;     /* of a batch's tokens */
+    /* In the scratch file: the inputs of the quantized model's last matrix, and for each group in
+     * turn what the original gave. */
+    uint64_t inputs_at, shared_at;
+    unsigned shared_groups; /* a bit for each of the block's that is there */
+    float *weights;         /* of a batch's tokens */
 
     qd_run runs[MODELS];
     qd_routing routing;
@@ -47,26 +54,45 @@ static size_t outputs_of(const qd_graph *g, const qd_group *group) {
     return sum;
 }
 
-static double block_operations(const qd_network *n, const qd_block *block, size_t tokens) {
-    double sum = (block->experts.choices ? MODELS + 1 : MODELS) * (double)tokens *
-                 qd_block_operations(&n->graph, block, n->context);
-    for (size_t i = 0; i < block->group_count; i++) {
-        size_t inputs = block->groups[i].input.width,
-               outputs = outputs_of(&n->graph, &block->groups[i]);
-        sum += sums_operations(tokens * block->experts.routed, inputs,
-                               i + 1 < block->group_count ? inputs : outputs) +
-               (double)block->experts.count * rounding_operations(outputs, inputs);
-    }
+/* Of what a group's round takes from the original: X, or the last matrix's outputs. */
+static size_t wanted_width(const qd_graph *g, const qd_block *block, size_t group) {
+    return group + 1 < block->group_count ? block->groups[group].input.width
+                                          : outputs_of(g, &block->groups[group]);
+}
+
+static size_t wanted_width_before(const qd_graph *g, const qd_block *block, size_t end) {
+    size_t sum = 0;
+    for (size_t group = 0; group < end; group++)
+        sum += wanted_width(g, block, group);
     return sum;
 }
 
-qd_pass_cost qd_sequential_cost(const qd_network *n, size_t tokens, size_t threads) {
+static double block_operations(const qd_network *n, const qd_block *block, size_t tokens,
+                               size_t results) {
+    double forward = (double)tokens * qd_block_operations(&n->graph, block, n->context),
+           each = (block->experts.choices ? MODELS : 1) * forward;
+    for (size_t i = 0; i < block->group_count; i++) {
+        size_t inputs = block->groups[i].input.width;
+        each += sums_operations(tokens * block->experts.routed, inputs,
+                                wanted_width(&n->graph, block, i)) +
+                (double)block->experts.count *
+                    rounding_operations(outputs_of(&n->graph, &block->groups[i]), inputs);
+    }
+    return forward + (double)results * each;
+}
+
+qd_pass_cost qd_sequential_cost(const qd_network *n, size_t tokens, size_t results,
+                                size_t threads) {
     size_t width = qd_size_of(n, QD_WIDTH), vocabulary = qd_size_of(n, QD_VOCABULARY),
-           widest = qd_widest_input(n);
-    double operations =
-        sums_operations(tokens, width, width) + rounding_operations(vocabulary, width);
-    for (size_t i = 0; i < n->graph.blocks.count; i++)
-        operations += block_operations(n, qd_block_at(&n->graph, i), tokens);
+           widest = qd_widest_input(n), shared = 0;
+    double operations = (double)results * (sums_operations(tokens, width, width) +
+                                           rounding_operations(vocabulary, width));
+    for (size_t i = 0; i < n->graph.blocks.count; i++) {
+        const qd_block *block = qd_block_at(&n->graph, i);
+        operations += block_operations(n, block, tokens, results);
+        if (results > 1)
+            shared = QD_MAX(shared, wanted_width_before(&n->graph, block, block->group_count));
+    }
     uint64_t running = MODELS * qd_block_bytes(n),
              correcting =
                  qd_float_bytes(widest, widest) + qd_correction_bytes(vocabulary, widest, threads);
@@ -77,8 +103,8 @@ qd_pass_cost qd_sequential_cost(const qd_network *n, size_t tokens, size_t threa
             qd_float_bytes(widest + QD_MAX(width, qd_spare_floats(n) / qd_batch_tokens(n)),
                            widest) +
             QD_MAX(running, correcting),
-        .scratch_bytes =
-            MODELS * qd_stream_bytes(n, QD_FOR_OUTPUT, tokens) + qd_float_bytes(tokens, widest)};
+        .scratch_bytes = (1 + results) * qd_stream_bytes(n, QD_FOR_OUTPUT, tokens) +
+                         qd_float_bytes(tokens, widest + shared)};
 }
 
 /* ---- Sums, and rounding by them ---- */
@@ -89,7 +115,7 @@ bool qd_rounds_sequentially(const qd_network *n, const qd_task *task, const qd_t
 }
 
 static qd_task *task_of(const rounding *r, const qd_tensor *tensor) {
-    return &r->job->tasks[qd_index_of(r->streams[ORIGINAL].network, tensor)];
+    return &r->result->tasks[qd_index_of(r->streams[ORIGINAL].network, tensor)];
 }
 
 static bool start_sums(rounding *r, size_t inputs, size_t target_rows, qd_error *error) {
@@ -152,12 +178,39 @@ static const qd_group *group_of(const rounding *r, model which) {
     return &r->runs[which].frame.block->groups[r->group];
 }
 
-static bool run_to_group(rounding *r, model which, qd_batch batch, qd_matrix *inputs,
-                         qd_error *error) {
-    if (!qd_run_until(&r->runs[which], batch, group_of(r, which)->first, error))
+static bool find_inputs(rounding *r, qd_batch batch, qd_matrix *inputs, qd_error *error) {
+    const qd_group *group = group_of(r, QUANTIZED);
+    if (!qd_run_until(&r->runs[QUANTIZED], batch, group->first, error))
         return false;
-    *inputs = qd_operand_in(r->runs[which].frame.values, group_of(r, which)->input);
+    *inputs = qd_operand_in(r->runs[QUANTIZED].frame.values, group->input);
     return true;
+}
+
+static bool run_original(rounding *r, qd_batch batch, qd_matrix wanted, qd_error *error) {
+    qd_run *run = &r->runs[ORIGINAL];
+    const qd_group *group = group_of(r, ORIGINAL);
+    const qd_block *block = run->frame.block;
+    bool is_last = r->group + 1 == block->group_count;
+    /* The last round also finishes the original's block, unless its experts have run already. */
+    size_t end = !is_last ? group->first : batch.routed ? group->first + 1 : block->end_node;
+    return qd_run_until(run, batch, end, error) &&
+           qd_scale_rows(
+               &r->sweep.x, wanted, 1,
+               is_last ? run->frame.values[qd_node_at(run->frame.graph, group->first)->out.value]
+                       : qd_operand_in(run->frame.values, group->input),
+               error);
+}
+
+/* Gives X, or for the last group its outputs in the original. */
+static bool ask_original(rounding *r, qd_batch batch, qd_matrix wanted, qd_error *error) {
+    const qd_frame *f = &r->runs[ORIGINAL].frame;
+    uint64_t at = r->shared_at + qd_float_bytes(r->sweep.sequences.tokens,
+                                                wanted_width_before(f->graph, f->block, r->group));
+    if (r->shared_groups >> r->group & 1)
+        return qd_read_scratch(&r->sweep, at, batch, wanted, error);
+    return run_original(r, batch, wanted, error) &&
+           (r->job->count == 1 || batch.routed ||
+            qd_write_scratch(&r->sweep, at, batch, wanted, error));
 }
 
 static bool sum_inputs(rounding *r, qd_batch batch, qd_error *error) {
@@ -165,9 +218,7 @@ static bool sum_inputs(rounding *r, qd_batch batch, qd_error *error) {
     qd_matrix original = qd_matrix_of(s->spare, batch.count, r->gram.cols), inputs;
     for (size_t row = 0; batch.routed && row < batch.count; row++)
         r->weights[row] = batch.routed[row].share;
-    return run_to_group(r, ORIGINAL, batch, &inputs, error) &&
-           qd_scale_rows(&s->x, original, 1, inputs, error) &&
-           run_to_group(r, QUANTIZED, batch, &inputs, error) &&
+    return ask_original(r, batch, original, error) && find_inputs(r, batch, &inputs, error) &&
            (!batch.routed || (qd_weigh_rows(s, original, r->weights, error) &&
                               qd_weigh_rows(s, inputs, r->weights, error))) &&
            add_to_sums(r, inputs, original, error);
@@ -213,19 +264,11 @@ static bool weigh_tokens(rounding *r, qd_batch batch, qd_matrix output, qd_error
            (!block->norms_output || divide_weights_by_rms(r, output, error));
 }
 
-/* This also finishes the original's block, unless its experts have run already. */
 static bool sum_last_inputs(rounding *r, qd_batch batch, qd_error *error) {
     qd_sweep *s = &r->sweep;
-    qd_run *original = &r->runs[ORIGINAL];
-    size_t last = group_of(r, ORIGINAL)->first;
     qd_matrix wanted = qd_matrix_of(s->spare, batch.count, r->target.rows), inputs;
-    return qd_run_until(original, batch, batch.routed ? last + 1 : original->frame.block->end_node,
-                        error) &&
-           qd_scale_rows(&s->x, wanted, 1,
-                         original->frame.values[qd_node_at(original->frame.graph, last)->out.value],
-                         error) &&
-           add_drift(r, batch, wanted, error) && weigh_tokens(r, batch, wanted, error) &&
-           run_to_group(r, QUANTIZED, batch, &inputs, error) &&
+    return ask_original(r, batch, wanted, error) && add_drift(r, batch, wanted, error) &&
+           weigh_tokens(r, batch, wanted, error) && find_inputs(r, batch, &inputs, error) &&
            qd_write_scratch(s, r->inputs_at, qd_range(batch.first, batch.count), inputs, error) &&
            qd_weigh_rows(s, inputs, r->weights, error) &&
            qd_weigh_rows(s, wanted, r->weights, error) && add_to_sums(r, inputs, wanted, error);
@@ -270,23 +313,28 @@ static bool round_group(rounding *r, const qd_block *block, qd_error *error) {
     }
     if (is_last && block->experts.choices && matrices->tensor)
         qd_cover(&task_of(r, matrices->tensor)->coverage, tokens);
-    return !is_wanted ||
-           (start_sums(r, inputs, is_last ? outputs : inputs, error) &&
-            take_round(r, block->index, is_last ? sum_last_inputs : sum_inputs, error) &&
-            round_matrices(r, matrices, group->count, tokens, is_last, error) &&
-            qd_sweep_advance(&r->sweep, rounding_operations(outputs, inputs), error) &&
-            (!is_last || take_round(r, block->index, finish_quantized, error)));
+    if (!is_wanted)
+        return true;
+    bool ok = start_sums(r, inputs, is_last ? outputs : inputs, error) &&
+              take_round(r, block->index, is_last ? sum_last_inputs : sum_inputs, error) &&
+              round_matrices(r, matrices, group->count, tokens, is_last, error) &&
+              qd_sweep_advance(&r->sweep, rounding_operations(outputs, inputs), error) &&
+              (!is_last || take_round(r, block->index, finish_quantized, error));
+    r->shared_groups |= block->experts.choices ? 0 : 1u << r->group;
+    return ok;
 }
 
-static bool quantize_block(rounding *r, const qd_block *block, qd_error *error) {
+static void give_turn(rounding *r, size_t result) {
+    uint64_t bytes =
+        qd_stream_bytes(r->streams[ORIGINAL].network, QD_FOR_OUTPUT, r->sweep.sequences.tokens);
+    r->result = &r->job->results[result];
+    r->streams[QUANTIZED] = (qd_stream){r->result->network, QD_FOR_OUTPUT, (1 + result) * bytes};
+}
+
+static bool round_block(rounding *r, const qd_block *block, qd_error *error) {
     qd_sweep *s = &r->sweep;
     const qd_stream *quantized = &r->streams[QUANTIZED];
     const qd_block *other = qd_block_at(&quantized->network->graph, block->index);
-    s->layer = block->layer;
-    if (!qd_sweep_advance(s, 0, error) ||
-        ((!block->group_count || block->experts.choices) &&
-         !qd_run_block(s, &r->streams[ORIGINAL], block->index, qd_run_whole, NULL, error)))
-        return false;
     if (!block->group_count)
         return qd_run_block(s, quantized, block->index, qd_run_whole, NULL, error);
     bool ok = qd_route(s, quantized, other, &r->routing, error) &&
@@ -298,6 +346,20 @@ static bool quantize_block(rounding *r, const qd_block *block, qd_error *error) 
     return ok;
 }
 
+static bool quantize_block(rounding *r, const qd_block *block, qd_error *error) {
+    qd_sweep *s = &r->sweep;
+    s->layer = block->layer;
+    r->shared_groups = 0;
+    bool ok = qd_sweep_advance(s, 0, error) &&
+              ((block->group_count && !block->experts.choices) ||
+               qd_run_block(s, &r->streams[ORIGINAL], block->index, qd_run_whole, NULL, error));
+    for (size_t i = 0; ok && i < r->job->count; i++) {
+        give_turn(r, i);
+        ok = round_block(r, block, error);
+    }
+    return ok;
+}
+
 /* ---- The two ends ---- */
 
 /* Embeddings that are also the output layer are rounded last, so both models start from the
@@ -305,10 +367,14 @@ static bool quantize_block(rounding *r, const qd_block *block, qd_error *error) 
 static bool embed(rounding *r, qd_error *error) {
     const qd_network *n = r->streams[ORIGINAL].network;
     const qd_tensor *table = n->view.embeddings;
-    bool is_pending = qd_rounds_sequentially(n, task_of(r, table), table);
-    return qd_embed(&r->sweep, &r->streams[ORIGINAL], table, error) &&
-           qd_embed(&r->sweep, &r->streams[QUANTIZED],
-                    is_pending ? table : r->job->result->view.embeddings, error);
+    bool ok = qd_embed(&r->sweep, &r->streams[ORIGINAL], table, error);
+    for (size_t i = 0; ok && i < r->job->count; i++) {
+        give_turn(r, i);
+        bool is_pending = qd_rounds_sequentially(n, task_of(r, table), table);
+        ok = qd_embed(&r->sweep, &r->streams[QUANTIZED],
+                      is_pending ? table : r->result->network->view.embeddings, error);
+    }
+    return ok;
 }
 
 /* Tied embeddings must stay near their own values too, so they are not moved. */
@@ -325,7 +391,7 @@ static bool quantize_output_layer(rounding *r, qd_error *error) {
         qd_matrix original = qd_matrix_of(s->spare, batch.count, width),
                   inputs = qd_matrix_of(s->room.data, batch.count, width);
         ok = qd_load(s, &r->streams[ORIGINAL], n->graph.output, batch, original, error) &&
-             qd_load(s, &r->streams[QUANTIZED], r->job->result->graph.output, batch, inputs,
+             qd_load(s, &r->streams[QUANTIZED], r->result->network->graph.output, batch, inputs,
                      error) &&
              add_to_sums(r, inputs, original, error);
     }
@@ -334,25 +400,30 @@ static bool quantize_output_layer(rounding *r, qd_error *error) {
 
 bool qd_quantize_sequentially(const qd_pass *pass, const qd_sequential *job, qd_error *error) {
     const qd_network *n = pass->network;
-    size_t tokens = pass->sequences.tokens,
-           room = QD_MAX(qd_room_floats(n, QD_FOR_OUTPUT, 0),
-                         qd_room_floats(job->result, QD_FOR_OUTPUT, 0));
-    uint64_t bytes = qd_stream_bytes(n, QD_FOR_OUTPUT, tokens);
-    assert(qd_has_same_blocks(n, job->result));
+    size_t tokens = pass->sequences.tokens, room = qd_room_floats(n, QD_FOR_OUTPUT, 0);
+    for (const qd_sequential_result *each = job->results; each < job->results + job->count;
+         each++) {
+        assert(qd_has_same_blocks(n, each->network));
+        room = QD_MAX(room, qd_room_floats(each->network, QD_FOR_OUTPUT, 0));
+    }
     rounding r = {.job = job,
-                  .streams = {{n, QD_FOR_OUTPUT, 0}, {job->result, QD_FOR_OUTPUT, bytes}},
-                  .inputs_at = MODELS * bytes};
-    bool ok =
-        qd_sweep_open(&r.sweep, pass, room, qd_sequential_cost(n, tokens, 1).operations, error) &&
-        (r.weights = qd_allocate(r.sweep.batch_tokens, sizeof *r.weights, error)) &&
-        (job->first_block > 0 || embed(&r, error));
+                  .streams[ORIGINAL] = {n, QD_FOR_OUTPUT, 0},
+                  .inputs_at = (1 + job->count) * qd_stream_bytes(n, QD_FOR_OUTPUT, tokens)};
+    r.shared_at = r.inputs_at + qd_float_bytes(tokens, qd_widest_input(n));
+    bool ok = qd_sweep_open(&r.sweep, pass, room,
+                            qd_sequential_cost(n, tokens, job->count, 1).operations, error) &&
+              (r.weights = qd_allocate(r.sweep.batch_tokens, sizeof *r.weights, error)) &&
+              (job->first_block > 0 || embed(&r, error));
     double done = 0;
     for (size_t i = 1; ok && i < n->graph.blocks.count; i++) {
         ok = i < job->first_block || (quantize_block(&r, qd_block_at(&n->graph, i), error) &&
                                       job->save(job->context, i + 1, error));
-        r.sweep.done = done += block_operations(n, qd_block_at(&n->graph, i), tokens);
+        r.sweep.done = done += block_operations(n, qd_block_at(&n->graph, i), tokens, job->count);
     }
-    ok = ok && quantize_output_layer(&r, error);
+    for (size_t i = 0; ok && i < job->count; i++) {
+        give_turn(&r, i);
+        ok = quantize_output_layer(&r, error);
+    }
     free_sums(&r);
     qd_sweep_close(&r.sweep);
     free(r.weights);

@@ -6,6 +6,8 @@
 #include "formats/formats.h"
 #include "formats/writer.h"
 
+enum { QD_TAR_NAME_BYTES = 100 }; /* the most that a header holds */
+
 /* What is put in the image between these two is a member. Its name must outlive the image. */
 bool qd_tar_begin(qd_image *image, const char *name, qd_error *error);
 bool qd_tar_end(qd_image *image, qd_error *error);

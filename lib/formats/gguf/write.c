@@ -6,6 +6,8 @@
 
 enum { VERSION = 3, QUANTIZATION_VERSION = 2 };
 
+#define CALIBRATION "quantd.calibration."
+
 static const qd_ggml_type *type_of(const qd_placed *tensor) {
     return qd_ggml_type_for(tensor->layout.recipe.scheme, tensor->layout.code_dtype);
 }
@@ -61,17 +63,14 @@ static void put_string(header *h, const char *text, size_t length) {
     put(h, text, length);
 }
 
-static void put_pairs(header *h, const qd_metadata *metadata) {
-    for (size_t i = 0; i < metadata->pairs.count; i++) {
-        const qd_pair *pair = (const qd_pair *)metadata->pairs.items + i;
-        put_string(h, pair->key, pair->key_length);
-        if (pair->is_array)
-            put_uint(h, GGUF_ARRAY, 4);
-        put_uint(h, pair->type, 4);
-        if (pair->is_array)
-            put_uint(h, pair->count, 8);
-        put(h, pair->bytes.items, pair->bytes.count);
-    }
+static void put_pair(header *h, const qd_pair *pair) {
+    put_string(h, pair->key, pair->key_length);
+    if (pair->is_array)
+        put_uint(h, GGUF_ARRAY, 4);
+    put_uint(h, pair->type, 4);
+    if (pair->is_array)
+        put_uint(h, pair->count, 8);
+    put(h, pair->bytes.items, pair->bytes.count);
 }
 
 /* One of the files of a result: its tensors, and its place among the parts if it is split. */
@@ -80,10 +79,32 @@ typedef struct part {
     size_t first, end, index, count; /* `count` is 0 if the result is one file */
 } part;
 
+static void describe_calibration(const qd_provenance *p, qd_metadata *m) {
+    char digest[17];
+    if (p->source)
+        qd_put_text(m, CALIBRATION, "source", p->source, strlen(p->source));
+    if (!p->tokens)
+        return;
+    snprintf(digest, sizeof digest, "%016" PRIx64, p->digest);
+    qd_put_text(m, CALIBRATION, "rounding", p->rounding, strlen(p->rounding));
+    qd_put_number(m, CALIBRATION, "tokens", GGUF_U32, (double)p->tokens);
+    qd_put_number(m, CALIBRATION, "context", GGUF_U32, (double)p->context);
+    qd_put_text(m, CALIBRATION, "digest", digest, strlen(digest));
+}
+
+static bool still_holds(const qd_contents *contents, const qd_pair *pair) {
+    return (!contents->name || strcmp(pair->key, "general.name") != 0) &&
+           (contents->provenance.is_inherited ||
+            strncmp(pair->key, CALIBRATION, strlen(CALIBRATION)) != 0);
+}
+
 /* What a first file says beside the checkpoint's own pairs. */
 static void describe_model(const qd_contents *contents, qd_metadata *m) {
     const char *key;
     json_t *value;
+    if (contents->name)
+        qd_put_text(m, "general.", "name", contents->name, strlen(contents->name));
+    describe_calibration(&contents->provenance, m);
     json_object_foreach (contents->checkpoint->metadata, key, value)
         qd_put_text(m, "safetensors.", key, json_string_value(value), json_string_length(value));
     qd_put_number(m, "", GGUF_QUANTIZATION_VERSION, GGUF_U32, QUANTIZATION_VERSION);
@@ -110,9 +131,16 @@ static void put_metadata(header *h, const part *p) {
         qd_put_number(&added, "split.", "tensors.count", GGUF_I32, (double)p->contents->count);
     }
     h->ok = h->ok && (!added.failed || qd_fail_memory(h->error));
-    put_uint(h, given->pairs.count + added.pairs.count, 8);
-    put_pairs(h, given);
-    put_pairs(h, &added);
+    const qd_pair *pairs = given->pairs.items;
+    size_t count = added.pairs.count;
+    for (size_t i = 0; i < given->pairs.count; i++)
+        count += still_holds(p->contents, &pairs[i]);
+    put_uint(h, count, 8);
+    for (size_t i = 0; i < given->pairs.count; i++)
+        if (still_holds(p->contents, &pairs[i]))
+            put_pair(h, &pairs[i]);
+    for (size_t i = 0; i < added.pairs.count; i++)
+        put_pair(h, (const qd_pair *)added.pairs.items + i);
     qd_metadata_free(&added);
 }
 

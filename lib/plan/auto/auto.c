@@ -1,4 +1,4 @@
-/* scheme=auto: from `target_bpw` or `target_size` to a number of bytes, and from what they buy to a
+/* scheme=auto: from a target to a number of bytes, and from what they buy to a
  * plan. */
 #include "arch/guess/loading.h"
 #include "core/warnings.h"
@@ -163,8 +163,44 @@ static bool meet_size(qd_planner *p, uint64_t target, qd_error *error) {
     }
 }
 
+static bool damage_with(const qd_planner *p, uint64_t spare, double *damage, qd_error *error) {
+    qd_choice *choices = p->choices.items;
+    for (size_t i = 0; i < p->choices.count; i++)
+        choices[i].chosen = 0;
+    bool ok = spend(p, spare, error);
+    *damage = 0;
+    for (size_t i = 0; i < p->choices.count; i++)
+        *damage += choices[i].candidates[choices[i].chosen].error;
+    return ok;
+}
+
+/* Bisects for the fewest bytes, to a part in a thousand. */
+static bool meet_damage(qd_planner *p, qd_damage *d, qd_error *error) {
+    uint64_t least = tensor_bytes(p), too_few = 0;
+    double lowest, highest;
+    if (!damage_with(p, 0, &highest, error) || !damage_with(p, UINT64_MAX, &lowest, error))
+        return false;
+    uint64_t enough = highest <= d->allowed ? 0 : tensor_bytes(p) - least;
+    while (lowest < d->allowed && enough - too_few > (least + enough) / 1000 + 1) {
+        uint64_t middle = (too_few + enough) / 2;
+        if (!damage_with(p, middle, &d->expected, error))
+            return false;
+        *(d->expected <= d->allowed ? &enough : &too_few) = middle;
+    }
+    enough += enough ? (uint64_t)(d->margin * (double)(least + enough)) : 0;
+    bool ok = damage_with(p, enough, &d->expected, error);
+    uint64_t smaller = (uint64_t)(QD_NEAR_SIZE * (double)tensor_bytes(p));
+    ok = ok && damage_with(p, smaller - QD_MIN(smaller, least), &d->if_smaller, error) &&
+         damage_with(p, enough, &d->expected, error);
+    d->is_smallest = smaller < least;
+    d->is_largest = d->expected <= lowest;
+    return ok;
+}
+
 static bool meet_target(qd_planner *p, qd_error *error) {
     const qd_option_values *values = &p->plan->options->values;
+    if (qd_given(values, QD_OPTION_TARGET_KL))
+        return meet_damage(p, &p->plan->damage, error);
     return qd_given(values, QD_OPTION_TARGET_SIZE)
                ? meet_size(p, (uint64_t)values->target_size, error)
                : meet_bits(p, values->target_bpw, error);

@@ -61,9 +61,22 @@ const char *qd_options_get(const qd_options *options, const char *name, const ch
     const json_t *value = json_object_get(options->spelled, name);
     if (!strcmp(name, "format") && options->values.target)
         return options->values.target->name;
+    if (!strcmp(name, "scheme") && !value && qd_has_target(&options->values))
+        return options->values.scheme.name;
     if (json_is_boolean(value))
         return json_is_true(value) ? "true" : "false";
     return json_is_string(value) ? json_string_value(value) : fallback;
+}
+
+static char *text_of(const json_t *options, qd_error *error) {
+    char *text = json_dumps(options, JSON_COMPACT | JSON_REAL_PRECISION(15));
+    if (!text)
+        qd_fail_memory(error);
+    return text;
+}
+
+char *qd_options_given_json(const qd_options *options, qd_error *error) {
+    return text_of(options->spelled, error);
 }
 
 char *qd_options_json(const qd_options *options, qd_error *error) {
@@ -72,18 +85,14 @@ char *qd_options_json(const qd_options *options, qd_error *error) {
     qd_recipe r = qd_recipe_of(values);
     bool calibrates = r.scheme->uses & QD_USES_METHOD && !qd_given(values, QD_OPTION_SCALES);
     json_t *all =
-        options->operation & (QD_QUANTIZE | QD_FIT)
+        options->operation & (QD_QUANTIZE | QD_FIT) && !values->scheme.family.count
             ? json_pack("{ss so* ss* ss*}", "scheme", values->scheme.name, "symmetric",
                         r.scheme->uses & QD_USES_AFFINE && !preset ? json_boolean(r.symmetric)
                                                                    : NULL,
                         "method", calibrates ? qd_method_names[r.method] : NULL, "format",
                         preset ? values->target->name : NULL)
             : json_object();
-    char *text = json_object_update(all, options->spelled)
-                     ? NULL
-                     : json_dumps(all, JSON_COMPACT | JSON_REAL_PRECISION(15));
+    char *text = text_of(json_object_update(all, options->spelled) ? NULL : all, error);
     json_decref(all);
-    if (!text)
-        qd_fail_memory(error);
     return text;
 }

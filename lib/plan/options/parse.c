@@ -89,17 +89,18 @@ static json_t *parse_integer(const reader *r, const char *text, void *field) {
     return or_memory(r, json_integer((json_int_t)value));
 }
 
-/* Bytes, or a number and a unit. GB is 10^9 bytes and GiB 2^30; G alone could mean either. */
+/* Bytes, or a number and a unit. GB and G are 10^9 bytes, the smaller reading, and GiB is 2^30. */
 static json_t *parse_size(const reader *r, const char *text, void *field) {
     char *unit;
     double value = strtod_l(text, &unit, qd_c_locale());
     unit += strspn(unit, SPACE);
     int decimal = *unit ? qd_find_choice("B|kB|MB|GB|TB", unit, NULL) : 0,
         binary = qd_find_choice("B|KiB|MiB|GiB|TiB", unit, NULL);
+    decimal = QD_MAX(decimal, qd_find_choice("B|k|M|G|T", unit, NULL));
     for (int power = 0; power < QD_MAX(decimal, binary); power++)
         value *= decimal > 0 ? 1000 : 1024;
     if (QD_MAX(decimal, binary) < 0 || !(value >= r->option->min && value <= r->option->max))
-        return refuse(r, text, "a size such as 4GB, 3.5GiB or 900MB");
+        return refuse(r, text, "a size such as 4GB, 3.5GiB or 900M");
     *(int64_t *)field = llrint(value);
     return or_memory(r, json_integer(llrint(value)));
 }
@@ -118,9 +119,9 @@ static json_t *parse_scale(const reader *r, const char *text, void *field) {
 }
 
 static json_t *parse_scheme(const reader *r, const char *text, void *field) {
-    qd_named_scheme *scheme = field;
-    return qd_parse_scheme(text, r->into->operation != QD_FIT, &scheme->name, r->error)
-               ? or_memory(r, json_string(scheme->name))
+    const char **name = field;
+    return qd_parse_scheme(text, r->into->operation != QD_FIT, name, r->error)
+               ? or_memory(r, json_string(*name))
                : NULL;
 }
 
@@ -191,6 +192,38 @@ static json_t *parse_choices(const reader *r, const char *text, void *field) {
     return spelled;
 }
 
+static bool check_family(const reader *r, const qd_list *family) {
+    const char *const *names = family->items;
+    if (family->count > 1 && r->into->operation != QD_QUANTIZE)
+        return qd_fail(r->error, QD_INVALID_OPTION, "`scheme` takes only one name here");
+    if (!family->count || family->count > QD_MAX_MEMBERS)
+        return qd_fail(r->error, QD_INVALID_OPTION, "`scheme` takes from 1 to %d names",
+                       QD_MAX_MEMBERS);
+    for (size_t i = 0; i < family->count; i++)
+        for (size_t j = 0; j < i; j++)
+            if (!strcmp(names[i], names[j]))
+                return qd_fail(r->error, QD_INVALID_OPTION, "`scheme` lists %s twice", names[i]);
+    return true;
+}
+
+/* Takes one name, names between commas, or a list as JSON or Python prints it. */
+static json_t *parse_schemes(const reader *r, const char *text, void *field) {
+    qd_named_scheme *scheme = field;
+    if (!strpbrk(text, ",["))
+        return parse_scheme(r, text, (void *)&scheme->name);
+    qd_list family = {0};
+    json_t *list = parse_list(r, text, SPACE ",[]\"'", parse_scheme, sizeof(char *), &family);
+    json_decref(list);
+    if (!list || !check_family(r, &family))
+        return NULL;
+    const char *const *names = family.items;
+    char joined[QD_MAX_MEMBERS * 16] = "";
+    for (size_t i = 0, used = 0; i < family.count; i++, used = strlen(joined))
+        snprintf(joined + used, sizeof joined - used, "%s%s", i ? "," : "", names[i]);
+    *scheme = (qd_named_scheme){names[0], .family = family.count > 1 ? family : (qd_list){0}};
+    return or_memory(r, json_string(joined));
+}
+
 /* Takes a JSON list of strings, or globs between commas. */
 static json_t *parse_globs(const reader *r, const char *text, void *field) {
     if (!qd_json_check_tree(qd_json_tree_bytes(text), 0, r->error))
@@ -238,7 +271,7 @@ static parser *const parsers[] = {
     [QD_TYPE_CHOICE] = parse_choice,   [QD_TYPE_REAL] = parse_real,
     [QD_TYPE_INTEGER] = parse_integer, [QD_TYPE_INTEGERS] = parse_integers,
     [QD_TYPE_SCALES] = parse_scales,   [QD_TYPE_GLOBS] = parse_globs,
-    [QD_TYPE_SCHEME] = parse_scheme,   [QD_TYPE_DTYPE] = parse_dtype,
+    [QD_TYPE_SCHEME] = parse_schemes,  [QD_TYPE_DTYPE] = parse_dtype,
     [QD_TYPE_FORMAT] = parse_format,   [QD_TYPE_RULES] = parse_rules,
     [QD_TYPE_SIZE] = parse_size,       [QD_TYPE_CHOICES] = parse_choices,
     [QD_TYPE_FILE] = parse_text,

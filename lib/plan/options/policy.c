@@ -1,5 +1,6 @@
 #include "plan/options/policy.h"
 
+#include "plan/options/derived.h"
 #include "plan/options/recipe.h"
 #include "plan/options/scheme_names.h"
 #include "plan/options/table.h"
@@ -110,14 +111,41 @@ bool qd_policy_init(qd_list *policy, const qd_options *options, qd_error *error)
     return add_rule(policy, options, request, error) && check_ranges(policy, request, error);
 }
 
+static bool check_family(const qd_option_values *request, qd_error *error) {
+    if (qd_given(request, QD_OPTION_TARGET_KL))
+        return qd_fail(error, QD_INVALID_OPTION,
+                       "`target_kl` finds one size, so it cannot go with several schemes");
+    if (request->target && !strcmp(request->target->name, "raw"))
+        return qd_fail(error, QD_INVALID_OPTION, "format=raw takes only one `scheme`");
+    for (size_t i = 1; i < request->scheme.family.count; i++) {
+        qd_option_values other = qd_values_of_member(request, i);
+        if (other.target != request->target)
+            return qd_fail(error, QD_INVALID_OPTION,
+                           "a family has one format, but %s is a preset for vLLM and %s is not; "
+                           "make two families, or give format=compressed-tensors",
+                           (other.target ? &other : request)->scheme.name,
+                           (other.target ? request : &other)->scheme.name);
+    }
+    return true;
+}
+
 bool qd_options_check(const qd_options *options, qd_error *error) {
-    qd_list policy = {0};
-    bool ok = qd_policy_init(&policy, options, error);
-    free(policy.items);
+    bool ok = !options->values.scheme.family.count || check_family(&options->values, error);
+    for (size_t i = 0; ok && i < qd_count_members(&options->values); i++) {
+        qd_options member = *options;
+        qd_list policy = {0};
+        member.values = qd_values_of_member(&options->values, i);
+        ok = qd_policy_init(&policy, &member, error);
+        free(policy.items);
+    }
     return ok;
 }
 
 bool qd_options_check_so_far(const qd_options *options, qd_error *error) {
-    return !qd_given(&options->values, QD_OPTION_SCHEME) ||
-           qd_check_used(&options->values, true, error);
+    bool ok = true;
+    for (size_t i = 0; ok && i < qd_count_members(&options->values); i++) {
+        qd_option_values member = qd_values_of_member(&options->values, i);
+        ok = !qd_given(&member, QD_OPTION_SCHEME) || qd_check_used(&member, true, error);
+    }
+    return ok;
 }

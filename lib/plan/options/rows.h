@@ -8,13 +8,21 @@
 // clang-format off
 ROW(QD_OPTION_SCHEME, qd_named_scheme, scheme, .type = QD_TYPE_SCHEME, .operations = FITTING,
     .fallback = "int8",
-    .help = "A scheme, a mix or a preset. Other spellings, such as float16 or Q4-K-M, work too.")
+    .help = "A scheme, a mix or a preset; or several, between commas, for a family of sizes. To "
+            "GGUF the default is q4_k_m, and with a target it is auto.")
 ROW(QD_OPTION_TARGET_SIZE, int64_t, target_size, .type = QD_TYPE_SIZE, .operations = QD_QUANTIZE,
     .min = 1, .max = QD_MAX_NUMEL, .label = "Largest file", .example = "4GB",
-    .help = "With scheme=auto: the most bytes of the whole result.")
+    .help = "For scheme=auto: the most bytes of the whole result.")
 ROW(QD_OPTION_TARGET_BPW, double, target_bpw, .type = QD_TYPE_REAL, .operations = QD_QUANTIZE,
     .min = 0.001, .max = 1000, .label = "Bits per weight",
-    .help = "With scheme=auto: the most bits per weight.")
+    .help = "For scheme=auto: the most bits per weight.")
+ROW(QD_OPTION_TARGET_KL, double, target_kl, .type = QD_TYPE_REAL, .operations = QD_QUANTIZE,
+    .min = 1e-6, .max = 100, .label = "Smallest file within this KL divergence", .example = "0.05",
+    .help = "For scheme=auto, with text: the smallest result whose measured KL divergence is "
+            "within this.")
+ROW(QD_OPTION_MAX_KL, double, max_kl, .type = QD_TYPE_REAL, .operations = QD_QUANTIZE | QD_EVALUATE,
+    .min = 1e-6, .max = 100, .label = "Fail above this KL divergence", .example = "0.05",
+    .help = "With text: fail with loss_too_high if the measured KL divergence is above this.")
 
 /* ---- The result ---- */
 
@@ -22,6 +30,10 @@ ROW(QD_OPTION_FORMAT, const qd_target *, format, .type = QD_TYPE_FORMAT, .operat
     .label = "Format",
     .help = "The default is safetensors, but a preset gives compressed-tensors, and a GGUF or ONNX "
             "model is quantized to its own format.")
+ROW(QD_OPTION_NAME, const char *, name, .type = QD_TYPE_TEXT, .operations = WRITING | ON_TEXT,
+    .label = "Name of the model",
+    .help = "The model's name, for the result's files and a GGUF's general.name. The default is "
+            "that of the input's folder, repository or file.")
 ROW(QD_OPTION_TO, qd_dtype, to, .type = QD_TYPE_DTYPE, .operations = QD_DEQUANTIZE,
     .help = QD_FLOAT_DTYPES ". The default is each tensor's original dtype.")
 ROW(QD_OPTION_SPLIT_SIZE, int64_t, split_size, .type = QD_TYPE_SIZE, .operations = QD_QUANTIZE,

@@ -156,6 +156,10 @@ static bool means_preset(const qd_option_values *values, const qd_preset *preset
 
 void qd_resolve_scheme(qd_option_values *values) {
     qd_named_scheme *named = &values->scheme;
+    if (!qd_given(values, QD_OPTION_SCHEME))
+        named->name = qd_has_target(values)               ? "auto"
+                      : values->format == &qd_gguf_target ? "q4_k_m"
+                                                          : "int8";
     const qd_scheme *scheme = qd_scheme_find(named->name);
     const qd_preset *preset = qd_preset_find(named->name);
     named->preset = preset && (!scheme || means_preset(values, preset)) ? preset : NULL;

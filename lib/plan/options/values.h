@@ -19,6 +19,7 @@ typedef struct qd_named_scheme {
     const qd_scheme *base;   /* that of the preset's weights, of that name, or of most of the mix */
     const qd_mix *mix;       /* or NULL; q4_k is a mix for a GGUF model, and else its base */
     const qd_preset *preset; /* or NULL */
+    qd_list family; /* const char *: all names, if there are several; the rest is the first's */
 } qd_named_scheme;
 
 #define QD_ALLOWABLE QD_OUTPUTS_DIFFER "|" QD_WILL_NOT_LOAD "|" QD_MOSTLY_UNQUANTIZED
@@ -46,6 +47,11 @@ _Static_assert(QD_OPTION_COUNT <= 64, "each option needs a bit of `given`");
 
 static inline bool qd_given(const qd_option_values *values, qd_option_id id) {
     return values->given >> id & 1;
+}
+
+static inline bool qd_has_target(const qd_option_values *values) {
+    return qd_given(values, QD_OPTION_TARGET_SIZE) || qd_given(values, QD_OPTION_TARGET_BPW) ||
+           qd_given(values, QD_OPTION_TARGET_KL);
 }
 
 static inline qd_option_values qd_default_values(void) {

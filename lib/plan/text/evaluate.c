@@ -1,7 +1,6 @@
-/* A plan that writes nothing, and only compares two models. */
+#include "plan/text/evaluate.h"
+
 #include "arch/folder/mxfp4_experts.h"
-#include "engine/layers/compare.h"
-#include "plan/text/session.h"
 #include "tokenizer/same_ids.h"
 #include "weights/foreign.h"
 
@@ -15,7 +14,7 @@ static bool write_nothing(const qd_contents *contents, qd_image *image, qd_error
     return true;
 }
 
-static const qd_target no_result = {.name = "none", .extension = "", .write = write_nothing};
+const qd_target qd_no_result = {.name = "none", .extension = "", .write = write_nothing};
 
 static bool sample(void *context, qd_engine *engine, const qd_sink *sink, qd_error *error) {
     evaluation *e = context;
@@ -25,17 +24,6 @@ static bool sample(void *context, qd_engine *engine, const qd_sink *sink, qd_err
                              qd_size_of(&s->network, QD_VOCABULARY), qd_text_of(s, &engine->runner),
                              error) &&
            qd_network_set_context(&e->other, s->samples.context, error);
-}
-
-static bool judge(void *context, qd_engine *engine, const qd_sink *sink, qd_error *error) {
-    (void)sink;
-    const evaluation *e = context;
-    return qd_session_compare(e->session, engine, &e->other, e->session->samples.used, error);
-}
-
-static qd_stage cost_of_judging(const void *context, size_t threads) {
-    const qd_session *s = ((const evaluation *)context)->session;
-    return qd_cost_of_pass(s, qd_comparison_cost(&s->network, s->samples.used.tokens), threads);
 }
 
 static const qd_checkpoint *runnable(qd_plan *plan, const qd_checkpoint *model, qd_error *error) {
@@ -86,30 +74,35 @@ static void free_evaluation(void *object) {
     free(object);
 }
 
-static bool plan_evaluation(qd_plan *plan, const qd_checkpoint *original,
-                            const qd_checkpoint *quantized, const qd_text_job *job,
-                            qd_error *error) {
+qd_session *qd_add_evaluation(qd_plan *plan, const qd_checkpoint *original,
+                              const qd_checkpoint *quantized, const qd_text_job *job,
+                              qd_session *first, qd_error *error) {
     evaluation *e = qd_arena_own(&plan->arena, calloc(1, sizeof *e), free_evaluation, error);
-    original = e ? qd_decode_foreign(original, &plan->arena, error) : NULL;
-    const qd_checkpoint *model = original ? runnable(plan, original, error) : NULL;
-    if (!model ||
-        !(e->session = qd_session_new(plan, job, model, original, QD_FROM_THE_START, error)))
-        return false;
-    const qd_network *n = &e->session->network;
+    if (!e || !qd_plan_list_tensors(plan, quantized, error))
+        return NULL;
+    original = first ? first->folder : qd_decode_foreign(original, &plan->arena, error);
+    const qd_checkpoint *model = first      ? first->model
+                                 : original ? runnable(plan, original, error)
+                                            : NULL;
+    qd_session_source from = {job, first, model, original, QD_FROM_THE_START};
+    if (!model || !(e->session = qd_session_new(plan, from, error)))
+        return NULL;
     const qd_checkpoint *other = as_model(plan, quantized, original, error);
-    if (!other || !qd_network_init(&e->other, other, error))
-        return qd_fail(error, error->code, "the quantized model: %s", error->detail);
+    if (!other || !qd_network_init(&e->other, other, error)) {
+        qd_fail(error, error->code, "the quantized model: %s", error->detail);
+        return NULL;
+    }
+    e->session->judged = &e->other;
     qd_add_stage(&plan->stages, QD_STAGE_SAMPLE, sample, NULL, e);
-    qd_add_stage(&plan->stages, QD_STAGE_JUDGE, judge, cost_of_judging, e);
-    return check_alike(n, &e->other, error);
+    qd_add_stage(&plan->stages, QD_STAGE_JUDGE, qd_judge, qd_cost_of_judging, e->session);
+    return check_alike(&e->session->network, &e->other, error) ? e->session : NULL;
 }
 
 qd_plan *qd_plan_evaluate(const qd_checkpoint *original, const qd_checkpoint *quantized,
                           const qd_options *options, const qd_text_job *job, qd_error *error) {
-    qd_plan *plan = qd_plan_new(&no_result, options, error);
+    qd_plan *plan = qd_plan_new(&qd_no_result, options, error);
     return plan ? qd_plan_finish(plan,
-                                 qd_plan_list_tensors(plan, quantized, error) &&
-                                     plan_evaluation(plan, original, quantized, job, error),
+                                 qd_add_evaluation(plan, original, quantized, job, NULL, error),
                                  NULL, error)
                 : NULL;
 }

@@ -30,7 +30,8 @@ static bool measure(void *context, qd_engine *engine, const qd_sink *sink, qd_er
     qd_session *s = context;
     qd_plan *plan = s->plan;
     if (s->job.admit &&
-        !s->job.admit(s->job.context, qd_plan_estimate(plan, &engine->runner), error))
+        !s->job.admit(s->job.context,
+                      qd_plan_estimate(plan->whole ? plan->whole : plan, &engine->runner), error))
         return false;
     uint32_t *ids = thin_out(&s->samples, error);
     qd_pass pass;
@@ -46,6 +47,6 @@ static bool measure(void *context, qd_engine *engine, const qd_sink *sink, qd_er
 }
 
 void qd_add_measuring(qd_session *s) {
-    if (s->network.view.output)
+    if (qd_is_auto(s->plan->options->values.scheme.mix) && s->network.view.output)
         qd_add_stage(&s->plan->stages, QD_STAGE_MEASURE, measure, cost, s)->is_kept = true;
 }

@@ -6,7 +6,7 @@
 #include <xxhash.h>
 
 /* Raise it with any change to what a run writes into the scratch file. */
-#define LAYOUT_VERSION "5 " QD_VERSION
+#define LAYOUT_VERSION "6 " QD_VERSION
 
 enum { HASHED_VALUES = 1 << 20 /* at once */ };
 
@@ -32,16 +32,26 @@ static size_t columns_bytes(const qd_plan *plan, size_t index) {
     return plan->contents.tensors[index].input->layout.cols * sizeof(float);
 }
 
-static uint64_t findings_at(const qd_plan *plan, size_t stage) {
-    uint64_t kept = 0, bytes = 0;
-    for (size_t i = 0; i < stage; i++)
-        kept += plan->stages.items[i].is_kept;
+static uint64_t end_of_findings(const qd_plan *plan, size_t kept) {
+    uint64_t bytes = 0;
     for (size_t i = 0; kept && i < plan->contents.count; i++)
         bytes += sizeof(finding) + columns_bytes(plan, i);
     return outcome_at(plan->contents.count) + kept * bytes;
 }
 
-uint64_t qd_progress_bytes(const qd_plan *plan) { return findings_at(plan, plan->stages.count); }
+/* The measuring, and the peaks that only a format with presets has a use for. */
+uint64_t qd_progress_bytes(const qd_plan *plan) {
+    return end_of_findings(plan, (size_t)qd_is_auto(plan->options->values.scheme.mix) +
+                                     plan->format->takes_presets);
+}
+
+static uint64_t findings_at(const qd_plan *plan, size_t stage) {
+    size_t kept = 0;
+    for (size_t i = 0; i < stage; i++)
+        kept += plan->stages.items[i].is_kept;
+    assert(end_of_findings(plan, kept + 1) <= qd_progress_bytes(plan));
+    return end_of_findings(plan, kept);
+}
 
 /* ---- The mark ---- */
 
@@ -67,7 +77,8 @@ static bool add_values(XXH128_hash_t *hash, qd_engine *engine, const qd_tensor *
 
 static bool take_fingerprint(qd_progress_file *file, qd_engine *engine, qd_error *error) {
     const qd_network *n = file->network;
-    char *options = qd_options_json(file->plan->options, error);
+    char *options =
+        qd_options_json((file->plan->whole ? file->plan->whole : file->plan)->options, error);
     if (!options)
         return false;
     XXH128_hash_t hash = XXH3_128bits(LAYOUT_VERSION, sizeof LAYOUT_VERSION);
@@ -108,7 +119,12 @@ static uint64_t hash_of_layouts(const qd_plan *plan) {
 static bool read_at(const qd_progress_file *file, uint64_t at, void *to, size_t bytes,
                     qd_error *error) {
     qd_source source = qd_source_fd(file->fd, UINT64_MAX);
-    return qd_source_read(&source, at, to, bytes, error);
+    return qd_source_read(&source, file->at + at, to, bytes, error);
+}
+
+static bool write_at(const qd_progress_file *file, uint64_t at, const void *data, size_t bytes,
+                     qd_error *error) {
+    return qd_sink_write(&file->sink, file->at + at, data, bytes, error);
 }
 
 static bool sync_file(const qd_progress_file *file, qd_error *error) {
@@ -119,8 +135,7 @@ static bool sync_file(const qd_progress_file *file, qd_error *error) {
 static bool move_mark(qd_progress_file *file, size_t stage, size_t block, qd_error *error) {
     file->mark.stage = stage;
     file->mark.block = block;
-    return sync_file(file, error) &&
-           qd_sink_write(&file->sink, 0, &file->mark, sizeof file->mark, error) &&
+    return sync_file(file, error) && write_at(file, 0, &file->mark, sizeof file->mark, error) &&
            sync_file(file, error);
 }
 
@@ -187,9 +202,8 @@ bool qd_keep_statistics(qd_progress_file *file, qd_error *error) {
         const float *columns = measures(plan) ? record->squares : record->peaks;
         finding found = {columns != NULL,
                          measures(plan) ? record->sensitivity : record->cache_peak};
-        if (!qd_sink_write(&file->sink, at, &found, sizeof found, error) ||
-            (columns && !qd_sink_write(&file->sink, at + sizeof found, columns,
-                                       columns_bytes(plan, i), error)))
+        if (!write_at(file, at, &found, sizeof found, error) ||
+            (columns && !write_at(file, at + sizeof found, columns, columns_bytes(plan, i), error)))
             return false;
         at += sizeof found + columns_bytes(plan, i);
     }
@@ -198,11 +212,19 @@ bool qd_keep_statistics(qd_progress_file *file, qd_error *error) {
 
 /* ---- Blocks ---- */
 
-bool qd_recall_blocks(qd_progress_file *file, qd_engine *engine, qd_task *tasks, size_t *next,
-                      qd_error *error) {
+bool qd_recall_block(qd_progress_file *file, qd_engine *engine, size_t *next, qd_error *error) {
     bool ok = !file->is_resumable || check_mark(file, engine, error);
     *next = file->mark.block <= file->network->graph.blocks.count ? file->mark.block : 0;
-    for (size_t i = 0; ok && *next && i < file->plan->contents.count; i++) {
+    return ok;
+}
+
+bool qd_keep_block(qd_progress_file *file, size_t next, qd_error *error) {
+    return !file->is_resumable || move_mark(file, file->plan->stages.next, next, error);
+}
+
+bool qd_recall_outcomes(const qd_progress_file *file, qd_task *tasks, qd_error *error) {
+    bool ok = true;
+    for (size_t i = 0; ok && i < file->plan->contents.count; i++) {
         outcome o = {0};
         ok = read_at(file, outcome_at(i), &o, sizeof o, error);
         tasks[i].sums = o.sums;
@@ -212,17 +234,14 @@ bool qd_recall_blocks(qd_progress_file *file, qd_engine *engine, qd_task *tasks,
     return ok;
 }
 
-bool qd_keep_blocks(qd_progress_file *file, const qd_task *tasks, size_t next, qd_error *error) {
+bool qd_keep_outcomes(const qd_progress_file *file, const qd_task *tasks, qd_error *error) {
     size_t count = file->plan->contents.count;
     if (!file->is_resumable)
         return true;
     outcome *outcomes = qd_allocate(count, sizeof *outcomes, error);
     for (size_t i = 0; outcomes && i < count; i++)
         outcomes[i] = (outcome){tasks[i].sums, tasks[i].faults, tasks[i].coverage};
-    bool ok =
-        outcomes &&
-        qd_sink_write(&file->sink, outcome_at(0), outcomes, count * sizeof *outcomes, error) &&
-        move_mark(file, file->plan->stages.next, next, error);
+    bool ok = outcomes && write_at(file, outcome_at(0), outcomes, count * sizeof *outcomes, error);
     free(outcomes);
     return ok;
 }

@@ -1,4 +1,4 @@
-/* What a run keeps at the start of the scratch file, so that a later one can go on from where it
+/* What a run keeps in the scratch file, so that a later one can go on from where it
  * was cut off:
  *
  *     a mark | for each task: its error sums and faults | for each stage that `is_kept`: what it
@@ -23,13 +23,14 @@ typedef struct qd_progress_file {
     const qd_network *network;
     const qd_samples *samples;
     int fd;
-    qd_sink sink;      /* that writes to it */
+    qd_sink sink; /* that writes to it */
+    uint64_t at;
     bool is_resumable; /* or else nothing is read or written */
     bool is_open;
     qd_progress_mark mark;
 } qd_progress_file;
 
-/* For the stages that the plan has by now. */
+/* For all stages that the plan may come to keep. */
 uint64_t qd_progress_bytes(const qd_plan *plan);
 
 /* The rest are for the stage that runs. If an earlier run has finished it, this gives the plan's
@@ -38,10 +39,12 @@ bool qd_recall_statistics(qd_progress_file *file, qd_engine *engine, bool *is_re
                           qd_error *error);
 bool qd_keep_statistics(qd_progress_file *file, qd_error *error);
 
-/* For rounding. Gives the tasks what was saved of them, and the block to go on from, or 0. */
-bool qd_recall_blocks(qd_progress_file *file, qd_engine *engine, qd_task *tasks, size_t *next,
-                      qd_error *error);
+/* For rounding. Gives the block to go on from, or 0. */
+bool qd_recall_block(qd_progress_file *file, qd_engine *engine, size_t *next, qd_error *error);
 /* Once all that the blocks before `next` have written is on the disk, says so there. */
-bool qd_keep_blocks(qd_progress_file *file, const qd_task *tasks, size_t next, qd_error *error);
+bool qd_keep_block(qd_progress_file *file, size_t next, qd_error *error);
+/* What the tasks have found by then. Plans that are rounded together go by one mark. */
+bool qd_recall_outcomes(const qd_progress_file *file, qd_task *tasks, qd_error *error);
+bool qd_keep_outcomes(const qd_progress_file *file, const qd_task *tasks, qd_error *error);
 
 #endif

@@ -4,6 +4,9 @@
 
 #include "plan/text/progress_file.h"
 
+/* The plans of a family or of a search each have one. They all use the samples and the scratch file
+ * of the first. Those that run the same original can form a cohort, whose leader runs it for all.
+ */
 typedef struct qd_session {
     qd_plan *plan;
     qd_text_job job;
@@ -11,16 +14,36 @@ typedef struct qd_session {
     qd_network network;
     qd_sampling sampling;
     qd_samples samples; /* until the text is sampled, only a guess at their counts */
+    qd_list sampling_warnings;
     qd_sink scratch;
-    uint64_t reserved; /* the size that the scratch file has been given */
+    uint64_t room_at; /* of one pass at a time in the scratch file; 0 for past all else */
     qd_progress_file progress;
+    const qd_network *judged; /* the quantized model */
     double *layer_errors;
     qd_phase phase;
+
+    struct qd_session *first, *leader, *next; /* the last is the cohort's, or NULL */
+    struct qd_staging *staging;               /* if it makes a result */
+    /* The first's: how much of the scratch file is given out, and the size that it has. */
+    uint64_t scratch_end, reserved;
 } qd_session;
 
-/* The plan owns the session. */
-qd_session *qd_session_new(qd_plan *plan, const qd_text_job *job, const qd_checkpoint *model,
-                           const qd_checkpoint *folder, qd_sampling sampling, qd_error *error);
+/* What a session is made from. */
+typedef struct qd_session_source {
+    const qd_text_job *job;
+    qd_session *first; /* NULL for the first itself */
+    const qd_checkpoint *model, *folder;
+    qd_sampling sampling;
+} qd_session_source;
+
+/* The plan owns the session, which starts as a cohort of its own. */
+qd_session *qd_session_new(qd_plan *plan, qd_session_source from, qd_error *error);
+void qd_join_cohort(qd_session *leader, qd_session *session);
+/* How many sessions this one runs the original for: none, unless it leads. */
+size_t qd_count_led(const qd_session *session);
+
+/* Gives out so many bytes of the scratch file, and returns where they start. */
+uint64_t qd_take_scratch(qd_session *session, uint64_t bytes);
 
 /* A folder's checkpoint without the names of training's wrappers, which the plan owns; or any other
  * as it is. The tensors keep their order. */
@@ -35,13 +58,14 @@ qd_stage_run qd_sample_text;
 
 /* Of a stage that is one pass. */
 qd_stage qd_cost_of_pass(const qd_session *session, qd_pass_cost cost, size_t threads);
-/* Gives the scratch file the size that the plan's stages need, and makes a pass after the progress
- * file. Its progress is that of the stage that runs. */
+/* Gives the scratch file the size that the plan's stages need, and makes a pass in the room.
+ * Its progress is that of the stage that runs. */
 bool qd_start_pass(qd_session *session, qd_engine *engine, const char *phase,
                    qd_sequences sequences, qd_pass *pass, qd_error *error);
 
-/* Runs the pass that fills the plan's `quality`, and warns of a large loss. */
-bool qd_session_compare(qd_session *session, qd_engine *engine, const qd_network *other,
-                        qd_sequences sequences, qd_error *error);
+/* The stage that fills the `quality` of a cohort's plans, and holds each to `max_kl`. Its context
+ * is the session. */
+qd_stage_run qd_judge;
+qd_stage_cost qd_cost_of_judging;
 
 #endif

@@ -12,7 +12,7 @@
 typedef struct qd_staging {
     qd_session *session;
     size_t count;
-    uint64_t result_bytes;
+    uint64_t states_at; /* a leader's, once its cohort is placed */
     qd_source scratch;
     qd_placed *placed; /* in the scratch file */
     qd_task *tasks;    /* the plan's, with those as their targets */
@@ -26,20 +26,25 @@ static bool corrects(const qd_session *s) {
 
 /* ---- Places in the scratch file ---- */
 
-static uint64_t states_at(const staging *st) {
-    const qd_stages *stages = &st->session->plan->stages;
-    uint64_t room = qd_progress_bytes(st->session->plan);
-    for (const qd_listed_stage *s = stages->items; s < stages->items + stages->count; s++)
-        if (s->kind != QD_STAGE_ROUND)
-            room = QD_MAX(room, qd_price_stage(s, NULL).scratch_bytes);
-    return room;
+static qd_pass_cost cost_of_correcting(const qd_session *s, size_t threads) {
+    return corrects(s)
+               ? qd_sequential_cost(&s->network, s->samples.used.tokens, qd_count_led(s), threads)
+               : (qd_pass_cost){0};
 }
 
-static uint64_t result_at(const staging *st) {
-    const qd_session *s = st->session;
-    return states_at(st) +
-           (corrects(s) ? qd_sequential_cost(&s->network, s->samples.used.tokens, 1).scratch_bytes
-                        : 0);
+static uint64_t room_bytes(const qd_session *s) {
+    bool gathers = !corrects(s) || s->plan->format->takes_presets;
+    return QD_MAX(
+        gathers ? qd_gathering_cost(&s->network, s->samples.used.tokens).scratch_bytes : 0,
+        qd_comparison_cost(&s->network, s->samples.held_out.tokens, qd_count_led(s)).scratch_bytes);
+}
+
+static void place_cohort(qd_session *leader) {
+    leader->staging->states_at =
+        qd_take_scratch(leader, cost_of_correcting(leader, 1).scratch_bytes);
+    uint64_t room_at = qd_take_scratch(leader, room_bytes(leader));
+    for (qd_session *each = leader; each; each = each->next)
+        each->room_at = room_at;
 }
 
 /* ---- Calibrating ---- */
@@ -47,6 +52,11 @@ static uint64_t result_at(const staging *st) {
 static qd_stage cost_of_calibrating(const void *context, size_t threads) {
     const qd_session *s = ((const staging *)context)->session;
     return qd_cost_of_pass(s, qd_gathering_cost(&s->network, s->samples.used.tokens), threads);
+}
+
+static qd_stage cost_of_squares(const void *context, size_t threads) {
+    const qd_session *s = ((const staging *)context)->session;
+    return s == s->leader ? cost_of_calibrating(context, threads) : (qd_stage){0};
 }
 
 /* For a runtime that rounds activations too. */
@@ -79,18 +89,28 @@ static void count_experts(const qd_network *n, qd_task *task, const qd_tensor *t
             qd_cover(&task->coverage, routed[i]);
 }
 
-static bool take_squares(void *context, qd_engine *engine, const qd_sink *sink, qd_error *error) {
-    (void)sink;
-    staging *st = context;
-    qd_session *s = st->session;
+static bool gather_squares(qd_session *s, qd_engine *engine, qd_error *error) {
     qd_pass pass;
     bool ok = qd_start_pass(s, engine, "calibrating", s->samples.used, &pass, error) &&
               qd_gather_squares(&pass, s->plan->statistics, error);
-    for (size_t i = 0; ok && i < st->count; i++) {
+    for (size_t i = 0; ok && i < s->plan->contents.count; i++) {
         const qd_statistics *record = &s->plan->statistics[i];
         for (size_t k = 0; record->routed && k < record->matrices; k++)
             qd_importance_from_squares(record->squares + k * record->channels, record->channels,
                                        QD_MAX(record->routed[k], 1));
+    }
+    return ok;
+}
+
+static bool take_squares(void *context, qd_engine *engine, const qd_sink *sink, qd_error *error) {
+    (void)sink;
+    staging *st = context;
+    qd_session *s = st->session;
+    bool ok = s != s->leader || gather_squares(s, engine, error);
+    for (size_t i = 0; ok && i < st->count; i++) {
+        const qd_statistics *gathered = &s->leader->plan->statistics[i];
+        ok = s == s->leader || !gathered->routed ||
+             qd_copy_squares(&s->plan->statistics[i], gathered, error);
         count_experts(&s->network, &st->tasks[i], qd_tensor_at(s->model, i));
     }
     return ok;
@@ -116,17 +136,32 @@ static bool is_left_by_pass(const staging *st, size_t i) {
 }
 
 static bool save(void *context, size_t next, qd_error *error) {
-    const staging *st = context;
-    return qd_keep_blocks(&st->session->progress, st->tasks, next, error);
+    qd_session *leader = context;
+    bool ok = true;
+    for (const qd_session *each = leader; ok && each; each = each->next)
+        ok = qd_keep_outcomes(&each->progress, each->staging->tasks, error);
+    return ok && qd_keep_block(&leader->progress, next, error);
 }
 
-static bool round_corrected(staging *st, qd_pass *pass, qd_error *error) {
-    qd_session *s = st->session;
-    qd_sequential job = {.result = &st->result, .tasks = st->tasks, .save = save, .context = st};
-    pass->scratch = states_at(st);
-    return qd_recall_blocks(&s->progress, pass->engine, st->tasks, &job.first_block, error) &&
-           (job.first_block > 0 || run_tasks_where(st, pass->engine, is_left_by_pass, error)) &&
-           qd_quantize_sequentially(pass, &job, error);
+static bool write_scales(staging *st, qd_engine *engine, qd_error *error) {
+    const qd_session *s = st->session;
+    return qd_write_global_scales(engine, s->plan->contents.checkpoint, st->placed, st->tasks,
+                                  &s->scratch, error);
+}
+
+static bool round_cohort(qd_session *leader, qd_pass *pass, qd_error *error) {
+    qd_sequential_result results[QD_MAX_MEMBERS];
+    qd_sequential job = {results, .save = save, .context = leader};
+    bool ok = qd_recall_block(&leader->progress, pass->engine, &job.first_block, error);
+    for (const qd_session *each = leader; ok && each; each = each->next) {
+        staging *st = each->staging;
+        results[job.count++] = (qd_sequential_result){&st->result, st->tasks};
+        ok = write_scales(st, pass->engine, error) &&
+             (job.first_block ? qd_recall_outcomes(&each->progress, st->tasks, error)
+                              : run_tasks_where(st, pass->engine, is_left_by_pass, error));
+    }
+    pass->scratch = leader->staging->states_at;
+    return ok && qd_quantize_sequentially(pass, &job, error);
 }
 
 static bool round_tensors(void *context, qd_engine *engine, const qd_sink *sink, qd_error *error) {
@@ -134,37 +169,23 @@ static bool round_tensors(void *context, qd_engine *engine, const qd_sink *sink,
     staging *st = context;
     qd_session *s = st->session;
     qd_pass pass;
-    return qd_start_pass(s, engine, "rounding", s->samples.used, &pass, error) &&
-           qd_write_global_scales(engine, s->plan->contents.checkpoint, st->placed, st->tasks,
-                                  &s->scratch, error) &&
-           (corrects(s) ? round_corrected(st, &pass, error)
-                        : run_tasks_where(st, engine, is_encoded, error));
+    if (!qd_start_pass(s, engine, "rounding", s->samples.used, &pass, error))
+        return false;
+    if (corrects(s))
+        return s != s->leader || round_cohort(s, &pass, error);
+    return write_scales(st, engine, error) && run_tasks_where(st, engine, is_encoded, error);
 }
 
 static qd_stage cost_of_rounding(const void *context, size_t threads) {
-    const staging *st = context;
-    const qd_session *s = st->session;
-    qd_stage cost =
-        corrects(s)
-            ? qd_cost_of_pass(s, qd_sequential_cost(&s->network, s->samples.used.tokens, threads),
-                              threads)
-            : qd_cost_of_tiles(s->plan, threads);
-    cost.scratch_bytes = result_at(st) + st->result_bytes;
+    const qd_session *s = ((const staging *)context)->session, *leader = s->leader;
+    qd_stage cost = !corrects(s)  ? qd_cost_of_tiles(s->plan, threads)
+                    : s == leader ? qd_cost_of_pass(s, cost_of_correcting(s, threads), threads)
+                                  : (qd_stage){0};
+    cost.scratch_bytes =
+        room_bytes(leader) +
+        (s->room_at ? s->room_at
+                    : s->first->scratch_end + cost_of_correcting(leader, threads).scratch_bytes);
     return cost;
-}
-
-/* ---- Judging ---- */
-
-static bool judge(void *context, qd_engine *engine, const qd_sink *sink, qd_error *error) {
-    (void)sink;
-    staging *st = context;
-    return qd_session_compare(st->session, engine, &st->result, st->session->samples.held_out,
-                              error);
-}
-
-static qd_stage cost_of_judging(const void *context, size_t threads) {
-    const qd_session *s = ((const staging *)context)->session;
-    return qd_cost_of_pass(s, qd_comparison_cost(&s->network, s->samples.held_out.tokens), threads);
 }
 
 /* ---- Writing ---- */
@@ -216,23 +237,25 @@ static void free_staging(void *object) {
     free(st);
 }
 
-qd_staging *qd_add_staging(qd_session *s, qd_error *error) {
+bool qd_add_staging(qd_session *s, qd_error *error) {
     qd_plan *plan = s->plan;
     staging *st = qd_arena_own(&plan->arena, calloc(1, sizeof *st), free_staging, error);
     if (!st)
-        return NULL;
+        return false;
+    s->staging = st;
+    s->judged = &st->result;
     *st = (staging){.session = s,
                     .count = plan->contents.count,
                     .scratch = qd_source_fd(s->job.scratch_fd, UINT64_MAX),
                     .placed = qd_allocate(plan->contents.count, sizeof *st->placed, error),
                     .tasks = qd_allocate(plan->contents.count, sizeof *st->tasks, error)};
     if (!corrects(s))
-        qd_add_stage(&plan->stages, QD_STAGE_CALIBRATE, take_squares, cost_of_calibrating, st);
+        qd_add_stage(&plan->stages, QD_STAGE_CALIBRATE, take_squares, cost_of_squares, st);
     qd_add_stage(&plan->stages, QD_STAGE_ROUND, round_tensors, cost_of_rounding, st);
     if (plan->options->values.stats && s->network.view.output)
-        qd_add_stage(&plan->stages, QD_STAGE_JUDGE, judge, cost_of_judging, st);
+        qd_add_stage(&plan->stages, QD_STAGE_JUDGE, qd_judge, qd_cost_of_judging, s);
     qd_add_stage(&plan->stages, QD_STAGE_WRITE, write_out, NULL, st);
-    return st->placed && st->tasks ? st : NULL;
+    return st->placed && st->tasks;
 }
 
 /* The quantized model, as it will be once its tensors are in the scratch file. */
@@ -242,14 +265,14 @@ static bool place_result(staging *st, qd_error *error) {
     qd_checkpoint *result = qd_checkpoint_derive(original, error);
     if (!result || !qd_plan_own(plan, result, error))
         return false;
-    uint64_t start = result_at(st);
+    uint64_t *end = &st->session->first->scratch_end;
     for (size_t i = 0; i < st->count; i++) {
         const qd_tensor *given = qd_tensor_at(original, i);
         st->placed[i] = plan->contents.tensors[i];
         st->tasks[i] = plan->tasks[i];
         st->tasks[i].target = &st->placed[i];
         if (is_encoded(st, i))
-            st->result_bytes = qd_place_parts(&st->placed[i], start + st->result_bytes) - start;
+            *end = qd_place_parts(&st->placed[i], *end);
         qd_tensor tensor = is_encoded(st, i) ? qd_as_written(&st->placed[i], &st->scratch) : *given;
         if (!qd_checkpoint_add(result, given->name, &tensor, error))
             return false;
@@ -259,12 +282,15 @@ static bool place_result(staging *st, qd_error *error) {
 }
 
 /* Smoothing changes the squares, so the peaks that it needs come before them. */
-bool qd_place_staged(qd_staging *st, qd_error *error) {
-    if (!qd_plan_smoothing(st->session, &st->smoothed, error))
+bool qd_place_staged(qd_session *s, qd_error *error) {
+    staging *st = s->staging;
+    if (!qd_plan_smoothing(s, &st->smoothed, error) || !place_result(st, error))
         return false;
+    assert(!st->smoothed.count || qd_count_led(s) == 1);
     if (needs_peaks(st))
-        qd_add_stage(&st->session->plan->stages, QD_STAGE_CALIBRATE, take_peaks,
-                     cost_of_calibrating, st)
+        qd_add_stage(&s->plan->stages, QD_STAGE_CALIBRATE, take_peaks, cost_of_calibrating, st)
             ->is_kept = true;
-    return place_result(st, error);
+    if (!s->next)
+        place_cohort(s->leader);
+    return true;
 }

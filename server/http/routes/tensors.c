@@ -49,7 +49,8 @@ static bool open_listing(listing *l, const char *index, qd_error *error) {
         return true;
     json_t *tensor = allocated(json_loads(l->next, 0, NULL), error);
     omitted[1] = '\0';
-    bool ok = tensor && (l->result = opened_result(l->job, error)) &&
+    bool ok = tensor &&
+              (l->result = opened_result(l->job, json_object_get(tensor, "member"), error)) &&
               scale_printer_init(&l->printer, l->result,
                                  json_string_value(json_object_get(tensor, "name")), error);
     json_decref(tensor);

@@ -1,6 +1,7 @@
 #include "http/uploads/form.h"
 
 #include "http/uploads/multipart.h"
+#include "jobs/work/judged.h"
 
 enum { MAX_FIELD_BYTES = 4 << 20, MAX_NAME = 256 };
 
@@ -35,10 +36,8 @@ static bool is_model(const file_set *files) {
            !qd_error_is(&why, QD_EMPTY_INPUT);
 }
 
-/* Clients may send any path as a file's name. The files of a model's folder keep theirs from the
- * outermost config on, and every other file keeps its base name. */
-static void shorten_names(file_set *files) {
-    char top[MAX_NAME] = "";
+/* Gives the path of the outermost config's folder, and returns its length; or SIZE_MAX. */
+static size_t find_top(const file_set *files, char top[MAX_NAME]) {
     size_t length = SIZE_MAX;
     for (size_t i = 0; i < files->count; i++) {
         char *name = files->items[i].name, *base = base_name(name);
@@ -46,9 +45,28 @@ static void shorten_names(file_set *files) {
              is(base, QD_LEFT_OUT_NAME)) &&
             (size_t)(base - name) < length) {
             length = (size_t)(base - name);
-            memcpy(top, name, length);
+            snprintf(top, MAX_NAME, "%.*s", (int)length, name);
         }
     }
+    return length;
+}
+
+/* Several loose tensors have no one name, and a part without a file's name has the field's. */
+static bool name_after_uploads(order *o, file_kind r, qd_error *error) {
+    const file_set *files = &o->uploads[r];
+    char top[MAX_NAME];
+    if (find_top(files, top) != SIZE_MAX)
+        return order_name_after(o, top, error);
+    const char *first = files->count ? files->items->name : file_kind_names[r];
+    return is(first, file_kind_names[r]) || (files->count > 1 && !strstr(first, "-of-")) ||
+           order_name_after(o, first, error);
+}
+
+/* Clients may send any path as a file's name. The files of a model's folder keep theirs from the
+ * outermost config on, and every other file keeps its base name. */
+static void shorten_names(file_set *files) {
+    char top[MAX_NAME] = "";
+    size_t length = find_top(files, top);
     for (size_t i = 0; i < files->count; i++) {
         char *name = files->items[i].name;
         bool inside = length != SIZE_MAX && !strncmp(name, top, length);
@@ -147,9 +165,14 @@ bool form_feed(form *self, const char *data, size_t bytes, qd_error *error) {
 bool form_finish(form *self, qd_error *error) {
     if (!multipart_finish(self->parser, error) || !end_part(self, error))
         return false;
+    order *o = self->target;
+    if (!name_after_uploads(o, ADAPTER, error) || !order_name_after_references(o, error) ||
+        !name_after_uploads(o, INPUT, error))
+        return false;
     for (file_kind r = 0; r < FILE_KINDS; r++)
-        shorten_names(&self->target->uploads[r]);
-    return order_settle_files(self->target, error);
+        if (r != QUANTIZED || !judged_are_several(&o->uploads[r]))
+            shorten_names(&o->uploads[r]);
+    return order_settle_files(o, error);
 }
 
 void form_free(form *self) {

@@ -12,6 +12,8 @@ struct opened_job {
     size_t count;
     blob_reader *blob;
     qd_checkpoint *result;
+    json_int_t member;    /* of a family, that `result` is of */
+    struct slice *slices; /* its files */
     moment used;
     opened_job *next;
 };
@@ -23,6 +25,7 @@ static void close_job(opened_job *self) {
     if (!self)
         return;
     qd_checkpoint_free(self->result);
+    free(self->slices);
     blob_close(self->blob);
     free((void *)self->lines);
     stored_job_free(&self->stored);
@@ -128,11 +131,49 @@ bool opened_has_scales(const opened_job *self) {
            strstr(self->stored.summary, "\"operation\":\"quantize\"");
 }
 
-const qd_checkpoint *opened_result(opened_job *self, qd_error *error) {
+typedef struct slice {
+    qd_source whole;
+    uint64_t offset;
+} slice;
+
+static bool read_slice(const qd_source *self, uint64_t offset, void *buffer, size_t bytes,
+                       qd_error *error) {
+    const slice *s = self->context;
+    return qd_source_read(&s->whole, s->offset + offset, buffer, bytes, error);
+}
+
+static qd_checkpoint *open_member(opened_job *self, qd_error *error) {
+    const json_t *places = json_object_get(self->stored.result, "files");
+    size_t count = 0, most = json_array_size(places);
+    qd_file *files = allocated(calloc(most, sizeof *files), error);
+    free(self->slices);
+    self->slices = allocated(calloc(most, sizeof *self->slices), error);
+    for (size_t i = 0; files && self->slices && i < most; i++) {
+        const json_t *member = json_object_get(json_array_get(places, i), "member");
+        if (!member || json_integer_value(member) != self->member)
+            continue;
+        place file = place_of(json_array_get(places, i));
+        const char *slash = strchr(file.filename, '/');
+        self->slices[i] = (slice){blob_source(self->blob), file.offset};
+        files[count++] = (qd_file){slash ? slash + 1 : file.filename,
+                                   {file.bytes, NULL, read_slice, &self->slices[i], -1}};
+    }
+    qd_checkpoint *opened = count ? qd_checkpoint_open(files, count, NULL, error) : NULL;
+    free(files);
+    return opened;
+}
+
+const qd_checkpoint *opened_result(opened_job *self, const json_t *member, qd_error *error) {
+    if (json_integer_value(member) != self->member) {
+        qd_checkpoint_free(self->result);
+        self->result = NULL;
+        self->member = json_integer_value(member);
+    }
     if (!self->blob)
         self->blob = blob_open(result_blob_name(self->id, self->stored.result).text, 0, error);
     if (self->blob && !self->result)
-        self->result =
-            qd_checkpoint_open(&(qd_file){"result", blob_source(self->blob)}, 1, NULL, error);
+        self->result = member ? open_member(self, error)
+                              : qd_checkpoint_open(&(qd_file){"result", blob_source(self->blob)}, 1,
+                                                   NULL, error);
     return self->result;
 }

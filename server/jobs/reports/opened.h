@@ -19,6 +19,7 @@ void opened_expire(void);
 char *opened_tensor(const opened_job *self, const char *index, qd_error *error);
 /* Whether it has a result that holds the scales. */
 bool opened_has_scales(const opened_job *self);
-const qd_checkpoint *opened_result(opened_job *self, qd_error *error);
+/* `member` is a tensor's in a family, and else NULL. */
+const qd_checkpoint *opened_result(opened_job *self, const json_t *member, qd_error *error);
 
 #endif

@@ -23,6 +23,15 @@ json_t *stages_json(const qd_plan *plan) {
     return list;
 }
 
+json_t *search_json(const qd_plan *plan) {
+    json_t *list = json_array();
+    const qd_attempt *attempt;
+    for (size_t i = 0; (attempt = qd_plan_attempt(plan, i)); i++)
+        json_array_append_new(list, json_pack("{sI so}", "bytes", (json_int_t)attempt->bytes,
+                                              "kl_divergence", figure(attempt->kl_divergence)));
+    return list;
+}
+
 static double added_error(const qd_quality *quality, size_t layer) {
     return quality->layer_errors[layer] - (layer ? quality->layer_errors[layer - 1] : 0);
 }

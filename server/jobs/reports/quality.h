@@ -6,6 +6,7 @@
 
 /* `memory` is that of the whole job. */
 json_t *cost_json(const qd_cost *cost, uint64_t memory);
+json_t *search_json(const qd_plan *plan);
 json_t *stages_json(const qd_plan *plan);
 json_t *quality_json(const qd_quality *quality);
 

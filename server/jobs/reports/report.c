@@ -56,10 +56,14 @@ static double ratio_of(const qd_tensor_info *t) {
     return sizeof(float) * (double)t->numel / (double)t->size_bytes;
 }
 
+static double bits_of(const qd_tensor_info *t) {
+    return 8 * (double)t->size_bytes / (double)t->numel;
+}
+
 static void print_sizes(FILE *out, const qd_tensor_info *t) {
     fprintf(out, ",\"numel\":%" PRIu64 ",\"original_bytes\":%" PRIu64 ",\"size_bytes\":%" PRIu64,
             t->numel, t->original_bytes, t->size_bytes);
-    print_figure(out, "bits_per_weight", 8 * (double)t->size_bytes / (double)t->numel);
+    print_figure(out, "bits_per_weight", bits_of(t));
 }
 
 static void print_ratios(FILE *out, const qd_tensor_info *t) {
@@ -117,11 +121,13 @@ static bool close_text(FILE *out, qd_error *error) {
     return (!fclose(out) && whole) || qd_fail_memory(error);
 }
 
-/* `result` is NULL where scales are not to be inline. */
-static bool print_tensor(FILE *out, const char *id, size_t index, const qd_tensor_info *t,
-                         const qd_checkpoint *result, qd_error *error) {
+/* `member` is SIZE_MAX without a family, and `result` NULL where scales are not to be inline. */
+static bool print_tensor(FILE *out, const char *id, size_t index, size_t member,
+                         const qd_tensor_info *t, const qd_checkpoint *result, qd_error *error) {
     if (!print_head(out, t, error))
         return false;
+    if (member != SIZE_MAX)
+        fprintf(out, ",\"member\":%zu", member);
     print_members(out, id, index, t);
     scale_printer printer;
     if (!t->scale_count || !result) {
@@ -142,11 +148,14 @@ static bool print_tensors(job *self, const qd_plan *plan, const qd_checkpoint *r
     if (!out)
         return false;
     bool ok = true;
+    size_t member = SIZE_MAX, end = 0;
     for (size_t i = 0; ok && i < qd_plan_count(plan); i++) {
+        if (i == end && qd_plan_member(plan, 0))
+            end += qd_plan_count(qd_plan_member(plan, ++member)->plan);
         qd_tensor_info info;
         qd_plan_tensor(plan, i, &info);
         fputs(i ? ",\n" : "[\n", out);
-        ok = print_tensor(out, self->id, i, &info, result, error);
+        ok = print_tensor(out, self->id, i, member, &info, result, error);
     }
     fputs("\n]", out);
     return close_text(out, error) && ok;
@@ -177,6 +186,44 @@ static json_t *warning_groups_json(const qd_plan *plan) {
     return list;
 }
 
+static void add_sizes(qd_tensor_info *total, const qd_tensor_info *t) {
+    total->numel += t->numel;
+    total->original_bytes += t->original_bytes;
+    total->size_bytes += t->size_bytes;
+    total->scale_count += t->scale_count;
+}
+
+static qd_tensor_info total_of(const qd_plan *plan) {
+    qd_tensor_info total = {0}, info;
+    for (size_t i = 0; i < qd_plan_count(plan); i++) {
+        qd_plan_tensor(plan, i, &info);
+        add_sizes(&total, &info);
+    }
+    return total;
+}
+
+static json_t *family_json(const qd_plan *plan) {
+    json_t *list = json_array();
+    const qd_member_info *member;
+    for (size_t i = 0; (member = qd_plan_member(plan, i)); i++) {
+        json_t *files = json_array();
+        for (size_t k = 0; k < member->files; k++)
+            json_array_append_new(files,
+                                  text_json(qd_plan_file(plan, member->first_file + k)->name));
+        qd_tensor_info total = total_of(member->plan);
+        const qd_quality *quality = qd_plan_quality(member->plan);
+        json_array_append_new(list, json_pack("{so ss so sI sI so? so? so* so}", "name",
+                                              text_json(member->name), "scheme", member->scheme,
+                                              "files", files, "bytes", (json_int_t)member->bytes,
+                                              "size_bytes", (json_int_t)total.size_bytes,
+                                              "bits_per_weight", json_real(bits_of(&total)),
+                                              "compression_ratio", json_real(ratio_of(&total)),
+                                              "quality", quality ? quality_json(quality) : NULL,
+                                              "warning_groups", warning_groups_json(member->plan)));
+    }
+    return list;
+}
+
 static bool print_totals(job *self, const qd_tensor_info *total, const qd_plan *plan,
                          uint64_t memory, qd_error *error) {
     size_t bytes;
@@ -190,19 +237,15 @@ static bool print_totals(job *self, const qd_tensor_info *total, const qd_plan *
         fprintf(out, ",\"memory_bytes\":%" PRIu64, memory);
     const qd_cost *cost = qd_plan_cost(plan);
     const qd_quality *quality = qd_plan_quality(plan);
-    bool ok = (!cost || print_member(out, "cost", cost_json(cost, memory), error)) &&
-              (!cost || !is_dry || print_member(out, "stages", stages_json(plan), error)) &&
-              (!quality || print_member(out, "quality", quality_json(quality), error)) &&
-              print_member(out, "warnings", warnings_json(plan), error) &&
-              print_member(out, "warning_groups", warning_groups_json(plan), error);
+    bool ok =
+        (!cost || print_member(out, "cost", cost_json(cost, memory), error)) &&
+        (!cost || !is_dry || print_member(out, "stages", stages_json(plan), error)) &&
+        (!quality || print_member(out, "quality", quality_json(quality), error)) &&
+        (!qd_plan_attempt(plan, 0) || print_member(out, "search", search_json(plan), error)) &&
+        (!qd_plan_member(plan, 0) || print_member(out, "family", family_json(plan), error)) &&
+        print_member(out, "warnings", warnings_json(plan), error) &&
+        print_member(out, "warning_groups", warning_groups_json(plan), error);
     return close_text(out, error) && ok;
-}
-
-static void add_sizes(qd_tensor_info *total, const qd_tensor_info *t) {
-    total->numel += t->numel;
-    total->original_bytes += t->original_bytes;
-    total->size_bytes += t->size_bytes;
-    total->scale_count += t->scale_count;
 }
 
 uint64_t report_memory(const job *self, const qd_plan *plan) {
@@ -221,21 +264,26 @@ uint64_t report_memory(const job *self, const qd_plan *plan) {
     return text * TEXT_COPIES * (config.database ? 2 : 1) + trees;
 }
 
+/* The plan may have taken a format from the input, and a scheme from that. */
+static bool note_options(job *self, const qd_plan *plan, qd_error *error) {
+    const qd_options *planned = qd_plan_options(plan);
+    return qd_options_get(self->order.options, "format", NULL) ||
+           !qd_options_get(planned, "format", NULL) ||
+           (self->outcome.options = order_shown(&self->order, planned, error));
+}
+
 bool report_plan(job *self, const qd_plan *plan, uint64_t memory, qd_error *error) {
     outcome *o = &self->outcome;
-    qd_tensor_info total = {0}, info;
-    for (size_t i = 0; i < qd_plan_count(plan); i++) {
-        qd_plan_tensor(plan, i, &info);
-        add_sizes(&total, &info);
-    }
+    qd_tensor_info total = total_of(plan);
+    snprintf(o->name, sizeof o->name, "%s", qd_plan_name(plan) ? qd_plan_name(plan) : "");
     o->compression_ratio = isfinite(ratio_of(&total)) ? ratio_of(&total) : 0;
-    if (!print_totals(self, &total, plan, memory, error))
+    if (!note_options(self, plan, error) || !print_totals(self, &total, plan, memory, error))
         return false;
 
     qd_checkpoint *result = NULL;
     qd_source written = o->blob ? spool_source(o->blob) : (qd_source){0};
-    if (o->blob && self->order.operation == QD_QUANTIZE && total.scale_count &&
-        total.scale_count <= MAX_INLINE_SCALES &&
+    if (o->blob && self->order.operation == QD_QUANTIZE && !qd_plan_member(plan, 0) &&
+        total.scale_count && total.scale_count <= MAX_INLINE_SCALES &&
         !(result = qd_plan_checkpoint(plan, &written, error)))
         return false;
     bool ok = print_tensors(self, plan, result, error);

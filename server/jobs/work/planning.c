@@ -29,8 +29,8 @@ static bool open_inputs(planning *self, qd_error *error) {
     order *o = &self->job->order;
     if (!load_calibration(self, SAMPLES, error) || !load_calibration(self, IMPORTANCE, error))
         return false;
-    if (o->uploads[QUANTIZED].count &&
-        !inputs_open(&self->quantized, &o->uploads[QUANTIZED], o->options, &self->runner, error))
+    if (o->operation == QD_EVALUATE &&
+        !judged_open(&self->quantized, &o->uploads[QUANTIZED], o->options, &self->runner, error))
         return qd_fail(error, error->code, "`quantized`: %s", error->detail);
     return inputs_open(&self->input, order_model(o), o->options, &self->runner, error) &&
            merge_adapter(self, error) &&
@@ -38,7 +38,7 @@ static bool open_inputs(planning *self, qd_error *error) {
             inputs_open(&self->samples, &o->uploads[SAMPLES], NULL, &self->runner, error));
 }
 
-static qd_plan *plan_on_text(planning *self, qd_error *error) {
+static qd_plan *plan_on_text(planning *self, qd_plan_controls controls, qd_error *error) {
     const order *o = &self->job->order;
     const qd_checkpoint *model = model_of(self);
     if (!o->uploads[TEXT].count) {
@@ -47,23 +47,30 @@ static qd_plan *plan_on_text(planning *self, qd_error *error) {
     }
     if (!text_work_open(&self->text, self->job, self->will_run, error))
         return NULL;
-    qd_options_control_plans(o->options, self->text.controls);
+    controls.scratch_sink = spool_sink(self->text.scratch);
+    controls.texts = self->text.files;
+    controls.text_count = o->uploads[TEXT].count;
+    qd_options_control_plans(o->options, controls);
+    const judged *quantized = &self->quantized;
+    if (quantized->count > 1)
+        return qd_plan_evaluate_each(model, quantized->models, quantized->count, o->options,
+                                     &self->text.request, error);
     if (o->operation == QD_EVALUATE)
-        return qd_plan_evaluate(model, self->quantized.checkpoint, o->options, &self->text.request,
-                                error);
+        return qd_plan_evaluate(model, quantized->models->checkpoint, o->options,
+                                &self->text.request, error);
     if (o->operation == QD_IMPORTANCE)
         return qd_plan_importance(model, o->options, &self->text.request, error);
     return qd_plan_quantize_on_text(model, o->options, &self->text.request, &self->runner, error);
 }
 
-static qd_plan *plan_tensors(planning *self, qd_error *error) {
+static qd_plan *plan_tensors(planning *self, qd_plan_controls controls, qd_error *error) {
     const order *o = &self->job->order;
     if (o->uploads[IMPORTANCE].count)
         self->importance = files_at(&o->uploads[IMPORTANCE], 0);
     qd_guides guides = {self->calibrations[SAMPLES], self->samples.checkpoint,
                         self->importance.name ? &self->importance : NULL,
                         self->calibrations[IMPORTANCE]};
-    qd_options_control_plans(o->options, (qd_plan_controls){.defers_stages = true});
+    qd_options_control_plans(o->options, controls);
     return o->operation == QD_QUANTIZE
                ? qd_plan_quantize(model_of(self), o->options, &guides, &self->runner, error)
                : qd_plan_dequantize(self->input.checkpoint, o->options, error);
@@ -76,9 +83,11 @@ static bool stop_meter(planning *self, bool ok, qd_error *error) {
 
 bool planning_open(planning *self, qd_error *error) {
     bool has_text = order_has_text(&self->job->order);
+    qd_plan_controls controls = order_controls(&self->job->order);
+    controls.defers_stages = true;
     meter_start(self->job->run->turn.memory);
     bool ok = open_inputs(self, error) &&
-              (self->plan = has_text ? plan_on_text(self, error) : plan_tensors(self, error));
+              (self->plan = (has_text ? plan_on_text : plan_tensors)(self, controls, error));
     return stop_meter(self, ok, error);
 }
 
@@ -112,7 +121,7 @@ void planning_close(planning *self) {
     inputs_close(&self->adapter);
     inputs_close(&self->input);
     inputs_close(&self->samples);
-    inputs_close(&self->quantized);
+    judged_close(&self->quantized);
     text_work_close(&self->text);
     for (file_kind r = 0; r < FILE_KINDS; r++)
         qd_calibration_free(self->calibrations[r]);

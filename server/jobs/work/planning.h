@@ -3,7 +3,7 @@
 #define JOBS_WORK_PLANNING_H
 
 #include "jobs/limits/memory.h"
-#include "jobs/work/inputs.h"
+#include "jobs/work/judged.h"
 #include "jobs/work/text_work.h"
 
 /* It starts with only its first three members set, and must stay where it is. */
@@ -11,7 +11,8 @@ typedef struct planning {
     job *job;
     qd_runner runner;
     bool will_run; /* and is not only made for its cost, or for a dry run */
-    inputs input, samples, quantized, adapter;
+    inputs input, samples, adapter;
+    judged quantized;
     qd_checkpoint *merged; /* the input with the adapter, if there is one */
     text_work text;
     qd_file importance;

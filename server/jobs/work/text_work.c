@@ -43,7 +43,6 @@ bool text_work_open(text_work *self, job *of, bool will_run, qd_error *error) {
         return false;
     for (size_t i = 0; i < texts->count; i++)
         self->files[i] = files_at(texts, i);
-    self->controls = (qd_plan_controls){spool_sink(self->scratch), true, self->files, texts->count};
     self->request = (qd_text_job){.scratch_fd = spool_source(self->scratch).fd,
                                   .resumable = resumable,
                                   .reserve = reserve,

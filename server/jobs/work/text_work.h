@@ -10,7 +10,6 @@ typedef struct text_work {
     spool *scratch;
     uint64_t reserved; /* of its owner's quota, for that */
     qd_file *files;
-    qd_plan_controls controls;
     qd_text_job request; /* for the library */
     /* The time left is told by the pace since this point, as a resumed job starts with a leap. */
     moment since;

@@ -1,5 +1,7 @@
 #include "jobs/work/work.h"
 
+#include <strings.h>
+
 #include "base/config.h"
 #include "base/disk.h"
 #include "base/health.h"
@@ -126,6 +128,12 @@ static bool add_files(json_t *result, const qd_plan *plan, qd_error *error) {
             json_array_append_new(json_object_get(result, "files"),
                                   place_json(file->offset, file->bytes, text_json(file->name))))
             return qd_fail_memory(error);
+    const qd_member_info *member;
+    for (size_t i = 0; (member = qd_plan_member(plan, i)); i++)
+        for (size_t k = member->first_file; k < member->first_file + member->files; k++)
+            if (json_object_set_new(json_array_get(json_object_get(result, "files"), k), "member",
+                                    json_integer((json_int_t)i)))
+                return qd_fail_memory(error);
     return true;
 }
 
@@ -153,6 +161,12 @@ static bool check_destination(job *self, qd_error *error) {
                                                 &(progress){goes_on, self, 0, 0}, error);
 }
 
+/* A copy in S3 goes by the job's id, or jobs that share a prefix would replace each other's. */
+static const char *name_of_result(const planning *w) {
+    const char *url = order_destination(&w->job->order), *name = qd_plan_name(w->plan);
+    return name && !(url && !strncasecmp(url, "s3:", 3)) ? name : w->job->id;
+}
+
 static bool run_plan(planning *w, qd_error *error) {
     outcome *o = &w->job->outcome;
     show_work(w->job, 0, qd_plan_work_bytes(w->plan));
@@ -163,8 +177,8 @@ static bool run_plan(planning *w, qd_error *error) {
     if (w->job->order.operation == QD_EVALUATE)
         return qd_plan_run(w->plan, &(qd_sink){.fd = -1}, &w->runner, error); /* writes nothing */
     o->format = info.format;
-    o->result =
-        place_json(info.offset, info.bytes, json_sprintf("%s.%s", w->job->id, info.extension));
+    o->result = place_json(info.offset, info.bytes,
+                           json_sprintf("%s.%s", name_of_result(w), info.extension));
     if (!allocated(o->result, error) || !add_files(o->result, w->plan, error) ||
         !check_destination(w->job, error) ||
         (w->job->kind == JOB_CLAIMED && !mark_claim(w->job, error)) ||

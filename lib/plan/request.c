@@ -1,0 +1,57 @@
+/* From a request to quantize to its kind of plan: one result, a family, or a search. */
+#include "plan/family/family.h"
+#include "plan/family/search.h"
+#include "plan/options/derived.h"
+#include "plan/quantize.h"
+#include "plan/text/measure.h"
+
+static bool add_stages(qd_plan *plan, const qd_request *request, qd_error *error) {
+    if (plan->options->values.scheme.family.count)
+        return qd_add_family(plan, request, error);
+    if (!request->job)
+        return qd_add_quantizing(plan, &request->guides, request->runner, error);
+    qd_session *session = qd_add_sampling(plan, request->checkpoint, request->job, NULL, error);
+    if (!session)
+        return false;
+    qd_add_measuring(session);
+    return qd_given(&plan->options->values, QD_OPTION_TARGET_KL)
+               ? qd_add_search(session, error)
+               : qd_add_quantizing_on_text(session, error);
+}
+
+static void release_options(void *options) { qd_options_free(options); }
+
+static qd_plan *plan_for(const qd_request *request, const qd_options *given, qd_error *error) {
+    qd_options *options = qd_options_for_checkpoint(given, request->checkpoint, error);
+    qd_plan *plan = !options || !qd_options_check(options, error) ? NULL
+                    : options->values.scheme.family.count
+                        ? qd_plan_new(NULL, options, error)
+                        : qd_plan_start(request->checkpoint, options, error);
+    if (!plan) {
+        qd_options_free(options);
+        return NULL;
+    }
+    if (!qd_arena_own(&plan->arena, options, release_options, error)) {
+        qd_plan_free(plan);
+        return NULL;
+    }
+    return qd_plan_finish(plan, add_stages(plan, request, error), request->runner, error);
+}
+
+qd_plan *qd_plan_quantize(const qd_checkpoint *checkpoint, const qd_options *options,
+                          const qd_guides *guides, const qd_runner *runner, qd_error *error) {
+    if (!options->values.text)
+        return plan_for(&(qd_request){checkpoint, NULL, runner, guides ? *guides : (qd_guides){0}},
+                        options, error);
+    qd_fail(error, QD_INVALID_OPTION, "`text` needs qd_plan_quantize_on_text()");
+    return NULL;
+}
+
+qd_plan *qd_plan_quantize_on_text(const qd_checkpoint *checkpoint, const qd_options *options,
+                                  const qd_text_job *job, const qd_runner *runner,
+                                  qd_error *error) {
+    if (options->values.text)
+        return plan_for(&(qd_request){checkpoint, job, .runner = runner}, options, error);
+    qd_fail(error, QD_INVALID_OPTION, "the options have no `text`");
+    return NULL;
+}
