@@ -13,7 +13,7 @@ typedef struct reader {
     json_t *options;    /* as describe_options() lists them */
     text_list settings; /* as a server's argv */
     file_kind latest;   /* what a word without a flag would follow: a flag's value, or else IN */
-    text_list following[FILE_KINDS]; /* as globs_settle() takes them */
+    glob_words words[FILE_KINDS];
     qd_error *error;
 } reader;
 
@@ -116,19 +116,18 @@ bool arguments_read(arguments *self, const command *of, char **argv, qd_error *e
     bool flags_ended = false;
     for (char **at = argv; ok && *at; at++) {
         if (flags_ended || **at != '-' || !(*at)[1]) {
-            ok = add(r.latest == INPUT ? &self->paths[INPUT] : &r.following[r.latest], strdup(*at),
-                     error);
+            r.words[r.latest].count++;
+            r.words[r.latest].last = self->paths[r.latest].count;
+            ok = add(&self->paths[r.latest], strdup(*at), error);
             continue;
         }
         r.latest = INPUT;
         flags_ended = is(*at, "--");
         ok = flags_ended || read_flag(&r, &at);
     }
-    ok = ok && globs_settle(self, r.following, error) && check(self, r.options, error) &&
+    ok = ok && globs_settle(self, r.words, error) && check(self, r.options, error) &&
          config_load((int)r.settings.count, r.settings.items, error);
     text_list_free(&r.settings);
-    for (file_kind each = 0; each < FILE_KINDS; each++)
-        text_list_free(&r.following[each]);
     json_decref(r.options);
     return ok;
 }

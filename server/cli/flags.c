@@ -30,7 +30,8 @@ static const struct {
     {"max_memory", "SIZE", JOBS, SETTING,
      "Refuse a job that needs more. Default: nearly all there is."},
     {"isa", "NAME", JOBS, SETTING, "scalar, avx2, avx512 or neon. Default: the best here."},
-    {"allow_host", "HOST[:PORT]", ALL, SETTING, "A non-public host that a redirect may lead to."},
+    {"allow_host", "HOST[:PORT]", ALL, SETTING,
+     "A non-public host that a redirect or an upload may lead to."},
     {"max_cache", "SIZE", ALL, SETTING, "For downloads that are kept; 0 for none. Default: 50GiB."},
     {"network_timeout", "TIME", ALL, SETTING, "How long a download may stall. Default: 30s."},
 };

@@ -1,37 +1,37 @@
 #include "cli/globs.h"
 
-#include "cli/paths.h"
-
 static const char *ending_of(const char *path) {
     const char *dot = strrchr(path, '.');
     return dot && !strchr(dot, '/') ? dot : "";
 }
 
-/* Whether the words end as the flag's value does, but for the last. */
-static bool last_stands_out(const text_list *values, const text_list *words) {
-    const char *ending = ending_of(values->items[values->count - 1]);
-    for (size_t i = 0; i + 1 < words->count; i++)
-        if (!is(ending_of(words->items[i]), ending))
+/* Whether all the other paths share an ending that this one lacks. It is never the first. */
+static bool stands_out(const text_list *paths, size_t at) {
+    for (size_t i = 1; i < paths->count; i++)
+        if (is(ending_of(paths->items[i]), ending_of(paths->items[0])) == (i == at))
             return false;
-    return !is(ending_of(words->items[words->count - 1]), ending);
+    return true;
 }
 
-bool globs_settle(arguments *given, const text_list following[FILE_KINDS], qd_error *error) {
-    bool needs_input = !given->paths[INPUT].count;
-    for (file_kind r = 0; r < FILE_KINDS; r++) {
-        const text_list *words = &following[r];
-        if (!words->count)
+bool globs_settle(arguments *given, const glob_words words[FILE_KINDS], qd_error *error) {
+    if (given->paths[INPUT].count)
+        return true;
+    for (file_kind r = INPUT + 1; r < FILE_KINDS; r++) {
+        text_list *paths = &given->paths[r];
+        size_t at = words[r].last;
+        if (!words[r].count)
             continue;
-        if (needs_input && (given->paths[INPUT].count ||
-                            (words->count > 1 && !last_stands_out(&given->paths[r], words))))
+        if (given->paths[INPUT].count || (words[r].count > 1 && !stands_out(paths, at)))
             return qd_fail(error, QD_INVALID_OPTION,
                            "it is unclear which of the words after --%s is IN; put IN first: "
                            "quantd %s %s",
                            file_kind_names[r], given->command->name, given->command->operands);
-        for (size_t i = 0; i < words->count; i++)
-            if (!path_list_add(&given->paths[needs_input && i + 1 == words->count ? INPUT : r],
-                               words->items[i], error))
-                return false;
+        char *input = paths->items[at];
+        paths->count--;
+        for (size_t i = at; i < paths->count; i++)
+            paths->items[i] = paths->items[i + 1];
+        if (!text_list_add(&given->paths[INPUT], input))
+            return qd_fail_memory(error);
     }
     return true;
 }

@@ -4,10 +4,15 @@
 
 #include "cli/arguments.h"
 
-/* `following` has, for each kind, the words without a flag that came right after one of its values.
- * This gives each to that kind or to IN, or fails if it could be either. */
-bool globs_settle(arguments *given, const text_list following[FILE_KINDS], qd_error *error);
+/* The paths of one kind that had no flag of their own, but followed another of that kind. */
+typedef struct glob_words {
+    size_t count;
+    size_t last; /* its place among the kind's paths */
+} glob_words;
 
 static inline bool takes_globs(file_kind r) { return r == TEXT || r == QUANTIZED; }
+
+/* If there is no IN, takes the last of those words for it, or fails if that could be wrong. */
+bool globs_settle(arguments *given, const glob_words words[FILE_KINDS], qd_error *error);
 
 #endif

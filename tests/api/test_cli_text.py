@@ -94,3 +94,18 @@ def test_the_summary_is_a_few_lines_and_the_table_comes_on_request():
     assert both == table + summary
     names = [row.split()[0] for row in table.splitlines()[1:-1]]
     assert names == [tensor["name"] for tensor in report["tensors"]]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "quantd quantize model --text data/*.txt",
+        "quantd quantize --text data/*.txt model",
+        "quantd quantize --text data/*.txt --strict=false model",
+        "quantd quantize model --text data",
+        "gzip < data/a.txt | quantd quantize model --text - <(cat data/b.txt) data/c.txt",
+    ],
+)
+def test_a_glob_a_folder_and_pipes_give_what_several_flags_do(line):
+    flags = loss("quantd quantize model --text data/a.txt --text data/b.txt --text data/c.txt")
+    assert loss(line) == flags != loss("quantd quantize model --text data/a.txt")
