@@ -22,10 +22,10 @@ static const command commands[] = {
 static int fail(const qd_error *error) {
     fputs("quantd: error: ", stderr);
     terminal_say(error->code, error->detail);
-    return qd_error_is(error, QD_INVALID_OPTION) ? EXIT_USAGE
-           : qd_error_is(error, "loss_too_high") ? EXIT_LOSS_TOO_HIGH
-           : problem_status(error) < 500         ? EXIT_REFUSED
-                                                 : EXIT_FAILURE;
+    return qd_error_is(error, QD_INVALID_OPTION)  ? EXIT_USAGE
+           : qd_error_is(error, QD_LOSS_TOO_HIGH) ? EXIT_LOSS_TOO_HIGH
+           : problem_status(error) < 500          ? EXIT_REFUSED
+                                                  : EXIT_FAILURE;
 }
 
 /* One line for the group, such as "7 tensors (a, b, c, d, e and 2 more): detail [code]". */

@@ -14,7 +14,7 @@ static bool is_model(const char *path, const char *name) {
            (has_config(path) || (matches("*.gguf", name) && !matches("*@(imatrix|mmproj)*", name)));
 }
 
-/* It finds none in a folder that has weights of its own beside them. */
+/* It finds none in a folder that is one model, by weights of its own or by a lone GGUF. */
 static bool find_models(const char *folder, text_list *found, qd_error *error) {
     struct dirent **entries = NULL;
     int count = scandir(folder, &entries, NULL, alphasort);
@@ -22,13 +22,13 @@ static bool find_models(const char *folder, text_list *found, qd_error *error) {
     for (int i = 0; i < count; i++) {
         const char *name = entries[i]->d_name;
         char *path = ok ? allocated(path_in(folder, name), error) : NULL;
-        has_weights |= matches("*.safetensors", name);
+        has_weights |= matches("*.@(safetensors|bin|pt|pth)", name);
         ok = path && (!is_model(path, name) || path_list_add(found, path, error));
         free(path);
         free(entries[i]);
     }
     free((void *)entries);
-    if (has_weights)
+    if (has_weights || found->count == 1)
         text_list_free(found);
     return ok;
 }
@@ -85,13 +85,19 @@ bool compared_label(const text_list *paths, const char *path, file_set *files, q
     while (steps < MAX_STEPS && has_namesake(paths, path, steps))
         steps++;
     files_remove(files, QD_LEFT_OUT_NAME);
-    bool is_folder = files->count > 1 && files_have(files, "config.json");
+    bool is_folder = names_folder(path) || (files->count > 1 && files_have(files, "config.json"));
     if (!is_folder && steps == 1)
         return true;
     char label[PATH_MAX];
     label_of(path, steps, label);
+    if (!is_folder) { /* Its files have its last step in their own names. */
+        char own[PATH_MAX];
+        label_of(path, 1, own);
+        label[strlen(label) - strlen(own)] = '\0';
+    }
     for (held_file *file = files->items; file < files->items + files->count; file++) {
-        char *name = allocated(path_in(label, file->name), error);
+        char *name =
+            allocated(format_text("%s%s%s", label, is_folder ? "/" : "", file->name), error);
         if (!name)
             return false;
         free(file->name);

@@ -103,10 +103,19 @@ static char *cache_folder(void) {
                              : NULL;
 }
 
+static bool name_after_first(arguments *given, file_kind r, qd_error *error) {
+    char whole[PATH_MAX];
+    if (!given->paths[r].count)
+        return true;
+    path_resolve(given->paths[r].items[0], whole);
+    return order_name_after(&given->order, whole, error);
+}
+
 bool inputs_gather(arguments *given, extent wanted, qd_error *error) {
     progress watch = {.report = bar_show_download};
     cache_start(cache_folder());
-    if (!compared_expand(&given->paths[QUANTIZED], error))
+    if (!name_after_first(given, ADAPTER, error) || !name_after_first(given, INPUT, error) ||
+        !compared_expand(&given->paths[QUANTIZED], error))
         return false;
     for (file_kind r = FILE_KINDS; r-- > INPUT;) { /* the largest comes last */
         for (size_t i = 0; i < given->paths[r].count; i++)

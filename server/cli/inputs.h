@@ -6,7 +6,8 @@
 
 /* Lets the job reach this URL, with the user's own credentials. */
 bool inputs_allow(const char *url, qd_error *error);
-/* Opens each path or URL as a reference, and adds its files to the order. */
+/* Opens each path or URL as a reference, adds its files to the order, and names that after the
+ * model. */
 bool inputs_gather(arguments *given, extent wanted, qd_error *error);
 /* Opens the base model, if the input is an adapter that needs one. */
 bool inputs_add_base(order *self, extent wanted, qd_error *error);

@@ -31,7 +31,11 @@ void path_resolve(const char *path, char resolved[PATH_MAX]) {
     while (ends_in_slash(plain) && plain[1])
         plain[strlen(plain) - 1] = '\0';
     const char *slash = strrchr(plain, '/'), *name = slash ? slash + 1 : plain;
-    if (!(is(name, ".") || is(name, "..")) || !realpath(plain, resolved))
+    if ((is(name, ".") || is(name, "..")) && realpath(plain, resolved))
+        return;
+    char folder[PATH_MAX + 1], real[PATH_MAX];
+    snprintf(folder, sizeof folder, "%.*s.", (int)(name - plain), plain);
+    if (!realpath(folder, real) || snprintf(resolved, PATH_MAX, "%s/%s", real, name) >= PATH_MAX)
         memcpy(resolved, plain, strlen(plain) + 1);
 }
 

@@ -20,8 +20,8 @@ bool names_folder(const char *path);
 bool has_config(const char *folder);
 /* The caller frees it. */
 char *path_in(const char *folder, const char *name);
-/* Gives a path that ends in the name of its file or folder, also for `.` or `a/`. A link keeps its
- * own name, since those of the Hub's cache lead to hashes. */
+/* Gives the absolute path, which ends in a name also for `.` or `a/`. A link keeps its own name,
+ * since those of the Hub's cache lead to hashes. A URL stays as it is, but for a final slash. */
 void path_resolve(const char *path, char resolved[PATH_MAX]);
 /* Adds a copy. */
 bool path_list_add(text_list *list, const char *path, qd_error *error);

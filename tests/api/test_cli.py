@@ -65,11 +65,12 @@ def flags(options):
     ],
 )
 def test_the_bytes_and_the_figures_are_the_servers(server, source, options):
+    options = options | {"name": "mine"}
     done = quantd("quantize", source, "-o", "out", "--json", "--threads", "3", *flags(options))
     job, report = server.job(read(source), **options), json.loads(done.stdout)
     assert read("out") == server.result(job)
     assert report.pop("result") == {"path": "out"} | {
-        name: job["result"][name] for name in ("format", "bytes")
+        name: job["result"][name] for name in ("format", "bytes", "filename")
     }
     for tensor in job["tensors"]:
         del tensor["url"]
@@ -84,10 +85,12 @@ def test_the_bytes_and_the_figures_are_the_servers(server, source, options):
     ],
 )
 def test_a_guide_is_a_file(server, source, scheme, role, guide):
-    quantd("quantize", source, "-o", "out", "--scheme", scheme, f"--{role}", guide)
+    quantd("quantize", source, "-o", "out", "--scheme", scheme, "--name=m", f"--{role}", guide)
     form = {"file": read(source), role: (guide, read(guide))}
-    reply = server.post("/quantize", files=form, data={"scheme": scheme, "response": "blob"})
-    assert server.blob(read(source), scheme=scheme) != read("out") == ok(reply).content
+    reply = server.post(
+        "/quantize", files=form, data={"scheme": scheme, "name": "m", "response": "blob"}
+    )
+    assert server.blob(read(source), scheme=scheme, name="m") != read("out") == ok(reply).content
 
 
 def test_compressed_tensors_is_a_folder_or_a_tar(server):
