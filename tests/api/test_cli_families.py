@@ -11,8 +11,9 @@ import pytest
 from harness.files import untar
 from support import seeded
 from support.adapters import adapter
-from support.cli import contents, quantd, write_folder
+from support.cli import CHECKOUT, contents, quantd, write_folder
 from support.forward import ids_for
+from support.hub import Hub
 
 TEXT = ["--text", "t.txt", "--context", "16", "--tokens", "128"]
 NAMES = ["tiny-Q8_0", "tiny-Q4_0"]
@@ -146,3 +147,20 @@ def test_target_kl_shows_its_search_in_a_line():
     (line,) = re.findall(r"  Search +(.*)", quantd(*words).stdout)
     steps = [f"{s['bytes'] / 1000:.1f} kB lost {s['kl_divergence']:.4g}" for s in job["search"]]
     assert line.split(", ") == steps and job["quality"]["kl_divergence"] <= 0.05
+
+
+def test_the_manuals_commands_run_as_they_are_written(remote, elsewhere):
+    model = seeded.folder("Llama", width=64)
+    Hub(remote, elsewhere).add("owner/model", model, private=False)
+    write_folder(Path("my-model"), model)
+    write_folder(Path("my-lora"), adapter(base_model_name_or_path="owner/model"))
+    for name in "train.jsonl", "test.jsonl":
+        Path(name).write_text(12 * (json.dumps({"text": Path("t.txt").read_text()}) + "\n"))
+    lines = re.findall(
+        r"^\| `quantd (.*?)` \|", (CHECKOUT / "docs/cli.md").read_text(), re.MULTILINE
+    )
+    env = {"HF_ENDPOINT": remote.url, "QUANTD_ALLOW_HOST": elsewhere.host}
+    printed = [quantd(*line.split(), env=env).stdout for line in lines]
+    members = {f"my-lora-{scheme}.gguf" for scheme in ("Q8_0", "Q4_K_M", "IQ3_M")}
+    assert contents(Path("family")).keys() == members | {"README.md", "loss.svg"}
+    assert len(printed) == 4 and all("kl divergence" in each.lower() for each in printed)
