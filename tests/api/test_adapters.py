@@ -214,7 +214,8 @@ def test_a_lora_of_sentence_transformers_brings_its_own_pooling(server, tmp_path
         assert untar(result.read()) == found
 
 
-def test_in_a_folder_with_both_the_named_files_say_which_is_meant(tmp_path, merged):
+def test_in_a_folder_with_both_the_named_files_say_which_is_meant(server, tmp_path):
+    merged = ok(send(server, adapter(), response="blob", name="both", **GGUF)).content
     write_folder(tmp_path / "both", BASE | adapter())
     out, both = ("-o", tmp_path / "m.gguf", "--scheme", "q8_0"), tmp_path / "both"
     assert "both a model and a LoRA" in quantd("quantize", both, *out, status=3).stderr

@@ -163,8 +163,9 @@ def test_the_commands_give_what_the_routes_do(server, tmp_path, monkeypatch):
         ["--text", "t.txt", "--context", "16", "--tokens", "128"],
         {"context": 16, "tokens": 128},
     )
-    printed = quantd("quantize", "model", "-o", "m.gguf", "--scheme", "q4_0", *text).stdout
-    job = ok(send(server, FOLDER, TEXT, format="gguf", scheme="q4_0", **options)).json()
+    words = "quantize", "model", "-o", "m.gguf", "--scheme", "q4_0", "--name", "m"
+    printed = quantd(*words, *text).stdout
+    job = ok(send(server, FOLDER, TEXT, format="gguf", scheme="q4_0", name="m", **options)).json()
     assert (tmp_path / "m.gguf").read_bytes() == server.result(job)
     assert f"KL divergence     {job['quality']['kl_divergence']:.4g} " in printed
 
