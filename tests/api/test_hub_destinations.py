@@ -21,6 +21,7 @@ X = npy(weights(4, 64))
 MODEL = seeded.folder("Llama", width=64) | {"README.md": b"# A model\n"}
 GGUF = {"format": "gguf", "scheme": "q8_0"}
 FOLDER = {"format": "compressed-tensors", "scheme": "w8a16", "group_size": 32}
+FAMILY = {"format": "gguf", "scheme": "q8_0,q4_0", "group_size": None}
 COMMIT = "/api/models/me/m/commit/main"
 
 
@@ -254,6 +255,35 @@ def test_a_model_is_not_put_beside_foreign_weights(writer, hub, name):
     assert not writes(hub)
     ok(publish_model(writer, "hf://me/m/empty"))
     assert {each.headers["Authorization"] for each in hub.api.seen} == {f"Bearer {WRITE}"}
+
+
+def test_a_readme_is_replaced_only_while_it_is_quantds_own(writer, hub):
+    ok(publish_model(writer, **FAMILY))
+    made = hub.repositories["me/m"]
+    card = made.files()["README.md"]
+    ok(publish_model(writer, **FAMILY))
+    assert "README.md" in made.history()[-1].changed and "README.quantd.md" not in made.files()
+    made.commit({"README.md": b"Mine"}, "Update README.md")
+    for _ in range(2):
+        ok(publish_model(writer, **FAMILY))
+        assert (made.files()["README.md"], made.files()["README.quantd.md"]) == (b"Mine", card)
+
+
+def test_a_family_keeps_the_readme_of_its_own_source(writer, hub):
+    source = hub.add("me/m", MODEL)
+    made = files_of(writer, ok(publish(writer, body=b"", source="hf://me/m", **FAMILY)).json())
+    made["README.quantd.md"] = made.pop("README.md")
+    assert source.files() == MODEL | made and len(source.history()) == 3
+    assert not any(WRITE.encode() in data for data in made.values())
+
+
+def test_no_folder_of_a_family_is_put_beside_foreign_weights(writer, hub):
+    job = ok(publish_model(writer, scheme="w8a16,w4a16")).json()
+    made = hub.repositories["me/m"]
+    assert made.files() == files_of(writer, job)
+    foreign = f"{job['family'][1]['files'][0].split('/')[0]}/theirs.safetensors"
+    made.commit({foreign: b"theirs"})
+    refused(publish_model(writer, scheme="w8a16,w4a16"), 400, "invalid_option", foreign)
 
 
 def test_a_file_that_git_would_ignore_fails_the_job(writer, hub):

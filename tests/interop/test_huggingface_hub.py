@@ -68,6 +68,15 @@ def test_what_one_uploads_the_other_reads(api, hub, writer, tmp_path, part_bytes
         api.repo_info("team/small", token=False)
 
 
+def test_a_readme_that_huggingface_hub_uploaded_is_kept(api, writer, tmp_path):
+    api.create_repo("me/m", private=True)
+    api.upload_file(repo_id="me/m", path_in_repo="README.md", path_or_fileobj=b"Mine")
+    family = {"format": "gguf", "scheme": "q8_0,q4_0"}
+    ok(writer.send_files(MODEL, destination="hf://me/m", destination_token=WRITE, **family))
+    found = downloaded(api, "me/m", tmp_path)
+    assert found["README.md"] == b"Mine" and b"Q4_0" in found["README.quantd.md"]
+
+
 def test_the_routes_by_which_quantd_prepares_are_huggingface_hubs(api, hub):
     api.create_repo("me/m", private=True)
     api.create_branch("me/m", branch="runs/7")

@@ -132,7 +132,7 @@ def test_the_manuals_requests_succeed(seaweed, s3, start, tmp_path, page):
 
 def test_a_prefix_of_text_gives_what_its_files_give(quantd, s3):
     model = [("file", each) for each in seeded.folder("Llama", width=64).items()]
-    texts = {"a.txt": b"abc ab a " * (1 << 18), f"{ODD}/b.txt": b"b c cab " * 99}
+    texts = {"a.txt": b"abc ab a " * (1 << 18), f"b{ODD}/b.txt": b"b c cab " * 99}
     put(s3, "texts", texts | {"README.md": b"c " * 99, "test/a.txt": b"b " * 99})
     options = {"tokens": 64, "context": 16, "response": "blob"}
     named = quantd.post("/importance", files=model, params=options | {"text": "s3://ours/texts"})
