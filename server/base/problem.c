@@ -33,7 +33,7 @@ static const problem problems[] = {
     {QD_WILL_NOT_LOAD, 422, "The runtime would not load the result"},
     {QD_MOSTLY_UNQUANTIZED, 422, "Most weights would stay unquantized"},
     {QD_HIGH_ERROR, 422, "High error"},
-    {"loss_too_high", 422, "Loss too high"},
+    {QD_LOSS_TOO_HIGH, 422, "Loss too high"},
     {QD_SCALE_UNDERFLOW, 422, "Scale underflow"},
     {QD_SCHEME_FALLBACK, 422, "Scheme does not fit"},
     {QD_UNMATCHED_PATTERN, 422, "Pattern matches nothing"},
