@@ -1,5 +1,7 @@
 """`-o hf://owner/name` commits the result, with the user's own token. The Hub is a mock."""
 
+import base64
+import hashlib
 import json
 from pathlib import Path
 
@@ -8,6 +10,7 @@ import pytest
 from support import seeded
 from support.cli import contents, quantd, write_folder
 from support.hub import READ, WRITE, Hub
+from support.remote import status
 
 
 @pytest.fixture(autouse=True)
@@ -47,7 +50,7 @@ def test_a_stored_login_will_do_and_public_is_asked_for(run, hub):
 
 
 @pytest.mark.parametrize(
-    "words, token, status, why",
+    "words, token, code, why",
     [
         (["-o", "hf://me/tiny"], "", 2, "hf auth login"),
         (["-o", "hf://me"], WRITE, 2, "hf://owner/name"),
@@ -57,8 +60,8 @@ def test_a_stored_login_will_do_and_public_is_asked_for(run, hub):
         (["-o", "hf://me/tiny", "--dry-run", "--public"], WRITE, 0, ""),
     ],
 )
-def test_a_mistake_or_a_dry_run_asks_nothing_of_the_hub(run, hub, words, token, status, why):
-    assert why in run("tiny", *words, token=token, status=status).stderr
+def test_a_mistake_or_a_dry_run_asks_nothing_of_the_hub(run, hub, words, token, code, why):
+    assert why in run("tiny", *words, token=token, status=code).stderr
     assert not hub.api.seen
 
 
@@ -75,3 +78,16 @@ def test_an_input_cannot_say_where_the_result_goes(run, hub, out, options):
     Path("a.json").write_text(json.dumps(options | {"data": [[0, 1], [2, 3]]}))
     assert "command line" in run("a.json", "-o", out, status=2).stderr
     assert not any(repository.files() for repository in hub.repositories.values())
+
+
+def test_a_bucket_gets_the_file_with_the_users_credentials(remote):
+    """The command and its job each try the destination, by beginning an upload and aborting it."""
+    begun = b"<InitiateMultipartUploadResult><UploadId>1</UploadId></InitiateMultipartUploadResult>"
+    remote.add("/ours/m.gguf", 2 * [begun, status(204)] + [status(200)])
+    env = {"AWS_ACCESS_KEY_ID": "me", "AWS_SECRET_ACCESS_KEY": "s", "AWS_ENDPOINT_URL": remote.url}
+    for out in "s3://ours/m.gguf", "m.gguf":
+        assert quantd("quantize", "tiny", "-o", out, env=env).stdout.startswith(f"Wrote {out} (")
+    put = remote.seen[-1]
+    digest = base64.b64encode(hashlib.md5(Path("m.gguf").read_bytes()).digest()).decode()
+    assert (put.method, put.headers["Content-MD5"]) == ("PUT", digest)
+    assert "Credential=me/" in put.headers["Authorization"]
