@@ -32,14 +32,16 @@ export async function call(path, method = "GET") {
 export const isFinished = (job) => job.finished_at !== null;
 
 /** Starts a job; null if `signal` stopped the upload. Only XMLHttpRequest tells of its progress. */
-export function submit({ options, uploads }, signal, onProgress) {
-  const form = new FormData();
-  for (const { field, file, name } of uploads) form.append(field, file, name ?? file.name);
+export function submit({ options, uploads }, token, signal, onProgress) {
+  // In the query, a mistake is refused before the upload. But a query may be logged, and a
+  // reference may hold a secret; and what goes with a reference can only be checked beside it.
+  const form = new FormData(), query = new URLSearchParams({ async: true });
+  for (const [name, value] of Object.entries(options))
+    (["source", "public"].includes(name) || value.includes("://") ? form : query).append(name, value);
+  if (token) form.append("destination_token", token);
+  for (const { field, file, folder = "", name = file.name } of uploads) form.append(field, file, folder + name);
   const request = new XMLHttpRequest();
-  // In the query, a mistake is refused before the upload. A reference may hold a secret.
-  const { source, ...query } = options;
-  if (source) form.append("source", source);
-  request.open("POST", `quantize?${new URLSearchParams({ ...query, async: true })}`);
+  request.open("POST", `quantize?${query}`);
   request.responseType = "json";
   for (const header of Object.entries(headers())) request.setRequestHeader(...header);
   // Once all is sent there may be a job, and only the reply says which one to cancel.
@@ -73,8 +75,10 @@ export async function follow(id, onChange) {
   }
 }
 
-/** The browser saves it, so none of it passes through the page. */
-export async function download(id) {
+/** The whole result, or else those of its `files`. The browser saves them, so none of it passes
+ * through the page. */
+export async function download(id, files) {
   const { url } = await call(`jobs/${id}/link`, "POST");
-  Object.assign(document.createElement("a"), { href: `.${url}`, download: "" }).click();
+  for (const ending of files?.map((file) => `&file=${encodeURIComponent(file)}`) ?? [""])
+    Object.assign(document.createElement("a"), { href: `.${url}${ending}`, download: "" }).click();
 }

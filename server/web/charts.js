@@ -3,6 +3,7 @@ import { figure, svg } from "./dom.js";
 
 const LEFT = 52, RIGHT = 16, TOP = 10;
 const largest = (values) => values.reduce((a, b) => Math.max(a, b), 0);
+const smallest = (values) => values.reduce((a, b) => Math.min(a, b));
 const text = (x, y, anchor, words, more = {}) => svg("text", { x, y, "text-anchor": anchor, ...more }, words);
 
 /** Calls `draw` whenever the width of `box` changes. */
@@ -14,12 +15,23 @@ export function keepDrawn(box, draw) {
   }).observe(box);
 }
 
-/** From zero to a round number that holds `values`, onto the pixels `from` to `to`. */
+/** Between round numbers that hold `values`, onto the pixels `from` to `to`. */
 function axis(values, from, to) {
-  const most = largest(values) || 1, power = 10 ** Math.floor(Math.log10(most / 4));
-  const step = [1, 2, 5, 10].map((n) => n * power).find((each) => each * 5 >= most);
-  const ticks = Array.from({ length: Math.ceil(most / step) + 1 }, (_, n) => n * step);
-  return { ticks, at: (value) => from + ((to - from) * value) / ticks.at(-1) };
+  const least = smallest(values), most = largest(values), span = most - least || most || 1;
+  const power = 10 ** Math.floor(Math.log10(span / 4));
+  const step = [1, 2, 5, 10].map((n) => n * power).find((each) => each * 5 >= span);
+  const first = Math.floor(least / step), steps = Math.max(Math.ceil(most / step) - first, 1);
+  const ticks = Array.from({ length: steps + 1 }, (_, n) => (first + n) * step);
+  return { ticks, at: (value) => from + ((to - from) * (value - ticks[0])) / (steps * step) };
+}
+
+/** The same between powers of ten, for positive values. What is less lies on the axis. */
+function logAxis(values, from, to) {
+  const first = Math.floor(Math.log10(smallest(values))), steps = Math.ceil(Math.log10(largest(values))) - first;
+  const stride = Math.ceil(steps / 6), count = Math.ceil(steps / stride);
+  const ticks = Array.from({ length: count + 1 }, (_, n) => 10 ** (first + n * stride));
+  const powers = (value) => Math.log10(Math.max(value, ticks[0])) - first;
+  return { ticks, at: (value) => from + ((to - from) * powers(value)) / (count * stride) };
 }
 
 function frame(box, height, y, unit) {
@@ -40,7 +52,7 @@ function frame(box, height, y, unit) {
  */
 export function drawBars(box, values, { unit, nouns, title }, onPoint) {
   const floor = 150, width = Math.max(box.clientWidth - LEFT - RIGHT, 3);
-  const y = axis(values, floor, TOP), chart = frame(box, floor + 22, y, unit);
+  const y = axis([0, ...values], floor, TOP), chart = frame(box, floor + 22, y, unit);
   const run = Math.ceil(values.length / (width / 3)), peaks = [];
   values.forEach((value, index) => {
     const bar = Math.floor(index / run);
@@ -78,18 +90,31 @@ const overlap = (a, b) =>
   a.x < b.x + b.width && b.x < a.x + a.width && a.y < b.y + b.height && b.y < a.y + a.height;
 
 // Where a point's name may go: the anchor, and how far right and down.
-const PLACES = [4, -8, 16, -20, 28, -32].flatMap((down) => [["start", 8, down], ["end", -8, down]]);
+const PLACES = [4, -8, 16, -20, 28, -32].flatMap((down) => [["start", 10, down], ["end", -10, down]]);
 
-/** Each point has a `name`, an `x` and a `y`. A name goes to the first place that is free. */
+/**
+ * Each point has a `name`, an `x`, a `y` and the `error` of that. A name goes to the first place
+ * that is free. Values of `y` that span more than a power of ten get a logarithmic scale.
+ */
 export function drawPoints(box, points, xTitle, yTitle) {
   const floor = 190, right = box.clientWidth - RIGHT;
-  const x = axis(points.map((point) => point.x), LEFT, right);
-  const y = axis(points.map((point) => point.y), floor, TOP + 18);
+  const xs = points.map((point) => point.x), ys = points.map((point) => point.y);
+  const tops = points.map((point) => point.y + point.error);
+  const isLogarithmic = smallest(ys) > 0 && largest(ys) > 10 * smallest(ys);
+  // The margin keeps points off the edges, and three digits enough to tell the ticks apart.
+  const margin = Math.max(largest(xs) - smallest(xs), largest(xs)) / 25;
+  const x = axis([Math.max(smallest(xs) - margin, 0), largest(xs) + margin], LEFT, right);
+  const y = isLogarithmic ? logAxis([...ys, ...tops], floor, TOP + 18) : axis([0, ...tops], floor, TOP + 18);
   const chart = frame(box, floor + 36, y, "");
-  const dots = points.map((point) => svg("circle", { cx: x.at(point.x), cy: y.at(point.y), r: 5 }));
+  const dots = points.map((point) => svg("circle", { cx: x.at(point.x), cy: y.at(point.y), r: 3.5 }));
+  const bars = points.filter(({ error }) => error).map((point) => {
+    const [low, high] = [Math.max(point.y - point.error, 0), point.y + point.error].map(y.at);
+    return svg("path", { class: "error", d: `M${x.at(point.x) - 6},${low}h12m-6,0V${high}m-6,0h12` });
+  });
   chart.append(...x.ticks.map((tick) => text(x.at(tick), floor + 16, "middle", figure(tick))),
-    text((LEFT + right) / 2, floor + 32, "middle", xTitle), text(0, TOP + 2, "start", yTitle), ...dots);
-  const taken = dots.map((dot) => dot.getBBox());
+    text((LEFT + right) / 2, floor + 32, "middle", xTitle),
+    text(0, TOP + 2, "start", yTitle + (isLogarithmic ? ", on a log scale" : "")), ...bars, ...dots);
+  const taken = [...dots, ...bars].map((shape) => shape.getBBox());
   for (const point of points)
     for (const [anchor, across, down] of PLACES) {
       const name = text(x.at(point.x) + across, y.at(point.y) + down, anchor, point.name, { class: "name" });

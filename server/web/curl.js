@@ -14,13 +14,14 @@ function forCurl(path) {
 }
 
 function option([name, value]) {
-  const isPlain = /^[\w.:/-]+$/.test(value); // -F gives @, < and ; a meaning
+  const isPlain = /^[\w.:/,-]+$/.test(value); // -F gives @, < and ; a meaning
   return `${isPlain ? "-F" : "--form-string"} ${forShell(`${name}=${value}`)}`;
 }
 
-// By itself curl sends only a base name.
-function upload({ field, path, name }) {
-  const rename = name?.includes("/") ? `;filename=${forCurl(name)}` : "";
+// By itself curl sends only a base name. That will do for the top of a folder, once its config has
+// told the server the folder's name.
+function upload({ field, path, folder, name }) {
+  const rename = folder && /\/|^(adapter_)?config\.json$/.test(name) ? `;filename=${forCurl(folder + name)}` : "";
   return `-F ${forShell(`${field}=@${forCurl(path)}${rename}`)}`;
 }
 
@@ -31,13 +32,14 @@ function wrap(parts) {
   return lines.join(" \\\n  ");
 }
 
-export function showCommand({ options, uploads }) {
+export function showCommand({ options, uploads, hasToken }) {
   const url = new URL("quantize", location.origin + location.pathname).href;
   $("curl").textContent = wrap([
     // --fail-with-body would save a refusal as if it were the result.
     `curl --fail -OJ ${url.includes("[") ? "-g " : ""}${forShell(url)}`,
     ...(key.get() ? ['-H "Authorization: Bearer $key"'] : []),
     ...Object.entries({ ...options, response: "blob" }).map(option),
+    ...(hasToken ? ['--form-string "destination_token=$HF_TOKEN"'] : []),
     ...uploads.filter(({ path }) => path).map(upload),
   ]);
   $("copy").textContent = "Copy";

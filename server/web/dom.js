@@ -40,11 +40,20 @@ export function figure(value, unit = "") {
   return (isLong ? rounded.toExponential() : rounded) + unit;
 }
 
-export function size(bytes) {
+/** The bytes in the unit that suits this size, and its name. */
+export function unitOf(bytes) {
   const units = [" B", " kB", " MB", " GB", " TB"];
   const step = units.findLastIndex((_, power) => !power || bytes >= 999.5 * 1000 ** (power - 1));
-  return figure(bytes / 1000 ** step, units[step]);
+  return [1000 ** step, units[step]];
 }
+
+export function size(bytes) {
+  const [scale, unit] = unitOf(bytes);
+  return figure(bytes / scale, unit);
+}
+
+export const klText = ({ kl_divergence: kl, kl_standard_error: error }) =>
+  `${figure(kl)} ± ${figure(Number(error?.toPrecision(2)))}`;
 
 export const count = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
 
@@ -52,8 +61,8 @@ export const count = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? 
 export const said = ({ code, detail, message }) =>
   detail ? [html("code", {}, code), " ", detail] : [message];
 
-export function report(problem, about = "") {
-  $("problems").append(html("p", {}, about, ...said(problem)));
+export function report(problem) {
+  $("problems").append(html("p", {}, ...said(problem)));
   $("problems").scrollIntoView({ block: "nearest" });
 }
 

@@ -2,7 +2,10 @@
 import { $, action, count, html, plainButton, size } from "./dom.js";
 import { isEntered, sortOut } from "./folder.js";
 
-/** Each has its `file`, its `path` from where it was chosen, and the `name` to send it under. */
+// A longer name is of no use to the server, and would leave too little room for a file's.
+const MOST_FOLDER_CHARACTERS = 64;
+
+/** Each has its `file`, its `path` from where it was chosen, and its `name` within its folder. */
 let chosen = [];
 /** The names of a folder's other files, for the job's warnings. */
 let leftOut = [];
@@ -13,9 +16,16 @@ function leftOutUploads() {
   return leftOut.length ? [{ field: "file", file, name }] : [];
 }
 
+/** Files are sent under their folder's name, since the server names the result after it. */
+function uploads() {
+  const top = chosen.find(({ path }) => path.includes("/"))?.path.split("/")[0];
+  const folder = top ? `${[...top].slice(0, MOST_FOLDER_CHARACTERS).join("")}/` : "";
+  return [...chosen, ...leftOutUploads()].map((each) => ({ ...each, folder }));
+}
+
 export function input() {
   const source = $("source").value.trim();
-  if (chosen.length) return { options: {}, uploads: [...chosen, ...leftOutUploads()] };
+  if (chosen.length) return { options: {}, uploads: uploads() };
   if (source) return { options: { source }, uploads: [] };
   $("pick-files").focus();
   throw new Error("Choose a file, or give a reference.");

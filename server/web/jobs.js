@@ -1,7 +1,9 @@
 // The job list, a page at a time. It refreshes itself while it shows an unfinished job.
 import { call, isFinished } from "./api.js";
+import { compareWith, forgetJob, noteJobs } from "./compare.js";
 import { hideCommand, showCommand } from "./curl.js";
-import { $, action, figure, html, plainButton, size, table } from "./dom.js";
+import { $, action, html, plainButton, size, table } from "./dom.js";
+import { nameOf, schemeOf } from "./members.js";
 import { hideResult, showResult } from "./result.js";
 
 const PAGE = 8, REFRESH_MILLISECONDS = 1500;
@@ -13,10 +15,16 @@ export const ordersSent = new Map();
 const cursors = [""];
 let timer, latest, shown;
 
-export const openJob = (id) => action(async () => {
+/** Takes one that succeeded, and which member of its family to show. */
+export function showJob(job, index = 0) {
+  showResult(job, index);
+  compareWith(job, openJob);
+}
+
+const openJob = (id, index) => action(async () => {
   const job = await call(`jobs/${id}`);
   if (job.status !== "succeeded") throw job.error;
-  showResult(job);
+  showJob(job, index);
   if (ordersSent.has(id)) showCommand(ordersSent.get(id));
   else hideCommand();
   $("result-title").focus();
@@ -26,6 +34,7 @@ const removeJob = (job) => action(async () => {
   if (isFinished(job) && !confirm("Remove this job and its result from the server?")) return;
   await call(`jobs/${job.id}`, "DELETE");
   hideResult(job.id);
+  forgetJob(job.id);
   await refreshJobs();
 });
 
@@ -43,15 +52,16 @@ function status({ status, progress: { done_bytes: done, total_bytes: total } }) 
 }
 
 const COLUMNS = {
-  "Created": (job) => new Date(job.created_at).toLocaleString([], TIME),
-  "Scheme": (job) => job.options.scheme ?? job.operation,
+  "Name": nameOf,
+  "Scheme": (job) => schemeOf(job).replaceAll(",", ", "),
   "Status": status,
-  "Size": (job) => size(job.size_bytes),
-  "Compression": (job) => figure(job.compression_ratio_vs_input, "×"),
+  "Size": (job) => size(job.result?.bytes ?? job.size_bytes),
+  "Created": (job) => new Date(job.created_at).toLocaleString([], TIME),
   "Actions": buttons,
 };
 
 function show({ jobs, next_cursor: next }) {
+  noteJobs(jobs);
   const focused = document.activeElement;
   $("jobs").replaceChildren(jobs.length ? table(COLUMNS, jobs) : html("p", { class: "quiet" }, "No jobs yet."));
   $("newer").hidden = cursors.length === 1;

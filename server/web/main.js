@@ -1,14 +1,17 @@
-// The key, and a run: a job for the chosen scheme, and then one for each that it is compared with.
+// The key, and a run: one job, from its upload to its result.
 import { call, follow, key, submit } from "./api.js";
-import { addPoint, compareOn } from "./compare.js";
+import { hideComparison, noteInput } from "./compare.js";
 import { showCommand } from "./curl.js";
 import { $, action, report, size } from "./dom.js";
 import { input } from "./input.js";
-import { keepRefreshing, openJob, ordersSent, refreshJobs } from "./jobs.js";
-import { generalOptions, nameOf, offerSchemes, orders } from "./options.js";
-import { hideResult, showResult } from "./result.js";
+import { keepRefreshing, ordersSent, refreshJobs, showJob } from "./jobs.js";
+import { nameOf } from "./members.js";
+import { offerOptions, readOptions } from "./options.js";
+import { forgetToken, publishing } from "./publish.js";
+import { hideResult } from "./result.js";
 
-const STAGES = { queued: "Waiting for a worker", running: "Quantizing", download: "Fetching the reference" };
+const STAGES = { queued: "Waiting for a worker", running: "Quantizing", download: "Fetching the reference",
+  upload: "Publishing" };
 
 const PHASES = { measuring: "Measuring what each matrix needs", calibrating: "Running the text",
   rounding: "Rounding", evaluating: "Measuring the loss" };
@@ -41,49 +44,45 @@ function showRunning(isRunning) {
 }
 
 /** The job once it has succeeded, or null if it was cancelled. */
-async function runJob(order, title, signal) {
-  const sending = `${order.uploads.length ? "Uploading" : "Sending"}: ${title}`;
+async function runJob(order, token, signal) {
+  const sending = order.uploads.length ? "Uploading" : "Sending";
   showProgress(sending);
-  const started = await submit(order, signal, (done, total) => showProgress(sending, done, total));
+  const started = await submit(order, token, signal, (done, total) => showProgress(sending, done, total));
   if (!started) return null;
   ordersSent.set(started.id, order);
+  noteInput(started.id, order);
   keepRefreshing();
   const cancel = () => call(`jobs/${started.id}`, "DELETE").catch(report);
   if (signal.aborted) return cancel().then(() => null);
   signal.onabort = cancel;
-  const job = await follow(started.id, ({ status, progress }) => {
+  const job = await follow(started.id, (changed) => {
+    const { status, progress } = changed;
     const stage = STAGES[progress.transfer] ?? STAGES[status];
-    if (stage) showProgress(`${PHASES[progress.phase] ?? stage}: ${title}`, progress.done_bytes, progress.total_bytes);
+    if (stage) showProgress(`${PHASES[progress.phase] ?? stage}: ${nameOf(changed)}`, progress.done_bytes, progress.total_bytes);
     if (progress.phase) $("amount").textContent = placeOf(progress);
   }).finally(() => (signal.onabort = null));
   if (job.status === "failed") throw job.error;
   return job.status === "succeeded" ? job : null;
 }
 
-async function run(given, all, signal) {
-  let failures = 0;
-  for (const [place, own] of all.entries()) {
-    const name = nameOf(own);
-    const order = { options: { ...given.options, ...own.options }, uploads: [...given.uploads, ...own.uploads] };
-    if (!place) showCommand(order);
-    try {
-      const job = await runJob(order, all.length > 1 ? `${name} (${place + 1} of ${all.length})` : name, signal);
-      if (!job || signal.aborted) return "Cancelled.";
-      if (!place) showResult(job);
-      addPoint(name, job, openJob(job.id));
-    } catch (problem) {
-      if (signal.aborted) return "Cancelled.";
-      report(problem, place ? `${name}: ` : "");
-      if (!place) return "Failed.";
-      failures++;
-    }
+/** Gives the last word on it. */
+async function run(order, token, signal) {
+  try {
+    const job = await runJob(order, token, signal);
+    if (!job || signal.aborted) return "Cancelled.";
+    if (token) forgetToken();
+    showJob(job);
+    return "Done.";
+  } catch (problem) {
+    if (signal.aborted) return "Cancelled.";
+    report(problem);
+    return "Failed.";
   }
-  return failures ? `Done, but ${failures} of ${all.length} failed.` : "Done.";
 }
 
 async function start() {
   try {
-    offerSchemes(await call("schemes"), await call("options"));
+    offerOptions(await call("schemes"), await call("options"));
   } catch (problem) {
     if (problem.code !== "unauthorized") throw problem;
     $("key-problem").textContent = key.get() ? problem.detail : "";
@@ -103,12 +102,15 @@ async function start() {
 
 $("order").onsubmit = action(async (event) => {
   event.preventDefault();
-  const given = input(), all = orders(), stop = new AbortController();
+  const given = input(), chosen = readOptions(), { options, token } = publishing(), stop = new AbortController();
+  const order = { options: { ...given.options, ...chosen.options, ...options },
+    uploads: [...given.uploads, ...chosen.uploads], hasToken: Boolean(token) };
   $("cancel").onclick = () => stop.abort();
   hideResult();
-  compareOn(given, generalOptions());
+  hideComparison();
+  showCommand(order);
   showRunning(true);
-  say(await run(given, all, stop.signal));
+  say(await run(order, token, stop.signal));
   showRunning(false);
   keepRefreshing();
 });

@@ -1,35 +1,33 @@
-// The scheme, the options that it takes, and the schemes to compare it with.
-import { $, figure, html, plainButton } from "./dom.js";
+// The fields of the options, and where the model is to run.
+import { $, html, plainButton } from "./dom.js";
+import { PUBLISHING } from "./publish.js";
+import { chosenNames, impliedFormat, isOfSchemes, listSchemes, offerFor, shared } from "./schemes.js";
 
 // A field is made for each option that GET /options gives a label. These stand in the open, in this
 // order, and the rest under "More options".
-const PROMINENT = ["target_size", "target_bpw", "format", "text", "method", "percentile", "sigma",
-  "granularity", "group_size", "threshold", "storage"];
-// Whether a field applies, from the options before it.
+const PLACES = {
+  "format-fields": ["format"],
+  "fields": ["target_kl", "target_size", "target_bpw", "method", "percentile", "sigma", "granularity",
+    "group_size", "threshold", "storage"],
+  "text-fields": ["text", "max_kl", "tokens", "text_field"],
+};
+const hasText = (options, uploads) => "text" in options || uploads.some(({ field }) => field === "text");
+// Whether a field applies, from the options and the uploads before it.
 const WHEN = {
-  target_bpw: (o) => !o.target_size,
+  tokens: hasText,
+  text_field: hasText,
+  target_size: (o) => !o.target_kl,
+  target_bpw: (o) => !o.target_kl && !o.target_size,
   percentile: (o) => o.method === "percentile",
   sigma: (o) => o.method === "sigma",
   group_size: (o) => (o.granularity ?? "group") === "group",
   axis: (o) => (o.granularity ?? "channel") === "channel",
 };
 
-// One that is `general` goes to every scheme, and the rest to the chosen one if it lists them.
-const fields = [];
-
-const FAMILIES = {
-  "Mixes": ({ isMix }) => isMix,
-  "Presets for vLLM": ({ weights }) => weights,
-  "Signed integers": ({ name }) => name.startsWith("int"),
-  "Unsigned integers": ({ name }) => name.startsWith("uint"),
-  "GGUF blocks": ({ granularity }) => granularity === "block",
-  "Others": () => true,
-};
-
-// Where a model is to run, and the scheme and format to start from there.
+// Where a model is to run, and the scheme and format to start from there. "" leaves it to the server.
 const RUNTIMES = {
-  "In my own code": ["int8", ""],
-  "llama.cpp or Ollama": ["q4_k_m", "gguf"],
+  "In my own code": ["", ""],
+  "llama.cpp or Ollama": ["", "gguf"],
   "vLLM, in 8 bits": ["fp8_dynamic", "compressed-tensors"],
   "vLLM, in 4 bits": ["w4a16", "compressed-tensors"],
   "transformers": ["w4a16", "compressed-tensors"],
@@ -37,126 +35,77 @@ const RUNTIMES = {
   "ONNX Runtime, in 4 bits": ["int4", "onnx"],
 };
 
-const schemes = new Map();
-const others = new Set();
+/** Each has its option's `name`, its `control`, and the `box` that shows or hides it. */
+const fields = [];
 
 const choicesOf = (names) => [new Option("default", ""), ...names.map((name) => new Option(name))];
 
 const controlOf = (name) => fields.find((field) => field.name === name).control;
 
-const mix = (name) => ({
-  name,
-  isMix: true,
-  summary: name === "auto" ? "the best scheme for each tensor, within a size" : "llama.cpp's mix, for GGUF models",
-  options: name === "auto" ? ["target_bpw", "target_size", "importance"] : ["importance"],
-  methods: [],
-});
-
-function groups(list) {
-  const familyOf = (scheme) => Object.keys(FAMILIES).find((label) => FAMILIES[label](scheme));
-  return Object.keys(FAMILIES).map((label) => html("optgroup", { label },
-    ...list.filter((scheme) => familyOf(scheme) === label).map(({ name }) => new Option(name))));
-}
-
-/** What the fields that `applies` picks hold. */
-function read(scheme, applies) {
-  const order = { options: { scheme }, uploads: [] };
-  for (const field of fields) {
-    const { name, control } = field, file = control.files?.[0];
-    if (!applies(field, order.options)) continue;
-    if (file) order.uploads.push({ field: name, file, path: file.name });
-    else if (control.value.trim()) order.options[name] = control.value.trim();
+/** Shows the fields that apply, and gives the `options` and `uploads` that they hold. Chosen files
+ * take the place of their option's reference. */
+export function readOptions() {
+  const scheme = chosenNames().join(), format = impliedFormat(), taken = shared("options");
+  const options = { ...scheme && { scheme }, ...format && { format } }, uploads = [];
+  for (const { name, control, box, clear } of fields) {
+    const applies = (!isOfSchemes(name) || taken.includes(name)) && (WHEN[name]?.(options, uploads) ?? true) &&
+      !uploads.some(({ field }) => field === name);
+    control.disabled = box.hidden = !applies;
+    if (clear) clear.hidden = !control.files.length;
+    if (!applies) continue;
+    if (control.files) uploads.push(...[...control.files].map((file) => ({ field: name, file, path: file.name })));
+    else if (control.value.trim()) options[name] = control.value.trim();
   }
-  return order;
+  return { options, uploads };
 }
 
-/** Shows the fields that apply, and gives what they hold. */
-function readChosen() {
-  const scheme = schemes.get($("scheme").value);
-  return read(scheme.name, ({ name, general, control }, options) => {
-    const applies = (general || scheme.options.includes(name)) && (WHEN[name]?.(options) ?? true);
-    control.disabled = control.parentNode.hidden = !applies;
-    return applies;
-  });
-}
-
-/** Those that go to every scheme. */
-export const generalOptions = () => read(undefined, (field) => field.general).options;
-
-/** The chosen scheme's, and then one for each that it is compared with. */
-export function orders() {
-  const all = [readChosen(), ...[...others].map((name) => read(name, (field) => field.general))];
-  return all.filter((order, place) => !place || JSON.stringify(order) !== JSON.stringify(all[0]));
-}
-
-/** The scheme, and what sets this use of it apart. */
-export function nameOf({ options, uploads }) {
-  const own = fields.filter(({ name, general }) => !general && name in options).map(({ name }) => name);
-  const settings = [...new Set(own)].map((name) => `${name}=${options[name]}`);
-  return [options.scheme, ...settings, ...uploads.map(({ field }) => field)].join(" ");
-}
-
-function showScheme() {
-  const { summary, bits_per_weight: bits, methods } = schemes.get($("scheme").value);
-  $("about").textContent = summary + (bits ? `; about ${figure(bits)} bits per weight` : "");
-  const control = controlOf("method"), method = control.value;
+function showFields() {
+  const control = controlOf("method"), method = control.value, methods = shared("methods");
   control.replaceChildren(...choicesOf(methods));
   control.value = methods.includes(method) ? method : "";
-  readChosen();
+  readOptions();
 }
 
-function showOthers() {
-  $("others").replaceChildren(...[...others].map((name) =>
-    html("li", {}, plainButton(`${name} ×`, `Remove ${name} from the comparison`, () => {
-      others.delete(name);
-      showOthers();
-      $("other").focus();
-    }, { class: "" }))));
-}
-
-function addField(name, label, control, isWide, isProminent) {
-  const general = ![...schemes.values()].some(({ options }) => options.includes(name));
-  fields.push({ name, general, control });
-  $(isProminent ? "fields" : "more-fields").append(html("label", isWide ? { class: "wide" } : {}, label, control));
+function addField(name, label, control, isWide) {
+  const clear = control.type === "file" && plainButton("Clear", `Clear ${name}`, () => {
+    control.value = "";
+    readOptions();
+    control.focus();
+  });
+  const box = html("div", { class: isWide ? "field wide" : "field" }, html("label", {}, label, control), clear || "");
+  fields.push({ name, control, box, clear });
+  $(Object.keys(PLACES).find((id) => PLACES[id].includes(name)) ?? "more-fields").append(box);
 }
 
 /** An option that takes a file gets a second field, for a reference. */
 function addFields({ name, label, description: title, value_name: form, example, schema }) {
   const choices = schema.type === "boolean" ? ["true", "false"] : (schema.items ?? schema).enum;
-  const input = (more) => html("input", { name, title, input: readChosen, spellcheck: false, ...more });
-  const control = choices ? html("select", { name, title, change: readChosen }, ...choicesOf(choices))
-    : form === "FILE" ? input({ type: "file" })
-    : form === "N" ? input({ type: "number", step: "any", placeholder: "default" })
-    : input({ placeholder: example ? `such as ${example}` : "" });
-  addField(name, label, control, ["FILE", "FOLDER", "GLOB,...", "JSON"].includes(form), PROMINENT.includes(name));
-  if (form === "FILE") addField(name, `Or a reference for ${name}`, input(), true, false);
+  const input = (more) => html("input", { name, title, input: readOptions, spellcheck: false, ...more });
+  const placeholder = example ? `such as ${example}` : schema.default ?? "";
+  const control = choices ? html("select", { name, title, change: readOptions }, ...choicesOf(choices))
+    : form === "FILE" ? input({ type: "file", ...name === "text" && { multiple: "" } })
+    : input({ placeholder, ...form === "N" && { type: "number", step: "any" } });
+  const isWide = ["FILE", "FOLDER", "GLOB,...", "JSON"].includes(form) || ["format", "target_kl", "text_field"].includes(name);
+  addField(name, label, control, isWide);
+  if (form === "FILE")
+    addField(name, `Or a reference for ${name}`, input(name === "text" ? { placeholder: "hf://datasets/owner/name" } : {}), true);
 }
 
 /** Takes the replies of GET /schemes and GET /options. */
-export function offerSchemes(listed, { quantize }) {
-  // Of a preset and a scheme with one name, the later is listed: mxfp4's scheme, and nvfp4's preset.
-  const calibrated = listed.presets.filter(({ options }) => options.includes("calibration"));
-  for (const scheme of [...listed.mixes.map(mix), ...listed.presets, ...listed.schemes, ...calibrated]) schemes.set(scheme.name, scheme);
-  const all = [...schemes.values()];
+export function offerOptions(schemes, { quantize }) {
+  listSchemes(schemes, showFields);
   if (!fields.length) {
-    const place = ({ name }) => [...PROMINENT, name].indexOf(name);
-    quantize.filter(({ label }) => label).sort((a, b) => place(a) - place(b)).forEach(addFields);
-    controlOf("target_bpw").value = 4.5;
+    const place = ({ name }) => [...Object.values(PLACES).flat(), name].indexOf(name);
+    quantize.filter(({ name, label }) => label && !PUBLISHING.includes(name))
+      .sort((a, b) => place(a) - place(b)).forEach(addFields);
+    controlOf("format").onchange = () => offerFor(controlOf("format").value);
   }
-  $("scheme").replaceChildren(...groups(all));
-  $("other").replaceChildren(...groups(all.filter(({ name }) => name !== "auto")));
-  $("scheme").value = "int8";
-  $("other").value = "int4";
-  showScheme();
+  offerFor(controlOf("format").value);
 }
 
 $("runtime").replaceChildren(...Object.keys(RUNTIMES).map((name) => new Option(name)));
 $("runtime").onchange = () => {
-  [$("scheme").value, controlOf("format").value] = RUNTIMES[$("runtime").value];
-  showScheme();
-};
-$("scheme").onchange = showScheme;
-$("add").onclick = () => {
-  others.add($("other").value);
-  showOthers();
+  const [scheme, format] = RUNTIMES[$("runtime").value];
+  controlOf("format").value = format;
+  offerFor(format, scheme);
 };

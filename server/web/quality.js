@@ -1,12 +1,12 @@
 // What a model lost, as measured on text: the figures, and a chart of the error that each layer adds.
 import { drawBars, keepDrawn, moveByKeys } from "./charts.js";
-import { $, figure, terms } from "./dom.js";
+import { $, figure, klText, terms } from "./dom.js";
 
 const FIGURES = {
-  "KL divergence": (q) => `${figure(q.kl_divergence)} ± ${figure(q.kl_standard_error)}`,
+  "KL divergence": klText,
   "Same top token": (q) => figure(100 * q.top1_agreement, "%"),
   "Perplexity": (q) => figure(q.perplexity),
-  "Original's perplexity": (q) => figure(q.original_perplexity),
+  "The original's": (q) => figure(q.original_perplexity),
   "Tokens judged": (q) => q.tokens.toLocaleString("en"),
 };
 const EXPERTS = { "Experts with little text": ({ experts }) => `${experts.rare} of ${experts.count}` };

@@ -2,6 +2,7 @@
 import { download } from "./api.js";
 import { drawBars, keepDrawn, moveByKeys } from "./charts.js";
 import { $, action, count, figure, html, said, size, table, terms } from "./dom.js";
+import { canSave, membersOf, nameOf, save } from "./members.js";
 import { showQuality } from "./quality.js";
 
 const MOST_ROWS = 200;
@@ -12,21 +13,18 @@ const MEASURES = {
   "Largest error": { unit: "", of: ({ max_error }) => max_error },
 };
 
-/** Over all values; those that were kept have no error. NaN if the job did not measure it. */
-export function rmseOf({ tensors, numel }) {
-  const squares = ({ scheme, stats, numel }) => (scheme === "keep" ? 0 : numel * (stats?.rmse ?? NaN) ** 2);
-  return Math.sqrt(tensors.reduce((sum, tensor) => sum + squares(tensor), 0) / numel);
-}
+const inputBytes = ({ job, tensors }) =>
+  (job.family ? tensors.reduce((sum, tensor) => sum + tensor.original_bytes, 0) : job.original_bytes);
 
 const FIGURES = {
-  "Size": (job) => size(job.size_bytes),
-  "Input": (job) => size(job.original_bytes),
-  "Compression": (job) => figure(job.compression_ratio_vs_input, "×"),
-  "Bits per weight": (job) => figure(job.bits_per_weight),
-  "RMSE": (job) => figure(rmseOf(job)),
+  "Size": ({ bytes }) => size(bytes),
+  "Input": (each) => size(inputBytes(each)),
+  "Compression": (each) => figure(inputBytes(each) / each.size_bytes, "×"),
+  "Bits per weight": ({ bits_per_weight: bits }) => figure(bits),
+  "RMSE": ({ rmse }) => figure(rmse),
 };
 
-let job, measured = [], current = 0, mark;
+let members = [], member, measured = [], current = 0, mark;
 
 const measure = () => MEASURES[$("measure").value];
 const isMeasured = ({ scheme, stats }) => stats && scheme !== "keep";
@@ -52,7 +50,7 @@ function drawChart() {
 
 function showTensors() {
   const wanted = $("filter").value.trim().toLowerCase();
-  const rows = job.tensors.filter(({ name }) => name.toLowerCase().includes(wanted));
+  const rows = member.tensors.filter(({ name }) => name.toLowerCase().includes(wanted));
   rows.sort((a, b) => (errorOf(b) ?? -1) - (errorOf(a) ?? -1));
   $("tensors").replaceChildren(table({
     "Name": ({ name }) => name,
@@ -72,12 +70,11 @@ function showErrors() {
   showTensors();
 }
 
-/** Warnings of one kind share a line, so that they cannot bury a rare one. */
-function showWarnings(job) {
-  const groups = job.warning_groups;
+/** Warnings of one kind share a line and count as one, so that they cannot bury a rare one. */
+function showWarnings(groups = []) {
   $("warnings").hidden = !groups.length;
   $("warnings").open = groups.length <= 3;
-  $("warning-count").textContent = count(job.warnings.length, "warning");
+  $("warning-count").textContent = `${count(groups.length, "kind")} of warning`;
   $("warning-list").replaceChildren();
   for (const group of groups) {
     const unnamed = group.tensors.length && group.count - group.tensors.length;
@@ -86,29 +83,48 @@ function showWarnings(job) {
   }
 }
 
-/** Takes one that succeeded, with its tensors. */
-export function showResult(succeeded) {
-  job = succeeded;
-  measured = job.tensors.filter(isMeasured);
-  const scheme = job.options.scheme ?? job.operation;
-  $("result").hidden = false;
-  $("result-title").textContent = `Result: ${scheme}, ${count(job.tensors.length, "tensor")}`;
-  $("download").hidden = !job.result?.url;
-  $("download").textContent = `Download ${job.result?.format}`;
-  $("figures").replaceChildren(...terms(FIGURES, job));
-  showQuality(job.quality);
+function showMember(index) {
+  member = members[index];
+  measured = member.tensors.filter(isMeasured);
+  $("member").value = index;
+  $("figures").replaceChildren(...terms(FIGURES, member));
+  showQuality(member.quality);
   $("errors").hidden = !measured.length;
-  showWarnings(job);
+  $("tensor-table").hidden = !member.tensors.length;
+  showWarnings(member.warning_groups);
   showErrors();
 }
 
-export function hideResult(id = job?.id) {
-  if (id === job?.id) $("result").hidden = true;
+function showNote(id, words) {
+  $(id).hidden = !words;
+  $(id).textContent = words ?? "";
+}
+
+/** Takes one that succeeded, with its tensors, and which member of its family to show. */
+export function showResult(job, index) {
+  members = membersOf(job);
+  $("result").hidden = false;
+  $("result-title").textContent = nameOf(job);
+  $("download").hidden = $("download-member").hidden = !canSave(members[0]);
+  $("download").textContent = job.family ? "Download all" : "Download";
+  $("download").title = job.result?.filename ?? "";
+  $("family").hidden = !job.family;
+  $("member").replaceChildren(...members.map(({ name }, place) => new Option(name, place)));
+  showNote("published", job.result?.destination && `Published to ${job.result.destination}`);
+  const tried = job.search?.map(({ bytes, kl_divergence: kl }) => `${size(bytes)} lost ${figure(kl)}`);
+  showNote("search", tried && `The search for a KL divergence within ${job.options.target_kl}: ${tried.join(", ")}`);
+  showMember(index);
+}
+
+export function hideResult(id = member?.job.id) {
+  if (id === member?.job.id) $("result").hidden = true;
 }
 
 $("measure").append(...Object.keys(MEASURES).map((name) => new Option(name)));
 $("measure").onchange = showErrors;
 $("filter").oninput = showTensors;
-$("download").onclick = action(() => download(job.id));
+$("download").onclick = action(() => download(member.job.id));
+$("download-member").onclick = action(() => save(member));
+$("member").onchange = () => showMember($("member").selectedIndex);
 moveByKeys($("error-chart"), (steps) => point(current + steps));
 keepDrawn($("error-chart"), drawChart);

@@ -20,3 +20,14 @@ def visit(driver, tmp_path):
 @pytest.fixture
 def page(visit, server):
     return visit(server)
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write_file(name, content):
+        path = tmp_path / "in" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+        return path
+
+    return write_file

@@ -88,37 +88,40 @@ class Page:
         for name, value in values.items():
             control = self[f"#{name}, [name={name}]:not([type=file])"]
             if not control.is_displayed():
-                self["#order summary"].click()
+                control.find_element("xpath", "ancestor::details/summary").click()
             if control.tag_name == "select":
                 Select(control).select_by_visible_text(value)
             else:
                 control.clear()
                 control.send_keys(str(value))
 
-    def compare_with(self, *schemes):
+    def add_sizes(self, *schemes):
         for scheme in schemes:
             self.set(other=scheme)
             self["#add"].click()
 
-    def ended(self):
-        until(lambda: self.text("#status").endswith("."))
+    def give_text(self, *paths):
+        self["[name=text][type=file]"].send_keys("\n".join(map(str, paths)))
+
+    def ended(self, seconds=60):
+        until(lambda: self.text("#status").endswith("."), seconds)
         return self.text("#status")
 
-    def run(self, ending="Done."):
+    def run(self, ending="Done.", seconds=60):
         self["#run"].click()
-        assert self.ended() == ending, self.text("#problems")
+        assert self.ended(seconds) == ending, self.text("#problems")
 
     def take_saved(self):
-        """The bytes of the one download, once it is whole."""
+        """The bytes of the one download, once it is whole. `saved_as` then has its name."""
         endings = ".safetensors", ".gguf", ".onnx", ".tar"
         (path,) = until(lambda: [p for p in self.saved.glob("*") if p.suffix in endings])
         until(lambda: list(self.saved.iterdir()) == [path])
-        content = path.read_bytes()
+        content, self.saved_as = path.read_bytes(), path.name
         path.unlink()
         return content
 
-    def download(self):
-        self["#download"].click()
+    def download(self, button="#download"):
+        self[button].click()
         return self.take_saved()
 
     def curl(self, folder, **variables):

@@ -17,17 +17,6 @@ X = weights(16, 256)
 MODEL = {"a.weight": X, "b.weight": weights(32, 256, seed=1) ** 3, "bias": weights(256)}
 
 
-@pytest.fixture
-def write(tmp_path):
-    def write_file(name, content):
-        path = tmp_path / "in" / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
-        return path
-
-    return write_file
-
-
 def decoded(server, **options):
     return unpack(server.blob(server.blob(MODEL, **options), "/dequantize"))
 
@@ -62,6 +51,25 @@ def test_the_runtime_picks_the_format_and_the_scheme(page, server, write):
         assert page.download() == server.result(ok(server.send_files(folder, **options)).json())
 
 
+def test_only_what_the_format_can_hold_is_offered(page):
+    def offered(select="#scheme"):
+        return set(page.each(f"{select} option")) - {"default", "Another size…"}
+
+    assert {"int3", "q4_k_m", "w4a16", "auto"} <= offered()
+    page.set(scheme="int3", format="onnx")
+    assert offered() == {"keep", "int2", "int4", "int8", "uint2", "uint4", "uint8"}
+    assert page["#scheme"].get_attribute("value") == ""
+    page.set(runtime="vLLM, in 4 bits")
+    assert {"w4a16", "int8", "nvfp4"} <= offered() and not {"q8_0", "q4_k_m", "nf4"} & offered()
+    page.add_sizes("w8a8", "mxfp4")
+    page.set(runtime="llama.cpp or Ollama")
+    assert {"q8_0", "q4_k_m", "auto"} <= offered() and not {"int8", "w4a16"} & offered()
+    assert page.each("#others li") == ["mxfp4 ×"]
+    page["#others button"].click()
+    page.set(format="default", scheme="q4_k_m")
+    assert "q8_0" in offered("#other") and not {"int8", "q4_k_m", "auto"} & offered("#other")
+
+
 def test_an_onnx_model_with_its_data_goes_to_onnx_runtime(page, server, write, tmp_path):
     files = graphs.saved_apart(graphs.linear(128)[0], tmp_path / "in")
     page.pick(*(write(name, content) for name, content in files.items()))
@@ -73,7 +81,7 @@ def test_an_onnx_model_with_its_data_goes_to_onnx_runtime(page, server, write, t
 def test_text_gives_a_report_with_a_chart_of_the_layers(page, server, write, tmp_path):
     folder, text = seeded.folder("Llama", width=64, num_hidden_layers=3), b"abc ab a" * 99
     page.pick(*(write(name, content) for name, content in folder.items()))
-    page["[name=text][type=file]"].send_keys(str(write("t.txt", text)))
+    page.give_text(write("t.txt", text))
     page.set(scheme="auto", target_size="70kB", format="gguf", context=16)
     page.run()
     options = {"scheme": "auto", "target_size": "70kB", "format": "gguf", "context": 16}
@@ -89,7 +97,7 @@ def test_text_gives_a_report_with_a_chart_of_the_layers(page, server, write, tmp
 
 def test_the_report_counts_the_experts_that_got_little_text(page, write):
     page.pick(*(write(name, content) for name, content in mixtral(router_rank=0).items()))
-    page["[name=text][type=file]"].send_keys(str(write("ids.npy", npy(forward.ids_for(3000)))))
+    page.give_text(write("ids.npy", npy(forward.ids_for(3000))))
     page.set(scheme="q4_0", format="gguf", tokens=512, context=64)
     page.run()
     assert page.each("#quality-figures dd")[-1] == "4 of 8"
@@ -99,15 +107,17 @@ def test_an_adapter_is_merged(visit, start, write, tmp_path):
     write_folder(tmp_path / "lora", adapter())
     page = visit(server := start("--file-root", tmp_path))
     page.pick(*(write(name, content) for name, content in BASE.items()))
-    page.set(adapter=f"file://{tmp_path}/lora", **GGUF)
+    page.set(adapter=f"file://{tmp_path}/lora", name="tuned", **GGUF)
     page.run()
-    assert page.download() == ok(send(server, adapter(), response="blob", **GGUF)).content
+    expected = ok(send(server, adapter(), response="blob", name="tuned", **GGUF)).content
+    assert page.download() == expected and page.saved_as == "tuned-Q8_0.gguf"
 
 
 def test_samples_go_with_the_upload_and_the_copied_line_is_the_one_shown(page, server, write):
     page.pick(write("w.npy", npy(X)))
     samples = write("samples.npy", npy(3 * X))
-    page["#order summary"].click()
+    page.set(scheme="int8")
+    page["#more summary"].click()
     page["[name=calibration][type=file]"].send_keys(str(samples))
     page.run()
     assert page.download() == page.curl(samples.parent) != server.blob(X)
@@ -119,8 +129,10 @@ def test_samples_go_with_the_upload_and_the_copied_line_is_the_one_shown(page, s
 
 def test_the_charts_show_the_error_that_numpy_measures(page, server, write):
     page.pick(write("model.safetensors", pack(MODEL)))
-    page.compare_with("q4_0", "int2")
-    page.run()
+    for scheme in "int2", "q4_0", "int8":
+        page.set(scheme=scheme)
+        page.run()
+    assert page.text("#comparison-title") == "RMSE against size"
     back = decoded(server, scheme="int8")
     a, b = (np.linalg.norm(back[n] - MODEL[n]) / np.linalg.norm(MODEL[n]) for n in list(MODEL)[:2])
     first, second = page.each("#error-chart .bar", "e.getBBox().height")
@@ -129,23 +141,29 @@ def test_the_charts_show_the_error_that_numpy_measures(page, server, write):
 
     rows = page.rows("#compared")
     assert [row[0] for row in rows] == ["int2", "q4_0", "int8"]
-    for scheme, _, bits, rmse in rows:
+    for scheme, _, bits, rmse, _ in rows:
         back = decoded(server, scheme=scheme)
         errors = np.concatenate([(back[name] - MODEL[name]).ravel() for name in MODEL])
         assert float(rmse) == pytest.approx(math.sqrt(np.mean(errors**2)), rel=0.01)
         stored = server.job(MODEL, scheme=scheme)["size_bytes"]
         assert float(bits) == pytest.approx(8 * stored / errors.size, rel=0.01)
     dots = page.each("#size-chart circle", "[e.cx.baseVal.value, e.cy.baseVal.value]")
-    assert sorted(dots) == sorted(dots, key=lambda dot: dot[1]) == dots[::-1]
+    assert sorted(dots) == sorted(dots, key=lambda dot: dot[1]) == dots
     assert sorted(page.each("#size-chart .name")) == ["int2", "int8", "q4_0"]
 
     page["[aria-label='Show q4_0']"].click()
-    until(lambda: "q4_0" in page.text("#result-title"))
+    until(lambda: "q4_0" in page.text("#result-title").lower())
     assert page.download() == server.blob(MODEL, scheme="q4_0")
     page.pick(write("other.npy", npy(X)))
-    page["#others button"].click()
+    page.set(scheme="int4", group_size=32)
     page.run()
-    assert [row[0] for row in page.rows("#compared")] == ["int2", "int8"]
+    assert not page["#comparison"].is_displayed()
+    page.set(group_size=64)
+    page.run()
+    assert [row[0] for row in page.rows("#compared")] == [
+        "int4 group_size=64",
+        "int4 group_size=32",
+    ]
 
 
 def test_one_bad_tensor_in_a_thousand_stands_out_in_a_narrow_dark_window(visit, server, write):
@@ -154,9 +172,10 @@ def test_one_bad_tensor_in_a_thousand_stands_out_in_a_narrow_dark_window(visit, 
     tensors[bad] *= 100
     page = visit(server, width=360, colours="dark")
     page.pick(write("n" * 200, pack(tensors)))
-    page.set(group_size=48)
+    page.set(scheme="int8", group_size=48)
     page.run()
     assert len(page.each("#warning-list li")) == 1
+    assert page.text("#warning-count") == "1 kind of warning"
     assert page.text("#warning-list").endswith("and 995 more")
     page.set(measure="RMSE")
     bars = page.each("#error-chart .bar", "[e.getBBox().height, e.getBBox().width]")

@@ -71,7 +71,8 @@ def test_a_link_gives_each_file_of_its_result_and_each_folder_as_a_tar(server):
 
 def test_the_page_has_a_field_for_each_option_with_its_choices(page, server):
     # It has a list of its own for `scheme`, always measures, and makes its own requests.
-    others = {"scheme", "stats", "dry_run", "source", "destination", "webhook", "response", "async"}
+    others = {"scheme", "stats", "dry_run", "source", "webhook", "response", "async"}
+    others |= set(page.each("#publish input", "e.id"))
     choices = "[e.name, [...e.options ?? []].map(option => option.value).slice(1)]"
     fields = dict(page.each(".fields [name]", choices))
     options = {each["name"]: each["schema"] for each in server.get("/options").json()["quantize"]}

@@ -10,7 +10,7 @@
 #define WEB_FILES(X)                                                                               \
     X(index, html) X(page, css) X(icon, svg) X(main, js) X(api, js) X(charts, js) X(compare, js)   \
     X(curl, js) X(dom, js) X(folder, js) X(input, js) X(jobs, js) X(options, js) X(result, js)       \
-    X(quality, js)
+    X(quality, js) X(members, js) X(schemes, js) X(publish, js)
 /* clang-format on */
 #define TYPE_html "text/html"
 #define TYPE_css "text/css"
