@@ -5,14 +5,17 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Literal
+from typing import Any, Literal, overload
 from urllib.parse import quote
 
 from .calibration import Calibration
 from .decoding import dequantize
+from .errors import Json
+from .family import Member, as_family_of_one, description_of, family_of
 from .graphs import OnnxStatistics
 from .inputs import Framework, framework_of
 from .jobs import Job
+from .orders import order_of
 from .polling import PolledJob, cancelled_by_interrupt, start_job
 from .progress import on_terminal
 from .quality import Quality, quality_of
@@ -54,16 +57,22 @@ class Client:
     def __exit__(self, *raised: object) -> None:
         self.close()
 
+    def _start(self, path: str, x: Any, options: Mapping[str, Any]) -> Json:
+        with order_of(x, options) as order:
+            return start_job(self.transport, path, *order)
+
     def submit(self, x: Any, /, **options: Any) -> Job:
         """Returns once the server has stored the input, which may then change.
 
         `x` is an array, a tensor, a nested list, a dict of them, a module, a file's bytes, the path
         of a file or a model folder, a reference such as hf://owner/name, or an earlier Result. The
-        options are those of POST /quantize. Among them, `text` is a path, a reference, a file's
-        bytes, a list of strings, or token ids: an array, a tensor, lists or a tokenizer's output.
+        options are those of POST /quantize. Among them, `text` is a reference, a file's bytes,
+        paths of files or folders, a data set, or a list of strings, of chats or of token ids.
+
+        A transformers or PEFT model goes with its `tokenizer`, whose template chats then get.
+        `destination_token=True` sends the token of this machine's login to the Hub.
         """
-        json = start_job(self.transport, "/quantize", x, options)
-        return Job(self.transport, json, framework_of(x))
+        return Job(self.transport, self._start("/quantize", x, options), framework_of(x))
 
     def quantize(self, x: Any, /, **options: Any) -> Result:
         """`submit`, and wait. Ctrl-C cancels the job."""
@@ -71,15 +80,40 @@ class Client:
         with cancelled_by_interrupt(job):
             return job.wait()
 
-    def evaluate(self, original: Any, quantized: Any, /, *, text: Any, **options: Any) -> Quality:
+    @overload
+    def evaluate(
+        self, original: Any, quantized: list[Any] | tuple[Any, ...], /, *, text: Any, **options: Any
+    ) -> list[Member]: ...
+
+    @overload
+    def evaluate(
+        self, original: Any, quantized: Any, /, *, text: Any, **options: Any
+    ) -> Quality: ...
+
+    def evaluate(
+        self, original: Any, quantized: Any, /, *, text: Any, **options: Any
+    ) -> Quality | list[Member]:
         """Runs both models on the text, and compares their predictions. Each model is a path, a
-        reference or a Result, and `text` is as for `submit`. Ctrl-C cancels the job."""
+        reference, a Result or a live model, and `text` is as for `submit`. A list of quantized
+        models gives a Member for each. Ctrl-C cancels the job."""
         if options.get("dry_run"):
             raise TypeError("a dry run measures nothing, so evaluate() takes no `dry_run`")
         options |= {"quantized": quantized, "text": text}
-        job = PolledJob(self.transport, start_job(self.transport, "/evaluate", original, options))
+        with order_of(original, options) as (x, sent):
+            job = PolledJob(self.transport, start_job(self.transport, "/evaluate", x, sent))
+            is_list = isinstance(quantized, list | tuple)
+            uploaded = description_of(sent["quantized"]) if is_list else {}
         with cancelled_by_interrupt(job):
-            return quality_of(job.outcome()["quality"])
+            outcome = job.outcome()
+        if is_list and "family" not in outcome:
+            outcome = as_family_of_one(outcome, uploaded)
+        return family_of(self.transport, outcome) or quality_of(outcome["quality"])
+
+    def importance(self, model: Any, /, *, text: Any, **options: Any) -> Result:
+        """An importance matrix, to save for llama-quantize or to give as `importance`."""
+        job = Job(self.transport, self._start("/importance", model, options | {"text": text}))
+        with cancelled_by_interrupt(job):
+            return job.wait()
 
     def dequantize(self, x: Any, /, to: str | None = None, framework: Framework = "numpy") -> Any:
         """A result or a GGUF file as floats: a lone tensor, or a dict by name. `to` defaults to the

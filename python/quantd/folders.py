@@ -167,6 +167,13 @@ def weights_named(file: Path) -> list[str]:
     return whole if any(file in with_companions(file.parent / name) for name in whole) else []
 
 
+def folder_of(path: Path) -> Path | None:
+    """The model folder that a path is, or that it stands for."""
+    return (
+        path if path.is_dir() else path.parent if path.is_file() and weights_named(path) else None
+    )
+
+
 def files_of(path: Path, as_model: bool = False) -> tuple[dict[str, Path], list[str]]:
     """The files to send, by the names to send them under, and the names of those left out.
 

@@ -9,16 +9,21 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
-from .folders import LEFT_OUT, files_of
-from .texts import text_file
+from .folders import ADAPTER_CONFIG, CONFIG, LEFT_OUT, files_of
 
 Framework = Literal["numpy", "torch"]
 Field = tuple[str, tuple[str | None, Any]]  # its name, a file name or None, and its content
 LONE = "tensor"  # the server's name for a tensor without one
 LONGEST_IN_QUERY = 1024  # options there are checked before the upload, but URLs have limits
+LONGEST_PREFIX = 160  # bytes; the server cuts a name short
 # Options that take an input as well as a reference. The guides also take a calibration's id.
 GUIDES = "calibration", "importance"
 INPUTS = "source", "adapter", "quantized", "text", *GUIDES
+SECRETS = ("destination_token",)  # proxies log queries
+
+
+class Files(list[tuple[str, Path | bytes]]):
+    """Files to upload as they are, each under a name."""
 
 
 class Stored:
@@ -62,16 +67,37 @@ def needs_model(options: Mapping[str, Any]) -> bool:
     return wanted in ("gguf", "compressed-tensors") or options.get("text") is not None
 
 
+def prefix_of(origin: str) -> str:
+    """The end of a folder's path. The server names the result by it, as in run/checkpoint-500 or
+    the Hub's cache, and then drops it."""
+    steps = [step for step in Path(origin).parts if step not in (Path(origin).anchor, "..")]
+    steps = steps[-3:] if steps[-2:-1] == ["snapshots"] else steps[-2:]
+    prefix = "".join(re.sub(r'["\\\0-\x1f]', "-", step) + "/" for step in steps)  # for a header
+    return prefix.encode(errors="replace")[-LONGEST_PREFIX:].decode(errors="ignore")
+
+
+def files_under(path: Path, origin: str | None = None, as_model: bool = False) -> Files:
+    """Those of a file or a folder. A model's are named as if they were in `origin`."""
+    files, left_out = files_of(path, as_model)
+    if origin is None:
+        origin = os.path.abspath(path if path.is_dir() else path.parent)
+    prefix = prefix_of(origin) if files.keys() & {CONFIG, ADAPTER_CONFIG} else ""
+    names = [name.encode(errors="replace").decode() for name in left_out]
+    listing = [(LEFT_OUT, json.dumps({"files": names}).encode())] * bool(names)
+    found: list[tuple[str, Path | bytes]] = [*files.items(), *listing]
+    return Files((prefix + name, content) for name, content in found)
+
+
 def uploads(value: Any, as_model: bool, opened: ExitStack) -> list[tuple[str | None, Any]]:
     if isinstance(value, bytes):
         return [(LONE, value)]
     if isinstance(value, str | os.PathLike):
-        files, left_out = files_of(Path(value).expanduser(), as_model)
-        parts: list[tuple[str | None, Any]] = [
-            (name, opened.enter_context(file.open("rb"))) for name, file in files.items()
+        value = files_under(Path(value).expanduser(), as_model=as_model)
+    if isinstance(value, Files):
+        return [
+            (name, each if isinstance(each, bytes) else opened.enter_context(each.open("rb")))
+            for name, each in value
         ]
-        names = [name.encode(errors="replace").decode() for name in left_out]
-        return parts + [(LEFT_OUT, json.dumps({"files": names}).encode())] * bool(names)
     from .arrays import Encoded
 
     return [(LONE, Encoded(named(value)))]
@@ -86,16 +112,15 @@ def form_of(value: Any, options: Mapping[str, Any]) -> Iterator[tuple[dict[str, 
         for name, given in [*options.items(), ("source", value)]:
             if given is None:
                 continue
-            if name not in INPUTS and len(text := text_of(given)) <= LONGEST_IN_QUERY:
-                query[name] = text
-            elif name not in INPUTS:
-                fields.append((name, (None, text)))
+            if name not in INPUTS:
+                if len(text := text_of(given)) > LONGEST_IN_QUERY or name in SECRETS:
+                    fields.append((name, (None, text)))
+                else:
+                    query[name] = text
             elif isinstance(given, Stored):
                 fields.append((name, (None, given.reference)))
             elif is_reference(name, given):  # it may be a signed URL, and proxies log queries
                 fields.append((name, (None, given)))
-            elif name == "text":
-                fields.append((name, text_file(given, opened)))
             else:
                 field = "file" if name == "source" else name
                 as_model = name == "adapter" or (name == "source" and needs_model(options))

@@ -17,6 +17,13 @@ class Cost(NamedTuple):
     operations: float
 
 
+class Attempt(NamedTuple):
+    """One rounding of the search for `target_kl`."""
+
+    bytes: int
+    kl_divergence: float | None
+
+
 class LayerError(NamedTuple):
     """`error` is the squared error of the hidden state after the layer, as a share of its squared
     length. `added_error` is this layer's part of it. Layers count from 0, as in tensors' names."""

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import io
 import os
-import tempfile
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .decoding import dequantize, lone_or_all
 from .errors import Json, QuantdError
-from .folders import inside
+from .family import family_of
 from .inputs import Framework, Stored
-from .quality import cost_of, quality_of
+from .quality import Attempt, cost_of, quality_of
+from .saving import save
 from .transport import Connected
 
 if TYPE_CHECKING:
@@ -75,7 +75,10 @@ class Tensor:
 class Result(Stored):
     """`scales`, `zero_points`, `stats` and `dequantize()` give a lone tensor's, or else a dict by
     name. `tensors` has them with exact types, and `json` is the job as the server told it.
-    `cost` and `quality` are None unless the job had `text`, and a dry run has only the first."""
+    `cost` and `quality` are None unless the job had `text`, and a dry run has only the first.
+
+    With several schemes, `family` has a member for each, and the figures are the members'. With
+    `target_kl`, `search` has each size that was tried."""
 
     def __init__(self, client: Connected, json: Json, framework: Framework) -> None:
         self._transport, self.json, self._framework = client.transport, json, framework
@@ -86,9 +89,16 @@ class Result(Stored):
         self.warnings: list[Json] = json["warnings"]
         self.cost = cost_of(json["cost"]) if json.get("cost") else None
         self.quality = quality_of(json["quality"]) if json.get("quality") else None
-        self.tensors = {tensor["name"]: Tensor(client, tensor) for tensor in json["tensors"]}
+        self.name: str | None = json.get("name")
+        self.bytes: int | None = json.get("result", {}).get("bytes")
+        self.family = family_of(self._transport, json)
+        self.search = [Attempt(*map(each.get, Attempt._fields)) for each in json.get("search", [])]
+        tensors = [] if self.family else json["tensors"]
+        self.tensors = {tensor["name"]: Tensor(client, tensor) for tensor in tensors}
 
     def __repr__(self) -> str:
+        if self.family:
+            return f"<quantd.Result {self.id}: {', '.join(each.name for each in self.family)}>"
         return f"<quantd.Result {self.id}: {self.size_bytes} bytes, ratio {self.compression_ratio}>"
 
     @property
@@ -116,26 +126,15 @@ class Result(Stored):
             raise QuantdError("not_found", f"job {self.id} stored no result")
         return dict(self.json["result"])
 
+    @property
+    def filename(self) -> str:
+        """A name for `save` to give its file or its folder, which has no slash."""
+        return Path(self._stored.get("filename", self.id)).name.removesuffix(".tar")
+
     def save(self, path: str | os.PathLike[str]) -> Path:
         """All of it appears at `path`, or nothing does. A file is replaced. A result of several
         files makes a folder, which must be new or empty."""
-        target, files = Path(path).expanduser().resolve(), self._stored.get("files")
-        if files and target.exists() and (target.is_file() or any(target.iterdir())):
-            raise FileExistsError(f"this result is a folder, and {path} is not new or empty")
-        if not files and target.exists() and not target.is_file():
-            raise FileExistsError(f"this result is one file, and {path} is something else")
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".quantd-", dir=target.parent) as scratch:
-            made = Path(scratch, "result")
-            places = {inside(made, file["name"]): file for file in files or []}
-            for place, stored in (places or {made: self._stored}).items():
-                place.parent.mkdir(parents=True, exist_ok=True)
-                with place.open("xb") as out:
-                    self._transport.download(stored, out)
-                    out.flush()
-                    os.fsync(out.fileno())
-            made.replace(target)
-        return Path(path).expanduser()
+        return save(self._transport, self._stored.get("files") or self._stored, path)
 
     def read(self) -> memoryview:
         """The result's file, or a tar of its files."""

@@ -1,86 +1,160 @@
-"""What a caller gives as `text`, as a file that the server reads."""
+"""What a caller gives as `text`, as files that the server reads.
 
-import io
+Chats become token ids here if there is a tokenizer, since only transformers has the real template.
+The server reads all else, and so is the one to say what is wrong with it.
+"""
+
 import json
 import os
 import reprlib
-from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
 from typing import Any
 
-KINDS = "a path, a reference, a list of strings, or integer token ids"
+from .chats import Chat, columns_of, content_of, is_chat
+from .encoding import Encoder
+from .ids import KINDS, flat, npy_of, unpadded
+from .inputs import Files
+from .records import rows_of, rows_of_json, rows_of_parquet, rows_of_saved
+from .text_paths import files_at, fits, is_path
+
+JSON = r".*\.(jsonl|ndjson|json)(\.gz)?"
+# A job samples from so many times the tokens that it uses and holds out.
+SPREAD, DEFAULT_TOKENS, DEFAULT_CONTEXT, MOST_HELD_OUT = 8, 16384, 512, 4096
+MANY_CHARACTERS_PER_TOKEN = 16
+# The server starts each sequence with the BOS only if a file of the job needs its tokenizer.
+ASKS_FOR_BOS = "!bos.txt", b""
 
 
-def text_file(value: Any, opened: ExitStack) -> tuple[str, Any]:
-    """Its name and its content. The server tells the kind of text by both."""
-    if isinstance(value, bytes):
-        return "text", value
-    if isinstance(value, str | os.PathLike):
-        path = checked_path(value)
-        return os.path.basename(path), opened.enter_context(open(path, "rb"))  # noqa: SIM115
-    if isinstance(value, Mapping):
-        return "text.npy", npy_of(unpadded(value))
-    if not isinstance(value, Iterable):
-        raise TypeError(f"`text` must be {KINDS}, not {reprlib.repr(value)}")
-    items = listed(value)
-    if items and all(isinstance(item, str) for item in items):
-        return "text.jsonl", "".join(json.dumps({"text": item}) + "\n" for item in items).encode()
-    return "text.npy", npy_of(flat(items))
+class Draft:
+    """A file that is written only as far as it is needed, of token ids or of JSON Lines."""
+
+    def __init__(self, name: str, pieces: Iterator[Any], has_ids: bool) -> None:
+        self.name, self._pieces, self.has_ids = name, pieces, has_ids
+        self._items: list[Any] = []
+        self.tokens = 0.0
+
+    def extend_to(self, tokens: float) -> None:
+        while self.tokens < tokens and (piece := next(self._pieces, None)) is not None:
+            self._items += piece if self.has_ids else [piece]
+            self.tokens += len(piece) / (1 if self.has_ids else MANY_CHARACTERS_PER_TOKEN)
+
+    def file(self) -> tuple[str, bytes]:
+        if self.has_ids:
+            return f"{self.name}.npy", npy_of(self._items)
+        return f"{self.name}.jsonl", "".join(self._items).encode()
 
 
-def checked_path(value: str | os.PathLike[str]) -> str:
-    """A string is never taken for the text itself, or a mistyped path would calibrate a model."""
-    path = os.path.expanduser(value) if "\0" not in os.fspath(value) else ""
-    if os.path.isdir(path):
-        raise IsADirectoryError(f"`text` must be one file, and {path} is a folder")
-    if not os.path.isfile(path):
-        raise FileNotFoundError(
-            f"`text` is {reprlib.repr(os.fspath(value))}, which is neither a file nor a reference; "
-            "to send the text itself, put it in a list"
-        )
-    return path
+class Reader:
+    """`tokenizer` is called only if it is needed, as it may take seconds. It may give None."""
 
+    def __init__(self, options: Mapping[str, Any], tokenizer: Callable[[], Any]) -> None:
+        self._field, self._tokenizer = options.get("text_field"), tokenizer
+        tokens, context = (str(options.get(name)) for name in ("tokens", "context"))
+        # The server refuses what is no number.
+        self._context = int(context) if context.isdecimal() else DEFAULT_CONTEXT
+        self._tokens = int(tokens) if tokens.isdecimal() else DEFAULT_TOKENS
+        self._wants_bos = False
 
-def listed(value: Any) -> list[Any]:
-    items = value.tolist() if hasattr(value, "tolist") else value
-    return list(items) if isinstance(items, Iterable) else [items]
+    @cached_property
+    def _encoder(self) -> Encoder | None:
+        tokenizer = self._tokenizer()
+        return None if tokenizer is None else Encoder(tokenizer)
 
-
-def flat(value: Any) -> list[int]:
-    """Rows follow one another, as the server reads them, so their lengths may differ."""
-    ids = []
-    for item in listed(value):
-        if type(item) is int:
-            ids.append(item)
-        elif isinstance(item, list | tuple) or hasattr(item, "tolist"):
-            ids += flat(item)
+    def files_of(self, value: Any) -> Files:
+        """The server tells the kind of each by its name and its content."""
+        if isinstance(value, bytes):
+            return Files([("text", value)])
+        if isinstance(value, Mapping) and "input_ids" in value:
+            return Files([("text.npy", npy_of(unpadded(value)))])
+        is_one = isinstance(value, str | os.PathLike)
+        if is_one or (isinstance(value, list | tuple) and value and all(map(is_path, value))):
+            paths = [value] if is_one else value
+            found = [self._open(*file) for path in paths for file in files_at(path).items()]
         else:
-            raise TypeError(f"`text` must be {KINDS}, but it holds {reprlib.repr(item)}")
-    return ids
+            found = [self._draft("text", rows_of(value))]
+        self._fill([each for each in found if isinstance(each, Draft)])
+        files = Files(each.file() if isinstance(each, Draft) else each for each in found)
+        if self._wants_bos and self._encoder and self._encoder.adds_bos:
+            files.append(ASKS_FOR_BOS)
+        return files
 
+    def _fill(self, drafts: list[Draft]) -> None:
+        """The server takes from all files in turns, until it has enough."""
+        wanted = SPREAD * (self._tokens + max(MOST_HELD_OUT, self._context))
+        level = wanted / max(len(drafts), 1)
+        while drafts:
+            for draft in drafts:
+                draft.extend_to(level + self._context)
+            wanted -= int(sum(draft.tokens for draft in drafts if draft.tokens < level))
+            longer = [draft for draft in drafts if draft.tokens >= level]
+            drafts = longer if len(longer) < len(drafts) else []
+            level = wanted / max(len(drafts), 1)
 
-def unpadded(encoded: Mapping[Any, Any]) -> list[int]:
-    """The ids in what a tokenizer of transformers returns."""
-    if "input_ids" not in encoded:
-        raise TypeError(f"`text` must be {KINDS}; a dict needs `input_ids`")
-    ids = flat(encoded["input_ids"])
-    if encoded.get("attention_mask") is None:
-        return ids
-    import numpy as np
+    def _open(self, name: str, path: Path) -> Draft | tuple[str, Path]:
+        if path.is_dir():
+            return self._draft(name, rows_of_saved(path))
+        if path.suffix.lower() == ".parquet":
+            return self._draft(name, rows_of_parquet(path))
+        try:
+            first = next(rows_of_json(path), None) if fits(JSON, name) else None
+        except (OSError, EOFError, ValueError):
+            first = None
+        if self._is_templated(first) or (isinstance(first, Mapping) and self._is_tokenized(first)):
+            return self._draft(name, rows_of_json(path))
+        return name, path
 
-    mask = np.concatenate([np.ravel(row) for row in listed(encoded["attention_mask"])])
-    if len(mask) != len(ids):
-        raise ValueError(
-            f"`text` has {len(ids)} `input_ids` and an `attention_mask` of {len(mask)}"
-        )
-    return [id for id, attended in zip(ids, mask, strict=True) if attended]
+    def _draft(self, name: str, rows: Iterator[Any]) -> Draft:
+        """The first row tells the kind of all."""
+        if (first := next(rows, None)) is None:
+            raise ValueError("`text` is empty" if name == "text" else f"{name} is empty")
+        rows = chain([first], rows)
+        if self._is_tokenized(first):
+            self._wants_bos |= isinstance(first, Mapping)
+            return Draft(name, map(self._ids_in, rows), has_ids=True)
+        if self._is_templated(first):
+            self._wants_bos = True
+            pieces = (self._encode(row, f"row {n} of {name}") for n, row in enumerate(rows, 1))
+            return Draft(name, pieces, has_ids=True)
+        return Draft(name, map(self._line_of, rows), has_ids=False)
 
+    def _is_tokenized(self, row: Any) -> bool:
+        if isinstance(row, Mapping):
+            row = row.get(self._field or "input_ids", "")
+            return not isinstance(row, str | Mapping | int) and self._is_tokenized(row)
+        return not isinstance(row, str) and not is_chat(row)
 
-def npy_of(ids: list[int]) -> bytes:
-    if not ids:
-        raise ValueError("`text` is empty")
-    import numpy as np
+    def _is_templated(self, row: Any) -> bool:
+        try:
+            is_one = isinstance(content_of(row, self._field), Chat)
+        except (LookupError, ValueError, TypeError, AttributeError):
+            return False
+        return is_one and bool(self._encoder and self._encoder.template)
 
-    out = io.BytesIO()
-    np.save(out, np.array(ids, "<i8"))
-    return out.getvalue()
+    def _ids_in(self, row: Any) -> list[int]:
+        if not isinstance(row, Mapping):
+            return flat([row])
+        return unpadded(row) if self._field in (None, "input_ids") else flat(row[self._field])
+
+    def _encode(self, row: Any, place: str) -> list[int]:
+        assert self._encoder
+        try:
+            if (content := content_of(row, self._field)) is not None:
+                return self._encoder.tokens_of(content)
+        except Exception as error:  # a template may raise anything
+            raise ValueError(f"the chat template fails on {place}: {error!r}") from error
+        raise ValueError(f"{place} has no chat and no text: {reprlib.repr(row)}")
+
+    def _line_of(self, row: Any) -> str:
+        """Only the row's text is sent, since other columns may be private. If it is unclear which
+        that is, the server gets their names."""
+        if isinstance(row, Mapping):
+            unclear = {str(name): x if len(row) == 1 else None for name, x in row.items()}
+            row = columns_of(row, self._field) or unclear
+        elif isinstance(row, str) or is_chat(row):
+            row = {self._field or ("text" if isinstance(row, str) else "messages"): row}
+        else:
+            raise TypeError(f"`text` must be {KINDS}, but it holds {reprlib.repr(row)}")
+        return json.dumps(row, default=lambda _: None) + "\n"

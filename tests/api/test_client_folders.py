@@ -3,9 +3,12 @@
 import json
 import re
 
+import pytest
+
 from harness.files import pack, weights
 from harness.server import ok
 from quantd import folders
+from quantd.texts import Reader
 from support.cli import write_folder
 from support.client import connect
 
@@ -40,3 +43,23 @@ def test_of_two_sharded_copies_the_one_that_a_reference_gives_is_sent(server, ro
     referred = ok(server.post("/quantize", json={"source": f"file://{folder}", "response": "blob"}))
     with connect(server.url) as client:
         assert client.quantize(folder).read() == referred.content
+
+
+def test_a_list_of_names_is_never_taken_for_documents(server, tmp_path):
+    write_folder(tmp_path, {"model/config.json": b"{}", "a.txt": b"abc"})
+    with pytest.raises(FileNotFoundError, match="tarin.jsonl"):
+        connect(server.url).quantize(b"", text=[str(tmp_path / "a.txt"), "tarin.jsonl"])
+    with pytest.raises(FileNotFoundError, match="holds no text"):
+        connect(server.url).quantize(b"", text=tmp_path / "model")
+
+
+def test_only_the_text_of_a_row_is_uploaded():
+    def sent(*rows):
+        [(_, data)] = Reader({}, lambda: None).files_of(rows)
+        return json.loads(data)
+
+    assert sent({"prompt": "a", "completion": "b", "email": "c"}) == {
+        "prompt": "a",
+        "completion": "b",
+    }
+    assert sent({"body": "a", "email": "c"}) == {"body": None, "email": None}

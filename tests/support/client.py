@@ -53,5 +53,34 @@ def python(server, *arguments, env=None, **keywords):
     return done
 
 
-def manual():
-    return "".join(re.findall(r"```python\n(.*?)```", Path("docs/python.md").read_text(), re.S))
+def manual(page="docs/python.md"):
+    return "".join(re.findall(r"```python\n(.*?)```", Path(page).read_text(), re.S))
+
+
+CHATML = (
+    "{% for message in messages %}{{ '<|im_start|>' + message['role'] + '\n' + message['content']"
+    " + '<|im_end|>' + '\n' }}{% endfor %}"
+    "{% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}"
+)
+PAIRS = [
+    (f"What does node {i} return?", f"It returns the value {i * 37}, naïvely.") for i in range(24)
+]
+CHATS = [[{"role": "user", "content": q}, {"role": "assistant", "content": a}] for q, a in PAIRS]
+
+
+def save_chat_model(folder, template=CHATML, bos=None):
+    """A tiny Llama and its tokenizer, which it returns. It needs transformers."""
+    import transformers
+    from tokenizers import pre_tokenizers
+
+    from support.saved_models import build
+    from support.tokenizer_files import trained
+
+    folder.mkdir()
+    trained(folder, pre_tokenizers.ByteLevel(False), bos=bos)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    tokenizer.add_tokens(["<|im_start|>", "<|im_end|>"], special_tokens=True)
+    tokenizer.chat_template, tokenizer.pad_token = template, "</s>"
+    tokenizer.save_pretrained(folder)
+    build(folder, "Llama", "f32", {"bos_token_id": 0, "eos_token_id": 1})
+    return tokenizer
