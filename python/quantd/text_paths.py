@@ -7,6 +7,8 @@ import reprlib
 from pathlib import Path
 from typing import Any
 
+from .templates import HUB_NAME
+
 TEXT = r".*\.((txt|md|jsonl|ndjson|json|csv|tsv|npy)(\.gz)?|parquet)"
 METADATA = (
     r"readme.*|licen[cs]e([-_].*)?\..*|(config|state)\.json|(copying|notice|citation|changelog|"
@@ -47,9 +49,11 @@ def files_at(given: str | os.PathLike[str]) -> dict[str, Path]:
         return {Path(path).name: Path(path)}
     if os.path.isdir(path):
         return {file.relative_to(path).as_posix(): file for file in spread(texts_in(Path(path)))}
+    advice = "to send the text itself, put it in a list"
+    if re.fullmatch(HUB_NAME, name) and not fits(TEXT, name):
+        advice = f"for a data set on the Hub, write 'hf://datasets/{name}'"
     raise FileNotFoundError(
-        f"`text` is {reprlib.repr(name)}, which is neither a file nor a reference; "
-        "to send the text itself, put it in a list"
+        f"`text` is {reprlib.repr(name)}, which is neither a file nor a reference; {advice}"
     )
 
 

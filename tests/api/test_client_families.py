@@ -121,6 +121,8 @@ def test_a_result_is_named_after_its_folder(client, tmp_path, monkeypatch, path,
 def test_a_name_on_the_hub_gets_a_hint(client):
     with pytest.raises(FileNotFoundError, match="write 'hf://owner/Model-1.5B'"):
         client.quantize("owner/Model-1.5B", format="gguf")
+    with pytest.raises(FileNotFoundError, match="write 'hf://datasets/owner/chats'"):
+        client.quantize(b"", text="owner/chats")
     with pytest.raises(FileNotFoundError) as caught:
         client.quantize("out/model.gguf")
     assert "hf://" not in str(caught.value)
