@@ -91,3 +91,18 @@ bool qd_append_replaced(qd_list *bytes, qd_span text, const char *part, const ch
             return false;
     return qd_span_append(bytes, text, error);
 }
+
+static bool is_stripped(int32_t found, char character) {
+    return character ? found == character
+                     : qd_is_white_space(found) || (found >= 0x1c && found <= 0x1f);
+}
+
+qd_span qd_span_strip(qd_span text, qd_ends ends, char character) {
+    for (qd_span rest = text; ends & QD_LEFT_END && rest.start < rest.end &&
+                              is_stripped(qd_take_first(&rest), character);)
+        text = rest;
+    for (qd_span rest = text; ends & QD_RIGHT_END && rest.start < rest.end &&
+                              is_stripped(qd_take_last(&rest), character);)
+        text = rest;
+    return text;
+}

@@ -51,6 +51,12 @@ bool qd_is_white_space(int32_t character);
 static inline bool qd_is_ascii_space(char byte) {
     return byte == ' ' || (byte >= '\t' && byte <= '\r');
 }
+
+typedef enum qd_ends { QD_LEFT_END = 1, QD_RIGHT_END = 2, QD_BOTH_ENDS = 3 } qd_ends;
+
+/* As Python strips one character, or white space if that is 0. */
+qd_span qd_span_strip(qd_span text, qd_ends ends, char character);
+
 /* A letter, a mark, a digit or a connector such as the underscore. */
 bool qd_is_word_character(int32_t character);
 

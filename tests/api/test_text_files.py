@@ -129,6 +129,8 @@ def test_text_field_names_the_column(server, chatting):
     unclear = {"t.csv": table(row[1:] for row in rows)}
     refused(send(server, unclear), 400, "malformed_file", "`text_field`", "`my title`, `body`")
     refused(send(server, unclear, text_field="bdy"), 400, "malformed_file", "`bdy`", "`body`")
+    wide = {"t.csv": table([["text", *range(4096)], ["a"]])}
+    refused(send(server, wide), 413, "too_large", "4096 columns")
     refused(send(server, table(rows), text_field="bdy"), 400, "invalid_option", "`bdy`")
 
 

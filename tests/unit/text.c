@@ -86,10 +86,12 @@ START_TEST(documents_are_joined_with_the_eos) {
 }
 END_TEST
 
-START_TEST(prose_may_open_with_a_bracket) {
+START_TEST(prose_may_open_with_a_bracket_or_a_title) {
     /* This vocabulary has no brackets, quotes or digits, so they are dropped. */
     EXPECT(read_tokens("t", TEXT("[1]a[2]"), 99), A);
     EXPECT(read_tokens("t", TEXT("{{b}}"), 99), B);
+    EXPECT(read_tokens("t", TEXT("Text\nb,b"), 99), NEWLINE, B, B);
+    EXPECT(read_tokens("t", TEXT("b, text, b"), 99), B, SPACE, SPACE, B);
     EXPECT(read_tokens("t.txt", TEXT("{\"a\":1}"), 99), A);
 }
 END_TEST
@@ -125,7 +127,8 @@ static const struct {
     {"-", "id,text\n1,ab\n2,\" a,\"\"\nb\""},
     {"-", "\xef\xbb\xbf\r\nText;n;\r\nab;5\" disk;\r\n;;\r\n\r\n;1;\r\n\" a,\"\"\r\nb\"\r\n"},
     {"-", "\ttext\n0\tab\n1\t\" a,\"\"\nb\"\n"},
-    {"T.CSV", "body\nab\n\" a,\"\"\nb\"\n"},
+    {"T.CSV", "n, text \n1,ab\n2,\" a,\"\"\nb\"\n"},
+    {"t.tsv.gz", "body\nab\n\" a,\"\"\nb\"\n"},
 };
 
 START_TEST(every_container_gives_the_same_ids_with_or_without_gzip) {
@@ -150,6 +153,15 @@ START_TEST(gzip_may_have_several_members_and_then_zeros) {
 }
 END_TEST
 
+START_TEST(the_guess_of_the_size_counts_every_file_as_inflated) {
+    static const char text[9000];
+    uint8_t room[200];
+    qd_source source = qd_source_memory(text, sizeof text);
+    qd_file files[] = {{"a", source}, {"b", gzip_of(source, room, sizeof room)}};
+    ck_assert_uint_eq(qd_guess_text_bytes((qd_text_source){files, .count = 2}), 2 * sizeof text);
+}
+END_TEST
+
 #define SAID(role, text) "{\"role\": \"" role "\", \"content\": \"" text "\"}"
 #define MESSAGES "[" SAID("user", "a\\n\\na") ", " SAID("assistant", "b") "]"
 
@@ -164,7 +176,7 @@ static const char *const chats[] = {
     "{\"prompt\": \"a\\n\\na\", \"completion\": \"b\"}",
     "{\"prompt\": [" SAID("user", "a\\n\\na") "], \"completion\": [" SAID("assistant", "b") "]}",
     "question,answer\n\"a\n\na\",b\n",
-    "messages\n\"[{\"\"from\"\": \"\"user\"\", \"\"value\"\": \"\"a\\n\\na\"\"}, "
+    "n,messages\n1,\"[{\"\"from\"\": \"\"user\"\", \"\"value\"\": \"\"a\\n\\na\"\"}, "
     "{\"\"from\"\": \"\"gpt\"\", \"\"value\"\": \"\"b\"\"}]\"",
 };
 
@@ -367,9 +379,10 @@ TCase *text_tests(void) {
     tcase_add_test(tests, the_best_merge_goes_first_and_then_the_leftmost);
     tcase_add_test(tests, a_byte_order_mark_is_dropped_and_crlf_is_lf);
     tcase_add_test(tests, documents_are_joined_with_the_eos);
-    tcase_add_test(tests, prose_may_open_with_a_bracket);
+    tcase_add_test(tests, prose_may_open_with_a_bracket_or_a_title);
     tcase_add_loop_test(tests, every_container_gives_the_same_ids_with_or_without_gzip, 0,
                         QD_COUNT(containers));
+    tcase_add_test(tests, the_guess_of_the_size_counts_every_file_as_inflated);
     tcase_add_test(tests, gzip_may_have_several_members_and_then_zeros);
     tcase_add_loop_test(tests, every_layout_of_a_chat_gives_the_same_ids, 0, QD_COUNT(chats));
     tcase_add_test(tests, a_chat_closes_itself_and_a_rendered_prompt_is_a_document);

@@ -43,10 +43,11 @@ static const qd_chat_format
 /* ---- Llama ---- */
 
 #define LLAMA3(role, text) "<|start_header_id|>" role "<|end_header_id|>\n\n" text "<|eot_id|>"
-#define LLAMA3_DATES(today) "Cutting Knowledge Date: December 2023\nToday Date: " today "\n\n"
+#define LLAMA3_SYSTEM(today, text) \
+    LLAMA3("system", "Cutting Knowledge Date: December 2023\nToday Date: " today "\n\n" text)
 #define LLAMA3_1(today, prompt) \
-    .start = BOS, .no_system = LLAMA3("system", LLAMA3_DATES(today) prompt), \
-    .turns = {LLAMA3("system", LLAMA3_DATES(today) TEXT), LLAMA3("user", TEXT), LLAMA3("assistant", TEXT)}
+    .start = BOS, .no_system = LLAMA3_SYSTEM(today, prompt), \
+    .turns = {LLAMA3_SYSTEM(today, TEXT), LLAMA3("user", TEXT), LLAMA3("assistant", TEXT)}
 
 static const qd_chat_format
     llama2 = {.system_place = QD_IN_FIRST_USER_TURN, .turns = {

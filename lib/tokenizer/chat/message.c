@@ -7,21 +7,6 @@
 #define END_THINK "</think>"
 #define NOT_RENDERED ", which quantd does not render" QD_USE_THE_CLIENT
 
-static bool is_stripped(int32_t found, char character) {
-    return character ? found == character
-                     : qd_is_white_space(found) || (found >= 0x1c && found <= 0x1f);
-}
-
-qd_span qd_strip(qd_span text, qd_ends ends, char character) {
-    for (qd_span rest = text; ends & QD_LEFT_END && rest.start < rest.end &&
-                              is_stripped(qd_take_first(&rest), character);)
-        text = rest;
-    for (qd_span rest = text; ends & QD_RIGHT_END && rest.start < rest.end &&
-                              is_stripped(qd_take_last(&rest), character);)
-        text = rest;
-    return text;
-}
-
 bool qd_is_filled(const json_t *value) {
     const char *text = json_string_value(value);
     return text ? *text && strcmp(text, "[]") != 0 && strcmp(text, "{}") != 0
@@ -80,7 +65,7 @@ static bool read_role(const json_t *source, const char *place, qd_message *m, qd
 
 static bool append_part(qd_span text, const qd_chat_format *f, qd_message *m, qd_error *error) {
     bool strips = f->stripped == QD_STRIPS_PARTS && m->role != QD_ROLE_SYSTEM;
-    return qd_span_append(&m->bytes, strips ? qd_strip(text, QD_BOTH_ENDS, 0) : text, error);
+    return qd_span_append(&m->bytes, strips ? qd_span_strip(text, QD_BOTH_ENDS, 0) : text, error);
 }
 
 /* Templates disagree on several parts in a system message, and on a separator by an empty part. */
@@ -120,7 +105,7 @@ static bool read_content(const json_t *source, const qd_chat_format *f, const ch
         return false;
     m->text = qd_span_of(&m->bytes);
     if (f->stripped == QD_STRIPS_CONTENT)
-        m->text = qd_strip(m->text, QD_BOTH_ENDS, 0);
+        m->text = qd_span_strip(m->text, QD_BOTH_ENDS, 0);
     for (size_t i = 0; i < QD_COUNT(f->refused); i++)
         if (f->refused[i] && qd_span_find(m->text, f->refused[i]))
             return qd_fail(error, QD_UNSUPPORTED_MODEL, "%s holds '%s'" NOT_RENDERED, place,
@@ -146,9 +131,9 @@ static void read_thought(const json_t *source, const qd_chat_format *f, qd_messa
     }
     const char *end = qd_span_find(m->text, END_THINK);
     if (end && f->think_tags == QD_SPLITS_TAGS && !is_given) {
-        qd_span before = qd_strip((qd_span){m->text.start, end}, QD_RIGHT_END, '\n');
-        m->thought = qd_strip(after_last(before, THINK), QD_LEFT_END, '\n');
-        m->text = qd_strip(after_last(m->text, END_THINK), QD_LEFT_END, '\n');
+        qd_span before = qd_span_strip((qd_span){m->text.start, end}, QD_RIGHT_END, '\n');
+        m->thought = qd_span_strip(after_last(before, THINK), QD_LEFT_END, '\n');
+        m->text = qd_span_strip(after_last(m->text, END_THINK), QD_LEFT_END, '\n');
     } else if (end && f->think_tags == QD_DROPS_TO_LAST_TAG) {
         m->text = after_last(m->text, END_THINK);
     } else if (end && f->think_tags == QD_DROPS_TO_FIRST_TAG) {

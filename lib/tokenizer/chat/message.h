@@ -17,9 +17,4 @@ typedef struct qd_message {
 bool qd_read_message(const json_t *source, const qd_chat_format *format, const char *place,
                      qd_message *m, qd_error *error);
 
-typedef enum qd_ends { QD_LEFT_END = 1, QD_RIGHT_END = 2, QD_BOTH_ENDS = 3 } qd_ends;
-
-/* As Python strips one character, or white space if that is 0. */
-qd_span qd_strip(qd_span text, qd_ends ends, char character);
-
 #endif

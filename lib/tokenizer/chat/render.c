@@ -38,8 +38,8 @@ static void strip_from(qd_list *text, size_t start, char closing_mark) {
                   {QD_RIGHT_END, ' '}};
     size_t kind = (size_t)(closing_mark - *OPEN_STRIP - 1);
     char *at = (char *)text->items + start;
-    qd_span kept =
-        qd_strip((qd_span){at, qd_span_of(text).end}, strips[kind].ends, strips[kind].character);
+    qd_span kept = qd_span_strip((qd_span){at, qd_span_of(text).end}, strips[kind].ends,
+                                 strips[kind].character);
     memmove(at, kept.start, qd_span_length(kept));
     text->count = start + qd_span_length(kept);
 }
@@ -87,7 +87,7 @@ bool qd_has_turn_marker(const qd_chat_renderer *r, qd_span text) {
     const char *start = r->format->turns[QD_ROLE_USER];
     start += strspn(start, PLACEHOLDERS);
     qd_span marker =
-        qd_strip((qd_span){start, start + strcspn(start, PLACEHOLDERS)}, QD_BOTH_ENDS, 0);
+        qd_span_strip((qd_span){start, start + strcspn(start, PLACEHOLDERS)}, QD_BOTH_ENDS, 0);
     return memmem(text.start, qd_span_length(text), marker.start, qd_span_length(marker)) != NULL;
 }
 
@@ -138,7 +138,7 @@ static bool drop_switch(qd_message *m, const char *name, qd_error *error) {
     bool ok = qd_append_replaced(&rest, m->text, name, "", error);
     free(m->bytes.items);
     m->bytes = rest;
-    m->text = qd_strip(qd_span_of(&rest), QD_RIGHT_END, 0);
+    m->text = qd_span_strip(qd_span_of(&rest), QD_RIGHT_END, 0);
     return ok;
 }
 

@@ -4,7 +4,7 @@
 
 #include "tokenizer/text/file.h"
 
-enum { GROWTH_BYTES = 256 << 10 };
+enum { GROWTH_BYTES = 256 << 10, MAX_COLUMNS = 4096 };
 
 typedef struct table {
     struct csv_parser parser;
@@ -27,9 +27,13 @@ static void on_cell(void *bytes, size_t length, void *context) {
     const char *start = length ? bytes : "";
     if (!wants_more(t))
         return;
+    qd_span cell = {start, start + length};
+    /* Only a file that is known to be CSV may have spaces around its names, as prose has those. */
+    if (t->records && !json_array_size(t->header) && qd_utf8_valid_end(cell) == cell.end)
+        cell = qd_span_strip(cell, QD_BOTH_ENDS, 0);
     t->text.count = 0;
     t->has_failed =
-        !qd_append_replaced(&t->text, (qd_span){start, start + length}, "\r\n", "\n", t->error) ||
+        !qd_append_replaced(&t->text, cell, "\r\n", "\n", t->error) ||
         (json_array_append_new(t->cells, json_stringn_nocheck(t->text.items, t->text.count)) &&
          !qd_fail_memory(t->error));
 }
@@ -56,6 +60,9 @@ static bool add_row(table *t, size_t width) {
     for (size_t i = 0; i < width; i++)
         if (!qd_check_utf8(qd_span_of_json(json_array_get(t->cells, i)), place, t->error))
             return false;
+    if (json_array_size(t->header) > MAX_COLUMNS)
+        return qd_fail(t->error, QD_TOO_LARGE,
+                       "it has more than %d columns; send only the one with the text", MAX_COLUMNS);
     if (width > json_array_size(t->header))
         return qd_fail(t->error, QD_MALFORMED_FILE,
                        "%s has %zu cells, but the header has %zu; start the file with the names "

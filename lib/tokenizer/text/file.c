@@ -82,7 +82,10 @@ static bool find_delimiter(qd_text_file *text, const char *field, bool *has_text
         json_t *header = qd_csv_header(qd_text_ahead(&text->stream), *each, error);
         if (!header)
             return false;
-        *has_text = qd_has_known_columns(header, field);
+        /* A line such as "Conversation" is more likely the title of prose. */
+        *has_text = json_object_size(header) > 1
+                        ? qd_has_known_columns(header, field)
+                        : json_object_get(header, field ? field : "text") != NULL;
         if (*has_text || json_object_size(header) > most)
             text->delimiter = *each, most = json_object_size(header);
         json_decref(header);
