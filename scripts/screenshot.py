@@ -4,14 +4,15 @@ import base64
 import importlib
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from harness.server import Server, until
 
 MODEL = "hf://HuggingFaceTB/SmolLM2-135M-Instruct"
 TEXTS = [Path("/usr/share/games/fortunes", name) for name in ("science", "literature")]
-SIZES = "q8_0", "q5_k_m", "q4_k_m", "q4_0", "iq3_m"
-TOKENS, WIDTH, MOST_SECONDS = 4096, 1280, 3600
+SIZES = "q8_0", "q5_k_m", "q4_k_m", "iq3_m"
+TOKENS, WIDTH = 4096, 1280
 
 
 def main(picture: Path, folder: Path) -> None:
@@ -24,7 +25,11 @@ def main(picture: Path, folder: Path) -> None:
             page.add_sizes(*SIZES)
             page.give_text(*TEXTS)
             page.set(tokens=TOKENS)
-            page.run(seconds=MOST_SECONDS)
+            page["#run"].click()
+            while not page.text("#status").endswith("."):
+                time.sleep(1)  # The tests' quick polling would take a core from the job.
+            if problem := page.text("#problems"):
+                sys.exit(problem)
             until(lambda: "succeeded" in page.text("#jobs"))
             page.set(member=page.each("#member option")[SIZES.index("q4_k_m")])
             page.script("document.activeElement.blur()")

@@ -9,7 +9,7 @@ const PLACES = {
   "format-fields": ["format"],
   "fields": ["target_kl", "target_size", "target_bpw", "method", "percentile", "sigma", "granularity",
     "group_size", "threshold", "storage"],
-  "text-fields": ["text", "max_kl", "tokens", "text_field"],
+  "text-fields": ["text", "tokens", "text_field", "max_kl"],
 };
 const hasText = (options, uploads) => "text" in options || uploads.some(({ field }) => field === "text");
 // Whether a field applies, from the options and the uploads before it.
@@ -85,7 +85,8 @@ function addFields({ name, label, description: title, value_name: form, example,
   const control = choices ? html("select", { name, title, change: readOptions }, ...choicesOf(choices))
     : form === "FILE" ? input({ type: "file", ...name === "text" && { multiple: "" } })
     : input({ placeholder, ...form === "N" && { type: "number", step: "any" } });
-  const isWide = ["FILE", "FOLDER", "GLOB,...", "JSON"].includes(form) || ["format", "target_kl", "text_field"].includes(name);
+  const isWide = ["FILE", "FOLDER", "GLOB,...", "JSON"].includes(form) ||
+    ["format", "target_kl", ...PLACES["text-fields"]].includes(name);
   addField(name, label, control, isWide);
   if (form === "FILE")
     addField(name, `Or a reference for ${name}`, input(name === "text" ? { placeholder: "hf://datasets/owner/name" } : {}), true);

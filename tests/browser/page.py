@@ -103,13 +103,13 @@ class Page:
     def give_text(self, *paths):
         self["[name=text][type=file]"].send_keys("\n".join(map(str, paths)))
 
-    def ended(self, seconds=60):
-        until(lambda: self.text("#status").endswith("."), seconds)
+    def ended(self):
+        until(lambda: self.text("#status").endswith("."))
         return self.text("#status")
 
-    def run(self, ending="Done.", seconds=60):
+    def run(self, ending="Done."):
         self["#run"].click()
-        assert self.ended(seconds) == ending, self.text("#problems")
+        assert self.ended() == ending, self.text("#problems")
 
     def take_saved(self):
         """The bytes of the one download, once it is whole. `saved_as` then has its name."""
