@@ -3,8 +3,8 @@
 import { drawPoints, keepDrawn } from "./charts.js";
 import { $, action, figure, klText, plainButton, size, table, unitOf } from "./dom.js";
 import { canSave, membersOf, save } from "./members.js";
+import { TARGETS } from "./schemes.js";
 
-const TARGETS = ["target_kl", "target_size", "target_bpw"];
 // These change where a result goes and what it is called, and not its loss.
 const INCIDENTAL = ["async", "response", "name", "destination", "public", "webhook", "max_kl", "strict", "source", "scheme"];
 // Formats order a matrix's rows differently, which moves the last digits of a perplexity.

@@ -10,7 +10,7 @@ const KINDS = {
   "GGUF blocks": ({ granularity }) => granularity === "block",
   "Others": () => true,
 };
-const TARGETS = ["target_kl", "target_size", "target_bpw"];
+export const TARGETS = ["target_kl", "target_size", "target_bpw"];
 /** What is known of the scheme that the server will pick. */
 const DEFAULT = { name: "", summary: "The server picks one that suits the format, or one for each tensor to meet a target",
   options: [...TARGETS, "importance"], methods: [] };

@@ -153,3 +153,28 @@ def test_chosen_text_takes_the_place_of_its_reference_until_it_is_cleared(chosen
     assert "text=file:///nowhere.txt" in chosen.text("#curl") and "text=@" not in chosen.text(
         "#curl"
     )
+
+
+def test_a_member_in_several_parts_gives_each_of_them(chosen, server):
+    chosen.add_sizes("q8_0", "q4_0")
+    chosen.set(split_size="40kB")
+    chosen.run()
+    (job,) = jobs_of(server)
+    files, own = untar(server.result(job)), job["family"][0]["files"]
+    chosen["#download-member"].click()
+    until(lambda: {path.name for path in chosen.saved.glob("*")} == set(own))
+    assert len(own) > 1 and all((chosen.saved / name).read_bytes() == files[name] for name in own)
+
+
+def test_models_that_were_judged_together_are_compared_by_their_names(visit, server):
+    made = {
+        f"{name}.gguf": ok(server.send_files(LLAMA, scheme=scheme, format="gguf", response="blob"))
+        for name, scheme in [("<b>small", "q4_0"), ("large", "q8_0")]
+    }
+    models = {name: reply.content for name, reply in made.items()}
+    job = ok(forward.send(server, LLAMA, TEXT, "/evaluate", models, context=16)).json()
+    page = visit(server)
+    page[f"#Show-{job['id']}"].click()
+    until(lambda: labels(page) == [member["name"] for member in job["family"]])
+    assert labels(page)[0].startswith("<b>small") and not page.each("main b")
+    assert not page["#download"].is_displayed() and "Download" not in page.text("#compared")
