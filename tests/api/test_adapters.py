@@ -3,15 +3,14 @@
 import json
 import re
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from harness.files import npy, pack, unpack, untar, weights
-from harness.server import BINARY, ok, refused, submit, until
+from harness.server import ok, refused, submit, until
 from support.adapters import BASE, GGUF, UP, A, adapter, send
-from support.cli import blocks, contents, quantd, shell, write_folder
+from support.cli import contents, quantd, write_folder
 from support.client import connect
 from support.forward import ids_for
 from support.remote import Held, put_on_hub
@@ -228,18 +227,6 @@ def test_in_a_folder_with_both_the_named_files_say_which_is_meant(server, tmp_pa
 
 def test_it_cannot_be_merged_into_gguf(server, merged):
     refused(send(server, adapter(), {"m.gguf": merged}), 422, "unsupported_model", "GGUF")
-
-
-def test_the_manuals_commands_run(remote, tmp_path):
-    lines = [
-        line
-        for line in "".join(blocks("docs/adapters.md", "sh")).splitlines()
-        if "quantd q" in line
-    ]
-    put_on_hub(remote, model := "HuggingFaceTB/SmolLM2-135M-Instruct", BASE)
-    write_folder(tmp_path / "my-lora", adapter(base_model_name_or_path=model))
-    path = f"{Path(BINARY).parent}:/usr/bin:/bin"
-    assert shell("\n".join(lines), tmp_path, PATH=path, HF_ENDPOINT=remote.url).count("Wrote") == 2
 
 
 def test_a_lora_on_the_embeddings_does_not_make_up_a_missing_output_layer(server):

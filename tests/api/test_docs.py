@@ -1,8 +1,10 @@
-"""The manual's requests, run as they are written."""
+"""The manual's requests and commands, run as they are written."""
 
 import json
 import os
 import re
+import shlex
+import ssl
 import subprocess
 from pathlib import Path
 
@@ -11,11 +13,20 @@ import pytest
 
 from harness import files
 from harness.files import weights
-from harness.server import BINARY, ENVIRONMENT
+from harness.server import ENVIRONMENT
 from support import seeded
-from support.cli import blocks, shell
-from support.manual import NEEDS, pages_with, requests_of, run_requests
-from support.remote import put_on_hub
+from support.adapters import BASE, adapter
+from support.cli import blocks, shell, write_folder
+from support.manual import GUIDES, NEEDS, PAGES, commands_of, pages_with, requests_of, run_requests
+from support.remote import certificate, put_on_hub
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# tests/interop runs the ONNX guide, on a real model.
+WITH_COMMANDS = [
+    page
+    for page in ["README.md", "docs/text.md", *GUIDES]
+    if commands_of(page) and page != "docs/guides/onnx.md"
+]
 
 
 @pytest.mark.parametrize("page", pages_with())
@@ -27,62 +38,82 @@ def test_every_request_in_the_manual_succeeds(server, tmp_path, page):
     run_requests(page, server, tmp_path)
 
 
-def test_the_readmes_reply_is_the_real_one(server):
-    readme = Path("README.md").read_text()
-    shown = json.loads(re.search(r"```json\n(.*?)```", readme, re.DOTALL)[1])
-    job = server.job(re.search(r"curl -d '(.*?)'", readme)[1].encode())
+def test_the_guides_reply_is_the_real_one(server):
+    [shown] = map(json.loads, blocks("docs/guides/http.md", "json"))
+    job = server.job(re.search(r"-d '(.*?)'", requests_of("docs/guides/http.md")[0])[1].encode())
     assert shown.pop("tensors")[0].items() <= job["tensors"][0].items()
     assert shown.items() <= job.items()
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/text.md"])
-def test_the_commands_with_text_run_as_they_are_written(remote, tmp_path, page):
-    """The hub is a mock, and its model a small one."""
-    lines = re.findall(
-        r"^(?:build/)?(quantd .*--text.*)", "".join(blocks(page, "sh")), re.MULTILINE
-    )
-    put_on_hub(remote, re.search(r"hf://(\S+)", lines[0])[1], seeded.folder("Llama", width=64))
+@pytest.mark.parametrize("page", WITH_COMMANDS)
+def test_every_command_writes_its_result_and_reports_its_loss(remote, tmp_path, page):
+    """The Hub is a mock, and its model a small one."""
+    put_on_hub(remote, MODEL, BASE)
+    write_folder(tmp_path / "my-lora", adapter(base_model_name_or_path=MODEL))
     (tmp_path / "mine.txt").write_text("abc ab a" * 99)
-    path = f"{Path(BINARY).parent}:{os.environ['PATH']}"
-    printed = shell("\n".join(lines), tmp_path, PATH=path, HF_ENDPOINT=remote.url)
-    assert "KL divergence" in printed and (tmp_path / "m.gguf").read_bytes()[:4] == b"GGUF"
+    (tmp_path / "train.jsonl").write_text('{"text": "abc ab a abc ab a"}\n' * 50)
+    env = {"PATH": f"{Path(BINARY).parent}:{os.environ['PATH']}", "HF_ENDPOINT": remote.url}
+    for command in commands_of(page):
+        _, verb, *words = shlex.split(command, comments=True)
+        printed = shell(command, tmp_path, **env)
+        assert ("KL" in printed) == ("--text" in words and verb != "calibrate"), command
+        if "-o" in words:
+            out = tmp_path / words[words.index("-o") + 1]
+            if out.is_file():
+                assert out.read_bytes()[:4] == b"GGUF", command
+                continue
+            models = [*out.glob("*.gguf"), *out.rglob("model.safetensors")]
+            assert len(models) == len(words[words.index("--scheme") + 1].split(",")), command
 
 
-def test_the_commands_for_vllm_run_as_they_are_written(remote, tmp_path):
-    script = "".join(blocks("docs/vllm.md", "sh"))
-    put_on_hub(remote, re.search(r"hf://(\S+)", script)[1], seeded.folder("Llama", width=64))
-    (tmp_path / "mine.txt").write_text("abc ab a" * 99)
-    path = f"{Path(BINARY).parent}:{os.environ['PATH']}"
-    shell(script, tmp_path, PATH=path, HF_ENDPOINT=remote.url)
-    assert len(list(tmp_path.glob("m-*/model.safetensors"))) == script.count("quantd quantize")
+def test_the_server_for_a_team_starts_and_keeps_its_users_apart(start, tmp_path, monkeypatch):
+    """The test's own flags put it on loopback, since a flag beats the file."""
+    page = "docs/guides/server.md"
+    make_keys, *requests = blocks(page, "sh")
+    monkeypatch.chdir(tmp_path)
+    shell(make_keys)
+    Path("team.ini").write_text(*blocks(page, "ini"))
+    cert, key = certificate(tmp_path)
+    cert, key = cert.rename("fullchain.pem"), key.rename("privkey.pem")
+    Path("model.safetensors").write_bytes(files.pack({"w": weights(8, 256)}))
+    server = start("--config", "team.ini", verify=ssl.create_default_context(cafile=cert))
+    ana, ben, _ = re.findall(r"^\w+", Path("keys").read_text(), re.MULTILINE)
+    env = {"QUANTD_URL": server.url, "QUANTD_API_KEY": ana, "CURL_CA_BUNDLE": str(cert)}
+    shell("".join(requests), **env)
+
+    def jobs_of(key):
+        return server.get("/jobs", headers={"Authorization": f"Bearer {key}"}).json()["jobs"]
+
+    assert server.url.startswith("https://") and server.get("/jobs").status_code == 401
+    assert (len(jobs_of(ana)), len(jobs_of(ben))) == (1, 0)
 
 
 @pytest.fixture
-def ask_as_the_readme_does(start, remote, tmp_path):
-    """Puts a folder on a mock of the Hub, and runs the README's request for a model unchanged."""
-    [command] = requests_of("README.md", "hub")
-    model = re.search(r"hf://(\S+)", command)[1]
+def ask_as_the_guide_does(start, remote, tmp_path):
+    """Puts a folder on a mock of the Hub, and runs the guide's request for a model unchanged."""
+    command = requests_of("docs/guides/llama-cpp.md", "hub")[0]
     server = start(env={"HF_ENDPOINT": remote.url})
     command = command.replace("localhost:8080", server.url)
 
     def ask(folder):
-        put_on_hub(remote, model, folder)
+        put_on_hub(remote, MODEL, folder)
         done = subprocess.run(["sh", "-c", command], cwd=tmp_path, env=ENVIRONMENT, timeout=120)
         return done.returncode
 
     return ask
 
 
-def test_the_readmes_request_saves_the_model(ask_as_the_readme_does, server, tmp_path):
+def test_the_guides_request_saves_the_model(ask_as_the_guide_does, server, tmp_path):
     folder = seeded.folder("Llama")
-    assert ask_as_the_readme_does(folder) == 0
-    expected = server.blob(files.tar(folder), format="gguf", scheme="q4_k_m")
+    assert ask_as_the_guide_does(folder) == 0
+    name = MODEL.partition("/")[2]
+    expected = server.blob(files.tar(folder), format="gguf", scheme="q4_k_m", name=name)
     assert (tmp_path / "smollm2.gguf").read_bytes() == expected
     assert not (tmp_path / "reply").exists()
 
 
-def test_the_readmes_request_keeps_a_refusal_apart_from_models(ask_as_the_readme_does, tmp_path):
-    assert ask_as_the_readme_does(seeded.folder("Unheard")) != 0
+def test_the_guides_request_keeps_a_refusal_apart_from_models(ask_as_the_guide_does, tmp_path):
+    assert ask_as_the_guide_does(seeded.folder("Unheard")) != 0
     assert not list(tmp_path.glob("*.gguf"))
     problem = json.loads((tmp_path / "reply").read_text())
     assert problem["code"] == "unsupported_model" and "UnheardForCausalLM" in problem["detail"]
@@ -111,8 +142,13 @@ def test_every_code_of_the_library_has_a_status_and_is_in_the_manual():
     ] == []
 
 
+def test_the_readme_links_to_every_page():
+    linked = re.findall(r"\]\((docs/[^)#]*)", Path("README.md").read_text())
+    assert set(PAGES) - set(linked) == {"README.md"}
+
+
 def test_every_link_between_pages_leads_somewhere():
-    for page in [*Path().glob("*.md"), *Path("docs").glob("*.md")]:
+    for page in {*Path().glob("*.md"), *map(Path, PAGES)}:
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists(), (page, path)

@@ -29,9 +29,9 @@ def test_the_manual_takes_minilm_to_onnx_runtime(server, minilm, tmp_path, monke
     shutil.copy(minilm.path, tmp_path / "model.onnx")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("QUANTD_URL", server.url)
-    exec("".join(blocks("docs/onnx.md", "python")), {"batches": minilm.samples})
+    exec("".join(blocks("docs/guides/onnx.md", "python")), {"batches": minilm.samples})
     path = f"{Path(BINARY).parent}:{os.environ['PATH']}"
-    shell("".join(blocks("docs/onnx.md", "sh")), tmp_path, PATH=path)
+    shell("".join(blocks("docs/guides/onnx.md", "sh")), tmp_path, PATH=path)
     onnxruntime.quantization.quantize_dynamic("model.onnx", "theirs.onnx", per_channel=True)
 
     error = {path.stem: error_of(path, minilm) for path in tmp_path.glob("*.onnx")}

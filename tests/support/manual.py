@@ -1,10 +1,15 @@
-"""The manual's requests, run as they are written."""
+"""The manual's requests and commands, run as they are written.
+
+The tests run its `sh` blocks. A `console` block needs another program, or changes the system.
+"""
 
 import re
 from pathlib import Path
 
 from support.cli import blocks, shell
 
+PAGES = ["README.md", *map(str, sorted(Path("docs").rglob("*.md")))]
+GUIDES = [page for page in PAGES if page.startswith("docs/guides/")]
 # What a request needs beyond the server and some files, and so which suite runs it.
 NEEDS = {"hub": r"hf://|tokenizer\.json", "s3": "s3://"}
 # Any failed request ends the script. curl refuses to take --fail along with --fail-with-body.
@@ -24,12 +29,14 @@ def requests_of(page, needing=None):
     ]
 
 
+def commands_of(page):
+    """Those that start with the program's name, without the folder that it was built in."""
+    text = "".join(blocks(page, "sh")).replace("\\\n", "")
+    return re.findall(r"^(?:build/)?(quantd .*)", text, re.MULTILINE)
+
+
 def pages_with(needing=None):
-    return [
-        str(page)
-        for page in ["README.md", *sorted(Path("docs").glob("*.md"))]
-        if requests_of(page, needing)
-    ]
+    return [page for page in PAGES if requests_of(page, needing)]
 
 
 def run_requests(page, server, folder, needing=None):
