@@ -66,7 +66,7 @@ void files_free(file_set *files) {
     for (size_t i = 0; i < files->count; i++)
         close_file(&files->items[i]);
     free(files->items);
-    free(files->s3_folder);
+    free(files->origin);
     *files = (file_set){0};
 }
 

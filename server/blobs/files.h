@@ -23,7 +23,7 @@ typedef struct held_file {
 typedef struct file_set {
     held_file *items;
     size_t count;
-    char *s3_folder; /* the URL that their names are relative to, if they came from S3 */
+    char *origin; /* the URL that their names are relative to, if they came from S3 or the Hub */
 } file_set;
 
 /* Each takes the spool, the descriptor or the source, even when it fails. */

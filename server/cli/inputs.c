@@ -91,6 +91,10 @@ static bool open_one(arguments *given, file_kind r, const char *path, extent wan
         ok = compared_label(&given->paths[r], path, &found, error);
     for (size_t i = 0; ok && i < found.count; i++)
         ok = is_repeat(files, &found.items[i]) || files_move(files, &found.items[i], error);
+    if (!files->origin) { /* so that a destination cannot replace these */
+        files->origin = found.origin;
+        found.origin = NULL;
+    }
     files_free(&found);
     free(url);
     return ok || hint_at_hub(path, r, error);

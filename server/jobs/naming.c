@@ -10,6 +10,7 @@
 /* Files and folders that every model has, and folders that say only which save of a run it is. */
 #define COMMON "@(?(pytorch_|adapter_|ggml-)model|?(adapter_)config|consolidated?(.00)|onnx|.|..)"
 #define SAVES "@(checkpoint?([-_]*([0-9]))|final?(_model|_checkpoint)|best?(_model)|last|merged)"
+#define HOMES "@(home|Users)"
 
 static bool matches(const char *pattern, const char *text) {
     return !fnmatch(pattern, text, FNM_EXTMATCH | FNM_CASEFOLD);
@@ -39,20 +40,24 @@ static char *pop(char *path, size_t *length) {
 
 static void name_after_path(char *path, model_names *found) {
     size_t length = strlen(path);
-    char *last = pop(path, &length);
-    cut_end(last, ENDINGS);
-    cut_end(last, NUMBERED);
-    cut_end(last, TYPES);
+    char *file = pop(path, &length);
+    cut_end(file, ENDINGS);
+    cut_end(file, NUMBERED);
+    cut_end(file, TYPES);
+    const char *last = file;
     while (matches(COMMON, last))
         last = pop(path, &length);
-    char *outer = pop(path, &length), *folder = is(outer, "snapshots") ? pop(path, &length) : "";
-    if (matches("models--?*--?*", folder)) { /* the cache of Hugging Face's libraries */
-        char *owner = folder + strlen("models--"), *dashes = strstr(owner + 1, "--");
+    const char *outer = pop(path, &length), *folder = pop(path, &length);
+    /* A home folder has a person's name, which must not end up in what they publish. */
+    last = matches(HOMES, outer) ? "" : last;
+    outer = matches(HOMES, folder) ? "" : outer;
+    if (is(outer, "snapshots") && matches("models--?*--?*", folder)) { /* the Hub's cache */
+        const char *owner = folder + strlen("models--"), *dashes = strstr(owner + 1, "--");
         last = dashes + 2;
         snprintf(found->repository, sizeof found->repository, "%.*s/%s", (int)(dashes - owner),
                  owner, last);
     } else if (is(outer, "resolve")) { /* a file's URL on the Hub */
-        last = pop(path, &length);
+        last = folder;
     }
     bool is_save = *outer && matches(SAVES, last);
     snprintf(found->name, sizeof found->name, "%s%s%s", is_save ? outer : "", is_save ? "-" : "",

@@ -5,6 +5,7 @@
 #include "jobs/limits/memory.h"
 #include "jobs/options.h"
 #include "net/reach.h"
+#include "references/bare_name.h"
 #include "references/destination.h"
 
 const char *const file_kind_names[] = {"file", "calibration", "importance",
@@ -172,7 +173,9 @@ static bool check_file_kind(const order *self, file_kind r, qd_error *error) {
         return qd_fail(error, QD_INVALID_OPTION,
                        "`%s` must be a file, as curl sends with -F %s=@FILE, or a reference such "
                        "as https://...",
-                       file_kind_names[r], file_kind_names[r]);
+                       file_kind_names[r], file_kind_names[r]) ||
+               bare_name_hint(stand_in(self, r), r == TEXT ? DATASET_REPOSITORY : MODEL_REPOSITORY,
+                              error);
     if (!reference)
         return !id || calibration_find(id, self->owner, &stored, error);
     return reference_check(reference, self->owner, error) ||

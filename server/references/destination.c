@@ -52,8 +52,8 @@ static reference *parse_target(const destination_kind *kind, const destination *
 
 static bool spares(const char *folder, const char *name, const file_set *read, qd_error *error) {
     char *url = allocated(format_text("%s%s", folder, name), error);
-    size_t length = strlen(read->s3_folder);
-    bool ok = url != NULL, is_inside = ok && !strncmp(url, read->s3_folder, length);
+    size_t length = strlen(read->origin);
+    bool ok = url != NULL, is_inside = ok && !strncmp(url, read->origin, length);
     for (size_t i = 0; is_inside && ok && i < read->count; i++)
         ok = !is(url + length, read->items[i].name) ||
              qd_fail(error, QD_INVALID_OPTION,
@@ -64,7 +64,7 @@ static bool spares(const char *folder, const char *name, const file_set *read, q
 
 bool destination_spares(const qd_options *options, const json_t *result, const file_set *read,
                         qd_error *error) {
-    if (!read->s3_folder)
+    if (!read->origin)
         return true;
     destination to;
     const destination_kind *kind = begin(&to, options, NULL, error);

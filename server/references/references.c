@@ -2,6 +2,7 @@
  * looked at before the large ones are fetched, so that a missing shard or too large a sum costs no
  * download, and a file that is replaced in the meantime is noticed. */
 #include "references/references.h"
+#include "references/bare_name.h"
 
 #include <fnmatch.h>
 #include <limits.h>
@@ -48,7 +49,7 @@ static bool parse(reference *self, qd_error *error) {
         return self->kind->parse(self, error);
     qd_fail(error, QD_INVALID_OPTION,
             "a reference must begin with file://, http://, https://, hf://, s3:// or job://");
-    return false;
+    return bare_name_hint(self->url, MODEL_REPOSITORY, error);
 }
 
 bool reference_check(const char *url, const char *viewer, qd_error *error) {
@@ -312,7 +313,7 @@ static bool open_model(walk *w, qd_error *error) {
 }
 
 static bool note_folder(const reference *r, qd_error *error) {
-    return !r->kind->folder_url || (r->files->s3_folder = allocated(r->kind->folder_url(r), error));
+    return !r->kind->folder_url || (r->files->origin = allocated(r->kind->folder_url(r), error));
 }
 
 static bool walk_from(const char *url, const char *viewer, extent wanted, file_set *files,

@@ -46,10 +46,10 @@ static char *target_in_s3(const destination *to, const json_t *result, qd_error 
     const json_t *files = json_object_get(result, "files");
     const char *path = to->url + strlen(S3_PREFIX);
     bool folder = is_folder(to->url) || !strchr(path, '/');
-    return allocated(format_text(S3_PREFIX "%s%s%s", path,
-                                 (files || folder) && !is_folder(to->url) ? "/" : "",
-                                 folder && !files ? place_of(result).filename : ""),
-                     error);
+    return allocated(
+        format_text(S3_PREFIX "%s%s%s", path, (files || folder) && !is_folder(to->url) ? "/" : "",
+                    folder && !files ? json_string_value(json_object_get(result, "key")) : ""),
+        error);
 }
 
 /* The right to write does not bring that to list. */

@@ -4,7 +4,7 @@ import gguf
 import pytest
 
 from harness.files import npy, tar, weights
-from harness.server import ok
+from harness.server import ok, refused
 from support import seeded
 from support.forward import ids_for, send
 
@@ -113,3 +113,26 @@ def test_a_target_implies_auto_and_a_bare_prefix_is_decimal(server, size):
     job = ok(send(server, FOLDER, None, format="gguf", target_size=size)).json()
     assert (job["options"]["scheme"], job["options"]["target_size"]) == ("auto", 600_000)
     assert 570_000 < job["result"]["bytes"] <= 600_000
+
+
+@pytest.mark.parametrize(
+    "path, name",
+    [
+        ("/home/login/model", None),
+        ("C:\\Users\\login\\final", "final-Q4_K_M"),
+        ("/home/login/sft/model", "sft-Q4_K_M"),
+    ],
+)
+def test_no_result_is_named_after_a_home_folder(server, path, name):
+    assert ok(send(server, under(path), None, format="gguf")).json().get("name") == name
+
+
+@pytest.mark.parametrize(
+    "options, hint",
+    [
+        ({"source": "owner/name"}, "hf://owner/name"),
+        ({"source": "hf://a/b", "text": "owner/name"}, "hf://datasets/owner/name"),
+    ],
+)
+def test_a_bare_repository_gets_a_hint(server, options, hint):
+    refused(server.post("/quantize", json=options), 400, "invalid_option", hint)

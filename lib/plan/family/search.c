@@ -10,8 +10,8 @@
 enum { MAX_ATTEMPTS = 3 };
 
 /* Until attempts tell better: the measured loss as a share of the expected damage, and the power.
- */
-#define USUAL_SHARE 1.0
+ * The damage is that of nearest rounding. */
+static const double usual_shares[] = {[QD_ROUND_CORRECTED] = 0.7, [QD_ROUND_NEAREST] = 1};
 #define USUAL_POWER 1.0
 #define MIN_POWER 0.5
 #define MAX_POWER 2.0
@@ -23,7 +23,7 @@ enum { MAX_ATTEMPTS = 3 };
 #define LAST_AIM 0.97
 /* Of the logarithm of the damage. Two attempts that are nearer would give the power of their noise.
  */
-#define MIN_RUN 0.2
+#define MIN_RUN 0.7
 
 typedef struct search {
     qd_session *session;
@@ -55,7 +55,8 @@ static double power_of(const search *s) {
 
 static qd_damage next_aim(const search *s) {
     if (!s->judged)
-        return (qd_damage){s->target / USUAL_SHARE, .margin = MARGIN};
+        return (qd_damage){s->target / usual_shares[s->session->plan->options->values.rounding],
+                           .margin = MARGIN};
     const qd_plan *last = s->plans[s->judged - 1];
     bool must_meet = !s->best && s->judged + 1 == MAX_ATTEMPTS;
     double aim = qd_log(must_meet ? LAST_AIM * s->target : s->target);

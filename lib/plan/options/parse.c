@@ -46,7 +46,9 @@ static json_t *or_memory(const reader *r, json_t *value) {
 static json_t *parse_text(const reader *r, const char *text, void *field) {
     json_t *value = *text ? json_string(text) : NULL;
     *(const char **)field = json_string_value(value);
-    return value ? value : refuse(r, text, "some UTF-8 text");
+    if (!value) /* It may be a token, and so is not quoted. */
+        qd_fail(r->error, QD_INVALID_OPTION, "`%s` must be some UTF-8 text", r->option->name);
+    return value;
 }
 
 static json_t *parse_flag(const reader *r, const char *text, void *field) {

@@ -1,7 +1,5 @@
 #include "jobs/work/work.h"
 
-#include <strings.h>
-
 #include "base/config.h"
 #include "base/disk.h"
 #include "base/health.h"
@@ -157,14 +155,23 @@ static bool check_destination(job *self, qd_error *error) {
         if (!destination_spares(self->order.options, self->outcome.result, &self->order.uploads[r],
                                 error))
             return false;
+    if (url &&
+        !destination_spares(self->order.options, self->outcome.result, &self->order.base, error))
+        return false;
     return !url || destination_check_neighbours(self->order.options, self->outcome.result,
                                                 &(progress){goes_on, self, 0, 0}, error);
 }
 
-/* A copy in S3 goes by the job's id, or jobs that share a prefix would replace each other's. */
-static const char *name_of_result(const planning *w) {
-    const char *url = order_destination(&w->job->order), *name = qd_plan_name(w->plan);
-    return name && !(url && !strncasecmp(url, "s3:", 3)) ? name : w->job->id;
+/* A copy under a prefix in S3 goes by `key`, or jobs that share the prefix would replace each
+ * other's. */
+static json_t *result_of(const planning *w, const qd_result_info *info) {
+    const char *id = w->job->id, *name = qd_plan_name(w->plan);
+    json_t *result = place_json(info->offset, info->bytes,
+                                json_sprintf("%s.%s", name ? name : id, info->extension));
+    if (order_destination(&w->job->order) &&
+        json_object_set_new(result, "key", json_sprintf("%s.%s", id, info->extension)))
+        json_decrefp(&result);
+    return result;
 }
 
 static bool run_plan(planning *w, qd_error *error) {
@@ -177,8 +184,7 @@ static bool run_plan(planning *w, qd_error *error) {
     if (w->job->order.operation == QD_EVALUATE)
         return qd_plan_run(w->plan, &(qd_sink){.fd = -1}, &w->runner, error); /* writes nothing */
     o->format = info.format;
-    o->result = place_json(info.offset, info.bytes,
-                           json_sprintf("%s.%s", name_of_result(w), info.extension));
+    o->result = result_of(w, &info);
     if (!allocated(o->result, error) || !add_files(o->result, w->plan, error) ||
         !check_destination(w->job, error) ||
         (w->job->kind == JOB_CLAIMED && !mark_claim(w->job, error)) ||
