@@ -285,7 +285,7 @@ paths:
       - {name: name, in: path, required: true, schema: {type: string}}
     get:
       operationId: getResultFile
-      summary: One of result.files; or the whole blob, under the name that its Content-Disposition gives
+      summary: One of result.files, or FOLDER.tar for a folder of them; or the whole blob, under the name that its Content-Disposition gives
       responses: *stored
   /jobs/{id}/tensors/{index}:
     parameters:
@@ -332,6 +332,7 @@ paths:
       security: []
       parameters:
         - {name: ticket, in: query, required: true, schema: {type: string}}
+        - {name: file, in: query, description: "In place of the whole result: one of result.files, or FOLDER.tar for a folder of them.", schema: {type: string}}
       responses: *stored
   /usage:
     get:

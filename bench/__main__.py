@@ -22,6 +22,7 @@ TABLES = [
     "presets",
     "onnx",
     "text",
+    "family",
     "serving",
     "sharing",
     "cluster",

@@ -20,13 +20,13 @@ static bool read_tile(void *context, size_t index, const qd_workspace *workspace
                  to = QD_MIN(strip.first + strip.count, r->end);
         if (from >= to)
             continue;
-        const float *values = qd_tile_values(&tile, &strip);
-        if (!qd_values[r->input.engine->isa]->all_finite(values, strip.count))
+        /* The rest of the strip may be another expert's, which is not yet written. */
+        const float *values = qd_tile_values(&tile, &strip) + (from - strip.first);
+        if (!qd_values[r->input.engine->isa]->all_finite(values, to - from))
             return qd_fail(error, QD_NONFINITE_VALUE,
                            "row %" PRIu64 " or one soon after it has a NaN or an infinity",
                            strip.region.row);
-        memcpy(r->values + (from - r->first), values + (from - strip.first),
-               (to - from) * sizeof *values);
+        memcpy(r->values + (from - r->first), values, (to - from) * sizeof *values);
     }
     return true;
 }

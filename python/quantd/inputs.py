@@ -69,10 +69,11 @@ def needs_model(options: Mapping[str, Any]) -> bool:
 
 def prefix_of(origin: str) -> str:
     """The end of a folder's path. The server names the result by it, as in run/checkpoint-500 or
-    the Hub's cache, and then drops it."""
+    the Hub's cache, unless it is a home folder's, and then drops it."""
     steps = [step for step in Path(origin).parts if step not in (Path(origin).anchor, "..")]
-    steps = steps[-3:] if steps[-2:-1] == ["snapshots"] else steps[-2:]
-    prefix = "".join(re.sub(r'["\\\0-\x1f]', "-", step) + "/" for step in steps)  # for a header
+    prefix = "".join(
+        re.sub(r'["\\\0-\x1f]', "-", step) + "/" for step in steps[-3:]
+    )  # for a header
     return prefix.encode(errors="replace")[-LONGEST_PREFIX:].decode(errors="ignore")
 
 

@@ -90,8 +90,9 @@ static void make_utf8(char *text) {
 
 bool names_of(const char *path_or_url, model_names *found, qd_error *error) {
     *found = (model_names){0};
-    char *path = strstr(path_or_url, "://") ? path_of(path_or_url, found, error)
-                                            : allocated(strdup(path_or_url), error);
+    char *path = matches("@(file|http|https|hf|s3|job)://*", path_or_url)
+                     ? path_of(path_or_url, found, error)
+                     : allocated(strdup(path_or_url), error);
     if (!path)
         return false;
     name_after_path(path, found);

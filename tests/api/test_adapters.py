@@ -49,7 +49,9 @@ def test_threads_take_turns_where_the_loras_are_too_large_to_hold_together(tmp_p
     np.testing.assert_equal(found, {name: x + 2 for name, x in base.items()})
 
 
-def test_every_way_to_give_it_makes_one_result(start, remote, tmp_path, merged):
+def test_every_way_to_give_it_makes_one_result(start, remote, tmp_path, server):
+    """Those that give a path are named after the adapter's."""
+    merged = ok(send(server, adapter(), response="blob", name="lora", **GGUF)).content
     server = start("--file-root", tmp_path, env={"HF_ENDPOINT": remote.url})
     on_hub = adapter(base_model_name_or_path="o/base") | {"optimizer.pt": b"?"}
     put_on_hub(remote, "o/base", BASE)
@@ -65,14 +67,14 @@ def test_every_way_to_give_it_makes_one_result(start, remote, tmp_path, merged):
         assert server.blob(b"", **asked, **GGUF) == merged
         assert server.job(b"", dry_run=True, **asked, **GGUF)["tensors"]
     for reply in (
-        server.send_files(on_hub, async_=True, **GGUF),
-        send(server, on_hub, async_=True, **GGUF),
+        server.send_files(on_hub, async_=True, name="lora", **GGUF),
+        send(server, on_hub, async_=True, name="lora", **GGUF),
     ):
         assert server.result(server.finished(ok(reply).json())) == merged
     for words in [base, "--adapter", lora], [lora]:
         quantd("quantize", *words, "-o", tmp_path / "m.gguf", "--scheme", "q8_0")
         assert (tmp_path / "m.gguf").read_bytes() == merged
-    assert merged != ok(server.send_files(BASE, response="blob", **GGUF)).content
+    assert merged != ok(server.send_files(BASE, response="blob", name="lora", **GGUF)).content
 
 
 def test_the_download_of_a_base_holds_no_worker(start, remote, tmp_path, endless):

@@ -158,7 +158,7 @@ def test_auto_counts_what_rules_fix_and_takes_any_shape(server):
 
 def test_auto_and_its_target_need_each_other(server):
     refused(server.send(MODEL, scheme="auto"), 400, "invalid_option", "target_bpw")
-    refused(server.send(MODEL, target_bpw=4), 400, "invalid_option", "scheme=auto")
+    refused(server.send(MODEL, scheme="q4_0", target_bpw=4), 400, "invalid_option", "scheme=auto")
     refused(
         server.send(MODEL, rules=[{"match": "*", "scheme": "auto"}]), 400, "invalid_option", "rule"
     )

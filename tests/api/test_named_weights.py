@@ -21,7 +21,7 @@ PLACES = {name: f"model-0000{1 + i % 2}-of-00002.safetensors" for i, name in enu
 SHARDS = {s: pack({t: TENSORS[t] for t in PLACES if PLACES[t] == s}) for s in PLACES.values()}
 SHARDED = SETTINGS | SHARDS | {INDEX: json.dumps({"weight_map": PLACES}).encode()}
 OTHER = pack({name: 2 * x for name, x in TENSORS.items()})
-GGUF = {"format": "gguf", "scheme": "q8_0"}
+GGUF = {"format": "gguf", "scheme": "q8_0", "name": "m"}
 CASES = [
     (FOLDER, NAME),
     (SHARDED, INDEX),
@@ -37,7 +37,7 @@ def inside(tmp_path, monkeypatch):
 
 
 def made(*words):
-    quantd("quantize", *words, "-o", "out.gguf", "--scheme", "q8_0")
+    quantd("quantize", *words, "-o", "out.gguf", "--scheme", "q8_0", "--name", "m")
     return Path("out.gguf").read_bytes()
 
 

@@ -162,4 +162,4 @@ def test_target_size_bounds_the_whole_file(server, format):
     detail = refused(sized("1kB"), 422, "out_of_range", "the smallest result")["detail"]
     least = int(detail.split()[-1])
     assert len(ok(sized(least)).content) == least
-    refused(sized("4G"), 400, "invalid_option", "4GB")
+    refused(sized("4 gigs"), 400, "invalid_option", "4GB")

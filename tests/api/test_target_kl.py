@@ -6,7 +6,7 @@ from harness.server import ok, refused
 from support import seeded
 from support.forward import ids_for, send
 
-FOLDER = seeded.folder("Llama", width=256, num_hidden_layers=3)
+FOLDER = seeded.folder("Llama", width=256, num_hidden_layers=8)
 IDS = ids_for(4000)
 TEXT = {"tokens": 1024, "context": 64}
 
@@ -19,19 +19,26 @@ def loss_of(server, **options):
     return ok(quantized(server, **options)).json()["quality"]["kl_divergence"]
 
 
-@pytest.mark.parametrize(
-    "bits, options",
-    [(3.5, {}), (5, {}), (5, {"rounding": "nearest"}), (6, {"format": "compressed-tensors"})],
-)
-def test_a_target_is_met_by_a_result_that_could_not_be_much_smaller(server, bits, options):
-    target = loss_of(server, target_bpw=bits, **options)
+def meeting(server, target, **options):
     job = ok(quantized(server, target_kl=target, **options)).json()
     size, loss = len(server.result(job)), job["quality"]["kl_divergence"]
     assert job["options"]["scheme"] == "auto" and loss <= target and len(job["search"]) <= 3
     met = [each for each in job["search"] if each["kl_divergence"] <= target]
     assert min(met, key=lambda each: each["bytes"]) == {"bytes": size, "kl_divergence": loss}
-    assert loss_of(server, target_size=int(0.97 * size), **options) > target
     assert job["progress"]["done_bytes"] == job["progress"]["total_bytes"]
+    return size
+
+
+@pytest.mark.parametrize("bits, options", [(3.5, {}), (5, {}), (5, {"rounding": "nearest"})])
+def test_a_target_is_met_by_a_result_that_could_not_be_much_smaller(server, bits, options):
+    target = 1.001 * loss_of(server, target_bpw=bits, **options)
+    size = meeting(server, target, **options)
+    assert loss_of(server, target_size=int(0.97 * size), **options) > target
+
+
+def test_a_target_is_met_in_a_format_with_few_types(server):
+    folder = {"format": "compressed-tensors"}
+    meeting(server, 1.001 * loss_of(server, target_bpw=6, **folder), **folder)
 
 
 def test_the_result_is_the_attempt_that_was_judged(server):

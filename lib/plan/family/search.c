@@ -16,11 +16,14 @@ static const double usual_shares[] = {[QD_ROUND_CORRECTED] = 0.7, [QD_ROUND_NEAR
 #define MIN_POWER 0.5
 #define MAX_POWER 2.0
 
-/* Against the error of its forecast, an attempt takes a share more bytes than it seems to need. The
- * last one takes more if none has met the target yet, and also aims below it. */
+/* Against the error of its forecast, an attempt takes a share more bytes than it seems to need.
+ * While none has met the target, it also steps further than the last one's miss, and the final one
+ * aims lower still: a result that is a little large is better than none. */
 #define MARGIN 0.01
-#define LAST_MARGIN 0.015
-#define LAST_AIM 0.97
+#define LONGER_STEP 1.15
+#define FINAL_AIM 0.94
+/* An attempt is worth its time if it is at most this share of the best so far. */
+#define WORTHWHILE 0.995
 /* Of the logarithm of the damage. Two attempts that are nearer would give the power of their noise.
  */
 #define MIN_RUN 0.7
@@ -58,14 +61,18 @@ static qd_damage next_aim(const search *s) {
         return (qd_damage){s->target / usual_shares[s->session->plan->options->values.rounding],
                            .margin = MARGIN};
     const qd_plan *last = s->plans[s->judged - 1];
-    bool must_meet = !s->best && s->judged + 1 == MAX_ATTEMPTS;
-    double aim = qd_log(must_meet ? LAST_AIM * s->target : s->target);
-    return (qd_damage){qd_exp(log_damage(last) + (aim - log_loss(last)) / power_of(s)),
-                       .margin = must_meet ? LAST_MARGIN : MARGIN};
+    double step = qd_log(s->target) - log_loss(last);
+    if (!s->best)
+        step = LONGER_STEP * step + (s->judged + 1 == MAX_ATTEMPTS ? qd_log(FINAL_AIM) : 0);
+    return (qd_damage){qd_exp(log_damage(last) + step / power_of(s)), .margin = MARGIN};
 }
 
-/* Whether a result that is a little smaller would miss the target. */
+/* Whether a result that is a little smaller has missed the target, or would. */
 static bool is_near(const search *s, const qd_plan *attempt) {
+    for (size_t i = 0; i < s->judged; i++)
+        if (s->plans[i]->quality.kl_divergence > s->target &&
+            (double)s->plans[i]->image.bytes >= QD_NEAR_SIZE * (double)attempt->image.bytes)
+            return true;
     double rise = qd_log(fmax(attempt->damage.if_smaller, FLT_MIN)) - log_damage(attempt);
     return attempt->damage.is_smallest ||
            log_loss(attempt) + power_of(s) * rise > qd_log(s->target);
@@ -139,7 +146,6 @@ static bool refuse(const search *s, qd_error *error) {
                        : " after three roundings. Give a larger `target_size`, with `max_kl`");
 }
 
-/* An attempt that is no smaller than the best so far could change nothing. */
 static bool try_sizes(void *context, qd_engine *engine, const qd_sink *sink, qd_error *error) {
     (void)sink;
     search *s = context;
@@ -147,7 +153,8 @@ static bool try_sizes(void *context, qd_engine *engine, const qd_sink *sink, qd_
     while (!is_over(s)) {
         if (!prepare_next(s, &progress, &engine->runner, error))
             return false;
-        if (s->best && s->plans[s->judged]->image.bytes >= s->best->image.bytes)
+        if (s->best &&
+            (double)s->plans[s->judged]->image.bytes > WORTHWHILE * (double)s->best->image.bytes)
             break;
         progress.all = cost_of_searching(s, 1).operations;
         if (!judge_next(s, &progress, &engine->runner, error))
