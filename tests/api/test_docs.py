@@ -13,7 +13,7 @@ import pytest
 
 from harness import files
 from harness.files import weights
-from harness.server import ENVIRONMENT
+from harness.server import BINARY, ENVIRONMENT
 from support import seeded
 from support.adapters import BASE, adapter
 from support.cli import blocks, shell, write_folder
