@@ -7,7 +7,7 @@ enum { WRITING = QD_QUANTIZE | QD_DEQUANTIZE | QD_IMPORTANCE, JOBS = WRITING | Q
 // clang-format off
 const own_option job_options[] = {
     {{"quantized", QD_EVALUATE, NULL}, "FILE", .in_commands = true,
-     .help = "The model to judge, which may be a folder."},
+     .help = "The model to judge, which may be a folder; or several."},
     {{"adapter", QD_QUANTIZE | QD_EVALUATE | QD_IMPORTANCE, NULL}, "FOLDER", .in_commands = true,
      .help = "A PEFT LoRA to merge into the input first.",
      .label = "A reference to a LoRA adapter to merge"},
