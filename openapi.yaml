@@ -600,7 +600,7 @@ components:
               code: {type: string}
               count: {type: integer, description: How many warnings the group stands for.}
               tensors: {type: array, maxItems: 5, items: {type: string}, description: The first tensors that they are about.}
-              detail: {type: string, description: "That of the first warning, and then what they cost together."}
+              detail: {type: string, description: "One sentence for them all, with what they cost together."}
               extra_bytes: {type: integer, description: "What fallbacks added to the result, or 0."}
         search:
           description: Only with target_kl. The sizes that were rounded and judged, in their order.

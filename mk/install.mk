@@ -54,6 +54,7 @@ deb-file: $(PRODUCTS)
 	@install -D -m 644 LICENSE $(DEB_ROOT)/usr/share/doc/quantd/copyright
 	@install -D -m 644 -t $(DEB_ROOT)/usr/share/doc/quantd README.md CHANGELOG.md openapi.yaml
 	@install -D -m 644 -t $(DEB_ROOT)/usr/share/doc/quantd/docs docs/*.md
+	@install -D -m 644 -t $(DEB_ROOT)/usr/share/doc/quantd/docs/guides docs/guides/*.md
 	@install -m 644 $(addprefix config/debian/,conffiles triggers) $(DEB_ROOT)/DEBIAN
 	@install $(addprefix config/debian/,postinst prerm postrm) $(DEB_ROOT)/DEBIAN
 	@sed 's|@MAINTAINER@|$(DEB_MAINTAINER)|' config/debian/control >$(DEB_WORK)/debian/control

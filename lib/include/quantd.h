@@ -363,7 +363,7 @@ const qd_warning *qd_plan_warning(const qd_plan *, size_t index);
 #define QD_GROUP_TENSORS 5
 typedef struct qd_warning_group {
     const char *code;
-    const char *detail; /* that of the first warning, and then what they cost together */
+    const char *detail; /* one sentence for them all, with what they cost together */
     size_t count;
     const char *tensors[QD_GROUP_TENSORS]; /* the first ones; the rest of the array is NULL */
     int64_t extra_bytes;                   /* what fallbacks added to the result, or 0 */

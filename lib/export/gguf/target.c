@@ -26,8 +26,8 @@ static bool adapt(const qd_model *model, const qd_tensor *tensor, qd_recipe *rec
         recipe->method = method;
     return qd_warn(warnings, QD_SCHEME_FALLBACK, tensor->name, error,
                    "rows of %" PRIu64
-                   " values are no whole number of %s blocks, and GGUF has no padding, so it is %s",
-                   tensor->layout.cols, scheme->name, recipe->scheme->name);
+                   " values are not a multiple of %u, so it gets %s instead of %s",
+                   tensor->layout.cols, scheme->block_values, recipe->scheme->name, scheme->name);
 }
 
 /* GGUF holds any tensors, but one who sends a language model's wants it to run. */
