@@ -31,9 +31,7 @@ void qd_note_provenance(qd_plan *plan, const qd_samples *samples) {
     if (!qd_gguf_architecture(plan->contents.checkpoint))
         return;
     name_model(plan);
-    if (values->scheme.base == qd_keep && !values->rules.count)
-        noted->is_inherited = true;
-    else if (samples)
+    if (samples)
         *noted = (qd_provenance){
             .source = "text",
             .rounding = values->rounding == QD_ROUND_CORRECTED ? "corrected" : "nearest",
@@ -42,4 +40,13 @@ void qd_note_provenance(qd_plan *plan, const qd_samples *samples) {
             .digest = XXH3_64bits(samples->used.ids, samples->used.tokens * sizeof(uint32_t))};
     else if (values->importance)
         noted->source = "importance";
+}
+
+/* auto has counted the header's bytes with the new record. */
+void qd_inherit_provenance(qd_plan *plan) {
+    bool copies = !qd_is_auto(plan->options->values.scheme.mix);
+    for (size_t i = 0; i < plan->contents.count; i++)
+        copies &= plan->tasks[i].copies;
+    if (copies)
+        plan->contents.provenance = (qd_provenance){.is_inherited = true};
 }

@@ -173,8 +173,10 @@ static bool choose(void *context, qd_engine *engine, const qd_sink *sink, qd_err
     (void)sink;
     const choosing *c = context;
     qd_note_provenance(c->plan, c->session ? &c->session->samples : NULL);
-    return plan_tensors(c->plan, &c->guides, &engine->runner, error) &&
-           (!c->session || qd_place_staged(c->session, error));
+    if (!plan_tensors(c->plan, &c->guides, &engine->runner, error))
+        return false;
+    qd_inherit_provenance(c->plan);
+    return !c->session || qd_place_staged(c->session, error);
 }
 
 static qd_stage cost_of_choosing(const void *context, size_t threads) {

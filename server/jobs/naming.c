@@ -1,6 +1,7 @@
 #include "jobs/naming.h"
 
 #include <fnmatch.h>
+#include <limits.h>
 
 #include "base/url.h"
 
@@ -25,16 +26,17 @@ static void cut_end(char *text, const char *pattern) {
         }
 }
 
-/* Takes the last step off the path, and returns it. It is empty once the path is. */
+/* Takes the last step off the path, and returns it. It is empty once the path is. It is no longer
+ * than a file's name can be, since fnmatch() recurses for each character. */
 static char *pop(char *path, size_t *length) {
     while (*length && path[*length - 1] == '/')
         --*length;
     if (!*length)
         return "";
-    char *end = path + *length;
+    size_t end = *length;
     while (*length && path[*length - 1] != '/')
         --*length;
-    *end = '\0';
+    path[MIN(end, *length + NAME_MAX)] = '\0';
     return path + *length;
 }
 

@@ -6,9 +6,9 @@ from xml.etree import ElementTree
 import pytest
 import yaml
 
-from harness.files import pack, untar, weights
+from harness.files import pack, tar, untar, weights
 from harness.server import ok, refused
-from support import seeded
+from support import graphs, seeded
 from support.forward import ids_for, send
 
 FOLDER = seeded.folder("Llama", width=256)
@@ -75,6 +75,18 @@ def test_a_family_needs_no_text_and_no_model(server):
     assert_each_is_as_alone(server, {"w": pack({"w": weights(8, 64)})}, None, ["int8", "int4"])
     q8 = {"m.gguf": ok(send(server, FOLDER, None, scheme="q8_0", response="blob", **GGUF)).content}
     assert_each_is_as_alone(server, q8, None, ["q4_k_m", "q8_0", "q5_0"])
+
+
+@pytest.mark.parametrize("external_data", [False, True])
+def test_a_family_may_be_of_onnx_models(server, external_data):
+    model = {"m.onnx": graphs.linear()[0].SerializeToString()}
+    assert_each_is_as_alone(server, model, None, ["int8", "int4"], external_data=external_data)
+
+
+def test_a_card_says_if_its_input_was_already_quantized(server):
+    _, plain = family_of(server, FOLDER, None, ["q8_0", "q4_0"])
+    _, again = family_of(server, {"m.gguf": plain["model-Q8_0.gguf"]}, None, ["q5_0", "q4_0"])
+    assert [b"already quantized" in each["README.md"] for each in (plain, again)] == [False, True]
 
 
 def test_the_original_is_run_once_for_all(server):
@@ -182,3 +194,5 @@ def test_a_model_that_cannot_be_judged_is_named(server):
     refused(reply, 422, "dimension_mismatch", "model 'b.gguf'")
     reply = send(server, FOLDER, IDS, "/evaluate", files | {"b.gguf": b"GGUF\3"}, **TEXT)
     refused(reply, 400, "malformed_file", "model 'b.gguf'")
+    reply = send(server, FOLDER, IDS, "/evaluate", tar(files), **TEXT)
+    refused(reply, 400, "malformed_file", "unpack it")

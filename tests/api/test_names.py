@@ -88,7 +88,8 @@ def test_a_gguf_records_its_latest_calibration(server, tmp_path):
     found, other = record(first), gguf_of(server, FOLDER, IDS[1:], tokens=256, context=64)
     assert found.pop("digest") != record(other)["digest"]
     assert found == {"source": "text", "rounding": "corrected", "tokens": 256, "context": 64}
-    assert record(gguf_of(server, {"m.gguf": first}, scheme="keep")) == record(first)
+    for copying in "keep", "q8_0":
+        assert record(gguf_of(server, {"m.gguf": first}, scheme=copying)) == record(first)
     assert record(gguf_of(server, {"m.gguf": first}, scheme="q4_0")) == {}
     matrix = ok(send(server, FOLDER, IDS, "/importance", response="blob", tokens=64)).content
     form = [*(("file", each) for each in FOLDER.items()), ("importance", ("i", matrix))]
@@ -136,3 +137,9 @@ def test_no_result_is_named_after_a_home_folder(server, path, name):
 )
 def test_a_bare_repository_gets_a_hint(server, options, hint):
     refused(server.post("/quantize", json=options), 400, "invalid_option", hint)
+
+
+@pytest.mark.parametrize("start", ["m-", "m-q4_", "checkpoint-"])
+def test_a_very_long_name_is_refused_like_any_other(server, start):
+    reply = server.post("/quantize", json={"source": f"http://127.0.0.1:1/{start}{'1' * 8000}"})
+    refused(reply, 403, "forbidden_source")

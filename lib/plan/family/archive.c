@@ -27,6 +27,10 @@ static char *path_of(const qd_plan *member, const qd_result_file *file, qd_error
                                   : qd_format(error, "%s/%s", member->name, file->name);
 }
 
+/* A GGUF's header holds the whole tokenizer, so it is made again when its turn comes. Not every
+ * writer can be run twice. */
+static bool remakes_header(const qd_plan *member) { return member->format == &qd_gguf_target; }
+
 bool qd_archive_member(qd_plan *family, size_t index, qd_error *error) {
     qd_member_info *info = (qd_member_info *)family->members.items + index;
     qd_plan *member = qd_member_at(family, index);
@@ -42,8 +46,8 @@ bool qd_archive_member(qd_plan *family, size_t index, qd_error *error) {
         if (!add_file(&family->image, path_of(member, file, error), bytes, error))
             return false;
     }
-    /* Each header holds the whole tokenizer, so it is made again when its turn comes. */
-    qd_image_drop_literals(&member->image);
+    if (remakes_header(member))
+        qd_image_drop_literals(&member->image);
     return true;
 }
 
@@ -69,6 +73,8 @@ bool qd_open_member_sink(qd_member_sink *self, const qd_plan *family, size_t ind
                              qd_plan_file(member, 0),
                              qd_plan_file(family, info->first_file),
                              info->files};
+    if (!remakes_header(member))
+        return qd_write_literals(&member->image, &self->sink, error);
     qd_image image = {0};
     bool ok = member->format->write(&member->contents, &image, error) &&
               qd_write_literals(&image, &self->sink, error);

@@ -103,10 +103,23 @@ static void print_table(FILE *out, const qd_plan *family) {
         print_row(out, family, sorted[i]);
 }
 
+static bool was_quantized(const qd_plan *member) {
+    const qd_warning *warning;
+    for (size_t i = 0; (warning = qd_plan_warning(member, i)); i++)
+        if (!strcmp(warning->code, QD_ALREADY_QUANTIZED))
+            return true;
+    return false;
+}
+
 static void print_method(FILE *out, const qd_plan *family) {
     const qd_option_values *values = &family->options->values;
     const qd_quality *q = &qd_member_at(family, 0)->quality;
     fputs("\n## Method\n\n", out);
+    if (was_quantized(qd_member_at(family, 0)))
+        fputs(
+            "The input was already quantized. What follows is on top of that, and \"the original\" "
+            "is that input.\n\n",
+            out);
     if (values->text)
         fprintf(out, "Calibrated on %" PRIu64 " tokens in sequences of %" PRIu64 ", with %s.\n",
                 family->cost.tokens, family->cost.context,

@@ -21,9 +21,9 @@ static owner owner_of(const file_set *files, const char *name) {
     size_t folder = SIZE_MAX, length = strlen(name);
     for (size_t i = 0; i < files->count; i++) {
         const char *other = files->items[i].name;
-        if (!matches("?(*/)" CONFIG, other))
+        size_t start = strrchr(other, '/') ? (size_t)(strrchr(other, '/') + 1 - other) : 0;
+        if (!is(other + start, CONFIG))
             continue;
-        size_t start = strlen(other) - strlen(CONFIG);
         folder = strncmp(name, other, start) ? folder : MIN(folder, start);
     }
     if (folder != SIZE_MAX)
@@ -91,6 +91,14 @@ static bool open_each(judged *self, const file_set *files, const owner *owners,
     return ok;
 }
 
+static bool is_tar(qd_source source) {
+    enum { MAGIC_AT = 257 };
+    char magic[sizeof "ustar"] = "";
+    return source.size >= MAGIC_AT + sizeof magic &&
+           qd_source_read(&source, MAGIC_AT, magic, sizeof magic - 1, &(qd_error){0}) &&
+           is(magic, "ustar");
+}
+
 bool judged_open(judged *self, const file_set *files, const qd_options *options,
                  const qd_runner *runner, qd_error *error) {
     owner owners[MAX_FILES];
@@ -107,7 +115,10 @@ bool judged_open(judged *self, const file_set *files, const qd_options *options,
         return open_each(self, files, owners, firsts, options, runner, error);
     bool ok = inputs_open(self->opened, files, options, runner, error);
     self->models->checkpoint = self->opened->checkpoint;
-    return ok;
+    return ok || (files->count == 1 && is_tar(files_at(files, 0).source) &&
+                  qd_fail(error, error->code,
+                          "%.400s. If this tar is a family, unpack it and give its files",
+                          error->detail));
 }
 
 void judged_close(judged *self) {
