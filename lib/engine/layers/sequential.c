@@ -343,6 +343,7 @@ static bool round_block(rounding *r, const qd_block *block, qd_error *error) {
         for (r->group = 0; ok && r->group < block->group_count; r->group++)
             ok = round_group(r, block, error);
     free(r->routing.tokens);
+    r->routing.tokens = NULL;
     return ok;
 }
 

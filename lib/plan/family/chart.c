@@ -7,6 +7,7 @@ enum { WIDTH = 640, HEIGHT = 400, LEFT = 70, RIGHT = 560, TOP = 40, BOTTOM = 345
 /* Below this, a loss is the noise of f32. */
 #define LEAST_LOSS 1e-7
 #define MOST_LOSS 1e3
+enum { DECADES = 10 }; /* between them */
 
 typedef struct axis {
     double low, high;
@@ -45,7 +46,7 @@ static void print_sizes(FILE *out, axis sizes) {
 static void print_losses(FILE *out, axis losses) {
     bool is_long = losses.high - losses.low > qd_log(1e4);
     double loss = LEAST_LOSS;
-    for (size_t i = 0; loss < MOST_LOSS; loss *= i++ % 3 == 1 ? 2.5 : 2) {
+    for (size_t i = 0; i < 3 * DECADES; loss *= i++ % 3 == 1 ? 2.5 : 2) {
         if (log_of(loss) < losses.low || log_of(loss) > losses.high || (is_long && i % 3))
             continue;
         double y = y_of(losses, loss);

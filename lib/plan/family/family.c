@@ -142,6 +142,7 @@ static void release_options(void *options) { qd_options_free(options); }
 
 bool qd_add_family(qd_plan *family, const qd_request *request, qd_error *error) {
     qd_session *sessions[QD_MAX_MEMBERS];
+    const qd_text_job *job = request->job;
     for (size_t i = 0; i < qd_count_members(&family->options->values); i++) {
         qd_options *options = qd_options_of_member(family->options, i, error);
         if (!options || !qd_arena_own(&family->arena, options, release_options, error))
@@ -152,12 +153,12 @@ bool qd_add_family(qd_plan *family, const qd_request *request, qd_error *error) 
                         error))
             return false;
         family->format = member->format;
-        if (request->job && !add_text(member, request, sessions, i, error))
+        if (job && !add_text(member, request, sessions, i, error))
             return false;
-        if (!request->job && !qd_add_quantizing(member, &request->guides, request->runner, error))
+        if (!job && !qd_add_quantizing(member, &request->guides, request->runner, error))
             return blame(family, i, error);
     }
-    family->max_memory = request->job ? request->job->max_memory : 0;
+    family->max_memory = job ? job->max_memory : 0;
     return add_steps(family, QD_STAGE_SAMPLE, QD_STAGE_WRITE, error);
 }
 
