@@ -95,13 +95,10 @@ static bool check(arguments *self, const json_t *options, qd_error *error) {
                        self->paths[INPUT].count ? "output" : "input", c->name, c->operands);
     if (writes && order_flag(&self->order, "public") && !is_hub_url(self->output))
         return qd_fail(error, QD_INVALID_OPTION, "--public needs -o hf://owner/name");
-    bool ok =
-        c->operation == INSPECT ||
-        (format_check_ending(self, error) &&
-         (!flags_find(c, options, "format", &unused) || format_from_output(self, error)) &&
-         order_check_needs(&self->order, error) && qd_options_check(self->order.options, error));
-    self->output = writes ? self->output : NULL;
-    return ok;
+    return c->operation == INSPECT ||
+           (format_check_ending(self, error) &&
+            (!flags_find(c, options, "format", &unused) || format_from_output(self, error)) &&
+            order_check_needs(&self->order, error) && qd_options_check(self->order.options, error));
 }
 
 bool arguments_read(arguments *self, const command *of, char **argv, qd_error *error) {

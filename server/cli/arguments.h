@@ -9,7 +9,7 @@ typedef struct arguments {
     const command *command;
     order order;                 /* its files are not yet open */
     text_list paths[FILE_KINDS]; /* or URLs */
-    const char *output;          /* NULL if nothing is to be written */
+    const char *output;          /* or NULL; a dry run plans for it too */
     bool json, quiet, lists_tensors, names_format;
 } arguments;
 

@@ -76,8 +76,9 @@ bool format_from_output(arguments *given, qd_error *error) {
 bool format_from_model(arguments *given, qd_error *error) {
     qd_options *options = given->order.options;
     const file_set *model = order_model(&given->order);
+    bool is_model = files_have(model, "config.json") || files_have(model, "adapter_config.json");
     if (!is_undecided(given) || !is(qd_options_get(options, "scheme", "auto"), "auto") ||
-        !files_have(model, "config.json") || files_have(model, "*.onnx"))
+        !is_model || files_have(model, "*.onnx"))
         return true;
     return (qd_options_set(options, "format", "gguf", error) && qd_options_check(options, error)) ||
            qd_fail(error, error->code, "without --format the model becomes a GGUF, but %s",

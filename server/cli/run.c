@@ -53,7 +53,8 @@ json_t *run_job(arguments *given, qd_error *error) {
     output out = {.kind = TO_FILE};
     job *made = NULL;
     char *written = NULL;
-    bool publishes = given->output && is_url(given->output), saves = given->output && !publishes;
+    bool publishes = given->output && is_url(given->output),
+         saves = given->output && !publishes && !order_flag(o, "dry_run");
     extent wanted = order_reads_values(o) ? WHOLE : HEADERS;
     bool ok = (!publishes || publish_to(o, given->output, error)) &&
               (!saves || output_init(&out, given->output, o, error)) &&
@@ -61,7 +62,7 @@ json_t *run_job(arguments *given, qd_error *error) {
               (!publishes ||
                destination_try(o->options, &(progress){.report = bar_show_download}, error)) &&
               inputs_gather(given, wanted, error) && read_inline_options(o, error) &&
-              inputs_add_base(o, wanted, error) && format_from_model(given, error) &&
+              format_from_model(given, error) && inputs_add_base(o, wanted, error) &&
               (!saves || output_check(&out, o, error)) && (made = job_new(o, error));
     if (ok) {
         made->keeps_result = false;

@@ -5,6 +5,8 @@
 enum { MAX_NAME = 200 };
 
 #define STEP "[[:alnum:]]*([-_.[:alnum:]])"
+#define FILE_NAME                                                                                  \
+    "*.@(gguf|safetensors|onnx|bin|pt|pth|np[yz]|tar|?(nd)json|jsonl|txt|md|[ct]sv|parquet|gz)"
 
 static bool matches(const char *pattern, const char *text) {
     return !fnmatch(pattern, text, FNM_EXTMATCH);
@@ -20,7 +22,7 @@ bool bare_name_hint(const char *text, repository_kind kind, qd_error *error) {
     const char *name = past("datasets/", path);
     bool is_dataset = kind == DATASET_REPOSITORY || name != path;
     if (strlen(name) > MAX_NAME || !matches(STEP "/" STEP "?(@*)", name) ||
-        matches("*.@(gguf|safetensors|onnx|bin|pt|pth|np[yz]|tar|json|jsonl|txt|csv|gz)", name))
+        matches(FILE_NAME, name))
         return false;
     return qd_fail(error, error->code, "%s; for the %s on the Hub, write hf://%s%s", error->detail,
                    is_dataset ? "data set" : "model", is_dataset ? "datasets/" : "", name);

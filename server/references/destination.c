@@ -73,8 +73,9 @@ bool destination_spares(const qd_options *options, const json_t *result, const f
     char *folder = target ? allocated(target->kind->folder_url(target), error) : NULL;
     bool ok = folder && (files || spares(folder, target->name, read, error));
     for (size_t i = 0; ok && i < json_array_size(files); i++) {
-        const char *name = place_of(json_array_get(files, i)).filename;
-        ok = is(kind->never_replaced, name) || spares(folder, name, read, error);
+        char *name = kind->name_of(&to, result, place_of(json_array_get(files, i)).filename, error);
+        ok = name && (is(kind->never_replaced, name) || spares(folder, name, read, error));
+        free(name);
     }
     free(folder);
     reference_release(target);
@@ -119,14 +120,38 @@ static bool check_model_folder(const destination_kind *kind, const destination *
     return ok;
 }
 
-/* A result is one model, or a family with a folder for each. */
+/* A file that the user has named goes where they said, as it does on a disk. */
+static bool check_lone_file(const destination_kind *kind, const destination *to,
+                            const json_t *result, qd_error *error) {
+    if (!kind->guards_models || !would_be_loaded(place_of(result).filename))
+        return true;
+    reference *given = reference_new(to->url, "", NULL, error);
+    bool ok = given && kind->references->parse(given, error),
+         is_named = ok && would_be_loaded(given->name);
+    reference_release(given);
+    if (!ok || is_named)
+        return ok;
+    reference *target = parse_target(kind, to, result, error);
+    listing found = {0};
+    ok = target && (kind->list(to, target, &found, error) || blame(error));
+    for (size_t i = 0; ok && i < found.count; i++)
+        ok = !is(found.items[i].name, MODEL_CONFIG) ||
+             qd_fail(error, QD_INVALID_OPTION,
+                     "`destination` is a model's folder, whose loaders would take the result for "
+                     "its weights; give another, or a file's name");
+    listing_free(&found);
+    reference_release(target);
+    return ok;
+}
+
+/* A result is one file, one model, or a family with a folder for each. */
 bool destination_check_neighbours(const qd_options *options, const json_t *result, progress *watch,
                                   qd_error *error) {
     destination to;
     const destination_kind *kind = begin(&to, options, watch, error);
     const json_t *files = json_object_get(result, "files");
     const char *configs = has_file(files, MODEL_CONFIG) ? MODEL_CONFIG : "*/" MODEL_CONFIG;
-    bool ok = kind != NULL;
+    bool ok = kind && (files || check_lone_file(kind, &to, result, error));
     for (size_t i = 0; ok && i < json_array_size(files); i++) {
         const char *name = place_of(json_array_get(files, i)).filename;
         ok = fnmatch(configs, name, FNM_PATHNAME) ||

@@ -26,6 +26,9 @@ typedef struct destination_kind {
     bool (*list)(const destination *, reference *folder, listing *, qd_error *);
     bool (*copy)(const destination *, const char *target, const spool *blob, const json_t *result,
                  qd_error *);
+    /* What a file of a result of several is called in that folder. The caller frees it. */
+    char *(*name_of)(const destination *, const json_t *result, const char *file, qd_error *);
+    bool guards_models; /* whether a lone safetensors file is kept out of a model's folder */
 } destination_kind;
 
 extern const destination_kind s3_destinations, hf_destinations;

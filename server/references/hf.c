@@ -87,6 +87,18 @@ static bool send_to_hub(reference *self, char *url, exchange x, qd_error *error)
     return ok;
 }
 
+bool hf_hint_at_dataset(const reference *self, qd_error *error) {
+    long status = self->client.status;
+    bool is_missing =
+        status == 401 ||
+        (status == 404 && is(client_header(&self->client, "X-Error-Code"), "RepoNotFound"));
+    if (!is_missing || !is(self->repository_type, HUB_MODELS))
+        return false;
+    return qd_fail(error, error->code,
+                   "%s; for the data set on the Hub, write " HF_PREFIX HUB_DATASETS "%.200s",
+                   error->detail, self->repository);
+}
+
 /* Turns the revision into its commit, so that a push cannot come between two files. If the hub will
  * not say, the request that follows finds out whether anything is wrong. */
 static bool pin(reference *self, qd_error *error) {

@@ -10,6 +10,9 @@
 
 /* The model card's name where the repository has a README.md of someone's own. */
 #define SECOND_README "README.quantd.md"
+/* What the library calls the parts of a split GGUF that is no member of a family. */
+#define PART_STEM "model"
+#define PART PART_STEM "-+([0-9])-of-+([0-9]).gguf"
 
 enum { MAX_NAME = 96 };
 
@@ -88,7 +91,33 @@ static bool try_hf(const destination *to, qd_error *error) {
     return close_session(&s, open_session(&s, to, to->url, error) && hub_try(&s.hub, error));
 }
 
-/* A last step with the ending of a result of one file is that file's name. */
+static bool is_part(const char *file) { return !fnmatch(PART, file, FNM_EXTMATCH); }
+
+static bool names_parts(const reference *parsed, const json_t *result) {
+    const json_t *first = json_array_get(json_object_get(result, "files"), 0);
+    return first && is_part(place_of(first).filename) && is(strrchr(parsed->name, '.'), ".gguf");
+}
+
+/* With the library's stem, the parts of one size would replace those of another. */
+static char *name_on_hub(const destination *to, const json_t *result, const char *file,
+                         qd_error *error) {
+    if (!is_part(file))
+        return allocated(strdup(file), error);
+    session s;
+    char *name = NULL;
+    if (open_session(&s, to, to->url, error)) {
+        const char *whole =
+            names_parts(s.parsed, result) ? s.parsed->name : place_of(result).filename;
+        name = allocated(format_text("%.*s%s", (int)(strrchr(whole, '.') - whole), whole,
+                                     file + strlen(PART_STEM)),
+                         error);
+    }
+    close_session(&s, true);
+    return name;
+}
+
+/* A last step with the ending of a result of one file is that file's name. For a split GGUF it
+ * names the parts, and so is no folder either. */
 static char *target_on_hub(const destination *to, const json_t *result, qd_error *error) {
     session s;
     char *path = NULL, *url = NULL;
@@ -98,8 +127,9 @@ static char *target_on_hub(const destination *to, const json_t *result, qd_error
         const char *ending = strrchr(name, '.');
         bool is_named = ending && is(strrchr(p->name, '.'), ending),
              on_main = is(p->revision, "main");
+        const char *step = names_parts(p, result) ? "" : p->name;
         char *rest = allocated(
-            format_text("%s%s%s", p->name, *p->name && !is_named ? "/" : "", is_named ? "" : name),
+            format_text("%s%s%s", step, *step && !is_named ? "/" : "", is_named ? "" : name),
             error);
         if (rest && (path = url_escape_path(p->folder, rest, error)))
             url = allocated(format_text(HF_PREFIX "%s%s%s/%s", p->repository, on_main ? "" : "@",
@@ -154,7 +184,10 @@ static bool copy_to_hub(const destination *to, const char *target, const spool *
         place file = place_of(places ? json_array_get(places, i) : result);
         files[i].bytes = excerpt_of(blob, file);
         to->watch->total_bytes += file.bytes;
-        ok = set_path(&s, &files[i], places ? file.filename : s.parsed->name, error);
+        char *name = places ? name_on_hub(to, result, file.filename, error)
+                            : allocated(strdup(s.parsed->name), error);
+        ok = name && set_path(&s, &files[i], name, error);
+        free(name);
     }
     ok = ok && hub_upload(&s.hub, files, count, error);
     /* Only now, since someone may have written a README.md while the weights were on their way. */
@@ -167,5 +200,6 @@ static bool copy_to_hub(const destination *to, const char *target, const spool *
     return close_session(&s, ok);
 }
 
-const destination_kind hf_destinations = {&hf_references, HUB_README, check_hf,   try_hf,
-                                          target_on_hub,  list_hf,    copy_to_hub};
+const destination_kind hf_destinations = {&hf_references, HUB_README,    check_hf,
+                                          try_hf,         target_on_hub, list_hf,
+                                          copy_to_hub,    name_on_hub,   .guards_models = true};

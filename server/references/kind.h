@@ -93,6 +93,8 @@ bool reference_split(reference *self, const char *path, qd_error *error);
 
 /* hf.c */
 bool hf_is_commit(const char *revision);
+/* After a failure: if no such model was found, adds how to name a data set. Returns false. */
+bool hf_hint_at_dataset(const reference *self, qd_error *error);
 
 /* listing.c */
 /* Adds the name that `name` and `ending` make together. */

@@ -262,8 +262,10 @@ static bool open_file_or_folder(walk *w, qd_error *error) {
 }
 
 static bool open_text(walk *w, qd_error *error) {
-    w->reference->is_text = true;
-    return open_file_or_folder(w, error);
+    reference *r = w->reference;
+    r->is_text = true;
+    return open_file_or_folder(w, error) ||
+           (r->kind == &hf_references && hf_hint_at_dataset(r, error));
 }
 
 /* The config that weights of this name are saved with, or NULL. */

@@ -92,5 +92,13 @@ static bool copy_to_s3(const destination *to, const char *target, const spool *b
     return ok;
 }
 
-const destination_kind s3_destinations = {&s3_references, NULL,    check_s3,  try_s3,
-                                          target_in_s3,   list_s3, copy_to_s3};
+static char *name_in_s3(const destination *to, const json_t *result, const char *file,
+                        qd_error *error) {
+    (void)to;
+    (void)result;
+    return allocated(strdup(file), error);
+}
+
+const destination_kind s3_destinations = {&s3_references, NULL,         check_s3,
+                                          try_s3,         target_in_s3, list_s3,
+                                          copy_to_s3,     name_in_s3,   .guards_models = false};

@@ -8,6 +8,7 @@ import onnx
 import pytest
 
 from support import seeded
+from support.adapters import BASE, adapter
 from support.cli import contents, quantd, write_folder
 from support.graphs import linear, saved_apart
 
@@ -76,3 +77,21 @@ def test_it_does_not_replace_an_input_that_has_its_name():
     words = "quantize", "out/tiny-Q8_0.gguf", "-o", "out", "--scheme", "q8_0", "--name", "tiny"
     assert "one of the inputs" in quantd(*words, status=2).stderr
     assert contents() == before
+
+
+@pytest.mark.parametrize("words", [[], ["--scheme", "q8_0"]])
+def test_a_dry_run_plans_what_the_folder_would_get(words):
+    line = "quantize", "tiny", "-o", "out/", "--json", *words
+    planned = json.loads(quantd(*line, "--dry-run").stdout)
+    assert not Path("out").exists()
+    made = json.loads(quantd(*line).stdout)
+    assert planned["options"]["format"] == "gguf"
+    assert (planned["name"], planned["size_bytes"]) == (made["name"], made["size_bytes"])
+
+
+def test_an_adapter_is_merged_into_its_base_and_becomes_a_gguf(tmp_path):
+    write_folder(Path("base"), BASE)
+    write_folder(Path("lora"), adapter(base_model_name_or_path=str(tmp_path / "base")))
+    quantd("quantize", "base", "--adapter", "lora", "-o", "merged.gguf")
+    assert written("lora", "-o", "out/") == "out/lora-Q4_K_M.gguf"
+    assert contents(Path("out")) == {"lora-Q4_K_M.gguf": Path("merged.gguf").read_bytes()}

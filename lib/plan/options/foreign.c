@@ -4,6 +4,7 @@
 #define IMATRIX "llama-imatrix"
 #define CONVERT "convert_hf_to_gguf.py"
 #define COMPRESSOR "llm-compressor"
+#define HUB "huggingface_hub"
 
 /* Only the commands have `output` and `quiet`, and only a server has `source`. */
 // clang-format off
@@ -82,6 +83,12 @@ const qd_foreign_option qd_foreign_options[] = {
      "leave it out, since quantd runs no code of a model's"},
     {"actorder|dampening_frac|sequential_targets|pipeline", COMPRESSOR, "rounding",
      "leave it out, since with `text` quantd sets up GPTQ's rounding by itself"},
+
+    {"private", HUB, "public",
+     "leave it out, since a new repository is private unless you give `public`"},
+    {"token|hf_token", HUB, "quiet", "set HF_TOKEN, or run `hf auth login`"},
+    {"token|hf_token", HUB, "destination_token",
+     "use `destination_token` to write, since reading takes the server's own HF_TOKEN"},
     {0},
 };
 // clang-format on
