@@ -41,6 +41,7 @@ typedef struct reader {
     qd_encoder *encoder;
     qd_chat_renderer renderer;
     bool has_records;
+    const qd_file *json_named_txt;
 } reader;
 
 static bool load_tokenizer(reader *r, qd_error *error) {
@@ -75,6 +76,8 @@ static bool read_file(void *context, const qd_file *file, size_t limit, bool is_
     qd_text_file text;
     bool ok =
         qd_text_file_open(file, r->text.field, r->text.runner, &text, error) || blame(file, error);
+    if (text.is_json_named_txt)
+        r->json_named_txt = file;
     if (ok && text.kind == QD_TOKEN_IDS)
         ok = !r->model || qd_read_token_ids(&file->source, r->vocab_size, limit, ids, error) ||
              blame(file, error);
@@ -102,8 +105,9 @@ bool qd_tokenize(const qd_tokenizer *t, qd_text_source text, size_t limit, qd_li
 static bool check_result(const reader *r, const qd_list *ids, qd_error *error) {
     bool is_one = r->text.count == 1;
     if (!ids->count)
-        qd_fail(error, QD_EMPTY_INPUT, "%s",
-                is_one ? "it is empty: it gives no tokens" : "all files of `text` are empty");
+        qd_fail(error, QD_EMPTY_INPUT, "%s%s",
+                is_one ? "it is empty: it gives no tokens" : "all files of `text` are empty",
+                r->has_records ? "; records whose text or answer is null are skipped" : "");
     else if (r->text.field && !r->has_records)
         qd_fail(error, QD_INVALID_OPTION,
                 "no JSON or CSV with a column `%.60s` was found; correct `text_field`, or leave it "
@@ -121,6 +125,7 @@ bool qd_read_tokens(const qd_checkpoint *model, size_t vocab_size, qd_text_sourc
     reader r = {.text = text, .model = model, .vocab_size = vocab_size};
     bool ok = read_files(&r, max_tokens, context, &tokens->ids, error) &&
               check_result(&r, &tokens->ids, error);
+    tokens->json_named_txt = r.json_named_txt;
     tokens->bos = r.t ? r.t->before.id : -1;
     if (r.t)
         qd_tokenizer_free(&r.own);

@@ -11,6 +11,7 @@ typedef struct qd_tokens {
     /* What the tokenizer puts before every text, or -1. It is not in `ids`: the caller starts each
      * sequence with it. If all files hold token ids, it is -1. */
     int64_t bos;
+    const qd_file *json_named_txt; /* one that only its name made plain text, or NULL */
 } qd_tokens;
 
 typedef struct qd_text_source {

@@ -1,6 +1,7 @@
 """From a row in any of the usual layouts to a chat or a document, as the server reads them."""
 
 import json
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -39,6 +40,28 @@ def parsed(value: Any) -> Any:
     return value
 
 
+def is_null(value: Any) -> bool:
+    """Also for NaN and NA, which pandas has in its place."""
+    is_nan = isinstance(value, float) and not math.isfinite(value)
+    return value is None or is_nan or type(value).__name__ == "NAType"
+
+
+def is_blank(value: Any) -> bool:
+    return is_null(value) or (isinstance(value, str | list) and not value)
+
+
+def unquoted(side: Any) -> Any:
+    """A prompt or a completion from CSV may hold messages as JSON. None if they are a repr."""
+    if not isinstance(side, str):
+        return side
+    if side.startswith("[{'") and "'role': '" in side and "'content': " in side:
+        return None
+    turns = parsed(side)
+    keys = set(turns[0]) if is_chat(turns) else set()
+    has_turns = "text" not in keys and (keys >= {"role", "content"} or keys >= {"from", "value"})
+    return turns if has_turns else side
+
+
 def is_chat(value: Any) -> bool:
     first = value[0] if isinstance(value, list | tuple) and value else None
     return isinstance(first, Mapping) and ("role" in first or "from" in first)
@@ -69,13 +92,27 @@ def message_of(turn: Mapping[str, Any]) -> dict[str, Any]:
     return made | message(ROLES.get(made["role"], made["role"]), content)
 
 
+def layouts_in(row: Mapping[Any, Any], field: str | None) -> list[tuple[str, ...]]:
+    names = {str(name).lower() for name in row}
+    return [each for each in ([(field.lower(),)] if field else LAYOUTS) if names.issuperset(each)]
+
+
+def is_empty(row: Any, field: str | None) -> bool:
+    """Whether the row is one to skip: it has the columns for text, but nothing in them."""
+    if not isinstance(row, Mapping):
+        return is_blank(row)
+    if layouts_in(row, field):
+        return not columns_of(row, field)
+    return not row or (len(row) == 1 and not field and all(map(is_blank, row.values())))
+
+
 def columns_of(row: Mapping[Any, Any], field: str | None) -> dict[str, Any]:
-    """Those that make up the row's text, the main ones first. It is empty if none is known."""
-    cells = {str(name).lower(): value for name, value in row.items() if value is not None}
-    if field and row.get(field) is not None:
+    """Those that make up the row's text, the main ones first. It is empty if none has any."""
+    cells = {str(name).lower(): value for name, value in row.items() if not is_null(value)}
+    if field and not is_null(row.get(field)):
         cells[field.lower()] = row[field]
-    layouts = [(field.lower(),)] if field else LAYOUTS
-    main = next((names for names in layouts if all(name in cells for name in names)), None)
+    whole = (names for names in layouts_in(row, field) if all(name in cells for name in names))
+    main = next((names for names in whole if not all(is_blank(cells[n]) for n in names)), None)
     if not main:
         return {}
     beside = BESIDE_CHATS + BESIDE_INSTRUCTIONS * (main[0] == "instruction" and not field)
@@ -83,7 +120,9 @@ def columns_of(row: Mapping[Any, Any], field: str | None) -> dict[str, Any]:
 
 
 def content_of(row: Any, field: str | None) -> Chat | str | None:
-    """A document is a string, and an empty chat an empty one. None if the row has no text."""
+    """A document is a string, and so is an empty row. None if the row has no text."""
+    if is_empty(row, field):
+        return ""
     if not isinstance(row, Mapping):
         row, field = {"text": row}, None
     columns = columns_of(row, field)
@@ -91,14 +130,22 @@ def content_of(row: Any, field: str | None) -> Chat | str | None:
     first, *answer = [columns[name] for name in main or list(columns)[:1]] or [None]
     if main and main[0] in CHAT_COLUMNS:
         first = parsed(first)
+    elif answer and main[0] != "instruction":
+        first, *answer = map(unquoted, (first, *answer))
     if isinstance(first, list | str) and not answer and not is_chat(first):
         return first if isinstance(first, str) else None if first else ""
     if not all(isinstance(side, str) or is_chat(side) for side in (first, *answer)):
         return None
-    if isinstance(first, str) and (more := columns.get("input", columns.get("context"))):
+    more = columns.get("input", columns.get("context", ""))
+    if isinstance(first, str) and more not in ("", [], {}):
+        if isinstance(more, bool) or not isinstance(more, str | int):
+            return None
         first = f"{first}\n\n{more}"
+    history = (parsed(columns.get("history")) or []) if answer else []
+    if not isinstance(history, list | tuple):
+        return None
     turns = [message("system", columns["system"])] if columns.get("system") else []
-    for sides in [*columns.get("history", [])] * len(answer) + [(first, *answer)]:
+    for sides in [*history, (first, *answer)]:
         for role, side in zip(("user", "assistant"), sides, strict=False):
             turns += map(message_of, side) if is_chat(side) else [message(role, side)]
     if columns.get("system") and turns[1]["role"] == "system":

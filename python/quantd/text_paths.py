@@ -10,6 +10,7 @@ from typing import Any
 from .templates import HUB_NAME
 
 TEXT = r".*\.((txt|md|jsonl|ndjson|json|csv|tsv|npy)(\.gz)?|parquet)"
+TABLE = r".*\.(parquet|arrow)"
 METADATA = (
     r"readme.*|licen[cs]e([-_].*)?\..*|(config|state)\.json|(copying|notice|citation|changelog|"
     r"requirements|metadata|dataset_infos?|dataset_dict|croissant|(md5|sha.*)sums?)\..*"
@@ -18,6 +19,8 @@ SPLIT = r"(.*[-._ 0-9/])?({})[-._ 0-9/].*"
 TRAIN = SPLIT.format("train|training")
 HELD_OUT = SPLIT.format("test|testing|eval|evaluation|validation|valid|val|dev")
 FEW_FILES, MOST_FILES, ENOUGH_BYTES = 64, 512, 16 << 20
+# Beside this many times their bytes of Parquet or Arrow, text files only describe it.
+DWARFED = 100
 
 
 def fits(pattern: str, name: str) -> bool:
@@ -57,13 +60,24 @@ def files_at(given: str | os.PathLike[str]) -> dict[str, Path]:
     )
 
 
+def without_notes(files: list[Path]) -> list[Path]:
+    """Arrow counts toward the data, but only a folder of `save_to_disk` is read as that."""
+    tables = [file for file in files if fits(TABLE, file.name)]
+    others = [file for file in files if not fits(TABLE, file.name)]
+    data, notes = (sum(file.stat().st_size for file in each) for each in (tables, others))
+    kept = tables if notes < data // DWARFED else files
+    if files and not (kept := [file for file in kept if fits(TEXT, file.name)]):
+        raise ValueError(f"{tables[0].parent} holds Arrow; load it with `datasets`, and give that")
+    return kept
+
+
 def texts_in(folder: Path) -> list[Path]:
-    found = []
+    found, pattern = [], f"{TEXT}|{TABLE}"
     for parent, folders, files in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith((".", "__"))]
-        wanted = (n for n in files if n[0] != "." and fits(TEXT, n) and not fits(METADATA, n))
+        wanted = (n for n in files if n[0] != "." and fits(pattern, n) and not fits(METADATA, n))
         found += [path for name in wanted if (path := Path(parent, name)).stat().st_size]
-    if not found:
+    if not (found := without_notes(found)):
         raise FileNotFoundError(
             f"{folder} holds no text; its files must end in .txt, .md, .jsonl, .json, .csv, .tsv, "
             ".npy or .parquet"

@@ -13,7 +13,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from .chats import Chat, columns_of, content_of, is_chat
+from .chats import Chat, columns_of, content_of, is_chat, is_empty, is_null
 from .encoding import Encoder
 from .ids import KINDS, flat, npy_of, unpadded
 from .inputs import Files
@@ -99,16 +99,26 @@ class Reader:
         if path.suffix.lower() == ".parquet":
             return self._draft(name, rows_of_parquet(path))
         try:
-            first = next(rows_of_json(path), None) if fits(JSON, name) else None
+            first = self._first_of(rows_of_json(path))[0] if fits(JSON, name) else None
         except (OSError, EOFError, ValueError):
             first = None
         if self._is_templated(first) or (isinstance(first, Mapping) and self._is_tokenized(first)):
             return self._draft(name, rows_of_json(path))
         return name, path
 
+    def _is_empty(self, row: Any) -> bool:
+        has_ids = isinstance(row, Mapping) and self._is_tokenized(row)
+        return not has_ids and is_empty(row, self._field)
+
+    def _first_of(self, rows: Iterator[Any]) -> tuple[Any, int]:
+        """The first row that is not empty, or None, and its number."""
+        filled = ((row, n) for n, row in enumerate(rows, 1) if not self._is_empty(row))
+        return next(filled, (None, 0))
+
     def _draft(self, name: str, rows: Iterator[Any]) -> Draft:
-        """The first row tells the kind of all."""
-        if (first := next(rows, None)) is None:
+        """The first row that is not empty tells the kind of all."""
+        first, start = self._first_of(rows)
+        if first is None:
             raise ValueError("`text` is empty" if name == "text" else f"{name} is empty")
         rows = chain([first], rows)
         if self._is_tokenized(first):
@@ -116,7 +126,7 @@ class Reader:
             return Draft(name, map(self._ids_in, rows), has_ids=True)
         if self._is_templated(first):
             self._wants_bos = True
-            pieces = (self._encode(row, f"row {n} of {name}") for n, row in enumerate(rows, 1))
+            pieces = (self._encode(row, f"row {n} of {name}") for n, row in enumerate(rows, start))
             return Draft(name, pieces, has_ids=True)
         return Draft(name, map(self._line_of, rows), has_ids=False)
 
@@ -124,7 +134,7 @@ class Reader:
         if isinstance(row, Mapping):
             row = row.get(self._field or "input_ids", "")
             return not isinstance(row, str | Mapping | int) and self._is_tokenized(row)
-        return not isinstance(row, str) and not is_chat(row)
+        return not isinstance(row, str) and not is_chat(row) and not is_null(row)
 
     def _is_templated(self, row: Any) -> bool:
         try:
@@ -150,6 +160,8 @@ class Reader:
     def _line_of(self, row: Any) -> str:
         """Only the row's text is sent, since other columns may be private. If it is unclear which
         that is, the server gets their names."""
+        if is_empty(row, self._field):
+            return ""
         if isinstance(row, Mapping):
             unclear = {str(name): x if len(row) == 1 else None for name, x in row.items()}
             row = columns_of(row, self._field) or unclear

@@ -26,7 +26,7 @@ enum {
     FEW_FILES = 64,
     MOST_FILES = 512,
     ENOUGH_BYTES = 16 << 20,
-    /* Beside this many times their bytes of other data, a data set's text files only describe it.
+    /* Beside this many times their bytes of other data, text files only describe it.
      */
     DWARFED = 100,
 };
@@ -149,9 +149,9 @@ bool listing_gather_text(listing *self, reference *from, qd_error *error) {
     size_t count = prefer_train(from, &texts), taken = MIN(count, FEW_FILES);
     while (taken < MIN(count, MOST_FILES) && bytes_of_spread(&texts, count, taken) < ENOUGH_BYTES)
         taken = MIN(count, 2 * taken);
-    if (ok &&
-        (!count || (is_data_set(from) && bytes_of_spread(&texts, count, taken) / taken * count <
-                                             s.unreadable_bytes / DWARFED)))
+    if (ok && (!count || ((is_data_set(from) || s.has_parquet) &&
+                          bytes_of_spread(&texts, count, taken) / taken * count <
+                              s.unreadable_bytes / DWARFED)))
         ok = refuse(&s, error);
     for (size_t i = 0; ok && i < taken; i++) {
         const qd_file *file = &texts.items[i * count / taken];

@@ -92,7 +92,9 @@ def test_chats_are_refused_where_the_template_is_missing_or_unknown(server, chat
     text, problem = {"train.jsonl": lines(CHATS)}, (422, "unsupported_model")
     refused(send(server, text, dry_run=True), *problem, "train.jsonl", "has no chat template")
     edited = {"chat_template.jinja": chatting["chat_template.jinja"].replace(b"[/INST]", b" ")}
-    refused(send(server, text, FOLDER | edited), *problem, "not one that quantd knows", "Python")
+    refused(
+        send(server, text, FOLDER | edited), *problem, "not one that quantd knows", "`datasets`"
+    )
 
 
 def test_a_control_token_in_a_message_is_a_token_unless_the_model_sanitizes_it(server, chatting):
@@ -132,6 +134,22 @@ def test_text_field_names_the_column(server, chatting):
     wide = {"t.csv": table([["text", *range(4096)], ["a"]])}
     refused(send(server, wide), 413, "too_large", "4096 columns")
     refused(send(server, table(rows), text_field="bdy"), 400, "invalid_option", "`bdy`")
+
+
+def test_records_within_an_object_are_named_as_the_cause(server):
+    text = lines([{"data": [{"text": "a"}]}])
+    for options in {}, {"text_field": "data"}:
+        refused(send(server, text, **options), 400, "malformed_file", "`data`", "list of records")
+
+
+def test_json_that_is_named_txt_gets_a_warning(server):
+    def warnings(text):
+        found = ok(send(server, {"chat.txt": text})).json()["warnings"]
+        return [each["detail"] for each in found if each["code"] == "assumption"]
+
+    (warning,) = warnings(lines(CHATS))
+    assert "'chat.txt' starts like JSON" in warning
+    assert not warnings(b"abc ab a " * 200)
 
 
 def test_each_of_several_files_gets_its_share_in_any_order(server):

@@ -66,6 +66,12 @@ def test_a_folder_without_text_is_refused_with_the_endings_that_count(reader, tm
     refused(ask(reader, f"file://{tmp_path}/texts"), 422, "empty_input", "`text`", ".jsonl")
 
 
+@pytest.mark.parametrize("name", ["data.parquet", "data.arrow"])
+def test_notes_beside_parquet_or_arrow_are_not_the_text(reader, tmp_path, name):
+    write_folder(tmp_path / "texts", files_named("notes.md") | {name: bytes(1 << 20)})
+    refused(ask(reader, f"file://{tmp_path}/texts"), 415, "unknown_format", "Parquet or Arrow")
+
+
 def test_a_link_out_of_the_roots_is_refused_and_not_passed_over(reader, tmp_path, tmp_path_factory):
     write_folder(outside := tmp_path_factory.mktemp("outside"), files_named("b.txt"))
     write_folder(tmp_path / "texts", files_named("a.txt"))

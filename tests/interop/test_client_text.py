@@ -37,6 +37,12 @@ LAYOUTS = {
     ],
     "alpaca": [{"instruction": q, "input": "", "output": a} for q, a in PAIRS],
     "prompt": [{"prompt": q, "completion": a} for q, a in PAIRS],
+    "with gaps": [None, {"text": float("nan")}, {"prompt": "", "completion": ""}]
+    + [row for chat in CHATS for row in ({"text": "", "messages": chat}, {"messages": None})],
+    "turns as JSON": [
+        {"prompt": json.dumps(chat[:1]), "completion": json.dumps(chat[1:]), "history": "[]"}
+        for chat in CHATS
+    ],
     "prompt as turns": [{"prompt": chat[:1], "completion": chat[1:]} for chat in CHATS],
 }
 pytestmark = pytest.mark.filterwarnings("ignore::quantd.QuantdWarning")
@@ -126,6 +132,18 @@ def test_a_column_of_documents_is_the_list_of_them(judge):
     data = datasets.Dataset.from_dict({"id": np.arange(24), "text": questions, "body": answers})
     assert judge(data) == judge(pandas.DataFrame({"text": questions})) == judge(questions)
     assert judge(data, text_field="body") == judge(answers) != judge(questions)
+
+
+def test_missing_documents_are_skipped(judge):
+    questions = [question for question, _ in PAIRS]
+    gaps = [None, float("nan"), *questions[:3], None, *questions[3:]]
+    assert judge(gaps) == judge([{"text": each, "n": 1} for each in gaps]) == judge(questions)
+
+
+def test_notes_beside_parquet_are_left_out(judge, expected, tmp_path):
+    datasets.Dataset.from_list(ROWS).to_parquet(tmp_path / "data.parquet")
+    (tmp_path / "a-note.md").write_text("To do")
+    assert judge(tmp_path) == expected
 
 
 def test_tools_reach_the_template_without_arrows_nulls(judge):

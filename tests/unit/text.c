@@ -128,6 +128,10 @@ static const struct {
     {"-", "\xef\xbb\xbf\r\nText;n;\r\nab;5\" disk;\r\n;;\r\n\r\n;1;\r\n\" a,\"\"\r\nb\"\r\n"},
     {"-", "\ttext\n0\tab\n1\t\" a,\"\"\nb\"\n"},
     {"T.CSV", "n, text \n1,ab\n2,\" a,\"\"\nb\"\n"},
+    {"-", "sep=|\r\nid|text\r\n1|ab\r\n2|\" a,\"\"\nb\""},
+    {"t.csv", "Text\nab,x\n\" a,\"\"\nb\""},
+    {"t.jsonl", "null\n{\"text\": null, \"n\": 1}\n\"ab\"\n{}\n{\"body\": NaN}\nNaN\n"
+                "{\"instruction\": \"a\", \"output\": null}\n\" a,\\\"\\nb\""},
     {"t.tsv.gz", "body\nab\n\" a,\"\"\nb\"\n"},
 };
 
@@ -175,6 +179,11 @@ static const char *const chats[] = {
     "{\"instruction\": \"a\\n\\na\", \"input\": NaN, \"output\": \"b\", \"history\": []}",
     "{\"prompt\": \"a\\n\\na\", \"completion\": \"b\"}",
     "{\"prompt\": [" SAID("user", "a\\n\\na") "], \"completion\": [" SAID("assistant", "b") "]}",
+    "{\"text\": \"\", \"messages\": " MESSAGES "}",
+    "text,messages,prompt,completion\n,,\"a\n\na\",b\n,,,\n",
+    "n,prompt,completion\n1,,\n2,\"[{\"\"role\"\": \"\"user\"\", \"\"content\"\": "
+    "\"\"a\\n\\na\"\"}]\","
+    "\"[{\"\"role\"\": \"\"assistant\"\", \"\"content\"\": \"\"b\"\"}]\"",
     "question,answer\n\"a\n\na\",b\n",
     "n,messages\n1,\"[{\"\"from\"\": \"\"user\"\", \"\"value\"\": \"\"a\\n\\na\"\"}, "
     "{\"\"from\"\": \"\"gpt\"\", \"\"value\"\": \"\"b\"\"}]\"",
@@ -195,6 +204,27 @@ START_TEST(a_chat_closes_itself_and_a_rendered_prompt_is_a_document) {
                             "{\"messages\": []}\n{\"text\": \"b\", \"messages\": " MESSAGES "}"),
                        99),
            BOS, AA, AB, A, EOS, A, B, EOS, BOS, A, B, EOS, B);
+}
+END_TEST
+
+START_TEST(history_in_csv_and_an_integer_as_input_are_kept) {
+    add_template();
+    EXPECT(
+        read_tokens("-", TEXT("prompt,response,history\na,b,\"[[\"\"ab\"\", \"\"aa\"\"]]\""), 99),
+        BOS, AB, AA, EOS, A, B, EOS);
+    EXPECT(read_tokens("-", TEXT("{\"instruction\": \"a\", \"input\": 0, \"output\": \"b\"}"), 99),
+           BOS, A, NEWLINE, NEWLINE, B, EOS);
+}
+END_TEST
+
+START_TEST(a_table_is_not_taken_for_one_column) {
+    static const char *const cases[][2] = {{"Export\nid;text;label\n1;a;b\n", "a title above"},
+                                           {"Export;;\r\n\r\nid;text\r\n1;a", "a title above"},
+                                           {"id|text\n1|a\n", "`|` between its columns"}};
+    for (size_t i = 0; i < QD_COUNT(cases); i++) {
+        ck_assert(!read_tokens("t.csv", source_of(cases[i][0]), 99));
+        ck_assert_msg(strstr(error.detail, cases[i][1]), "%s", error.detail);
+    }
 }
 END_TEST
 
@@ -355,8 +385,16 @@ static const struct {
     BAD("{\"text\": \"a\"}\n{\"body\": \"a\", \"n\": 1}", QD_MALFORMED_FILE,
         "line 2 has no `text` and no chat; set `text_field` to one of its columns: `body`, `n`"),
     BAD("{\"text\": \"a\"}\n7", QD_MALFORMED_FILE, "line 2 is not an object"),
-    BAD("{\"text\": null}", QD_MALFORMED_FILE, "`text` of line 1 is not a string"),
-    BAD("{\"text\": NaN}", QD_MALFORMED_FILE, "`text` of line 1 is not a string"),
+    BAD("{\"text\": null}", QD_EMPTY_INPUT, "null are skipped"),
+    BAD("{\"text\": NaN}", QD_EMPTY_INPUT, "null are skipped"),
+    BAD("{\r\n \"data\": []\r\n}", QD_INVALID_JSON, "spread over several lines"),
+    BAD("{\"n\": 1, \"data\": [{\"text\": \"a\"}]}", QD_MALFORMED_FILE,
+        "`data` of line 1 is a list of records"),
+    BAD("{\"instruction\": \"a\", \"input\": 0.5, \"output\": \"b\"}", QD_MALFORMED_FILE,
+        "`input` of line 1"),
+    BAD("prompt,response,history\na,b,a\n", QD_MALFORMED_FILE, "`history` of row 2 is not a list"),
+    BAD("prompt,response\n\"[{'role': 'user', 'content': 'a'}]\",b\n", QD_MALFORMED_FILE,
+        "`prompt` of row 2 is not a list of messages"),
     BAD("{\"messages\": []}", QD_EMPTY_INPUT, "empty"),
     BAD(NPY("<u2", "\1\0\x0c\0"), QD_OUT_OF_RANGE, "value 1 is 12"),
     BAD(NPY("|i1", "\x9c\1"), QD_OUT_OF_RANGE, "value 0 is -100"),
@@ -386,6 +424,8 @@ TCase *text_tests(void) {
     tcase_add_test(tests, gzip_may_have_several_members_and_then_zeros);
     tcase_add_loop_test(tests, every_layout_of_a_chat_gives_the_same_ids, 0, QD_COUNT(chats));
     tcase_add_test(tests, a_chat_closes_itself_and_a_rendered_prompt_is_a_document);
+    tcase_add_test(tests, history_in_csv_and_an_integer_as_input_are_kept);
+    tcase_add_test(tests, a_table_is_not_taken_for_one_column);
     tcase_add_test(tests, without_a_template_a_prompt_runs_on_into_its_completion);
     tcase_add_test(tests, files_share_the_tokens_equally_in_any_order);
     tcase_add_test(tests, more_files_than_sequences_are_sampled_from_first_to_last);

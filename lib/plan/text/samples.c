@@ -80,6 +80,14 @@ static bool make_room(counts c, qd_samples *samples, qd_error *error) {
     return ids != NULL;
 }
 
+static bool warn_of_name(const qd_file *json_named_txt, qd_list *warnings, qd_error *error) {
+    return !json_named_txt ||
+           qd_warn(warnings, QD_ASSUMPTION, NULL, error,
+                   "text '%s' starts like JSON, but its name makes it plain text; end the name "
+                   "with .jsonl to have it read as documents or chats",
+                   json_named_txt->name);
+}
+
 bool qd_take_samples(const qd_checkpoint *model, const qd_network *network, qd_text_source text,
                      const qd_option_values *options, qd_sampling sampling, qd_samples *samples,
                      qd_list *warnings, qd_error *error) {
@@ -96,7 +104,8 @@ bool qd_take_samples(const qd_checkpoint *model, const qd_network *network, qd_t
         return false;
     counts c = wanted;
     size_t found = tokens.ids.count;
-    bool ok = fit_to_text(&c, found, error) && make_room(c, samples, error);
+    bool ok = warn_of_name(tokens.json_named_txt, warnings, error) &&
+              fit_to_text(&c, found, error) && make_room(c, samples, error);
     if (ok)
         cut(&tokens, c, sampling, samples->ids);
     qd_tokens_free(&tokens);

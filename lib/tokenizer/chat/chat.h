@@ -6,7 +6,8 @@
 #include "tokenizer/unicode.h"
 
 #define QD_USE_THE_CLIENT                                                                          \
-    "; give the chats to the Python client, which applies the model's real template"
+    "; give the chats to the Python client, which applies the model's real template (load CSV "    \
+    "or hf://datasets with `datasets`, and give it that)"
 
 typedef struct qd_chat_renderer {
     const qd_tokenizer *tokenizer;

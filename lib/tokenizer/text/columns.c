@@ -21,29 +21,49 @@ static const struct {
     {"question", "answer", QD_PROMPT_AND_COMPLETION},
 };
 
-json_t *qd_column_value(json_t *record, const char *name) {
+bool qd_is_null(const json_t *value) { return json_is_null(value) || qd_json_is_not_finite(value); }
+
+static json_t *cell_of(json_t *record, const char *name) {
     json_t *found = json_object_get(record, name), *value;
     const char *key;
     json_object_foreach (record, key, value)
         found = found || strcasecmp(key, name) != 0 ? found : value;
-    return json_is_null(found) || qd_json_is_not_finite(found) ? NULL : found;
+    return found;
+}
+
+json_t *qd_column_value(json_t *record, const char *name) {
+    json_t *found = cell_of(record, name);
+    return qd_is_null(found) ? NULL : found;
 }
 
 static qd_column column_of(json_t *record, const char *name) {
     return (qd_column){name, name ? qd_column_value(record, name) : NULL};
 }
 
+static bool is_empty(const json_t *value) {
+    return json_is_string(value) ? !json_string_length(value)
+                                 : !value || (json_is_array(value) && !json_array_size(value));
+}
+
+/* Returns whether the record has these columns. `c` is set only if they hold something. */
+static bool try_layout(json_t *record, qd_layout_of_text layout, const char *first,
+                       const char *answer, qd_columns *c) {
+    if (!cell_of(record, first) || (answer && !cell_of(record, answer)))
+        return false;
+    qd_columns found = {layout, column_of(record, first), column_of(record, answer)};
+    if (found.first.value && (found.answer.value || !answer) &&
+        !(is_empty(found.first.value) && is_empty(found.answer.value)))
+        *c = found;
+    return true;
+}
+
 static bool find_known(json_t *record, const char *field, qd_columns *c) {
-    for (size_t i = 0; i < QD_COUNT(known); i++) {
-        if (field && (known[i].answer || strcmp(field, known[i].first) != 0))
-            continue;
-        *c = (qd_columns){known[i].layout, column_of(record, known[i].first),
-                          column_of(record, known[i].answer)};
-        if (c->first.value && (c->answer.value || !c->answer.name))
-            return true;
-    }
-    *c = (qd_columns){.layout = QD_ONE_COLUMN, .first = column_of(record, field)};
-    return c->first.value != NULL;
+    bool has_columns = false;
+    *c = (qd_columns){.layout = QD_NO_TEXT};
+    for (size_t i = 0; i < QD_COUNT(known) && c->layout == QD_NO_TEXT; i++)
+        if (!field || (!known[i].answer && strcmp(field, known[i].first) == 0))
+            has_columns |= try_layout(record, known[i].layout, known[i].first, known[i].answer, c);
+    return has_columns || (field && try_layout(record, QD_ONE_COLUMN, field, NULL, c));
 }
 
 bool qd_has_known_columns(json_t *record, const char *field) {
@@ -52,9 +72,6 @@ bool qd_has_known_columns(json_t *record, const char *field) {
 
 static bool lacks_text(json_t *record, const char *field, const char *place, qd_error *error) {
     const char *wanted = field ? field : "text", *key;
-    if (json_object_get(record, wanted))
-        return qd_fail(error, QD_MALFORMED_FILE, "the `%.60s` of %s is not a string", wanted,
-                       place);
     char names[200] = "";
     json_t *value;
     json_object_foreach (record, key, value) {
@@ -67,11 +84,26 @@ static bool lacks_text(json_t *record, const char *field, const char *place, qd_
                    *names ? "; set `text_field` to one of its columns: " : "", names);
 }
 
+static bool check_not_wrapped(qd_column column, const char *place, qd_error *error) {
+    const json_t *item = json_array_get(column.value, 0);
+    return !json_is_object(item) || json_object_get(item, "role") ||
+           json_object_get(item, "from") ||
+           qd_fail(error, QD_MALFORMED_FILE,
+                   "the `%.60s` of %s is a list of records; save that list alone, as a JSON array "
+                   "or as JSON Lines",
+                   column.name, place);
+}
+
 bool qd_find_columns(json_t *record, const char *field, const char *place, qd_columns *columns,
                      qd_error *error) {
-    if (find_known(record, field, columns))
-        return true;
-    if (!field && json_object_size(record) == 1)
-        columns->first = column_of(record, json_object_iter_key(json_object_iter(record)));
-    return json_is_string(columns->first.value) || lacks_text(record, field, place, error);
+    if (find_known(record, field, columns) || !json_object_size(record))
+        return columns->layout != QD_ONE_COLUMN || check_not_wrapped(columns->first, place, error);
+    if (!field && json_object_size(record) == 1) {
+        try_layout(record, QD_ONE_COLUMN, json_object_iter_key(json_object_iter(record)), NULL,
+                   columns);
+        if (columns->layout == QD_NO_TEXT || json_is_string(columns->first.value))
+            return true;
+    }
+    qd_column wrapper = columns->first.value ? columns->first : column_of(record, "data");
+    return check_not_wrapped(wrapper, place, error) && lacks_text(record, field, place, error);
 }

@@ -11,6 +11,7 @@ typedef enum qd_layout_of_text {
     QD_MESSAGES,   /* a list of messages, which CSV holds as a string of JSON */
     QD_ALPACA,
     QD_PROMPT_AND_COMPLETION,
+    QD_NO_TEXT, /* the columns are there, but null or empty */
 } qd_layout_of_text;
 
 typedef struct qd_column {
@@ -31,6 +32,8 @@ bool qd_find_columns(json_t *record, const char *field, const char *place, qd_co
 /* Whether the keys alone say where the text is. */
 bool qd_has_known_columns(json_t *record, const char *field);
 
+/* Also for NaN, which pandas writes in its place. */
+bool qd_is_null(const json_t *value);
 /* Finds a column whatever the case of its name. NULL if it is absent, null or NaN. */
 json_t *qd_column_value(json_t *record, const char *name);
 

@@ -93,12 +93,77 @@ static bool find_delimiter(qd_text_file *text, const char *field, bool *has_text
     return true;
 }
 
+typedef struct first_row {
+    size_t names; /* that are not empty */
+    bool is_known;
+} first_row;
+
+static bool read_first_row(qd_span head, char delimiter, const char *field, first_row *row,
+                           qd_error *error) {
+    json_t *header = qd_csv_header(head, delimiter, error);
+    if (!header)
+        return false;
+    *row = (first_row){json_object_size(header) - (json_object_get(header, "") != NULL),
+                       qd_has_known_columns(header, field)};
+    json_decref(header);
+    return true;
+}
+
+/* A sole column of any name is taken for documents, so whole rows of a table could pass for them.
+ */
+static bool check_sole_column(qd_span head, const char *field, qd_error *error) {
+    first_row row;
+    if (!read_first_row(head, '|', field, &row, error))
+        return false;
+    if (row.is_known)
+        return qd_fail(error, QD_MALFORMED_FILE,
+                       "it has `|` between its columns; add a first line `sep=|`, or save it with "
+                       "commas, tabs or semicolons");
+    head.start = past_spaces(head.start);
+    head.start += strcspn(head.start, "\r\n");
+    for (const char *each = ",\t;|"; *each; each++) {
+        if (!read_first_row(head, *each, field, &row, error))
+            return false;
+        if (row.is_known && row.names > 1)
+            return qd_fail(error, QD_MALFORMED_FILE,
+                           "it has a title above the names of its columns; remove that line");
+    }
+    return true;
+}
+
+/* Under a header that is one known name, a comma is part of the text. */
+static bool settle_sole_column(qd_text_file *text, const char *field, qd_error *error) {
+    qd_span head = qd_text_ahead(&text->stream);
+    first_row whole, cut;
+    if (!read_first_row(head, '\0', field, &whole, error) ||
+        !read_first_row(head, text->delimiter, field, &cut, error))
+        return false;
+    if (whole.is_known)
+        text->delimiter = '\0';
+    return cut.is_known || cut.names > 1 || check_sole_column(head, field, error);
+}
+
+/* Excel takes a first line such as `sep=;` for the delimiter. */
+static bool take_sep_line(qd_text_file *text) {
+    const char *line = qd_text_ahead(&text->stream).start;
+    size_t length = strcspn(line, "\r\n");
+    if (length != strlen("sep=;") || strncmp(line, "sep=", length - 1) != 0)
+        return false;
+    text->kind = QD_CSV, text->delimiter = line[length - 1];
+    qd_text_take(&text->stream, length);
+    return true;
+}
+
 static bool tell_kind(const qd_file *file, const char *field, qd_text_file *text, qd_error *error) {
     const char *first = past_spaces(qd_text_ahead(&text->stream).start);
     bool is_json = is_named(file, NAMED("json|jsonl|ndjson")),
          is_table = is_named(file, NAMED("csv|tsv")), found = false;
     text->kind = QD_PLAIN_TEXT;
-    if (is_named(file, NAMED("txt")))
+    if (is_named(file, NAMED("txt"))) {
+        text->is_json_named_txt = opens_object(*first == '[' ? past_spaces(first + 1) : first);
+        return true;
+    }
+    if (!is_json && take_sep_line(text))
         return true;
     if (!is_json && !is_table && *first == '[' && !is_array(&text->stream, first, &found, error))
         return false;
@@ -110,7 +175,7 @@ static bool tell_kind(const qd_file *file, const char *field, qd_text_file *text
     if (!find_delimiter(text, field, &found, error))
         return false;
     text->kind = is_table || found ? QD_CSV : QD_PLAIN_TEXT;
-    return true;
+    return text->kind != QD_CSV || settle_sole_column(text, field, error);
 }
 
 bool qd_text_file_open(const qd_file *file, const char *field, const qd_runner *runner,

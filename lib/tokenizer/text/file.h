@@ -16,7 +16,8 @@ typedef enum qd_text_kind {
 typedef struct qd_text_file {
     qd_text_stream stream; /* past any byte order mark */
     qd_text_kind kind;
-    char delimiter; /* of CSV */
+    char delimiter; /* of CSV; NUL if each row is one cell */
+    bool is_json_named_txt;
 } qd_text_file;
 
 /* Tells the kind, or refuses a file that is plainly of none. `field` is `text_field`, or NULL. The

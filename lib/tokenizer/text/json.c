@@ -34,6 +34,11 @@ static bool take_record(qd_text_stream *s, end_finder find_end, const char *plac
     return false;
 }
 
+static bool ends_open(qd_span line) {
+    line = qd_span_strip(line, QD_BOTH_ENDS, 0);
+    return line.start < line.end && *line.start == '{' && strchr("{[", line.end[-1]);
+}
+
 static json_t *parse(qd_span text, const char *place, qd_text_kind kind, qd_error *error) {
     if (!qd_check_utf8(text, place, error))
         return NULL;
@@ -47,6 +52,11 @@ static json_t *parse(qd_span text, const char *place, qd_text_kind kind, qd_erro
         qd_fail(error, cause.code, "%s: %.300s", place, cause.detail);
     else if (kind == QD_JSON_ARRAY)
         qd_fail(error, cause.code, "%s of the JSON array, at its %.300s", place, cause.detail);
+    else if (ends_open(text))
+        qd_fail(error, cause.code,
+                "%s opens an object that is spread over several lines; write one whole object on "
+                "each line, or make the file one JSON array of records",
+                place);
     else
         qd_fail(error, cause.code, "%s, %.300s; JSON Lines has one whole object on each line",
                 place, column ? column : cause.detail);
