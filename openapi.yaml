@@ -135,7 +135,7 @@ paths:
         - *tokens
         - *context
         - *strict
-        - {name: quantized, in: query, description: 'The model to judge, which may be a folder. Send it in a multipart body, or give a reference.', schema: {type: string}}
+        - {name: quantized, in: query, description: 'The model to judge, which may be a folder; or several. Send it in a multipart body, or give a reference.', schema: {type: string}}
         - *adapter
         - *dry_run
         - *source

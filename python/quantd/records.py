@@ -53,13 +53,13 @@ def rows_of_batches(batches: Iterable[Any]) -> Iterator[Any]:
     return (plain(row) for batch in batches for row in batch.to_pylist())
 
 
-def plain(value: Any) -> Any:
-    """With lists for arrays, and no nulls. Arrow gives each object every key that any has, and a
-    template takes a key for a value."""
+def plain(value: Any, is_row: bool = True) -> Any:
+    """With lists for arrays, and no nulls within a cell. Arrow gives each object every key that any
+    has, and a template takes a key for a value."""
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, dict):
-        return {key: plain(each) for key, each in value.items() if each is not None}
-    return list(map(plain, value)) if isinstance(value, list) else value
+        return {k: plain(x, False) for k, x in value.items() if is_row or x is not None}
+    return [plain(x, False) for x in value] if isinstance(value, list) else value
 
 
 def rows_of_parquet(path: Path) -> Iterator[Any]:

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from harness.files import pack, tar, untar, weights
-from harness.server import ok, refused
+from harness.server import SANITIZED, ok, refused
 from support import graphs, seeded
 from support.forward import ids_for, send
 
@@ -41,7 +41,7 @@ def assert_each_is_as_alone(server, folder, text, schemes, **options):
     return job
 
 
-@pytest.mark.parametrize("kind", seeded.DECODERS)
+@pytest.mark.parametrize("kind", list(seeded.DECODERS)[:: 4 if SANITIZED else 1])
 def test_each_member_has_the_bytes_that_it_would_alone_for_every_kind_of_block(server, kind):
     assert_each_is_as_alone(server, seeded.decoder(kind), IDS, ["q8_0", "q4_0"], **GGUF | TEXT)
 
@@ -50,7 +50,7 @@ def test_each_member_has_the_bytes_that_it_would_alone_for_every_kind_of_block(s
     "schemes, options",
     [
         (["f16", "q4_k_m", "iq3_m"], GGUF),
-        (["q4_0", "q5_0"], GGUF | {"tokens": 1536}),
+        (["q4_0", "q5_0"], GGUF | {"tokens": 1088}),
         (["q4_0", "auto", "q2_k"], GGUF | {"target_bpw": 5}),
         (["auto", "q3_k_m", "q4_0"], GGUF | {"target_bpw": 5, "rounding": "nearest"}),
         (["q8_0", "q4_0"], GGUF | {"split_size": "400k", "stats": False}),

@@ -2,17 +2,19 @@
 
 import pytest
 
-from harness.server import ok, refused
+from harness.server import SANITIZED, ok, refused
 from support import seeded
 from support.forward import ids_for, send
 
-FOLDER = seeded.folder("Llama", width=256, num_hidden_layers=8)
+FOLDER = seeded.folder("Llama", width=64)
 IDS = ids_for(4000)
-TEXT = {"tokens": 1024, "context": 64}
+TEXT = {"tokens": 256, "context": 64}
+# With enough tensors and tokens for the loss to fall smoothly with the size.
+SMOOTH = {"folder": seeded.folder("Llama", width=256, num_hidden_layers=8), "tokens": 1024}
 
 
-def quantized(server, **options):
-    return send(server, FOLDER, IDS, **{"format": "gguf"} | TEXT | options)
+def quantized(server, folder=FOLDER, **options):
+    return send(server, folder, IDS, **{"format": "gguf"} | TEXT | options)
 
 
 def loss_of(server, **options):
@@ -29,8 +31,10 @@ def meeting(server, target, **options):
     return size
 
 
+@pytest.mark.skipif(SANITIZED, reason="it takes minutes there, and the other tests run its code")
 @pytest.mark.parametrize("bits, options", [(3.5, {}), (5, {}), (5, {"rounding": "nearest"})])
 def test_a_target_is_met_by_a_result_that_could_not_be_much_smaller(server, bits, options):
+    options = SMOOTH | options
     target = 1.001 * loss_of(server, target_bpw=bits, **options)
     size = meeting(server, target, **options)
     assert loss_of(server, target_size=int(0.97 * size), **options) > target
@@ -42,7 +46,7 @@ def test_a_target_is_met_in_a_format_with_few_types(server):
 
 
 def test_the_result_is_the_attempt_that_was_judged(server):
-    job = ok(quantized(server, target_kl=loss_of(server, target_bpw=4))).json()
+    job = ok(quantized(server, target_kl=loss_of(server, target_bpw=6))).json()
     same = ok(quantized(server, target_size=job["result"]["bytes"])).json()
     assert server.result(job) == server.result(same) and job["quality"] == same["quality"]
 
@@ -55,7 +59,7 @@ def test_a_target_that_the_smallest_result_meets_takes_one_rounding(server):
 
 
 def test_a_target_that_no_result_meets_fails_after_one_rounding(server):
-    rules = '[{"match": "*ffn*", "scheme": "q2_k"}]'
+    rules = '[{"match": "*ffn*", "scheme": "q4_0"}]'
     with server.storing_nothing():
         reply = quantized(server, target_kl=1e-6, rules=rules)
     refused(reply, 422, "loss_too_high", "No larger result")

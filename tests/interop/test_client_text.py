@@ -132,6 +132,8 @@ def test_a_column_of_documents_is_the_list_of_them(judge):
     data = datasets.Dataset.from_dict({"id": np.arange(24), "text": questions, "body": answers})
     assert judge(data) == judge(pandas.DataFrame({"text": questions})) == judge(questions)
     assert judge(data, text_field="body") == judge(answers) != judge(questions)
+    with_null = {"id": ["x"] * 25, "text": [None, *questions]}
+    assert judge(datasets.Dataset.from_dict(with_null)) == judge(questions)
 
 
 def test_missing_documents_are_skipped(judge):
