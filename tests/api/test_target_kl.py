@@ -6,7 +6,7 @@ from harness.server import SANITIZED, ok, refused
 from support import seeded
 from support.forward import ids_for, send
 
-FOLDER = seeded.folder("Llama", width=64)
+FOLDER = seeded.folder("Llama", width=256)
 IDS = ids_for(4000)
 TEXT = {"tokens": 256, "context": 64}
 # With enough tensors and tokens for the loss to fall smoothly with the size.
@@ -46,7 +46,7 @@ def test_a_target_is_met_in_a_format_with_few_types(server):
 
 
 def test_the_result_is_the_attempt_that_was_judged(server):
-    job = ok(quantized(server, target_kl=loss_of(server, target_bpw=6))).json()
+    job = ok(quantized(server, target_kl=loss_of(server, target_bpw=4))).json()
     same = ok(quantized(server, target_size=job["result"]["bytes"])).json()
     assert server.result(job) == server.result(same) and job["quality"] == same["quality"]
 
@@ -59,7 +59,7 @@ def test_a_target_that_the_smallest_result_meets_takes_one_rounding(server):
 
 
 def test_a_target_that_no_result_meets_fails_after_one_rounding(server):
-    rules = '[{"match": "*ffn*", "scheme": "q4_0"}]'
+    rules = '[{"match": "*ffn*", "scheme": "q2_k"}]'
     with server.storing_nothing():
         reply = quantized(server, target_kl=1e-6, rules=rules)
     refused(reply, 422, "loss_too_high", "No larger result")
