@@ -191,10 +191,11 @@ char *job_summary_as(const job *self, job_status status) {
     const char *transfer = status == RUNNING ? at->transfer : NULL;
     fprintf(out, "{\"id\":\"%s\",\"operation\":\"%s\",\"status\":\"%s\"", self->id,
             order_operation(&self->order), status_names[status]);
-    print_name(out, self, status);
+    /* A claim in shared_queue.c rewrites the text from the status to started_at. */
     print_moment(out, "created_at", self->created);
     print_moment(out, "started_at", self->started);
     print_moment(out, "finished_at", status > RUNNING ? self->finished : 0);
+    print_name(out, self, status);
     fprintf(
         out, ",\"options\":%s,\"progress\":{\"done_bytes\":%" PRIu64 ",\"total_bytes\":%" PRIu64,
         status == SUCCEEDED && self->outcome.options ? self->outcome.options : self->shown_options,

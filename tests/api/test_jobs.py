@@ -102,7 +102,8 @@ def test_jobs_are_listed_newest_first_by_page_and_deleted_with_their_files(start
 def test_a_full_queue_refuses_and_cancelling_makes_room(lone_worker, endless):
     server = lone_worker("--max-queue", 2)
     running = submit(server, **endless)
-    until(lambda: listed(server, "running"))
+    [first] = until(lambda: listed(server, "running"))
+    assert (first["status"], first["name"]) == ("running", "endless-uint1")
     assert server.job(X)["status"] == "succeeded"  # a small job does not wait its turn
     queued = [submit(server, **endless) for _ in range(2)]
     refused(full := server.send(X), 429, "queue_full")
