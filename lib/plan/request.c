@@ -19,8 +19,6 @@ static bool add_stages(qd_plan *plan, const qd_request *request, qd_error *error
                : qd_add_quantizing_on_text(session, error);
 }
 
-static void release_options(void *options) { qd_options_free(options); }
-
 static qd_plan *plan_for(const qd_request *request, const qd_options *given, qd_error *error) {
     qd_options *options = qd_options_for_checkpoint(given, request->checkpoint, error);
     qd_plan *plan = !options || !qd_options_check(options, error) ? NULL
@@ -31,7 +29,7 @@ static qd_plan *plan_for(const qd_request *request, const qd_options *given, qd_
         qd_options_free(options);
         return NULL;
     }
-    if (!qd_arena_own(&plan->arena, options, release_options, error)) {
+    if (!qd_arena_own(&plan->arena, options, qd_options_release, error)) {
         qd_plan_free(plan);
         return NULL;
     }

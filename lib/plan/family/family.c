@@ -138,14 +138,12 @@ static bool add_text(qd_plan *member, const qd_request *request, qd_session **se
     return qd_add_quantizing_on_text(s, error);
 }
 
-static void release_options(void *options) { qd_options_free(options); }
-
 bool qd_add_family(qd_plan *family, const qd_request *request, qd_error *error) {
     qd_session *sessions[QD_MAX_MEMBERS];
     const qd_text_job *job = request->job;
     for (size_t i = 0; i < qd_count_members(&family->options->values); i++) {
         qd_options *options = qd_options_of_member(family->options, i, error);
-        if (!options || !qd_arena_own(&family->arena, options, release_options, error))
+        if (!options || !qd_arena_own(&family->arena, options, qd_options_release, error))
             return false;
         qd_plan *member = qd_plan_start_beside(i ? qd_member_at(family, 0) : NULL,
                                                request->checkpoint, options, error);

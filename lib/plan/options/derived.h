@@ -9,6 +9,9 @@ qd_options *qd_options_for_checkpoint(const qd_options *request, const qd_checkp
                                       qd_error *error);
 qd_options *qd_options_of_member(const qd_options *request, size_t index, qd_error *error);
 
+/* For an arena to own them. */
+static inline void qd_options_release(void *options) { qd_options_free(options); }
+
 /* The typed values alone, which need no freeing. A request that is no family is its one member. */
 qd_option_values qd_values_of_member(const qd_option_values *request, size_t index);
 
